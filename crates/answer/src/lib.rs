@@ -1,0 +1,1 @@
+//! From query bytes to reply bytes.

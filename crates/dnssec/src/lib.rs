@@ -1,0 +1,1 @@
+//! Keys, signer, verifier, denial chains and ZONEMD.

@@ -1,0 +1,1 @@
+//! The compiled zone format: compiler and reader.

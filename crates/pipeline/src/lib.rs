@@ -1,0 +1,1 @@
+//! The two ways in, a whole zone and a change.

@@ -1,0 +1,1 @@
+//! Immutable views of zones: an image with its overlay, and the table of zones.

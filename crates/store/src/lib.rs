@@ -1,0 +1,1 @@
+//! The state folder: manifest, journal, merge and history.

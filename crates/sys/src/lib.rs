@@ -1,0 +1,1 @@
+//! Every unsafe line, behind a safe face.

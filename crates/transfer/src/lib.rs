@@ -1,0 +1,1 @@
+//! Zone transfers, NOTIFY and refresh as state machines.

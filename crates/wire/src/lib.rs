@@ -1,0 +1,27 @@
+//! Names, record types and DNS messages.
+
+pub mod bitmap;
+mod compressor;
+pub mod edns;
+mod header;
+mod name;
+pub mod nsec3;
+mod query;
+pub mod rdata;
+mod record;
+mod rrsig;
+mod rtype;
+mod serial;
+mod soa;
+mod writer;
+
+pub use compressor::Compressor;
+pub use header::{Class, Header, Opcode, Rcode, Section};
+pub use name::{Label, Labels, Name, NameArray, NameBuf, NameError, unescape};
+pub use query::{Query, Question};
+pub use record::{Record, RecordRef};
+pub use rrsig::Rrsig;
+pub use rtype::Rtype;
+pub use serial::Serial;
+pub use soa::Soa;
+pub use writer::{Full, Mark, Owner, Writer};

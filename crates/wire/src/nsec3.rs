@@ -1,0 +1,119 @@
+//! NSEC3 records and their hash (RFC 5155).
+
+use data_encoding::BASE32_DNSSEC;
+use sha1::{Digest, Sha1};
+
+use crate::Name;
+
+/// Far above real use (RFC 9276 asks for 0), and the most that RFC 5155 §10.3 ever allowed.
+pub const MAX_ITERATIONS: u16 = 2500;
+pub const SHA1: u8 = 1;
+pub const OPT_OUT: u8 = 1;
+
+/// A hashed name. Its order is that of the owner names made from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Hash(pub [u8; 20]);
+
+impl Hash {
+    /// The hash that `owner` spells, if it is an NSEC3 owner name of the zone at `apex`.
+    pub fn of_owner(owner: &Name, apex: &Name) -> Option<Self> {
+        let label = owner.labels().next().filter(|label| label.len() == 32)?;
+        let mut hash = [0; 20];
+        BASE32_DNSSEC.decode_mut(label, &mut hash).ok()?;
+        (owner.parent()? == apex).then_some(Self(hash))
+    }
+
+    /// The first label of the owner name, in lower case.
+    #[inline]
+    pub fn label(&self) -> [u8; 32] {
+        let mut label = [0; 32];
+        BASE32_DNSSEC.encode_mut(&self.0, &mut label);
+        label
+    }
+}
+
+/// What identifies a chain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Params<'a> {
+    pub algorithm: u8,
+    pub iterations: u16,
+    pub salt: &'a [u8],
+}
+
+impl<'a> Params<'a> {
+    /// Reads the fields that NSEC3 and NSEC3PARAM share: parameters, flags, and what follows.
+    #[inline]
+    pub fn split(rdata: &'a [u8]) -> Option<(Self, u8, &'a [u8])> {
+        let (&[algorithm, flags, high, low, salt_len], rest) = rdata.split_first_chunk()?;
+        let (salt, rest) = rest.split_at_checked(salt_len.into())?;
+        let iterations = u16::from_be_bytes([high, low]);
+        Some((Self { algorithm, iterations, salt }, flags, rest))
+    }
+
+    /// The chain that a zone with these NSEC3PARAM records is served from (RFC 5155 §4.1.2, §7.3).
+    pub fn active(nsec3params: impl IntoIterator<Item = &'a [u8]>) -> Option<Self> {
+        (nsec3params.into_iter().filter_map(Self::split))
+            .find(|(params, flags, _)| *flags == 0 && params.is_usable())
+            .map(|(params, ..)| params)
+    }
+
+    #[inline]
+    pub fn is_usable(&self) -> bool {
+        self.algorithm == SHA1 && self.iterations <= MAX_ITERATIONS
+    }
+
+    /// Appends the fields that [`Params::split`] reads. The salt has at most 255 bytes.
+    pub fn write(&self, flags: u8, out: &mut Vec<u8>) {
+        out.extend([self.algorithm, flags]);
+        out.extend(self.iterations.to_be_bytes());
+        out.push(self.salt.len() as u8);
+        out.extend(self.salt);
+    }
+
+    /// RFC 5155 §5.
+    pub fn hash(&self, name: &Name) -> Hash {
+        let round = |input: &[u8]| -> [u8; 20] {
+            let mut sha1 = Sha1::new();
+            sha1.update(input);
+            sha1.update(self.salt);
+            sha1.finalize().into()
+        };
+        let first = round(name.to_lowercase().as_bytes());
+        Hash((0..self.iterations).fold(first, |hash, _| round(&hash)))
+    }
+}
+
+/// The data of an NSEC3 record.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Nsec3<'a> {
+    pub params: Params<'a>,
+    pub flags: u8,
+    pub next: &'a [u8],
+    pub bitmap: &'a [u8],
+}
+
+impl<'a> Nsec3<'a> {
+    pub fn parse(rdata: &'a [u8]) -> Option<Self> {
+        let (params, flags, rest) = Params::split(rdata)?;
+        let (&len, rest) = rest.split_first()?;
+        let (next, bitmap) = rest.split_at_checked(len.into())?;
+        Some(Self { params, flags, next, bitmap })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::NameBuf;
+
+    #[test]
+    fn matches_the_example_of_rfc_5155() {
+        let name = |text: &str| text.parse::<NameBuf>().unwrap();
+        let params = Params::active([&b"\x01\0\0\x0c\x04\xaa\xbb\xcc\xdd"[..]]).unwrap();
+        let hash = params.hash(&name("EXAMPLE"));
+        assert_eq!(&hash.label(), b"0p9mhaveqvm6t7vbl5lop2u3t2rp3tom");
+        let owner = name("0P9MHAVEQVM6T7VBL5LOP2U3T2RP3TOM.example");
+        assert_eq!(Hash::of_owner(&owner, &name("example")), Some(hash));
+        assert_eq!(Hash::of_owner(&owner, &name("org")), None);
+    }
+}

@@ -1,0 +1,17 @@
+//! Sorted records, their checks and their changes.
+
+mod batch;
+mod change;
+mod finding;
+mod node;
+mod read;
+mod sorted;
+mod tally;
+
+pub use batch::Batch;
+pub use change::{ChangeError, Changeset};
+pub use finding::{Finding, Findings, Place, Severity};
+pub use node::{Node, NodeBuf, Rrset, SetKey};
+pub use read::{Cursor, Span, ZoneRead, active_nsec3_params, chain_link};
+pub use sorted::Zone;
+pub use tally::Tally;

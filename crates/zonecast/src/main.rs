@@ -1,0 +1,3 @@
+//! An authoritative DNS server that answers from compiled, memory-mapped zones.
+
+fn main() {}

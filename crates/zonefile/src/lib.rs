@@ -1,0 +1,1 @@
+//! Zone text to records and back.
