@@ -1,3 +1,5 @@
-//! An authoritative DNS server that answers from compiled, memory-mapped zones.
+use std::process::ExitCode;
 
-fn main() {}
+fn main() -> ExitCode {
+    zonecast::run().map_or_else(|error| zonecast::terminal::fail(&error), |()| ExitCode::SUCCESS)
+}

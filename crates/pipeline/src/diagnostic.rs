@@ -1,0 +1,169 @@
+//! Errors and warnings as people and scripts read them: where, what, and what to do.
+
+use std::fmt::{self, Display, Write};
+use std::path::Path;
+
+use serde::{Serialize, Serializer};
+use zone::Severity;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Diagnostic {
+    #[serde(serialize_with = "serialize_severity")]
+    pub severity: Severity,
+    pub message: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// What stands on that line.
+    pub text: Option<String>,
+    pub advice: String,
+}
+
+impl Diagnostic {
+    pub fn error(message: impl Into<String>, advice: impl Into<String>) -> Self {
+        let (message, advice) = (message.into(), advice.into());
+        Self { severity: Severity::Error, message, file: None, line: None, text: None, advice }
+    }
+
+    pub fn warning(message: impl Into<String>, advice: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, ..Self::error(message, advice) }
+    }
+
+    #[must_use]
+    pub fn in_file(self, path: &Path) -> Self {
+        Self { file: Some(path.display().to_string()), ..self }
+    }
+
+    #[must_use]
+    pub fn on_line(self, line: u32, text: Option<String>) -> Self {
+        Self { line: Some(line), text, ..self }
+    }
+
+    /// `path:line: what; what to do`, for a log.
+    pub fn one_line(&self) -> String {
+        let place = self.place().map(|place| place + ": ").unwrap_or_default();
+        let separator = if self.advice.is_empty() { "" } else { "; " };
+        Printable(&format!("{place}{}{separator}{}", self.message, self.advice)).to_string()
+    }
+
+    fn place(&self) -> Option<String> {
+        let file = self.file.as_ref()?;
+        Some(self.line.map_or_else(|| file.clone(), |line| format!("{file}:{line}")))
+    }
+}
+
+impl Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", severity_word(self.severity), Printable(&self.message))?;
+        let width = self.line.map_or(0, |line| line.to_string().len()).max(2);
+        if let Some(place) = self.place() {
+            write!(f, "\n{:width$} ┌─ {}", "", Printable(&place))?;
+        }
+        if let (Some(line), Some(text)) = (self.line, &self.text) {
+            write!(f, "\n{line:width$} │ {}", Printable(text))?;
+        }
+        if !self.advice.is_empty() {
+            write!(f, "\n{:width$} = {}", "", Printable(&self.advice))?;
+        }
+        Ok(())
+    }
+}
+
+impl std::error::Error for Diagnostic {}
+
+/// A count of all errors and warnings, and those of them that are shown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Diagnostics {
+    pub errors: usize,
+    pub warnings: usize,
+    #[serde(rename = "diagnostics")]
+    pub shown: Vec<Diagnostic>,
+}
+
+impl Diagnostics {
+    pub fn push(&mut self, diagnostic: Diagnostic) {
+        match diagnostic.severity {
+            Severity::Error => self.errors += 1,
+            Severity::Warning => self.warnings += 1,
+        }
+        self.shown.push(diagnostic);
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.errors += other.errors;
+        self.warnings += other.warnings;
+        self.shown.extend(other.shown);
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.errors + self.warnings == 0
+    }
+
+    pub fn has_errors(&self) -> bool {
+        self.errors > 0
+    }
+
+    pub fn first_error(&self) -> Option<&Diagnostic> {
+        self.shown.iter().find(|diagnostic| diagnostic.severity == Severity::Error)
+    }
+}
+
+impl From<Diagnostic> for Diagnostics {
+    fn from(diagnostic: Diagnostic) -> Self {
+        let mut all = Self::default();
+        all.push(diagnostic);
+        all
+    }
+}
+
+impl Display for Diagnostics {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (index, diagnostic) in self.shown.iter().enumerate() {
+            write!(f, "{}{diagnostic}", if index == 0 { "" } else { "\n" })?;
+        }
+        match self.errors + self.warnings - self.shown.len() {
+            0 => Ok(()),
+            hidden => write!(f, "\n... and {hidden} more, not shown"),
+        }
+    }
+}
+
+impl std::error::Error for Diagnostics {}
+
+/// Shows users' text with an escape for each character that could steer a terminal or split a
+/// log line.
+pub struct Printable<'a>(pub &'a str);
+
+impl Display for Printable<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.chars().try_for_each(|character| match character {
+            '\t' | '\\' | '\'' | '"' => f.write_char(character),
+            _ => write!(f, "{}", character.escape_debug()),
+        })
+    }
+}
+
+fn severity_word(severity: Severity) -> &'static str {
+    match severity {
+        Severity::Error => "error",
+        Severity::Warning => "warning",
+    }
+}
+
+fn serialize_severity<S: Serializer>(severity: &Severity, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(severity_word(*severity))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn says_where_what_and_what_to_do_and_escapes_control_characters() {
+        let diagnostic = Diagnostic::error("bad", "mend it")
+            .in_file(Path::new("a\nb"))
+            .on_line(140, Some("é\t\"\x1b[2J\"".into()));
+        let expected = "error: bad\n    ┌─ a\\nb:140\n140 │ é\t\"\\u{1b}[2J\"\n    = mend it";
+        assert_eq!(diagnostic.to_string(), expected);
+        assert_eq!(diagnostic.one_line(), "a\\nb:140: bad; mend it");
+    }
+}

@@ -1,0 +1,22 @@
+//! The command line: one file for each subcommand, and what they share.
+
+mod commands;
+pub mod terminal;
+
+use clap::Parser;
+
+/// An authoritative DNS server that answers from compiled, memory-mapped zones
+#[derive(Parser)]
+#[command(name = "zonecast", version, after_help = EXIT_STATUS)]
+struct Cli {
+    #[command(subcommand)]
+    command: commands::Command,
+}
+
+const EXIT_STATUS: &str = "Exit status: 0 done, 1 the work failed or the input is wrong, \
+    2 wrong usage, 3 no daemon runs (ctl).";
+
+/// Does what the process's arguments ask for.
+pub fn run() -> anyhow::Result<()> {
+    Cli::try_parse()?.command.run()
+}

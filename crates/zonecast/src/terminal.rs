@@ -1,0 +1,98 @@
+//! Results go to standard output; diagnostics and progress go to standard error.
+
+use std::fmt::Display;
+use std::io::{self, BufWriter, ErrorKind, Write};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use pipeline::{Diagnostic, Diagnostics};
+use serde::Serialize;
+
+/// The `--json` flag, for `#[command(flatten)]`.
+#[derive(Clone, Copy, clap::Args)]
+pub struct Format {
+    /// Print the result as JSON
+    #[arg(long, global = true)]
+    pub json: bool,
+}
+
+impl Format {
+    /// Prints `result` as one line of JSON, or else what `text` writes.
+    pub fn print(
+        self,
+        result: &impl Serialize,
+        text: impl FnOnce(&mut dyn Write) -> io::Result<()>,
+    ) -> anyhow::Result<()> {
+        if !self.json {
+            return print(text);
+        }
+        print(|out| {
+            serde_json::to_writer(&mut *out, result)?;
+            writeln!(out)
+        })
+    }
+}
+
+/// Lends a buffered standard output. A reader that has left (`| head`) is no error.
+pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
+    match write(&mut out).and_then(|()| out.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
+/// Writes a diagnostic or a remark, and a newline, to standard error.
+pub fn note(text: impl Display) {
+    // If standard error is closed, there is nowhere left to say so.
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// A bar for `total` steps, or a spinner. It shows on a terminal only, and goes when dropped.
+pub fn progress(message: &'static str, total: Option<u64>) -> ProgressBar {
+    let (bar, template) = match total {
+        Some(total) => (ProgressBar::new(total), "{msg} {wide_bar} {percent}% {elapsed}"),
+        None => (ProgressBar::new_spinner(), "{spinner} {msg} {elapsed}"),
+    };
+    let style = ProgressStyle::with_template(template).expect("the templates are valid");
+    let bar = bar.with_style(style).with_message(message).with_finish(ProgressFinish::AndClear);
+    if !bar.is_hidden() {
+        bar.enable_steady_tick(Duration::from_millis(100));
+    }
+    bar
+}
+
+/// Errors that need more than a message and status 1.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    #[error("the command has said what went wrong")]
+    Reported,
+    #[error("{0}")]
+    Usage(String),
+    #[error("{0}")]
+    NoDaemon(String),
+}
+
+/// Prints `error`, and gives the exit status for it.
+pub fn fail(error: &anyhow::Error) -> ExitCode {
+    if let Some(usage) = error.downcast_ref::<clap::Error>() {
+        let _ = usage.print();
+        return ExitCode::from(usage.exit_code() as u8);
+    }
+    let status = match error.downcast_ref() {
+        Some(Failure::Reported) => return ExitCode::FAILURE,
+        Some(Failure::Usage(_)) => 2,
+        Some(Failure::NoDaemon(_)) => 3,
+        None => 1,
+    };
+    if let Some(diagnostics) = error.downcast_ref::<Diagnostics>() {
+        note(diagnostics);
+    } else if let Some(diagnostic) = error.downcast_ref::<Diagnostic>() {
+        note(diagnostic);
+    } else {
+        note(format_args!("error: {error:#}"));
+    }
+    ExitCode::from(status)
+}
