@@ -21,7 +21,7 @@ pub use name::{Label, Labels, Name, NameArray, NameBuf, NameError, unescape};
 pub use query::{Query, Question};
 pub use record::{Record, RecordRef};
 pub use rrsig::Rrsig;
-pub use rtype::Rtype;
+pub use rtype::{Layout, Rtype, UnknownType};
 pub use serial::Serial;
 pub use soa::Soa;
 pub use writer::{Full, Mark, Owner, Writer};
