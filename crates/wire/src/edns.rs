@@ -17,6 +17,8 @@ pub const MIN_UDP_SIZE: u16 = 512;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Edns<'a> {
     pub udp_size: u16,
+    /// The upper bits of a reply's response code.
+    pub rcode_high: u8,
     pub version: u8,
     pub flags: u16,
     options: &'a [u8],
@@ -35,7 +37,8 @@ impl<'a> Edns<'a> {
         while !rest.is_empty() {
             (_, _, rest) = split_option(rest)?;
         }
-        Some(Self { udp_size: class, version: (ttl >> 16) as u8, flags: ttl as u16, options })
+        let [rcode_high, version, ..] = ttl.to_be_bytes();
+        Some(Self { udp_size: class, rcode_high, version, flags: ttl as u16, options })
     }
 
     #[inline]

@@ -36,6 +36,11 @@ impl<'a> Query<'a> {
     #[inline]
     pub fn parse(message: &'a [u8]) -> Option<Self> {
         let header = Header::parse(message).filter(|header| !header.has(Header::QR))?;
+        Some(Self::outline(message, header))
+    }
+
+    #[inline]
+    pub(crate) fn outline(message: &'a [u8], header: Header) -> Self {
         let mut query = Self {
             message,
             header,
@@ -45,7 +50,7 @@ impl<'a> Query<'a> {
             is_well_formed: false,
         };
         query.is_well_formed = query.read_sections().is_some();
-        Some(query)
+        query
     }
 
     #[inline]

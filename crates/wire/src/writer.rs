@@ -160,9 +160,15 @@ impl<'a> Writer<'a> {
 
     /// Writes the header, and gives the size of the message.
     #[inline]
-    pub fn finish(self) -> usize {
+    pub fn finish(mut self) -> usize {
+        self.message().len()
+    }
+
+    /// Writes the header, and lends the message as it stands.
+    #[inline]
+    pub fn message(&mut self) -> &[u8] {
         self.buffer[..Header::LEN].copy_from_slice(&self.header.to_bytes());
-        self.len
+        &self.buffer[..self.len]
     }
 
     #[inline]
