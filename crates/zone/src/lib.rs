@@ -2,6 +2,7 @@
 
 mod batch;
 mod change;
+pub mod check;
 mod finding;
 mod node;
 mod read;

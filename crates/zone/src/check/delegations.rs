@@ -1,0 +1,181 @@
+//! Warnings about data that no query reaches, and about servers that no resolver finds.
+
+use std::collections::{HashMap, HashSet};
+
+use wire::{Name, NameArray, NameBuf, Rtype, rdata};
+
+use super::Subject;
+use super::cuts::{Cut, Cuts, Standing, is_hashed};
+use crate::{Finding, Findings, Node, Rrset, Span};
+
+pub(super) fn check(subject: Subject<'_>) -> Findings {
+    let parts = subject.map_spans(|span| Walk::over(subject, span));
+    let servers: HashSet<&NameBuf> = parts.iter().flat_map(|part| &part.servers).collect();
+    let mut findings = Findings::default();
+    for part in &parts {
+        findings.append(part.findings.clone());
+        for (owner, rtype) in part.addresses.iter().filter(|(owner, _)| !servers.contains(owner)) {
+            let cut = || Cut::over(subject, owner).expect("the address was found below a cut");
+            findings.warn(|| hidden(subject, owner, *rtype, &cut()));
+        }
+    }
+    findings
+}
+
+struct Walk<'a> {
+    subject: Subject<'a>,
+    findings: Findings,
+    /// The names within the zone that NS records point at.
+    servers: HashSet<NameBuf>,
+    /// Addresses at and below delegations, which are glue only if they are those of `servers`.
+    addresses: Vec<(NameBuf, Rtype)>,
+    /// Many delegations share a few servers.
+    targets: HashMap<NameBuf, Target>,
+}
+
+/// What a resolver finds when it asks for a name's address.
+#[derive(Clone, Copy)]
+enum Target {
+    Address,
+    NoAddress,
+    Alias(Rtype),
+    /// It is referred to a child zone, and is given no glue for the name.
+    Delegated,
+}
+
+impl<'a> Walk<'a> {
+    fn over(subject: Subject<'a>, span: &Span) -> Self {
+        let (findings, servers, addresses, targets) = Default::default();
+        let mut walk = Self { subject, findings, servers, addresses, targets };
+        let mut cuts = Cuts::starting_at(subject, &span.start);
+        span.for_each(subject.zone, |node| {
+            if !is_hashed(node) {
+                walk.visit(node, cuts.enter(node));
+            }
+        });
+        walk.targets = HashMap::new();
+        walk
+    }
+
+    fn visit(&mut self, node: Node<'_>, standing: Standing<'_>) {
+        let (subject, owner) = (self.subject, node.owner);
+        for set in node.rrsets().filter(|set| !set.key.is_signatures) {
+            match (set.rtype(), standing) {
+                (rtype, _) if standing.owns(rtype) => {
+                    self.check_set(owner, set, standing);
+                    self.check_targets(owner, set, standing);
+                }
+                (
+                    Rtype::A | Rtype::AAAA,
+                    Standing::Delegation | Standing::Below(Cut { rtype: Rtype::NS, .. }),
+                ) => self.addresses.push((owner.into(), set.rtype())),
+                (rtype, Standing::Below(cut)) => {
+                    self.findings.warn(|| hidden(subject, owner, rtype, cut));
+                }
+                (rtype, _) => self.findings.warn(|| {
+                    hidden(subject, owner, rtype, &Cut { owner: owner.into(), rtype: Rtype::NS })
+                }),
+            }
+        }
+    }
+
+    fn check_set(&mut self, owner: &Name, set: Rrset<'_>, standing: Standing<'_>) {
+        // The header, the question and an OPT; each record has a pointer and three fields more.
+        let least_answer = 27 + owner.as_bytes().len() + set.body.len() + 10 * set.rdatas().count();
+        let (fault, advice) = match (set.rtype(), standing) {
+            (Rtype::DS, Standing::Authoritative) => {
+                ("stands at no delegation", "add the NS records, or remove it (RFC 4035 §2.4)")
+            }
+            (Rtype::NS | Rtype::DNAME, _) if owner.is_wildcard() => (
+                "stands at a wildcard",
+                "servers and resolvers disagree on what that means (RFC 4592 §4); list the names",
+            ),
+            _ if least_answer > usize::from(u16::MAX) => (
+                "is too large for a DNS message",
+                "an answer holds at most 65,535 bytes, even over TCP; use more names",
+            ),
+            _ => return,
+        };
+        self.findings.warn(|| {
+            let message = format!("the {} data of `{owner}` {fault}", set.rtype());
+            Finding::warning(self.subject.place(owner, set.key, None), message, advice)
+        });
+    }
+
+    fn check_targets(&mut self, owner: &Name, set: Rrset<'_>, standing: Standing<'_>) {
+        let (subject, rtype) = (self.subject, set.rtype());
+        if !matches!(rtype, Rtype::NS | Rtype::MX | Rtype::SRV) {
+            return;
+        }
+        for data in set.rdatas() {
+            // The root stands for "no such service" (RFC 2782, RFC 7505).
+            let is_ours = |name: &&Name| name.is_within(subject.apex) && !name.is_root();
+            let Some(name) = rdata::names(rtype, data).find(is_ours) else { continue };
+            if rtype == Rtype::NS && !self.servers.contains(name) {
+                self.servers.insert(name.into());
+            }
+            let needs_glue = matches!(standing, Standing::Delegation) && name.is_within(owner);
+            let target = *self.targets.entry(name.into()).or_insert_with(|| resolve(subject, name));
+            let (fault, advice) = match target {
+                Target::Delegated if needs_glue => (
+                    "has no glue",
+                    "add its A or AAAA records here, or nobody can reach the child (RFC 9471 §2.1)",
+                ),
+                Target::Address | Target::Delegated => continue,
+                Target::NoAddress => {
+                    ("has no address", "add its A or AAAA records, or mend the name")
+                }
+                Target::Alias(alias) => (
+                    if alias == Rtype::CNAME { "is a CNAME" } else { "lies below a DNAME" },
+                    "point at the name that has the addresses, not at an alias (RFC 2181 §10.3)",
+                ),
+            };
+            self.findings.warn(|| {
+                let message = format!("the {rtype} of `{owner}` points at `{name}`, which {fault}");
+                Finding::warning(subject.place(owner, set.key, Some(data)), message, advice)
+            });
+        }
+    }
+}
+
+fn resolve(subject: Subject<'_>, name: &Name) -> Target {
+    let holds = |node: Node<'_>| {
+        if node.has(Rtype::CNAME) {
+            Target::Alias(Rtype::CNAME)
+        } else if node.has(Rtype::A) || node.has(Rtype::AAAA) {
+            Target::Address
+        } else {
+            Target::NoAddress
+        }
+    };
+    let at = |name: &Name| subject.zone.node(name).map_or(Target::NoAddress, |n| holds(n.view()));
+    match (Cut::over(subject, name), at(name)) {
+        (Some(cut), _) if cut.rtype == Rtype::DNAME && *cut.owner != *name => {
+            Target::Alias(Rtype::DNAME)
+        }
+        (Some(cut), Target::NoAddress) if cut.rtype == Rtype::NS => Target::Delegated,
+        (None, Target::NoAddress) => {
+            source_of_synthesis(subject, name).map_or(Target::NoAddress, |source| at(&source))
+        }
+        (_, target) => target,
+    }
+}
+
+/// The wildcard that would answer for `name`, if `name` does not exist (RFC 4592 §3.3.1).
+fn source_of_synthesis(subject: Subject<'_>, name: &Name) -> Option<NameArray> {
+    let exists = |name: &&Name| {
+        subject.zone.nodes_from(name).next().is_some_and(|node| node.owner.is_within(name))
+    };
+    let encloser = name.ancestors().take_while(|name| name.is_within(subject.apex)).find(exists)?;
+    NameArray::child(b"*", encloser).ok().filter(|_| encloser != name)
+}
+
+fn hidden(subject: Subject<'_>, owner: &Name, rtype: Rtype, cut: &Cut) -> Finding {
+    let (what, advice) = match cut.rtype {
+        Rtype::NS => ("the delegation", "no query reaches it; move it to the child zone"),
+        _ => ("the DNAME", "no query reaches it (RFC 6672 §2.4); move it below the DNAME's target"),
+    };
+    let message = format!("the {rtype} data of `{owner}` is hidden by {what} at `{}`", cut.owner);
+    Finding::warning(subject.place_of_set(owner, rtype), message, advice)
+        .related_to(what, subject.place_of_set(&cut.owner, cut.rtype))
+}

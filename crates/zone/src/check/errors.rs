@@ -1,0 +1,120 @@
+//! What keeps a zone from being served.
+
+use wire::Rtype;
+use wire::nsec3::{MAX_ITERATIONS, Params};
+
+use super::Subject;
+use crate::{Finding, Findings, Node, Rrset, SetKey};
+
+#[inline]
+pub(super) fn check_node(subject: Subject<'_>, node: Node<'_>, findings: &mut Findings) {
+    // A name within the zone that is as long as the apex is the apex.
+    let is_apex = node.owner.as_bytes().len() == subject.apex.as_bytes().len();
+    if is_apex {
+        check_apex(subject, node, findings);
+    }
+    for set in node.rrsets().filter(|set| !set.key.is_signatures) {
+        let mut refuse = |fault: &str, advice: &str| {
+            findings.refuse(|| {
+                let place = subject.place(node.owner, set.key, None);
+                Finding::error(place, format!("`{}` has {fault}", node.owner), advice)
+            });
+        };
+        match set.rtype() {
+            Rtype::SOA if !is_apex => refuse(
+                "an SOA record, but is not the zone's apex",
+                "give each zone a file of its own, and delegate to it with NS records",
+            ),
+            Rtype::DS if is_apex => refuse(
+                "a DS record, but is the zone's apex",
+                "the DS belongs in the parent zone (RFC 4035 §2.4); remove it here",
+            ),
+            Rtype::SOA | Rtype::DNAME => check_single(subject, node, set, findings),
+            Rtype::CNAME => {
+                check_single(subject, node, set, findings);
+                check_cname_is_alone(subject, node, findings);
+            }
+            Rtype::NSEC3 if !node.owner.labels().next().is_some_and(is_base32hex) => refuse(
+                "an NSEC3 record, but its first label is not a hash",
+                "the label must be base32hex without padding (RFC 5155 §3); sign the zone again",
+            ),
+            Rtype::NSEC3 | Rtype::NSEC3PARAM => check_iterations(subject, node, set, findings),
+            rtype if rtype.is_meta() => refuse(
+                &format!("a record of type {rtype}"),
+                "that type exists only in messages (RFC 6895 §3.1); remove the record",
+            ),
+            _ => {}
+        }
+    }
+}
+
+fn check_apex(subject: Subject<'_>, apex: Node<'_>, findings: &mut Findings) {
+    let needs = [
+        (Rtype::SOA, "a zone needs one SOA record at its apex (RFC 1035 §5.2)"),
+        (Rtype::NS, "name the zone's servers, with a line such as `@ NS ns1.example.net.`"),
+    ];
+    for (rtype, advice) in needs.into_iter().filter(|(rtype, _)| !apex.has(*rtype)) {
+        let message = format!("the zone `{}` has no {rtype} record at its apex", subject.apex);
+        findings.push(Finding::error(
+            subject.place_of_set(apex.owner, Rtype::SOA),
+            message,
+            advice,
+        ));
+    }
+}
+
+fn check_single(subject: Subject<'_>, node: Node<'_>, set: Rrset<'_>, findings: &mut Findings) {
+    let mut rdatas = set.rdatas();
+    let (Some(one), Some(other)) = (rdatas.next(), rdatas.next()) else { return };
+    findings.refuse(|| {
+        let [one, other] =
+            [one, other].map(|rdata| subject.place(node.owner, set.key, Some(rdata)));
+        let message = format!("`{}` has more than one {} record", node.owner, set.rtype());
+        let rule = match set.rtype() {
+            Rtype::CNAME => "RFC 2181 §10.1",
+            Rtype::DNAME => "RFC 6672 §2.4",
+            _ => "RFC 1035 §5.2",
+        };
+        Finding::error(one.max(other), message, format!("keep only one ({rule})"))
+            .related_to("another", one.min(other))
+    });
+}
+
+fn check_cname_is_alone(subject: Subject<'_>, node: Node<'_>, findings: &mut Findings) {
+    // RFC 4035 §2.5, and the types that came before those in RFC 2181 §10.1.
+    const COMPANY: [Rtype; 7] =
+        [Rtype::CNAME, Rtype::RRSIG, Rtype::NSEC, Rtype::NSEC3, Rtype::KEY, Rtype::SIG, Rtype::NXT];
+    let Some(other) = node.rrsets().find(|set| !COMPANY.contains(&set.rtype())) else { return };
+    findings.refuse(|| {
+        let message = format!("`{}` has both a CNAME and {} data", node.owner, other.rtype());
+        let advice = "a name with a CNAME can hold nothing else (RFC 1034 §3.6.2)";
+        let cname = subject.place(node.owner, SetKey::data(Rtype::CNAME), None);
+        let other = subject.place(node.owner, other.key, None);
+        if other > cname {
+            Finding::error(other, message, advice).related_to("the CNAME", cname)
+        } else {
+            Finding::error(cname, message, advice).related_to("the other record", other)
+        }
+    });
+}
+
+fn check_iterations(subject: Subject<'_>, node: Node<'_>, set: Rrset<'_>, findings: &mut Findings) {
+    for rdata in set.rdatas() {
+        let iterations = Params::split(rdata).map_or(0, |(params, ..)| params.iterations);
+        if iterations > MAX_ITERATIONS {
+            findings.refuse(|| {
+                let message = format!(
+                    "the {} of `{}` asks for {iterations} iterations; the limit is {MAX_ITERATIONS}",
+                    set.rtype(),
+                    node.owner
+                );
+                let advice = "sign the zone again with 0 iterations (RFC 9276 §3.1)";
+                Finding::error(subject.place(node.owner, set.key, Some(rdata)), message, advice)
+            });
+        }
+    }
+}
+
+fn is_base32hex(label: &[u8]) -> bool {
+    label.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'v' | b'A'..=b'V'))
+}

@@ -1,0 +1,112 @@
+//! What a zone must satisfy to be served, and the mistakes that it may still hold.
+//!
+//! Each error shows within one node, so it is cheap to find at every load and at every change.
+//! Warnings need lookups and hashes, and are looked for only on request.
+
+mod cuts;
+mod delegations;
+mod errors;
+mod nsec;
+mod nsec3;
+mod signatures;
+
+use rayon::prelude::*;
+use wire::{Name, Rtype, Serial};
+
+use crate::{Changeset, Finding, Findings, Node, NodeBuf, Place, SetKey, Severity};
+use crate::{Span, Zone, ZoneRead};
+
+/// About a millisecond of work: enough to be worth handing to a thread.
+const SPAN_NODES: usize = 16_384;
+
+/// The errors of a zone that was read from text, with their places.
+pub fn zone(zone: &Zone) -> Findings {
+    Subject::from(zone).errors()
+}
+
+/// The errors of any zone.
+pub fn any(zone: &impl ZoneRead) -> Findings {
+    Subject::unplaced(zone).errors()
+}
+
+/// The first error that `change` would bring into `zone`. Only the names it touches are read.
+pub fn change(zone: &impl ZoneRead, change: &Changeset) -> Result<(), Finding> {
+    let replacements = (change.replacements(zone))
+        .map_err(|error| Finding::error(Place::NOWHERE, error.to_string(), ""))?;
+    let mut findings = Findings::default();
+    for (_, new) in &replacements {
+        errors::check_node(Subject::unplaced(zone), new.view(), &mut findings);
+    }
+    findings.kept().first().cloned().map_or(Ok(()), Err)
+}
+
+/// A zone under examination, and the places of its records if they are known.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    zone: &'a dyn ZoneRead,
+    apex: &'a Name,
+    places: Option<&'a Zone>,
+}
+
+impl<'a> From<&'a Zone> for Subject<'a> {
+    fn from(zone: &'a Zone) -> Self {
+        Self { places: Some(zone), ..Self::unplaced(zone) }
+    }
+}
+
+impl<'a> Subject<'a> {
+    pub fn unplaced(zone: &'a impl ZoneRead) -> Self {
+        Self { zone, apex: zone.apex(), places: None }
+    }
+
+    /// The classic mistakes, with signatures judged at `now` (in seconds since 1970).
+    pub fn warnings(self, now: Serial) -> Findings {
+        let mut findings = delegations::check(self);
+        let apex = self.apex_node();
+        signatures::check(self, apex.view(), now, &mut findings);
+        nsec::check(self, apex.view(), &mut findings);
+        nsec3::check(self, apex.view(), &mut findings);
+        findings
+    }
+
+    fn errors(self) -> Findings {
+        let mut findings = Findings::default();
+        if self.zone.nodes().next().is_none_or(|first| first.owner != self.apex) {
+            errors::check_node(self, Node::empty(self.apex), &mut findings);
+        }
+        let parts = self.map_spans(|span| {
+            let mut findings = Findings::default();
+            span.for_each(self.zone, |node| errors::check_node(self, node, &mut findings));
+            findings
+        });
+        parts.into_iter().for_each(|part| findings.append(part));
+        findings
+    }
+
+    /// Works on the zone's parts on all cores, and gives the results in order.
+    fn map_spans<T: Send>(self, work: impl Fn(&Span) -> T + Sync + Send) -> Vec<T> {
+        self.zone.spans(SPAN_NODES).par_iter().map(work).collect()
+    }
+
+    fn apex_node(self) -> NodeBuf {
+        self.zone.node(self.apex).unwrap_or_else(|| NodeBuf::new(self.apex))
+    }
+
+    fn place(self, owner: &Name, key: SetKey, rdata: Option<&[u8]>) -> Place {
+        self.places.map_or(Place::NOWHERE, |zone| zone.place(owner, key, rdata))
+    }
+
+    fn place_of_set(self, owner: &Name, rtype: Rtype) -> Place {
+        self.place(owner, SetKey::data(rtype), None)
+    }
+}
+
+impl Findings {
+    fn warn(&mut self, describe: impl FnOnce() -> Finding) {
+        self.push_with(Severity::Warning, describe);
+    }
+
+    fn refuse(&mut self, describe: impl FnOnce() -> Finding) {
+        self.push_with(Severity::Error, describe);
+    }
+}
