@@ -1,5 +1,12 @@
-//! The two ways in, a whole zone and a change.
+//! The way in for zone files, folders and images, the same for the command line and the daemon.
 
 mod diagnostic;
+mod excerpt;
+mod file_names;
+mod replace;
+mod window;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Printable};
+pub use file_names::{file_name_of, is_image, list_folder, name_of_file};
+pub use replace::replace_file;
+pub use window::in_order;
