@@ -13,6 +13,7 @@ mod record;
 mod rrsig;
 mod rtype;
 mod serial;
+mod serialize;
 mod soa;
 pub mod tsig;
 mod writer;

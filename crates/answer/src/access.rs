@@ -1,0 +1,28 @@
+//! Who may do something, by address and TSIG key.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use wire::{Name, NameBuf};
+
+/// Any entry suffices, and one that denies wins. An empty list allows nobody.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct AccessList(pub Vec<AccessRule>);
+
+/// Matches a client if all its fields do.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AccessRule {
+    pub from: Option<IpNet>,
+    pub key: Option<NameBuf>,
+    pub deny: bool,
+}
+
+impl AccessList {
+    pub fn allows(&self, address: IpAddr, key: Option<&Name>) -> bool {
+        let mut matching = (self.0.iter())
+            .filter(|rule| rule.from.is_none_or(|net| net.contains(&address)))
+            .filter(|rule| rule.key.as_deref().is_none_or(|wanted| Some(wanted) == key))
+            .peekable();
+        matching.peek().is_some() && matching.all(|rule| !rule.deny)
+    }
+}

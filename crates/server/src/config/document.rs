@@ -1,0 +1,191 @@
+//! Reads the main file and those that it includes, each table as it is written.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::fs;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pipeline::Diagnostic;
+use rayon::prelude::*;
+use serde::Deserialize;
+use toml::Spanned;
+use wire::NameBuf;
+
+use super::problem::{File, Place};
+use super::server::{Hsm, KeyTable, Log, Rrl, Server, Tls};
+use super::zone::ZoneTable;
+
+/// Room for millions of `[[zone]]` tables, and an end to reading `/dev/zero`.
+const MAX_FILE_BYTES: u64 = 256 << 20;
+/// Real configs nest two or three deep.
+const MAX_INCLUDE_DEPTH: usize = 16;
+/// The TOML parser's tree takes some thirty times the size of its text. So a long file is parsed
+/// in parts of this size, which stay in the cache and spread over the cores.
+const PART_BYTES: usize = 16 << 10;
+
+pub(super) struct Document {
+    pub(super) file: File,
+    pub(super) parts: Vec<Part>,
+}
+
+/// A stretch of a file. Spans in it count from `start`.
+pub(super) struct Part {
+    pub(super) start: usize,
+    pub(super) tables: Tables,
+    /// The distinct `[[zone]]` tables without their names, and where each first stands.
+    pub(super) zone_tables: Vec<(usize, ZoneTable)>,
+    pub(super) zones: Vec<ZoneEntry>,
+}
+
+pub(super) struct ZoneEntry {
+    pub(super) name: NameBuf,
+    pub(super) offset: usize,
+    /// An index into [`Part::zone_tables`].
+    pub(super) table: usize,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Tables {
+    include: Vec<Spanned<String>>,
+    pub(super) server: Option<Spanned<Server>>,
+    pub(super) log: Option<Spanned<Log>>,
+    pub(super) tls: Option<Spanned<Tls>>,
+    pub(super) rrl: Option<Spanned<Rrl>>,
+    pub(super) hsm: BTreeMap<Spanned<String>, Hsm>,
+    pub(super) key: BTreeMap<Spanned<String>, KeyTable>,
+    pub(super) pattern: BTreeMap<Spanned<String>, ZoneTable>,
+    pub(super) source: Vec<Spanned<ZoneTable>>,
+    zone: Vec<Spanned<ZoneTable>>,
+}
+
+pub(super) fn read(path: &Path) -> Result<Vec<Document>, Diagnostic> {
+    let mut reader = Reader::default();
+    reader.read(path, None)?;
+    Ok(reader.documents)
+}
+
+#[derive(Default)]
+struct Reader {
+    documents: Vec<Document>,
+    seen: HashSet<PathBuf>,
+    depth: usize,
+}
+
+impl Reader {
+    /// A file that is reached again is passed over, so `include = ["*.toml"]` works.
+    fn read(&mut self, path: &Path, included_at: Option<Place<'_>>) -> Result<(), Diagnostic> {
+        if !self.seen.insert(fs::canonicalize(path).unwrap_or_else(|_| path.into())) {
+            return Ok(());
+        }
+        let bytes = read_bytes(path).map_err(|error| {
+            let message = format!("cannot read {}: {error}", path.display());
+            included_at.map_or_else(|| Diagnostic::error(&message, ""), |at| at.error(&message))
+        })?;
+        let folder = path.parent().unwrap_or(path).into();
+        let file = File { path: path.into(), folder, text: decode(bytes, path)? };
+        let parts: Vec<_> = split(&file.text).into_par_iter().map(|at| parse(&file, at)).collect();
+        let parts = parts.into_iter().collect::<Result<Vec<_>, _>>()?;
+        let position = self.documents.len();
+        for include in &parts[0].tables.include {
+            self.include(include.get_ref(), Place { file: &file, offset: include.span().start })?;
+        }
+        self.documents.insert(position, Document { file, parts });
+        Ok(())
+    }
+
+    /// A pattern may match nothing; a plain name must exist.
+    fn include(&mut self, pattern: &str, place: Place<'_>) -> Result<(), Diagnostic> {
+        if self.depth == MAX_INCLUDE_DEPTH {
+            return Err(place.error(&format!("includes nest over {MAX_INCLUDE_DEPTH} deep")));
+        }
+        self.depth += 1;
+        if pattern.contains(['*', '?', '[']) {
+            let folder = glob::Pattern::escape(&place.file.folder.to_string_lossy());
+            let pattern = Path::new(&folder).join(pattern);
+            let paths = glob::glob(&pattern.to_string_lossy());
+            for path in paths.map_err(|error| place.error(error.msg))? {
+                let path = path.map_err(|error| place.error(&error.to_string()))?;
+                let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+                if !name.starts_with(b".") && !name.ends_with(b"~") {
+                    self.read(&path, Some(place))?;
+                }
+            }
+        } else {
+            self.read(&place.file.folder.join(pattern), Some(place))?;
+        }
+        self.depth -= 1;
+        Ok(())
+    }
+}
+
+fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    if fs::File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)? as u64 == MAX_FILE_BYTES
+    {
+        return Err(io::Error::other(format!("it is over {} MiB", MAX_FILE_BYTES >> 20)));
+    }
+    Ok(bytes)
+}
+
+fn decode(bytes: Vec<u8>, path: &Path) -> Result<String, Diagnostic> {
+    let mut text = String::from_utf8(bytes).map_err(|error| {
+        let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+        let line = valid.split(|&byte| byte == b'\n').count() as u32;
+        let diagnostic = Diagnostic::error("the file's encoding is not UTF-8", "save it as UTF-8");
+        diagnostic.in_file(path).on_line(line, None)
+    })?;
+    if text.starts_with('\u{feff}') {
+        text.remove(0);
+    }
+    Ok(text)
+}
+
+/// Cuts before `[[zone]]` headers. Only inside a string of several lines could that be wrong.
+fn split(text: &str) -> Vec<Range<usize>> {
+    let can_cut = !text.contains("\"\"\"") && !text.contains("'''");
+    let mut parts = Vec::new();
+    let mut start = 0;
+    loop {
+        let from = text.ceil_char_boundary((start + PART_BYTES).min(text.len()));
+        let cut = can_cut.then(|| text[from..].find("\n[[zone]]")).flatten();
+        let end = cut.map_or(text.len(), |at| from + at + 1);
+        parts.push(start..end);
+        if end == text.len() {
+            return parts;
+        }
+        start = end;
+    }
+}
+
+fn parse(file: &File, range: Range<usize>) -> Result<Part, Diagnostic> {
+    let start = range.start;
+    let mut tables: Tables = toml::from_str(&file.text[range]).map_err(|error| {
+        let offset = start + error.span().map_or(0, |span| span.start);
+        Place { file, offset }.toml_error(error.message())
+    })?;
+    let (mut zone_tables, mut zones) = (Vec::new(), Vec::new());
+    let mut indexes = HashMap::new();
+    for table in std::mem::take(&mut tables.zone) {
+        let offset = start + table.span().start;
+        let mut table = table.into_inner();
+        let missing = || Place { file, offset }.error("a [[zone]] needs a `name`");
+        let name = table.name.take().ok_or_else(missing)?;
+        if let Some(template) = &mut table.file {
+            template.generalize(&name);
+        }
+        let table = *indexes.entry(table).or_insert_with_key(|table| {
+            zone_tables.push((offset, anchored(table.clone(), &file.folder)));
+            zone_tables.len() - 1
+        });
+        zones.push(ZoneEntry { name, offset, table });
+    }
+    Ok(Part { start, tables, zone_tables, zones })
+}
+
+pub(super) fn anchored(mut table: ZoneTable, folder: &Arc<Path>) -> ZoneTable {
+    table.anchor(folder);
+    table
+}

@@ -1,0 +1,118 @@
+//! Turns a fault at some offset of a config file into a diagnostic that shows no secret.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pipeline::Diagnostic;
+
+/// More than this of a line helps nobody to find it.
+const MAX_EXCERPT_CHARS: usize = 200;
+/// How alike, from 0 to 1, a word must be to be offered in place of a mistyped one.
+const MIN_LIKENESS: f64 = 0.8;
+
+pub(super) struct File {
+    pub(super) path: PathBuf,
+    /// Where its relative paths start.
+    pub(super) folder: Arc<Path>,
+    pub(super) text: String,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Place<'a> {
+    pub(super) file: &'a File,
+    pub(super) offset: usize,
+}
+
+impl<'a> Place<'a> {
+    /// `problem` is "what" or "what; what to do".
+    pub(super) fn error(self, problem: &str) -> Diagnostic {
+        let (message, advice) = problem.split_once("; ").unwrap_or((problem, ""));
+        let line = self.line();
+        let excerpt = match line.split_once('=') {
+            _ if !self.may_hold_secret() => Some(line.chars().take(MAX_EXCERPT_CHARS).collect()),
+            Some((key, _)) if key.ends_with(' ') || key == "secret" => Some(format!("{key}= ...")),
+            _ => line.starts_with('[').then(|| line.into()),
+        };
+        let diagnostic = Diagnostic::error(message, advice).in_file(&self.file.path);
+        diagnostic.on_line(self.line_number(), excerpt)
+    }
+
+    /// Says what serde says in the words of a config file.
+    pub(super) fn toml_error(self, message: &str) -> Diagnostic {
+        let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
+        let expected = message.rsplit_once(", expected ").map_or("", |(_, expected)| expected);
+        self.error(&match (message.split_once(['`', ':']), &quoted[..]) {
+            (Some(("unknown field ", _)), [key, known @ ..]) => {
+                format!("unknown key `{key}`; {}", suggest(key, known.iter().copied()))
+            }
+            (Some(("unknown variant ", _)), [value, known @ ..]) => {
+                format!("unknown value `{value}`; {}", suggest(value, known.iter().copied()))
+            }
+            (Some(("missing field ", _)), [key]) => format!("the key `{key}` is missing"),
+            (Some(("invalid type" | "invalid value", _)), _) => match expected {
+                "a sequence" => "wrong kind of value; give a list in [ ], or [[tables]]".into(),
+                "i64" => "wrong kind of value; give a whole number, without quotes".into(),
+                _ => format!("wrong kind of value; give {expected}"),
+            },
+            _ => message.into(),
+        })
+    }
+
+    /// The next place, from here on, where `word` stands in quotes or as a key, outside a comment.
+    pub(super) fn at_word(self, word: &str) -> Self {
+        let rest = &self.file.text[self.offset..];
+        let found = rest.match_indices(word).map(|(at, _)| at).find(|&at| {
+            let (before, after) = (&rest[..at], &rest[at + word.len()..]);
+            let line = before.rsplit('\n').next().unwrap_or_default();
+            let is_value = line.ends_with(['"', '\''])
+                && after.trim_start_matches('.').starts_with(['"', '\'']);
+            let is_key = line.trim().is_empty() && after.trim_start().starts_with('=');
+            (is_value || is_key) && !line.contains('#')
+        });
+        Self { offset: self.offset + found.unwrap_or(0), ..self }
+    }
+
+    /// `path:line`.
+    pub(super) fn describe(self) -> String {
+        format!("{}:{}", self.file.path.display(), self.line_number())
+    }
+
+    fn before(self) -> &'a str {
+        &self.file.text[..self.file.text.floor_char_boundary(self.offset)]
+    }
+
+    fn line_number(self) -> u32 {
+        self.before().matches('\n').count() as u32 + 1
+    }
+
+    fn line(self) -> &'a str {
+        let start = self.before().rfind('\n').map_or(0, |end| end + 1);
+        self.file.text[start..].lines().next().unwrap_or_default()
+    }
+
+    /// Any line of a key's table may, since `secret` may be the word that is mistyped.
+    fn may_hold_secret(self) -> bool {
+        let line = self.line().trim_start();
+        let mut lines = [line].into_iter().chain(self.before().lines().rev());
+        let header = lines.find_map(|line| line.trim_start().strip_prefix('['));
+        header.unwrap_or(line).trim_start_matches([' ', '[', '"']).starts_with("key")
+            || line.contains("secret")
+    }
+}
+
+/// Advice for a mistyped `word`: the nearest known one, or else all of them.
+pub(super) fn suggest<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+    /// A list longer than this is no help.
+    const MAX_LISTED: usize = 40;
+    let word = word.to_lowercase().replace('_', "-");
+    let scored = known.clone().map(|other| (strsim::jaro_winkler(&word, other), other));
+    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+        None => "none is defined".into(),
+        Some((likeness, nearest)) if likeness >= MIN_LIKENESS => {
+            format!("did you mean `{nearest}`?")
+        }
+        Some(_) => {
+            format!("use one of `{}`", known.take(MAX_LISTED).collect::<Vec<_>>().join("`, `"))
+        }
+    }
+}

@@ -1,0 +1,274 @@
+//! The tables that concern the daemon as a whole.
+
+use std::fs;
+use std::net::SocketAddr;
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use data_encoding::{BASE64, HEXLOWER_PERMISSIVE};
+use ipnet::IpNet;
+use serde::de::{Error, IntoDeserializer};
+use serde::{Deserialize, Deserializer};
+use wire::{NameBuf, tsig};
+
+use super::value::{self, Address};
+use super::{SYSTEM_CONTROL_SOCKET, SYSTEM_STATE_DIR};
+
+/// Leaves room for an answer beside the option in a reply of 512 bytes.
+const MAX_NSID_LEN: usize = 128;
+/// What one string of a TXT record holds.
+const MAX_IDENTITY_LEN: usize = 255;
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
+pub struct Server {
+    #[serde(deserialize_with = "value::addresses::<{ Address::DNS_PORT }, _>")]
+    pub listen: Vec<SocketAddr>,
+    /// One a core if absent.
+    #[serde(deserialize_with = "workers")]
+    pub workers: Option<NonZeroUsize>,
+    pub state_dir: PathBuf,
+    pub control_socket: PathBuf,
+    #[serde(deserialize_with = "metrics")]
+    pub metrics: Option<SocketAddr>,
+    pub user: Option<String>,
+    #[serde(deserialize_with = "nsid")]
+    pub nsid: Option<Vec<u8>>,
+    #[serde(deserialize_with = "identity")]
+    pub identity: Option<String>,
+    pub hide_version: bool,
+    #[serde(deserialize_with = "value::within::<512, { Server::MAX_EDNS_SIZE as i64 }, _, _>")]
+    pub edns_size: u16,
+    pub cookie_secret_file: Option<PathBuf>,
+    #[serde(deserialize_with = "value::within::<1, 1_000_000, _, _>")]
+    pub max_tcp_connections: usize,
+    #[serde(deserialize_with = "value::duration")]
+    pub tcp_idle_timeout: Duration,
+    #[serde(deserialize_with = "value::within::<1, 10_000, _, _>")]
+    pub max_transfers_in: usize,
+    #[serde(deserialize_with = "value::within::<1, 10_000, _, _>")]
+    pub max_transfers_out: usize,
+}
+
+impl Server {
+    /// The size that RFC 6891 §6.2.5 starts from. Nothing larger crosses the internet whole.
+    pub const MAX_EDNS_SIZE: u16 = 4096;
+    /// More than any machine has cores.
+    pub const MAX_WORKERS: usize = 1024;
+
+    pub(super) fn anchor(&mut self, folder: &Path) {
+        let paths = [&mut self.state_dir, &mut self.control_socket];
+        anchor(folder, paths.into_iter().chain(&mut self.cookie_secret_file));
+    }
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        Self {
+            listen: Vec::new(),
+            workers: None,
+            state_dir: SYSTEM_STATE_DIR.into(),
+            control_socket: SYSTEM_CONTROL_SOCKET.into(),
+            metrics: None,
+            user: None,
+            nsid: None,
+            identity: None,
+            hide_version: false,
+            // Fits the least IPv6 MTU, 1280, with the headers.
+            edns_size: 1232,
+            cookie_secret_file: None,
+            max_tcp_connections: 16_384,
+            // RFC 7766 §6.2.3 asks for "the order of seconds".
+            tcp_idle_timeout: Duration::from_secs(10),
+            max_transfers_in: 32,
+            max_transfers_out: 64,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a table")]
+pub struct Log {
+    pub level: Level,
+    pub format: LogFormat,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Level {
+    Error,
+    #[serde(alias = "warning")]
+    Warn,
+    #[default]
+    Info,
+    Debug,
+    Trace,
+}
+
+impl FromStr for Level {
+    type Err = serde::de::value::Error;
+
+    /// Takes NSD's numbers too.
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.parse::<u8>() {
+            Ok(0) => Ok(Self::Warn),
+            Ok(1) => Ok(Self::Info),
+            Ok(2) => Ok(Self::Debug),
+            Ok(_) => Ok(Self::Trace),
+            Err(_) => Self::deserialize(text.to_ascii_lowercase().into_deserializer()),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
+pub struct Tls {
+    #[serde(default, deserialize_with = "value::addresses::<{ Address::TLS_PORT }, _>")]
+    pub listen: Vec<SocketAddr>,
+    pub certificate: PathBuf,
+    pub key: PathBuf,
+    pub client_ca: Option<PathBuf>,
+}
+
+impl Tls {
+    pub(super) fn anchor(&mut self, folder: &Path) {
+        let paths = [&mut self.certificate, &mut self.key];
+        anchor(folder, paths.into_iter().chain(&mut self.client_ca));
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
+pub struct Hsm {
+    pub module: PathBuf,
+    pub token: String,
+    pub pin_file: PathBuf,
+}
+
+impl Hsm {
+    pub(super) fn anchor(&mut self, folder: &Path) {
+        anchor(folder, [&mut self.module, &mut self.pin_file]);
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
+pub struct Rrl {
+    pub(super) enabled: bool,
+    #[serde(deserialize_with = "value::within::<1, 100_000_000, _, _>")]
+    pub rate: u32,
+    #[serde(deserialize_with = "value::within::<0, 1000, _, _>")]
+    pub slip: u32,
+    #[serde(deserialize_with = "value::prefixes")]
+    pub exempt: Vec<IpNet>,
+    pub dry_run: bool,
+    #[serde(deserialize_with = "value::within::<0, 32, _, _>")]
+    pub ipv4_prefix_length: u8,
+    #[serde(deserialize_with = "value::within::<0, 128, _, _>")]
+    pub ipv6_prefix_length: u8,
+}
+
+impl Default for Rrl {
+    fn default() -> Self {
+        Self {
+            enabled: true,
+            rate: 200,
+            slip: 2,
+            exempt: Vec::new(),
+            dry_run: false,
+            ipv4_prefix_length: 24,
+            ipv6_prefix_length: 56,
+        }
+    }
+}
+
+/// A `[key.NAME]`. It has no `Debug`, so that the secret cannot be printed.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
+pub(super) struct KeyTable {
+    #[serde(default = "default_algorithm", deserialize_with = "value::parsed")]
+    algorithm: tsig::Algorithm,
+    #[serde(default, deserialize_with = "secret")]
+    secret: Option<Vec<u8>>,
+    secret_file: Option<PathBuf>,
+}
+
+impl KeyTable {
+    pub(super) fn into_key(self, name: NameBuf, folder: &Path) -> Result<tsig::Key, String> {
+        let secret = match (self.secret, self.secret_file) {
+            (Some(secret), None) => secret,
+            (None, Some(file)) => {
+                let path = folder.join(file);
+                let text = fs::read_to_string(&path).map_err(|error| error.to_string());
+                (text.and_then(|text| decode_secret(&text)))
+                    .map_err(|error| format!("cannot use {}: {error}", path.display()))?
+            }
+            _ => return Err("a key needs one secret; give `secret` or `secret-file`".into()),
+        };
+        Ok(tsig::Key::new(name, self.algorithm, &secret))
+    }
+}
+
+/// Makes relative paths start at `folder`.
+pub(super) fn anchor<'a>(folder: &Path, paths: impl IntoIterator<Item = &'a mut PathBuf>) {
+    for path in paths {
+        *path = folder.join(&*path);
+    }
+}
+
+fn default_algorithm() -> tsig::Algorithm {
+    "hmac-sha256".parse().expect("RFC 8945 §6 makes it mandatory")
+}
+
+fn secret<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<u8>>, D::Error> {
+    decode_secret(&String::deserialize(from)?).map(Some).map_err(Error::custom)
+}
+
+fn decode_secret(text: &str) -> Result<Vec<u8>, String> {
+    let text: String = text.trim_start_matches('\u{feff}').split_whitespace().collect();
+    (BASE64.decode(text.as_bytes()).ok().filter(|secret| !secret.is_empty()))
+        .ok_or_else(|| "the secret is empty or not base64; `zonecast key tsig` makes one".into())
+}
+
+fn workers<'de, D: Deserializer<'de>>(from: D) -> Result<Option<NonZeroUsize>, D::Error> {
+    value::within::<1, { Server::MAX_WORKERS as i64 }, _, _>(from).map(NonZeroUsize::new)
+}
+
+fn metrics<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, D::Error> {
+    /// The port that CoreDNS has made usual for a nameserver's metrics.
+    const PORT: u16 = 9153;
+    Ok(Some(Address::deserialize(from)?.or_port(PORT)))
+}
+
+/// Text as it stands, or bytes in hexadecimal after `0x`.
+fn nsid<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<u8>>, D::Error> {
+    let text = String::deserialize(from)?;
+    let bytes = match text.strip_prefix("0x") {
+        Some(hex) => (HEXLOWER_PERMISSIVE.decode(hex.as_bytes()))
+            .map_err(|_| Error::custom("pairs of hexadecimal digits must follow `0x`"))?,
+        None => text.into_bytes(),
+    };
+    at_most(MAX_NSID_LEN, bytes)
+}
+
+fn identity<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Error> {
+    at_most(MAX_IDENTITY_LEN, String::deserialize(from)?)
+}
+
+fn at_most<T: AsRef<[u8]>, E: Error>(limit: usize, value: T) -> Result<Option<T>, E> {
+    match value.as_ref().len() {
+        0 => Ok(None),
+        len if len <= limit => Ok(Some(value)),
+        _ => Err(E::custom(format!("the value is too long; it may have {limit} bytes"))),
+    }
+}

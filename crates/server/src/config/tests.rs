@@ -1,0 +1,117 @@
+use std::fs;
+use std::time::Duration;
+
+use super::*;
+
+const SERVER: &str = "[server]\nlisten = ['127.0.0.1']\n";
+
+fn load_files(files: &[(&str, &str)]) -> (PathBuf, Result<Config, Diagnostics>) {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+    (folder.path().into(), Config::load(&folder.path().join(files[0].0)))
+}
+
+fn load(text: &str) -> Result<Config, Diagnostics> {
+    load_files(&[("main.toml", &format!("{SERVER}{text}"))]).1
+}
+
+#[test]
+fn a_zones_own_value_replaces_its_patterns() {
+    let config = load(
+        "[key.Xfr]\nsecret = 'c2VjcmV0'
+        [pattern.base]\nfile = '/z/%s.zone'\nmax-zone-size = '16MiB'\nnotify = ['::1']
+        [pattern.signed]\npattern = 'base'\ndnssec = { denial = 'nsec3-opt-out', dnskey-ttl = '1h' }
+        [[zone]]\nname = 'example.org'\npattern = 'signed'\nmax-shrink = '2.5%'
+        notify = [{ address = '127.0.0.2:5353', key = 'xfr.' }]",
+    )
+    .unwrap();
+    let Zone { name, settings } = &config.zones[0];
+    assert_eq!(config.server.listen, ["127.0.0.1:53".parse().unwrap()]);
+    assert_eq!(settings.file.as_ref().unwrap().path(name), Path::new("/z/example.org.zone"));
+    assert_eq!(
+        (settings.max_zone_size, settings.serial_policy()),
+        (Some(16 << 20), SerialPolicy::Increment)
+    );
+    assert_eq!(settings.max_shrink.unwrap().of(1000), 25);
+    assert_eq!(settings.dnssec.as_ref().unwrap().dnskey_ttl, Some(Duration::from_secs(3600)));
+    assert_eq!((settings.notify.len(), settings.notify[0].address.port()), (1, 5353));
+    assert_eq!(config.patterns["base"].notify[0].address, "[::1]:53".parse().unwrap());
+}
+
+#[test]
+fn paths_start_at_the_file_that_gives_them() {
+    let main = format!("\u{feff}include = ['conf.d/*.toml', '*.toml']\r\n{SERVER}state-dir = 's'");
+    let (folder, config) = load_files(&[
+        ("main.toml", &main),
+        ("conf.d/a.toml", "[[source]]\npath = 'zones'\n[key.k]\nsecret-file = 'k'"),
+        ("conf.d/.#a.toml", "not TOML"),
+        ("conf.d/k", "c2VjcmV0\r\n"),
+    ]);
+    let config = config.unwrap();
+    assert_eq!(config.server.state_dir, folder.join("s"));
+    assert_eq!(config.sources[0].path, folder.join("conf.d/zones"));
+    assert_eq!(config.keys.len(), 1);
+}
+
+#[test]
+fn a_long_file_shares_settings_and_keeps_its_line_numbers() {
+    let zones: String = (0..2000)
+        .map(|n| format!("[[zone]]\nname = 'z{n}.test'\nfile = 'db.z{n}.test'\n"))
+        .collect();
+    let config = load(&zones).unwrap();
+    let (first, last) = (&config.zones[0], &config.zones[1999]);
+    assert!(Arc::ptr_eq(&first.settings, &last.settings));
+    assert!(last.settings.file.as_ref().unwrap().path(&last.name).ends_with("db.z1999.test"));
+    let line = |more: &str| load(&format!("{zones}{more}")).unwrap_err().shown[0].line;
+    assert_eq!(line("fiel = 'x'"), Some(6003));
+    assert_eq!(line("[server]"), Some(6003));
+}
+
+#[test]
+fn errors_give_the_line_and_a_way_out() {
+    let zone = "[[zone]]\nname = 'a'\nfile = 'a'\n";
+    for (text, line, expected) in [
+        ("worker = 2", 3, "unknown key `worker`; did you mean `workers`?"),
+        ("workers = 0", 3, "0 is out of range; give 1 to 1024"),
+        ("tcp-idle-timeout = 'soon'", 3, "`soon` is no duration"),
+        ("[rrl]\nexempt = '::1'", 4, "give a list"),
+        ("[log]\nlevel = 'debg'", 4, "did you mean `debug`?"),
+        ("[[zone]]\nname = 'a'", 3, "give it a `file` or `primaries`"),
+        ("[[zone]]\nfile = 'a'", 3, "needs a `name`"),
+        ("[pattern.a]\npattern = 'a'", 4, "in a loop"),
+        ("[pattern.a]\nname = 'a'", 4, "`name` belongs in a [[zone]]"),
+        ("[key.a]\nalgorithm = 'hmac-sha256'", 3, "give `secret` or `secret-file`"),
+        (&format!("{zone}{zone}"), 6, "zone a. is given twice"),
+        (&format!("{zone}pattern = 'custmer'\n[pattern.customer]"), 6, "did you mean `customer`?"),
+        (&format!("{zone}allow-transfer = [{{ key = 'xfr' }}]"), 6, "there is no [key.xfr]"),
+        (&format!("{zone}allow-transfer = [{{}}]"), 6, "an entry is empty"),
+        (&format!("{zone}allow-update = [{{ from = '::1' }}]"), 6, "needs a key"),
+        (&format!("{zone}notify = [{{ adress = '::1' }}]"), 6, "did you mean `address`?"),
+    ] {
+        let error = &load(text).unwrap_err().shown[0];
+        assert!(error.one_line().contains(expected) && error.line == Some(line), "{error}");
+    }
+    let error = load_files(&[("main.toml", "")]).1.unwrap_err();
+    assert!(error.to_string().contains("gives no `listen`"));
+}
+
+#[test]
+fn secrets_are_never_shown() {
+    for text in [
+        "[key.a]\nsecrt = 'c2VjcmV0'",
+        "[key.a]\nsecret = c2VjcmV0",
+        "[key.a]\nsecret = 'c2VjcmV0!'",
+        "[key.a]\nsecret: 'c2VjcmV0=='",
+        "[key]\na = 'c2VjcmV0'",
+        "[log]\nsecret = 'c2VjcmV0'",
+    ] {
+        let error = load(text).unwrap_err();
+        assert!(!format!("{error:?}").contains("c2VjcmV0"), "{error}");
+    }
+    let shown = format!("{:?}", load("[key.a]\nsecret = 'c2VjcmV0'").unwrap().keys);
+    assert!(!shown.contains("c2VjcmV0") && !shown.contains("115, 101, 99"), "{shown}");
+}

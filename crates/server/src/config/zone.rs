@@ -1,0 +1,296 @@
+//! The keys of a zone, as written in a `[[zone]]`, a `[[source]]` or a pattern, and as resolved.
+
+use std::collections::BTreeMap;
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use answer::AccessList;
+use serde::{Deserialize, Deserializer};
+use wire::NameBuf;
+
+use super::access::{Entry, UpdateRule};
+use super::server::anchor;
+use super::template::FileTemplate;
+use super::value::{self, Address, Percent, Size, Time};
+
+/// Enough to bring the largest zones in over a slow link.
+const DEFAULT_MAX_TRANSFER_TIME: Duration = Duration::from_secs(3600);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ZoneSettings {
+    pub file: Option<FileTemplate>,
+    pub include_base: Option<PathBuf>,
+    pub include_dirs: Vec<PathBuf>,
+    pub max_zone_size: Option<u64>,
+    /// As given. [`ZoneSettings::serial_policy`] fills in the default.
+    pub serial: Option<SerialPolicy>,
+    pub max_shrink: Option<Percent>,
+    pub notify: Vec<Peer>,
+    pub primaries: Vec<Peer>,
+    /// Everyone may ask if this is absent.
+    pub allow_query: Option<AccessList>,
+    pub allow_transfer: AccessList,
+    /// Who may NOTIFY besides the primaries.
+    pub allow_notify: AccessList,
+    pub allow_update: Vec<UpdateRule>,
+    pub dnssec: Option<Box<Dnssec>>,
+    pub write_interval: Option<Duration>,
+    pub verify: bool,
+    /// In bytes. Zero keeps no history, and absent leaves the bound to the store.
+    pub history_size: Option<u64>,
+    pub catalog: Option<Box<Catalog>>,
+    pub max_transfer_time: Duration,
+    pub min_refresh: Option<Duration>,
+    pub max_refresh: Option<Duration>,
+    pub min_retry: Option<Duration>,
+    pub max_retry: Option<Duration>,
+    /// Whether the zone has series of its own in the metrics.
+    pub metrics: bool,
+}
+
+impl ZoneSettings {
+    pub fn is_secondary(&self) -> bool {
+        !self.primaries.is_empty()
+    }
+
+    pub fn serial_policy(&self) -> SerialPolicy {
+        let we_alter_it = self.dnssec.is_some() || !self.allow_update.is_empty();
+        self.serial.unwrap_or(if we_alter_it {
+            SerialPolicy::Increment
+        } else {
+            SerialPolicy::File
+        })
+    }
+}
+
+impl Default for ZoneSettings {
+    fn default() -> Self {
+        ZoneTable::default().into()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum SerialPolicy {
+    File,
+    Increment,
+    Unixtime,
+}
+
+/// A server that we send to.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Peer {
+    pub address: SocketAddr,
+    pub key: Option<NameBuf>,
+    /// The address to send from. Its port is 0 unless one was given.
+    pub source: Option<SocketAddr>,
+    pub tls: Option<Box<PeerTls>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PeerTable {
+    address: Address,
+    key: Option<NameBuf>,
+    source: Option<Address>,
+    tls: Option<Box<PeerTls>>,
+}
+
+impl FromStr for PeerTable {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self { address: text.parse()?, key: None, source: None, tls: None })
+    }
+}
+
+impl<'de> Deserialize<'de> for Peer {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let PeerTable { address, key, source, tls } = value::table_or_text(from)?;
+        let port = if tls.is_some() { Address::TLS_PORT } else { Address::DNS_PORT };
+        let (address, source) = (address.or_port(port), source.map(|source| source.or_port(0)));
+        if source.is_some_and(|source| source.is_ipv4() != address.is_ipv4()) {
+            return Err(serde::de::Error::custom("`source` and `address` mix IPv4 and IPv6"));
+        }
+        Ok(Self { address, key, source, tls })
+    }
+}
+
+/// How to verify a peer, and the certificate to show it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(deny_unknown_fields, expecting = r#"a table such as { name = "ns", ca = "ca.pem" }"#)]
+pub struct PeerTls {
+    /// What the peer's certificate must name. Its address, if absent.
+    pub name: Option<String>,
+    pub ca: Option<PathBuf>,
+    pub certificate: Option<PathBuf>,
+    pub key: Option<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
+pub struct Dnssec {
+    /// [`Config::key_dir`](super::Config::key_dir) fills in the default.
+    pub key_dir: Option<PathBuf>,
+    pub generate: bool,
+    pub algorithm: Option<String>,
+    pub hsm: Option<String>,
+    #[serde(deserialize_with = "value::some_duration")]
+    pub signature_lifetime: Option<Duration>,
+    #[serde(deserialize_with = "value::some_duration")]
+    pub signature_refresh: Option<Duration>,
+    #[serde(deserialize_with = "value::some_duration")]
+    pub dnskey_ttl: Option<Duration>,
+    pub cds: Option<bool>,
+    pub denial: Denial,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Denial {
+    #[default]
+    Nsec,
+    Nsec3,
+    Nsec3OptOut,
+    Compact,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(deny_unknown_fields, expecting = r#"a table such as { role = "consumer" }"#)]
+pub struct Catalog {
+    pub role: CatalogRole,
+    /// The pattern of each group.
+    #[serde(default)]
+    pub groups: BTreeMap<String, String>,
+    /// The pattern of members that are in none of those groups.
+    pub pattern: Option<String>,
+    /// For a member: the catalog that lists it.
+    pub zone: Option<NameBuf>,
+    /// For a member: its group there.
+    pub group: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CatalogRole {
+    Consumer,
+    Producer,
+    Member,
+}
+
+macro_rules! zone_table {
+    ($($key:ident: $type:ty,)*) => {
+        #[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
+        #[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
+        pub(super) struct ZoneTable {
+            pub(super) name: Option<NameBuf>,
+            pub(super) path: Option<PathBuf>,
+            pub(super) origin: Option<OriginRule>,
+            pub(super) pattern: Option<String>,
+            $(pub(super) $key: Option<$type>,)*
+        }
+
+        impl ZoneTable {
+            /// Takes from `pattern` each value that this table does not give.
+            pub(super) fn inherit(&mut self, pattern: &Self) {
+                $(self.$key = self.$key.take().or_else(|| pattern.$key.clone());)*
+            }
+        }
+    };
+}
+
+zone_table! {
+    file: FileTemplate,
+    include_base: PathBuf,
+    include_dirs: Vec<PathBuf>,
+    max_zone_size: Size,
+    serial: SerialPolicy,
+    max_shrink: Percent,
+    notify: Vec<Peer>,
+    primaries: Vec<Peer>,
+    allow_query: Vec<Entry>,
+    allow_transfer: Vec<Entry>,
+    allow_notify: Vec<Entry>,
+    allow_update: Vec<UpdateRule>,
+    dnssec: Box<Dnssec>,
+    write_interval: Time,
+    verify: bool,
+    history_size: Size,
+    catalog: Box<Catalog>,
+    max_transfer_time: Time,
+    min_refresh: Time,
+    max_refresh: Time,
+    min_retry: Time,
+    max_retry: Time,
+    metrics: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum OriginRule {
+    FileName,
+    Soa,
+}
+
+impl ZoneTable {
+    pub(super) fn anchor(&mut self, folder: &Arc<Path>) {
+        if let Some(file) = &mut self.file {
+            file.anchor(folder);
+        }
+        anchor(folder, self.path.iter_mut().chain(&mut self.include_base));
+        anchor(folder, self.include_dirs.iter_mut().flatten());
+        anchor(folder, self.dnssec.iter_mut().flat_map(|dnssec| &mut dnssec.key_dir));
+        let peers = self.notify.iter_mut().chain(&mut self.primaries).flatten();
+        for tls in peers.flat_map(|peer| &mut peer.tls) {
+            anchor(folder, [&mut tls.ca, &mut tls.certificate, &mut tls.key].into_iter().flatten());
+        }
+    }
+
+    pub(super) fn key_names(&self) -> impl Iterator<Item = &NameBuf> {
+        let peers = self.notify.iter().chain(&self.primaries).flatten();
+        let lists = [&self.allow_query, &self.allow_transfer, &self.allow_notify];
+        (peers.flat_map(|peer| &peer.key))
+            .chain(lists.into_iter().flatten().flatten().flat_map(Entry::key))
+            .chain(self.allow_update.iter().flatten().flat_map(|rule| &rule.key))
+    }
+
+    pub(super) fn pattern_names(&self) -> impl Iterator<Item = &String> {
+        let of_members = self.catalog.iter().flat_map(|c| c.groups.values().chain(&c.pattern));
+        self.pattern.iter().chain(of_members)
+    }
+}
+
+impl From<ZoneTable> for ZoneSettings {
+    fn from(table: ZoneTable) -> Self {
+        let duration = |time: Option<Time>| time.map(|time| time.0);
+        Self {
+            file: table.file,
+            include_base: table.include_base,
+            include_dirs: table.include_dirs.unwrap_or_default(),
+            max_zone_size: table.max_zone_size.map(|size| size.0),
+            serial: table.serial,
+            max_shrink: table.max_shrink,
+            notify: table.notify.unwrap_or_default(),
+            primaries: table.primaries.unwrap_or_default(),
+            allow_query: table.allow_query.map(Entry::list),
+            allow_transfer: Entry::list(table.allow_transfer.unwrap_or_default()),
+            allow_notify: Entry::list(table.allow_notify.unwrap_or_default()),
+            allow_update: table.allow_update.unwrap_or_default(),
+            dnssec: table.dnssec,
+            write_interval: duration(table.write_interval),
+            verify: table.verify.unwrap_or(false),
+            history_size: table.history_size.map(|size| size.0),
+            catalog: table.catalog,
+            max_transfer_time: duration(table.max_transfer_time)
+                .unwrap_or(DEFAULT_MAX_TRANSFER_TIME),
+            min_refresh: duration(table.min_refresh),
+            max_refresh: duration(table.max_refresh),
+            min_retry: duration(table.min_retry),
+            max_retry: duration(table.max_retry),
+            metrics: table.metrics.unwrap_or(false),
+        }
+    }
+}
