@@ -1,1 +1,13 @@
 //! Every unsafe line, behind a safe face.
+
+mod datagram;
+mod process;
+mod socket;
+
+pub use datagram::{BATCH, Inbox, MAX_DATAGRAM, Outbox, ReturnPath};
+pub use process::{User, interrupt};
+pub use socket::{Poller, ignore_path_mtu, receive_drops, report_destination, set_buffer_sizes};
+
+fn check(result: libc::c_int) -> std::io::Result<()> {
+    if result < 0 { Err(std::io::Error::last_os_error()) } else { Ok(()) }
+}

@@ -1,0 +1,74 @@
+//! Socket options that socket2 lacks, and waiting on several sockets.
+
+use std::io;
+use std::mem::size_of_val;
+use std::net::UdpSocket;
+use std::os::fd::AsRawFd;
+
+use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_SOCKET, c_int};
+
+use crate::check;
+
+/// Makes each received datagram carry the address that it was sent to.
+pub fn report_destination(socket: &impl AsRawFd, is_ipv4: bool) -> io::Result<()> {
+    match is_ipv4 {
+        true => set(socket, IPPROTO_IP, libc::IP_PKTINFO, 1),
+        false => set(socket, IPPROTO_IPV6, libc::IPV6_RECVPKTINFO, 1),
+    }
+}
+
+/// Makes the socket disregard path-MTU messages, which anyone can forge to have replies
+/// fragmented (RFC 9715).
+pub fn ignore_path_mtu(socket: &impl AsRawFd, is_ipv4: bool) -> io::Result<()> {
+    match is_ipv4 {
+        true => set(socket, IPPROTO_IP, libc::IP_MTU_DISCOVER, libc::IP_PMTUDISC_OMIT),
+        false => set(socket, IPPROTO_IPV6, libc::IPV6_MTU_DISCOVER, libc::IPV6_PMTUDISC_OMIT),
+    }
+}
+
+/// Sizes both buffers: fully with `CAP_NET_ADMIN`, else as far as the system's limits allow.
+pub fn set_buffer_sizes(socket: &impl AsRawFd, bytes: i32) -> io::Result<()> {
+    for (forced, plain) in
+        [(libc::SO_RCVBUFFORCE, libc::SO_RCVBUF), (libc::SO_SNDBUFFORCE, libc::SO_SNDBUF)]
+    {
+        set(socket, SOL_SOCKET, forced, bytes)
+            .or_else(|_| set(socket, SOL_SOCKET, plain, bytes))?;
+    }
+    Ok(())
+}
+
+/// How many datagrams the kernel has dropped at this socket. Unlike `SO_RXQ_OVFL`, which gives
+/// the same number, it costs nothing for each datagram.
+pub fn receive_drops(socket: &impl AsRawFd) -> io::Result<u32> {
+    const DROPS: usize = libc::SK_MEMINFO_DROPS as usize;
+    let mut info = [0_u32; DROPS + 1];
+    let (mut len, start) = (size_of_val(&info) as _, info.as_mut_ptr().cast());
+    // SAFETY: the kernel writes at most `len` bytes at `start`.
+    check(unsafe {
+        libc::getsockopt(socket.as_raw_fd(), SOL_SOCKET, libc::SO_MEMINFO, start, &mut len)
+    })?;
+    Ok(info[DROPS])
+}
+
+/// Waits for any of a fixed set of sockets to become readable.
+pub struct Poller(Vec<libc::pollfd>);
+
+impl Poller {
+    pub fn new<'a>(sockets: impl IntoIterator<Item = &'a UdpSocket>) -> Self {
+        let entry = |fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
+        Self(sockets.into_iter().map(|socket| entry(socket.as_raw_fd())).collect())
+    }
+
+    /// Gives the positions of the sockets that are ready.
+    pub fn wait(&mut self) -> io::Result<impl Iterator<Item = usize>> {
+        // SAFETY: the pointer and the length describe one vector.
+        check(unsafe { libc::poll(self.0.as_mut_ptr(), self.0.len() as _, -1) })?;
+        Ok(self.0.iter().enumerate().filter(|(_, entry)| entry.revents != 0).map(|(at, _)| at))
+    }
+}
+
+fn set(socket: &impl AsRawFd, level: c_int, option: c_int, value: c_int) -> io::Result<()> {
+    let (start, len) = ((&raw const value).cast(), size_of_val(&value) as _);
+    // SAFETY: the kernel reads `len` bytes at `start`.
+    check(unsafe { libc::setsockopt(socket.as_raw_fd(), level, option, start, len) })
+}
