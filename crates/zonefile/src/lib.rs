@@ -1,1 +1,19 @@
-//! Zone text to records and back.
+//! Zone text to records and back (RFC 1035 §5).
+
+mod fault;
+mod final_dot;
+mod generate;
+mod include;
+mod lexer;
+mod load;
+mod parallel;
+mod parser;
+mod print;
+mod rdata;
+mod reader;
+mod source;
+
+pub use load::{Failure, Options, Origin, Parsed, parse_records, read, records, zone};
+pub use print::{print, to_text, write_zone};
+pub use rdata::{parse_time, print_rdata};
+pub use source::{SourceFile, Stamp};

@@ -1,0 +1,205 @@
+//! Splits text into entries, and entries into tokens (RFC 1035 §5.1).
+
+use memchr::{memchr, memchr3};
+
+use crate::fault::{Fault, Shown};
+
+/// The longest line, or group of lines in parentheses. The longest record data takes 256 KiB
+/// with every byte escaped, and a bitmap of all types 640 KiB.
+pub(crate) const MAX_ENTRY_LEN: usize = 1 << 20;
+
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Token<'a> {
+    /// Without its quotes, but with its escapes.
+    pub(crate) text: &'a [u8],
+    pub(crate) line: u32,
+    pub(crate) is_quoted: bool,
+    /// Whether a quoted token follows `=` with no space, as in `alpn="h2"`.
+    pub(crate) is_value: bool,
+}
+
+impl Token<'_> {
+    pub(crate) fn shown(&self) -> Shown<'_> {
+        Shown(self.text)
+    }
+
+    pub(crate) fn is(&self, word: &str) -> bool {
+        !self.is_quoted && self.text.eq_ignore_ascii_case(word.as_bytes())
+    }
+}
+
+/// The start of an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Position {
+    pub(crate) offset: usize,
+    pub(crate) line: u32,
+}
+
+pub(crate) enum Lexed {
+    /// The tokens are ready. An indented entry has no owner.
+    Entry { is_indented: bool },
+    /// The entry was passed over.
+    Bad(Fault),
+    /// The entry has no end, so nothing after it can be read.
+    Endless(Fault),
+    /// The entry goes on in text that has not been read yet.
+    Incomplete,
+}
+
+pub(crate) struct Lexer<'a> {
+    text: &'a [u8],
+    /// Whether the file ends where `text` does.
+    is_last: bool,
+    pub(crate) position: Position,
+    pub(crate) tokens: Vec<Token<'a>>,
+}
+
+impl<'a> Lexer<'a> {
+    pub(crate) fn new(text: &'a [u8], is_last: bool, position: Position) -> Self {
+        Self { text, is_last, position, tokens: Vec::with_capacity(16) }
+    }
+
+    /// Reads the next entry, which has no tokens if it is a blank line or a comment.
+    #[inline]
+    pub(crate) fn advance(&mut self) -> Lexed {
+        let rest = &self.text[self.position.offset..];
+        let text = &rest[..rest.len().min(MAX_ENTRY_LEN)];
+        // Files that were joined with `cat` have marks in the middle too.
+        let mut at = if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+        let is_indented = matches!(text.get(at), Some(b' ' | b'\t'));
+        let mut line = self.position.line;
+        let (mut depth, mut opened_on) = (0u32, line);
+        let mut fault = None;
+        self.tokens.clear();
+        loop {
+            let Some(&byte) = text.get(at) else {
+                if text.len() < rest.len() || (self.is_last && depth > 0) {
+                    return Lexed::Endless(fault.unwrap_or_else(|| endless(depth, opened_on)));
+                } else if self.is_last {
+                    break;
+                }
+                return Lexed::Incomplete;
+            };
+            at += 1;
+            match byte {
+                b' ' | b'\t' => at += text[at..].iter().take_while(|&&next| next == byte).count(),
+                _ if !ENDS_WORD[usize::from(byte)] || byte == b'\\' => {
+                    let start = at - 1;
+                    at = word_end(text, start);
+                    let text = &text[start..at];
+                    self.tokens.push(Token { text, line, is_quoted: false, is_value: false });
+                }
+                b'\n' => {
+                    line = line.saturating_add(1);
+                    if depth == 0 {
+                        break;
+                    }
+                }
+                b'\r' if matches!(text.get(at), Some(b'\n' | b'\r') | None) => {}
+                b';' => at = memchr(b'\n', &text[at..]).map_or(text.len(), |len| at + len),
+                b'(' => {
+                    opened_on = if depth == 0 { line } else { opened_on };
+                    depth += 1;
+                }
+                b')' if depth > 0 => depth -= 1,
+                b'"' => {
+                    let (start, first_line) = (at, line);
+                    at = quote_end(text, start, &mut line);
+                    let is_value = text[..start].ends_with(b"=\"");
+                    let string = &text[start..at];
+                    if text.get(at) == Some(&b'"') {
+                        at += 1;
+                        self.tokens.push(Token { text: string, line, is_quoted: true, is_value });
+                    } else {
+                        fault.get_or_insert_with(|| unclosed_quote(first_line));
+                        // The parenthesis was surely meant to close, and the next line is sound.
+                        depth = if string.contains(&b')') { 0 } else { depth };
+                    }
+                }
+                _ => _ = fault.get_or_insert_with(|| stray(byte, line)),
+            }
+        }
+        self.position = Position { offset: self.position.offset + at, line };
+        fault.map_or(Lexed::Entry { is_indented }, Lexed::Bad)
+    }
+}
+
+static ENDS_WORD: [bool; 256] = {
+    let mut ends = [false; 256];
+    let mut byte = 0;
+    while byte < ends.len() {
+        ends[byte] = matches!(byte as u8, 0..=b' ' | b'"' | b'(' | b')' | b';' | b'\\');
+        byte += 1;
+    }
+    ends
+};
+
+#[inline]
+fn word_end(text: &[u8], mut at: usize) -> usize {
+    loop {
+        while let Some(&eight) = text[at..].first_chunk() {
+            let suspects = may_end_word(u64::from_le_bytes(eight));
+            at += suspects.trailing_zeros() as usize / 8;
+            if suspects != 0 {
+                break;
+            }
+        }
+        match text[at..] {
+            [b'\\', b'\n' | b'\r', ..] | [b'\\'] => return at + 1,
+            [b'\\', _, ..] => at += 2,
+            [byte, ..] if !ENDS_WORD[usize::from(byte)] => at += 1,
+            _ => return at,
+        }
+    }
+}
+
+/// Sets the top bit of the first of eight bytes that is `;`, `\`, or no greater than `)`.
+#[inline]
+fn may_end_word(bytes: u64) -> u64 {
+    const EACH: u64 = u64::MAX / 255;
+    let below = |bytes: u64, limit: u8| bytes.wrapping_sub(EACH * u64::from(limit)) & !bytes;
+    let equal = |byte: u8| below(bytes ^ (EACH * u64::from(byte)), 1);
+    (below(bytes, b')' + 1) | equal(b';') | equal(b'\\')) & (EACH * 0x80)
+}
+
+/// Where the closing quote stands or, without one, where the line ends.
+fn quote_end(text: &[u8], mut at: usize, line: &mut u32) -> usize {
+    while let Some(len) = memchr3(b'"', b'\\', b'\n', &text[at..]) {
+        at += len;
+        at += match text[at..] {
+            [b'\\', b'\r', b'\n', ..] => 3,
+            [b'\\', _, ..] => 2,
+            [b'\\'] => 1,
+            _ => return at,
+        };
+        *line = line.saturating_add(u32::from(text[at - 1] == b'\n'));
+    }
+    text.len()
+}
+
+fn endless(depth: u32, line: u32) -> Fault {
+    if depth > 0 {
+        return Fault::new(line, "this parenthesis is never closed", "end the record with `)`");
+    }
+    let message = format!("this line is longer than {} MiB", MAX_ENTRY_LEN >> 20);
+    Fault::new(line, message, "no record is that long; check that this is a zone file")
+}
+
+fn unclosed_quote(line: u32) -> Fault {
+    let advice = "close it on the same line; a long text is several quoted strings in parentheses";
+    Fault::new(line, "this quote is never closed", advice)
+}
+
+pub(crate) fn stray(byte: u8, line: u32) -> Fault {
+    let (message, advice) = match byte {
+        b')' => ("this `)` closes no parenthesis".into(), "remove it, or add the `(`"),
+        b'\r' => ("a line ends in CR alone".into(), "save the file with LF or CRLF line ends"),
+        _ => (
+            format!("a control character, {}, stands outside quotes", Shown(&[byte])),
+            "remove it, or write it as a backslash and three digits",
+        ),
+    };
+    Fault::new(line, message, advice)
+}

@@ -1,0 +1,171 @@
+//! The ways in: a whole zone from a file, or some records from a string.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use wire::{Name, NameBuf, Record};
+use zone::{Batch, Finding, Findings, Place, Zone};
+
+use crate::SourceFile;
+use crate::parser::{Apex, Context, Sink};
+use crate::reader::Reader;
+
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
+    pub origin: Origin<'a>,
+    /// Where relative include paths start, in place of the including file's folder.
+    pub include_base: Option<&'a Path>,
+    /// If set, an included file must lie inside one of these folders.
+    pub include_dirs: Option<&'a [PathBuf]>,
+    /// The most that the records may take in a message without compression.
+    pub max_size: Option<u64>,
+    /// Told how many more bytes of text are done.
+    pub progress: Option<&'a (dyn Fn(u64) + Sync)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Origin<'a> {
+    /// An SOA elsewhere is an error.
+    Binding(&'a Name),
+    /// Used unless the file makes the SOA's owner absolute.
+    Fallback(Option<&'a Name>),
+}
+
+impl Default for Origin<'_> {
+    fn default() -> Self {
+        Self::Fallback(None)
+    }
+}
+
+pub struct Parsed {
+    pub zone: Result<Zone, Failure>,
+    /// The sound records of an invalid zone that was read to its end, to look for more errors in.
+    pub partial: Option<Zone>,
+    pub origin_from_soa: bool,
+    /// These hold an error just when `zone` is one.
+    pub findings: Findings,
+    /// The zone's own file and then the included ones, as [`Place::file`] numbers them.
+    pub files: Vec<SourceFile>,
+}
+
+#[derive(Debug)]
+pub enum Failure {
+    Unreadable(io::Error),
+    /// The file is some other text, or only a part of a zone.
+    NoSoa,
+    /// The SOA's owner is relative, and no origin was given.
+    NoOrigin,
+    /// A file changed while it was read.
+    Changed,
+    Invalid,
+}
+
+/// Reads and sorts the zone in the file at `path`. A large one takes all cores.
+pub fn read(path: &Path, options: &Options<'_>) -> Parsed {
+    let (context, fallback) = match options.origin {
+        Origin::Binding(apex) => (Context::new(apex, Apex::Given), Some(apex)),
+        Origin::Fallback(apex) => (Context::new(apex.unwrap_or(Name::ROOT), Apex::Guessed), apex),
+    };
+    let mut reader = Reader::<Batch>::new(options, context);
+    let result = reader.read_first(path);
+    let batches = reader.take_sinks();
+    let (context, notes) = (reader.parser.context, reader.parser.notes);
+    let origin_from_soa = context.apex_is == Apex::FromSoa;
+    let guessed_wrong = origin_from_soa && notes.used_guess && fallback != Some(&context.apex);
+    let mut findings = notes.findings;
+    // A stray text has errors and nothing else. A zone with errors may have lost its SOA to one.
+    let is_other_text = notes.size == 0 && !notes.has_directive && !notes.is_stopped;
+
+    let failure = match result {
+        Err(error) => Some(Failure::Unreadable(error)),
+        Ok(_) if reader.has_changed => Some(Failure::Changed),
+        Ok(true) if guessed_wrong => {
+            drop(batches);
+            let origin = Origin::Binding(&context.apex);
+            let again = read(path, &Options { origin, progress: None, ..*options });
+            return Parsed { origin_from_soa, ..again };
+        }
+        Ok(false) if guessed_wrong => Some(Failure::NoOrigin),
+        Ok(_) if context.apex_is == Apex::Given && fallback.is_none() => Some(Failure::NoOrigin),
+        Ok(_) if !notes.has_soa && (is_other_text || !findings.has_errors()) => {
+            Some(Failure::NoSoa)
+        }
+        Ok(_) => findings.has_errors().then_some(Failure::Invalid),
+    };
+    let is_all_read = notes.has_soa && context.apex_is != Apex::Guessed && !notes.is_stopped;
+    let (zone, partial) = match failure {
+        Some(failure) if !(is_all_read && matches!(failure, Failure::Invalid)) => {
+            failure.explain(&mut findings);
+            (Err(failure), None)
+        }
+        _ => {
+            let (zone, sorting) = Zone::from_batches(&context.apex, batches);
+            findings.append(sorting);
+            notes.doubts.settle(&zone, &mut findings);
+            if findings.has_errors() {
+                (Err(Failure::Invalid), Some(zone))
+            } else {
+                (Ok(zone), None)
+            }
+        }
+    };
+    Parsed { zone, partial, origin_from_soa, findings, files: reader.files }
+}
+
+impl Failure {
+    fn explain(&self, findings: &mut Findings) {
+        let (message, advice) = match self {
+            Self::Invalid => return,
+            Self::Unreadable(error) => {
+                (format!("cannot read the file: {error}"), "check the path and its permissions")
+            }
+            Self::NoSoa => ("the file has no SOA record".into(), "a zone needs one, at its apex"),
+            Self::NoOrigin => (
+                "the file does not say which zone it holds".into(),
+                "give `--origin`, or start the file with a line like `$ORIGIN example.org.`",
+            ),
+            Self::Changed => (
+                "the file, or one that it includes, changed while it was read".into(),
+                "write a new file and rename it into place, then try again",
+            ),
+        };
+        // What was found in half a file, or under the wrong origin, would only mislead.
+        if matches!(self, Self::Changed | Self::NoOrigin) {
+            *findings = Findings::default();
+        }
+        findings.push(Finding::error(Place::NOWHERE, message, advice));
+    }
+}
+
+/// The records of a text that need be no whole zone, in its order, or its first error.
+/// A record with no TTL gets an hour, and `$INCLUDE` is refused.
+pub fn parse_records(origin: &Name, text: &[u8]) -> Result<Vec<Record>, Finding> {
+    let sinks = parse_part::<Vec<(Record, Place)>>(origin, text)?;
+    Ok(sinks.into_iter().flatten().map(|(record, _)| record).collect())
+}
+
+fn parse_part<S: Sink>(origin: &Name, text: &[u8]) -> Result<Vec<S>, Finding> {
+    let options = Options { include_dirs: Some(&[]), ..Options::default() };
+    let context = Context { default_ttl: Some(3600), ..Context::new(origin, Apex::Irrelevant) };
+    let mut reader = Reader::new(&options, context);
+    reader.read_text(text, text.len() as u64).expect("reading from memory cannot fail");
+    let mut findings = reader.parser.notes.findings.kept().iter();
+    match findings.find(|finding| finding.severity == zone::Severity::Error) {
+        Some(error) => Err(error.clone()),
+        None => Ok(reader.take_sinks()),
+    }
+}
+
+/// For tests: [`parse_records`], which panics on an error.
+#[track_caller]
+pub fn records(origin: &str, text: &str) -> Vec<Record> {
+    let origin: NameBuf = origin.parse().expect("a valid origin");
+    parse_records(&origin, text.as_bytes()).expect("valid zone text")
+}
+
+/// For tests: the zone of these [`records`].
+#[track_caller]
+pub fn zone(origin: &str, text: &str) -> Zone {
+    let origin: NameBuf = origin.parse().expect("a valid origin");
+    Zone::from_batches(&origin, parse_part(&origin, text.as_bytes()).expect("valid zone text")).0
+}

@@ -1,0 +1,110 @@
+//! Parses a window of text on all cores.
+//!
+//! What an entry means depends on all that came before it. So each thread guesses where its
+//! chunk's first entry starts and what the context is there. The chunks are then taken in order,
+//! and one whose guess was wrong is parsed again: the result is always that of one thread.
+
+use memchr::{memchr_iter, memmem};
+use rayon::prelude::*;
+use wire::{NameArray, RecordRef};
+use zone::Place;
+
+use crate::lexer::{Lexer, Position};
+use crate::parser::{Context, Parser, Pause, Sink};
+use crate::reader::Reader;
+
+struct Chunk {
+    start: Position,
+    end: usize,
+    guess: Context,
+}
+
+impl<S: Sink> Reader<'_, S> {
+    pub(crate) fn parse_in_parallel(&mut self, lexer: &mut Lexer<'_>, text: &[u8], is_last: bool) {
+        let chunks = plan(text, lexer.position, &self.parser.context, self.chunk_len);
+        let (file, max_size) = (self.parser.file, self.parser.max_size);
+        let attempt = |chunk: &Chunk| {
+            let mut parser = Parser::<S>::new(chunk.guess.clone(), file, max_size);
+            let mut lexer = Lexer::new(text, is_last, chunk.start);
+            (parser.run(&mut lexer, chunk.end) == Pause::Done).then_some((parser, lexer.position))
+        };
+        let attempts: Vec<_> = chunks.par_iter().with_max_len(1).map(attempt).collect();
+        for (chunk, attempt) in chunks.iter().zip(attempts) {
+            match attempt {
+                Some((parser, end))
+                    if lexer.position == chunk.start && self.agrees(chunk, &parser) =>
+                {
+                    self.adopt(parser);
+                    lexer.position = end;
+                }
+                _ => self.parse(lexer, chunk.end),
+            }
+        }
+    }
+
+    /// Whether `attempt` did just what the reader's own parser would do.
+    fn agrees(&self, Chunk { guess, .. }: &Chunk, attempt: &Parser<S>) -> bool {
+        let Parser { context, notes, max_size, .. } = &self.parser;
+        let bytes = |name: &NameArray| name.as_bytes().to_vec();
+        let basis = |context: &Context| {
+            let origin = (context.scope.origin.as_ref().map(bytes), context.scope.origin_is_stated);
+            (origin, bytes(&context.apex), context.apex_is, context.default_ttl)
+        };
+        basis(guess) == basis(context)
+            && (guess.last_ttl == context.last_ttl || !attempt.inherited_ttl)
+            // An error may be the guess's fault, and it is cheap to make sure.
+            && !attempt.notes.findings.has_errors()
+            && !notes.is_stopped
+            && notes.size + attempt.notes.size <= *max_size
+    }
+
+    fn adopt(&mut self, attempt: Parser<S>) {
+        let Parser { mut context, sink, notes, stated_ttl, .. } = attempt;
+        let ours = &mut self.parser;
+        if !stated_ttl {
+            context.last_ttl = ours.context.last_ttl;
+        }
+        context.scope.owner = context.scope.owner.or(ours.context.scope.owner.take());
+        ours.context = context;
+        self.sinks.push(std::mem::replace(&mut ours.sink, sink));
+        ours.notes.findings.append(notes.findings);
+        ours.notes.doubts.append(notes.doubts);
+        ours.notes.size += notes.size;
+        ours.notes.has_soa |= notes.has_soa;
+        ours.notes.has_directive |= notes.has_directive;
+        ours.notes.used_guess |= notes.used_guess;
+    }
+}
+
+/// Cuts `text` before lines that seem to start with an owner, and follows its directives.
+fn plan(text: &[u8], mut start: Position, context: &Context, chunk_len: usize) -> Vec<Chunk> {
+    let mut scout = Parser::<Discard>::new(context.clone(), 0, u64::MAX);
+    let mut chunks = Vec::new();
+    while start.offset < text.len() {
+        let least = text.len().min(start.offset + chunk_len);
+        let mut line_starts = memchr_iter(b'\n', &text[least..]).map(|at| least + at + 1);
+        let has_owner =
+            |&at: &usize| text.get(at).is_some_and(|byte| !b" \t\r\n;()\"$".contains(byte));
+        let end = line_starts.find(has_owner).unwrap_or(text.len());
+        chunks.push(Chunk { start, end, guess: scout.context.clone() });
+
+        let chunk = &text[start.offset..end];
+        let directives = memmem::find_iter(chunk, b"\n$").map(|at| at + 1);
+        let mut lexer = Lexer::new(chunk, true, start);
+        for offset in chunk.starts_with(b"$").then_some(0).into_iter().chain(directives) {
+            lexer.position.offset = offset;
+            scout.run(&mut lexer, offset + 1);
+        }
+        scout.context.scope.owner = None;
+        let lines = memchr_iter(b'\n', chunk).count() as u32;
+        start = Position { offset: end, line: start.line.saturating_add(lines) };
+    }
+    chunks
+}
+
+#[derive(Default)]
+struct Discard;
+
+impl Sink for Discard {
+    fn push(&mut self, _: RecordRef<'_>, _: Place) {}
+}

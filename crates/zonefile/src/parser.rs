@@ -1,0 +1,402 @@
+//! Turns entries into records. It opens no file, so that any thread can run one on any part.
+
+use wire::{Name, NameArray, Record, RecordRef, Rtype};
+use zone::{Batch, Finding, Findings, Place, Severity};
+
+use crate::fault::Fault;
+use crate::final_dot::Doubts;
+use crate::lexer::{Lexed, Lexer, Token};
+use crate::rdata::{self, Buffers, period};
+
+/// RFC 2181 §8.
+const MAX_TTL: u32 = i32::MAX as u32;
+
+pub(crate) trait Sink: Default + Send {
+    fn push(&mut self, record: RecordRef<'_>, place: Place);
+}
+
+impl Sink for Batch {
+    #[inline]
+    fn push(&mut self, record: RecordRef<'_>, place: Place) {
+        Batch::push(self, record, place);
+    }
+}
+
+impl Sink for Vec<(Record, Place)> {
+    fn push(&mut self, record: RecordRef<'_>, place: Place) {
+        Vec::push(self, (record.to_record(), place));
+    }
+}
+
+/// What earlier entries leave to later ones.
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub(crate) scope: Scope,
+    pub(crate) apex: NameArray,
+    pub(crate) apex_is: Apex,
+    pub(crate) default_ttl: Option<u32>,
+    pub(crate) last_ttl: Option<u32>,
+}
+
+/// The part of the context that an included file cannot change (RFC 1035 §5.1).
+#[derive(Clone, Default)]
+pub(crate) struct Scope {
+    /// The apex, unless an `$ORIGIN` said otherwise.
+    pub(crate) origin: Option<NameArray>,
+    /// Whether the text alone gives the origin, whatever the apex is.
+    pub(crate) origin_is_stated: bool,
+    pub(crate) owner: Option<NameArray>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Apex {
+    /// Until an SOA confirms or replaces it.
+    Guessed,
+    Given,
+    FromSoa,
+    /// The text is no whole zone, and an SOA may stand anywhere.
+    Irrelevant,
+}
+
+impl Context {
+    pub(crate) fn new(apex: &Name, apex_is: Apex) -> Self {
+        let scope = Scope::default();
+        Self { scope, apex: apex.into(), apex_is, default_ttl: None, last_ttl: None }
+    }
+
+    #[inline]
+    pub(crate) fn origin(&self) -> &Name {
+        self.scope.origin.as_ref().unwrap_or(&self.apex)
+    }
+}
+
+/// What a parser has found, apart from the records.
+#[derive(Default)]
+pub(crate) struct Notes {
+    pub(crate) findings: Findings,
+    pub(crate) doubts: Doubts,
+    /// The size of the records in a message without compression.
+    pub(crate) size: u64,
+    pub(crate) has_soa: bool,
+    pub(crate) has_directive: bool,
+    /// Whether anything was read relative to an apex that was only guessed.
+    pub(crate) used_guess: bool,
+    /// Whether nothing more is to be read.
+    pub(crate) is_stopped: bool,
+}
+
+/// Why [`Parser::run`] returned.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Pause {
+    /// It came to its end, or needs more text, or has stopped.
+    Done,
+    /// The lexer holds an entry for the reader to carry out.
+    Include,
+    Generate,
+}
+
+pub(crate) struct Parser<S> {
+    pub(crate) context: Context,
+    pub(crate) file: u32,
+    pub(crate) max_size: u64,
+    pub(crate) sink: S,
+    pub(crate) notes: Notes,
+    /// Whether a record has stated a TTL, and whether one needed `last_ttl` before that.
+    pub(crate) stated_ttl: bool,
+    pub(crate) inherited_ttl: bool,
+    buffers: Buffers,
+}
+
+impl<S: Sink> Parser<S> {
+    pub(crate) fn new(context: Context, file: u32, max_size: u64) -> Self {
+        let (sink, notes, buffers) = Default::default();
+        Self {
+            context,
+            file,
+            max_size,
+            sink,
+            notes,
+            stated_ttl: false,
+            inherited_ttl: false,
+            buffers,
+        }
+    }
+
+    /// Parses the entries that start before the offset `until`.
+    pub(crate) fn run(&mut self, lexer: &mut Lexer<'_>, until: usize) -> Pause {
+        while lexer.position.offset < until && !self.notes.is_stopped {
+            let result = match (lexer.advance(), &lexer.tokens[..]) {
+                (Lexed::Incomplete, _) => break,
+                (Lexed::Endless(fault), _) => Err(self.stop(fault)),
+                (Lexed::Bad(fault), tokens) => {
+                    self.notes.has_soa |= tokens.iter().take(4).any(|token| token.is("SOA"));
+                    Err(fault)
+                }
+                (Lexed::Entry { .. }, []) => Ok(()),
+                (Lexed::Entry { is_indented: true }, tokens) => self.record(None, tokens),
+                (_, [first, ..]) if first.is("$INCLUDE") => return Pause::Include,
+                (_, [first, ..]) if first.is("$GENERATE") => return Pause::Generate,
+                (_, [first, rest @ ..]) if first.text.starts_with(b"$") && !first.is_quoted => {
+                    self.directive(first, rest)
+                }
+                (_, [owner, rest @ ..]) => self.record(Some(owner), rest),
+            };
+            if let Err(fault) = result {
+                self.report(fault);
+            }
+        }
+        Pause::Done
+    }
+
+    pub(crate) fn report(&mut self, fault: Fault) {
+        let finding = fault.in_file(self.file);
+        let place = finding.place;
+        self.notes.findings.push(finding);
+        if self.notes.findings.count(Severity::Error) + 1 == Findings::CAP {
+            let advice = "mend the errors above; the text after this line was not read";
+            self.notes.findings.push(Finding::error(place, "too many errors", advice));
+            self.notes.is_stopped = true;
+        }
+    }
+
+    /// Makes `fault` the last one.
+    pub(crate) fn stop(&mut self, fault: Fault) -> Fault {
+        self.notes.is_stopped = true;
+        fault
+    }
+
+    fn directive(&mut self, name: &Token<'_>, arguments: &[Token<'_>]) -> Result<(), Fault> {
+        match arguments {
+            [origin] if name.is("$ORIGIN") => self.set_origin(origin)?,
+            [ttl] if name.is("$TTL") => self.context.default_ttl = Some(self.ttl(ttl)?),
+            // BIND notes in its own dumps when they were made.
+            [_] if name.is("$DATE") => {}
+            _ if name.is("$ORIGIN") || name.is("$TTL") => {
+                let message = format!("{} takes one value", name.shown());
+                let advice = "write `$ORIGIN example.org.` or `$TTL 1h`; a comment starts with `;`";
+                return Err(Fault::new(name.line, message, advice));
+            }
+            _ => {
+                let message = format!("{} is not a directive", name.shown());
+                let advice =
+                    "there are $ORIGIN, $TTL, $INCLUDE and $GENERATE; in a name, write `\\$`";
+                return Err(Fault::new(name.line, message, advice));
+            }
+        }
+        self.notes.has_directive = true;
+        Ok(())
+    }
+
+    pub(crate) fn set_origin(&mut self, token: &Token<'_>) -> Result<(), Fault> {
+        let origin = self.name(token, "origin")?;
+        self.context.scope.origin = Some(origin);
+        self.context.scope.origin_is_stated |= rdata::is_absolute(token.text);
+        self.note_guess();
+        Ok(())
+    }
+
+    #[inline]
+    fn note_guess(&mut self) {
+        self.notes.used_guess |=
+            self.context.apex_is == Apex::Guessed && !self.context.scope.origin_is_stated;
+    }
+
+    /// Parses `[TTL] [class] type data`, where the TTL and the class may swap places.
+    pub(crate) fn record(
+        &mut self,
+        owner: Option<&Token<'_>>,
+        tokens: &[Token<'_>],
+    ) -> Result<(), Fault> {
+        let line = owner.or(tokens.first()).map_or(0, |token| token.line);
+        let head = self.head(line, owner.is_some(), tokens);
+        let is_soa = matches!(head, Ok(Some((_, Rtype::SOA, _))));
+        self.notes.has_soa |=
+            is_soa || (head.is_err() && tokens.iter().take(4).any(|token| token.is("SOA")));
+        if let Some(token) = owner {
+            let name = if is_soa { self.soa_owner(token) } else { self.name(token, "owner") };
+            match name {
+                Ok(name) => self.context.scope.owner = Some(name),
+                Err(fault) => {
+                    // Any owner will do to find the errors of the indented lines that follow.
+                    self.context.scope.owner = Some(Name::ROOT.into());
+                    return Err(fault);
+                }
+            }
+        }
+        let Some((stated_ttl, rtype, data)) = head? else { return Ok(()) };
+        if is_soa {
+            self.settle_apex(line, owner)?;
+        }
+        self.note_guess();
+
+        let place = Place { file: self.file, line };
+        let (origin, notes) = (self.context.origin(), &mut self.notes);
+        rdata::parse(rtype, data, origin, place, &mut self.buffers, notes)?;
+        let ttl = match stated_ttl {
+            Some(ttl) => ttl,
+            None => self.implied_ttl(line, rtype)?,
+        };
+        let owner = self.context.scope.owner.as_ref().ok_or_else(|| no_owner(line))?;
+        let record = RecordRef { owner, rtype, ttl, rdata: &self.buffers.rdata };
+        self.notes.size += record.wire_len() as u64;
+        if self.notes.size > self.max_size {
+            return Err(self.stop(too_large(line, self.max_size)));
+        }
+        self.sink.push(record, place);
+        Ok(())
+    }
+
+    /// The TTL, the type and the data's tokens, or nothing for a line that holds no record.
+    #[inline]
+    fn head<'t, 'a>(
+        &mut self,
+        line: u32,
+        has_owner: bool,
+        mut tokens: &'t [Token<'a>],
+    ) -> Result<Option<Head<'t, 'a>>, Fault> {
+        let (mut ttl, mut has_class) = (None, false);
+        while let [token, rest @ ..] = tokens {
+            if ttl.is_none() && token.text.first().is_some_and(u8::is_ascii_digit) {
+                ttl = Some(self.ttl(token)?);
+            } else if !has_class && (token.is("IN") || token.is("CLASS1")) {
+                has_class = true;
+            } else {
+                return match Rtype::from_text(token.text).filter(|_| !token.is_quoted) {
+                    Some(rtype) if !rtype.is_meta() => {
+                        self.context.last_ttl = ttl.or(self.context.last_ttl);
+                        self.stated_ttl |= ttl.is_some();
+                        Ok(Some((ttl, rtype, rest)))
+                    }
+                    // `dig` prints the signatures of a transfer among its records.
+                    Some(Rtype::ANY) if rest.first().is_some_and(|next| next.is("TSIG")) => {
+                        Ok(None)
+                    }
+                    _ => Err(not_a_type(token, !has_owner && ttl.is_none() && !has_class)),
+                };
+            }
+            tokens = rest;
+        }
+        Err(Fault::new(line, "the record has no type", "a record reads `name TTL IN type data`"))
+    }
+
+    #[inline]
+    fn name(&mut self, token: &Token<'_>, role: &str) -> Result<NameArray, Fault> {
+        let place = Place { file: self.file, line: token.line };
+        rdata::name(token, self.context.origin(), place, &mut self.notes.findings).map_err(
+            |cause| {
+                let message = format!("{} is not a valid {role}", token.shown());
+                Fault::new(token.line, message, cause.to_string())
+            },
+        )
+    }
+
+    /// Some providers export the SOA's owner without its final dot. It can only mean the apex.
+    fn soa_owner(&mut self, token: &Token<'_>) -> Result<NameArray, Fault> {
+        let origin = self.context.origin();
+        match NameArray::from_text(token.text, Name::ROOT) {
+            Ok(name) if *name == *origin && !rdata::is_absolute(token.text) => {
+                let message = format!("the SOA's owner {} has no final dot", token.shown());
+                let place = Place { file: self.file, line: token.line };
+                let advice = format!("it is read as `{name}`; add the dot");
+                self.notes.findings.push(Finding::warning(place, message, advice));
+                Ok(name)
+            }
+            _ => self.name(token, "owner"),
+        }
+    }
+
+    fn settle_apex(&mut self, line: u32, token: Option<&Token<'_>>) -> Result<(), Fault> {
+        let context = &mut self.context;
+        let owner = context.scope.owner.as_ref().ok_or_else(|| no_owner(line))?;
+        let is_absolute = context.scope.origin_is_stated
+            || token.is_some_and(|token| rdata::is_absolute(token.text));
+        match context.apex_is {
+            Apex::Guessed if is_absolute => {
+                (context.apex, context.apex_is) = (owner.clone(), Apex::FromSoa);
+            }
+            Apex::Guessed => context.apex_is = Apex::Given,
+            _ => {}
+        }
+        if *owner == context.apex || context.apex_is == Apex::Irrelevant {
+            return Ok(());
+        }
+        let message = format!("the SOA is at `{owner}`, but the zone is `{}`", context.apex);
+        let advice =
+            "a zone has one SOA, at its apex; check the name, its final dot and the origin";
+        Err(Fault::new(line, message, advice))
+    }
+
+    #[inline]
+    fn ttl(&mut self, token: &Token<'_>) -> Result<u32, Fault> {
+        let ttl = period(token.text).filter(|_| !token.is_quoted).ok_or_else(|| {
+            let advice = "write seconds up to 2147483647, or units as in `1w2d3h4m5s`";
+            Fault::new(token.line, format!("{} is not a valid TTL", token.shown()), advice)
+        })?;
+        Ok(self.limit_ttl(token.line, ttl))
+    }
+
+    #[inline]
+    fn limit_ttl(&mut self, line: u32, ttl: u32) -> u32 {
+        if ttl <= MAX_TTL {
+            return ttl;
+        }
+        let message = format!("the TTL {ttl} is above {MAX_TTL}");
+        let place = Place { file: self.file, line };
+        self.notes.findings.push(Finding::warning(place, message, "it counts as 0 (RFC 2181 §8)"));
+        0
+    }
+
+    /// `$TTL` (RFC 2308 §4), else the last TTL stated (RFC 1035 §5.1), else the SOA's MINIMUM.
+    #[inline]
+    fn implied_ttl(&mut self, line: u32, rtype: Rtype) -> Result<u32, Fault> {
+        if let Some(ttl) = self.context.default_ttl {
+            return Ok(ttl);
+        }
+        self.inherited_ttl |= !self.stated_ttl;
+        match (self.context.last_ttl, rtype, self.buffers.rdata.last_chunk()) {
+            (Some(ttl), ..) => Ok(ttl),
+            (None, Rtype::SOA, Some(&minimum)) => {
+                let ttl = self.limit_ttl(line, u32::from_be_bytes(minimum));
+                Ok(*self.context.default_ttl.insert(ttl))
+            }
+            _ => {
+                // One message is enough for all the records that follow.
+                self.context.default_ttl = Some(0);
+                Err(Fault::new(line, "the record has no TTL", "put a line like `$TTL 1h` above it"))
+            }
+        }
+    }
+}
+
+type Head<'t, 'a> = (Option<u32>, Rtype, &'t [Token<'a>]);
+
+fn no_owner(line: u32) -> Fault {
+    let advice =
+        "an indented line takes the owner of the record above; start this one with a name or `@`";
+    Fault::new(line, "the first record has no owner", advice)
+}
+
+pub(crate) fn too_large(line: u32, max_size: u64) -> Fault {
+    let message = format!("the zone is larger than its limit of {max_size} bytes");
+    Fault::new(line, message, "make it smaller, or raise `max-zone-size`")
+}
+
+fn not_a_type(token: &Token<'_>, starts_indented_line: bool) -> Fault {
+    let shown = token.shown();
+    let is_class =
+        ["CH", "CHAOS", "CS", "HS", "HESIOD", "NONE"].iter().any(|class| token.is(class))
+            || token.text.get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b"CLASS"));
+    let (message, advice) = if is_class {
+        (format!("the record has the class {shown}"), "only class IN is served")
+    } else if Rtype::from_text(token.text).is_some_and(Rtype::is_meta) {
+        (format!("{shown} is a type for messages"), "it cannot stand in a zone (RFC 6895 §3.1)")
+    } else if starts_indented_line {
+        let advice = "an owner or a directive must start its line, with no space before it";
+        (format!("{shown} is not a record type"), advice)
+    } else {
+        let advice =
+            "a record reads `name TTL IN type data`; write a type with no name as `TYPE999`";
+        (format!("{shown} is not a record type"), advice)
+    };
+    Fault::new(token.line, message, advice)
+}

@@ -1,0 +1,344 @@
+//! Tokens to record data in wire form.
+
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use data_encoding::{BASE32_DNSSEC, HEXUPPER_PERMISSIVE as HEX};
+use wire::rdata::{self, Field};
+use wire::{Name, NameError, Rtype, bitmap};
+use zone::{Finding, Place};
+
+use super::mnemonics::{self, number_or};
+use super::scalar::{base64, decode, from_str};
+use super::{name, number, parse_time, period, unescape_into};
+use crate::fault::Fault;
+use crate::lexer::Token;
+use crate::parser::Notes;
+
+/// Kept from record to record, so that none allocates.
+#[derive(Default)]
+pub(crate) struct Buffers {
+    pub(crate) rdata: Vec<u8>,
+    text: Vec<u8>,
+    types: Vec<Rtype>,
+}
+
+/// Why a field could not be read. The token at fault is the last one taken.
+pub(super) enum Cause {
+    Missing,
+    Malformed,
+    Name(NameError),
+    Because(&'static str),
+}
+
+use Cause::{Because, Malformed, Missing};
+
+pub(super) struct Fields<'a> {
+    tokens: &'a [Token<'a>],
+    taken: usize,
+    origin: &'a Name,
+    place: Place,
+    notes: &'a mut Notes,
+    pub(super) out: &'a mut Vec<u8>,
+    pub(super) text: &'a mut Vec<u8>,
+    types: &'a mut Vec<Rtype>,
+}
+
+/// Leaves valid data for `rtype` in `buffers.rdata`.
+#[inline]
+pub(crate) fn parse(
+    rtype: Rtype,
+    tokens: &[Token<'_>],
+    origin: &Name,
+    place: Place,
+    buffers: &mut Buffers,
+    notes: &mut Notes,
+) -> Result<(), Fault> {
+    let Buffers { rdata: out, text, types } = buffers;
+    out.clear();
+    let mut fields = Fields { tokens, taken: 0, origin, place, notes, out, text, types };
+    match tokens {
+        [first, ..] if first.is("\\#") => fields.generic(rtype),
+        _ => fields.by_layout(rtype),
+    }
+}
+
+impl<'a> Fields<'a> {
+    #[inline]
+    fn by_layout(&mut self, rtype: Rtype) -> Result<(), Fault> {
+        for &(label, field) in rtype.layout().fields {
+            let start = self.out.len();
+            let field = field.resolve(self.out, self.peek().is_none());
+            self.field(field).map_err(|cause| self.fault(rtype, label, field, cause))?;
+            let (before, bytes) = self.out.split_at(start);
+            field.check(before, bytes).map_err(|fault| {
+                let message = rdata::Invalid { rtype, field: label, fault }.to_string();
+                Fault::new(self.line(), message, expected(field))
+            })?;
+        }
+        if let Some(extra) = self.peek() {
+            let message = format!("{} follows the end of the {rtype} record", extra.shown());
+            let advice = format!("{}, and a comment starts with `;`", synopsis(rtype));
+            return Err(Fault::new(extra.line, message, advice));
+        }
+        if self.out.len() > rdata::MAX_LEN {
+            let message = format!("the {rtype} record's data takes {} bytes", self.out.len());
+            let advice = format!("a record holds at most {}", rdata::MAX_LEN);
+            return Err(Fault::new(self.place.line, message, advice));
+        }
+        Ok(())
+    }
+
+    /// RFC 3597 §5.
+    fn generic(&mut self, rtype: Rtype) -> Result<(), Fault> {
+        self.taken = 1;
+        let stated = self.read(number::<u16>).and_then(|len| {
+            self.peek().map_or(Ok(()), |_| self.field(Field::Hex))?;
+            Ok(usize::from(len))
+        });
+        let stated = stated.map_err(|cause| self.fault(rtype, "data", Field::Opaque, cause))?;
+        let message = match rdata::validate(rtype, self.out) {
+            _ if stated != self.out.len() => {
+                format!(
+                    "the data has {} bytes, but its length is given as {stated}",
+                    self.out.len()
+                )
+            }
+            Err(invalid) => invalid.to_string(),
+            Ok(()) => return Ok(()),
+        };
+        let advice = "`\\#` takes the length and the bytes of the type's wire form (RFC 3597 §5)";
+        Err(Fault::new(self.place.line, message, advice))
+    }
+
+    #[inline]
+    fn field(&mut self, field: Field) -> Result<(), Cause> {
+        let byte = |words| move |text: &[u8]| number_or(words, text).map(|byte: u8| [byte]);
+        match field {
+            Field::U8 => self.put(|text| number(text).map(u8::to_be_bytes)),
+            Field::U16 => self.put(|text| number(text).map(u16::to_be_bytes)),
+            Field::U32 => self.put(|text| number(text).map(u32::to_be_bytes)),
+            Field::U64 => self.put(|text| number(text).map(u64::to_be_bytes)),
+            Field::Period => self.put(|text| period(text).map(u32::to_be_bytes)),
+            Field::Time => self.put(|text| {
+                // Dates wrap round, as serial numbers do (RFC 4034 §3.1.5).
+                let date = parse_time(text).map(|seconds| seconds as u32);
+                date.or_else(|| number(text).filter(|_| text.len() <= 10)).map(u32::to_be_bytes)
+            }),
+            Field::Type => self.put(|text| type_or_number(text).map(|rtype| rtype.0.to_be_bytes())),
+            Field::Algorithm => self.put(byte(mnemonics::ALGORITHMS)),
+            Field::DigestType => self.put(byte(mnemonics::DIGEST_TYPES)),
+            Field::KeyProtocol => self.put(byte(mnemonics::KEY_PROTOCOLS)),
+            Field::IpProtocol => self.put(byte(mnemonics::IP_PROTOCOLS)),
+            Field::SyncScheme => self.put(byte(mnemonics::SYNC_SCHEMES)),
+            Field::CertificateType => {
+                self.put(|text| number_or(mnemonics::CERTIFICATE_TYPES, text).map(u16::to_be_bytes))
+            }
+            Field::Ipv4 => self.put(|text| from_str(text).as_ref().map(Ipv4Addr::octets)),
+            Field::Ipv6 => self.put(|text| from_str(text).as_ref().map(Ipv6Addr::octets)),
+            Field::Name => self.name(),
+            Field::NameList => self.repeat(Self::name),
+            Field::String | Field::Digits | Field::Tag => self.string(),
+            Field::Strings => self.repeat(Self::string),
+            Field::Text => self.unescaped(),
+            Field::Salt => self.counted(|text, out| match text {
+                b"-" => Some(()),
+                _ => decode(&HEX, text, out),
+            }),
+            Field::Hash => self.counted(|text, out| decode(&BASE32_DNSSEC, text, out)),
+            Field::Base64OrDash if self.skip("-") => Ok(()),
+            Field::Base64 | Field::Base64OrDash => self.joined(base64),
+            Field::Hex | Field::Digest(..) => self.joined(|text, out| decode(&HEX, text, out)),
+            Field::Bitmap => self.bitmap(),
+            Field::ServiceParams => self.service_params(),
+            Field::Location => self.location(),
+            Field::Absent => Ok(()),
+            _ => self.rare(field),
+        }
+    }
+
+    fn name(&mut self) -> Result<(), Cause> {
+        let token = self.take()?;
+        let place = Place { line: token.line, ..self.place };
+        let name =
+            name(token, self.origin, place, &mut self.notes.findings).map_err(Cause::Name)?;
+        self.notes.doubts.consider(token.text, &name, self.origin, place);
+        self.out.extend_from_slice(name.as_bytes());
+        Ok(())
+    }
+
+    fn string(&mut self) -> Result<(), Cause> {
+        let start = self.out.len();
+        self.out.push(0);
+        self.unescaped()?;
+        let too_long = Because("a string holds at most 255 bytes; split it: \"first\" \"second\"");
+        self.out[start] = u8::try_from(self.out.len() - start - 1).or(Err(too_long))?;
+        Ok(())
+    }
+
+    fn unescaped(&mut self) -> Result<(), Cause> {
+        let token = self.take()?;
+        if !token.is_quoted && token.text.starts_with("“".as_bytes()) {
+            let place = Place { line: token.line, ..self.place };
+            let advice = "it becomes part of the data; use the plain `\"`";
+            let warning = Finding::warning(place, "the text starts with a curly quote", advice);
+            self.notes.findings.push(warning);
+        }
+        unescape_into(token.text, self.out).ok_or(Cause::Name(NameError::BadEscape))
+    }
+
+    fn bitmap(&mut self) -> Result<(), Cause> {
+        self.types.clear();
+        self.repeat(|fields| fields.read(Rtype::from_text).map(|rtype| fields.types.push(rtype)))?;
+        self.types.sort_unstable();
+        bitmap::write(self.types.iter().copied(), self.out);
+        Ok(())
+    }
+
+    /// Decodes one token behind a length byte.
+    #[inline]
+    fn counted(&mut self, decode: impl Fn(&[u8], &mut Vec<u8>) -> Option<()>) -> Result<(), Cause> {
+        let start = self.out.len();
+        self.out.push(0);
+        decode(self.word()?, self.out).ok_or(Malformed)?;
+        self.out[start] = u8::try_from(self.out.len() - start - 1).or(Err(Malformed))?;
+        Ok(())
+    }
+
+    /// Decodes all the tokens that are left as one text.
+    #[inline]
+    fn joined(&mut self, decode: impl Fn(&[u8], &mut Vec<u8>) -> Option<()>) -> Result<(), Cause> {
+        let first = self.taken;
+        self.text.clear();
+        self.repeat(|fields| fields.word().map(|word| fields.text.extend_from_slice(word)))?;
+        decode(self.text, self.out).ok_or_else(|| {
+            let is_foreign = |byte: &u8| !byte.is_ascii_alphanumeric() && !b"+/=".contains(byte);
+            let mut tokens = self.tokens[first..].iter();
+            let at_fault = tokens.position(|token| token.text.iter().any(is_foreign));
+            self.taken = first + 1 + at_fault.unwrap_or(0);
+            Malformed
+        })
+    }
+
+    /// Calls `read` until no token is left, and at least once.
+    #[inline]
+    pub(super) fn repeat(
+        &mut self,
+        mut read: impl FnMut(&mut Self) -> Result<(), Cause>,
+    ) -> Result<(), Cause> {
+        read(self)?;
+        while self.peek().is_some() {
+            read(self)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(super) fn put<const N: usize>(
+        &mut self,
+        parse: impl FnOnce(&[u8]) -> Option<[u8; N]>,
+    ) -> Result<(), Cause> {
+        self.read(parse).map(|bytes| self.out.extend_from_slice(&bytes))
+    }
+
+    #[inline]
+    pub(super) fn read<T>(&mut self, parse: impl FnOnce(&[u8]) -> Option<T>) -> Result<T, Cause> {
+        parse(self.word()?).ok_or(Malformed)
+    }
+
+    #[inline]
+    pub(super) fn word(&mut self) -> Result<&'a [u8], Cause> {
+        let token = self.take()?;
+        if token.is_quoted { Err(Because("write it without quotes")) } else { Ok(token.text) }
+    }
+
+    /// Takes the next token if it is `word`.
+    pub(super) fn skip(&mut self, word: &str) -> bool {
+        self.peek().is_some_and(|token| token.is(word)) && self.take().is_ok()
+    }
+
+    #[inline]
+    pub(super) fn take(&mut self) -> Result<&'a Token<'a>, Cause> {
+        self.peek().inspect(|_| self.taken += 1).ok_or(Missing)
+    }
+
+    #[inline]
+    pub(super) fn peek(&self) -> Option<&'a Token<'a>> {
+        self.tokens.get(self.taken)
+    }
+
+    fn line(&self) -> u32 {
+        self.tokens[..self.taken].last().map_or(self.place.line, |token| token.line)
+    }
+
+    #[cold]
+    fn fault(&self, rtype: Rtype, label: &str, field: Field, cause: Cause) -> Fault {
+        let (advice, token) = match (cause, self.tokens[..self.taken].last()) {
+            (Missing, _) | (_, None) => {
+                let advice = match field {
+                    Field::Opaque | Field::Location => expected(field).into(),
+                    _ => synopsis(rtype),
+                };
+                return Fault::new(
+                    self.line(),
+                    format!("the {rtype} record lacks its {label}"),
+                    advice,
+                );
+            }
+            (Malformed, Some(token)) => (expected(field).into(), token),
+            (Cause::Name(error), Some(token)) => (error.to_string(), token),
+            (Because(reason), Some(token)) => (reason.into(), token),
+        };
+        let message = format!("{} is not valid as the {rtype} record's {label}", token.shown());
+        Fault::new(token.line, message, advice)
+    }
+}
+
+pub(super) fn type_or_number(text: &[u8]) -> Option<Rtype> {
+    Rtype::from_text(text).or_else(|| number(text).map(Rtype))
+}
+
+fn synopsis(rtype: Rtype) -> String {
+    let labels: Vec<&str> = rtype.layout().fields.iter().map(|&(label, _)| label).collect();
+    format!("{rtype} takes: {}", labels.join(", "))
+}
+
+fn expected(field: Field) -> &'static str {
+    match field {
+        Field::U8 => "write a number from 0 to 255",
+        Field::U16 => "write a number from 0 to 65535",
+        Field::U32 => "write a number from 0 to 4294967295",
+        Field::U64 => "write a number of at most 64 bits",
+        Field::Period => "write seconds, or units as in `1w2d3h4m5s`",
+        Field::Time => "write YYYYMMDDHHMMSS in UTC, or seconds since 1970",
+        Field::Type | Field::Bitmap | Field::ShortBitmap => "write a type like `AAAA` or `TYPE28`",
+        Field::Ipv4 => "write four numbers from 0 to 255 with no leading zeros, like `192.0.2.1`",
+        Field::Ipv6 | Field::A6Suffix => "write an IPv6 address, like `2001:db8::1`",
+        Field::Eui(_) => "write pairs of hex digits with hyphens, like `00-00-5e-00-53-2a`",
+        Field::Locator64 => "write four groups of hex digits, like `2001:db8:1140:1000`",
+        Field::Digits => "write the X.121 address, like `311061700956`",
+        Field::Tag => "write a tag like `issue`",
+        Field::Salt => "write up to 255 pairs of hex digits, or `-` for none",
+        Field::Hash => "write base32hex; a SHA-1 hash has 32 characters",
+        Field::HostIdentity => "write the algorithm's number, the tag in hex and the key in base64",
+        Field::RelayType => "write the discovery bit, 0 or 1, and a type from 0 to 127",
+        Field::Gateway | Field::NoGateway => {
+            "the type is 0 with `.`, 1 for IPv4, 2 for IPv6 or 3 for a name"
+        }
+        Field::Base64 | Field::Base64OrDash => {
+            "write base64 with its padding; check that it was copied whole"
+        }
+        Field::Hex | Field::Digest(..) => {
+            "write pairs of hex digits; check that they were copied whole"
+        }
+        Field::Ports => "write port numbers, or names like `smtp`",
+        Field::Nsap => "write `0x` and pairs of hex digits",
+        Field::Atm => "write pairs of hex digits, or `+` and decimal digits",
+        Field::Location => {
+            "write it like `52 22 23.000 N 4 53 32.000 E -2.00m 1m 10000m 10m` (RFC 1876 §3)"
+        }
+        Field::Prefixes => "write prefixes like `1:192.0.2.0/24` or `!2:2001:db8::/32`",
+        Field::ServiceParams => "write each key once, like `alpn=h2,h3 port=8443` (RFC 9460 §2.1)",
+        Field::Opaque => "this data is written as `\\# length hex` (RFC 3597 §5)",
+        _ => "write its number, or its registered name",
+    }
+}

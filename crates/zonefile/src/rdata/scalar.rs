@@ -1,0 +1,119 @@
+//! Reads single tokens: numbers, times, addresses, strings and names.
+
+use std::str::FromStr;
+
+use data_encoding::{BASE64_NOPAD, Encoding};
+use jiff::civil::Date;
+use memchr::memchr;
+use wire::{Name, NameArray, NameError, unescape};
+use zone::{Finding, Findings, Place, Severity};
+
+use crate::final_dot;
+use crate::lexer::Token;
+
+/// Decimal digits, with no sign.
+#[inline]
+pub(crate) fn number<T: TryFrom<u64>>(text: &[u8]) -> Option<T> {
+    let value = text.iter().try_fold(0u64, |value, byte| {
+        let digit = byte.is_ascii_digit().then(|| byte - b'0')?;
+        value.checked_mul(10)?.checked_add(digit.into())
+    });
+    value.filter(|_| !text.is_empty())?.try_into().ok()
+}
+
+/// Seconds, or a sum of numbers with units such as `1h30m`.
+#[inline]
+pub(crate) fn period(text: &[u8]) -> Option<u32> {
+    if text.last()?.is_ascii_digit() {
+        return number(text);
+    }
+    text.split_inclusive(|byte| !byte.is_ascii_digit()).try_fold(0u32, |sum, part| {
+        let (unit, digits) = part.split_last()?;
+        let unit = match unit.to_ascii_lowercase() {
+            b's' => 1,
+            b'm' => 60,
+            b'h' => 3600,
+            b'd' => 86_400,
+            b'w' => 604_800,
+            _ => return None,
+        };
+        sum.checked_add(number::<u32>(digits)?.checked_mul(unit)?)
+    })
+}
+
+pub(super) const EPOCH: Date = Date::constant(1970, 1, 1);
+
+/// Reads `YYYYMMDDHHMMSS` in UTC as seconds since 1970 (RFC 4034 §3.2).
+pub fn parse_time(text: &[u8]) -> Option<u64> {
+    let (year, rest) = text.split_at_checked(4)?;
+    let (&[month, day, hour, minute, second], []) = rest.as_chunks::<2>() else { return None };
+    let date = Date::new(number(year)?, number(&month)?, number(&day)?).ok()?;
+    let up_to = |digits: [u8; 2], most| number::<u64>(&digits).filter(|&value| value <= most);
+    let time = up_to(hour, 23)? * 3600 + up_to(minute, 59)? * 60 + up_to(second, 60)?;
+    Some(u64::try_from(date.duration_since(EPOCH).as_secs()).ok()? + time)
+}
+
+#[inline]
+pub(super) fn from_str<T: FromStr>(text: &[u8]) -> Option<T> {
+    str::from_utf8(text).ok()?.parse().ok()
+}
+
+/// Appends the bytes that `text` stands for.
+#[inline]
+pub(crate) fn unescape_into(mut text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    while let Some(at) = memchr(b'\\', text) {
+        out.extend_from_slice(&text[..at]);
+        let skipped = if text[at..].starts_with(b"\\\r\n") { 2 } else { 1 };
+        let byte;
+        (byte, text) = unescape(&text[at + skipped..])?;
+        out.push(byte);
+    }
+    out.extend_from_slice(text);
+    Some(())
+}
+
+#[inline]
+pub(super) fn decode(encoding: &Encoding, text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let start = out.len();
+    out.resize(start + encoding.decode_len(text.len()).ok()?, 0);
+    encoding.decode_mut(text, &mut out[start..]).ok().map(drop)
+}
+
+/// Padding must fill the last group, and stand nowhere else.
+#[inline]
+pub(super) fn base64(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
+    let bare = text.strip_suffix(b"==").or(text.strip_suffix(b"=")).unwrap_or(text);
+    decode(&BASE64_NOPAD, bare, out).filter(|()| text.len().is_multiple_of(4))
+}
+
+/// Whether a name ends in a dot that is not escaped.
+#[inline]
+pub(crate) fn is_absolute(text: &[u8]) -> bool {
+    let [before @ .., b'.'] = text else { return false };
+    before.iter().rev().take_while(|&&byte| byte == b'\\').count().is_multiple_of(2)
+}
+
+/// Reads a name, and warns if it is unlikely to be the one that was meant.
+#[inline]
+pub(crate) fn name(
+    token: &Token<'_>,
+    origin: &Name,
+    place: Place,
+    findings: &mut Findings,
+) -> Result<NameArray, NameError> {
+    if token.text == b"@" {
+        return Ok(origin.into());
+    }
+    let name = NameArray::from_text(token.text, origin)?;
+    if !is_absolute(token.text) {
+        final_dot::warn_if_doubled(token.text, &name, origin, place, findings);
+    }
+    if !token.text.is_ascii() {
+        findings.push_with(Severity::Warning, || {
+            let message = format!("the name {} is not ASCII", token.shown());
+            let advice = "an international name needs its `xn--` form; if these bytes are meant, escape them as shown";
+            Finding::warning(place, message, advice)
+        });
+    }
+    Ok(name)
+}

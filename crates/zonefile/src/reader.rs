@@ -1,0 +1,139 @@
+//! Reads a file, and those it includes, a window of text at a time.
+
+use std::fs::{File, Metadata};
+use std::io::{self, Read};
+use std::path::Path;
+
+use crate::Options;
+use crate::fault::Fault;
+use crate::generate::Generated;
+use crate::include::Includes;
+use crate::lexer::{Lexer, Position};
+use crate::parser::{Context, Parser, Pause, Sink};
+use crate::source::{SourceFile, Stamp, check_start};
+
+/// Far more work than handing it to a thread, and little enough to stay in a core's cache.
+const CHUNK_LEN: usize = 1 << 20;
+/// Several chunks for each thread even out their speeds.
+const CHUNKS_PER_THREAD: usize = 4;
+const MAX_CHUNKS: usize = 64;
+
+pub(crate) struct Reader<'a, S> {
+    pub(crate) options: &'a Options<'a>,
+    pub(crate) parser: Parser<S>,
+    /// The records before those in the parser's own sink, in order.
+    pub(crate) sinks: Vec<S>,
+    pub(crate) files: Vec<SourceFile>,
+    pub(crate) includes: Includes,
+    pub(crate) generated: Generated,
+    pub(crate) has_changed: bool,
+    pub(crate) chunk_len: usize,
+}
+
+impl<'a, S: Sink> Reader<'a, S> {
+    pub(crate) fn new(options: &'a Options<'a>, context: Context) -> Self {
+        Self {
+            options,
+            parser: Parser::new(context, 0, options.max_size.unwrap_or(u64::MAX)),
+            sinks: Vec::new(),
+            files: Vec::new(),
+            includes: Includes::default(),
+            generated: Generated::default(),
+            has_changed: false,
+            chunk_len: CHUNK_LEN,
+        }
+    }
+
+    /// Reads the zone's own file, which may be a pipe. Says whether it could be read again.
+    pub(crate) fn read_first(&mut self, path: &Path) -> io::Result<bool> {
+        self.files.push(SourceFile { path: path.into(), stamp: Stamp::default() });
+        let file = File::open(path)?;
+        let metadata = file.metadata()?;
+        self.files[0].stamp = Stamp::of(&metadata);
+        self.read_file(&file, &metadata, 0)?;
+        Ok(metadata.is_file())
+    }
+
+    pub(crate) fn read_file(
+        &mut self,
+        file: &File,
+        metadata: &Metadata,
+        number: u32,
+    ) -> io::Result<()> {
+        let outer = std::mem::replace(&mut self.parser.file, number);
+        self.includes.enter(metadata, number);
+        let result =
+            self.read_text(file, if metadata.is_file() { metadata.len() } else { u64::MAX });
+        self.includes.leave();
+        self.parser.file = outer;
+        if metadata.is_file() && Stamp::of(&file.metadata()?) != self.files[number as usize].stamp {
+            self.has_changed = true;
+            self.parser.notes.is_stopped = true;
+        }
+        result
+    }
+
+    /// Parses the first `left` bytes of `input`.
+    pub(crate) fn read_text(&mut self, mut input: impl Read, mut left: u64) -> io::Result<()> {
+        let mut window = Vec::new();
+        let mut line = 1;
+        // The first window is read on this thread. It is the whole of a small file, and gives
+        // the threads that share a large one its SOA and its directives.
+        let mut wanted = (self.chunk_len / 8).max(16);
+        let mut is_first = true;
+        loop {
+            let asked = left.min(wanted as u64);
+            window.reserve_exact(asked as usize);
+            let got = input.by_ref().take(asked).read_to_end(&mut window)? as u64;
+            left -= got;
+            let is_last = left == 0 || got < asked;
+            if is_first && let Err(fault) = check_start(&window) {
+                self.fail(fault);
+            }
+
+            let mut lexer = Lexer::new(&window, is_last, Position { offset: 0, line });
+            if !is_first && window.len() >= 2 * self.chunk_len {
+                self.parse_in_parallel(&mut lexer, &window, is_last);
+            } else {
+                self.parse(&mut lexer, window.len());
+            }
+            self.options.progress.inspect(|progress| progress(got));
+            if is_last || self.parser.notes.is_stopped {
+                return Ok(());
+            }
+
+            let parsed = lexer.position;
+            line = parsed.line;
+            window.drain(..parsed.offset);
+            wanted =
+                self.chunk_len * MAX_CHUNKS.min(CHUNKS_PER_THREAD * rayon::current_num_threads());
+            is_first = false;
+        }
+    }
+
+    /// Parses the entries that start before the offset `until`, on this thread.
+    pub(crate) fn parse(&mut self, lexer: &mut Lexer<'_>, until: usize) {
+        loop {
+            let result = match self.parser.run(lexer, until) {
+                Pause::Done => return,
+                Pause::Include => self.include(&lexer.tokens),
+                Pause::Generate => self.generated.expand(&lexer.tokens, &mut self.parser),
+            };
+            self.parser.notes.has_directive = true;
+            if let Err(fault) = result {
+                self.parser.report(fault);
+            }
+        }
+    }
+
+    fn fail(&mut self, fault: Fault) {
+        let fault = self.parser.stop(fault);
+        self.parser.report(fault);
+    }
+
+    /// All the records, in order.
+    pub(crate) fn take_sinks(&mut self) -> Vec<S> {
+        self.sinks.push(std::mem::take(&mut self.parser.sink));
+        std::mem::take(&mut self.sinks)
+    }
+}

@@ -1,0 +1,66 @@
+//! The files that a zone is read from.
+
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+use crate::fault::Fault;
+use crate::lexer::stray;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SourceFile {
+    pub path: PathBuf,
+    pub stamp: Stamp,
+}
+
+/// Differs whenever a file's content does. Unlike mtime, ctime cannot be set back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Stamp {
+    pub size: u64,
+    pub inode: u64,
+    pub ctime_ns: i64,
+}
+
+impl Stamp {
+    pub fn of(metadata: &Metadata) -> Self {
+        let ctime_ns =
+            metadata.ctime().wrapping_mul(1_000_000_000).wrapping_add(metadata.ctime_nsec());
+        Self { size: metadata.len(), inode: metadata.ino(), ctime_ns }
+    }
+}
+
+/// Refuses a file that is no zone text at all with one message, rather than one for each line.
+pub(crate) fn check_start(text: &[u8]) -> Result<(), Fault> {
+    let refuse = |what: &str, advice| Err(Fault::new(1, format!("the file is {what}"), advice));
+    match text {
+        [0xff, 0xfe, 0, 0, ..] | [0, 0, 0xfe, 0xff, ..] => {
+            refuse("UTF-32 text", "save it as UTF-8")
+        }
+        [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => refuse("UTF-16 text", "save it as UTF-8"),
+        [1..128, 0, 1..128, 0, 1..128, 0, ..] | [0, 1..128, 0, 1..128, 0, 1..128, ..] => {
+            refuse("UTF-16 text", "save it as UTF-8")
+        }
+        [0x1f, 0x8b, ..] => refuse("binary, compressed with gzip", "unpack it first"),
+        [0, 0, 0, 2, 0, 0, 0, 0 | 1, ..] => refuse(
+            "binary, in BIND's raw format",
+            "convert it with `named-compilezone -f raw -F text`",
+        ),
+        _ if is_binary(&text[..text.len().min(4096)]) => {
+            refuse("binary, not zone text", "check that this is the right file")
+        }
+        _ if is_ended_by_cr(text) => Err(stray(b'\r', 1)),
+        _ => Ok(()),
+    }
+}
+
+/// Comments and quoted strings may hold any byte.
+fn is_binary(text: &[u8]) -> bool {
+    let has_bare_zero = |line: &[u8]| line.iter().find(|byte| b"\0;\"".contains(byte)) == Some(&0);
+    text.contains(&0) && text.split(|&byte| byte == b'\n').any(has_bare_zero)
+}
+
+/// Otherwise a comment on the first line would take in the whole file.
+fn is_ended_by_cr(text: &[u8]) -> bool {
+    let text = text.trim_ascii_end();
+    !text.contains(&b'\n') && text.contains(&b'\r')
+}
