@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Write};
 use std::path::Path;
 
 use serde::{Serialize, Serializer};
+use wire::Name;
 use zone::Severity;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -26,6 +27,19 @@ impl Diagnostic {
 
     pub fn warning(message: impl Into<String>, advice: impl Into<String>) -> Self {
         Self { severity: Severity::Warning, ..Self::error(message, advice) }
+    }
+
+    pub fn duplicate(apex: &Name, first: &Path, second: &Path) -> Self {
+        let message =
+            format!("the zone `{apex}` is in both {} and {}", first.display(), second.display());
+        Self::error(message, "remove one of them, or choose one with a [[zone]]").in_file(second)
+    }
+
+    /// About a file in a folder that has no SOA.
+    pub fn skipped(path: &Path) -> Self {
+        let advice =
+            "a file that is not a zone, such as an included one, is best kept in a subfolder";
+        Self::warning("the file has no SOA record, and is skipped", advice).in_file(path)
     }
 
     #[must_use]

@@ -3,10 +3,12 @@
 mod diagnostic;
 mod excerpt;
 mod file_names;
+mod load;
 mod replace;
 mod window;
 
 pub use diagnostic::{Diagnostic, Diagnostics, Printable};
 pub use file_names::{file_name_of, is_image, list_folder, name_of_file};
+pub use load::{Loaded, Options, Origin, OriginFrom, Refusal, load};
 pub use replace::replace_file;
 pub use window::in_order;

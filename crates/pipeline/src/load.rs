@@ -1,0 +1,131 @@
+//! One zone file, read and checked.
+
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use wire::{Name, Rtype, Serial};
+use zone::check::{self, Subject};
+use zone::{Finding, Findings, Place, Zone, ZoneRead};
+use zonefile::{Failure, Parsed, SourceFile};
+
+use crate::{Diagnostics, name_of_file};
+
+/// A file that is still changing at the third reading is being written slowly, and is refused.
+const READINGS: usize = 3;
+
+#[derive(Clone, Copy, Default)]
+pub struct Options<'a> {
+    pub origin: Origin<'a>,
+    /// Where relative `$INCLUDE` paths start, if not at the including file.
+    pub include_base: Option<&'a Path>,
+    /// If set, included files must lie in these folders.
+    pub include_dirs: Option<&'a [PathBuf]>,
+    /// The most bytes of records, in wire form.
+    pub max_size: Option<u64>,
+    /// Is told how many more bytes of text are done.
+    pub progress: Option<&'a (dyn Fn(u64) + Sync)>,
+    /// If set, the costly warnings are looked for too, and signatures are judged at this time.
+    pub thorough: Option<Serial>,
+}
+
+/// What decides the zone's name.
+#[derive(Clone, Copy, Default)]
+pub enum Origin<'a> {
+    /// An SOA elsewhere is an error.
+    Given(&'a Name),
+    /// The file's name, and an SOA elsewhere is an error.
+    FileName,
+    /// The SOA's owner if the file makes that absolute, else the file's name.
+    #[default]
+    Soa,
+}
+
+/// Where a zone's name came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OriginFrom {
+    Given,
+    FileName,
+    Soa,
+    Image,
+}
+
+pub struct Loaded<T = Zone> {
+    /// Each refusal has an error among the diagnostics.
+    pub zone: Result<T, Refusal>,
+    pub origin_from: OriginFrom,
+    /// Every file that was read, also on failure.
+    pub files: Vec<SourceFile>,
+    pub diagnostics: Diagnostics,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    Missing,
+    NoSoa,
+    /// The file kept changing while it was read.
+    Changed,
+    Invalid,
+}
+
+pub fn load(path: &Path, options: &Options<'_>) -> Loaded {
+    let file_name = name_of_file(path);
+    let guess = file_name.as_deref().filter(|name| name.label_count() > 1);
+    let origin = match (options.origin, guess) {
+        (Origin::Given(name), _) | (Origin::FileName, Some(name)) => {
+            zonefile::Origin::Binding(name)
+        }
+        _ => zonefile::Origin::Fallback(guess),
+    };
+    let Options { include_base, include_dirs, max_size, progress, .. } = *options;
+    let reading = zonefile::Options { origin, include_base, include_dirs, max_size, progress };
+    let mut parsed = zonefile::read(path, &reading);
+    for _ in 1..READINGS {
+        if matches!(parsed.zone, Err(Failure::Changed)) {
+            parsed = zonefile::read(path, &reading);
+        }
+    }
+
+    let Parsed { zone, partial, origin_from_soa, mut findings, files } = parsed;
+    // If the NS records are missing from what could be read, they may stand on a bad line.
+    if let Some(zone) = partial.filter(|zone| zone.iter().take(1).any(|apex| apex.has(Rtype::NS))) {
+        findings.append(check::zone(&zone));
+    }
+    if let Ok(zone) = &zone {
+        findings.append(check::zone(zone));
+        if matches!(options.origin, Origin::FileName) && file_name.as_deref() != Some(zone.apex()) {
+            findings.push(misnamed(zone.apex()));
+        }
+        if let Some(now) = options.thorough {
+            findings.append(Subject::from(zone).warnings(now));
+        }
+    }
+    let origin_from = match options.origin {
+        Origin::Given(_) => OriginFrom::Given,
+        Origin::Soa if origin_from_soa => OriginFrom::Soa,
+        Origin::Soa | Origin::FileName => OriginFrom::FileName,
+    };
+    let zone = match zone {
+        Ok(zone) if !findings.has_errors() => Ok(zone),
+        Err(Failure::Unreadable(error)) if error.kind() == ErrorKind::NotFound => {
+            Err(Refusal::Missing)
+        }
+        Err(Failure::NoSoa) => Err(Refusal::NoSoa),
+        Err(Failure::Changed) => Err(Refusal::Changed),
+        _ => Err(Refusal::Invalid),
+    };
+    Loaded { zone, origin_from, diagnostics: describe(&findings, path, &files), files }
+}
+
+pub(crate) fn describe(findings: &Findings, path: &Path, files: &[SourceFile]) -> Diagnostics {
+    let included = files.iter().skip(1).map(|file| &*file.path);
+    Diagnostics::from_findings(findings, &[path].into_iter().chain(included).collect::<Vec<_>>())
+}
+
+fn misnamed(apex: &Name) -> Finding {
+    let message = format!("the file holds the zone `{apex}`, but has another name");
+    let advice = "in this folder a file's name must be its zone's; \
+        rename the file, give it a [[zone]], or set `origin = \"soa\"` for the source";
+    Finding::error(Place::NOWHERE, message, advice)
+}
