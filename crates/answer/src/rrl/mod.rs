@@ -1,0 +1,154 @@
+//! Response rate limiting: like responses to one prefix, counted over all workers without a lock.
+
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::hash::{BuildHasher, Hasher, RandomState};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use wire::{Header, Name, Query, Rcode, Rtype, edns};
+
+use self::table::{Charge, Table};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub rate: u32,
+    pub slip: u32,
+    pub exempt: Vec<IpNet>,
+    pub dry_run: bool,
+    pub ipv4_prefix_length: u8,
+    pub ipv6_prefix_length: u8,
+}
+
+/// What makes responses alike. No variant holds a name that a client can vary at will.
+#[derive(Clone, Copy, Debug)]
+pub enum Likeness<'a> {
+    Answer(&'a Name, Rtype),
+    /// Answers that the wildcard, CNAME or DNAME at this name gives for many questions.
+    Derived(&'a Name),
+    /// NXDOMAIN and NODATA from this zone.
+    Denial(&'a Name),
+    Referral(&'a Name),
+    Error,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    Send,
+    /// Over the rate. `began` is set for the response with which the limiting starts.
+    Limit {
+        slips: bool,
+        began: Option<Stream>,
+    },
+}
+
+/// The like responses to one prefix.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stream(u64);
+
+/// Times are measured from any fixed moment, the same for all callers.
+pub struct Limiter {
+    limits: Limits,
+    /// Keyed, so that nobody can aim at another client's entry.
+    hasher: RandomState,
+    table: Table,
+}
+
+/// One worker's source of choices that an onlooker cannot predict.
+#[derive(Default)]
+pub struct Dice {
+    key: RandomState,
+    throws: u64,
+}
+
+impl Limiter {
+    pub fn new(limits: Limits) -> Self {
+        Self { table: Table::new(limits.rate), hasher: RandomState::new(), limits }
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// Counts a response.
+    #[inline]
+    pub fn judge(&self, client: IpAddr, like: Likeness, now: Duration, dice: &mut Dice) -> Verdict {
+        if self.limits.exempt.iter().any(|prefix| prefix.contains(&client)) {
+            return Verdict::Send;
+        }
+        let stream = self.stream(client, like);
+        match self.table.charge(stream.0, now) {
+            Charge::Paid => Verdict::Send,
+            refused => Verdict::Limit {
+                slips: dice.one_in(self.limits.slip),
+                began: (refused == Charge::FirstRefusal).then_some(stream),
+            },
+        }
+    }
+
+    pub fn is_limiting(&self, stream: Stream, now: Duration) -> bool {
+        self.table.is_limiting(stream.0, now)
+    }
+
+    /// Call this at least once an hour, or an old count may come back to life.
+    pub fn sweep(&self, now: Duration) {
+        self.table.sweep(now);
+    }
+
+    #[inline]
+    pub fn prefix(&self, client: IpAddr) -> IpNet {
+        let Limits { ipv4_prefix_length, ipv6_prefix_length, .. } = self.limits;
+        let length = if client.is_ipv4() { ipv4_prefix_length } else { ipv6_prefix_length };
+        IpNet::new(client, length).unwrap_or(client.into()).trunc()
+    }
+
+    #[inline]
+    fn stream(&self, client: IpAddr, like: Likeness) -> Stream {
+        let (kind, name, rtype) = match like {
+            Likeness::Answer(name, rtype) => (0, name, rtype.0),
+            Likeness::Derived(name) => (1, name, 0),
+            Likeness::Denial(name) => (2, name, 0),
+            Likeness::Referral(name) => (3, name, 0),
+            Likeness::Error => (4, Name::ROOT, 0),
+        };
+        let head = kind << 16 | u64::from(rtype);
+        let mut hasher = self.hasher.build_hasher();
+        match self.prefix(client).addr() {
+            IpAddr::V4(prefix) => hasher.write_u64(u64::from(prefix.to_bits()) << 32 | head),
+            IpAddr::V6(prefix) => {
+                hasher.write_u64(1 << 31 | head);
+                hasher.write_u128(prefix.to_bits());
+            }
+        }
+        hasher.write(name.to_lowercase().as_bytes());
+        Stream(hasher.finish())
+    }
+}
+
+impl Dice {
+    fn one_in(&mut self, sides: u32) -> bool {
+        self.throws += 1;
+        self.key.hash_one(self.throws).checked_rem(sides.into()) == Some(0)
+    }
+}
+
+/// Cuts the reply in `out` down to its header with TC, the question and a bare OPT, each only if
+/// the query has it. Gives the new length, which is thus never more than the query's.
+pub fn slip(query: &Query, rcode: Rcode, edns_size: u16, out: &mut [u8]) -> usize {
+    let flags = Header::parse(out).map_or(0, |reply| reply.flags) | Header::TC;
+    let counts = [query.question.is_some().into(), 0, 0, query.edns.is_some().into()];
+    let mut len = Header::LEN + query.question.map_or(0, |question| question.wire_len());
+    out[..len].copy_from_slice(&query.message[..len]);
+    out[..Header::LEN].copy_from_slice(&Header { id: query.header.id, flags, counts }.to_bytes());
+    if let Some(edns) = query.edns {
+        let fields = [Rtype::OPT.0, edns_size, rcode.0 >> 4 << 8, edns.flags & edns::Edns::DO, 0];
+        out[len] = 0;
+        out[len + 1..][..edns::OPT_LEN - 1]
+            .copy_from_slice(fields.map(u16::to_be_bytes).as_flattened());
+        len += edns::OPT_LEN;
+    }
+    len
+}
