@@ -1,1 +1,11 @@
 //! Immutable views of zones: an image with its overlay, and the table of zones.
+
+mod filter;
+mod overlay;
+mod reader;
+mod table;
+mod version;
+
+pub use reader::Reader;
+pub use table::{HasApex, ZoneTable};
+pub use version::ZoneVersion;

@@ -11,3 +11,9 @@ pub use socket::{Poller, ignore_path_mtu, receive_drops, report_destination, set
 fn check(result: libc::c_int) -> std::io::Result<()> {
     if result < 0 { Err(std::io::Error::last_os_error()) } else { Ok(()) }
 }
+
+mod map;
+mod prefetch;
+
+pub use map::Map;
+pub use prefetch::prefetch;

@@ -106,6 +106,15 @@ impl Name {
         (suffix == ancestor).then(|| &self.0[..self.0.len() - suffix.0.len()])
     }
 
+    /// This name's labels in front of `suffix`.
+    #[inline]
+    pub fn under(&self, suffix: &Self) -> Result<NameArray, NameError> {
+        let mut name = NameArray(ArrayVec::new());
+        name.push(&self.0[..self.0.len() - 1])?;
+        name.push(&suffix.0)?;
+        Ok(name)
+    }
+
     /// Whether this name is `ancestor` or lies below it.
     #[inline]
     pub fn is_within(&self, ancestor: &Self) -> bool {
@@ -127,14 +136,13 @@ impl Name {
 
     /// The order of RFC 4034 §6.1.
     pub fn canonical_cmp(&self, other: &Self) -> Ordering {
-        let ours: ArrayVec<&Label, { Self::MAX_LABELS }> = self.labels().collect();
-        let theirs: ArrayVec<&Label, { Self::MAX_LABELS }> = other.labels().collect();
+        let (ours, theirs) = (self.label_count(), other.label_count());
         let lowercase = u8::to_ascii_lowercase;
-        (ours.iter().rev().zip(theirs.iter().rev()))
-            .filter(|(a, b)| a != b)
+        // Lined up at the root, the rightmost pair of labels that differ decides.
+        (self.labels().skip(ours.saturating_sub(theirs)))
+            .zip(other.labels().skip(theirs.saturating_sub(ours)))
             .map(|(a, b)| a.iter().map(lowercase).cmp(b.iter().map(lowercase)))
-            .find(|order| order.is_ne())
-            .unwrap_or(ours.len().cmp(&theirs.len()))
+            .fold(ours.cmp(&theirs), |left, right| right.then(left))
     }
 }
 

@@ -23,6 +23,19 @@ impl Hash {
         (owner.parent()? == apex).then_some(Self(hash))
     }
 
+    /// The hash just before this one, wrapping round.
+    #[must_use]
+    pub fn preceding(mut self) -> Self {
+        for byte in self.0.iter_mut().rev() {
+            let borrows;
+            (*byte, borrows) = byte.overflowing_sub(1);
+            if !borrows {
+                break;
+            }
+        }
+        self
+    }
+
     /// The first label of the owner name, in lower case.
     #[inline]
     pub fn label(&self) -> [u8; 32] {

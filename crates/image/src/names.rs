@@ -1,0 +1,185 @@
+//! Finds nodes by name: through a hash table, or in order through the landmarks.
+
+use wire::{Name, NameArray};
+use xxhash_rust::xxh3::xxh3_64;
+use zerocopy::little_endian::{U32, U128};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
+
+use crate::bytes::Bytes;
+use crate::{NodeRef, View};
+
+/// Every so many nodes one is listed in order. A zone of no more has no index at all.
+pub(crate) const LANDMARK_EVERY: usize = 16;
+/// Names come from customers, and the hash has no key. Past so many buckets, search in order.
+const MAX_PROBES: usize = 4;
+const SLOTS: usize = 12;
+/// Three quarters full, a miss reads 1.2 buckets on average.
+const NAMES_A_BUCKET: usize = 9;
+
+/// One cache line of the hash table. Slots fill from the front.
+#[derive(Clone, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
+#[repr(C)]
+pub(crate) struct Bucket {
+    /// A byte of each slot's hash, or 0 for a free slot. Four bytes are spare.
+    tags: U128,
+    references: [U32; SLOTS],
+}
+
+impl Bucket {
+    #[inline]
+    fn used(&self) -> usize {
+        16 - self.tags.get().leading_zeros() as usize / 8
+    }
+
+    /// The references whose tag may be that of `hash`.
+    #[inline]
+    fn candidates(&self, hash: u64) -> impl Iterator<Item = u32> {
+        const ONES: u128 = u128::MAX / 255;
+        let difference = self.tags.get() ^ (ONES * u128::from(tag(hash)));
+        let mut zero_bytes = difference.wrapping_sub(ONES) & !difference & (ONES << 7);
+        std::iter::from_fn(move || {
+            let reference = self.references.get(zero_bytes.trailing_zeros() as usize / 8)?;
+            zero_bytes &= zero_bytes - 1;
+            Some(reference.get())
+        })
+    }
+}
+
+/// The labels of `name` below `apex`, as a name under the root.
+#[inline]
+pub fn relative_name(name: &Name, apex: &Name) -> Option<NameArray> {
+    NameArray::join(name.relative_to(apex)?, Name::ROOT).ok()
+}
+
+/// The hash of a relative name in lower case.
+#[inline]
+pub fn name_hash(lowercase: &Name) -> u64 {
+    xxh3_64(lowercase.as_bytes())
+}
+
+impl<'a> View<'a> {
+    #[inline]
+    pub fn apex_node(&self) -> Option<NodeRef<'a>> {
+        self.node_at(0)
+    }
+
+    /// The node of a relative name with this [`name_hash`].
+    #[inline]
+    pub fn find(&self, relative: &Name, hash: u64) -> Option<NodeRef<'a>> {
+        for bucket in probes(hash, self.buckets.len()).map(|index| &self.buckets[index]) {
+            let mut nodes = bucket.candidates(hash).filter_map(|reference| self.node_at(reference));
+            let found = nodes.find(|node| node.relative == relative && !node.is_hidden());
+            if found.is_some() || bucket.used() < SLOTS {
+                return found;
+            }
+        }
+        let mut rest = self.landmark_before(relative);
+        (0..=LANDMARK_EVERY + 1)
+            .map_while(|_| self.read_node(&mut rest))
+            .find(|node| node.relative == relative && !node.is_hidden())
+    }
+
+    /// The nodes with an NSEC that stand before `relative`, nearest first. Without a name, all.
+    pub fn nsec_owners_before(&self, relative: Option<&Name>) -> impl Iterator<Item = NodeRef<'a>> {
+        let end = relative
+            .map_or(self.nsec_owners.len(), |name| self.count_before(self.nsec_owners, name));
+        self.nsec_owners[..end].iter().rev().map_while(|reference| self.node_at(reference.get()))
+    }
+
+    /// Whether the zone is large enough for a lookup to be worth preparing in steps.
+    #[inline]
+    pub fn is_indexed(&self) -> bool {
+        !self.buckets.is_empty()
+    }
+
+    /// The first of three steps that load what an answer from a node will read.
+    #[inline]
+    pub fn prefetch_bucket(&self, hash: u64) {
+        self.first_bucket(hash).map(sys::prefetch);
+    }
+
+    /// Gives the node that the name most likely has, if any, for the last step.
+    #[inline]
+    pub fn prefetch_node(&self, hash: u64) -> Option<u32> {
+        let buckets = probes(hash, self.buckets.len()).map(|index| &self.buckets[index]);
+        for bucket in buckets {
+            if let Some(reference) = bucket.candidates(hash).next() {
+                self.nodes.at(reference)?.prefetch(3);
+                return Some(reference);
+            }
+            (bucket.used() >= SLOTS).then_some(())?;
+        }
+        None
+    }
+
+    #[inline]
+    pub fn prefetch_shared(&self, reference: u32, with_proof: bool) {
+        let Some(node) = self.node_at(reference) else { return };
+        node.items.prefetch_shared();
+        if with_proof && let Some(link) = node.link() {
+            self.prefetch_link(link.reference);
+        }
+    }
+
+    /// The nodes from the last landmark that stands before `relative`.
+    #[inline]
+    pub(crate) fn landmark_before(&self, relative: &Name) -> Bytes<'a> {
+        let before = &self.landmarks[..self.count_before(self.landmarks, relative)];
+        self.nodes.at(before.last().map_or(0, |reference| reference.get())).unwrap_or_default()
+    }
+
+    /// Leaves `rest` at the start of the next node.
+    #[inline]
+    pub(crate) fn read_node(&self, rest: &mut Bytes<'a>) -> Option<NodeRef<'a>> {
+        let node = NodeRef::read(rest, self.pool)?;
+        *rest = self.nodes.next(*rest);
+        Some(node)
+    }
+
+    #[inline]
+    pub(crate) fn node_at(&self, reference: u32) -> Option<NodeRef<'a>> {
+        NodeRef::read(&mut self.nodes.at(reference)?, self.pool)
+    }
+
+    #[inline]
+    fn first_bucket(&self, hash: u64) -> Option<&'a Bucket> {
+        self.buckets.get(probes(hash, self.buckets.len()).next()?)
+    }
+
+    #[inline]
+    fn count_before(&self, ordered: &[U32], relative: &Name) -> usize {
+        ordered.partition_point(|reference| {
+            self.node_at(reference.get())
+                .is_some_and(|node| node.relative.canonical_cmp(relative).is_lt())
+        })
+    }
+}
+
+/// An empty hash table for a zone of so many nodes.
+pub(crate) fn buckets_for(nodes: usize) -> Vec<Bucket> {
+    let count = if nodes > LANDMARK_EVERY { nodes.div_ceil(NAMES_A_BUCKET) } else { 0 };
+    vec![Bucket::new_zeroed(); count]
+}
+
+/// Enters a node, unless all the buckets in which it would be looked for are full.
+#[inline]
+pub(crate) fn enter(buckets: &mut [Bucket], hash: u64, reference: u32) {
+    if let Some(index) = probes(hash, buckets.len()).find(|&index| buckets[index].used() < SLOTS) {
+        let bucket = &mut buckets[index];
+        let slot = bucket.used();
+        bucket.tags |= u128::from(tag(hash)) << (8 * slot);
+        bucket.references[slot] = reference.into();
+    }
+}
+
+#[inline]
+fn tag(hash: u64) -> u8 {
+    (hash as u8).max(1)
+}
+
+#[inline]
+fn probes(hash: u64, buckets: usize) -> impl Iterator<Item = usize> {
+    let first = (((hash >> 32) * buckets as u64) >> 32) as usize;
+    (first..first + MAX_PROBES.min(buckets))
+        .map(move |index| index.checked_sub(buckets).unwrap_or(index))
+}

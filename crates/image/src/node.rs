@@ -1,0 +1,170 @@
+//! One name of a compiled zone: `flags, relative name, [apex], [link], sized items`.
+
+use wire::nsec3::{Hash, Nsec3, Params};
+use wire::{Name, NameArray, Rtype};
+use zone::{Node, Rrset, SetKey, chain_link};
+
+use crate::bytes::{Bytes, Section, push_sized};
+use crate::item::{Encoder, Item, Items};
+use crate::pool::Share;
+
+/// Only an NSEC3 outside the active chain is here, so no lookup finds the name (RFC 5155 §7.2.8).
+const HIDDEN: u8 = 1;
+/// The owner spells the apex in another letter case, which follows.
+const OWN_APEX: u8 = 2;
+const LINKED: u8 = 4;
+const LINK_MATCHES: u8 = 8;
+const HAS_NS: u8 = 16;
+const HAS_DNAME: u8 = 32;
+
+/// A reference to the link that matches or covers a name.
+#[derive(Clone, Copy)]
+pub(crate) struct LinkRef {
+    pub(crate) reference: u32,
+    pub(crate) matches: bool,
+}
+
+/// A node without items is an empty non-terminal.
+#[derive(Clone, Copy)]
+pub struct NodeRef<'a> {
+    pub relative: &'a Name,
+    flags: u8,
+    link: u32,
+    own_apex: Option<&'a Name>,
+    pub(crate) items: Items<'a>,
+}
+
+impl<'a> NodeRef<'a> {
+    #[inline]
+    pub(crate) fn read(rest: &mut Bytes<'a>, pool: Section<'a>) -> Option<Self> {
+        let flags = rest.u8()?;
+        let relative = rest.name()?;
+        let own_apex = if flags & OWN_APEX != 0 { Some(rest.name()?) } else { None };
+        let link = if flags & LINKED != 0 { rest.u32()? } else { 0 };
+        Some(Self {
+            relative,
+            flags,
+            link,
+            own_apex,
+            items: Items { rest: Bytes(rest.sized()?), pool },
+        })
+    }
+
+    #[inline]
+    pub fn items(&self) -> impl Iterator<Item = Item<'a>> + use<'a> {
+        self.items
+    }
+
+    #[inline]
+    pub fn rrset(&self, rtype: Rtype) -> Option<Rrset<'a>> {
+        match self.items().find(|item| item.key() >= SetKey::data(rtype))? {
+            Item::Set(set) if set.key == SetKey::data(rtype) => Some(set),
+            _ => None,
+        }
+    }
+
+    #[inline]
+    pub fn has_ns(&self) -> bool {
+        self.flags & HAS_NS != 0
+    }
+
+    #[inline]
+    pub fn has_dname(&self) -> bool {
+        self.flags & HAS_DNAME != 0
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.items.rest.0.is_empty()
+    }
+
+    #[inline]
+    pub fn is_hidden(&self) -> bool {
+        self.flags & HIDDEN != 0
+    }
+
+    /// The whole name, in the letter case in which it came.
+    #[inline]
+    pub fn owner(&self, apex: &Name) -> Option<NameArray> {
+        self.relative.under(self.own_apex.unwrap_or(apex)).ok()
+    }
+
+    #[inline]
+    pub(crate) fn link(&self) -> Option<LinkRef> {
+        let matches = self.flags & LINK_MATCHES != 0;
+        (self.flags & LINKED != 0).then_some(LinkRef { reference: self.link, matches })
+    }
+}
+
+/// The records of one name, sorted into a link of the active chain and the rest.
+#[derive(Clone, Copy)]
+pub(crate) struct Parted<'a> {
+    pub(crate) node: Node<'a>,
+    /// The owner's labels below the apex, and the apex as the owner spells it.
+    pub(crate) labels: &'a [u8],
+    pub(crate) spelled_apex: &'a [u8],
+    pub(crate) link: Option<(Hash, Nsec3<'a>)>,
+    /// Whether lookups can find the name.
+    pub(crate) is_visible: bool,
+}
+
+impl<'a> Parted<'a> {
+    /// The node must be within `apex`.
+    #[inline]
+    pub(crate) fn new(node: Node<'a>, apex: &Name, params: Option<Params<'_>>) -> Self {
+        let owner = node.owner.as_bytes();
+        let (labels, spelled_apex) =
+            owner.split_at(owner.len().saturating_sub(apex.as_bytes().len()));
+        let mut parted = Self { node, labels, spelled_apex, link: None, is_visible: true };
+        if labels.len() == 33 && !node.is_empty() {
+            parted.link = params.and_then(|params| chain_link(node, apex, params));
+            parted.is_visible = node.rrsets().any(|set| set.key.subject != Rtype::NSEC3)
+                || (parted.link.is_none() && Hash::of_owner(node.owner, apex).is_none());
+        }
+        parted
+    }
+
+    /// Whether anything is left for a node once the link is taken out.
+    #[inline]
+    pub(crate) fn needs_node(&self) -> bool {
+        self.is_visible || self.link.is_none()
+    }
+
+    #[inline]
+    pub(crate) fn node_sets(&self) -> impl Iterator<Item = Rrset<'a>> + use<'a> {
+        let has_link = self.link.is_some();
+        self.node.rrsets().filter(move |set| !has_link || set.key.subject != Rtype::NSEC3)
+    }
+}
+
+impl<P: Share> Encoder<P> {
+    #[inline]
+    pub(crate) fn encode_node(
+        &mut self,
+        parted: &Parted<'_>,
+        apex: &Name,
+        link: Option<LinkRef>,
+        out: &mut Vec<u8>,
+    ) {
+        let own_apex = parted.spelled_apex != apex.as_bytes();
+        let flags = [
+            (HIDDEN, !parted.is_visible),
+            (OWN_APEX, own_apex),
+            (LINKED, link.is_some()),
+            (LINK_MATCHES, link.is_some_and(|link| link.matches)),
+            (HAS_NS, parted.node.has(Rtype::NS)),
+            (HAS_DNAME, parted.node.has(Rtype::DNAME)),
+        ];
+        out.push(flags.iter().map(|&(flag, is_set)| flag * u8::from(is_set)).sum());
+        out.extend_from_slice(parted.labels);
+        out.push(0);
+        if own_apex {
+            out.extend_from_slice(parted.spelled_apex);
+        }
+        if let Some(link) = link {
+            out.extend_from_slice(&link.reference.to_le_bytes());
+        }
+        self.encode_items(parted.node.owner, parted.node_sets());
+        push_sized(out, &[&self.items]);
+    }
+}

@@ -1,0 +1,159 @@
+//! A handle on one compiled zone, in a mapped file or on the heap.
+
+use std::fmt;
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use wire::nsec3::Hash;
+use wire::{Name, NameBuf};
+use zone::{Cursor, Node, NodeBuf, Tally, ZoneRead};
+
+use crate::bytes::Bytes;
+use crate::compile::Plan;
+use crate::layout::{CACHE_LINE, Trailer};
+use crate::names::LANDMARK_EVERY;
+use crate::{Entries, Entry, Error, Sections, View, relative_name};
+
+pub(crate) enum Backing {
+    Mapped(sys::Map),
+    Heap(Box<[u8]>),
+}
+
+impl Backing {
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        match self {
+            Self::Mapped(map) => map,
+            Self::Heap(bytes) => bytes,
+        }
+    }
+}
+
+/// Cheap to clone. It keeps the whole file that it lies in mapped.
+#[derive(Clone)]
+pub struct ZoneImage {
+    backing: Arc<Backing>,
+    range: Range<usize>,
+}
+
+const CHECKED: &str = "the layout was checked when the zone was opened";
+
+impl ZoneImage {
+    /// Compiles a zone on the heap.
+    pub fn compile(zone: &impl ZoneRead) -> io::Result<Self> {
+        let mut bytes = Vec::new();
+        Plan::new(zone)?.write(&mut bytes)?;
+        Self::from_bytes(bytes).map_err(io::Error::other)
+    }
+
+    /// Takes back what [`ZoneImage::as_bytes`] gave. Those bytes carry no checksum or version.
+    pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Error> {
+        let range = 0..bytes.len();
+        Self::within(Arc::new(Backing::Heap(bytes.into())), range).ok_or(Error::BAD_LAYOUT)
+    }
+
+    pub(crate) fn within(backing: Arc<Backing>, range: Range<usize>) -> Option<Self> {
+        View::parse(backing.bytes().get(range.clone())?)?;
+        Some(Self { backing, range })
+    }
+
+    #[inline]
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.backing.bytes()[self.range.clone()]
+    }
+
+    #[inline]
+    pub fn view(&self) -> View<'_> {
+        View::parse(self.as_bytes()).expect(CHECKED)
+    }
+
+    pub fn is_mapped(&self) -> bool {
+        matches!(*self.backing, Backing::Mapped(_))
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.view().trailer.tally()
+    }
+
+    pub fn sections(&self) -> Sections {
+        let view = self.view();
+        let [nodes, shared, nsec3] =
+            [view.nodes, view.pool, view.chain].map(|s| s.bytes.len() as u64);
+        Sections { nodes, shared, nsec3, indexes: self.range.len() as u64 - nodes - shared - nsec3 }
+    }
+
+    /// Starts loading a small zone whole. Gives false for a large one, which is left alone.
+    #[inline]
+    pub fn prefetch_if_small(&self) -> bool {
+        const LINES: usize = 12;
+        let bytes = self.as_bytes();
+        let is_small = bytes.len() <= LINES * CACHE_LINE;
+        if is_small {
+            Bytes(bytes).prefetch(LINES);
+            bytes.last().map(sys::prefetch);
+        }
+        is_small
+    }
+}
+
+impl fmt::Debug for ZoneImage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ZoneImage({}, {} bytes)", self.apex(), self.range.len())
+    }
+}
+
+impl ZoneRead for ZoneImage {
+    #[inline]
+    fn apex(&self) -> &Name {
+        Trailer::split(self.as_bytes()).expect(CHECKED).1
+    }
+
+    fn node(&self, name: &Name) -> Option<NodeBuf> {
+        let view = self.view();
+        view.entry(name)?.to_buf(&view)
+    }
+
+    fn nodes_from(&self, start: &Name) -> Box<dyn Cursor + '_> {
+        let zone = self.view();
+        let entries =
+            zone.entries_from(relative_name(start, zone.apex).as_deref().unwrap_or(Name::ROOT));
+        Box::new(ImageCursor { zone, entries, node: NodeBuf::new(Name::ROOT) })
+    }
+
+    fn landmarks(&self, every: usize) -> Vec<NameBuf> {
+        let view = self.view();
+        let step = every.div_ceil(LANDMARK_EVERY);
+        (view.landmarks.iter().skip(step - 1).step_by(step))
+            .filter_map(|reference| {
+                Some(NameBuf::from(&*view.node_at(reference.get())?.owner(view.apex)?))
+            })
+            .collect()
+    }
+
+    fn nsec_before(&self, name: &Name) -> Option<NodeBuf> {
+        let view = self.view();
+        let relative = relative_name(name, view.apex)?;
+        let node =
+            view.nsec_owners_before(Some(&relative)).chain(view.nsec_owners_before(None)).next()?;
+        self.node(&node.owner(view.apex)?)
+    }
+
+    fn nsec3_before(&self, hash: Hash) -> Option<NodeBuf> {
+        let link = self.view().proof(&hash.preceding())?.link;
+        self.node(&link.owner(self.apex())?)
+    }
+}
+
+struct ImageCursor<'a> {
+    zone: View<'a>,
+    entries: Entries<'a>,
+    node: NodeBuf,
+}
+
+impl Cursor for ImageCursor<'_> {
+    fn next(&mut self) -> Option<Node<'_>> {
+        let entry: Entry<'_> = self.entries.next()?;
+        entry.decode(&self.zone, &mut self.node)
+    }
+}

@@ -1,0 +1,250 @@
+//! The names that changed since a zone was compiled, in maps that share their unchanged parts.
+
+use std::borrow::Borrow;
+use std::cmp::Ordering;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use image::{Entry, LooseEntry, NodeRef, View, name_hash, relative_name};
+use imbl::{HashMap, HashSet, OrdMap};
+use ref_cast::RefCast;
+use wire::nsec3::Hash;
+use wire::{Name, NameBuf, Rtype};
+use zone::{Node, Tally};
+
+use crate::filter::Filter;
+
+/// What the maps spend on a name, beside its records.
+const BYTES_A_NAME: usize = 256;
+
+#[derive(Clone)]
+pub(crate) struct Overlay {
+    pub(crate) tally: Tally,
+    by_name: HashMap<Key, ()>,
+    pub(crate) in_order: OrdMap<Key, ()>,
+    pub(crate) nsec_owners: OrdMap<Key, ()>,
+    pub(crate) links: OrdMap<Hash, Key>,
+    /// Hashes whose link in the image is gone.
+    pub(crate) unlinked: HashSet<Hash>,
+    /// The names here, and the image's links that no longer tell the truth: those that were
+    /// replaced or removed, and those after which a link was inserted.
+    filter: Filter,
+    bytes: usize,
+}
+
+/// All that one name now has. It hides what the image has for that name.
+pub(crate) struct Replacement {
+    /// In lower case.
+    pub(crate) relative: NameBuf,
+    records: LooseEntry,
+    /// The node, if lookups find the name although it has no visible records.
+    non_terminal: Option<LooseEntry>,
+}
+
+impl Replacement {
+    #[inline]
+    pub(crate) fn entry(&self) -> Entry<'_> {
+        self.records.entry()
+    }
+
+    #[inline]
+    pub(crate) fn visible_node(&self) -> Option<NodeRef<'_>> {
+        match &self.non_terminal {
+            Some(empty) => empty.entry().node,
+            None => self.entry().node.filter(has_visible_records),
+        }
+    }
+
+    fn size(&self) -> usize {
+        BYTES_A_NAME + self.records.size()
+    }
+}
+
+fn has_visible_records(node: &NodeRef<'_>) -> bool {
+    !node.is_empty() && !node.is_hidden()
+}
+
+impl Overlay {
+    pub(crate) fn new(tally: Tally) -> Self {
+        // With a hundredth of the names changed, about one lookup in 5,000 searches in vain.
+        let filter = Filter::new(tally.records);
+        Self {
+            tally,
+            by_name: HashMap::new(),
+            in_order: OrdMap::new(),
+            nsec_owners: OrdMap::new(),
+            links: OrdMap::new(),
+            unlinked: HashSet::new(),
+            bytes: filter.heap_bytes(),
+            filter,
+        }
+    }
+
+    pub(crate) fn heap_bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The replacement for a relative name with this [`name_hash`].
+    #[inline]
+    pub(crate) fn find(&self, relative: &Name, hash: u64) -> Option<&Replacement> {
+        if self.filter.may_hold(hash) { self.get(relative) } else { None }
+    }
+
+    pub(crate) fn get(&self, relative: &Name) -> Option<&Replacement> {
+        self.by_name.get_key_value(Canonical::ref_cast(relative)).map(|(key, ())| &*key.0)
+    }
+
+    /// Whether the image's link with this hash still matches and covers what it did.
+    #[inline]
+    pub(crate) fn trusts_link(&self, hash: &[u8; 20]) -> bool {
+        !self.filter.may_hold(link_filter_hash(hash))
+    }
+
+    /// Puts `nodes`, which are within the zone, in the place of what their names had.
+    pub(crate) fn replace<'n>(&mut self, image: &View<'_>, nodes: impl Iterator<Item = Node<'n>>) {
+        let mut unsettled = std::collections::HashSet::<NameBuf>::new();
+        for node in nodes {
+            let Some(relative) = relative_name(node.owner, image.apex) else { continue };
+            let relative = relative.to_lowercase();
+            let records = LooseEntry::new(node, image);
+            self.insert(
+                image,
+                Replacement { relative: (&*relative).into(), records, non_terminal: None },
+            );
+            // A name that is there already brought its ancestors with it.
+            relative.ancestors().all(|name| unsettled.insert(name.into()));
+        }
+        for relative in &unsettled {
+            self.settle_existence(image, relative);
+        }
+    }
+
+    /// Makes a name without records exist just if it has descendants (RFC 4592 §2.2.2).
+    fn settle_existence(&mut self, image: &View<'_>, relative: &Name) -> Option<()> {
+        let replaced = self.get(relative);
+        let node = match replaced {
+            Some(replacement) => replacement.visible_node(),
+            None => image.find(relative, name_hash(relative)),
+        };
+        if node.is_some_and(|node| !node.is_empty())
+            || node.is_some() == self.has_descendants(image, relative)
+        {
+            return None;
+        }
+        let owner = relative.under(image.apex).ok()?;
+        let entry = replaced.map(Replacement::entry).or_else(|| image.entry(&owner));
+        let hidden = entry.and_then(|entry| entry.to_buf(image));
+        let empty = Node::empty(&owner);
+        let records = LooseEntry::new(hidden.as_ref().map_or(empty, |node| node.view()), image);
+        let non_terminal = node.is_none().then(|| LooseEntry::new(empty, image));
+        self.insert(image, Replacement { relative: relative.into(), records, non_terminal });
+        Some(())
+    }
+
+    fn has_descendants(&self, image: &View<'_>, relative: &Name) -> bool {
+        let after = (Bound::Excluded(Canonical::ref_cast(relative)), Bound::Unbounded);
+        let mut ours = (self.in_order.range::<_, Canonical>(after))
+            .take_while(|(key, ())| key.0.relative.is_below(relative))
+            .filter_map(|(key, ())| key.0.entry().node);
+        let mut compiled =
+            (image.entries_from(relative).map_while(|entry| Some((entry.relative()?, entry))))
+                .take_while(|(name, _)| name.is_within(relative))
+                .filter(|(name, _)| **name != *relative && self.get(name).is_none())
+                .filter_map(|(_, entry)| entry.node);
+        ours.any(|node| has_visible_records(&node))
+            || compiled.any(|node| has_visible_records(&node))
+    }
+
+    fn insert(&mut self, image: &View<'_>, replacement: Replacement) {
+        self.filter.insert(name_hash(&replacement.relative));
+        self.bytes += replacement.size();
+        let key = Key(Arc::new(replacement));
+        // A map keeps its old key when one is inserted again, and here the key is the value.
+        if let Some((old, ())) = self.by_name.remove_with_key(&key) {
+            self.bytes -= old.0.size();
+            self.in_order.remove(&key);
+            self.nsec_owners.remove(&key);
+        }
+        self.by_name.insert(key.clone(), ());
+        self.in_order.insert(key.clone(), ());
+        let entry = key.0.entry();
+        if entry.node.is_some_and(|node| node.rrset(Rtype::NSEC).is_some()) {
+            self.nsec_owners.insert(key.clone(), ());
+        }
+        let Some(hash) = Hash::of_owner(&key.0.relative, Name::ROOT) else { return };
+        if let Some(proof) = image.proof(&hash) {
+            self.filter.insert(link_filter_hash(proof.link.hash));
+        }
+        if entry.link.is_some() {
+            self.links.insert(hash, key.clone());
+            self.unlinked.remove(&hash);
+        } else {
+            self.links.remove(&hash);
+            self.unlinked.insert(hash);
+        }
+    }
+}
+
+#[inline]
+fn link_filter_hash(hash: &[u8; 20]) -> u64 {
+    u64::from_le_bytes(hash.as_chunks().0[0])
+}
+
+/// A name that sorts in canonical order.
+#[derive(PartialEq, Eq, Hash, RefCast)]
+#[repr(transparent)]
+pub(crate) struct Canonical(Name);
+
+impl Ord for Canonical {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.0.canonical_cmp(&other.0)
+    }
+}
+
+impl PartialOrd for Canonical {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// A replacement that stands for its name in a map.
+#[derive(Clone)]
+pub(crate) struct Key(pub(crate) Arc<Replacement>);
+
+impl Key {
+    fn name(&self) -> &Canonical {
+        Canonical::ref_cast(&self.0.relative)
+    }
+}
+
+impl Borrow<Canonical> for Key {
+    fn borrow(&self) -> &Canonical {
+        self.name()
+    }
+}
+
+impl PartialEq for Key {
+    fn eq(&self, other: &Self) -> bool {
+        self.name() == other.name()
+    }
+}
+
+impl Eq for Key {}
+
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.name().cmp(other.name())
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl std::hash::Hash for Key {
+    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
+        self.name().hash(state);
+    }
+}

@@ -1,0 +1,170 @@
+//! One version of one zone: an image, and what changed since it was compiled.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::iter::Peekable;
+use std::ops::Bound;
+use std::sync::Arc;
+
+use image::{Entries, Entry, View, ZoneImage, relative_name};
+use ref_cast::RefCast;
+use wire::nsec3::Hash;
+use wire::{Name, NameBuf};
+use zone::{ChangeError, Changeset, Cursor, Node, NodeBuf, Tally, ZoneRead, active_nsec3_params};
+
+use crate::overlay::{Canonical, Overlay, Replacement};
+use crate::{HasApex, Reader};
+
+/// A zone up to this size is compiled again for each change. That takes some microseconds, and
+/// less memory than an overlay's maps.
+const SMALL_ZONE_LEN: usize = 4096;
+
+/// Immutable, and cheap to clone.
+#[derive(Clone)]
+pub struct ZoneVersion {
+    image: ZoneImage,
+    overlay: Option<Arc<Overlay>>,
+}
+
+impl From<ZoneImage> for ZoneVersion {
+    fn from(image: ZoneImage) -> Self {
+        Self { image, overlay: None }
+    }
+}
+
+impl ZoneVersion {
+    /// The version after `change`, in time proportional to the change. Only a switch to another
+    /// NSEC3 chain costs as much as the zone is large.
+    pub fn apply(&self, change: &Changeset) -> Result<Self, ChangeError> {
+        let changed = self.overlaid(change)?;
+        let apex = changed.node(self.image.apex());
+        let params = apex.as_ref().and_then(|apex| active_nsec3_params(apex.view()));
+        if self.image.as_bytes().len() > SMALL_ZONE_LEN
+            && params == self.image.view().nsec3_params()
+        {
+            return Ok(changed);
+        }
+        let too_large = |_| ChangeError::TooLarge { owner: self.image.apex().into() };
+        ZoneImage::compile(&changed).map(Self::from).map_err(too_large)
+    }
+
+    #[inline]
+    pub fn reader(&self) -> Reader<'_> {
+        Reader { image: self.image.view(), overlay: self.overlay.as_deref() }
+    }
+
+    /// The image under the overlay. It is the whole version unless [`Self::has_overlay`].
+    #[inline]
+    pub fn image(&self) -> &ZoneImage {
+        &self.image
+    }
+
+    pub fn has_overlay(&self) -> bool {
+        self.overlay.is_some()
+    }
+
+    /// About how much heap a merge into a mapped image would free.
+    pub fn heap_bytes(&self) -> usize {
+        let image = if self.image.is_mapped() { 0 } else { self.image.as_bytes().len() };
+        image + self.overlay.as_ref().map_or(0, |overlay| overlay.heap_bytes())
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.overlay.as_ref().map_or_else(|| self.image.tally(), |overlay| overlay.tally)
+    }
+
+    fn overlaid(&self, change: &Changeset) -> Result<Self, ChangeError> {
+        let replacements = change.replacements(self)?;
+        let mut overlay =
+            self.overlay.as_deref().cloned().unwrap_or_else(|| Overlay::new(self.tally()));
+        for (old, new) in &replacements {
+            overlay.tally -= Tally::of(old.view());
+            overlay.tally += Tally::of(new.view());
+        }
+        overlay.replace(&self.image.view(), replacements.iter().map(|(_, new)| new.view()));
+        Ok(Self { image: self.image.clone(), overlay: Some(Arc::new(overlay)) })
+    }
+}
+
+impl fmt::Debug for ZoneVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ZoneVersion({}, serial {:?})", self.image.apex(), self.serial())
+    }
+}
+
+impl HasApex for ZoneVersion {
+    fn zone_apex(&self) -> &Name {
+        self.image.apex()
+    }
+}
+
+impl ZoneRead for ZoneVersion {
+    #[inline]
+    fn apex(&self) -> &Name {
+        self.image.apex()
+    }
+
+    fn node(&self, name: &Name) -> Option<NodeBuf> {
+        let relative = relative_name(name, self.apex())?;
+        match self.overlay.as_ref().and_then(|overlay| overlay.get(&relative)) {
+            Some(replacement) => replacement.entry().to_buf(&self.image.view()),
+            None => self.image.node(name),
+        }
+    }
+
+    fn nodes_from(&self, start: &Name) -> Box<dyn Cursor + '_> {
+        let (Some(overlay), Some(start)) = (&self.overlay, relative_name(start, self.apex()))
+        else {
+            return self.image.nodes_from(start);
+        };
+        let from = (Bound::Included(Canonical::ref_cast(&start)), Bound::Unbounded);
+        let replacements = overlay.in_order.range::<_, Canonical>(from).map(|(key, ())| &*key.0);
+        let image = self.image.view();
+        Box::new(Merged {
+            image,
+            compiled: image.entries_from(&start).peekable(),
+            replacements: replacements.peekable(),
+            node: NodeBuf::new(Name::ROOT),
+        })
+    }
+
+    fn landmarks(&self, every: usize) -> Vec<NameBuf> {
+        self.image.landmarks(every)
+    }
+
+    fn nsec_before(&self, name: &Name) -> Option<NodeBuf> {
+        let node = self.reader().nsec_before(&relative_name(name, self.apex())?)?;
+        self.node(&node.owner(self.apex())?)
+    }
+
+    fn nsec3_before(&self, hash: Hash) -> Option<NodeBuf> {
+        self.node(&self.reader().proof(&hash.preceding())?.link.owner(self.apex())?)
+    }
+}
+
+struct Merged<'a, R: Iterator> {
+    image: View<'a>,
+    compiled: Peekable<Entries<'a>>,
+    replacements: Peekable<R>,
+    node: NodeBuf,
+}
+
+impl<'a, R: Iterator<Item = &'a Replacement>> Merged<'a, R> {
+    fn next_entry(&mut self) -> Option<Entry<'a>> {
+        let Some(replacement) = self.replacements.peek() else { return self.compiled.next() };
+        let compiled = self.compiled.peek().and_then(Entry::relative);
+        match compiled.map(|name| name.canonical_cmp(&replacement.relative)) {
+            Some(Ordering::Less) => return self.compiled.next(),
+            Some(Ordering::Equal) => _ = self.compiled.next(),
+            _ => {}
+        }
+        self.replacements.next().map(Replacement::entry)
+    }
+}
+
+impl<'a, R: Iterator<Item = &'a Replacement> + Send> Cursor for Merged<'a, R> {
+    fn next(&mut self) -> Option<Node<'_>> {
+        let entry = std::iter::from_fn(|| self.next_entry()).find(|entry| !entry.is_empty())?;
+        entry.decode(&self.image, &mut self.node)
+    }
+}
