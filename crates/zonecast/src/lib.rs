@@ -1,6 +1,9 @@
 //! The command line: one file for each subcommand, and what they share.
 
 mod commands;
+mod input;
+mod json;
+mod report;
 pub mod terminal;
 
 use clap::Parser;

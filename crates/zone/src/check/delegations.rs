@@ -83,7 +83,7 @@ impl<'a> Walk<'a> {
         // The header, the question and an OPT; each record has a pointer and three fields more.
         let least_answer = 27 + owner.as_bytes().len() + set.body.len() + 10 * set.rdatas().count();
         let (fault, advice) = match (set.rtype(), standing) {
-            (Rtype::DS, Standing::Authoritative) => {
+            (Rtype::DS, Standing::Authoritative) if owner != self.subject.apex => {
                 ("stands at no delegation", "add the NS records, or remove it (RFC 4035 §2.4)")
             }
             (Rtype::NS | Rtype::DNAME, _) if owner.is_wildcard() => (

@@ -1,10 +1,25 @@
 //! The subcommands. Each module has `Args`, whose comments are the help, and `run`.
 
+mod check;
+mod compile;
+mod dump;
+
 #[derive(clap::Subcommand)]
-pub(crate) enum Command {}
+pub(crate) enum Command {
+    /// Compile zones into one image
+    Compile(compile::Args),
+    /// Find the errors and likely mistakes in zones or a config
+    Check(check::Args),
+    /// Print zones as text, one record a line
+    Dump(dump::Args),
+}
 
 impl Command {
     pub(crate) fn run(self) -> anyhow::Result<()> {
-        match self {}
+        match self {
+            Self::Compile(args) => compile::run(args),
+            Self::Check(args) => check::run(args),
+            Self::Dump(args) => dump::run(args),
+        }
     }
 }

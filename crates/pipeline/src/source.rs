@@ -1,0 +1,174 @@
+//! Many zones, from files, folders and images.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::convert::Infallible;
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+
+use image::{Image, ZoneImage};
+use rayon::prelude::*;
+use wire::{Name, NameBuf};
+use zone::check::{self, Subject};
+use zone::{Findings, ZoneRead};
+
+use crate::load::describe;
+use crate::{Content, Diagnostic, Diagnostics, Loaded, Options, Origin, OriginFrom, Refusal};
+use crate::{in_order, is_image, list_folder, load};
+
+/// One file to read: zone text or an image.
+pub struct Input<'a> {
+    pub path: Box<Path>,
+    pub size: u64,
+    pub role: Role,
+    pub options: &'a Options<'a>,
+    /// The number of its source, for the caller.
+    pub source: u32,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// The file of a `[[zone]]`.
+    Configured,
+    /// A source that is one file.
+    Alone,
+    InFolder,
+}
+
+/// What one file gave.
+pub struct Yield<T> {
+    pub zones: Vec<Found<T>>,
+    pub diagnostics: Diagnostics,
+}
+
+pub struct Found<T> {
+    pub apex: NameBuf,
+    pub origin_from: OriginFrom,
+    pub value: T,
+}
+
+/// Has `read` work on all cores, and hands what each input gave to `sink`, in order.
+///
+/// A zone among `configured` is dropped from every source. Any other duplicate is dropped with an
+/// error.
+pub fn gather<'a, T: Send>(
+    inputs: &'a [Input<'a>],
+    configured: &HashSet<&Name>,
+    read: impl Fn(&Input<'a>) -> Yield<T> + Sync,
+    mut sink: impl FnMut(&Input<'a>, Yield<T>),
+) {
+    let mut seen: HashMap<NameBuf, &Input<'_>> = HashMap::with_capacity(inputs.len());
+    let sift = |input: &'a Input<'a>, mut gave: Yield<T>| {
+        gave.zones.retain(|found| match seen.entry(found.apex.clone()) {
+            _ if input.role != Role::Configured && configured.contains(&*found.apex) => false,
+            Entry::Vacant(place) => {
+                place.insert(input);
+                true
+            }
+            Entry::Occupied(first) => {
+                let first = &first.get().path;
+                gave.diagnostics.push(Diagnostic::duplicate(&found.apex, first, &input.path));
+                false
+            }
+        });
+        sink(input, gave);
+        Ok::<(), Infallible>(())
+    };
+    let Ok(()) = in_order(inputs, |input| input.size, read, sift);
+}
+
+impl<'a> Input<'a> {
+    /// The files at `path`, which is a file or, unless it is a `[[zone]]`'s, a folder.
+    pub fn list(
+        path: &Path,
+        role: Role,
+        options: &'a Options<'a>,
+        source: u32,
+    ) -> Result<Vec<Self>, Diagnostic> {
+        let input = |path: PathBuf, role| {
+            let size = fs::metadata(&path).map_or(0, |metadata| metadata.len());
+            Self { path: path.into(), size, role, options, source }
+        };
+        if role == Role::Configured || !path.is_dir() {
+            return Ok(vec![input(path.into(), role)]);
+        }
+        let paths = list_folder(path).map_err(|error| {
+            Diagnostic::error(format!("cannot list the folder: {error}"), "").in_file(path)
+        })?;
+        Ok(paths.into_par_iter().map(|path| input(path, Role::InFolder)).collect())
+    }
+
+    /// Reads and checks the file, and has `work` make something of each good zone.
+    pub fn read<T: Send>(&self, work: impl Fn(Content) -> T + Sync) -> Yield<T> {
+        self.read_and_examine(|_| Findings::default(), work)
+    }
+
+    /// Like [`Input::read`], with a further check. A zone that fails it is still worked on.
+    pub fn read_and_examine<T: Send>(
+        &self,
+        examine: impl Fn(&Content) -> Findings + Sync,
+        work: impl Fn(Content) -> T + Sync,
+    ) -> Yield<T> {
+        if is_image(&self.path) {
+            return self.read_image(examine, work).unwrap_or_else(Yield::from);
+        }
+        let Loaded { zone, origin_from, files, mut diagnostics } = load(&self.path, self.options);
+        let content = match zone {
+            Ok(zone) => Content::Parsed(zone),
+            Err(refusal) => return self.refused(refusal, diagnostics),
+        };
+        diagnostics.append(describe(&examine(&content), &self.path, &files));
+        let found = Found { apex: content.apex().into(), origin_from, value: work(content) };
+        Yield { zones: vec![found], diagnostics }
+    }
+
+    pub(crate) fn refused<T>(&self, refusal: Refusal, diagnostics: Diagnostics) -> Yield<T> {
+        if refusal == Refusal::NoSoa && self.role == Role::InFolder {
+            return Diagnostic::skipped(&self.path).into();
+        }
+        Yield { zones: Vec::new(), diagnostics }
+    }
+
+    fn read_image<T: Send>(
+        &self,
+        examine: impl Fn(&Content) -> Findings + Sync,
+        work: impl Fn(Content) -> T + Sync,
+    ) -> Result<Yield<T>, Diagnostic> {
+        let zones = self.zones_of_image()?;
+        let read = |zone: ZoneImage| {
+            let mut findings = Findings::default();
+            if let Some(now) = self.options.thorough {
+                findings = check::any(&zone);
+                findings.append(Subject::unplaced(&zone).warnings(now));
+            }
+            let content = Content::Compiled(zone);
+            findings.append(examine(&content));
+            let (apex, origin_from) = (content.apex().into(), OriginFrom::Image);
+            let diagnostics = describe(&findings, &self.path, &[]);
+            (Found { apex, origin_from, value: work(content) }, diagnostics)
+        };
+        let (zones, all): (_, Vec<_>) = zones.into_par_iter().map(read).unzip();
+        let mut diagnostics = Diagnostics::default();
+        all.into_iter().for_each(|part| diagnostics.append(part));
+        self.options.progress.inspect(|progress| progress(self.size));
+        Ok(Yield { zones, diagnostics })
+    }
+
+    fn zones_of_image(&self) -> Result<Vec<ZoneImage>, Diagnostic> {
+        let fail = |message: String, advice| Diagnostic::error(message, advice).in_file(&self.path);
+        let file = File::open(&self.path).map_err(|e| fail(format!("cannot read it: {e}"), ""))?;
+        let image = Image::open(&file).map_err(|error| fail(error.to_string(), ""))?;
+        let zones = image.zones().map(|(zone, _)| zone);
+        let Origin::Given(name) = self.options.origin else { return Ok(zones.collect()) };
+        let zone = { zones }.find(|zone| zone.apex() == name).ok_or_else(|| {
+            fail(format!("the image has no zone `{name}`"), "`zonecast check` lists its zones")
+        })?;
+        Ok(vec![zone])
+    }
+}
+
+impl<T> From<Diagnostic> for Yield<T> {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self { zones: Vec::new(), diagnostics: diagnostic.into() }
+    }
+}

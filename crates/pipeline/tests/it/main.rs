@@ -1,0 +1,3 @@
+//! Tests that read zone files.
+
+mod checks;

@@ -1,0 +1,185 @@
+//! The zones that a command is to read, as its arguments or a config name them.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+
+use pipeline::{Content, Diagnostic, Found, Input, Options, Origin, Role, Yield};
+use server::config::{Config, SourceOrigin, ZoneSettings};
+use wire::{Name, NameBuf, Serial};
+use zone::ZoneRead;
+
+use crate::report::Report;
+use crate::terminal;
+
+/// The flags of every command that reads zone text.
+#[derive(clap::Args)]
+pub(crate) struct Reading {
+    /// The zone's name [default: the SOA's owner, or else the file's name]
+    #[arg(long, value_name = "NAME")]
+    pub(crate) origin: Option<NameBuf>,
+    /// Where relative $INCLUDE paths start [default: at the including file]
+    #[arg(long, value_name = "DIR")]
+    pub(crate) include_base: Option<PathBuf>,
+}
+
+impl Reading {
+    pub(crate) fn plan<'a>(&'a self, sources: &[PathBuf]) -> Plan<'a> {
+        let options = Options {
+            origin: self.origin.as_deref().map_or(Origin::Soa, Origin::Given),
+            include_base: self.include_base.as_deref(),
+            ..Options::default()
+        };
+        let source = |path: &PathBuf| Source {
+            path: path.clone(),
+            role: Role::Alone,
+            options,
+            settings: None,
+        };
+        Plan { sources: sources.iter().map(source).collect(), ..Plan::default() }
+    }
+
+    /// The zones of `sources` in canonical order, or a failure if any is bad or there is none.
+    pub(crate) fn zones(
+        &self,
+        sources: &[PathBuf],
+        report: &mut Report,
+    ) -> anyhow::Result<Vec<Content>> {
+        // A parsed zone takes several times the memory of its image.
+        let read = |input: &Input<'_>| match (input.role, sources) {
+            (Role::Alone, [_]) => input.read(Ok),
+            _ => input.read(|content| content.into_image().map(Content::Compiled)),
+        };
+        let mut zones = Vec::new();
+        self.plan(sources).read(report, read, |_, found| zones.push(found.value));
+        report.stop_on_errors()?;
+        let mut zones = zones.into_iter().collect::<Result<Vec<_>, _>>()?;
+        zones.sort_unstable_by(|a, b| a.apex().canonical_cmp(b.apex()));
+        Ok(zones)
+    }
+}
+
+/// Picks the zone called `name` from those of `source`.
+pub(crate) fn choose(
+    zones: Vec<Content>,
+    name: &Name,
+    source: &Path,
+) -> Result<Content, Diagnostic> {
+    zones.into_iter().find(|zone| zone.apex() == name).ok_or_else(|| {
+        let advice = "`zonecast check` lists the zones of a source";
+        Diagnostic::error(format!("there is no zone `{name}` here"), advice).in_file(source)
+    })
+}
+
+#[derive(Default)]
+pub(crate) struct Plan<'a> {
+    sources: Vec<Source<'a>>,
+    /// The names of the `[[zone]]`s.
+    configured: HashSet<&'a Name>,
+}
+
+struct Source<'a> {
+    path: PathBuf,
+    role: Role,
+    options: Options<'a>,
+    settings: Option<&'a ZoneSettings>,
+}
+
+impl<'a> Plan<'a> {
+    /// What a daemon with this config would read.
+    pub(crate) fn of_config(config: &'a Config, include_base: Option<&'a Path>) -> Self {
+        let source = |path, role, origin, settings: &'a ZoneSettings, confined: bool| {
+            let options = Options {
+                origin,
+                include_base: include_base.or(settings.include_base.as_deref()),
+                include_dirs: confined.then_some(&*settings.include_dirs),
+                max_size: settings.max_zone_size,
+                ..Options::default()
+            };
+            Source { path, role, options, settings: Some(settings) }
+        };
+        let mut sources = Vec::new();
+        for zone in &config.zones {
+            let file = zone.settings.file.as_ref().map(|file| file.path(&zone.name));
+            // A secondary's file appears only after its first transfer.
+            if let Some(path) = file.filter(|path| !zone.settings.is_secondary() || path.exists()) {
+                let origin = Origin::Given(&zone.name);
+                sources.push(source(path, Role::Configured, origin, &zone.settings, false));
+            }
+        }
+        for given in &config.sources {
+            let is_folder = given.path.is_dir();
+            let origin = match &given.origin {
+                SourceOrigin::Given(name) => Origin::Given(name),
+                SourceOrigin::FileName if is_folder => Origin::FileName,
+                SourceOrigin::FileName | SourceOrigin::Soa => Origin::Soa,
+            };
+            let (path, confined) = (given.path.clone(), given.confined && is_folder);
+            sources.push(source(path, Role::Alone, origin, &given.settings, confined));
+        }
+        Self { sources, configured: config.zones.iter().map(|zone| &*zone.name).collect() }
+    }
+
+    /// Has the costly warnings looked for too, with signatures judged at `now`.
+    pub(crate) fn thorough(mut self, now: Serial) -> Self {
+        self.sources.iter_mut().for_each(|source| source.options.thorough = Some(now));
+        self
+    }
+
+    /// What the config, if there is one, says of the zones in `input`.
+    pub(crate) fn settings(&self, input: &Input<'_>) -> Option<&'a ZoneSettings> {
+        self.sources[input.source as usize].settings
+    }
+
+    /// Has `read` work on every file, reports what is wrong, and hands each good zone to `keep`.
+    pub(crate) fn read<T: Send>(
+        &self,
+        report: &mut Report,
+        read: impl Fn(&Input<'_>) -> Yield<T> + Sync,
+        mut keep: impl FnMut(&Input<'_>, Found<T>),
+    ) {
+        let bar = terminal::progress("reading", Some(0));
+        let advance = |bytes| bar.inc(bytes);
+        let progress = (!bar.is_hidden()).then_some(&advance as &(dyn Fn(u64) + Sync));
+        let options: Vec<Options<'_>> =
+            self.sources.iter().map(|source| Options { progress, ..source.options }).collect();
+        let inputs = self.list(&options, report);
+        bar.set_length(inputs.iter().map(|input| input.size).sum());
+        let mut zones = 0;
+        pipeline::gather(&inputs, &self.configured, read, |input, gave| {
+            if !gave.diagnostics.is_empty() {
+                bar.suspend(|| report.add(gave.diagnostics));
+            }
+            zones += gave.zones.len();
+            gave.zones.into_iter().for_each(|found| keep(input, found));
+        });
+        drop(bar);
+        // A daemon may well start without zones, but a command was surely meant to find some.
+        let is_empty_handed = zones == 0 && !report.diagnostics().has_errors();
+        if let Some(source) =
+            self.sources.first().filter(|s| is_empty_handed && s.settings.is_none())
+        {
+            let advice = "a source is a zone file, a folder of zone files, or a .zdb image";
+            report.add(Diagnostic::error("no zone was found", advice).in_file(&source.path).into());
+        }
+    }
+
+    fn list<'b>(&self, options: &'b [Options<'b>], report: &mut Report) -> Vec<Input<'b>> {
+        let mut inputs = Vec::new();
+        for ((index, source), options) in (0..).zip(&self.sources).zip(options) {
+            match Input::list(&source.path, source.role, options, index) {
+                Ok(listed) if inputs.is_empty() => inputs = listed,
+                Ok(listed) => inputs.extend(listed),
+                Err(diagnostic) => report.add(diagnostic.into()),
+            }
+        }
+        inputs.retain(|input| !self.is_overridden(input));
+        inputs
+    }
+
+    /// A `[[zone]]` beats a folder's file of its name, whatever is wrong with that file.
+    fn is_overridden(&self, input: &Input<'_>) -> bool {
+        input.role == Role::InFolder
+            && !self.configured.is_empty()
+            && pipeline::name_of_file(&input.path).is_some_and(|n| self.configured.contains(&*n))
+    }
+}
