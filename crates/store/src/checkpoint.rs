@@ -1,0 +1,141 @@
+//! A checkpoint writes a new manifest, so that older journal segments and dead files can go.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use crate::commit::forget_timers;
+use crate::error::{Error, Result};
+use crate::journal::{Ending, HEADER_LEN, Journal, Position};
+use crate::loader::Load;
+use crate::manifest::{self, Manifest};
+use crate::new_file::NewImage;
+use crate::record::{Base, Key};
+use crate::rewrite::{self, Draft};
+use crate::shared::{Shared, Writer};
+use crate::state::State;
+
+/// What goes into a new manifest beside the current state.
+#[derive(Clone, Copy)]
+pub(crate) enum Extra<'a> {
+    Nothing,
+    Load(&'a Load),
+    Merged(&'a Merged),
+}
+
+/// A new image of one zone, as it was at the step `sequence`.
+pub(crate) struct Merged {
+    pub(crate) key: Key,
+    pub(crate) sequence: u64,
+    pub(crate) base: Base,
+    pub(crate) image: Arc<NewImage>,
+}
+
+impl Shared {
+    /// Commits go on meanwhile, except during a load, which is itself a commit.
+    pub(crate) fn checkpoint(&self, extra: Extra<'_>) -> Result<()> {
+        let _checkpointing = self.checkpointing.lock();
+        let mut writer = self.writer()?;
+        if !self.nursery.is_open() || !extra.images().iter().all(|new| new.file.is_current()) {
+            return Err(Error::Released);
+        }
+        self.start_segment(&mut writer)?;
+        let was_wanted = self.wants_checkpoint.swap(false, Ordering::Relaxed);
+        let (old, start) = (self.state.read().clone(), writer.journal.end);
+        let held = matches!(extra, Extra::Load(_)).then_some(writer);
+
+        let published = rewrite::draft(self, &old, start, extra).and_then(|mut draft| {
+            draft.images.extend(extra.images());
+            let mut next = State::new(Manifest::open(&*self.disk, manifest::DRAFT)?);
+            next.images.extend(draft.images.iter().map(|new| (new.id, new.image.clone())));
+            let mut position = start;
+            let mut writer = match held {
+                Some(writer) => writer,
+                None => {
+                    // Most of what was committed meanwhile is applied before commits must wait.
+                    let (live, end) = self.writer().map(|writer| self.moment(&writer))?;
+                    self.catch_up(&mut next, &mut position, &live, end)?;
+                    self.writer()?
+                }
+            };
+            let (live, end) = self.moment(&writer);
+            self.catch_up(&mut next, &mut position, &live, end)?;
+            self.publish(&mut writer, draft, next, extra)
+        });
+        drop(old);
+        self.wants_checkpoint.fetch_or(was_wanted && published.is_err(), Ordering::Relaxed);
+        published.map(|()| self.sweep())
+    }
+
+    fn start_segment(&self, writer: &mut Writer) -> Result<()> {
+        let end = writer.journal.end;
+        if end.offset > HEADER_LEN {
+            writer.journal = Journal::create(&self.nursery, end.frame)?;
+        }
+        Ok(())
+    }
+
+    /// The state, and the offset in the journal that it stands for.
+    fn moment(&self, writer: &Writer) -> (State, u64) {
+        (self.state.read().clone(), writer.journal.end.offset)
+    }
+
+    /// Makes `next` show the same zones as `live`.
+    fn catch_up(
+        &self,
+        next: &mut State,
+        position: &mut Position,
+        live: &State,
+        end: u64,
+    ) -> Result<()> {
+        if position.advance(&*self.disk, end, |operation| next.apply(operation, None))?
+            != Ending::Clean
+        {
+            return Err(self.disk.damaged(position.file, "a frame does not read back"));
+        }
+        next.journal_bytes = end - HEADER_LEN;
+        let needed = next.needed_images();
+        next.images.extend(live.images.iter().map(|(&file, image)| (file, image.clone())));
+        next.images.retain(|file, _| needed.contains(file));
+        next.borrow_versions(live);
+        next.build(&*self.disk).pop().map_or(Ok(()), |(_, error)| Err(error))
+    }
+
+    fn publish(
+        &self,
+        writer: &mut Writer,
+        draft: Draft,
+        next: State,
+        extra: Extra<'_>,
+    ) -> Result<()> {
+        let published = draft.manifest.rename(manifest::NAME);
+        if published.is_err() {
+            writer.doubts_manifest = true;
+            _ = self.repair(writer);
+        }
+        if published.is_ok() || writer.doubts_manifest {
+            draft.images.iter().map(|new| &new.file).chain(&draft.history).for_each(|f| f.keep());
+        }
+        published?;
+        let mut timers = self.timers.lock();
+        if let Extra::Load(load) = extra
+            && !timers.is_empty()
+        {
+            load.operations().for_each(|operation| forget_timers(&mut timers, &operation));
+        }
+        let _old = std::mem::replace(&mut *self.state.write(), next);
+        drop(timers);
+        self.moved.lock().extend(draft.moved);
+        self.alarm.ring();
+        Ok(())
+    }
+}
+
+impl Extra<'_> {
+    fn images(self) -> Vec<Arc<NewImage>> {
+        match self {
+            Self::Nothing => Vec::new(),
+            Self::Load(load) => load.images.values().cloned().collect(),
+            Self::Merged(merged) => vec![merged.image.clone()],
+        }
+    }
+}

@@ -1,0 +1,207 @@
+//! The seam between the store and the file system, where tests inject faults.
+
+use std::fmt;
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::ops::{Deref, Range};
+use std::os::unix::fs::{DirBuilderExt, FileExt};
+use std::path::{Path, PathBuf};
+
+use image::Image;
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+
+pub(crate) type Bytes = Box<dyn Deref<Target = [u8]> + Send + Sync>;
+
+/// One flat folder. Data is durable after its file's `sync`, and names after the folder's.
+pub(crate) trait Disk: Send + Sync {
+    fn folder(&self) -> &Path;
+    /// Returns false if another store has the lock.
+    fn lock(&self) -> io::Result<bool>;
+    fn unlock(&self) -> io::Result<()>;
+    /// The name and length of each plain file.
+    fn list(&self) -> io::Result<Vec<(String, u64)>>;
+    /// Opens a file to add to its end, and creates it if need be.
+    fn append(&self, name: &str) -> io::Result<Box<dyn Appender>>;
+    fn read(&self, name: &str, range: Range<u64>) -> io::Result<Vec<u8>>;
+    fn map(&self, name: &str) -> io::Result<Bytes>;
+    fn map_image(&self, name: &str) -> std::result::Result<Image, image::Error>;
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+    fn remove(&self, name: &str) -> io::Result<()>;
+    fn sync(&self) -> io::Result<()>;
+    fn free_bytes(&self) -> io::Result<u64>;
+}
+
+pub(crate) trait Appender: Write + Send {
+    fn truncate(&mut self, len: u64) -> io::Result<()>;
+    fn sync(&mut self) -> io::Result<()>;
+}
+
+impl dyn Disk + '_ {
+    pub(crate) fn path(&self, name: impl fmt::Display) -> PathBuf {
+        self.folder().join(name.to_string())
+    }
+
+    pub(crate) fn damaged(&self, name: impl fmt::Display, cause: impl Into<String>) -> Error {
+        Error::Damaged { file: self.path(name), cause: cause.into() }
+    }
+
+    pub(crate) fn listing(&self) -> Result<Vec<(String, u64)>> {
+        self.list().map_err(|cause| Error::io("list", self.folder(), cause))
+    }
+
+    /// The numbered files and their lengths, oldest first.
+    pub(crate) fn files(&self) -> Result<Vec<(FileId, u64)>> {
+        let parse = |(name, len): (String, u64)| Some((FileId::parse(&name)?, len));
+        let mut files: Vec<_> = self.listing()?.into_iter().filter_map(parse).collect();
+        files.sort_unstable_by_key(|(file, _)| file.number);
+        Ok(files)
+    }
+
+    pub(crate) fn read_range(&self, file: FileId, range: Range<u64>) -> Result<Vec<u8>> {
+        self.read(&file.to_string(), range).map_err(|cause| Error::reading(self.path(file), cause))
+    }
+
+    pub(crate) fn image(&self, file: FileId) -> Result<Image> {
+        self.map_image(&file.to_string()).map_err(|error| match error {
+            image::Error::Io(cause) => Error::reading(self.path(file), cause),
+            image::Error::Newer(_) => Error::Newer(self.path(file)),
+            other => self.damaged(file, other.to_string()),
+        })
+    }
+
+    pub(crate) fn sync_names(&self) -> Result<()> {
+        self.sync().map_err(|cause| Error::io("sync", self.folder(), cause))
+    }
+}
+
+/// Files of all kinds draw their numbers from one counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct FileId {
+    pub(crate) kind: Kind,
+    pub(crate) number: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Kind {
+    Image,
+    Journal,
+    History,
+}
+
+impl FileId {
+    pub(crate) fn parse(name: &str) -> Option<Self> {
+        let number = name.split_once('.')?.0.parse().ok()?;
+        let files = [Kind::Image, Kind::Journal, Kind::History].map(|kind| Self { kind, number });
+        files.into_iter().find(|file| file.to_string() == name)
+    }
+}
+
+impl fmt::Display for FileId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let extension = match self.kind {
+            Kind::Image => "zdb",
+            Kind::Journal => "journal",
+            Kind::History => "history",
+        };
+        write!(f, "{:08}.{extension}", self.number)
+    }
+}
+
+/// A folder of the real file system.
+pub(crate) struct Folder {
+    path: PathBuf,
+    handle: File,
+}
+
+impl Folder {
+    pub(crate) fn create(path: &Path) -> Result<Self> {
+        let open = || {
+            let absolute = std::path::absolute(path)?;
+            let new_folders = absolute.ancestors().take_while(|folder| !folder.exists()).count();
+            DirBuilder::new().recursive(true).mode(0o750).create(path)?;
+            for parent in absolute.ancestors().skip(1).take(new_folders) {
+                File::open(parent)?.sync_all()?;
+            }
+            Ok(Self { path: path.into(), handle: File::open(path)? })
+        };
+        open().map_err(|cause| Error::io("create the folder", path, cause))
+    }
+}
+
+impl Disk for Folder {
+    fn folder(&self) -> &Path {
+        &self.path
+    }
+
+    fn lock(&self) -> io::Result<bool> {
+        match self.handle.try_lock() {
+            Ok(()) => Ok(true),
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    fn unlock(&self) -> io::Result<()> {
+        self.handle.unlock()
+    }
+
+    fn list(&self) -> io::Result<Vec<(String, u64)>> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.path)? {
+            let entry = entry?;
+            match (entry.file_name().into_string(), fs::metadata(entry.path())) {
+                (Ok(name), Ok(facts)) if facts.is_file() => files.push((name, facts.len())),
+                (_, Err(error)) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(files)
+    }
+
+    fn append(&self, name: &str) -> io::Result<Box<dyn Appender>> {
+        Ok(Box::new(File::options().append(true).create(true).open(self.path.join(name))?))
+    }
+
+    fn read(&self, name: &str, range: Range<u64>) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        File::open(self.path.join(name))?.read_exact_at(&mut bytes, range.start)?;
+        Ok(bytes)
+    }
+
+    fn map(&self, name: &str) -> io::Result<Bytes> {
+        Ok(Box::new(sys::Map::open(&File::open(self.path.join(name))?)?))
+    }
+
+    fn map_image(&self, name: &str) -> std::result::Result<Image, image::Error> {
+        Image::open(&File::open(self.path.join(name))?)
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path.join(from), self.path.join(to))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.path.join(name))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.handle.sync_all()
+    }
+
+    fn free_bytes(&self) -> io::Result<u64> {
+        let facts = rustix::fs::fstatvfs(&self.handle)?;
+        Ok(facts.f_bavail.saturating_mul(facts.f_frsize))
+    }
+}
+
+impl Appender for File {
+    fn truncate(&mut self, len: u64) -> io::Result<()> {
+        self.set_len(len)
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        self.sync_data()
+    }
+}

@@ -1,0 +1,124 @@
+//! Reads a zone's earlier versions, and the changes between them.
+
+use snapshot::ZoneVersion;
+use wire::{Name, Serial};
+use zone::Changeset;
+
+use crate::changes;
+use crate::error::Result;
+use crate::record::{self, Base, Content, Link, key_of};
+use crate::shared::Shared;
+
+/// One version of a zone, and how it came about.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Step {
+    /// Rises with every step of any zone. Serials may repeat or fall.
+    pub sequence: u64,
+    /// Seconds since 1970.
+    pub time: u64,
+    pub cause: String,
+    pub serial: Serial,
+    /// `None` for the oldest step that is kept.
+    pub previous_serial: Option<Serial>,
+    /// How many records the zone had after it.
+    pub records: u64,
+    /// How many records it removed and added. `None` for a whole zone, and for the oldest step.
+    pub change: Option<(u64, u64)>,
+}
+
+impl Shared {
+    pub(crate) fn history(&self, apex: &Name) -> Vec<Step> {
+        let mut previous_serial = None;
+        let show = |step: record::Step| {
+            let record::Step { sequence, time, cause, facts, link } = step;
+            let (serial, records) = (Serial(facts.serial), facts.records);
+            let change = match link {
+                Link::Change(change) => Some((change.removed, change.added)),
+                Link::Start | Link::Replaced(_) => None,
+            };
+            let previous_serial = previous_serial.replace(serial);
+            Step { sequence, time, cause, serial, previous_serial, records, change }
+        };
+        self.steps_since(apex, |_| false).0.into_iter().map(show).collect()
+    }
+
+    pub(crate) fn changes_since(
+        &self,
+        apex: &Name,
+        since: Serial,
+    ) -> Result<Option<Vec<Changeset>>> {
+        let _reading = self.files_in_use.read_recursive();
+        let (steps, _) = self.steps_since(apex, |step| step.facts.serial == since.0);
+        let Some((first, later)) = steps.split_first() else { return Ok(None) };
+        // Where content changed under one serial, that serial does not say what a client holds.
+        let is_clear = first.facts.serial == since.0
+            && (later.is_empty() || !self.repeats_serial(apex, first))
+            && steps
+                .windows(2)
+                .all(|two| Serial(two[1].facts.serial) > Serial(two[0].facts.serial));
+        let blob = |step: &record::Step| match step.link {
+            Link::Change(change) if is_clear => Some(change.blob),
+            _ => None,
+        };
+        let blobs = later.iter().map(blob).collect::<Option<Vec<_>>>().filter(|_| is_clear);
+        let read = |blob| changes::read(&*self.disk, blob);
+        blobs.map(|blobs| blobs.into_iter().map(read).collect()).transpose()
+    }
+
+    fn repeats_serial(&self, apex: &Name, step: &record::Step) -> bool {
+        let (steps, _) = self.steps_since(apex, |other| other.sequence < step.sequence);
+        steps.first().is_some_and(|before| {
+            before.sequence < step.sequence && before.facts.serial == step.facts.serial
+        })
+    }
+
+    pub(crate) fn version_at(&self, apex: &Name, sequence: u64) -> Result<Option<ZoneVersion>> {
+        let _reading = self.files_in_use.read_recursive();
+        let (steps, current) = self.steps_since(apex, |step| step.sequence == sequence);
+        let (Some((first, mut later)), Some(mut version)) = (steps.split_first(), current) else {
+            return Ok(None);
+        };
+        if first.sequence != sequence {
+            return Ok(None);
+        }
+        // The way back starts at the first replacement after the step, if there is one.
+        let replacement = later.iter().enumerate().find_map(|(index, step)| match &step.link {
+            Link::Replaced(content) => Some((index, content)),
+            _ => None,
+        });
+        if let Some((index, content)) = replacement {
+            (version, later) = (self.rebuild(content)?, &later[..index]);
+        }
+        for step in later.iter().rev() {
+            if let Link::Change(change) = step.link {
+                version = version.apply(&changes::read(&*self.disk, change.blob)?.inverse())?;
+            }
+        }
+        Ok(Some(version))
+    }
+
+    /// The steps from the latest one that `is_start`, or else all, and the current version.
+    fn steps_since(
+        &self,
+        apex: &Name,
+        is_start: impl Fn(&record::Step) -> bool,
+    ) -> (Vec<record::Step>, Option<ZoneVersion>) {
+        let (state, key) = (self.state.read(), key_of(apex));
+        let Some(record) = state.slot(&key).map(|slot| state.record(slot)) else {
+            return Default::default();
+        };
+        let steps = &record.history.steps;
+        let start = steps.iter().rposition(is_start).unwrap_or(0);
+        (steps.range(start..).cloned().collect(), state.current(&key).1)
+    }
+
+    fn rebuild(&self, content: &Content) -> Result<ZoneVersion> {
+        let mapped = self.state.read().images.get(&content.base.file()).cloned();
+        let image = match (content.base, mapped) {
+            (Base::Image { file, .. }, None) => Some(self.disk.image(file)?),
+            (_, mapped) => mapped,
+        };
+        let base = changes::read_base(&*self.disk, content.base, image.as_ref())?;
+        changes::replay(&*self.disk, base.into(), &content.changes)
+    }
+}

@@ -1,0 +1,173 @@
+//! The manifest: every zone's record at one point of the journal, in a mapped file.
+//!
+//! `magic, version, (apex, record)…, offset of each record, summary, trailer`. The trailer holds
+//! where the offsets and the summary start, and the checksum of all that stands before it.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use wire::Name;
+use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+
+use crate::disk::{Bytes, Disk, FileId};
+use crate::error::{Error, Result};
+use crate::record::{self, Record};
+
+pub(crate) const NAME: &str = "manifest";
+/// The manifest's name until it is published.
+pub(crate) const DRAFT: &str = "manifest.new";
+
+const MAGIC: [u8; 8] = *b"ZCASTMAN";
+/// The version of the manifest, the journal and the history files together.
+const VERSION: u32 = 1;
+const _: () =
+    assert!(image::FORMAT_VERSION == 1, "the journal holds compiled zones: raise VERSION");
+pub(crate) const PREAMBLE_LEN: usize = 12;
+
+pub(crate) struct Manifest {
+    bytes: Bytes,
+    offsets_start: usize,
+    zone_count: usize,
+    pub(crate) summary: Summary,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    /// The segment with which the journal goes on.
+    pub(crate) journal: FileId,
+    /// The number of that segment's first frame.
+    pub(crate) frame: u64,
+    /// The last sequence number given to a step.
+    pub(crate) sequence: u64,
+    /// Every file that a record needs, and whether a current version is mapped from it.
+    pub(crate) files: BTreeMap<FileId, bool>,
+    /// The indexes of the zones that are not at rest in an image.
+    pub(crate) restless: Vec<usize>,
+}
+
+/// How each of the store's own files begins.
+pub(crate) fn preamble(magic: [u8; 8]) -> Vec<u8> {
+    [&magic[..], &VERSION.to_le_bytes()].concat()
+}
+
+pub(crate) fn check_preamble(
+    disk: &dyn Disk,
+    name: &str,
+    bytes: &[u8],
+    magic: [u8; 8],
+) -> Result<()> {
+    let version = bytes.strip_prefix(&magic).and_then(|rest| rest.first_chunk());
+    match version.map(|&version| u32::from_le_bytes(version)) {
+        Some(VERSION) => Ok(()),
+        Some(version) if version > VERSION => Err(Error::Newer(disk.path(name))),
+        _ => Err(disk.damaged(name, "its header is wrong")),
+    }
+}
+
+impl Manifest {
+    pub(crate) fn open(disk: &dyn Disk, name: &str) -> Result<Self> {
+        let bytes = disk.map(name).map_err(|cause| Error::reading(disk.path(name), cause))?;
+        check_preamble(disk, name, &bytes, MAGIC)?;
+        Self::parse(bytes).ok_or_else(|| disk.damaged(name, "its checksum is wrong"))
+    }
+
+    fn parse(bytes: Bytes) -> Option<Self> {
+        let (checked, &checksum) = bytes.split_last_chunk()?;
+        if xxh3_64(checked) != u64::from_le_bytes(checksum) {
+            return None;
+        }
+        let (body, &summary_start) = checked.split_last_chunk()?;
+        let (body, &offsets_start) = body.split_last_chunk()?;
+        let [offsets_start, summary_start] =
+            [offsets_start, summary_start].map(|start| u64::from_le_bytes(start) as usize);
+        let summary = postcard::from_bytes(body.get(summary_start..)?).ok()?;
+        let zone_count = body.get(offsets_start..summary_start)?.len() / 8;
+        Some(Self { bytes, offsets_start, zone_count, summary })
+    }
+
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub(crate) fn key(&self, index: usize) -> Option<&[u8]> {
+        Some(self.split(self.offsets().get(index)?)?.0)
+    }
+
+    /// The zone's [`Record`], or only its head.
+    pub(crate) fn decode<T: DeserializeOwned>(&self, index: usize) -> Option<T> {
+        postcard::from_bytes(self.split(self.offsets().get(index)?)?.1).ok()
+    }
+
+    pub(crate) fn find(&self, key: &[u8]) -> Option<usize> {
+        let key_at = |offset| self.split(offset).map(|(key, _)| key);
+        self.offsets().binary_search_by_key(&Some(key), key_at).ok()
+    }
+
+    fn offsets(&self) -> &[[u8; 8]] {
+        &self.bytes[self.offsets_start..].as_chunks().0[..self.zone_count]
+    }
+
+    fn split(&self, offset: &[u8; 8]) -> Option<(&[u8], &[u8])> {
+        let bytes = self.bytes.get(u64::from_le_bytes(*offset) as usize..)?;
+        Name::split(bytes).ok().map(|(apex, record)| (apex.as_bytes(), record))
+    }
+}
+
+/// Streams a manifest. Zones come in the order of their keys.
+pub(crate) struct ManifestWriter<W> {
+    out: W,
+    hasher: Xxh3,
+    written: u64,
+    buffer: Vec<u8>,
+    offsets: Vec<[u8; 8]>,
+    pub(crate) summary: Summary,
+}
+
+impl<W: Write> ManifestWriter<W> {
+    pub(crate) fn new(out: W, journal: FileId, frame: u64) -> Self {
+        let (files, restless) = Default::default();
+        let summary = Summary { journal, frame, sequence: 0, files, restless };
+        let (hasher, buffer) = (Xxh3::new(), preamble(MAGIC));
+        Self { out, hasher, written: 0, buffer, offsets: Vec::new(), summary }
+    }
+
+    pub(crate) fn push(&mut self, key: &[u8], record: &Record) -> io::Result<()> {
+        record.for_each_use(|file, _| _ = self.summary.files.entry(file).or_default());
+        match &record.head.content {
+            Some(content) if content.is_at_rest() => {
+                self.summary.files.insert(content.base.file(), true);
+            }
+            Some(_) => self.summary.restless.push(self.offsets.len()),
+            None => {}
+        }
+        self.offsets.push(self.position().to_le_bytes());
+        self.buffer.extend_from_slice(key);
+        record::encode(record, &mut self.buffer);
+        self.drain()
+    }
+
+    pub(crate) fn finish(mut self) -> io::Result<W> {
+        let offsets_start = self.position();
+        self.buffer.extend_from_slice(self.offsets.as_flattened());
+        let summary_start = self.position();
+        record::encode(&self.summary, &mut self.buffer);
+        self.buffer.extend([offsets_start, summary_start].map(u64::to_le_bytes).as_flattened());
+        self.drain()?;
+        self.out.write_all(&self.hasher.digest().to_le_bytes())?;
+        Ok(self.out)
+    }
+
+    fn position(&self) -> u64 {
+        self.written + self.buffer.len() as u64
+    }
+
+    fn drain(&mut self) -> io::Result<()> {
+        self.out.write_all(&self.buffer)?;
+        self.hasher.update(&self.buffer);
+        self.written = self.position();
+        self.buffer.clear();
+        Ok(())
+    }
+}

@@ -1,0 +1,293 @@
+//! What is stored about one zone, and the operations that move it on.
+//!
+//! These types are stored as they stand, in the postcard encoding: a change to their fields, or
+//! to the order of fields or variants, is a new format version.
+
+use std::collections::VecDeque;
+
+use serde::{Deserialize, Serialize};
+use wire::{Name, NameBuf};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::disk::{Disk, FileId};
+use crate::error::Result;
+
+/// What a step of history counts for beyond its records: about its size in memory.
+const STEP_COST: u64 = 128;
+
+/// A zone's apex in lower-case wire form. Zones are ordered by these bytes.
+pub(crate) type Key = Box<[u8]>;
+
+pub(crate) fn key_of(apex: &Name) -> Key {
+    apex.to_lowercase().as_bytes().into()
+}
+
+pub(crate) fn apex_of(key: &[u8]) -> NameBuf {
+    Name::split(key).map_or(Name::ROOT, |(apex, _)| apex).into()
+}
+
+pub(crate) fn encode(value: &impl Serialize, bytes: &mut Vec<u8>) {
+    *bytes = postcard::to_extend(value, std::mem::take(bytes)).expect("a vector takes any value");
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub(crate) head: Head,
+    pub(crate) history: History,
+}
+
+/// The start of a [`Record`], which can be decoded without the rest.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Head {
+    pub(crate) content: Option<Content>,
+    pub(crate) note: Vec<u8>,
+    pub(crate) timers: Option<Timers>,
+    pub(crate) has_updates: bool,
+    pub(crate) is_damaged: bool,
+}
+
+/// A secondary zone's timers, in seconds since 1970.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Timers {
+    pub refreshed_at: u64,
+    pub expires_at: u64,
+}
+
+/// One version of a zone: a compiled base, and the changes to apply to it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Content {
+    pub(crate) base: Base,
+    /// The sequence number of the step that `base` shows.
+    pub(crate) base_sequence: u64,
+    pub(crate) changes: Vec<(u64, Blob)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) enum Base {
+    Image { file: FileId, index: u32, len: u64 },
+    Blob(Blob),
+}
+
+/// A run of bytes in a journal segment or a history file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct Blob {
+    pub(crate) file: FileId,
+    pub(crate) offset: u64,
+    pub(crate) len: u64,
+    pub(crate) checksum: [u8; 8],
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct History {
+    /// Oldest first. The last is the current version.
+    pub(crate) steps: VecDeque<Step>,
+    /// The cost of all steps.
+    bytes: u64,
+    /// The sequence number and cost of the latest replacement, which does not count: a large
+    /// zone would otherwise have no way back from a bad full transfer.
+    spared: (u64, u64),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub(crate) sequence: u64,
+    pub(crate) time: u64,
+    pub(crate) cause: String,
+    pub(crate) facts: Facts,
+    pub(crate) link: Link,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Facts {
+    pub(crate) serial: u32,
+    pub(crate) records: u64,
+}
+
+/// The way from a step back to the one before.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Link {
+    Start,
+    Change(Change),
+    Replaced(Content),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Change {
+    pub(crate) blob: Blob,
+    pub(crate) removed: u64,
+    pub(crate) added: u64,
+}
+
+/// One zone's part of a commit.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Operation {
+    pub(crate) key: Key,
+    pub(crate) action: Action,
+    pub(crate) note: Option<Vec<u8>>,
+    pub(crate) timers: Option<Timers>,
+    pub(crate) has_updates: Option<bool>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Action {
+    /// Leaves the content alone, and does nothing to a zone that is not there.
+    Touch,
+    /// Leaves the content alone, and creates a zone that is not there.
+    Create,
+    Delete,
+    Clear,
+    Replace(Reason, Base, Facts),
+    Change(Reason, Vec<(Change, Facts)>),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Reason {
+    pub(crate) time: u64,
+    pub(crate) cause: String,
+    pub(crate) history_size: u64,
+}
+
+impl Operation {
+    /// Applies the operation to a zone's record. `sequence` is the last number given to a step.
+    pub(crate) fn apply(self, record: Option<Record>, sequence: &mut u64) -> Option<Record> {
+        let mut record = match self.action {
+            Action::Delete => return None,
+            Action::Touch => record?,
+            _ => record.unwrap_or_default(),
+        };
+        match self.action {
+            Action::Touch | Action::Create | Action::Delete => {}
+            Action::Clear => record.clear(false),
+            Action::Replace(reason, base, facts) => {
+                *sequence += 1;
+                let content = Content { base, base_sequence: *sequence, changes: Vec::new() };
+                let link = record.head.content.replace(content).map_or(Link::Start, Link::Replaced);
+                record.head.is_damaged = false;
+                record.history.push(*sequence, &reason, facts, link);
+            }
+            Action::Change(reason, changes) => {
+                for (change, facts) in changes {
+                    *sequence += 1;
+                    if let Some(content) = &mut record.head.content {
+                        content.changes.push((*sequence, change.blob));
+                        record.history.push(*sequence, &reason, facts, Link::Change(change));
+                    }
+                }
+            }
+        }
+        let head = &mut record.head;
+        head.note = self.note.unwrap_or_else(|| std::mem::take(&mut head.note));
+        head.timers = self.timers.or(head.timers);
+        head.has_updates = self.has_updates.unwrap_or(head.has_updates);
+        Some(record)
+    }
+}
+
+impl Record {
+    pub(crate) fn clear(&mut self, is_damaged: bool) {
+        self.head.content = None;
+        self.head.is_damaged = is_damaged;
+        self.history = History::default();
+    }
+
+    /// Visits every file that the record needs, with the bytes it needs of it.
+    pub(crate) fn for_each_use(&self, mut visit: impl FnMut(FileId, u64)) {
+        let replaced = self.history.steps.iter().filter_map(|step| match &step.link {
+            Link::Replaced(content) => Some(content),
+            _ => None,
+        });
+        for content in self.head.content.iter().chain(replaced) {
+            visit(content.base.file(), content.base.len());
+            content.changes.iter().for_each(|(_, blob)| visit(blob.file, blob.len));
+        }
+        for step in &self.history.steps {
+            if let Link::Change(Change { blob, .. }) = step.link {
+                visit(blob.file, blob.len);
+            }
+        }
+    }
+}
+
+impl History {
+    fn push(&mut self, sequence: u64, reason: &Reason, facts: Facts, link: Link) {
+        if matches!(link, Link::Replaced(_)) {
+            self.spared = (sequence, link.cost());
+        }
+        self.bytes += link.cost();
+        let (time, cause) = (reason.time, reason.cause.clone());
+        self.steps.push_back(Step { sequence, time, cause, facts, link });
+
+        // However large the last change was, it can be undone.
+        let least = if reason.history_size == 0 { 1 } else { 2 };
+        while self.steps.len() > least
+            && (least == 1 || self.bytes - self.spared.1 > reason.history_size)
+        {
+            self.steps.pop_front();
+            let oldest = &mut self.steps[0];
+            self.bytes -= std::mem::replace(&mut oldest.link, Link::Start).cost();
+            if oldest.sequence == self.spared.0 {
+                self.spared.1 = 0;
+            }
+        }
+    }
+}
+
+impl Link {
+    fn cost(&self) -> u64 {
+        match self {
+            Self::Start => 0,
+            Self::Change(change) => STEP_COST + change.blob.len,
+            Self::Replaced(content) => STEP_COST + content.base.len() + content.change_bytes(),
+        }
+    }
+}
+
+impl Content {
+    /// The sequence number of the step that this content shows.
+    pub(crate) fn sequence(&self) -> u64 {
+        self.changes.last().map_or(self.base_sequence, |&(sequence, _)| sequence)
+    }
+
+    pub(crate) fn change_bytes(&self) -> u64 {
+        self.changes.iter().map(|(_, blob)| blob.len).sum()
+    }
+
+    /// Whether the version can be served straight from a mapped image.
+    pub(crate) fn is_at_rest(&self) -> bool {
+        self.changes.is_empty() && matches!(self.base, Base::Image { .. })
+    }
+
+    /// Takes a base that shows the step `sequence`, unless the zone was replaced after that.
+    pub(crate) fn rebase(&mut self, base: Base, sequence: u64) {
+        if self.base_sequence <= sequence {
+            (self.base, self.base_sequence) = (base, sequence);
+            self.changes.retain(|&(change, _)| change > sequence);
+        }
+    }
+}
+
+impl Base {
+    pub(crate) fn file(self) -> FileId {
+        let (Self::Image { file, .. } | Self::Blob(Blob { file, .. })) = self;
+        file
+    }
+
+    pub(crate) fn len(self) -> u64 {
+        let (Self::Image { len, .. } | Self::Blob(Blob { len, .. })) = self;
+        len
+    }
+}
+
+impl Blob {
+    pub(crate) fn of(bytes: &[u8], file: FileId, offset: u64) -> Self {
+        Self { file, offset, len: bytes.len() as u64, checksum: xxh3_64(bytes).to_le_bytes() }
+    }
+
+    pub(crate) fn read(self, disk: &dyn Disk) -> Result<Vec<u8>> {
+        let bytes = disk.read_range(self.file, self.offset..self.offset + self.len)?;
+        if Self::of(&bytes, self.file, self.offset) != self {
+            return Err(disk.damaged(self.file, format!("wrong checksum at byte {}", self.offset)));
+        }
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,238 @@
+//! Opens the folder: reads the manifest, replays the journal, and deals with damage.
+//!
+//! Nothing is written until everything has been read, so a refusal leaves the folder untouched.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use wire::NameBuf;
+
+use crate::disk::{Disk, FileId, Kind};
+use crate::error::{Error, Result};
+use crate::journal::{Ending, HEADER_LEN, Journal, Position};
+use crate::manifest::{self, Manifest, ManifestWriter};
+use crate::new_file::{self, Nursery, Output};
+use crate::record::{Key, apex_of};
+use crate::shared::{RESTORED, Writer};
+use crate::state::State;
+
+/// An empty file, whose presence says that the sources cannot give back all that is stored.
+pub(crate) const MARKER: &str = "irreplaceable";
+
+/// A file that could not be trusted, and the zones that lost their content with it.
+#[derive(Clone, Debug)]
+pub struct Damage {
+    pub file: PathBuf,
+    pub cause: String,
+    /// Empty if the file was the manifest or the journal, without which they cannot be told.
+    pub zones: Vec<LostZone>,
+}
+
+#[derive(Clone, Debug)]
+pub struct LostZone {
+    pub apex: NameBuf,
+    pub had_updates: bool,
+}
+
+impl fmt::Display for Damage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} is damaged: {}", self.file.display(), self.cause)
+    }
+}
+
+pub(crate) fn open(nursery: &Arc<Nursery>) -> Result<(State, Writer, Vec<Damage>)> {
+    let disk = &*nursery.disk;
+    if !disk.lock().map_err(|cause| Error::io("lock", disk.folder(), cause))? {
+        return Err(Error::Locked(disk.folder().into()));
+    }
+    let opened = Recovery::new(nursery).and_then(Recovery::run);
+    match opened {
+        Ok(_) => nursery.open(),
+        Err(_) => _ = disk.unlock(),
+    }
+    opened
+}
+
+struct Recovery<'a> {
+    nursery: &'a Arc<Nursery>,
+    disk: &'a dyn Disk,
+    names: Vec<String>,
+    files: Vec<(FileId, u64)>,
+    damage: BTreeMap<PathBuf, Damage>,
+    /// The files to set aside.
+    aside: Vec<String>,
+}
+
+impl<'a> Recovery<'a> {
+    fn new(nursery: &'a Arc<Nursery>) -> Result<Self> {
+        let disk = &*nursery.disk;
+        let names = disk.listing()?.into_iter().map(|(name, _)| name).collect();
+        let (files, damage, aside) = (disk.files()?, BTreeMap::new(), Vec::new());
+        Ok(Self { nursery, disk, names, files, damage, aside })
+    }
+
+    fn run(mut self) -> Result<(State, Writer, Vec<Damage>)> {
+        let files =
+            self.names.iter().filter_map(|name| FileId::parse(name.trim_end_matches(".damaged")));
+        files.for_each(|file| self.nursery.skip_numbers_to(file.number));
+        let (state, journal) = match self.read_manifest()? {
+            Some(manifest) => self.resume(State::new(manifest))?,
+            None => self.start_afresh()?,
+        };
+        for draft in [manifest::DRAFT, RESTORED].into_iter().filter(|draft| self.has(draft)) {
+            _ = self.disk.remove(draft);
+        }
+        let writer = Writer { journal, doubts_manifest: false, is_protected: self.has(MARKER) };
+        Ok((state, writer, self.damage.into_values().collect()))
+    }
+
+    fn read_manifest(&mut self) -> Result<Option<Manifest>> {
+        let is_blank =
+            |&(file, len): &(FileId, u64)| file.kind == Kind::Journal && len <= HEADER_LEN;
+        if !self.has(manifest::NAME) && !self.has(MARKER) && self.files.iter().all(is_blank) {
+            return Ok(None);
+        }
+        Manifest::open(self.disk, manifest::NAME).map(Some).or_else(|error| {
+            self.lose_unknown_zones(error)?;
+            self.aside.extend(self.files.iter().map(|(file, _)| file.to_string()));
+            self.aside.push(manifest::NAME.into());
+            Ok(None)
+        })
+    }
+
+    fn start_afresh(&mut self) -> Result<(State, Journal)> {
+        self.set_aside()?;
+        let journal = Journal::create(self.nursery, 0)?;
+        let output = Output::draft(self.nursery, manifest::DRAFT)?;
+        let output = ManifestWriter::new(output, journal.end.file, 0).finish();
+        output.map_err(new_file::unwrap)?.finish()?.rename(manifest::NAME)?;
+        Ok((State::new(Manifest::open(self.disk, manifest::NAME)?), journal))
+    }
+
+    fn resume(&mut self, mut state: State) -> Result<(State, Journal)> {
+        let summary = &state.manifest.clone().summary;
+        let mut frame = summary.frame;
+        let end = self.replay(&mut state, &mut frame)?;
+        self.map_images(&mut state)?;
+        for (key, error) in state.build(self.disk) {
+            self.lose_zones(&mut state, error, vec![key])?;
+        }
+        let known = summary.files.keys().chain(&state.named).chain([&summary.journal]);
+        known.for_each(|file| self.nursery.skip_numbers_to(file.number));
+
+        // What a killed process left unsynced must be durable before it is served.
+        self.disk.sync_names()?;
+        let journal = match end {
+            Some(end) => Journal::resume(self.disk, end)?,
+            None => Journal::create(self.nursery, frame)?,
+        };
+        if end.is_none() {
+            state = self.leave_journal_behind(state, &journal)?;
+        }
+        self.set_aside()?;
+        Ok((state, journal))
+    }
+
+    /// Returns the journal's end, or `None` if damage came before it.
+    fn replay(&mut self, state: &mut State, frame: &mut u64) -> Result<Option<Position>> {
+        let first = state.manifest.summary.journal;
+        let len_of = |file| self.files.iter().find(|(other, _)| *other == file).map_or(0, |f| f.1);
+        // A later segment that has no frames may never have been taken into use.
+        let later = self.files.iter().filter(|&&(file, len)| {
+            file.kind == Kind::Journal && file.number > first.number && len > HEADER_LEN
+        });
+        let segments: Vec<_> = [(first, len_of(first))].into_iter().chain(later.copied()).collect();
+        let mut end = None;
+        for (index, &(file, len)) in segments.iter().enumerate() {
+            let replayed = Position::start_of(self.disk, file, *frame).and_then(|mut position| {
+                let ending = position.advance(self.disk, len, |op| state.apply(op, None))?;
+                state.journal_bytes += position.offset - HEADER_LEN;
+                *frame = position.frame;
+                let is_last = index + 1 == segments.len();
+                if ending == Ending::Damaged || (ending == Ending::Torn && !is_last) {
+                    let cause = format!("the frame at byte {} is bad", position.offset);
+                    return Err(self.disk.damaged(file, cause));
+                }
+                Ok(position)
+            });
+            match replayed {
+                Ok(position) => end = Some(position),
+                Err(error) => {
+                    self.lose_unknown_zones(error)?;
+                    self.aside
+                        .extend(segments[index + 1..].iter().map(|(file, _)| file.to_string()));
+                    return Ok(None);
+                }
+            }
+        }
+        Ok(end)
+    }
+
+    /// Publishes a manifest with all that could be replayed, so that the damage is not met again.
+    fn leave_journal_behind(&self, state: State, journal: &Journal) -> Result<State> {
+        let output = Output::draft(self.nursery, manifest::DRAFT)?;
+        let mut writer = ManifestWriter::new(output, journal.end.file, journal.end.frame);
+        writer.summary.sequence = state.sequence;
+        for (key, slot) in state.iter() {
+            writer.push(key, &state.record(slot)).map_err(new_file::unwrap)?;
+        }
+        writer.finish().map_err(new_file::unwrap)?.finish()?.rename(manifest::NAME)?;
+        let mut next = State::new(Manifest::open(self.disk, manifest::NAME)?);
+        next.borrow_versions(&state);
+        next.images = state.images;
+        Ok(next)
+    }
+
+    fn map_images(&mut self, state: &mut State) -> Result<()> {
+        for file in state.needed_images() {
+            match self.disk.image(file) {
+                Ok(image) => _ = state.images.insert(file, image),
+                Err(error) => {
+                    let is_in_file = |(key, _): &(&[u8], _)| {
+                        state.current(key).0.is_some_and(|(base, _)| base.file() == file)
+                    };
+                    let keys = state.iter().filter(is_in_file).map(|(key, _)| key.into()).collect();
+                    self.lose_zones(state, error, keys)?;
+                    self.aside.push(file.to_string());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Any error but damage is passed on.
+    fn lose_zones(&mut self, state: &mut State, error: Error, keys: Vec<Key>) -> Result<()> {
+        let Error::Damaged { file, cause } = error else { return Err(error) };
+        let damage = Damage { file: file.clone(), cause, zones: Vec::new() };
+        let zones = &mut self.damage.entry(file).or_insert(damage).zones;
+        for key in keys {
+            let has_updates = |slot| state.view(slot, |head, _| head.has_updates);
+            let had_updates = state.slot(&key).is_some_and(has_updates);
+            zones.push(LostZone { apex: apex_of(&key), had_updates });
+            state.mark_damaged(&key);
+        }
+        Ok(())
+    }
+
+    fn lose_unknown_zones(&mut self, error: Error) -> Result<()> {
+        let Error::Damaged { file, cause } = error else { return Err(error) };
+        if self.has(MARKER) {
+            return Err(Error::Irreplaceable { file, cause, marker: self.disk.path(MARKER) });
+        }
+        self.damage.insert(file.clone(), Damage { file, cause, zones: Vec::new() });
+        Ok(())
+    }
+
+    fn set_aside(&self) -> Result<()> {
+        self.aside.iter().filter(|name| self.has(name)).try_for_each(|name| {
+            (self.disk.rename(name, &format!("{name}.damaged")))
+                .map_err(|cause| Error::io("set aside", self.disk.path(name), cause))
+        })
+    }
+
+    fn has(&self, name: &str) -> bool {
+        self.names.iter().any(|other| other == name)
+    }
+}

@@ -1,0 +1,220 @@
+//! Drafts the next manifest. On the way it packs small zones, and empties half-dead files.
+
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
+use std::io::Write;
+use std::sync::Arc;
+
+use image::{Image, ZoneImage};
+use snapshot::ZoneVersion;
+use wire::NameBuf;
+
+use crate::changes;
+use crate::checkpoint::Extra;
+use crate::disk::{FileId, Kind};
+use crate::error::Result;
+use crate::journal::Position;
+use crate::manifest::{self, ManifestWriter};
+use crate::new_file::{self, NewFile, NewImage, Output};
+use crate::packer::Packer;
+use crate::record::{Base, Blob, Content, Key, Link, Record, apex_of};
+use crate::shared::Shared;
+use crate::state::{Slot, State};
+
+const HISTORY_MAGIC: [u8; 8] = *b"ZCASTHIS";
+/// Small files of one kind are joined when there are this many.
+const MANY_SMALL_FILES: usize = 16;
+/// What a zone takes in an image beside its own bytes, at most.
+const DIRECTORY_ENTRY_LEN: u64 = 88;
+
+/// A manifest and the new files that it names, all durable but for the manifest's name.
+pub(crate) struct Draft {
+    pub(crate) manifest: NewFile,
+    pub(crate) images: Vec<Arc<NewImage>>,
+    pub(crate) history: Option<NewFile>,
+    /// The zones whose current version has a new base.
+    pub(crate) moved: Vec<NameBuf>,
+}
+
+/// `journal` is where the journal stood at `state`.
+pub(crate) fn draft(
+    shared: &Shared,
+    state: &State,
+    journal: Position,
+    extra: Extra<'_>,
+) -> Result<Draft> {
+    let mut mover = Mover {
+        shared,
+        doomed: doomed_files(shared, state, extra)?,
+        images: state.images.iter().map(|(&file, image)| (file, Some(image.clone()))).collect(),
+        packer: Packer::new(shared),
+        history: None,
+        blobs: HashMap::new(),
+    };
+    let output = Output::draft(&shared.nursery, manifest::DRAFT)?;
+    let mut writer = ManifestWriter::new(output, journal.file, journal.frame);
+    let mut moved = Vec::new();
+    let sequence = for_each_zone(state, extra, |key, mut record, version| {
+        if let Some(content) = &mut record.head.content {
+            let is_merged = matches!(extra, Extra::Merged(merged) if content.base == merged.base);
+            if mover.move_current(content, version)? || is_merged {
+                moved.push(apex_of(key));
+            }
+        }
+        mover.move_history(&mut record)?;
+        writer.push(key, &record).map_err(new_file::unwrap)
+    })?;
+    writer.summary.sequence = sequence;
+    let manifest = writer.finish().map_err(new_file::unwrap)?.finish()?;
+    let images = mover.packer.finish()?;
+    let history = mover.history.map(|(_, output)| output.finish()).transpose()?;
+    shared.disk.sync_names()?;
+    Ok(Draft { manifest, images, history, moved })
+}
+
+/// Visits the records that the manifest is to hold, with the versions of those that are on the
+/// heap and that `extra` left alone. Returns the last sequence number.
+fn for_each_zone(
+    state: &State,
+    extra: Extra<'_>,
+    mut visit: impl FnMut(&[u8], Record, Option<&ZoneVersion>) -> Result<()>,
+) -> Result<u64> {
+    let load = if let Extra::Load(load) = extra { Some(load) } else { None };
+    let mut operations = load.into_iter().flat_map(|load| load.operations()).peekable();
+    let mut zones = state.iter().peekable();
+    let mut sequence = state.sequence;
+    loop {
+        let keys = [zones.peek().map(|(key, _)| *key), operations.peek().map(|next| &*next.key)];
+        let Some(key) = keys.into_iter().flatten().min().map(Key::from) else {
+            return Ok(sequence);
+        };
+        let slot = zones.next_if(|(next, _)| **next == *key).map(|(_, slot)| slot);
+        let mut record = slot.map(|slot| Arc::unwrap_or_clone(state.record(slot)));
+        while let Some(operation) = operations.next_if(|next| next.key == key) {
+            record = operation.apply(record, &mut sequence);
+        }
+        let Some(mut record) = record else { continue };
+        if let (Extra::Merged(merged), Some(content)) = (extra, &mut record.head.content)
+            && merged.key == key
+        {
+            content.rebase(merged.base, merged.sequence);
+        }
+        let version = match slot {
+            Some(Slot::Hot(hot)) if hot.record.head.identity() == record.head.identity() => {
+                hot.version()
+            }
+            _ => None,
+        };
+        visit(&key, record, version)?;
+    }
+}
+
+/// The files that are at least half dead, or small and many.
+fn doomed_files(shared: &Shared, state: &State, extra: Extra<'_>) -> Result<HashSet<FileId>> {
+    let mut live: HashMap<FileId, u64> = HashMap::new();
+    for_each_zone(state, extra, |_, record, version| {
+        let packed = (record.head.content.as_ref().zip(version))
+            .filter(|(content, version)| shared.is_due_for_pack(content, version));
+        let leaving = packed.map(|(content, _)| content.base);
+        record.for_each_use(|file, len| {
+            let overhead = if file.kind == Kind::Image { DIRECTORY_ENTRY_LEN } else { 0 };
+            *live.entry(file).or_default() += len + overhead;
+        });
+        leaving.inspect(|base| _ = live.entry(base.file()).and_modify(|live| *live -= base.len()));
+        Ok(())
+    })?;
+    let mut files = shared.disk.files()?;
+    files.retain(|(file, _)| live.contains_key(file));
+    let half_dead = files.iter().filter(|(file, len)| live[file] <= len / 2);
+    let mut doomed: HashSet<FileId> = half_dead.map(|&(file, _)| file).collect();
+    files.retain(|&(file, len)| len <= shared.tuning.small_zone && !shared.nursery.holds(file));
+    let (images, others): (Vec<FileId>, _) =
+        files.iter().map(|&(file, _)| file).partition(|file| file.kind == Kind::Image);
+    doomed.extend([images, others].into_iter().filter(|f| f.len() >= MANY_SMALL_FILES).flatten());
+    Ok(doomed)
+}
+
+/// Copies what is alive out of doomed files. What cannot be read stays where it is.
+struct Mover<'a> {
+    shared: &'a Shared,
+    doomed: HashSet<FileId>,
+    images: HashMap<FileId, Option<Image>>,
+    packer: Packer<'a>,
+    history: Option<(FileId, Output)>,
+    /// The blobs of this zone that have moved: its content and its history share some.
+    blobs: HashMap<Blob, Blob>,
+}
+
+impl Mover<'_> {
+    /// Returns whether the base moved.
+    fn move_current(
+        &mut self,
+        content: &mut Content,
+        version: Option<&ZoneVersion>,
+    ) -> Result<bool> {
+        let old = content.base;
+        if let Some(version) = version.filter(|v| self.shared.is_due_for_pack(content, v)) {
+            let zone = match content.changes.is_empty() {
+                true => version.image().clone(),
+                false => ZoneImage::compile(version).map_err(new_file::unwrap)?,
+            };
+            content.rebase(self.packer.add(&zone)?, content.sequence());
+        }
+        self.move_content(content)?;
+        Ok(content.base != old)
+    }
+
+    fn move_history(&mut self, record: &mut Record) -> Result<()> {
+        for step in &mut record.history.steps {
+            match &mut step.link {
+                Link::Start => {}
+                Link::Change(change) => self.move_blob(&mut change.blob)?,
+                Link::Replaced(content) => self.move_content(content)?,
+            }
+        }
+        if !self.blobs.is_empty() {
+            self.blobs = HashMap::new();
+        }
+        Ok(())
+    }
+
+    fn move_content(&mut self, content: &mut Content) -> Result<()> {
+        match &mut content.base {
+            Base::Blob(blob) => self.move_blob(blob)?,
+            &mut Base::Image { file, .. } if self.doomed.contains(&file) => {
+                let disk = &*self.shared.disk;
+                let open = || disk.image(file).ok();
+                let image = self.images.entry(file).or_insert_with(open).as_ref();
+                if let Ok(zone) = changes::read_base(disk, content.base, image) {
+                    content.base = self.packer.add(&zone)?;
+                }
+            }
+            Base::Image { .. } => {}
+        }
+        content.changes.iter_mut().try_for_each(|(_, blob)| self.move_blob(blob))
+    }
+
+    fn move_blob(&mut self, blob: &mut Blob) -> Result<()> {
+        if !self.doomed.contains(&blob.file) {
+            return Ok(());
+        }
+        let vacant = match self.blobs.entry(*blob) {
+            Entry::Vacant(vacant) => vacant,
+            Entry::Occupied(moved) => {
+                *blob = *moved.get();
+                return Ok(());
+            }
+        };
+        let Ok(bytes) = blob.read(&*self.shared.disk) else { return Ok(()) };
+        let (file, output) = match &mut self.history {
+            Some(history) => history,
+            none => {
+                let (file, mut output) = Output::numbered(&self.shared.nursery, Kind::History)?;
+                output.write_all(&manifest::preamble(HISTORY_MAGIC)).map_err(new_file::unwrap)?;
+                none.insert((file, output))
+            }
+        };
+        *blob = *vacant.insert(Blob { file: *file, offset: output.len(), ..*blob });
+        output.write_all(&bytes).map_err(new_file::unwrap)
+    }
+}

@@ -1,0 +1,188 @@
+//! What the threads of a store share, and the order in which they lock it.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard, RwLock};
+use wire::NameBuf;
+
+use crate::commit::Queue;
+use crate::disk::Disk;
+use crate::error::{Error, Result};
+use crate::journal::Journal;
+use crate::keeper::Alarm;
+use crate::manifest;
+use crate::new_file::{self, Nursery, Output};
+use crate::record::{Key, Timers};
+use crate::recover::{self, Damage};
+use crate::state::State;
+
+/// Locks are taken in the order of the fields.
+pub(crate) struct Shared {
+    pub(crate) disk: Arc<dyn Disk>,
+    pub(crate) tuning: Tuning,
+    /// Held through a checkpoint, and to release or reacquire the folder.
+    pub(crate) checkpointing: Mutex<()>,
+    /// Held for reading by whoever reads files by name, and for writing to delete some.
+    pub(crate) files_in_use: RwLock<()>,
+    /// `None` while the folder is released. Only its holder changes `state`.
+    pub(crate) writer: Mutex<Option<Writer>>,
+    /// Timers that wait for the next frame.
+    pub(crate) timers: Mutex<HashMap<Key, Timers>>,
+    pub(crate) state: RwLock<State>,
+    pub(crate) queue: Mutex<Queue>,
+    pub(crate) group_done: Condvar,
+    pub(crate) nursery: Arc<Nursery>,
+    /// Zones whose versions moved to other files, of which the caller has not been told.
+    pub(crate) moved: Mutex<Vec<NameBuf>>,
+    pub(crate) alarm: Alarm,
+    /// Set when a checkpoint would free a large file, or record damage.
+    pub(crate) wants_checkpoint: AtomicBool,
+    pub(crate) merges: AtomicU64,
+}
+
+/// Sizes in bytes, which tests shrink.
+#[derive(Clone, Copy)]
+pub(crate) struct Tuning {
+    /// A compiled zone up to this size goes through the journal, and then into a pack. With a
+    /// mapping for each larger one, Linux's 65,000 mappings hold at least 60 GiB.
+    pub(crate) small_zone: u64,
+    /// A pack ends after this size: few syncs at a first start, and a short wait for a rewrite.
+    pub(crate) pack: u64,
+    /// A load of up to this many zones is journalled, and does not rewrite the manifest.
+    pub(crate) small_load: usize,
+}
+
+impl Default for Tuning {
+    fn default() -> Self {
+        Self { small_zone: 1 << 20, pack: 32 << 20, small_load: 1024 }
+    }
+}
+
+pub(crate) struct Writer {
+    pub(crate) journal: Journal,
+    /// Whether the folder may hold a manifest that failed to be published.
+    pub(crate) doubts_manifest: bool,
+    pub(crate) is_protected: bool,
+}
+
+impl Writer {
+    /// Whether a crash now might bring back something that was reported as failed.
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        self.doubts_manifest || self.journal.has_debris
+    }
+}
+
+impl Shared {
+    pub(crate) fn open(disk: Arc<dyn Disk>, tuning: Tuning) -> Result<(Self, Vec<Damage>)> {
+        let nursery = Arc::new(Nursery::new(disk.clone()));
+        let (state, writer, damage) = recover::open(&nursery)?;
+        let shared = Self {
+            disk,
+            tuning,
+            checkpointing: Mutex::default(),
+            files_in_use: RwLock::default(),
+            writer: Mutex::new(Some(writer)),
+            timers: Mutex::default(),
+            state: RwLock::new(state),
+            queue: Mutex::default(),
+            group_done: Condvar::new(),
+            nursery,
+            moved: Mutex::default(),
+            alarm: Alarm::default(),
+            wants_checkpoint: AtomicBool::new(!damage.is_empty()),
+            merges: AtomicU64::new(0),
+        };
+        shared.sweep();
+        Ok((shared, damage))
+    }
+
+    pub(crate) fn release(&self) {
+        if let Err(error) = self.flush_timers() {
+            tracing::warn!("the latest refresh times are not saved: {error}");
+        }
+        self.nursery.close();
+        let _checkpointing = self.checkpointing.lock();
+        // Taking the writer repairs what a failed write left behind.
+        drop(self.writer());
+        if self.writer.lock().take().is_some()
+            && let Err(error) = self.disk.unlock()
+        {
+            tracing::warn!("cannot unlock {}: {error}", self.disk.folder().display());
+        }
+    }
+
+    pub(crate) fn reacquire(&self) -> Result<Vec<Damage>> {
+        let _checkpointing = self.checkpointing.lock();
+        let mut writer = self.writer.lock();
+        if writer.is_some() {
+            return Ok(Vec::new());
+        }
+        let (state, new_writer, damage) = recover::open(&self.nursery)?;
+        *self.state.write() = state;
+        *writer = Some(new_writer);
+        self.wants_checkpoint.store(true, Ordering::Relaxed);
+        Ok(damage)
+    }
+
+    /// The right to write, once the folder is known to match the state again.
+    pub(crate) fn writer(&self) -> Result<MappedMutexGuard<'_, Writer>> {
+        let mut writer =
+            MutexGuard::try_map(self.writer.lock(), Option::as_mut).map_err(|_| Error::Released)?;
+        self.repair(&mut writer)?;
+        Ok(writer)
+    }
+
+    pub(crate) fn repair(&self, writer: &mut Writer) -> Result<()> {
+        let segment = writer.journal.end.file;
+        writer.journal.cut_debris().map_err(|cause| self.nursery.failed(segment, 0, cause))?;
+        if writer.doubts_manifest {
+            let manifest = self.state.read().manifest.clone();
+            // A checkpoint may be writing the usual draft.
+            let mut draft = Output::draft(&self.nursery, RESTORED)?;
+            let written = io::Write::write_all(&mut draft, manifest.as_bytes());
+            written.map_err(new_file::unwrap)?;
+            draft.finish()?.rename(manifest::NAME)?;
+            writer.doubts_manifest = false;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn protect(&self) -> Result<()> {
+        let mut writer = self.writer()?;
+        if !writer.is_protected {
+            let created = self.disk.append(recover::MARKER).and_then(|mut marker| marker.sync());
+            created.map_err(|cause| self.nursery.failed(recover::MARKER, 0, cause))?;
+            self.disk.sync_names()?;
+            writer.is_protected = true;
+        }
+        Ok(())
+    }
+
+    /// Deletes the files that nothing needs. What it cannot delete now is left for the next time.
+    /// The caller is the only one that may start a checkpoint.
+    pub(crate) fn sweep(&self) {
+        let Some(_deleting) = self.files_in_use.try_write() else {
+            return self.wants_checkpoint.store(true, Ordering::Relaxed);
+        };
+        let Ok(mut files) = self.disk.files() else { return };
+        // A file leaves the nursery only after the state has come to need it.
+        files.retain(|&(file, _)| !self.nursery.holds(file));
+        {
+            let writer = self.writer.lock();
+            if writer.as_ref().is_none_or(Writer::is_in_doubt) {
+                return;
+            }
+            let state = self.state.read();
+            files.retain(|&(file, _)| !state.needs(file));
+        }
+        for (file, _) in files {
+            _ = self.disk.remove(&file.to_string());
+        }
+    }
+}
+
+/// The name under which the current manifest is written again.
+pub(crate) const RESTORED: &str = "manifest.old";

@@ -1,0 +1,185 @@
+//! The store's public face.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use snapshot::ZoneVersion;
+use wire::{Name, NameBuf, Serial};
+use zone::{Changeset, ZoneRead};
+
+use crate::disk::Folder;
+use crate::error::{Error, Result};
+use crate::record::{Timers, apex_of, key_of};
+use crate::shared::{Shared, Tuning};
+use crate::state::{Slot, State, Walk};
+use crate::{Damage, Edit, Loader, Staged, Step, keeper};
+
+/// A locked state folder. Dropping the last clone releases it.
+#[derive(Clone)]
+pub struct Store(Arc<Owner>);
+
+struct Owner(Arc<Shared>);
+
+/// One zone, as last committed.
+#[derive(Clone)]
+pub struct Entry {
+    /// In lower case.
+    pub apex: NameBuf,
+    pub version: Option<ZoneVersion>,
+    /// The caller's own. It outlives a damaged image.
+    pub note: Vec<u8>,
+    pub timers: Option<Timers>,
+    pub has_updates: bool,
+    /// Whether the content was lost to damage, and has not been replaced since.
+    pub is_damaged: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Figures {
+    /// The journal since the last checkpoint.
+    pub journal_bytes: u64,
+    /// The heap of versions that are not yet wholly in an image.
+    pub overlay_bytes: u64,
+    /// All files of the store.
+    pub disk_bytes: u64,
+    /// Large zones merged since the store was opened.
+    pub merges: u64,
+    /// Whether a write met a full disk, and there is still no room for it.
+    pub is_full: bool,
+}
+
+impl Store {
+    /// Creates or recovers the folder, and locks it.
+    ///
+    /// `on_moved` is called from a thread of the store, with no lock held. It names zones whose
+    /// content has moved to new files: their old versions stay right, but hold on to memory and
+    /// disk until they are dropped.
+    pub fn open(
+        path: &Path,
+        on_moved: impl Fn(Vec<NameBuf>) + Send + 'static,
+    ) -> Result<(Self, Vec<Damage>)> {
+        let (shared, damage) = Shared::open(Arc::new(Folder::create(path)?), Tuning::default())?;
+        let store = Self::without_threads(shared);
+        keeper::start(&store.0.0, on_moved)
+            .map_err(|cause| Error::io("start a thread for", path, cause))?;
+        Ok((store, damage))
+    }
+
+    pub(crate) fn without_threads(shared: Shared) -> Self {
+        Self(Arc::new(Owner(Arc::new(shared))))
+    }
+
+    pub(crate) fn shared(&self) -> &Shared {
+        &self.0.0
+    }
+
+    pub fn get(&self, apex: &Name) -> Option<Entry> {
+        let apex = apex.to_lowercase();
+        let timers = self.shared().timers.lock().get(apex.as_bytes()).copied();
+        let state = self.shared().state.read();
+        Some(entry(&state, apex.as_bytes(), state.slot(apex.as_bytes())?, timers))
+    }
+
+    /// All zones as they are now, whatever is committed meanwhile.
+    pub fn entries(&self) -> impl Iterator<Item = Entry> + use<> {
+        let timers = self.shared().timers.lock().clone();
+        let (state, mut walk) = (self.shared().state.read().clone(), Walk::default());
+        std::iter::from_fn(move || {
+            let (key, slot) = state.next(&mut walk)?;
+            Some(entry(&state, key, slot, timers.get(key).copied()))
+        })
+    }
+
+    /// Makes all of `edits` durable, or none. Commits of many threads share one sync.
+    pub fn commit(&self, edits: Vec<Edit>) -> Result<()> {
+        self.shared().commit(&edits)
+    }
+
+    /// Compiles a whole zone. A large one streams into an image of its own.
+    pub fn stage(&self, zone: &impl ZoneRead) -> Result<Staged> {
+        self.shared().stage(zone)
+    }
+
+    /// Copies in an image that was compiled elsewhere, and verifies the copy.
+    pub fn adopt(&self, image: &Path) -> Result<Vec<Staged>> {
+        self.shared().adopt(image)
+    }
+
+    pub fn loader(&self) -> Loader<'_> {
+        Loader::new(self.shared())
+    }
+
+    /// Takes effect at once, and is saved within about a second.
+    pub fn set_timers(&self, apex: &Name, timers: Timers) {
+        let (key, mut waiting) = (key_of(apex), self.shared().timers.lock());
+        if self.shared().state.read().slot(&key).is_some() {
+            waiting.insert(key, timers);
+        }
+    }
+
+    /// The versions that are kept, oldest first. The last is the current one.
+    pub fn history(&self, apex: &Name) -> Vec<Step> {
+        self.shared().history(apex)
+    }
+
+    /// The changes from `serial` to the current version, if they are all kept and each raised
+    /// the serial.
+    pub fn changes_since(&self, apex: &Name, serial: Serial) -> Result<Option<Vec<Changeset>>> {
+        self.shared().changes_since(apex, serial)
+    }
+
+    /// The zone as it was after the [`Step`] with this sequence number, if that is kept.
+    pub fn version_at(&self, apex: &Name, sequence: u64) -> Result<Option<ZoneVersion>> {
+        self.shared().version_at(apex, sequence)
+    }
+
+    /// Copies the store, and all subfolders of its folder, into a new or empty folder.
+    pub fn backup(&self, folder: &Path) -> Result<()> {
+        self.shared().backup(folder)
+    }
+
+    pub fn figures(&self) -> Figures {
+        let shared = self.shared();
+        let disk_bytes = shared.disk.list().iter().flatten().map(|(_, len)| len).sum();
+        let (merges, is_full) = (shared.merges.load(Ordering::Relaxed), shared.nursery.is_full());
+        let state = shared.state.read();
+        let versions = state.hot_contents().filter_map(|(.., hot)| hot.version());
+        let overlay_bytes = versions.map(|version| version.heap_bytes() as u64).sum();
+        Figures { journal_bytes: state.journal_bytes, overlay_bytes, disk_bytes, merges, is_full }
+    }
+
+    /// Marks the folder as holding something that no source can give back. A damaged manifest or
+    /// journal then stops the start. [`Edit::has_updates`] does this by itself.
+    pub fn protect(&self) -> Result<()> {
+        self.shared().protect()
+    }
+
+    /// Saves the timers, stops writing and unlocks the folder. Versions can still be read.
+    pub fn release(&self) {
+        self.shared().release();
+    }
+
+    /// Takes the folder back after [`Store::release`], and reads it anew: any zone may differ.
+    pub fn reacquire(&self) -> Result<Vec<Damage>> {
+        self.shared().reacquire()
+    }
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.0.alarm.stop();
+        self.0.release();
+    }
+}
+
+fn entry(state: &State, key: &[u8], slot: Slot<'_>, timers: Option<Timers>) -> Entry {
+    state.view(slot, |head, version| Entry {
+        apex: apex_of(key),
+        version,
+        note: head.note.clone(),
+        timers: timers.or(head.timers),
+        has_updates: head.has_updates,
+        is_damaged: head.is_damaged,
+    })
+}

@@ -1,0 +1,127 @@
+//! What work costs, counted in syncs, bytes and files.
+
+use wire::NameBuf;
+use zone::Changeset;
+
+use super::simulated::Simulated;
+use super::{
+    LARGE, WHY, advance, checkpoint, host, name, open_sound, put, replacement, serial, soa,
+};
+use crate::{Edit, Store, Timers, Why};
+
+fn apexes(count: usize) -> Vec<NameBuf> {
+    (0..count).map(|number| name(&format!("zone{number}"))).collect()
+}
+
+fn load(store: &Store, apexes: &[NameBuf]) {
+    let loader = store.loader();
+    apexes.iter().for_each(|apex| loader.add(replacement(store, apex, 1, 2)).unwrap());
+    loader.finish().unwrap();
+}
+
+fn cost(disk: &Simulated, work: impl FnOnce()) -> (usize, usize) {
+    let counts = || Some(disk.machine()).map(|machine| (machine.syncs, machine.bytes_written));
+    let (syncs, bytes) = counts().unwrap();
+    work();
+    counts().map(|after| (after.0 - syncs, after.1 - bytes)).unwrap()
+}
+
+#[test]
+fn a_change_costs_one_sync_and_a_few_bytes() {
+    let (disk, apex) = (Simulated::default(), name("test"));
+    let store = open_sound(&disk);
+    put(&store, &apex, 1, 2000);
+    let (syncs, bytes) = cost(&disk, || advance(&store, &apex, 2));
+    assert!(syncs == 1 && bytes < 300, "{syncs} syncs, {bytes} bytes");
+}
+
+#[test]
+fn a_load_syncs_each_pack_once_and_leaves_nothing_on_the_heap() {
+    let disk = Simulated::default();
+    let store = open_sound(&disk);
+    let (syncs, _) = cost(&disk, || load(&store, &apexes(200)));
+    let packs = disk.names_ending(".zdb").len();
+    assert!(packs < 50 && syncs == packs + 3, "{syncs} syncs, {packs} packs");
+    assert!(store.shared().state.read().hot.is_empty());
+    assert_eq!(store.entries().filter(|entry| entry.version.is_some()).count(), 200);
+}
+
+#[test]
+fn timers_show_at_once_and_share_one_sync() {
+    let (disk, apexes) = (Simulated::default(), apexes(20));
+    let (store, timers) = (open_sound(&disk), Timers { refreshed_at: 1, expires_at: 2 });
+    load(&store, &apexes);
+    let (syncs, _) = cost(&disk, || {
+        apexes.iter().chain([&name("unknown")]).for_each(|apex| store.set_timers(apex, timers));
+        assert_eq!(store.get(&apexes[0]).unwrap().timers, Some(timers));
+        drop(store);
+    });
+    let stored: Vec<_> = open_sound(&disk).entries().map(|entry| entry.timers).collect();
+    assert_eq!((syncs, stored), (1, vec![Some(timers); 20]));
+}
+
+#[test]
+fn half_dead_packs_are_rewritten_and_their_zones_reported() {
+    let (disk, apexes) = (Simulated::default(), apexes(60));
+    let store = open_sound(&disk);
+    load(&store, &apexes);
+    let before = store.figures().disk_bytes;
+    let doomed = apexes.iter().enumerate().filter(|(index, _)| index % 6 > 0);
+    store.commit(doomed.map(|(_, apex)| Edit::delete(apex)).collect()).unwrap();
+    checkpoint(&store);
+    assert!(store.figures().disk_bytes < before / 4);
+    assert_eq!(store.shared().moved.lock().len(), 10);
+    assert_eq!(store.entries().filter(|entry| entry.version.is_some()).count(), 10);
+}
+
+#[test]
+fn disk_files_and_heap_level_off_under_steady_changes() {
+    let (disk, mut apexes) = (Simulated::default(), apexes(3));
+    let store = open_sound(&disk);
+    load(&store, &apexes);
+    apexes.push(name("large"));
+    put(&store, &apexes[3], 1, LARGE);
+    let mut peaks = [[0; 3]; 3];
+    for serial in 2..300 {
+        let swap = |apex: &NameBuf| {
+            let removed = vec![soa(apex, serial - 1), host(apex, serial % 2)];
+            let mut added = vec![soa(apex, serial), host(apex, serial % 2)];
+            added[1].ttl = serial;
+            let why = Why { history_size: 2000, ..WHY };
+            Edit::new(apex).change(vec![Changeset { removed, added }], why)
+        };
+        store.commit(apexes.iter().map(swap).collect()).unwrap();
+        for key in store.shared().due_for_merge() {
+            store.shared().install(&store.shared().merge(key).unwrap().unwrap()).unwrap();
+        }
+        let (figures, files) = (store.figures(), disk.names_ending("").len() as u64);
+        let now = [figures.disk_bytes, figures.overlay_bytes, files];
+        let peaks = &mut peaks[serial as usize / 100];
+        *peaks = std::array::from_fn(|index| peaks[index].max(now[index]));
+    }
+    assert!(store.figures().merges > 10);
+    assert!((0..3).all(|index| peaks[2][index] <= peaks[1][index] * 11 / 10), "{peaks:?}");
+}
+
+#[test]
+fn changes_of_many_threads_to_one_zone_all_arrive_through_checkpoints() {
+    let (disk, apex) = (Simulated::default(), name("test"));
+    let store = open_sound(&disk);
+    put(&store, &apex, 1, 0);
+    std::thread::scope(|scope| {
+        for thread in 0..4 {
+            let (store, apex) = (&store, &apex);
+            scope.spawn(move || {
+                for number in 0..15 {
+                    let added = vec![host(apex, thread * 100 + number)];
+                    let change = vec![Changeset { removed: vec![], added }];
+                    store.commit(vec![Edit::new(apex).change(change, WHY)]).unwrap();
+                }
+            });
+        }
+        (0..10).for_each(|_| checkpoint(&store));
+    });
+    let count = |store: &Store| store.get(&apex).unwrap().version.unwrap().tally().records;
+    assert_eq!((count(&store), serial(&store, &apex)), (61, Some(1)));
+    assert_eq!(count(&open_sound(&disk.after_kill())), 61);
+}

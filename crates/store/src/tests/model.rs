@@ -1,0 +1,267 @@
+//! Random work on a store, beside a model that is only a map of what each zone should hold.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::mpsc;
+
+use fastrand::Rng;
+use wire::{NameBuf, Record};
+use zone::{Changeset, Zone};
+
+use super::simulated::Simulated;
+use super::{LARGE, WHY, name, open, open_sound, records, zone};
+use crate::checkpoint::Extra;
+use crate::error::Result;
+use crate::record::key_of;
+use crate::{Edit, Store, Timers, Why};
+
+const ZONES: u8 = 6;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Model(BTreeMap<NameKey, Modelled>);
+
+type NameKey = u8;
+
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Modelled {
+    /// The serial and hosts of each version since the zone last had none.
+    versions: Vec<(u32, BTreeSet<u32>)>,
+    note: Vec<u8>,
+    timers: Option<Timers>,
+}
+
+type Seen = Vec<(NameBuf, Option<Vec<Record>>, Vec<u8>, Option<Timers>)>;
+
+pub(super) struct Trial {
+    pub(super) disk: Simulated,
+    pub(super) store: Option<Store>,
+    /// What has been acknowledged.
+    pub(super) model: Model,
+    /// What commits that failed since would have led to. A crash may bring one of them back.
+    pub(super) doubts: Vec<Model>,
+    random: Rng,
+}
+
+fn apex(key: NameKey) -> NameBuf {
+    name(&format!("zone{key}.test"))
+}
+
+fn zone_of(key: NameKey, (serial, hosts): &(u32, BTreeSet<u32>)) -> Zone {
+    zone(&apex(key), *serial, hosts.iter().copied())
+}
+
+impl Trial {
+    pub(super) fn new(disk: Simulated, seed: u64) -> Self {
+        let (model, doubts) = Default::default();
+        Self { disk, store: None, model, doubts, random: Rng::with_seed(seed) }
+    }
+
+    /// Does one random thing.
+    pub(super) fn step(&mut self) -> Result<()> {
+        let Some(store) = self.store.clone() else { return self.restart() };
+        match self.random.u8(..20) {
+            0..=9 => self.commit(&store),
+            10..=11 => self.load(&store),
+            12..=15 => self.checkpoint(&store, Extra::Nothing),
+            16..=18 => {
+                // The zones with the lowest keys are the large ones.
+                let merged = store.shared().merge(key_of(&apex(self.random.u8(..2))))?;
+                self.commit(&store)?;
+                merged.map_or(Ok(()), |merged| self.checkpoint(&store, Extra::Merged(&merged)))
+            }
+            _ => {
+                drop(store);
+                self.restart()
+            }
+        }
+    }
+
+    fn restart(&mut self) -> Result<()> {
+        self.store = None;
+        let (store, damage) = open(&self.disk)?;
+        assert!(damage.is_empty(), "{damage:?}");
+        self.accept(store);
+        Ok(())
+    }
+
+    /// Goes on with what a crash left of the disk.
+    pub(super) fn recover(&mut self, disk: Simulated) {
+        self.accept(open_sound(&disk));
+        self.disk = disk;
+    }
+
+    fn accept(&mut self, store: Store) {
+        let seen = look(&store);
+        let doubt = self.doubts.drain(..).find(|model| model.expected() == seen);
+        self.model = doubt.filter(|_| self.model.expected() != seen).unwrap_or(self.model.clone());
+        self.store = Some(store);
+        self.check();
+    }
+
+    fn commit(&mut self, store: &Store) -> Result<()> {
+        let count = self.random.usize(1..=2);
+        let (edits, next) = self.edits(store, count, true)?;
+        self.settle(next, store.commit(edits))
+    }
+
+    fn load(&mut self, store: &Store) -> Result<()> {
+        let count = self.random.usize(1..=ZONES.into());
+        let (edits, next) = self.edits(store, count, false)?;
+        let loader = store.loader();
+        edits.into_iter().try_for_each(|edit| loader.add(edit))?;
+        self.settle(next, loader.finish())
+    }
+
+    /// A commit comes in while the manifest is being written.
+    fn checkpoint(&mut self, store: &Store, extra: Extra<'_>) -> Result<()> {
+        let count = self.random.usize(0..=2);
+        let (edits, next) = self.edits(store, count, true)?;
+        let ((sender, committed), other) = (mpsc::channel(), store.clone());
+        if count > 0 {
+            let commit = move || sender.send(other.commit(edits)).unwrap();
+            self.disk.machine().interlude = Some(Box::new(commit));
+        }
+        let result = store.shared().checkpoint(extra);
+        let unused = self.disk.machine().interlude.take();
+        drop(unused);
+        committed.try_recv().map_or(Ok(()), |committed| self.settle(next, committed)).and(result)
+    }
+
+    fn settle(&mut self, next: Model, result: Result<()>) -> Result<()> {
+        if result.is_ok() {
+            self.model = next;
+            self.doubts.clear();
+        } else {
+            self.doubts.push(next);
+        }
+        result
+    }
+
+    fn edits(&mut self, store: &Store, count: usize, changes: bool) -> Result<(Vec<Edit>, Model)> {
+        let mut next = self.model.clone();
+        let keys = self.random.choose_multiple(0..ZONES, count);
+        let edits = keys.into_iter().map(|key| next.edit(key, store, changes, &mut self.random));
+        Ok((edits.collect::<Result<_>>()?, next))
+    }
+
+    pub(super) fn check(&self) {
+        if let Some(store) = &self.store {
+            assert_eq!(look(store), self.model.expected());
+        }
+    }
+
+    /// Every step of history must lead back to what the zone held then.
+    pub(super) fn check_history(&self) {
+        let Some(store) = &self.store else { return };
+        for (&key, modelled) in &self.model.0 {
+            let (apex, versions) = (apex(key), &modelled.versions);
+            let steps = store.history(&apex);
+            assert!((versions.len().min(2)..=versions.len()).contains(&steps.len()));
+            for (step, version) in steps.iter().rev().zip(versions.iter().rev()) {
+                let mut expected = zone_of(key, version);
+                let stored = store.version_at(&apex, step.sequence).unwrap().unwrap();
+                assert_eq!(records(&stored), records(&expected));
+                if let Some(changes) = store.changes_since(&apex, step.serial).unwrap() {
+                    changes.iter().for_each(|change| expected = expected.with(change).unwrap());
+                    assert_eq!(
+                        records(&expected),
+                        records(&zone_of(key, &versions[versions.len() - 1]))
+                    );
+                }
+            }
+        }
+    }
+}
+
+impl Model {
+    fn edit(
+        &mut self,
+        key: NameKey,
+        store: &Store,
+        changes: bool,
+        random: &mut Rng,
+    ) -> Result<Edit> {
+        let modelled = self.0.entry(key).or_default();
+        let why = Why { history_size: 1000, ..WHY };
+        let mut edit = Edit::new(&apex(key));
+        match (random.u8(..16), modelled.versions.last().cloned()) {
+            (0, _) => {
+                self.0.remove(&key);
+                return Ok(Edit::delete(&apex(key)));
+            }
+            (1, _) => {
+                modelled.versions.clear();
+                edit = edit.clear();
+            }
+            (2, _) => {}
+            (3..=12, Some(mut version)) if changes => {
+                let next = |_| {
+                    let (old, host) = (zone_of(key, &version), random.u32(..8));
+                    version.0 += 1;
+                    _ = version.1.remove(&host) || version.1.insert(host);
+                    modelled.versions.push(version.clone());
+                    Changeset::between(&old, &zone_of(key, &version))
+                };
+                edit = edit.change((0..=key % 2).map(next).collect(), why);
+            }
+            (_, last) => {
+                let hosts = (0..if key < 2 { LARGE } else { 4 }).filter(|_| random.u8(..8) > 0);
+                let version = (last.map_or(1, |(serial, _)| serial + 1), hosts.collect());
+                edit = edit.replace(store.stage(&zone_of(key, &version))?, why);
+                modelled.versions.push(version);
+            }
+        }
+        if random.bool() {
+            modelled.note = random.u32(..).to_le_bytes().into();
+            edit = edit.note(modelled.note.clone());
+        }
+        if random.bool() {
+            let timers = Timers { refreshed_at: random.u64(..), expires_at: random.u64(..) };
+            modelled.timers = Some(timers);
+            edit = edit.timers(timers);
+        }
+        Ok(edit)
+    }
+
+    fn expected(&self) -> Seen {
+        let zone = |(&key, zone): (&NameKey, &Modelled)| {
+            let records = zone.versions.last().map(|version| records(&zone_of(key, version)));
+            (apex(key), records, zone.note.clone(), zone.timers)
+        };
+        self.0.iter().map(zone).collect()
+    }
+}
+
+fn look(store: &Store) -> Seen {
+    let entries = store.entries();
+    entries
+        .map(|zone| (zone.apex, zone.version.as_ref().map(records), zone.note, zone.timers))
+        .collect()
+}
+
+#[test]
+fn any_changes_merges_and_restarts_match_the_model() {
+    for seed in 0..6 {
+        let mut trial = Trial::new(Simulated::default(), seed);
+        for step in 1..=120 {
+            trial.step().unwrap();
+            trial.check();
+            if step % 20 == 0 {
+                trial.check_history();
+            }
+        }
+    }
+}
+
+#[test]
+fn a_backup_at_any_moment_holds_every_commit() {
+    let mut trial = Trial::new(Simulated::default(), 7);
+    for _ in 0..40 {
+        trial.step().unwrap();
+        let copy = Simulated::default();
+        trial.store.as_ref().unwrap().shared().copy_to(&copy, || Ok(())).unwrap();
+        let mut restored = Trial::new(Simulated::default(), 0);
+        restored.model = trial.model.clone();
+        restored.recover(copy.after_power_cut(&mut trial.random));
+        restored.check_history();
+    }
+}
