@@ -1,1 +1,17 @@
-//! Keys, signer, verifier, denial chains and ZONEMD.
+//! Keys, signer, verifier, denial chains and ZONEMD. The time is always an argument.
+
+mod algorithm;
+mod error;
+mod key;
+mod sign;
+mod time;
+mod token;
+mod walk;
+mod zonemd;
+
+pub use algorithm::Algorithm;
+pub use error::Error;
+pub use key::{Dnskey, Key, KeyFolder, KeySpec, Role, State, Timing, Ttls, check_schedule};
+pub use sign::{Counts, Denial, Policy, Previous, Signed, Signer, Sweep};
+pub use time::Time;
+pub use token::Token;

@@ -1,0 +1,189 @@
+//! A folder of key files, which may serve very many zones.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::SystemTime;
+
+use tempfile::NamedTempFile;
+use wire::Name;
+
+use super::{Secret, files};
+use crate::{Dnskey, Error, Key, KeySpec, Timing, Token};
+
+/// A private RSA key of 4096 bits takes 3.3 KB.
+const MAX_FILE_LEN: u64 = 64 << 10;
+/// A new tag clashes with one of even a thousand keys only one time in ten.
+const GENERATE_ATTEMPTS: usize = 50;
+
+pub struct KeyFolder {
+    path: PathBuf,
+    listing: Mutex<Listing>,
+}
+
+/// Kept while the folder is unchanged, so that loading every zone's keys reads it once.
+#[derive(Default)]
+struct Listing {
+    modified: Option<SystemTime>,
+    /// The names of the key files without their extension, by their lower case.
+    stems: std::collections::BTreeMap<String, String>,
+}
+
+impl KeyFolder {
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { path: path.into(), listing: Mutex::default() }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// When a file last came, went or was replaced.
+    pub fn modified(&self) -> Option<SystemTime> {
+        fs::metadata(&self.path).and_then(|folder| folder.modified()).ok()
+    }
+
+    /// The keys of `zone`, oldest first. A folder that does not exist has none.
+    pub fn load(&self, zone: &Name, token: Option<&Arc<Token>>) -> Result<Vec<Key>, Error> {
+        let stems = self.stems(zone)?;
+        let mut keys: Vec<Key> =
+            stems.iter().map(|stem| self.load_key(stem, token)).collect::<Result<_, _>>()?;
+        keys.sort_by_key(|key| key.timing.created);
+        Ok(keys)
+    }
+
+    /// Makes and stores a key whose tag no other key of the zone has.
+    pub fn generate(&self, zone: &Name, spec: KeySpec<'_>) -> Result<Key, Error> {
+        let folder = fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.path);
+        folder.map_err(Error::io(&self.path))?;
+        let taken = self.stems(zone)?;
+        for _ in 0..GENERATE_ATTEMPTS {
+            let (key, fields) = Key::generate_with_fields(zone, spec)?;
+            let tag = format!("+{:05}", key.dnskey.tag());
+            if taken.iter().any(|stem| stem.ends_with(&tag)) {
+                continue;
+            }
+            let stem = files::stem(zone, &key.dnskey);
+            let private = files::write_private(&key, &fields);
+            let mut listing = self.listing()?;
+            self.write(&stem, "private", &private, NamedTempFile::persist_noclobber)?;
+            let public = files::write_public(zone, &key);
+            self.write(&stem, "key", &public, NamedTempFile::persist_noclobber)?;
+            listing.stems.insert(stem.to_lowercase(), stem);
+            listing.modified = self.modified();
+            return Ok(key);
+        }
+        Err(Error::Generate("the zone's keys leave no tag free; remove those long deleted".into()))
+    }
+
+    /// Stores new times for `key`.
+    pub fn set_timing(&self, zone: &Name, key: &Key, timing: Timing) -> Result<(), Error> {
+        let stem = self.stem_of(zone, &key.dnskey)?;
+        let path = self.file(&stem, "private");
+        let private = read(&path).map_err(Error::io(&path))?;
+        self.write(
+            &stem,
+            "private",
+            &files::with_timing(&private, timing),
+            NamedTempFile::persist,
+        )?;
+        let public = files::write_public(zone, &Key { timing, ..key.clone() });
+        self.write(&stem, "key", &public, NamedTempFile::persist)
+    }
+
+    /// The path of a key's `.key` file.
+    pub fn public_file(&self, zone: &Name, key: &Key) -> Result<PathBuf, Error> {
+        Ok(self.file(&self.stem_of(zone, &key.dnskey)?, "key"))
+    }
+
+    fn stem_of(&self, zone: &Name, dnskey: &Dnskey) -> Result<String, Error> {
+        let holds_it =
+            |stem: &String| self.load_key(stem, None).is_ok_and(|key| key.dnskey == *dnskey);
+        let problem = format!("key {} is gone", dnskey.tag());
+        (self.stems(zone)?.into_iter().find(holds_it))
+            .ok_or_else(|| Error::File { path: self.path.clone(), problem })
+    }
+
+    fn load_key(&self, stem: &str, token: Option<&Arc<Token>>) -> Result<Key, Error> {
+        let (public_path, private_path) = (self.file(stem, "key"), self.file(stem, "private"));
+        let invalid = |path: &Path, problem| Error::File { path: path.into(), problem };
+        let public = read(&public_path).map_err(Error::io(&public_path))?;
+        let (dnskey, role) =
+            files::read_public(&public).map_err(|why| invalid(&public_path, why))?;
+        let private = read(&private_path).map_err(|error| error.to_string());
+        let timing = match &private {
+            Ok(private) => files::read_timing(private).map_err(|why| invalid(&private_path, why)),
+            Err(_) => files::read_timing(&public).map_err(|why| invalid(&public_path, why)),
+        }?;
+        let secret = private
+            .and_then(|private| Secret::from_fields(&dnskey, &files::read_fields(&private)?, token))
+            .map(Arc::new)
+            .map_err(|why| invalid(&private_path, why).to_string());
+        Ok(Key { dnskey, role, timing, secret })
+    }
+
+    fn stems(&self, zone: &Name) -> Result<Vec<String>, Error> {
+        let prefix = format!("k{}+", files::zone_part(zone).to_lowercase());
+        let listing = self.listing()?;
+        let stems = listing.stems.range(prefix.clone()..);
+        let ours = stems.take_while(|(lowercase, _)| lowercase.starts_with(&prefix));
+        Ok(ours.map(|(_, stem)| stem.clone()).collect())
+    }
+
+    fn listing(&self) -> Result<MutexGuard<'_, Listing>, Error> {
+        let mut listing = self.listing.lock().unwrap_or_else(PoisonError::into_inner);
+        let modified = self.modified();
+        if modified.is_none() || modified != listing.modified {
+            let names = match fs::read_dir(&self.path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),
+                entries => {
+                    entries.and_then(|all| all.map(|entry| Ok(entry?.file_name())).collect())
+                }
+            };
+            let names = names.map_err(Error::io(&self.path))?;
+            let stems = (names.iter().filter_map(|name| name.to_str()))
+                .filter_map(|name| name.strip_suffix(".key").or(name.strip_suffix(".private")))
+                .map(|stem| (stem.to_lowercase(), stem.into()));
+            *listing = Listing { modified, stems: stems.collect() };
+        }
+        Ok(listing)
+    }
+
+    /// Puts a whole, synced file in place.
+    fn write(
+        &self,
+        stem: &str,
+        extension: &str,
+        text: &str,
+        put: fn(NamedTempFile, PathBuf) -> Result<File, tempfile::PersistError>,
+    ) -> Result<(), Error> {
+        let path = self.file(stem, extension);
+        let write = || {
+            let mut file = NamedTempFile::new_in(&self.path)?;
+            let mode = if extension == "key" { 0o644 } else { 0o600 };
+            file.as_file().set_permissions(Permissions::from_mode(mode))?;
+            // What root writes must stay readable by the daemon's user. Nobody else can do this.
+            let model = fs::metadata(&path).or_else(|_| fs::metadata(&self.path))?;
+            let _ = fchown(&file, Some(model.uid()), Some(model.gid()));
+            file.write_all(text.as_bytes())?;
+            file.as_file().sync_all()?;
+            put(file, path.clone())?;
+            File::open(&self.path)?.sync_all()
+        };
+        write().map_err(Error::io(&path))
+    }
+
+    fn file(&self, stem: &str, extension: &str) -> PathBuf {
+        self.path.join(format!("{stem}.{extension}"))
+    }
+}
+
+fn read(path: &Path) -> io::Result<String> {
+    let mut text = String::new();
+    if File::open(path)?.take(MAX_FILE_LEN).read_to_string(&mut text)? as u64 == MAX_FILE_LEN {
+        return Err(io::Error::other("it is too large for a key file"));
+    }
+    Ok(text.trim_start_matches('\u{feff}').into())
+}

@@ -1,0 +1,177 @@
+//! A zone's keys, and the times at which each plays its part.
+
+mod dnskey;
+mod files;
+mod folder;
+mod schedule;
+mod secret;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use dnskey::Dnskey;
+pub(crate) use dnskey::rsa_public;
+pub use folder::KeyFolder;
+pub use schedule::{Ttls, check_schedule};
+pub(crate) use secret::Secret;
+use wire::Name;
+
+use crate::{Algorithm, Error, Time, Token};
+
+#[derive(Clone)]
+pub struct Key {
+    pub dnskey: Dnskey,
+    pub role: Role,
+    pub timing: Timing,
+    /// A key that cannot sign is no fault until it has to.
+    secret: Result<Arc<Secret>, String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Signs everything.
+    Csk,
+    /// Signs DNSKEY, CDS and CDNSKEY, and the rest while its algorithm has no active ZSK.
+    Ksk,
+    Zsk,
+}
+
+/// What kind of key to generate.
+#[derive(Clone, Copy)]
+pub struct KeySpec<'a> {
+    pub algorithm: Algorithm,
+    /// The size of an RSA key.
+    pub bits: Option<usize>,
+    pub role: Role,
+    pub timing: Timing,
+    /// Where the private half is made and stays, if not in a file.
+    pub token: Option<&'a Arc<Token>>,
+}
+
+impl Key {
+    /// A key that is held in no folder.
+    pub fn generate(zone: &Name, spec: KeySpec<'_>) -> Result<Self, Error> {
+        Self::generate_with_fields(zone, spec).map(|(key, _)| key)
+    }
+
+    /// Why this key cannot sign.
+    pub fn problem(&self) -> Option<&str> {
+        self.secret.as_ref().err().map(String::as_str)
+    }
+
+    pub(crate) fn secret(&self) -> Result<Arc<Secret>, Error> {
+        self.secret.clone().map_err(|problem| Error::Unusable { tag: self.dnskey.tag(), problem })
+    }
+
+    fn generate_with_fields(
+        zone: &Name,
+        spec: KeySpec<'_>,
+    ) -> Result<(Self, secret::Fields), Error> {
+        let (public, fields) = secret::generate(zone, spec)?;
+        let dnskey = Dnskey::new(spec.role != Role::Zsk, spec.algorithm, &public);
+        let secret = Secret::from_fields(&dnskey, &fields, spec.token).map_err(Error::Generate)?;
+        let secret = Ok(Arc::new(secret));
+        Ok((Self { dnskey, role: spec.role, timing: spec.timing, secret }, fields))
+    }
+}
+
+/// BIND's timing fields.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Timing {
+    pub created: Option<Time>,
+    pub publish: Option<Time>,
+    pub activate: Option<Time>,
+    pub inactive: Option<Time>,
+    pub delete: Option<Time>,
+    /// When the key enters CDS and CDNSKEY, if not at `activate`.
+    pub sync_publish: Option<Time>,
+    /// When it leaves them, if not at `inactive`.
+    pub sync_delete: Option<Time>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Waiting,
+    Published,
+    Active,
+    Retired,
+    Deleted,
+}
+
+impl Timing {
+    pub fn active_from(now: Time) -> Self {
+        Self { created: Some(now), publish: Some(now), activate: Some(now), ..Self::default() }
+    }
+
+    pub fn state(&self, now: Time) -> State {
+        let has_come = |time: Option<Time>| time.is_some_and(|time| time <= now);
+        match self {
+            _ if has_come(self.delete) => State::Deleted,
+            _ if !has_come(self.published_from()) => State::Waiting,
+            _ if has_come(self.inactive) => State::Retired,
+            _ if has_come(self.activated_from()) => State::Active,
+            _ => State::Published,
+        }
+    }
+
+    /// The first time after `now` at which the key's part changes.
+    pub fn next_event(&self, now: Time) -> Option<Time> {
+        let Self { publish, activate, inactive, delete, sync_publish, sync_delete, .. } = *self;
+        let times = [publish, activate, inactive, delete, sync_publish, sync_delete];
+        times.into_iter().flatten().filter(|&time| time > now).min()
+    }
+
+    /// Whether the parent should hold a DS for this key, if it signs keys (RFC 7344).
+    pub(crate) fn wants_ds(&self, now: Time) -> bool {
+        let has_come = |time: Option<Time>| time.is_some_and(|time| time <= now);
+        has_come(self.sync_publish.or(self.activated_from()))
+            && !has_come(self.sync_delete.or(self.inactive))
+    }
+
+    fn published_from(&self) -> Option<Time> {
+        self.publish.into_iter().chain(self.activated_from()).min()
+    }
+
+    /// ldns writes no times, and its keys are simply in use.
+    fn activated_from(&self) -> Option<Time> {
+        let is_timeless = self.created.is_none() && self.publish.is_none();
+        self.activate.or(is_timeless.then_some(Time(0)))
+    }
+}
+
+impl State {
+    pub fn is_published(self) -> bool {
+        !matches!(self, Self::Waiting | Self::Deleted)
+    }
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Waiting => "waiting",
+            Self::Published => "published",
+            Self::Active => "active",
+            Self::Retired => "retired",
+            Self::Deleted => "deleted",
+        })
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Csk => "csk",
+            Self::Ksk => "ksk",
+            Self::Zsk => "zsk",
+        })
+    }
+}
+
+impl std::str::FromStr for Role {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let mut roles = [Self::Csk, Self::Ksk, Self::Zsk].into_iter();
+        roles.find(|role| role.to_string().eq_ignore_ascii_case(text)).ok_or("use csk, ksk or zsk")
+    }
+}

@@ -1,0 +1,150 @@
+//! What the signer keeps at the apex: keys, NSEC3PARAM and ZONEMD.
+
+use wire::nsec3::Nsec3;
+use wire::{Record, RecordRef, Rrsig, Rtype, Soa};
+use zone::{Node, NodeBuf, ZoneRead};
+
+use super::scribe::{Job, Scribe, hashed_owner};
+use super::{Denial, Previous, Signer};
+use crate::walk::{data_sets, is_proof};
+use crate::zonemd::{Digester, Zonemd};
+use crate::{Dnskey, Error, Time};
+
+pub(super) const KEY_TYPES: [Rtype; 3] = [Rtype::DNSKEY, Rtype::CDS, Rtype::CDNSKEY];
+
+impl Signer {
+    /// Whether `zone` has this signer's chain and data signatures, so that changes to it can be
+    /// signed one by one. If not, it must be signed whole.
+    pub fn continues(&self, zone: &dyn ZoneRead, now: Time) -> bool {
+        let Some(apex) = zone.node(&self.apex) else { return false };
+        let apex = apex.view();
+        let first_link = match self.policy.nsec3() {
+            Some(params) => zone.node(&hashed_owner(params.hash(&self.apex), &self.apex)),
+            None => None,
+        };
+        let nsec3 = first_link.as_ref().and_then(|node| node.view().rrset(Rtype::NSEC3));
+        let flags = nsec3.and_then(|set| Nsec3::parse(set.first()?)).map(|nsec3| nsec3.flags);
+        let link = match self.policy.denial {
+            Denial::Nsec | Denial::Compact => apex.rrset(Rtype::NSEC),
+            _ => {
+                nsec3.filter(|_| flags == Some(self.policy.nsec3_flags()) && !apex.has(Rtype::NSEC))
+            }
+        };
+        let ttl = denial_ttl(apex).ok().filter(|_| self.policy.denial != Denial::Compact);
+        zone::active_nsec3_params(apex) == self.policy.nsec3()
+            && link.map(|set| set.ttl) == ttl
+            && self.has_signed(zone, apex, Rtype::SOA, now)
+    }
+
+    /// Whether `zone` [continues](Signer::continues), and also shows the keys as they now stand.
+    pub fn is_current(&self, zone: &dyn ZoneRead, now: Time) -> bool {
+        zone.node(&self.apex).is_some_and(|apex| {
+            let apex = apex.view();
+            self.apex_data(apex).is_ok_and(|wanted| data_sets(wanted.view()).eq(data_sets(apex)))
+                && self.has_signed(zone, apex, Rtype::DNSKEY, now)
+                && self.continues(zone, now)
+        })
+    }
+
+    /// The keys in a source's DNSKEY set that the signed zone leaves out.
+    pub fn dropped_keys(&self, apex: Node<'_>) -> Vec<Dnskey> {
+        let mut keys = Dnskey::all_at(apex);
+        keys.retain(|key| !self.known.contains(key) && !self.signs_with(key));
+        keys
+    }
+
+    /// The apex of the signed zone without signatures and denial records.
+    ///
+    /// Records of other parties' keys stay, as several signers of one zone need (RFC 8901).
+    pub(super) fn apex_data(&self, source: Node<'_>) -> Result<NodeBuf, Error> {
+        let owner = source.owner;
+        let is_kept = |record: &RecordRef<'_>| match record.rtype {
+            Rtype::DNSKEY => Dnskey::parse(record.rdata)
+                .is_some_and(|key| !self.known.contains(&key) && self.signs_with(&key)),
+            Rtype::CDNSKEY => self.known.iter().all(|key| key.rdata() != record.rdata),
+            Rtype::CDS => self.known.iter().all(|key| key.ds(owner) != record.rdata),
+            rtype => rtype != Rtype::NSEC3PARAM && !is_proof(rtype),
+        };
+        let kept: Vec<RecordRef<'_>> = source.records().filter(is_kept).collect();
+        // Algorithm 0 asks the parent to remove the DS, and must stand alone (RFC 8078 §4).
+        let asks_for_removal = kept.iter().any(|record| {
+            matches!(
+                (record.rtype, record.rdata),
+                (Rtype::CDS, [_, _, 0, ..]) | (Rtype::CDNSKEY, [_, _, _, 0, ..])
+            )
+        });
+
+        let mut made = Vec::new();
+        let mut add = |rtype, ttl, rdata: &[u8]| {
+            made.push(Record { owner: owner.into(), rtype, ttl, rdata: rdata.into() });
+        };
+        let ttl = self.policy.dnskey_ttl;
+        self.published.iter().for_each(|key| add(Rtype::DNSKEY, ttl, key.rdata()));
+        for key in self.for_parent.iter().filter(|_| !asks_for_removal) {
+            add(Rtype::CDS, ttl, &key.ds(owner));
+            add(Rtype::CDNSKEY, ttl, key.rdata());
+        }
+        if let Some(params) = self.policy.nsec3() {
+            let mut rdata = Vec::new();
+            params.write(0, &mut rdata);
+            add(Rtype::NSEC3PARAM, denial_ttl(source)?, &rdata);
+        }
+        Ok(NodeBuf::from_records(owner, made.iter().map(Record::view).chain(kept)))
+    }
+
+    /// Whether the set has one signature of each key that should sign it, and no other.
+    fn has_signed(&self, zone: &dyn ZoneRead, apex: Node<'_>, rtype: Rtype, now: Time) -> bool {
+        let job = Job::new(self, Some(Previous { zone, is_trusted: true }), 0, now);
+        let keys = self.signers_of(apex.owner, rtype);
+        apex.rrset(rtype).zip(apex.signatures(rtype)).is_some_and(|(set, signatures)| {
+            signatures.rdatas().filter_map(Rrsig::parse).count() == keys.len()
+                && keys.iter().all(|key| job.signatures_by(key, set, apex).next().is_some())
+        })
+    }
+
+    fn signs_with(&self, key: &Dnskey) -> bool {
+        self.data_signers.iter().any(|ours| ours.dnskey.algorithm() == key.algorithm())
+    }
+}
+
+impl Scribe<'_> {
+    /// The signed `apex` with its ZONEMD records computed and signed, if it has any.
+    /// `read_zone` shows every node of the signed zone, in order.
+    pub(super) fn seal(
+        &mut self,
+        apex: Node<'_>,
+        read_zone: impl Fn(&mut dyn FnMut(Node<'_>)),
+    ) -> Result<Option<NodeBuf>, Error> {
+        let Some(placeholders) = apex.rrset(Rtype::ZONEMD) else { return Ok(None) };
+        let serial = soa(apex)?.1.serial;
+        let mut rdatas = Vec::new();
+        for record in Zonemd::all_at(apex) {
+            let unknown = Error::Zonemd(record.scheme, record.hash);
+            let mut digester = Digester::like(&record, apex.owner).ok_or(unknown)?;
+            read_zone(&mut |node| digester.add(node));
+            rdatas.push(Zonemd { serial, digest: &digester.finish(), ..record }.to_rdata());
+        }
+        let (owner, ttl) = (apex.owner, placeholders.ttl);
+        let records =
+            rdatas.iter().map(|rdata| RecordRef { owner, rtype: Rtype::ZONEMD, ttl, rdata });
+        let digests = NodeBuf::from_records(owner, records);
+        let mut made: Vec<Record> = digests.view().records().map(RecordRef::to_record).collect();
+        for set in digests.view().rrsets() {
+            self.sign_set(owner, set, None, &mut |record| made.push(record.to_record()))?;
+        }
+        let others = apex.rrsets().filter(|set| set.key.subject != Rtype::ZONEMD);
+        let records =
+            others.flat_map(|set| set.records(owner)).chain(made.iter().map(Record::view));
+        Ok(Some(NodeBuf::from_records(owner, records)))
+    }
+}
+
+/// RFC 9077 §3.
+pub(super) fn denial_ttl(apex: Node<'_>) -> Result<u32, Error> {
+    soa(apex).map(|(ttl, soa)| ttl.min(soa.minimum))
+}
+
+fn soa(apex: Node<'_>) -> Result<(u32, Soa<'_>), Error> {
+    let soa = apex.rrset(Rtype::SOA).and_then(|set| Some((set.ttl, Soa::parse(set.first()?)?)));
+    soa.ok_or_else(|| Error::NoSoa(apex.owner.into()))
+}

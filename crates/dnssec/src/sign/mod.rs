@@ -1,0 +1,177 @@
+//! The signer: one choice of keys and policy, for whole zones, changes and single sets.
+
+mod apex;
+mod change;
+mod draft;
+mod policy;
+mod relink;
+mod scribe;
+mod signed;
+mod sweep;
+mod whole;
+
+use std::sync::Arc;
+
+pub use policy::{Denial, Policy};
+pub use scribe::{Counts, Previous};
+pub use signed::Signed;
+pub use sweep::Sweep;
+use wire::{Name, NameArray, NameBuf, Rrsig, Rtype};
+use zone::Rrset;
+
+use crate::key::Secret;
+use crate::walk::{signed_labels, write_canonical};
+use crate::{Algorithm, Dnskey, Error, Key, Role, State, Time};
+
+/// How many nodes a thread takes at a time. Threads of a slow token must end close together.
+const NODES_A_TURN: usize = 512;
+const NODES_A_TOKEN_TURN: usize = 16;
+
+/// The keys of a zone as they stand at one time. It holds until [`Signer::next_event`].
+pub struct Signer {
+    /// In lower case.
+    apex: NameBuf,
+    policy: Policy,
+    known: Vec<Dnskey>,
+    published: Vec<Dnskey>,
+    for_parent: Vec<Dnskey>,
+    key_signers: Vec<ActiveKey>,
+    data_signers: Vec<ActiveKey>,
+    next_event: Option<Time>,
+}
+
+struct ActiveKey {
+    dnskey: Dnskey,
+    secret: Arc<Secret>,
+}
+
+impl Signer {
+    pub fn new(apex: &Name, keys: &[Key], policy: Policy, now: Time) -> Result<Self, Error> {
+        policy.check().map_err(Error::Policy)?;
+        if policy.nsec3().is_some() && NameArray::child(&[0; 32], apex).is_err() {
+            return Err(Error::Policy(format!(
+                "`{apex}` leaves no room for NSEC3's label; use nsec"
+            )));
+        }
+        let published = keys.iter().filter(|key| key.timing.state(now).is_published());
+        let (revoked, usable): (Vec<&Key>, Vec<&Key>) =
+            published.clone().partition(|key| key.dnskey.is_revoked());
+        if !usable.iter().any(|key| key.timing.state(now) == State::Active) {
+            return Err(Error::NoActiveKey { zone: apex.into(), now });
+        }
+        let mut algorithms: Vec<Algorithm> =
+            usable.iter().map(|key| key.dnskey.algorithm()).collect();
+        algorithms.sort();
+        algorithms.dedup();
+        // A revoked key signs the set that says so (RFC 5011 §2.1).
+        let (mut key_signers, mut data_signers) = (revoked, Vec::new());
+        for algorithm in algorithms {
+            let mut family = usable.clone();
+            family.retain(|key| key.dnskey.algorithm() == algorithm);
+            key_signers.extend(choose(&family, Role::Ksk, now));
+            data_signers.extend(choose(&family, Role::Zsk, now));
+        }
+        let activate = |keys: Vec<&Key>| -> Result<Vec<_>, Error> {
+            let active =
+                |key: &Key| Ok(ActiveKey { dnskey: key.dnskey.clone(), secret: key.secret()? });
+            keys.into_iter().map(active).collect()
+        };
+        let for_parent = (usable.iter())
+            .filter(|key| policy.cds && key.role != Role::Zsk && key.timing.wants_ds(now));
+        Ok(Self {
+            apex: NameBuf::from(&*apex.to_lowercase()),
+            known: keys.iter().map(|key| key.dnskey.clone()).collect(),
+            published: published.map(|key| key.dnskey.clone()).collect(),
+            for_parent: for_parent.map(|key| key.dnskey.clone()).collect(),
+            key_signers: activate(key_signers)?,
+            data_signers: activate(data_signers)?,
+            next_event: keys.iter().filter_map(|key| key.timing.next_event(now)).min(),
+            policy,
+        })
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// When a key is next published, activated, retired or deleted.
+    pub fn next_event(&self) -> Option<Time> {
+        self.next_event
+    }
+
+    /// Whether ordinary sets are signed by a token.
+    pub fn uses_token(&self) -> bool {
+        self.data_signers.iter().any(|key| matches!(*key.secret, Secret::InToken { .. }))
+    }
+
+    /// Gives `emit` the data of one RRSIG for each key that signs such a set.
+    pub fn sign_rrset(
+        &self,
+        owner: &Name,
+        set: Rrset<'_>,
+        now: Time,
+        mut emit: impl FnMut(&[u8]),
+    ) -> Result<(), Error> {
+        let (mut message, mut rdata) = (Vec::with_capacity(512), Vec::with_capacity(256));
+        for key in self.signers_of(owner, set.rtype()) {
+            rdata.clear();
+            self.write_rrsig(key, owner, set, now, &mut message, &mut rdata)?;
+            emit(&rdata);
+        }
+        Ok(())
+    }
+
+    fn signers_of(&self, owner: &Name, rtype: Rtype) -> &[ActiveKey] {
+        // CDS and CDNSKEY must be signed by a key that the DS names (RFC 7344 §4.1).
+        let is_key_set = apex::KEY_TYPES.contains(&rtype) && owner == &*self.apex;
+        if is_key_set { &self.key_signers } else { &self.data_signers }
+    }
+
+    /// RFC 4034 §3.1.8.1.
+    fn write_rrsig(
+        &self,
+        key: &ActiveKey,
+        owner: &Name,
+        set: Rrset<'_>,
+        now: Time,
+        message: &mut Vec<u8>,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Error> {
+        let (inception, expiration) = self.policy.validity(now);
+        let rrsig = Rrsig {
+            covered: set.rtype(),
+            algorithm: key.dnskey.algorithm().0,
+            labels: signed_labels(owner),
+            original_ttl: set.ttl,
+            expiration: expiration.field(),
+            inception: inception.field(),
+            key_tag: key.dnskey.tag(),
+            signer: &self.apex,
+            signature: &[],
+        };
+        message.clear();
+        rrsig.write(message);
+        out.extend_from_slice(message);
+        write_canonical(owner, set, message);
+        key.secret.sign(&key.dnskey, message, out)
+    }
+
+    fn nodes_a_turn(&self) -> usize {
+        if self.uses_token() { NODES_A_TOKEN_TURN } else { NODES_A_TURN }
+    }
+}
+
+/// The keys among the published ones of an algorithm that do the work of `role`.
+///
+/// Every published algorithm must sign everything (RFC 4035 §2.2). So where no key of the role
+/// is active, another active key stands in, and failing that, one that is only published.
+fn choose<'a>(family: &[&'a Key], role: Role, now: Time) -> Vec<&'a Key> {
+    let rank = |key: &Key| {
+        let is_active = key.timing.state(now) == State::Active;
+        let fits = key.role == role || key.role == Role::Csk;
+        // Only a key with a DS can vouch for the others, so there the role counts first.
+        if role == Role::Ksk { (fits, is_active) } else { (is_active, fits) }
+    };
+    let best = family.iter().map(|key| rank(key)).max();
+    family.iter().copied().filter(|key| Some(rank(key)) == best).collect()
+}

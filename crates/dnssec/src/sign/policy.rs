@@ -1,0 +1,87 @@
+//! How a zone is signed.
+
+use wire::nsec3::{self, Params};
+
+use crate::Time;
+
+const HOUR: u32 = 3600;
+const DAY: u32 = 24 * HOUR;
+/// Covers validators whose clocks are slow, or set to the wrong time zone by an hour.
+const INCEPTION_OFFSET: u32 = HOUR;
+/// Signature times are compared within half of their 136-year circle.
+const MAX_LIFETIME: u32 = 20 * 365 * DAY;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Denial {
+    Nsec,
+    Nsec3,
+    Nsec3OptOut,
+    /// No chain: denials are signed as they are asked for (RFC 9824).
+    Compact,
+}
+
+/// Times are in seconds.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub denial: Denial,
+    pub salt: Vec<u8>,
+    pub iterations: u16,
+    pub lifetime: u32,
+    /// A signature is replaced once it has less than this left.
+    pub refresh: u32,
+    pub dnskey_ttl: u32,
+    pub cds: bool,
+}
+
+/// With no salt and no further iterations, as RFC 9276 §3.1 asks.
+impl Default for Policy {
+    fn default() -> Self {
+        Self {
+            denial: Denial::Nsec,
+            salt: Vec::new(),
+            iterations: 0,
+            lifetime: 14 * DAY,
+            refresh: 7 * DAY,
+            dnskey_ttl: HOUR,
+            cds: true,
+        }
+    }
+}
+
+impl Policy {
+    pub(super) fn check(&self) -> Result<(), String> {
+        Err(match self {
+            _ if self.salt.len() > 255 => "a salt may have at most 255 bytes".into(),
+            _ if self.iterations > nsec3::MAX_ITERATIONS => {
+                format!("at most {} iterations are allowed; 0 is best", nsec3::MAX_ITERATIONS)
+            }
+            _ if self.lifetime > MAX_LIFETIME => {
+                "signature-lifetime may be at most 20 years".into()
+            }
+            _ if self.refresh == 0 || self.refresh >= self.lifetime => {
+                "signature-refresh must be above zero, and less than signature-lifetime".into()
+            }
+            _ => return Ok(()),
+        })
+    }
+
+    pub(super) fn nsec3(&self) -> Option<Params<'_>> {
+        let params =
+            Params { algorithm: nsec3::SHA1, iterations: self.iterations, salt: &self.salt };
+        matches!(self.denial, Denial::Nsec3 | Denial::Nsec3OptOut).then_some(params)
+    }
+
+    pub(super) fn nsec3_flags(&self) -> u8 {
+        if self.denial == Denial::Nsec3OptOut { nsec3::OPT_OUT } else { 0 }
+    }
+
+    /// The inception and expiration of a signature made `now`.
+    pub(super) fn validity(&self, now: Time) -> (Time, Time) {
+        (now - INCEPTION_OFFSET, now + (self.lifetime - fastrand::u32(..=self.jitter())))
+    }
+
+    /// The most by which a signature's life is cut short, so that not all expire together.
+    pub(super) fn jitter(&self) -> u32 {
+        (self.lifetime - self.refresh) / 8
+    }
+}

@@ -1,0 +1,203 @@
+//! Signs the sets of one name at a time, and keeps the signatures that are still good.
+
+use std::ops::AddAssign;
+
+use wire::nsec3::Hash;
+use wire::{Name, NameArray, RecordRef, Rrsig, Rtype, rdata};
+use zone::{Node, NodeBuf, Rrset, SetKey, ZoneRead};
+
+use super::{ActiveKey, Signer};
+use crate::key::Dnskey;
+use crate::walk::{Standing, data_sets, signed_labels};
+use crate::{Error, Time};
+
+/// An earlier signed version, from which signatures are reused.
+#[derive(Clone, Copy)]
+pub struct Previous<'a> {
+    pub zone: &'a dyn ZoneRead,
+    /// Whether its signatures are known to fit its records. If not, each is verified first.
+    pub is_trusted: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    pub denial_records: u64,
+    pub signatures_new: u64,
+    pub signatures_reused: u64,
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.denial_records += other.denial_records;
+        self.signatures_new += other.signatures_new;
+        self.signatures_reused += other.signatures_reused;
+    }
+}
+
+/// What all threads share while they sign one version.
+pub(super) struct Job<'a> {
+    pub(super) signer: &'a Signer,
+    pub(super) now: Time,
+    pub(super) denial_ttl: u32,
+    /// Signatures that expire by then are replaced.
+    pub(super) horizon: Time,
+    previous: Option<&'a dyn ZoneRead>,
+    /// The keys whose tag alone shows that they made a signature of the previous version.
+    certain: Vec<Dnskey>,
+}
+
+impl<'a> Job<'a> {
+    pub(super) fn new(
+        signer: &'a Signer,
+        previous: Option<Previous<'a>>,
+        denial_ttl: u32,
+        now: Time,
+    ) -> Self {
+        let trusted = previous.filter(|previous| previous.is_trusted);
+        let apex = trusted.and_then(|previous| previous.zone.node(&signer.apex));
+        let keys = apex.map(|apex| Dnskey::all_at(apex.view())).unwrap_or_default();
+        let is_unique =
+            |key: &&Dnskey| keys.iter().filter(|other| other.tag() == key.tag()).count() == 1;
+        let certain = keys.iter().filter(is_unique).cloned().collect();
+        let (horizon, previous) =
+            (now + signer.policy.refresh, previous.map(|previous| previous.zone));
+        Self { signer, now, denial_ttl, horizon, previous, certain }
+    }
+
+    pub(super) fn scribe(&self) -> Scribe<'_> {
+        Scribe { job: self, counts: Counts::default(), message: Vec::new(), rrsig: Vec::new() }
+    }
+
+    /// The signatures that `key` made of `set`, as `old` holds them.
+    pub(super) fn signatures_by<'n>(
+        &self,
+        key: &ActiveKey,
+        set: Rrset<'_>,
+        old: Node<'n>,
+    ) -> impl Iterator<Item = (Rrsig<'n>, &'n [u8])> {
+        let is_same = old.rrset(set.rtype()).is_some_and(|before| is_same_set(before, set));
+        let signatures = old.signatures(set.rtype()).filter(|all| is_same && all.ttl == set.ttl);
+        (signatures.into_iter().flat_map(|all| all.rdatas()))
+            .filter_map(|rdata| Some((Rrsig::parse(rdata)?, rdata)))
+            .filter(move |(rrsig, _)| {
+                key.dnskey.is_named_by(rrsig)
+                    && rrsig.original_ttl == set.ttl
+                    && rrsig.labels == signed_labels(old.owner)
+                    && rrsig.signer == &*self.signer.apex
+                    && (self.certain.contains(&key.dnskey)
+                        || key.dnskey.made(rrsig, old.owner, set))
+            })
+    }
+}
+
+/// One thread's part of a [`Job`].
+pub(super) struct Scribe<'a> {
+    job: &'a Job<'a>,
+    pub(super) counts: Counts,
+    message: Vec<u8>,
+    rrsig: Vec<u8>,
+}
+
+/// Takes the records that the signer makes.
+pub(super) type Emit<'a> = &'a mut dyn FnMut(RecordRef<'_>);
+
+impl Scribe<'_> {
+    /// Emits the signatures of a node's data, but for the apex's ZONEMD, which is sealed last.
+    pub(super) fn sign_data(
+        &mut self,
+        node: Node<'_>,
+        standing: Standing,
+        emit: Emit<'_>,
+    ) -> Result<(), Error> {
+        let apex = &*self.job.signer.apex;
+        let is_seal = |rtype| rtype == Rtype::ZONEMD && node.owner == apex;
+        let is_signed = |set: &Rrset<'_>| standing.signs(set.rtype()) && !is_seal(set.rtype());
+        let mut sets = data_sets(node).filter(is_signed).peekable();
+        let old = sets.peek().and_then(|_| self.old(node.owner));
+        sets.try_for_each(|set| self.sign_set(node.owner, set, old.as_ref(), emit))
+    }
+
+    /// Emits an NSEC record and its signatures.
+    pub(super) fn nsec(
+        &mut self,
+        owner: &Name,
+        next: &Name,
+        bitmap: &[u8],
+        emit: Emit<'_>,
+    ) -> Result<(), Error> {
+        // In lower case, validators agree on it whether or not they follow RFC 6840 §5.1.
+        self.denial(owner, Rtype::NSEC, &[next.to_lowercase().as_bytes(), bitmap], emit)
+    }
+
+    /// Emits an NSEC3 record and its signatures.
+    pub(super) fn nsec3(
+        &mut self,
+        hash: Hash,
+        next: Hash,
+        bitmap: &[u8],
+        emit: Emit<'_>,
+    ) -> Result<(), Error> {
+        let Signer { policy, apex, .. } = self.job.signer;
+        let mut head = Vec::new();
+        policy.nsec3().inspect(|params| params.write(policy.nsec3_flags(), &mut head));
+        self.denial(&hashed_owner(hash, apex), Rtype::NSEC3, &[&head, &[20], &next.0, bitmap], emit)
+    }
+
+    fn denial(
+        &mut self,
+        owner: &Name,
+        rtype: Rtype,
+        parts: &[&[u8]],
+        emit: Emit<'_>,
+    ) -> Result<(), Error> {
+        let len: usize = parts.iter().map(|part| part.len()).sum();
+        let mut body = Vec::with_capacity(2 + len);
+        body.extend((len as u16).to_be_bytes());
+        parts.iter().for_each(|part| body.extend_from_slice(part));
+        let set = Rrset { key: SetKey::data(rtype), ttl: self.job.denial_ttl, body: &body };
+        set.records(owner).for_each(&mut *emit);
+        self.counts.denial_records += 1;
+        self.sign_set(owner, set, self.old(owner).as_ref(), emit)
+    }
+
+    pub(super) fn sign_set(
+        &mut self,
+        owner: &Name,
+        set: Rrset<'_>,
+        old: Option<&NodeBuf>,
+        emit: Emit<'_>,
+    ) -> Result<(), Error> {
+        let Job { signer, now, horizon, .. } = *self.job;
+        let is_fresh = |(rrsig, _): &(Rrsig<'_>, _)| {
+            now.resolve(rrsig.inception) <= now && now.resolve(rrsig.expiration) > horizon
+        };
+        for key in signer.signers_of(owner, set.rtype()) {
+            let kept =
+                old.and_then(|old| self.job.signatures_by(key, set, old.view()).find(is_fresh));
+            let rdata = if let Some((_, rdata)) = kept {
+                self.counts.signatures_reused += 1;
+                rdata
+            } else {
+                self.rrsig.clear();
+                signer.write_rrsig(key, owner, set, now, &mut self.message, &mut self.rrsig)?;
+                self.counts.signatures_new += 1;
+                &self.rrsig
+            };
+            emit(RecordRef { owner, rtype: Rtype::RRSIG, ttl: set.ttl, rdata });
+        }
+        Ok(())
+    }
+
+    fn old(&self, owner: &Name) -> Option<NodeBuf> {
+        self.job.previous?.node(owner)
+    }
+}
+
+pub(super) fn hashed_owner(hash: Hash, apex: &Name) -> NameArray {
+    NameArray::child(&hash.label(), apex).expect("a signer is made only if the label fits")
+}
+
+fn is_same_set(a: Rrset<'_>, b: Rrset<'_>) -> bool {
+    let canonical = |data| rdata::canonical(a.rtype(), data);
+    a.ttl == b.ttl && (a.body == b.body || a.rdatas().map(canonical).eq(b.rdatas().map(canonical)))
+}

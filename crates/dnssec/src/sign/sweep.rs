@@ -1,0 +1,110 @@
+//! Renews signatures before they expire: one pass over the zone, a small batch at a time.
+
+use wire::{NameBuf, Record, Rrsig, Rtype};
+use zone::{Changeset, Node, Span, ZoneRead};
+
+use super::{Policy, Signer};
+use crate::{Error, Time};
+
+/// A batch holds up the zone's other changes for some tens of milliseconds, and its IXFR
+/// takes a few messages.
+const SIGNATURES_A_BATCH: usize = 1000;
+const NODES_A_BATCH: usize = 100_000;
+
+/// Where the renewal of one zone stands. Its size does not grow with the zone.
+#[derive(Clone, Debug)]
+pub struct Sweep {
+    /// No signature of the zone expires before this.
+    earliest: Time,
+    pass: Option<Box<Pass>>,
+}
+
+#[derive(Clone, Debug)]
+struct Pass {
+    resume: NameBuf,
+    /// What expires by then is renewed. It spans the jitter, so that passes are rare.
+    horizon: Time,
+    /// The first expiry among the signatures that the pass has left or made.
+    earliest: Time,
+}
+
+const NEVER: Time = Time(i64::MAX);
+
+impl Sweep {
+    /// Reads the whole zone once.
+    pub fn new(zone: &dyn ZoneRead, now: Time) -> Self {
+        let mut earliest = NEVER;
+        Span { start: zone.apex().into(), end: None }.for_each(zone, |node| {
+            earliest = expiries(node, now).fold(earliest, Time::min);
+        });
+        Self { earliest, pass: None }
+    }
+
+    /// No signature of the zone expires before this.
+    pub fn earliest_expiry(&self) -> Option<Time> {
+        Some(self.earliest).filter(|&time| time != NEVER)
+    }
+
+    /// From when [`Sweep::batch`] has work.
+    pub fn due(&self, policy: &Policy) -> Time {
+        self.earliest - policy.refresh
+    }
+
+    /// Whether half of the margin is gone, as after downtime, so that batches would be too slow.
+    pub fn is_late(&self, policy: &Policy, now: Time) -> bool {
+        self.earliest - policy.refresh / 2 <= now
+    }
+
+    /// Takes account of the signatures that a change adds.
+    pub fn note(&mut self, change: &Changeset, now: Time) {
+        let added = change.added.iter().filter(|record| record.rtype == Rtype::RRSIG);
+        let expiry = |record: &Record| Some(now.resolve(Rrsig::parse(&record.rdata)?.expiration));
+        let first = added.filter_map(expiry).fold(NEVER, Time::min);
+        self.earliest = self.earliest.min(first);
+        if let Some(pass) = &mut self.pass {
+            pass.earliest = pass.earliest.min(first);
+        }
+    }
+
+    /// Signs the next batch together with `change`, as [`Signer::sign_change`] does. Gives also
+    /// the sweep to go on with, once the result is part of the zone.
+    pub fn batch(
+        &self,
+        signer: &Signer,
+        zone: &impl ZoneRead,
+        change: &Changeset,
+        now: Time,
+    ) -> Result<Option<(Changeset, Self)>, Error> {
+        let horizon = now + signer.policy.refresh + signer.policy.jitter();
+        let start = || Box::new(Pass { resume: zone.apex().into(), horizon, earliest: NEVER });
+        let mut pass = self.pass.clone().unwrap_or_else(start);
+        let (mut stale, mut signatures, mut seen) = (Vec::new(), 0, 0);
+        let mut nodes = zone.nodes_from(&pass.resume);
+        let is_done = loop {
+            let Some(node) = nodes.next() else { break true };
+            if signatures >= SIGNATURES_A_BATCH || seen == NODES_A_BATCH {
+                pass.resume = node.owner.into();
+                break false;
+            }
+            let due = expiries(node, now).filter(|&time| time <= pass.horizon).count();
+            let left = expiries(node, now).filter(|&time| time > pass.horizon);
+            pass.earliest = left.fold(pass.earliest, Time::min);
+            stale.extend((due > 0).then(|| node.owner.to_owned()));
+            (signatures, seen) = (signatures + due, seen + 1);
+        };
+        let signed = signer.sign_names(zone, change, &stale, pass.horizon, now)?;
+        Ok(signed.map(|signed| {
+            let mut next = match is_done {
+                true => Self { earliest: pass.earliest, pass: None },
+                false => Self { earliest: self.earliest, pass: Some(pass) },
+            };
+            next.note(&signed, now);
+            (signed, next)
+        }))
+    }
+}
+
+fn expiries(node: Node<'_>, now: Time) -> impl Iterator<Item = Time> {
+    let signatures = node.rrsets().filter(|set| set.key.is_signatures).flat_map(|set| set.rdatas());
+    signatures.filter_map(Rrsig::parse).map(move |rrsig| now.resolve(rrsig.expiration))
+}

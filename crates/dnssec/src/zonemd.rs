@@ -1,0 +1,71 @@
+//! The digest of a whole zone (RFC 8976).
+
+use std::cmp::Ordering;
+
+use ring::digest::{Context, SHA384, SHA512};
+use wire::{Name, Rtype, Serial};
+use zone::Node;
+
+use crate::walk::write_canonical;
+
+const SIMPLE: u8 = 1;
+
+/// The data of a ZONEMD record.
+pub(crate) struct Zonemd<'a> {
+    pub(crate) serial: Serial,
+    pub(crate) scheme: u8,
+    pub(crate) hash: u8,
+    pub(crate) digest: &'a [u8],
+}
+
+impl<'a> Zonemd<'a> {
+    pub(crate) fn all_at(apex: Node<'a>) -> impl Iterator<Item = Self> {
+        let rdatas = apex.rrset(Rtype::ZONEMD).into_iter().flat_map(|set| set.rdatas());
+        rdatas.filter_map(|rdata| {
+            let (&serial, rest) = rdata.split_first_chunk()?;
+            let (&[scheme, hash], digest) = rest.split_first_chunk()?;
+            Some(Self { serial: Serial(u32::from_be_bytes(serial)), scheme, hash, digest })
+        })
+    }
+
+    pub(crate) fn to_rdata(&self) -> Vec<u8> {
+        [&self.serial.0.to_be_bytes()[..], &[self.scheme, self.hash], self.digest].concat()
+    }
+}
+
+/// Takes a zone's nodes in canonical order.
+pub(crate) struct Digester<'a> {
+    apex: &'a Name,
+    context: Context,
+    buffer: Vec<u8>,
+}
+
+impl<'a> Digester<'a> {
+    /// A digester of the kind that `record` asks for, if that is a known one.
+    pub(crate) fn like(record: &Zonemd<'_>, apex: &'a Name) -> Option<Self> {
+        let hash = match (record.scheme, record.hash) {
+            (SIMPLE, 1) => &SHA384,
+            (SIMPLE, 2) => &SHA512,
+            _ => return None,
+        };
+        Some(Self { apex, context: Context::new(hash), buffer: Vec::new() })
+    }
+
+    /// RFC 8976 §3.3.1.
+    pub(crate) fn add(&mut self, node: Node<'_>) {
+        let sets = (node.rrsets())
+            .filter(|set| set.key.subject != Rtype::ZONEMD || node.owner != self.apex);
+        // A node keeps each signature beside its set; the digest wants all at their own type.
+        for order in [Ordering::Less, Ordering::Equal, Ordering::Greater] {
+            for set in sets.clone().filter(|set| set.rtype().cmp(&Rtype::RRSIG) == order) {
+                write_canonical(node.owner, set, &mut self.buffer);
+            }
+        }
+        self.context.update(&self.buffer);
+        self.buffer.clear();
+    }
+
+    pub(crate) fn finish(self) -> Vec<u8> {
+        self.context.finish().as_ref().into()
+    }
+}
