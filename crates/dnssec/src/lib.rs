@@ -6,6 +6,7 @@ mod key;
 mod sign;
 mod time;
 mod token;
+mod verify;
 mod walk;
 mod zonemd;
 
@@ -15,3 +16,4 @@ pub use key::{Dnskey, Key, KeyFolder, KeySpec, Role, State, Timing, Ttls, check_
 pub use sign::{Counts, Denial, Policy, Previous, Signed, Signer, Sweep};
 pub use time::Time;
 pub use token::Token;
+pub use verify::{Verdict, Verifier};

@@ -2,6 +2,7 @@
 //! what must be signed and listed there.
 
 use rayon::prelude::*;
+use wire::nsec3::Hash;
 use wire::{Name, NameArray, Rtype, bitmap, rdata};
 use zone::{Node, NodeBuf, Rrset, Span, ZoneRead};
 
@@ -153,6 +154,11 @@ pub(crate) fn has_data(node: Node<'_>) -> bool {
 #[inline]
 pub(crate) fn is_proof(rtype: Rtype) -> bool {
     matches!(rtype, Rtype::RRSIG | Rtype::NSEC | Rtype::NSEC3)
+}
+
+/// The owner of an NSEC3 record. An apex that leaves no room for one is given back.
+pub(crate) fn hashed_owner(hash: Hash, apex: &Name) -> NameArray {
+    NameArray::child(&hash.label(), apex).unwrap_or_else(|_| apex.into())
 }
 
 /// The labels field of a signature at `owner` (RFC 4034 §3.1.3).

@@ -102,6 +102,21 @@ impl Dnskey {
         self.verifies(&message, rrsig.signature)
     }
 
+    /// Why [`Dnskey::made`] would deny even this key's good signatures.
+    pub(crate) fn why_uncheckable(&self) -> Option<String> {
+        let (algorithm, bits) = (self.algorithm(), self.bits());
+        match self.rsa() {
+            Some(_) if !(1024..=8192).contains(&bits) => {
+                Some(format!("ring verifies RSA from 1024 to 8192 bits, and it has {bits}"))
+            }
+            Some(key) if !matches!(key.e, [1, _, _, _, _]) && key.e.len() > 4 => {
+                Some("ring verifies RSA only with an exponent of up to 33 bits".into())
+            }
+            _ if algorithm.is_rsa() || Algorithm::SIGNING.contains(&algorithm) => None,
+            _ => Some(format!("ring does not implement {algorithm}")),
+        }
+    }
+
     pub(crate) fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
         let rsa =
             |scheme| self.rsa().is_some_and(|key| key.verify(scheme, message, signature).is_ok());

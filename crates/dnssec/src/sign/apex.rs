@@ -4,9 +4,9 @@ use wire::nsec3::Nsec3;
 use wire::{Record, RecordRef, Rrsig, Rtype, Soa};
 use zone::{Node, NodeBuf, ZoneRead};
 
-use super::scribe::{Job, Scribe, hashed_owner};
+use super::scribe::{Job, Scribe};
 use super::{Denial, Previous, Signer};
-use crate::walk::{data_sets, is_proof};
+use crate::walk::{data_sets, hashed_owner, is_proof};
 use crate::zonemd::{Digester, Zonemd};
 use crate::{Dnskey, Error, Time};
 

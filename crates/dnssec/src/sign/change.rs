@@ -10,10 +10,11 @@ use zone::{Changeset, Node, NodeBuf, ZoneRead};
 use super::apex::{KEY_TYPES, denial_ttl};
 use super::draft::{Canonical, Draft};
 use super::relink::{Link, Wanted, relink};
-use super::scribe::{Job, Scribe, hashed_owner};
+use super::scribe::{Job, Scribe};
 use super::{Denial, Previous, Signer};
 use crate::walk::{
-    Cuts, Standing, between, data_sets, find_below, has_data, hides_below, is_proof, share,
+    Cuts, Standing, between, data_sets, find_below, has_data, hashed_owner, hides_below, is_proof,
+    share,
 };
 use crate::{Error, Time};
 

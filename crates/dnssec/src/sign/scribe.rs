@@ -3,12 +3,12 @@
 use std::ops::AddAssign;
 
 use wire::nsec3::Hash;
-use wire::{Name, NameArray, RecordRef, Rrsig, Rtype, rdata};
+use wire::{Name, RecordRef, Rrsig, Rtype, rdata};
 use zone::{Node, NodeBuf, Rrset, SetKey, ZoneRead};
 
 use super::{ActiveKey, Signer};
 use crate::key::Dnskey;
-use crate::walk::{Standing, data_sets, signed_labels};
+use crate::walk::{Standing, data_sets, hashed_owner, signed_labels};
 use crate::{Error, Time};
 
 /// An earlier signed version, from which signatures are reused.
@@ -191,10 +191,6 @@ impl Scribe<'_> {
     fn old(&self, owner: &Name) -> Option<NodeBuf> {
         self.job.previous?.node(owner)
     }
-}
-
-pub(super) fn hashed_owner(hash: Hash, apex: &Name) -> NameArray {
-    NameArray::child(&hash.label(), apex).expect("a signer is made only if the label fits")
 }
 
 fn is_same_set(a: Rrset<'_>, b: Rrset<'_>) -> bool {

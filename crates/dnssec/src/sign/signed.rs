@@ -6,8 +6,7 @@ use wire::nsec3::Hash;
 use wire::{Name, NameBuf};
 use zone::{Cursor, Node, NodeBuf, Rrset, Zone, ZoneRead};
 
-use super::scribe::hashed_owner;
-use crate::walk::{data_sets, has_data};
+use crate::walk::{data_sets, has_data, hashed_owner};
 
 pub struct Signed<'a> {
     source: &'a dyn ZoneRead,

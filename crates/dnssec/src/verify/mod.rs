@@ -1,0 +1,177 @@
+//! The verifier: every signature, the chain of denial records, and ZONEMD.
+
+mod chain;
+mod change;
+mod signatures;
+
+use std::collections::{BTreeSet, HashSet};
+use std::convert::Infallible;
+
+use wire::{Name, Rtype, Serial};
+use zone::{Finding, Findings, Node, NodeBuf, Place, SetKey, Severity, Span, ZoneRead};
+
+use crate::walk::{share, walk};
+use crate::zonemd::{Digester, Zonemd};
+use crate::{Denial, Time};
+use signatures::Keys;
+
+const NODES_A_TURN: usize = 256;
+const SIGN_AGAIN: &str = "sign the zone again";
+
+#[derive(Clone, Copy)]
+pub struct Verifier<'a> {
+    pub now: Time,
+    /// Whether denials are signed online, so that the zone needs no chain.
+    pub is_compact: bool,
+    /// Where a set stands in its file.
+    pub place: &'a (dyn Fn(&Name, SetKey) -> Place + Sync),
+}
+
+/// What was checked. The zone is valid only if no finding is an error.
+#[derive(Debug, Default)]
+pub struct Verdict {
+    pub findings: Findings,
+    /// How many signatures are good.
+    pub signatures: u64,
+    pub earliest_expiry: Option<Time>,
+    /// Absent for a zone without keys.
+    pub denial: Option<Denial>,
+    pub zonemd: bool,
+    /// Why some signatures could not be checked. Each reason is also an error.
+    pub unchecked: BTreeSet<String>,
+}
+
+impl Verifier<'_> {
+    pub fn at(now: Time) -> Self {
+        Self { now, is_compact: false, place: &|_, _| Place::NOWHERE }
+    }
+
+    /// Checks all of `zone`, on all threads of the current pool.
+    pub fn verify_zone(self, zone: &dyn ZoneRead) -> Verdict {
+        let apex = apex_of(zone);
+        let apex = apex.view();
+        let (keys, mut report) = (Keys::at(apex), self.report());
+        if keys.check(apex, &mut report) {
+            let spans = zone.spans(NODES_A_TURN);
+            report.in_parallel(spans.iter(), |report, span| {
+                let Ok(()) = walk(zone, span, |node, standing| {
+                    keys.check_node(node, standing, report);
+                    Ok::<_, Infallible>(())
+                });
+            });
+            report.verdict.denial = Some(match self.is_compact {
+                true => Denial::Compact,
+                false => chain::check_whole(zone, apex, &spans, &mut report),
+            });
+        }
+        check_zonemd(zone, apex, &mut report);
+        report.finish()
+    }
+
+    fn report(&self) -> Report<'_> {
+        Report { verifier: *self, verdict: Verdict::default() }
+    }
+}
+
+/// One thread's part of a verdict.
+struct Report<'a> {
+    verifier: Verifier<'a>,
+    verdict: Verdict,
+}
+
+impl Report<'_> {
+    fn error(&mut self, owner: &Name, key: SetKey, message: impl FnOnce() -> String) {
+        self.push(Severity::Error, owner, key, SIGN_AGAIN, message);
+    }
+
+    fn push(
+        &mut self,
+        severity: Severity,
+        owner: &Name,
+        key: SetKey,
+        advice: &str,
+        message: impl FnOnce() -> String,
+    ) {
+        self.verdict.findings.push_with(severity, || {
+            let place = (self.verifier.place)(owner, key);
+            Finding { severity, ..Finding::error(place, message(), advice) }
+        });
+    }
+
+    fn in_parallel<T: Send>(
+        &mut self,
+        items: impl ExactSizeIterator<Item = T> + Send,
+        check: impl Fn(&mut Report<'_>, T) + Sync + Send,
+    ) {
+        let verifier = self.verifier;
+        let start = || Report { verifier, verdict: Verdict::default() };
+        let Ok(parts) = share(items, start, |report, item| {
+            check(report, item);
+            Ok::<_, Infallible>(())
+        });
+        for Report { verdict, .. } in parts {
+            self.verdict.findings.append(verdict.findings);
+            self.verdict.signatures += verdict.signatures;
+            self.verdict.unchecked.extend(verdict.unchecked);
+            verdict.earliest_expiry.inspect(|&time| self.note_expiry(time));
+        }
+    }
+
+    fn note_expiry(&mut self, time: Time) {
+        let earliest = &mut self.verdict.earliest_expiry;
+        *earliest = Some(earliest.map_or(time, |earliest| earliest.min(time)));
+    }
+
+    fn finish(mut self) -> Verdict {
+        for reason in &self.verdict.unchecked {
+            let advice = "they are not known to be good or bad; check them with another verifier";
+            self.verdict.findings.push(Finding::error(Place::NOWHERE, reason, advice));
+        }
+        self.verdict
+    }
+}
+
+fn apex_of(zone: &dyn ZoneRead) -> NodeBuf {
+    zone.node(zone.apex()).unwrap_or_else(|| NodeBuf::new(zone.apex()))
+}
+
+/// RFC 8976 §4: one record that matches is enough.
+fn check_zonemd(zone: &dyn ZoneRead, apex: Node<'_>, report: &mut Report<'_>) {
+    if !apex.has(Rtype::ZONEMD) {
+        return;
+    }
+    let mut kinds = HashSet::new();
+    let repeated: HashSet<_> = Zonemd::all_at(apex)
+        .map(|md| (md.scheme, md.hash))
+        .filter(|&kind| !kinds.insert(kind))
+        .collect();
+    let fault = |record: Zonemd<'_>, serial: Option<Serial>| {
+        let kind = format!("scheme {} and hash {}", record.scheme, record.hash);
+        let Some(mut digester) = Digester::like(&record, apex.owner) else {
+            return Some(format!("a ZONEMD of {kind} cannot be checked"));
+        };
+        if repeated.contains(&(record.scheme, record.hash)) {
+            return Some(format!("several ZONEMD records have {kind}"));
+        }
+        if Some(record.serial) != serial {
+            return Some(format!(
+                "the ZONEMD has serial {}, which is not the SOA's",
+                record.serial
+            ));
+        }
+        Span { start: apex.owner.into(), end: None }.for_each(zone, |node| digester.add(node));
+        (digester.finish() != record.digest)
+            .then(|| format!("the zone does not match its ZONEMD of {kind}"))
+    };
+    let faults: Vec<_> = Zonemd::all_at(apex).map(|record| fault(record, zone.serial())).collect();
+    report.verdict.zonemd = faults.contains(&None);
+    let (severity, advice) = match report.verdict.zonemd {
+        true => (Severity::Warning, "another ZONEMD matches the zone"),
+        false => {
+            (Severity::Error, "fetch the zone again, or have its publisher compute the digest")
+        }
+    };
+    for fault in faults.into_iter().flatten() {
+        report.push(severity, apex.owner, SetKey::data(Rtype::ZONEMD), advice, || fault);
+    }
+}
