@@ -72,6 +72,13 @@ impl fmt::Display for Time {
     }
 }
 
+/// Seconds since 1970.
+impl serde::Serialize for Time {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        self.0.serialize(to)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -22,31 +22,9 @@ pub fn check_schedule(
     ttls: Ttls,
     now: Time,
 ) -> Vec<String> {
-    let timing = key.timing;
     let brings_algorithm = !others.is_empty()
         && others.iter().all(|other| other.dnskey.algorithm() != key.dnskey.algorithm());
-    let (lead, reason) = match brings_algorithm {
-        true => (ttls.longest.max(ttls.dnskey), "records without this algorithm's signatures"),
-        false => (ttls.dnskey, "a DNSKEY set without this key"),
-    };
-    let mut faults = Vec::new();
-    if (timing.publish, timing.activate) != (before.publish, before.activate) {
-        let publish = timing.publish.or(timing.activate);
-        faults.extend(gap(("publish", publish), ("activate", timing.activate), lead, reason));
-    }
-    if let (Some(activate), Some(inactive)) = (timing.activate, timing.inactive)
-        && inactive < activate
-    {
-        faults.push(format!("inactive ({inactive}) comes before activate ({activate})"));
-    }
-    if (timing.inactive, timing.delete) != (before.inactive, before.delete) {
-        // A key cannot have stopped signing earlier than it is told to.
-        let was_active = before.state(now) == State::Active;
-        let stops = timing.inactive.map(|time| if was_active { time.max(now) } else { time });
-        let stops = timing.activated_from().and(stops.or(timing.delete));
-        let reason = "signatures by this key, or its DS";
-        faults.extend(gap(("inactive", stops), ("delete", timing.delete), ttls.longest, reason));
-    }
+    let mut faults = key.timing.check(before, ttls, brings_algorithm, now);
     let all: Vec<&Key> = others.iter().chain([key]).collect();
     for &old in &all {
         let is_ours = |other: &Key| other.dnskey == key.dnskey;
@@ -64,6 +42,47 @@ pub fn check_schedule(
         }
     }
     faults
+}
+
+impl Timing {
+    /// Why it is unsafe for one key to go from the times `before` to these.
+    pub fn check(
+        &self,
+        before: Self,
+        ttls: Ttls,
+        brings_algorithm: bool,
+        now: Time,
+    ) -> Vec<String> {
+        let (lead, reason) = match brings_algorithm {
+            true => (ttls.longest.max(ttls.dnskey), "records without this algorithm's signatures"),
+            false => (ttls.dnskey, "a DNSKEY set without this key"),
+        };
+        let mut faults = Vec::new();
+        if (self.publish, self.activate) != (before.publish, before.activate) {
+            let publish = self.publish.or(self.activate);
+            faults.extend(gap(("publish", publish), ("activate", self.activate), lead, reason));
+        }
+        if let (Some(publish), Some(activate)) = (self.publish, self.activate)
+            && activate < publish
+            && faults.is_empty()
+        {
+            faults.push(format!("activate ({activate}) comes before publish ({publish})"));
+        }
+        if let (Some(activate), Some(inactive)) = (self.activate, self.inactive)
+            && inactive < activate
+        {
+            faults.push(format!("inactive ({inactive}) comes before activate ({activate})"));
+        }
+        if (self.inactive, self.delete) != (before.inactive, before.delete) {
+            // A key cannot have stopped signing earlier than it is told to.
+            let was_active = before.state(now) == State::Active;
+            let stops = self.inactive.map(|time| if was_active { time.max(now) } else { time });
+            let stops = self.activated_from().and(stops.or(self.delete));
+            let reason = "signatures by this key, or its DS";
+            faults.extend(gap(("inactive", stops), ("delete", self.delete), ttls.longest, reason));
+        }
+        faults
+    }
 }
 
 fn takes_over(new: &Key, old: &Key, time: Time) -> bool {

@@ -1,5 +1,6 @@
 //! How a zone is signed.
 
+use serde::{Deserialize, Serialize};
 use wire::nsec3::{self, Params};
 
 use crate::Time;
@@ -11,13 +12,26 @@ const INCEPTION_OFFSET: u32 = HOUR;
 /// Signature times are compared within half of their 136-year circle.
 const MAX_LIFETIME: u32 = 20 * 365 * DAY;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Denial {
+    #[default]
     Nsec,
     Nsec3,
     Nsec3OptOut,
     /// No chain: denials are signed as they are asked for (RFC 9824).
     Compact,
+}
+
+impl std::fmt::Display for Denial {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.pad(match self {
+            Self::Nsec => "NSEC",
+            Self::Nsec3 => "NSEC3",
+            Self::Nsec3OptOut => "NSEC3 with opt-out",
+            Self::Compact => "compact denial",
+        })
+    }
 }
 
 /// Times are in seconds.
@@ -49,7 +63,7 @@ impl Default for Policy {
 }
 
 impl Policy {
-    pub(super) fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), String> {
         Err(match self {
             _ if self.salt.len() > 255 => "a salt may have at most 255 bytes".into(),
             _ if self.iterations > nsec3::MAX_ITERATIONS => {

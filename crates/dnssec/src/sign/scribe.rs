@@ -19,7 +19,7 @@ pub struct Previous<'a> {
     pub is_trusted: bool,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 pub struct Counts {
     pub denial_records: u64,
     pub signatures_new: u64,

@@ -5,6 +5,7 @@ mod document;
 mod problem;
 mod resolve;
 mod server;
+mod signing;
 mod template;
 #[cfg(test)]
 mod tests;
@@ -23,11 +24,10 @@ use wire::{NameBuf, tsig};
 
 pub use self::access::{NamePattern, UpdateRule};
 pub use self::server::{Hsm, Level, Log, LogFormat, Rrl, Server, Tls};
+pub use self::signing::{Dnssec, Salt};
 pub use self::template::FileTemplate;
 pub use self::value::{Address, Percent};
-pub use self::zone::{
-    Catalog, CatalogRole, Denial, Dnssec, Peer, PeerTls, SerialPolicy, ZoneSettings,
-};
+pub use self::zone::{Catalog, CatalogRole, Peer, PeerTls, SerialPolicy, ZoneSettings};
 
 pub const SYSTEM_STATE_DIR: &str = "/var/lib/zonecast";
 pub const SYSTEM_CONTROL_SOCKET: &str = "/run/zonecast/control.sock";

@@ -195,6 +195,9 @@ impl<'a> Resolver<'a> {
         for name in table.dnssec.iter().flat_map(|dnssec| &dnssec.hsm) {
             self.check_defined(place, "hsm", name);
         }
+        if let Some(Err(problem)) = table.dnssec.as_ref().map(|dnssec| dnssec.check()) {
+            self.report(|| place.at_word("dnssec").error(&problem));
+        }
     }
 
     fn check_defined(&mut self, place: Place<'a>, kind: &str, name: &str) {

@@ -153,9 +153,22 @@ pub struct Hsm {
     pub module: PathBuf,
     pub token: String,
     pub pin_file: PathBuf,
+    /// How many signatures are asked of the token at once.
+    #[serde(default = "Hsm::default_threads")]
+    #[serde(deserialize_with = "value::within::<1, 1024, _, _>")]
+    pub threads: usize,
 }
 
 impl Hsm {
+    /// Threads mostly wait for a token, so there may be many more than cores.
+    fn default_threads() -> usize {
+        16
+    }
+
+    pub fn token(&self) -> dnssec::Token {
+        dnssec::Token::new(&self.module, &self.token, &self.pin_file)
+    }
+
     pub(super) fn anchor(&mut self, folder: &Path) {
         anchor(folder, [&mut self.module, &mut self.pin_file]);
     }

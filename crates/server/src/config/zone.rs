@@ -13,6 +13,7 @@ use wire::NameBuf;
 
 use super::access::{Entry, UpdateRule};
 use super::server::anchor;
+use super::signing::Dnssec;
 use super::template::FileTemplate;
 use super::value::{self, Address, Percent, Size, Time};
 
@@ -128,34 +129,6 @@ pub struct PeerTls {
     pub ca: Option<PathBuf>,
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
-pub struct Dnssec {
-    /// [`Config::key_dir`](super::Config::key_dir) fills in the default.
-    pub key_dir: Option<PathBuf>,
-    pub generate: bool,
-    pub algorithm: Option<String>,
-    pub hsm: Option<String>,
-    #[serde(deserialize_with = "value::some_duration")]
-    pub signature_lifetime: Option<Duration>,
-    #[serde(deserialize_with = "value::some_duration")]
-    pub signature_refresh: Option<Duration>,
-    #[serde(deserialize_with = "value::some_duration")]
-    pub dnskey_ttl: Option<Duration>,
-    pub cds: Option<bool>,
-    pub denial: Denial,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Denial {
-    #[default]
-    Nsec,
-    Nsec3,
-    Nsec3OptOut,
-    Compact,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]

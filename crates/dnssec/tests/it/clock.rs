@@ -1,0 +1,90 @@
+//! Signatures over time, on a clock that is moved by hand.
+
+use wire::{Rrsig, Rtype};
+use zone::Changeset;
+use zonecast_dnssec::{Dnskey, Previous, Sweep};
+
+use crate::*;
+
+const HOUR: u32 = 3600;
+
+fn timed(algorithm: Algorithm, role: Role, [publish, activate, inactive, delete]: [u32; 4]) -> Key {
+    let day = |day| Some(NOW + day * DAY);
+    let (publish, activate, inactive, delete) =
+        (day(publish), day(activate), day(inactive), day(delete));
+    let mut key = key(algorithm, role);
+    key.timing = Timing { publish, activate, inactive, delete, ..key.timing };
+    key
+}
+
+/// Whether a resolver that holds the keys of one version can validate the SOA of another.
+fn validates(keys_from: &Zone, data_from: &Zone) -> bool {
+    let keys = Dnskey::all_at(keys_from.node_at(0));
+    let mut signatures =
+        data_from.node_at(0).signatures(Rtype::SOA).unwrap().rdatas().filter_map(Rrsig::parse);
+    signatures.any(|rrsig| keys.iter().any(|key| key.is_named_by(&rrsig)))
+}
+
+#[test]
+fn a_year_with_rollovers_and_restarts_never_has_an_expired_signature() {
+    let keys = [
+        timed(Algorithm::P256, Role::Ksk, [0, 0, 130, 135]),
+        timed(Algorithm::P256, Role::Zsk, [0, 0, 60, 65]),
+        timed(Algorithm::P256, Role::Zsk, [55, 60, 250, 255]),
+        timed(Algorithm::P256, Role::Ksk, [115, 120, 250, 255]),
+        timed(Algorithm::ED25519, Role::Csk, [235, 240, 999, 999]),
+    ];
+    let policy = Policy { denial: Denial::Nsec3, ..Policy::default() };
+    let mut random = Rng::with_seed(7);
+    let mut served = sign(&signer(&keys, policy.denial), &zone("a A 192.0.2.1\nb.c NS x."));
+    let (mut sweep, mut now, mut batches) = (Sweep::new(&served, NOW), NOW, 0);
+    while now < NOW + 365 * DAY {
+        let is_restart = random.u8(..40) == 0;
+        now = now + if is_restart { random.u32(..4 * DAY) } else { random.u32(..24 * HOUR) };
+        if is_restart {
+            sweep = Sweep::new(&served, now);
+        }
+        assert_valid(&served, now);
+        assert!(sweep.earliest_expiry() <= Sweep::new(&served, now).earliest_expiry());
+
+        let (signer, before) =
+            (Signer::new(served.apex(), &keys, policy.clone(), now).unwrap(), copy(&served));
+        let none = Changeset::default();
+        if !signer.continues(&served, now) || sweep.is_late(&policy, now) {
+            let previous = Some(Previous { zone: &before, is_trusted: true });
+            served = copy(&signer.sign_zone(&before, previous, now).unwrap().0);
+            sweep = Sweep::new(&served, now);
+        } else if sweep.due(&policy) <= now {
+            let change;
+            (change, sweep) = sweep.batch(&signer, &served, &none, now).unwrap().unwrap();
+            served = served.with(&change).unwrap();
+            batches += 1;
+        } else if !signer.is_current(&served, now) {
+            let change = signer.sign_change(&served, &none, now).unwrap().unwrap();
+            sweep.note(&change, now);
+            served = served.with(&change).unwrap();
+        }
+        assert!(signer.is_current(&served, now));
+        assert!(validates(&before, &served) && validates(&served, &before), "at {now}");
+    }
+    assert_eq!(Dnskey::all_at(served.node_at(0)), [keys[4].dnskey.clone()]);
+    assert!((40..200).contains(&batches), "{batches}");
+}
+
+#[test]
+fn a_large_zone_is_renewed_in_small_batches() {
+    let signer = any_signer(Denial::Nsec);
+    let mut served = sign(&signer, &zone("$GENERATE 1-600 h$ A 192.0.2.1"));
+    let mut sweep = Sweep::new(&served, NOW);
+    let (now, mut sizes) = (sweep.due(signer.policy()), Vec::new());
+    while sweep.due(signer.policy()) <= now {
+        let change;
+        (change, sweep) =
+            sweep.batch(&signer, &served, &Changeset::default(), now).unwrap().unwrap();
+        served = served.with(&change).unwrap();
+        sizes.push(change.added.len());
+    }
+    assert_eq!(sizes, [1000, 206]);
+    assert!(sweep.earliest_expiry() > Some(now + 13 * DAY));
+    assert_valid(&served, NOW + 15 * DAY);
+}
