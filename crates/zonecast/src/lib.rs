@@ -3,6 +3,7 @@
 mod commands;
 mod input;
 mod json;
+mod keyring;
 mod report;
 pub mod terminal;
 

@@ -3,6 +3,9 @@
 mod check;
 mod compile;
 mod dump;
+mod key;
+mod sign;
+mod zone_key;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
@@ -12,6 +15,11 @@ pub(crate) enum Command {
     Check(check::Args),
     /// Print zones as text, one record a line
     Dump(dump::Args),
+    /// Make and schedule keys
+    #[command(subcommand)]
+    Key(key::Verb),
+    /// Sign a zone, on all cores
+    Sign(sign::Args),
 }
 
 impl Command {
@@ -20,6 +28,8 @@ impl Command {
             Self::Compile(args) => compile::run(args),
             Self::Check(args) => check::run(args),
             Self::Dump(args) => dump::run(args),
+            Self::Key(verb) => key::run(verb),
+            Self::Sign(args) => sign::run(args),
         }
     }
 }

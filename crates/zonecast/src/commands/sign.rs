@@ -1,0 +1,230 @@
+//! `zonecast sign`: a zone and its keys to a signed zone.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use dnssec::{Counts, Denial, Previous, Signed, Signer, Time};
+use image::ImageWriter;
+use pipeline::{Content, Diagnostic, Printable};
+use serde::Serialize;
+use server::config::{Dnssec, Salt};
+use wire::NameBuf;
+use zone::ZoneRead;
+
+use crate::input::Reading;
+use crate::keyring::KeyPlace;
+use crate::report::{Report, count};
+use crate::terminal::{self, Failure, Format};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A zone file, or a folder or .zdb image with one zone
+    source: PathBuf,
+    /// The signed zone: an image if it ends in .zdb, else zone text
+    #[arg(short, long, value_name = "OUT")]
+    output: PathBuf,
+    #[command(flatten)]
+    place: KeyPlace,
+    /// How missing names are proved [default: nsec]
+    #[arg(long, value_parser = PossibleValuesParser::new(DENIALS.map(|(name, _)| name)).map(denial))]
+    denial: Option<Denial>,
+    /// NSEC3's salt [default: none, as RFC 9276 asks]
+    #[arg(long, value_name = "HEX", allow_hyphen_values = true)]
+    salt: Option<Salt>,
+    /// NSEC3's further iterations [default: 0, as RFC 9276 asks]
+    #[arg(long, value_name = "N")]
+    iterations: Option<u16>,
+    /// Signing threads [default: one a core, or the HSM's threads]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+    /// An earlier signed version, whose signatures are kept where they are still good
+    #[arg(long, value_name = "SIGNED")]
+    previous: Option<PathBuf>,
+    /// Do not verify the signatures that are kept: the previous version is as it was written
+    #[arg(long, requires = "previous")]
+    trust_previous: bool,
+    /// How long a signature is valid [default: 14d]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    signature_lifetime: Option<Duration>,
+    /// Replace a signature that has less than this left [default: half the lifetime]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    signature_refresh: Option<Duration>,
+    /// The TTL of DNSKEY, CDS and CDNSKEY [default: 1h]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    dnskey_ttl: Option<Duration>,
+    /// Publish no CDS and CDNSKEY
+    #[arg(long)]
+    no_cds: bool,
+    /// Sign as if at this time, in UTC [default: now]
+    #[arg(long, value_name = "YYYYMMDDHHMMSS", value_parser = |text: &str| Time::parse(text, Time::now()))]
+    at: Option<Time>,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    format: Format,
+}
+
+const DENIALS: [(&str, Denial); 3] =
+    [("nsec", Denial::Nsec), ("nsec3", Denial::Nsec3), ("nsec3-opt-out", Denial::Nsec3OptOut)];
+
+#[derive(Serialize)]
+struct Summary {
+    zone: NameBuf,
+    output: String,
+    denial: Denial,
+    threads: usize,
+    records_read: u64,
+    #[serde(flatten)]
+    counts: Counts,
+    signatures_per_second: f64,
+    seconds: Phases,
+}
+
+#[derive(Serialize)]
+struct Phases {
+    read: f64,
+    sign: f64,
+    write: f64,
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    let mut report = Report::new(args.format);
+    let mut started = Instant::now();
+    let mut lap = || std::mem::replace(&mut started, Instant::now()).elapsed().as_secs_f64();
+    let source = only_zone(&args.reading, &args.source, &mut report)?;
+    let (apex, now) = (source.apex(), args.at.unwrap_or_else(Time::now));
+    let ring = args.place.open(apex)?;
+    let table = args.overriding(ring.table.clone())?;
+    let signer = Signer::new(apex, &ring.keys(apex)?, table.policy(), now)?;
+    warn(&signer, &source, &mut report);
+    let earlier =
+        Reading { origin: Some(apex.into()), include_base: args.reading.include_base.clone() };
+    let previous =
+        args.previous.as_ref().map(|path| only_zone(&earlier, path, &mut report)).transpose()?;
+    let records_read = source.record_count();
+    let read = lap();
+
+    let threads =
+        args.threads.map(usize::from).or(ring.token_threads.filter(|_| signer.uses_token()));
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).build()?;
+    let spinner = terminal::progress("signing", None);
+    let reused = previous.as_ref().map(|zone| Previous { zone, is_trusted: args.trust_previous });
+    let (signed, counts) = pool.install(|| signer.sign_zone(&source, reused, now))?;
+    drop(previous);
+    let sign = lap();
+
+    spinner.set_message("writing");
+    let written = pipeline::replace_file(&args.output, |file| write(&signed, &args.output, file));
+    drop(spinner);
+    report.require(written.map_err(|error| {
+        Diagnostic::error(format!("cannot write the signed zone: {error}"), "")
+            .in_file(&args.output)
+    }))?;
+
+    let summary = Summary {
+        zone: apex.into(),
+        output: args.output.display().to_string(),
+        denial: table.denial,
+        threads: pool.current_num_threads(),
+        records_read,
+        counts,
+        signatures_per_second: (counts.signatures_new as f64 / sign).round(),
+        seconds: Phases { read, sign, write: lap() },
+    };
+    report.finish(true, &summary, |out| summary.write(out))
+}
+
+impl Args {
+    fn overriding(&self, table: Dnssec) -> Result<Dnssec, Failure> {
+        let table = Dnssec {
+            denial: self.denial.unwrap_or(table.denial),
+            salt: self.salt.clone().unwrap_or(table.salt),
+            iterations: self.iterations.unwrap_or(table.iterations),
+            signature_lifetime: self.signature_lifetime.or(table.signature_lifetime),
+            signature_refresh: self.signature_refresh.or(table.signature_refresh),
+            dnskey_ttl: self.dnskey_ttl.or(table.dnskey_ttl),
+            cds: table.cds && !self.no_cds,
+            ..table
+        };
+        if table.denial == Denial::Compact {
+            let problem =
+                "the config's denial is compact, which only the daemon can sign; give --denial";
+            return Err(Failure::Usage(problem.into()));
+        }
+        table.check().map(|()| table).map_err(Failure::Usage)
+    }
+}
+
+fn denial(name: String) -> Denial {
+    DENIALS
+        .into_iter()
+        .find(|(known, _)| *known == name)
+        .map(|(_, denial)| denial)
+        .unwrap_or_default()
+}
+
+fn only_zone(reading: &Reading, source: &Path, report: &mut Report) -> anyhow::Result<Content> {
+    let zones = <[Content; 1]>::try_from(reading.zones(&[source.into()], report)?);
+    let [zone] = report.require(zones.map_err(|zones| {
+        let advice = "sign one at a time: name its file, or choose it from an image with --origin";
+        Diagnostic::error(format!("there are {} here", count(zones.len(), "zone")), advice)
+            .in_file(source)
+    }))?;
+    Ok(zone)
+}
+
+fn warn(signer: &Signer, source: &Content, report: &mut Report) {
+    for key in source.node(source.apex()).iter().flat_map(|apex| signer.dropped_keys(apex.view())) {
+        let message = format!("the source's DNSKEY {} is left out", key.tag());
+        let advice = format!(
+            "every published algorithm must sign the zone, and no key here is of {}",
+            key.algorithm()
+        );
+        report.add(Diagnostic::warning(message, advice).into());
+    }
+    if signer.policy().iterations > 0 {
+        let advice = "they slow servers and resolvers, which may then fail the zone (RFC 9276 §3)";
+        report.add(
+            Diagnostic::warning("NSEC3 iterations above 0 do more harm than good", advice).into(),
+        );
+    }
+}
+
+fn write(zone: &Signed<'_>, path: &Path, file: &mut File) -> io::Result<()> {
+    if !pipeline::is_image(path) {
+        return zonefile::write_zone(zone, file);
+    }
+    let mut writer = ImageWriter::new(BufWriter::with_capacity(1 << 20, file));
+    writer.add(zone, &[])?;
+    writer.finish()?.flush()
+}
+
+impl Summary {
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Counts { denial_records, signatures_new, signatures_reused } = self.counts;
+        let Phases { read, sign, write } = self.seconds;
+        writeln!(
+            out,
+            "{} signed with {} into {}",
+            self.zone,
+            self.denial,
+            Printable(&self.output)
+        )?;
+        writeln!(out, "records read         {}", self.records_read)?;
+        writeln!(out, "denial records made  {denial_records}")?;
+        writeln!(out, "signatures           {signatures_new} new, {signatures_reused} reused")?;
+        writeln!(
+            out,
+            "signatures a second  {} on {}",
+            self.signatures_per_second,
+            count(self.threads, "thread")
+        )?;
+        writeln!(
+            out,
+            "seconds              {read:.3} reading, {sign:.3} signing, {write:.3} writing"
+        )
+    }
+}

@@ -1,0 +1,295 @@
+//! `zonecast key generate`, `list`, `ds` and `set`: the keys that sign a zone.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use data_encoding::HEXUPPER;
+use dnssec::{Algorithm, Key, KeySpec, Role, State, Time, Timing, Ttls, check_schedule};
+use pipeline::{Diagnostic, Diagnostics, Options, Origin, Printable};
+use serde::Serialize;
+use serde_json::json;
+use wire::{Name, NameBuf};
+
+use crate::keyring::{KeyPlace, Keyring};
+use crate::terminal::{self, Format};
+
+/// What the TTLs of most zones, and of DS records in most TLDs, stay within.
+const ASSUMED_LONGEST_TTL: u32 = 86_400;
+
+#[derive(clap::Subcommand)]
+pub(crate) enum Verb {
+    /// Make a key for a zone: by default a CSK that is active now
+    Generate {
+        #[command(flatten)]
+        target: Target,
+        /// ecdsap256sha256 [default], ecdsap384sha384, ed25519, rsasha256 or rsasha512
+        #[arg(short, long)]
+        algorithm: Option<Algorithm>,
+        /// csk signs everything, ksk the keys, and zsk the rest
+        #[arg(long, default_value = "csk")]
+        role: Role,
+        /// The size of an RSA key: 2048 [default], 3072 or 4096
+        #[arg(short, long, value_name = "N")]
+        bits: Option<usize>,
+        #[command(flatten)]
+        times: Times,
+    },
+    /// Show a zone's keys, with their states and times
+    List(Target),
+    /// Print the DS records for the parent zone
+    Ds(Target),
+    /// Change when a key is published, signs, stops and goes
+    #[command(group = clap::ArgGroup::new("any").args(TIME_FLAGS).multiple(true).required(true))]
+    Set {
+        #[command(flatten)]
+        target: Target,
+        /// The key's tag, as `key list` shows it
+        tag: u16,
+        #[command(flatten)]
+        times: Times,
+    },
+}
+
+#[derive(clap::Args)]
+pub(crate) struct Target {
+    /// The zone's name
+    zone: NameBuf,
+    #[command(flatten)]
+    place: KeyPlace,
+    #[command(flatten)]
+    format: Format,
+}
+
+const TIME_FLAGS: [&str; 4] = ["publish", "activate", "inactive", "delete"];
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Times (YYYYMMDDHHMMSS in UTC, now, an offset like +30d, or none)")]
+pub(crate) struct Times {
+    /// When the key enters the DNSKEY set
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = when)]
+    publish: Option<When>,
+    /// When it starts to sign
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = when)]
+    activate: Option<When>,
+    /// When it stops signing
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = when)]
+    inactive: Option<When>,
+    /// When it leaves the DNSKEY set. Its files stay
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = when)]
+    delete: Option<When>,
+    /// The TTL of the DNSKEY set [default: the config's, or 1h]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    dnskey_ttl: Option<Duration>,
+    /// The longest TTL in the zone [default: from the config's zone file, or 1d]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    max_ttl: Option<Duration>,
+    /// Accept times that are closer than the TTLs allow
+    #[arg(long)]
+    force: bool,
+}
+
+/// A time as typed. All are resolved against one reading of the clock.
+#[derive(Clone)]
+struct When(String);
+
+#[derive(Serialize)]
+struct Listed {
+    tag: u16,
+    role: String,
+    algorithm: String,
+    bits: usize,
+    state: String,
+    publish: Option<Time>,
+    activate: Option<Time>,
+    inactive: Option<Time>,
+    delete: Option<Time>,
+    file: String,
+    problem: Option<String>,
+}
+
+pub(crate) fn run(verb: Verb) -> anyhow::Result<()> {
+    let (Verb::Generate { target, .. }
+    | Verb::List(target)
+    | Verb::Ds(target)
+    | Verb::Set { target, .. }) = &verb;
+    let (zone, now) = (&*target.zone, Time::now());
+    let ring = target.place.open(zone)?;
+    let key = match &verb {
+        Verb::Generate { algorithm, role, bits, times, .. } => {
+            let algorithm = algorithm.unwrap_or(ring.table.algorithm);
+            let timing = times.for_new_key(now);
+            let spec =
+                KeySpec { algorithm, bits: *bits, role: *role, timing, token: ring.token.as_ref() };
+            generate(zone, &ring, spec, times, now)?
+        }
+        Verb::Set { tag, times, .. } => set(zone, &ring, *tag, times, now)?,
+        Verb::Ds(_) => return print_ds(target, &ring, now),
+        Verb::List(_) => {
+            let keys = ring.folder.load(zone, ring.token.as_ref())?;
+            let describe = |key| Listed::of(key, zone, &ring, now);
+            let keys: Vec<Listed> = keys.iter().map(describe).collect::<Result<_, _>>()?;
+            return target
+                .format
+                .print(&json!({ "zone": zone, "keys": keys }), |out| write_table(&keys, out));
+        }
+    };
+    let listed = Listed::of(&key, zone, &ring, now)?;
+    target.format.print(&listed, |out| write_table(std::slice::from_ref(&listed), out))
+}
+
+fn generate(
+    zone: &Name,
+    ring: &Keyring,
+    spec: KeySpec<'_>,
+    times: &Times,
+    now: Time,
+) -> anyhow::Result<Key> {
+    // A new key may sign from the start, beside the others. Only its own end can come too soon.
+    let before = Timing { inactive: None, delete: None, ..spec.timing };
+    times.refuse(spec.timing.check(before, times.ttls(zone, ring), false, now))?;
+    Ok(ring.folder.generate(zone, spec)?)
+}
+
+fn set(zone: &Name, ring: &Keyring, tag: u16, times: &Times, now: Time) -> anyhow::Result<Key> {
+    let (mut named, others): (Vec<_>, Vec<_>) =
+        ring.keys(zone)?.into_iter().partition(|key| key.dnskey.tag() == tag);
+    let mut key = named
+        .pop()
+        .with_context(|| format!("`{zone}` has no key {tag}; see `zonecast key list`"))?;
+    if !named.is_empty() {
+        bail!(
+            "several keys of `{zone}` have the tag {tag}; move all but one aside while you set it"
+        );
+    }
+    let before = key.timing;
+    key.timing = times.applied_to(before, now);
+    times.refuse(check_schedule(&key, before, &others, times.ttls(zone, ring), now))?;
+    ring.folder.set_timing(zone, &key, key.timing)?;
+    let is_alone =
+        |&time: &Time| others.iter().all(|other| other.timing.state(time) != State::Active);
+    if let Some(time) = key.timing.inactive.map(|time| time.max(now)).filter(is_alone) {
+        let message = format!("no key of `{zone}` is active after {time}");
+        terminal::note(Diagnostic::warning(
+            message,
+            "signing fails from then on, unless you generate a successor",
+        ));
+    }
+    Ok(key)
+}
+
+fn print_ds(Target { zone, format, .. }: &Target, ring: &Keyring, now: Time) -> anyhow::Result<()> {
+    let mut keys = ring.keys(zone)?;
+    keys.retain(|key| {
+        key.role != Role::Zsk && !matches!(key.timing.state(now), State::Retired | State::Deleted)
+    });
+    if keys.is_empty() {
+        bail!("`{zone}` has no KSK or CSK that signs now or will; see `zonecast key list`");
+    }
+    let (mut lines, mut records) = (String::new(), Vec::new());
+    for Key { dnskey, .. } in &keys {
+        let (tag, algorithm, ds) = (dnskey.tag(), dnskey.algorithm().0, dnskey.ds(zone));
+        let (digest_type, digest) = (ds[3], HEXUPPER.encode(&ds[4..]));
+        lines += &format!("{zone} IN DS {tag} {algorithm} {digest_type} {digest}\n");
+        records.push(json!({ "tag": tag, "algorithm": algorithm, "digest_type": digest_type, "digest": digest }));
+    }
+    format.print(&json!({ "zone": zone, "ds": records }), |out| out.write_all(lines.as_bytes()))
+}
+
+impl Times {
+    fn for_new_key(&self, now: Time) -> Timing {
+        let mut timing = self.applied_to(Timing::active_from(now), now);
+        match (&self.publish, &self.activate) {
+            (Some(_), None) => timing.activate = timing.publish,
+            (None, Some(_)) => timing.publish = timing.activate.into_iter().chain([now]).min(),
+            _ => {}
+        }
+        timing
+    }
+
+    fn applied_to(&self, timing: Timing, now: Time) -> Timing {
+        let pick = |given: &Option<When>, old| {
+            given.as_ref().map_or(old, |when| Time::parse(&when.0, now).ok())
+        };
+        Timing {
+            publish: pick(&self.publish, timing.publish),
+            activate: pick(&self.activate, timing.activate),
+            inactive: pick(&self.inactive, timing.inactive),
+            delete: pick(&self.delete, timing.delete),
+            ..timing
+        }
+    }
+
+    fn ttls(&self, zone: &Name, ring: &Keyring) -> Ttls {
+        let seconds = |ttl: Duration| u32::try_from(ttl.as_secs()).unwrap_or(u32::MAX);
+        let dnskey = self.dnskey_ttl.map_or(ring.table.policy().dnskey_ttl, seconds);
+        let of_file = || {
+            let options = Options { origin: Origin::Given(zone), ..Options::default() };
+            let zone = pipeline::load(ring.zone_file.as_ref()?, &options).zone.ok()?;
+            zone.iter().flat_map(|node| node.rrsets()).map(|set| set.ttl).chain([dnskey]).max()
+        };
+        Ttls {
+            dnskey,
+            longest: self.max_ttl.map(seconds).or_else(of_file).unwrap_or(ASSUMED_LONGEST_TTL),
+        }
+    }
+
+    fn refuse(&self, faults: Vec<String>) -> Result<(), Diagnostics> {
+        let mut refusal = Diagnostics::default();
+        for fault in faults {
+            let advice =
+                "choose other times, give the real --dnskey-ttl and --max-ttl, or add --force";
+            match self.force {
+                true => terminal::note(Diagnostic::warning(fault, "")),
+                false => refusal.push(Diagnostic::error(fault, advice)),
+            }
+        }
+        if refusal.has_errors() { Err(refusal) } else { Ok(()) }
+    }
+}
+
+fn when(text: &str) -> Result<When, String> {
+    if text != "none" {
+        Time::parse(text, Time::now())?;
+    }
+    Ok(When(text.into()))
+}
+
+impl Listed {
+    fn of(key: &Key, zone: &Name, ring: &Keyring, now: Time) -> anyhow::Result<Self> {
+        let Timing { publish, activate, inactive, delete, .. } = key.timing;
+        Ok(Self {
+            tag: key.dnskey.tag(),
+            role: key.role.to_string(),
+            algorithm: key.dnskey.algorithm().to_string().to_lowercase(),
+            bits: key.dnskey.bits(),
+            state: key.timing.state(now).to_string(),
+            publish,
+            activate,
+            inactive,
+            delete,
+            file: ring.folder.public_file(zone, key)?.display().to_string(),
+            problem: key.problem().map(String::from),
+        })
+    }
+}
+
+fn write_table(keys: &[Listed], out: &mut dyn Write) -> io::Result<()> {
+    let times = |times: [String; 4]| times.map(|time| format!("{time:14}")).join("  ");
+    writeln!(
+        out,
+        "tag    role  algorithm        bits  state      {}  file",
+        times(TIME_FLAGS.map(String::from))
+    )?;
+    for key in keys {
+        let Listed { tag, role, algorithm, bits, state, .. } = key;
+        let given = [key.publish, key.activate, key.inactive, key.delete];
+        let times = times(given.map(|time| time.map_or("-".into(), |time| time.to_string())));
+        let file = Printable(&key.file);
+        writeln!(out, "{tag:<5}  {role:4}  {algorithm:15}  {bits:<4}  {state:9}  {times}  {file}")?;
+        key.problem
+            .iter()
+            .try_for_each(|why| writeln!(out, "       cannot sign: {}", Printable(why)))?;
+    }
+    Ok(())
+}

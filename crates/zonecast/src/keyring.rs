@@ -1,0 +1,95 @@
+//! Where a command finds a zone's keys and its way of signing.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use dnssec::{Key, KeyFolder, Token};
+use server::config::{Config, Dnssec, ZoneSettings};
+use wire::Name;
+
+use crate::terminal::Failure;
+
+#[derive(clap::Args)]
+pub(crate) struct KeyPlace {
+    /// The folder of the K*.key and K*.private files
+    #[arg(short = 'K', long, value_name = "DIR", required_unless_present = "config")]
+    key_dir: Option<PathBuf>,
+    /// Take the folder, the HSM and the defaults from the zone's dnssec table
+    #[arg(short, long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Take the dnssec table from this pattern, for a zone that has no [[zone]]
+    #[arg(long, value_name = "NAME", requires = "config")]
+    pattern: Option<String>,
+    /// Use this [hsm.NAME] of the config
+    #[arg(long, value_name = "NAME", requires = "config")]
+    hsm: Option<String>,
+}
+
+pub(crate) struct Keyring {
+    pub(crate) folder: KeyFolder,
+    pub(crate) table: Dnssec,
+    pub(crate) token: Option<Arc<Token>>,
+    /// How many threads the token is worth.
+    pub(crate) token_threads: Option<usize>,
+    /// The zone's text, if the config names it.
+    pub(crate) zone_file: Option<PathBuf>,
+}
+
+impl KeyPlace {
+    pub(crate) fn open(&self, zone: &Name) -> anyhow::Result<Keyring> {
+        let config = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
+        let settings = self.settings(&config, zone)?;
+        let mut table =
+            settings.and_then(|zone| zone.dnssec.as_deref()).cloned().unwrap_or_default();
+        table.key_dir = self.key_dir.clone().or(table.key_dir);
+        table.hsm = self.hsm.clone().or(table.hsm);
+        let hsm =
+            |name| config.hsms.get(name).with_context(|| format!("the config has no [hsm.{name}]"));
+        let hsm = table.hsm.as_ref().map(hsm).transpose()?;
+        Ok(Keyring {
+            folder: KeyFolder::new(config.key_dir(&table)),
+            token: hsm.map(|hsm| Arc::new(hsm.token())),
+            token_threads: hsm.map(|hsm| hsm.threads),
+            zone_file: settings.and_then(|settings| Some(settings.file.as_ref()?.path(zone))),
+            table,
+        })
+    }
+
+    fn settings<'a>(
+        &self,
+        config: &'a Config,
+        zone: &Name,
+    ) -> anyhow::Result<Option<&'a ZoneSettings>> {
+        if let Some(name) = &self.pattern {
+            let pattern = config.patterns.get(name);
+            return Ok(Some(
+                pattern.with_context(|| format!("the config has no [pattern.{name}]"))?,
+            ));
+        }
+        if let Some(configured) = config.zones.iter().find(|configured| *configured.name == *zone) {
+            return Ok(Some(&configured.settings));
+        }
+        let sources = config.sources.iter().map(|source| &source.settings);
+        let mut signing =
+            sources.chain(config.patterns.values()).filter(|zone| zone.dnssec.is_some());
+        let first = signing.next();
+        if signing.any(|other| first.is_some_and(|first| first.dnssec != other.dnssec)) {
+            let problem = "has no [[zone]], and the config has several dnssec tables";
+            bail!(Failure::Usage(format!("`{zone}` {problem}; choose one with --pattern")));
+        }
+        Ok(first.map(Arc::as_ref))
+    }
+}
+
+impl Keyring {
+    /// The zone's keys, of which there must be one at least.
+    pub(crate) fn keys(&self, zone: &Name) -> anyhow::Result<Vec<Key>> {
+        let keys = self.folder.load(zone, self.token.as_ref())?;
+        if keys.is_empty() {
+            let folder = self.folder.path().display();
+            bail!("{folder} has no key of `{zone}`; make one with `zonecast key generate`");
+        }
+        Ok(keys)
+    }
+}
