@@ -1,0 +1,207 @@
+//! Packs records into the messages of a reply, and signs them.
+
+use wire::edns::{self, Edns, ExtendedError};
+use wire::tsig::Signer;
+use wire::{Class, Compressor, Header, Mark, NameBuf, Owner, Query, Question, Rcode, RecordRef};
+use wire::{Rtype, Section, Writer};
+
+/// Pointers reach no further into a message, so longer messages would compress worse.
+const MESSAGE_LEN: usize = 16 << 10;
+/// An OPT record with an EXPIRE option, which is longer than an extended error.
+const MAX_OPT_LEN: usize = edns::OPT_LEN + 8;
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("a record of type {rtype} at `{owner}` is too large for a message")]
+pub struct Oversized {
+    owner: NameBuf,
+    rtype: Rtype,
+}
+
+/// What every message of one reply has around its records.
+#[derive(Clone)]
+pub struct Envelope {
+    header: Header,
+    question: Option<(NameBuf, Rtype, Class)>,
+    /// Our size, and the flags that we echo.
+    edns: Option<(u16, u16)>,
+    wants_expire: bool,
+    expire: Option<[u8; 4]>,
+    tsig_len: usize,
+}
+
+impl Envelope {
+    /// `tsig_len` is the room to leave for a signature.
+    pub fn new(request: &Query<'_>, edns_size: u16, tsig_len: usize) -> Self {
+        Self {
+            header: request.header.reply(),
+            question: request.question.map(|q| (q.name.into(), q.qtype, q.class)),
+            edns: request.edns.map(|opt| (edns_size, opt.flags & Edns::DO)),
+            wants_expire: request.edns.is_some_and(|opt| opt.option(edns::EXPIRE).is_some()),
+            expire: None,
+            tsig_len,
+        }
+    }
+
+    /// Marks the reply as authoritative.
+    #[must_use]
+    pub fn authoritative(mut self) -> Self {
+        self.header.flags |= Header::AA;
+        self
+    }
+
+    /// Tells a client that asked how many seconds our copy has left (RFC 7314 §3).
+    #[must_use]
+    pub fn expiring_in(self, seconds: u32) -> Self {
+        Self { expire: self.wants_expire.then(|| seconds.to_be_bytes()), ..self }
+    }
+
+    /// A reply without records.
+    pub fn bare(&self, rcode: Rcode, reason: Option<ExtendedError>) -> Frames {
+        self.pack(|packer| {
+            packer.writer.header.set_rcode(rcode);
+            let reason = reason.map(|reason| reason.0.to_be_bytes());
+            packer.flush_with(rcode, reason.as_ref().map(|code| (edns::EXTENDED_ERROR, &code[..])));
+        })
+        .0
+    }
+
+    /// A reply that sends the client to TCP.
+    pub fn truncated(&self) -> Frames {
+        let header = Header { flags: self.header.flags | Header::TC, ..self.header };
+        Self { header, ..self.clone() }.bare(Rcode::NOERROR, None)
+    }
+
+    pub(crate) fn pack<T>(&self, fill: impl FnOnce(&mut Packer<'_>) -> T) -> (Frames, T) {
+        let (mut buffer, mut compressor) = (vec![0; Writer::MAX_LEN], Compressor::default());
+        let mut writer = Writer::new(&mut buffer, &mut compressor, self.header);
+        if let Some((name, qtype, class)) = &self.question {
+            let question = Question { name, qtype: *qtype, class: *class };
+            writer.question(question).expect("a question is far shorter than a message");
+        }
+        writer.set_limit(MESSAGE_LEN);
+        let mut packer =
+            Packer { envelope: self, start: writer.mark(), writer, frames: Frames::default() };
+        let result = fill(&mut packer);
+        if !packer.is_empty() {
+            packer.flush();
+        }
+        (packer.frames, result)
+    }
+}
+
+pub(crate) struct Packer<'a> {
+    envelope: &'a Envelope,
+    writer: Writer<'a>,
+    /// The end of the question.
+    start: Mark,
+    frames: Frames,
+}
+
+impl Packer<'_> {
+    pub(crate) fn push(&mut self, record: RecordRef<'_>) -> Result<(), Oversized> {
+        self.push_of(&mut Owner::new(record.owner), record)
+    }
+
+    /// Adds a record of `owner`, which remembers where the message has that name.
+    #[inline]
+    pub(crate) fn push_of(
+        &mut self,
+        owner: &mut Owner<'_>,
+        record: RecordRef<'_>,
+    ) -> Result<(), Oversized> {
+        let RecordRef { rtype, ttl, rdata, .. } = record;
+        if self.writer.record_of(Section::Answer, owner, rtype, ttl, rdata).is_ok() {
+            return Ok(());
+        }
+        if !self.is_empty() {
+            self.flush();
+        }
+        // The first record of a message may have all of it.
+        *owner = Owner::new(owner.name);
+        let opt_len = self.envelope.edns.map_or(0, |_| MAX_OPT_LEN);
+        self.writer.set_limit(Writer::MAX_LEN - opt_len - self.envelope.tsig_len);
+        let written = self.writer.record_of(Section::Answer, owner, rtype, ttl, rdata);
+        self.writer.set_limit(MESSAGE_LEN);
+        written.map_err(|_| Oversized { owner: owner.name.into(), rtype })
+    }
+
+    /// The size of the messages that are complete.
+    pub(crate) fn size(&self) -> usize {
+        self.frames.0.len()
+    }
+
+    fn is_empty(&self) -> bool {
+        self.writer.header.count(Section::Answer) == 0
+    }
+
+    fn flush(&mut self) {
+        let expire = self.envelope.expire.as_ref();
+        self.flush_with(Rcode::NOERROR, expire.map(|seconds| (edns::EXPIRE, &seconds[..])));
+    }
+
+    fn flush_with(&mut self, rcode: Rcode, option: Option<(u16, &[u8])>) {
+        self.writer.set_limit(Writer::MAX_LEN);
+        if let Some((size, flags)) = self.envelope.edns {
+            self.writer.opt(size, rcode, flags, option.as_slice()).expect("room was kept for it");
+        }
+        self.frames.push(self.writer.message(), |_, _| ());
+        self.writer.rewind(self.start);
+        self.writer.set_limit(MESSAGE_LEN);
+    }
+}
+
+/// Messages, each behind its length, as they go over TCP (RFC 1035 §4.2.2).
+#[derive(Clone, Debug, Default)]
+pub struct Frames(Vec<u8>);
+
+impl Frames {
+    pub fn of(message: &[u8]) -> Self {
+        let mut frames = Self::default();
+        frames.push(message, |_, _| ());
+        frames
+    }
+
+    pub fn messages(&self) -> impl Iterator<Item = &[u8]> {
+        let mut rest = &self.0[..];
+        std::iter::from_fn(move || {
+            let (&len, after) = rest.split_first_chunk()?;
+            let message;
+            (message, rest) = after.split_at(u16::from_be_bytes(len).into());
+            Some(message)
+        })
+    }
+
+    /// Signs every message, if the request was signed (RFC 8945 §5.3.1).
+    #[must_use]
+    pub fn signed(self, signer: Option<&mut Signer>, now: u64) -> Self {
+        let Some(signer) = signer else { return self };
+        let growth = self.messages().count() * signer.wire_len();
+        let mut signed = Self(Vec::with_capacity(self.0.len() + growth));
+        for message in self.messages() {
+            signed.push(message, |out, start| signer.sign(out, start, now));
+        }
+        signed
+    }
+
+    /// Completes the reply to a request whose TSIG failed.
+    #[must_use]
+    pub fn rejected(self, rejection: wire::tsig::Rejection) -> Self {
+        let mut rejected = Self::default();
+        rejected.push(&self.0[2..], |out, start| rejection.append(out, start));
+        rejected
+    }
+
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.0
+    }
+
+    /// `extend` may add to the message, which starts at the offset that it is given.
+    fn push(&mut self, message: &[u8], extend: impl FnOnce(&mut Vec<u8>, usize)) {
+        let start = self.0.len() + 2;
+        self.0.extend_from_slice(&[0; 2]);
+        self.0.extend_from_slice(message);
+        extend(&mut self.0, start);
+        let len = (self.0.len() - start) as u16;
+        self.0[start - 2..start].copy_from_slice(&len.to_be_bytes());
+    }
+}

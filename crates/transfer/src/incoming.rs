@@ -1,0 +1,197 @@
+//! Reads a primary's reply to an SOA query, an AXFR (RFC 5936 §2.2) or an IXFR (RFC 1995 §4).
+
+use std::mem;
+
+use wire::{Class, Entry, Header, Name, Record, RecordRef, Rtype, Section, Serial, Soa};
+use wire::{edns, rdata, tsig::Key};
+use zone::{Batch, Changeset, Place};
+
+use crate::Failure::{self, Inconsistent};
+use crate::{Exchange, Intervals, Request};
+
+/// A whole reply, checked.
+pub struct Received {
+    /// The primary's serial.
+    pub serial: Serial,
+    /// From the primary's SOA, and its EXPIRE option.
+    pub intervals: Intervals,
+    pub content: Content,
+}
+
+pub enum Content {
+    /// The reply is to an SOA query, or has no newer version. A transfer may not have ended.
+    SoaOnly,
+    Whole(Batch),
+    /// Each with the old SOA first among the removed, and the new SOA first among the added.
+    Changes(Vec<Changeset>),
+}
+
+pub struct Incoming {
+    exchange: Exchange,
+    qtype: Rtype,
+    held: Option<Serial>,
+    max_size: u64,
+    size: u64,
+    expire_option: Option<u32>,
+    /// The first record of the reply.
+    soa: Option<Record>,
+    state: State,
+}
+
+enum State {
+    /// Only the next record tells whether the whole zone follows.
+    Undecided,
+    Whole(Batch),
+    Removing(Vec<Changeset>, Changeset),
+    Adding(Vec<Changeset>, Changeset),
+    Done(Content),
+}
+
+impl Incoming {
+    /// Also gives the request to send. Only a version newer than `held` is read to its end, and
+    /// only up to `max_size` bytes of records without compression.
+    pub fn start(
+        apex: &Name,
+        request: Request<'_>,
+        (held, max_size): (Option<Serial>, u64),
+        (id, key): (u16, Option<&Key>),
+        now: u64,
+    ) -> (Self, Vec<u8>) {
+        let qtype = match request {
+            Request::Ixfr(_) => Rtype::IXFR,
+            Request::Axfr | Request::AxfrWithoutEdns => Rtype::AXFR,
+            Request::Soa | Request::Notify(_) => Rtype::SOA,
+        };
+        let (exchange, bytes) = Exchange::start(apex, request, id, key, now);
+        let (size, expire_option, soa, state) = (0, None, None, State::Undecided);
+        (Self { exchange, qtype, held, max_size, size, expire_option, soa, state }, bytes)
+    }
+
+    /// Takes the next message. Once it has given a result or failed, it must not be used again.
+    pub fn receive(&mut self, bytes: &[u8], now: u64) -> Result<Option<Received>, Failure> {
+        let message = self.exchange.accept(bytes, now)?;
+        if message.header.has(Header::TC) {
+            return Err(Inconsistent("a message is truncated"));
+        }
+        if self.qtype == Rtype::SOA && !message.header.has(Header::AA) {
+            return Err(Inconsistent("the peer is not authoritative for the zone"));
+        }
+        let option = message.edns.and_then(|opt| opt.option(edns::EXPIRE)?.try_into().ok());
+        self.expire_option = self.expire_option.or(option.map(u32::from_be_bytes));
+
+        let mut records = message.records();
+        while !matches!(self.state, State::Done(Content::SoaOnly))
+            && let Some(Entry { section: Section::Answer, class, record }) = records.read()?
+        {
+            if class != Class::IN || record.rtype.is_meta() {
+                return Err(Inconsistent("a record has a class or type that no zone can hold"));
+            }
+            self.take(record)?;
+        }
+
+        let soa = self.soa.as_ref().ok_or(Inconsistent("the reply has no SOA"))?;
+        let State::Done(content) = &mut self.state else { return Ok(None) };
+        self.exchange.finish()?;
+        let soa = parse(&soa.rdata);
+        let intervals = Intervals::of(&soa, self.expire_option);
+        let content = mem::replace(content, Content::SoaOnly);
+        Ok(Some(Received { serial: soa.serial, intervals, content }))
+    }
+
+    /// The size of the records so far, without compression.
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    #[inline]
+    fn take(&mut self, record: RecordRef<'_>) -> Result<(), Failure> {
+        let apex = self.exchange.apex();
+        if record.rtype == Rtype::SOA && record.owner == apex {
+            return self.take_soa(record);
+        }
+        self.size += record.wire_len() as u64;
+        if self.size > self.max_size {
+            return Err(Failure::TooLarge(self.max_size));
+        }
+        match &mut self.state {
+            State::Whole(batch) => batch.push(record, Place::NOWHERE),
+            // A whole zone loses such records too, when it is sorted.
+            State::Removing(..) | State::Adding(..) if !record.owner.is_within(apex) => {}
+            State::Removing(_, change) => change.removed.push(record.to_record()),
+            State::Adding(_, change) => change.added.push(record.to_record()),
+            State::Undecided => {
+                let soa = self.soa.as_ref().ok_or(Inconsistent("the reply starts with no SOA"))?;
+                self.state = State::Whole(batch_of(&[soa.view(), record]));
+            }
+            State::Done(_) => return Err(AFTER_THE_END),
+        }
+        Ok(())
+    }
+
+    fn take_soa(&mut self, record: RecordRef<'_>) -> Result<(), Failure> {
+        let serial = parse(record.rdata).serial;
+        let Some(first) = &self.soa else {
+            if self.qtype == Rtype::SOA || !self.held.is_none_or(|held| serial > held) {
+                self.state = State::Done(Content::SoaOnly);
+            }
+            self.size += record.wire_len() as u64;
+            self.soa = Some(record.to_record());
+            return Ok(());
+        };
+        let last_serial = parse(&first.rdata).serial;
+        let close = |content, soa: &[u8]| match rdata::canonical_cmp(Rtype::SOA, &first.rdata, soa)
+        {
+            order if order.is_eq() => Ok(State::Done(content)),
+            _ => Err(Inconsistent("the closing SOA differs from the opening one")),
+        };
+        let open = |changes, expected| {
+            if serial != expected {
+                return Err(Failure::WrongBase { expected, found: serial });
+            }
+            let change = Changeset { removed: vec![record.to_record()], added: Vec::new() };
+            Ok(State::Removing(changes, change))
+        };
+        self.state = match (mem::replace(&mut self.state, State::Undecided), self.held) {
+            (State::Undecided, Some(held)) if self.qtype == Rtype::IXFR => open(Vec::new(), held)?,
+            (State::Undecided, _) => close(Content::Whole(batch_of(&[record])), record.rdata)?,
+            (State::Whole(batch), _) => close(Content::Whole(batch), record.rdata)?,
+            (State::Removing(changes, mut change), _) => {
+                let is_newer = serial > parse(&change.removed[0].rdata).serial;
+                if !is_newer {
+                    return Err(Inconsistent("a difference does not raise the serial"));
+                }
+                self.size += 2 * record.wire_len() as u64;
+                if self.size > self.max_size {
+                    return Err(Failure::TooLarge(self.max_size));
+                }
+                change.added.push(record.to_record());
+                State::Adding(changes, change)
+            }
+            (State::Adding(mut changes, change), _) => {
+                let reached = parse(&change.added[0].rdata).serial;
+                if reached == last_serial {
+                    close(Content::SoaOnly, &change.added[0].rdata)?;
+                    changes.push(change);
+                    close(Content::Changes(changes), record.rdata)?
+                } else {
+                    changes.push(change);
+                    open(changes, reached)?
+                }
+            }
+            (State::Done(_), _) => return Err(AFTER_THE_END),
+        };
+        Ok(())
+    }
+}
+
+const AFTER_THE_END: Failure = Inconsistent("records follow the closing SOA");
+
+fn batch_of(records: &[RecordRef<'_>]) -> Batch {
+    let mut batch = Batch::default();
+    records.iter().for_each(|&record| batch.push(record, Place::NOWHERE));
+    batch
+}
+
+fn parse(rdata: &[u8]) -> Soa<'_> {
+    Soa::parse(rdata).expect("the message reader validates record data")
+}
