@@ -7,8 +7,8 @@ use wire::{Name, NameBuf, Record};
 use zone::{Batch, Finding, Findings, Place, Zone};
 
 use crate::SourceFile;
-use crate::parser::{Apex, Context, Sink};
-use crate::reader::Reader;
+use crate::parser::{Apex, Context, Parser, Sink};
+use crate::reader::{Drain, Reader};
 
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
@@ -62,27 +62,38 @@ pub enum Failure {
 
 /// Reads and sorts the zone in the file at `path`. A large one takes all cores.
 pub fn read(path: &Path, options: &Options<'_>) -> Parsed {
+    load(path, options, None)
+}
+
+/// Like [`read`], but in bounded memory: `visit` gets the records in sorted parts, in the file's
+/// order, and the result holds only the last part. The records of a name may lie in two parts.
+pub fn scan(path: &Path, options: &Options<'_>, visit: &mut dyn FnMut(Zone)) -> Parsed {
+    load(path, options, Some(&mut |apex, batches| visit(Zone::from_batches(apex, batches).0)))
+}
+
+fn load(path: &Path, options: &Options<'_>, mut drain: Option<Drain<'_, Batch>>) -> Parsed {
     let (context, fallback) = match options.origin {
         Origin::Binding(apex) => (Context::new(apex, Apex::Given), Some(apex)),
         Origin::Fallback(apex) => (Context::new(apex.unwrap_or(Name::ROOT), Apex::Guessed), apex),
     };
     let mut reader = Reader::<Batch>::new(options, context);
+    reader.drain = drain.as_mut().map(|drain| &mut **drain as Drain<'_, Batch>);
     let result = reader.read_first(path);
     let batches = reader.take_sinks();
-    let (context, notes) = (reader.parser.context, reader.parser.notes);
+    let guessed_wrong = reader.guessed_wrong();
+    let Reader { parser: Parser { context, notes, .. }, files, has_changed, .. } = reader;
     let origin_from_soa = context.apex_is == Apex::FromSoa;
-    let guessed_wrong = origin_from_soa && notes.used_guess && fallback != Some(&context.apex);
     let mut findings = notes.findings;
     // A stray text has errors and nothing else. A zone with errors may have lost its SOA to one.
     let is_other_text = notes.size == 0 && !notes.has_directive && !notes.is_stopped;
 
     let failure = match result {
         Err(error) => Some(Failure::Unreadable(error)),
-        Ok(_) if reader.has_changed => Some(Failure::Changed),
+        Ok(_) if has_changed => Some(Failure::Changed),
         Ok(true) if guessed_wrong => {
             drop(batches);
             let origin = Origin::Binding(&context.apex);
-            let again = read(path, &Options { origin, progress: None, ..*options });
+            let again = load(path, &Options { origin, progress: None, ..*options }, drain);
             return Parsed { origin_from_soa, ..again };
         }
         Ok(false) if guessed_wrong => Some(Failure::NoOrigin),
@@ -109,7 +120,7 @@ pub fn read(path: &Path, options: &Options<'_>) -> Parsed {
             }
         }
     };
-    Parsed { zone, partial, origin_from_soa, findings, files: reader.files }
+    Parsed { zone, partial, origin_from_soa, findings, files }
 }
 
 impl Failure {

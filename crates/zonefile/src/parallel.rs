@@ -108,3 +108,76 @@ struct Discard;
 impl Sink for Discard {
     fn push(&mut self, _: RecordRef<'_>, _: Place) {}
 }
+
+#[cfg(test)]
+mod tests {
+    use wire::{NameBuf, Record};
+
+    use super::*;
+    use crate::Options;
+    use crate::parser::Apex;
+
+    /// Lines whose meaning hangs on earlier ones, and lines that look like what they are not.
+    const SOUND: &[&str] = &[
+        "a A 192.0.2.1",
+        "B.c 60 IN NS ns",
+        "  TXT indented",
+        "\t120 MX 1 mail.example.com",
+        "d.example.org CNAME @",
+        "e TXT ( one\nf A 192.0.2.2\n$ORIGIN decoy.\n$TTL 9\n two )",
+        "g TXT \"escaped \\\nh A 192.0.2.3\" ; \" (",
+        "$ORIGIN example.org.",
+        "$ORIGIN Example.org.",
+        "$origin sub.example.org.\r",
+        "$GENERATE 1-2 i$ 7 A 192.0.2.$",
+        "example.org. SOA ns admin 1 2 3 4 5",
+        "; comment",
+        "",
+    ];
+    const RARE: &[&str] = &["$TTL 30", "$ORIGIN deeper", "j A bad", "k TXT \"open", "l TXT (", ")"];
+
+    fn parse(text: &str, chunk_len: usize, max_size: Option<u64>) -> (String, usize) {
+        let options = Options { max_size, ..Options::default() };
+        let guess: NameBuf = "example.org".parse().unwrap();
+        let context = Context::new(&guess, Apex::Guessed);
+        let mut reader = Reader::<Vec<(Record, Place)>>::new(&options, context);
+        reader.chunk_len = chunk_len;
+        reader.read_text(text.as_bytes(), text.len() as u64).unwrap();
+        let adopted = reader.sinks.len();
+        let records = reader.take_sinks().concat();
+        let Parser { mut notes, context, .. } = reader.parser;
+        notes.doubts.settle(&crate::zone("example.org", ""), &mut notes.findings);
+        let flags = [notes.has_soa, notes.has_directive, notes.used_guess];
+        let outcome = (records, notes.findings, notes.size, flags, context.apex_is);
+        (format!("{outcome:?}"), adopted)
+    }
+
+    #[test]
+    fn any_cuts_give_the_result_of_one_thread() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut adopted = 0;
+        for _ in 0..150 {
+            let rare = random.usize(..=RARE.len());
+            let mut line = || match random.u8(..20) {
+                0 if rare > 0 => RARE[random.usize(..rare)],
+                _ => SOUND[random.usize(..SOUND.len())],
+            };
+            let lines: Vec<&str> =
+                ["@ 5 NS ns"].into_iter().chain((0..80).map(|_| line())).collect();
+            let text = lines.join("\n");
+            let max_size = random.bool().then(|| random.u64(..4000));
+            let (cut, chunks) = parse(&text, random.usize(1..120), max_size);
+            assert_eq!(cut, parse(&text, 1 << 20, max_size).0, "{text}");
+            adopted += chunks;
+        }
+        assert!(adopted > 500, "only {adopted} chunks were parsed by other threads");
+    }
+
+    #[test]
+    fn directives_do_not_make_the_threads_work_in_vain() {
+        let blocks = (0..200).map(|n| format!("$ORIGIN n{n}.org.\n$TTL {n}\na A 192.0.2.1\n"));
+        let text: String = blocks.collect();
+        let (_, adopted) = parse(&text, 200, None);
+        assert!(adopted >= text.len() / 400, "{adopted}");
+    }
+}

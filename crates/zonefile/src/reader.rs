@@ -4,13 +4,15 @@ use std::fs::{File, Metadata};
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::Options;
+use wire::Name;
+
 use crate::fault::Fault;
 use crate::generate::Generated;
 use crate::include::Includes;
 use crate::lexer::{Lexer, Position};
-use crate::parser::{Context, Parser, Pause, Sink};
+use crate::parser::{Apex, Context, Parser, Pause, Sink};
 use crate::source::{SourceFile, Stamp, check_start};
+use crate::{Options, Origin};
 
 /// Far more work than handing it to a thread, and little enough to stay in a core's cache.
 const CHUNK_LEN: usize = 1 << 20;
@@ -18,11 +20,15 @@ const CHUNK_LEN: usize = 1 << 20;
 const CHUNKS_PER_THREAD: usize = 4;
 const MAX_CHUNKS: usize = 64;
 
+/// Takes the records read so far, with the zone's apex.
+pub(crate) type Drain<'a, S> = &'a mut dyn FnMut(&Name, Vec<S>);
+
 pub(crate) struct Reader<'a, S> {
     pub(crate) options: &'a Options<'a>,
     pub(crate) parser: Parser<S>,
     /// The records before those in the parser's own sink, in order.
     pub(crate) sinks: Vec<S>,
+    pub(crate) drain: Option<Drain<'a, S>>,
     pub(crate) files: Vec<SourceFile>,
     pub(crate) includes: Includes,
     pub(crate) generated: Generated,
@@ -36,6 +42,7 @@ impl<'a, S: Sink> Reader<'a, S> {
             options,
             parser: Parser::new(context, 0, options.max_size.unwrap_or(u64::MAX)),
             sinks: Vec::new(),
+            drain: None,
             files: Vec::new(),
             includes: Includes::default(),
             generated: Generated::default(),
@@ -102,6 +109,7 @@ impl<'a, S: Sink> Reader<'a, S> {
                 return Ok(());
             }
 
+            self.drain();
             let parsed = lexer.position;
             line = parsed.line;
             window.drain(..parsed.offset);
@@ -123,6 +131,27 @@ impl<'a, S: Sink> Reader<'a, S> {
             if let Err(fault) = result {
                 self.parser.report(fault);
             }
+        }
+    }
+
+    /// Whether records were read under another origin than the SOA then gave.
+    pub(crate) fn guessed_wrong(&self) -> bool {
+        let Parser { context, notes, .. } = &self.parser;
+        let (Origin::Fallback(guess), Apex::FromSoa) = (self.options.origin, context.apex_is)
+        else {
+            return false;
+        };
+        notes.used_guess && guess != Some(&context.apex)
+    }
+
+    fn drain(&mut self) {
+        if self.parser.context.apex_is != Apex::Guessed
+            && !self.guessed_wrong()
+            && let Some(drain) = self.drain.take()
+        {
+            let sinks = self.take_sinks();
+            drain(&self.parser.context.apex, sinks);
+            self.drain = Some(drain);
         }
     }
 
