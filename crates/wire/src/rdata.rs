@@ -13,8 +13,8 @@ pub use self::field::Field;
 use crate::rtype::Names;
 use crate::{Name, NameArray, Rtype};
 
-/// The length field has 16 bits.
-pub const MAX_LEN: usize = 65535;
+/// What a message has room for beside its header and one record of the root.
+pub const MAX_LEN: usize = 65535 - 12 - 11;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the {rtype} record's {field} {fault}")]

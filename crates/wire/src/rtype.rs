@@ -62,7 +62,7 @@ const TEXT: Fields = &[("text", Strings)];
 const BASE64: Fields = &[("data", Base64)];
 const HOST: Fields = &[("preference", U16), ("host", Name)];
 const PUBLIC_KEY: Fields =
-    &[("flags", U16), ("protocol", KeyProtocol), ("algorithm", Algorithm), ("key", Base64)];
+    &[("flags", KeyFlags), ("protocol", KeyProtocol), ("algorithm", Algorithm), ("key", Base64)];
 const KEY_DIGEST: Fields = &[
     ("key tag", U16),
     ("algorithm", Algorithm),
@@ -113,7 +113,7 @@ table! {
     NSAP_PTR as "NSAP-PTR" = 23: TARGET;
     SIG = 24 Lowercased: SIGNATURE;
     KEY = 25: &[
-        ("flags", U16), ("protocol", KeyProtocol), ("algorithm", Algorithm),
+        ("flags", KeyFlags), ("protocol", KeyProtocol), ("algorithm", Algorithm),
         ("key", Optional(&Base64)),
     ];
     PX = 26 Lowercased: &[("preference", U16), ("RFC 822 domain", Name), ("X.400 domain", Name)];
@@ -136,7 +136,7 @@ table! {
     ];
     A6 = 38 Lowercased: &[("prefix length", U8), ("suffix", A6Suffix), ("prefix name", A6Prefix)];
     DNAME = 39 Lowercased: TARGET;
-    SINK = 40: &[("meaning", U8), ("coding", U8), ("subcoding", U8), ("data", Optional(&Base64))];
+    SINK = 40: &[("meaning", U8), ("coding", U8), ("subcoding", Subcoding), ("data", Optional(&Base64))];
     OPT = 41: OPAQUE;
     APL = 42: &[("prefixes", Optional(&Prefixes))];
     DS = 43: KEY_DIGEST;
@@ -206,7 +206,7 @@ table! {
     RESINFO = 261: TEXT;
     WALLET = 262: TEXT;
     CLA = 263: TEXT;
-    IPN = 264: &[("node number", U64)];
+    IPN = 264: &[("node number", NodeNumber)];
     TA = 32768: KEY_DIGEST;
     DLV = 32769: KEY_DIGEST;
 }

@@ -122,7 +122,7 @@ fn substitute(mut rest: &[u8], value: u32, line: u32, out: &mut Vec<u8>) -> Resu
                 let end = done.ok_or_else(|| {
                     let modifier = Shown(&rest[..end.map_or(rest.len(), |end| end + 3)]);
                     let advice = format!(
-                        "write `${{offset,width,base}}`, with a sum from 0 to 2147483647, a width \
+                        "write `${{offset,width,base}}`, with a sum up to 2147483647, a width \
                          up to {MAX_WIDTH}, and the base d, o, x, X, n or N"
                     );
                     Fault::new(line, format!("{modifier} is not a valid modifier"), advice)
@@ -146,7 +146,7 @@ fn modify(modifier: &[u8], value: u32, out: &mut Vec<u8>) -> Option<()> {
     let mut parts = str::from_utf8(modifier).ok()?.splitn(3, ',');
     let offset: i32 = parts.next()?.parse().ok()?;
     let width = usize::from(parts.next().map_or(Some(0), |width| number::<u8>(width.as_bytes()))?);
-    let value = u32::try_from((value as i32).checked_add(offset)?).ok()?;
+    let value = (value as i32).checked_add(offset)?;
     match parts.next().unwrap_or("d") {
         "d" => write!(out, "{value:0width$}").ok(),
         "o" => write!(out, "{value:0width$o}").ok(),

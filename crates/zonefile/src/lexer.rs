@@ -98,26 +98,30 @@ impl<'a> Lexer<'a> {
                     }
                 }
                 b'\r' if matches!(text.get(at), Some(b'\n' | b'\r') | None) => {}
-                b';' => at = memchr(b'\n', &text[at..]).map_or(text.len(), |len| at + len),
+                b';' => at = line_end(text, at),
                 b'(' => {
                     opened_on = if depth == 0 { line } else { opened_on };
                     depth += 1;
                 }
                 b')' if depth > 0 => depth -= 1,
-                b'"' => {
-                    let (start, first_line) = (at, line);
-                    at = quote_end(text, start, &mut line);
-                    let is_value = text[..start].ends_with(b"=\"");
-                    let string = &text[start..at];
-                    if text.get(at) == Some(&b'"') {
-                        at += 1;
-                        self.tokens.push(Token { text: string, line, is_quoted: true, is_value });
-                    } else {
-                        fault.get_or_insert_with(|| unclosed_quote(first_line));
-                        // The parenthesis was surely meant to close, and the next line is sound.
-                        depth = if string.contains(&b')') { 0 } else { depth };
+                b'"' => match quote_end(text, at) {
+                    Quote::Closed { end, lines } => {
+                        let is_value = text[..at].ends_with(b"=\"");
+                        let text = &text[at..end];
+                        self.tokens.push(Token { text, line, is_quoted: true, is_value });
+                        (at, line) = (end + 1, line.saturating_add(lines));
                     }
-                }
+                    Quote::Unfinished if !self.is_last && text.len() == rest.len() => {
+                        return Lexed::Incomplete;
+                    }
+                    Quote::Unfinished | Quote::Unclosed => {
+                        fault.get_or_insert_with(|| unclosed_quote(line));
+                        let end = line_end(text, at);
+                        // The parenthesis was surely meant to close, and the next line is sound.
+                        depth = if text[at..end].contains(&b')') { 0 } else { depth };
+                        at = end;
+                    }
+                },
                 _ => _ = fault.get_or_insert_with(|| stray(byte, line)),
             }
         }
@@ -164,19 +168,33 @@ fn may_end_word(bytes: u64) -> u64 {
     (below(bytes, b')' + 1) | equal(b';') | equal(b'\\')) & (EACH * 0x80)
 }
 
-/// Where the closing quote stands or, without one, where the line ends.
-fn quote_end(text: &[u8], mut at: usize, line: &mut u32) -> usize {
+fn line_end(text: &[u8], at: usize) -> usize {
+    memchr(b'\n', &text[at..]).map_or(text.len(), |len| at + len)
+}
+
+enum Quote {
+    Closed { end: usize, lines: u32 },
+    Unclosed,
+    Unfinished,
+}
+
+/// A string may span lines. But a quote on a later line that has text right behind it opens the
+/// next string, and shows that this one was never closed.
+fn quote_end(text: &[u8], mut at: usize) -> Quote {
+    let mut lines = 0;
     while let Some(len) = memchr3(b'"', b'\\', b'\n', &text[at..]) {
         at += len;
         at += match text[at..] {
-            [b'\\', b'\r', b'\n', ..] => 3,
+            [b'"', next, ..] if lines > 0 && !b" \t\r\n)".contains(&next) => {
+                return Quote::Unclosed;
+            }
+            [b'"', ..] => return Quote::Closed { end: at, lines },
             [b'\\', _, ..] => 2,
-            [b'\\'] => 1,
-            _ => return at,
+            _ => 1,
         };
-        *line = line.saturating_add(u32::from(text[at - 1] == b'\n'));
+        lines += u32::from(text[at - 1] == b'\n');
     }
-    text.len()
+    Quote::Unfinished
 }
 
 fn endless(depth: u32, line: u32) -> Fault {

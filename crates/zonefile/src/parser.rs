@@ -224,6 +224,10 @@ impl<S: Sink> Parser<S> {
             }
         }
         let Some((stated_ttl, rtype, data)) = head? else { return Ok(()) };
+        if self.context.scope.owner.is_none() {
+            self.context.scope.owner = Some(self.context.apex.clone());
+            return Err(no_owner(line));
+        }
         if is_soa {
             self.settle_apex(line, owner)?;
         }
@@ -236,7 +240,7 @@ impl<S: Sink> Parser<S> {
             Some(ttl) => ttl,
             None => self.implied_ttl(line, rtype)?,
         };
-        let owner = self.context.scope.owner.as_ref().ok_or_else(|| no_owner(line))?;
+        let owner = self.context.scope.owner.as_deref().unwrap_or(Name::ROOT);
         let record = RecordRef { owner, rtype, ttl, rdata: &self.buffers.rdata };
         self.notes.size += record.wire_len() as u64;
         if self.notes.size > self.max_size {
@@ -271,7 +275,7 @@ impl<S: Sink> Parser<S> {
                     Some(Rtype::ANY) if rest.first().is_some_and(|next| next.is("TSIG")) => {
                         Ok(None)
                     }
-                    _ => Err(not_a_type(token, !has_owner && ttl.is_none() && !has_class)),
+                    _ => Err(not_a_type(token, has_class, !has_owner && ttl.is_none())),
                 };
             }
             tokens = rest;
@@ -307,7 +311,7 @@ impl<S: Sink> Parser<S> {
 
     fn settle_apex(&mut self, line: u32, token: Option<&Token<'_>>) -> Result<(), Fault> {
         let context = &mut self.context;
-        let owner = context.scope.owner.as_ref().ok_or_else(|| no_owner(line))?;
+        let Some(owner) = &context.scope.owner else { return Ok(()) };
         let is_absolute = context.scope.origin_is_stated
             || token.is_some_and(|token| rdata::is_absolute(token.text));
         match context.apex_is {
@@ -376,21 +380,21 @@ fn no_owner(line: u32) -> Fault {
     Fault::new(line, "the first record has no owner", advice)
 }
 
-pub(crate) fn too_large(line: u32, max_size: u64) -> Fault {
+fn too_large(line: u32, max_size: u64) -> Fault {
     let message = format!("the zone is larger than its limit of {max_size} bytes");
     Fault::new(line, message, "make it smaller, or raise `max-zone-size`")
 }
 
-fn not_a_type(token: &Token<'_>, starts_indented_line: bool) -> Fault {
+fn not_a_type(token: &Token<'_>, has_class: bool, starts_indented_line: bool) -> Fault {
     let shown = token.shown();
     let is_class =
-        ["CH", "CHAOS", "CS", "HS", "HESIOD", "NONE"].iter().any(|class| token.is(class))
+        ["CH", "CHAOS", "CS", "HS", "HESIOD", "NONE", "ANY"].iter().any(|class| token.is(class))
             || token.text.get(..5).is_some_and(|start| start.eq_ignore_ascii_case(b"CLASS"));
-    let (message, advice) = if is_class {
+    let (message, advice) = if is_class && !has_class {
         (format!("the record has the class {shown}"), "only class IN is served")
     } else if Rtype::from_text(token.text).is_some_and(Rtype::is_meta) {
         (format!("{shown} is a type for messages"), "it cannot stand in a zone (RFC 6895 §3.1)")
-    } else if starts_indented_line {
+    } else if starts_indented_line && !has_class {
         let advice = "an owner or a directive must start its line, with no space before it";
         (format!("{shown} is not a record type"), advice)
     } else {

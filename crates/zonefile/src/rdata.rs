@@ -1,5 +1,6 @@
 //! The text form of record data, driven by the table of types.
 
+mod advice;
 mod location;
 mod mnemonics;
 mod parse;

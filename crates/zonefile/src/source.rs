@@ -45,18 +45,22 @@ pub(crate) fn check_start(text: &[u8]) -> Result<(), Fault> {
             "binary, in BIND's raw format",
             "convert it with `named-compilezone -f raw -F text`",
         ),
-        _ if is_binary(&text[..text.len().min(4096)]) => {
-            refuse("binary, not zone text", "check that this is the right file")
-        }
         _ if is_ended_by_cr(text) => Err(stray(b'\r', 1)),
-        _ => Ok(()),
+        _ => match binary_line(&text[..text.len().min(4096)]) {
+            Some(line) => {
+                let advice = "zone text has no zero bytes; check that this is the right file";
+                Err(Fault::new(line, "the file is binary, not zone text", advice))
+            }
+            None => Ok(()),
+        },
     }
 }
 
-/// Comments and quoted strings may hold any byte.
-fn is_binary(text: &[u8]) -> bool {
+/// The first line with a zero byte, other than in a comment or a quoted string.
+fn binary_line(text: &[u8]) -> Option<u32> {
     let has_bare_zero = |line: &[u8]| line.iter().find(|byte| b"\0;\"".contains(byte)) == Some(&0);
-    text.contains(&0) && text.split(|&byte| byte == b'\n').any(has_bare_zero)
+    memchr::memchr(0, text)?;
+    text.split(|&byte| byte == b'\n').position(has_bare_zero).map(|index| index as u32 + 1)
 }
 
 /// Otherwise a comment on the first line would take in the whole file.

@@ -9,7 +9,6 @@ pub enum Field {
     U8,
     U16,
     U32,
-    U64,
     /// Seconds, which text may give in units.
     Period,
     /// Seconds since 1970 (RFC 4034 §3.2).
@@ -17,10 +16,15 @@ pub enum Field {
     Type,
     Algorithm,
     DigestType,
+    KeyFlags,
     KeyProtocol,
     IpProtocol,
     CertificateType,
     SyncScheme,
+    /// A byte that one draft of SINK has, and another counts as data.
+    Subcoding,
+    /// 64 bits, which text may give in two halves.
+    NodeNumber,
     Ipv4,
     Ipv6,
     /// An IEEE address of so many bytes (RFC 7043).
@@ -113,10 +117,10 @@ impl Field {
         let len = match self {
             Self::NoGateway | Self::Absent => 0,
             Self::U8 | Self::Algorithm | Self::DigestType | Self::KeyProtocol => 1,
-            Self::IpProtocol | Self::SyncScheme | Self::RelayType => 1,
-            Self::U16 | Self::Type | Self::CertificateType => 2,
+            Self::IpProtocol | Self::SyncScheme | Self::RelayType | Self::Subcoding => 1,
+            Self::U16 | Self::Type | Self::CertificateType | Self::KeyFlags => 2,
             Self::U32 | Self::Period | Self::Time | Self::Ipv4 => 4,
-            Self::U64 | Self::Locator64 => 8,
+            Self::NodeNumber | Self::Locator64 => 8,
             Self::Ipv6 => 16,
             Self::Eui(len) => len.into(),
             Self::Name => Name::split(rest).map_err(|_| "is not a valid name")?.0.as_bytes().len(),

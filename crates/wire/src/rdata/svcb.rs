@@ -5,6 +5,12 @@
 pub enum Value {
     Keys,
     Strings,
+    /// Strings, or none.
+    Segments,
+    /// Strings, each followed by a percentage.
+    Weights,
+    /// A relative URI template with the variable `dns` (RFC 9461 §5).
+    Template,
     Empty,
     Number,
     Numbers,
@@ -15,7 +21,7 @@ pub enum Value {
 }
 
 /// The name and form of each registered key, by its number.
-pub const KEYS: [(&str, Value); 10] = [
+pub const KEYS: [(&str, Value); 13] = [
     ("mandatory", Value::Keys),
     ("alpn", Value::Strings),
     ("no-default-alpn", Value::Empty),
@@ -23,9 +29,12 @@ pub const KEYS: [(&str, Value); 10] = [
     ("ipv4hint", Value::Ipv4s),
     ("ech", Value::Base64),
     ("ipv6hint", Value::Ipv6s),
-    ("dohpath", Value::Bytes),
+    ("dohpath", Value::Template),
     ("ohttp", Value::Empty),
     ("tls-supported-groups", Value::Numbers),
+    ("docpath", Value::Segments),
+    ("pvd", Value::Empty),
+    ("oots", Value::Weights),
 ];
 
 const ALPN: u16 = 1;
@@ -70,21 +79,36 @@ pub(super) fn check(bytes: &[u8]) -> Result<(), &'static str> {
                 }
                 is_list_of(2)
             }
-            Value::Strings => {
-                let empty = |string: &[u8]| string.is_empty();
-                let len: usize = super::strings(value).map(|string| 1 + string.len()).sum();
-                len != 0 && len == value.len() && !super::strings(value).any(empty)
+            Value::Strings => !value.is_empty() && is_string_list(value),
+            Value::Segments => is_string_list(value),
+            Value::Template => {
+                value.starts_with(b"/") && str::from_utf8(value).is_ok_and(has_dns_variable)
             }
             Value::Empty => value.is_empty(),
             Value::Number => value.len() == 2,
             Value::Numbers => is_list_of(2),
             Value::Ipv4s => is_list_of(4),
             Value::Ipv6s => is_list_of(16),
-            Value::Base64 | Value::Bytes => true,
+            // The weights are only a draft, so their form may yet change.
+            Value::Base64 | Value::Bytes | Value::Weights => true,
         };
         if !fits {
             return Err("hold a value that does not suit its key");
         }
     }
     Ok(())
+}
+
+fn is_string_list(value: &[u8]) -> bool {
+    let len: usize = super::strings(value).map(|string| 1 + string.len()).sum();
+    len == value.len() && !super::strings(value).any(<[u8]>::is_empty)
+}
+
+fn has_dns_variable(template: &str) -> bool {
+    let expressions = template.split('{').skip(1).filter_map(|rest| Some(rest.split_once('}')?.0));
+    expressions
+        .flat_map(|expression| {
+            expression.trim_start_matches(['+', '#', '.', '/', ';', '?', '&']).split(',')
+        })
+        .any(|variable| variable.split(['*', ':']).next() == Some("dns"))
 }

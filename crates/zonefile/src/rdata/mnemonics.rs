@@ -47,6 +47,26 @@ pub(super) const SERVICES: Mnemonics = &[
     ("imaps", 993), ("pop3s", 995),
 ];
 
+/// A number, or names joined by `|` (RFC 2535 §7.1).
+pub(super) fn key_flags(text: &[u8]) -> Option<u16> {
+    #[rustfmt::skip]
+    const FLAGS: Mnemonics = &[
+        ("NOKEY", 0xc000), ("NOAUTH", 0x8000), ("NOCONF", 0x4000), ("FLAG2", 0x2000),
+        ("EXTEND", 0x1000), ("FLAG4", 0x800), ("FLAG5", 0x400), ("NTYP3", 0x300), ("HOST", 0x200),
+        ("ZONE", 0x100), ("USER", 0), ("FLAG8", 0x80), ("REVOKE", 0x80), ("FLAG9", 0x40),
+        ("FLAG10", 0x20), ("FLAG11", 0x10), ("KSK", 1),
+    ];
+    text.split(|&byte| byte == b'|').try_fold(0, |flags, word| {
+        let flag = match word.split_at_checked(3) {
+            Some((sig, bits)) if sig.eq_ignore_ascii_case(b"SIG") => {
+                number(bits).filter(|&n| n < 16)
+            }
+            _ => number_or::<u16>(FLAGS, word),
+        };
+        Some(flags | flag?)
+    })
+}
+
 #[inline]
 pub(super) fn number_or<T: TryFrom<u64>>(mnemonics: Mnemonics, text: &[u8]) -> Option<T> {
     number(text).or_else(|| {

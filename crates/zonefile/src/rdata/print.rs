@@ -47,13 +47,14 @@ fn print_fields(rtype: Rtype, rdata: &[u8], out: &mut Vec<u8>) -> Option<()> {
 fn print_field(field: Field, bytes: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let value = || bytes.iter().fold(0, |value, &byte| value << 8 | u64::from(byte));
     match field {
-        Field::U8 | Field::U16 | Field::U32 | Field::U64 | Field::Period => {
+        Field::U8 | Field::U16 | Field::U32 | Field::KeyFlags | Field::Period => {
             print_number(value(), out)
         }
         Field::Algorithm | Field::DigestType | Field::KeyProtocol => print_number(value(), out),
         Field::IpProtocol | Field::CertificateType | Field::SyncScheme => {
             print_number(value(), out)
         }
+        Field::Subcoding | Field::NodeNumber => print_number(value(), out),
         Field::Time => print_time(value(), out)?,
         Field::Type => print_type(Rtype(value() as u16), out),
         Field::Ipv4 => join(bytes.iter().copied(), b'.', out, print_number),

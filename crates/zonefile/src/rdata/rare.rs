@@ -20,6 +20,17 @@ impl Fields<'_> {
             Field::Eui(len) => self.hex_groups(len.into(), b'-', 1, 2),
             Field::Locator64 => self.hex_groups(4, b':', 2, 1),
             Field::HostIdentity => self.host_identity(),
+            Field::Subcoding => match self.peek() {
+                Some(token) if number::<u8>(token.text).is_none() => Ok(()),
+                _ => self.put(|text| number(text).map(u8::to_be_bytes)),
+            },
+            Field::NodeNumber => self.put(|text| {
+                let Some(dot) = text.iter().position(|&byte| byte == b'.') else {
+                    return number(text).map(u64::to_be_bytes);
+                };
+                let (high, low): (u32, u32) = (number(&text[..dot])?, number(&text[dot + 1..])?);
+                Some((u64::from(high) << 32 | u64::from(low)).to_be_bytes())
+            }),
             Field::RelayType => {
                 let discovery = self.read(|text| number::<u8>(text).filter(|&bit| bit < 2))?;
                 self.put(|text| Some([discovery << 7 | number::<u8>(text).filter(|&n| n < 128)?]))

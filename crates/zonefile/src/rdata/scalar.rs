@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use data_encoding::{BASE64_NOPAD, Encoding};
 use jiff::civil::Date;
-use memchr::memchr;
+use memchr::memchr2;
 use wire::{Name, NameArray, NameError, unescape};
 use zone::{Finding, Findings, Place, Severity};
 
@@ -61,11 +61,14 @@ pub(super) fn from_str<T: FromStr>(text: &[u8]) -> Option<T> {
 /// Appends the bytes that `text` stands for.
 #[inline]
 pub(crate) fn unescape_into(mut text: &[u8], out: &mut Vec<u8>) -> Option<()> {
-    while let Some(at) = memchr(b'\\', text) {
+    while let Some(at) = memchr2(b'\\', b'\r', text) {
         out.extend_from_slice(&text[..at]);
-        let skipped = if text[at..].starts_with(b"\\\r\n") { 2 } else { 1 };
         let byte;
-        (byte, text) = unescape(&text[at + skipped..])?;
+        (byte, text) = match &text[at..] {
+            [b'\\', b'\r', b'\n', rest @ ..] | [b'\r', b'\n', rest @ ..] => (b'\n', rest),
+            [b'\r', rest @ ..] => (b'\r', rest),
+            _ => unescape(&text[at + 1..])?,
+        };
         out.push(byte);
     }
     out.extend_from_slice(text);

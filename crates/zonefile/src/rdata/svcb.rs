@@ -57,6 +57,8 @@ impl Fields<'_> {
 
 /// A key given by number takes its value in wire form, even if it has a name.
 fn parse_key(text: &[u8]) -> Option<(u16, Value)> {
+    // NSD still reads the name from the drafts.
+    let text = if text == b"echconfig" { b"ech" } else { text };
     match (0..).zip(KEYS).find(|(_, (name, _))| text.eq_ignore_ascii_case(name.as_bytes())) {
         Some((key, (_, form))) => Some((key, form)),
         None => match text.split_at_checked(3)? {
@@ -80,7 +82,14 @@ fn parse_value(form: Value, text: &[u8], out: &mut Vec<u8>) -> Option<()> {
             out[start..].as_chunks_mut::<2>().0.sort_unstable();
             Some(())
         }
-        Value::Strings => parse_strings(text, out),
+        Value::Segments if text.is_empty() => Some(()),
+        Value::Strings | Value::Segments => parse_strings(text, out),
+        Value::Weights => items.try_for_each(|item| {
+            let (name, weight) = str::from_utf8(item).ok()?.split_once(':')?;
+            out.push(name.len().try_into().ok()?);
+            out.extend(name.bytes());
+            number(weight.as_bytes()).filter(|&weight| weight <= 100).map(|weight| out.push(weight))
+        }),
         Value::Number | Value::Numbers => {
             items.try_for_each(|item| number(item).map(|n: u16| out.extend(n.to_be_bytes())))
         }
@@ -91,7 +100,7 @@ fn parse_value(form: Value, text: &[u8], out: &mut Vec<u8>) -> Option<()> {
             items.try_for_each(|item| from_str(item).map(|a: Ipv6Addr| out.extend(a.octets())))
         }
         Value::Base64 => base64(text, out),
-        Value::Empty | Value::Bytes => out.write_all(text).ok(),
+        Value::Empty | Value::Template | Value::Bytes => out.write_all(text).ok(),
     }
 }
 
@@ -122,7 +131,7 @@ pub(super) fn print(bytes: &[u8], out: &mut Vec<u8>) {
         let numbers = value.as_chunks().0.iter().map(|&pair| u16::from_be_bytes(pair));
         match if key <= LAST_PRINTED_NAME { Value::of(key) } else { Value::Bytes } {
             Value::Keys => join(numbers, b',', out, print_key),
-            Value::Number | Value::Numbers => join(numbers, b',', out, print_number),
+            Value::Number => join(numbers, b',', out, print_number),
             Value::Strings => {
                 let mut list = Vec::new();
                 join(strings(value), b',', &mut list, |item, list| {
@@ -143,7 +152,7 @@ pub(super) fn print(bytes: &[u8], out: &mut Vec<u8>) {
                 join(addresses, b',', out, print_display);
             }
             Value::Base64 => encode(&BASE64, value, out),
-            Value::Empty | Value::Bytes => print_string(value, out),
+            _ => print_string(value, out),
         }
     });
 }

@@ -32,7 +32,7 @@ fn every_error_of_a_file_is_reported_and_the_rest_is_kept() {
         ("a\x1b[2J A 192.0.2.1", "a control character, `\\027`, stands outside quotes"),
         ("$TLL 5", "`$TLL` is not a directive"),
         ("$GENERATE 2-1 a$ TXT x", "`2-1` is not a valid range"),
-        ("$GENERATE 1-2 a${-2} TXT x", "`${-2}` is not a valid modifier"),
+        ("$GENERATE 1-2 a${0,1,q} TXT x", "`${0,1,q}` is not a valid modifier"),
     ];
     let text: String = cases.iter().map(|(line, _)| format!("{line}\n")).collect();
     let parsed = read(format!("{HEAD}{text}ok A 192.0.2.1"));
@@ -72,6 +72,7 @@ fn what_never_ends_is_refused_where_it_began() {
         "3: this line is longer than 1 MiB"
     );
     assert_eq!(error(format!("a TXT \"{}", "x".repeat(3 << 20))), "3: this quote is never closed");
+    assert_eq!(error("a TXT \"x\nb TXT \"y\"\n".into()), "3: this quote is never closed");
     let huge = "$GENERATE 0-2147483647 a$ TXT x";
     assert_eq!(error(huge.into()), "3: `$GENERATE` would make too much: 2147483648 records");
 }
@@ -81,8 +82,8 @@ fn record_data_ends_at_its_limit() {
     let text = |last: usize| {
         format!("{HEAD}a TXT {}{}", format!("{} ", "x".repeat(255)).repeat(255), "y".repeat(last))
     };
-    assert_eq!(contents(&read(text(254))).len(), 1);
-    assert_eq!(errors(&read(text(255))), ["3: the TXT record's data takes 65536 bytes"]);
+    assert_eq!(contents(&read(text(231))).len(), 1);
+    assert_eq!(errors(&read(text(232))), ["3: the TXT record's data takes 65513 bytes"]);
     assert!(read(text(256)).findings.kept()[0].advice.contains("at most 255 bytes"));
 }
 

@@ -27,9 +27,9 @@ pub(crate) fn compile(scratch: &Scratch, origin: &str, file: &Path) -> Result<Ve
     Ok(lines)
 }
 
-/// Where a file's project runs its server: above a folder named `zones`, else beside the file.
+/// Where a file's includes start: BIND's tests name them from the folder above.
 fn base(file: &Path) -> &Path {
-    file.ancestors().skip(1).find(|folder| !folder.ends_with("zones")).unwrap()
+    file.ancestors().skip(1).find(|folder| !folder.ends_with("bind-checkzone/zones")).unwrap()
 }
 
 struct Case {
@@ -111,25 +111,16 @@ fn files_of_other_parsers_get_the_agreed_verdict() {
                 Ok(())
             }
             ("reject", false, Ok(_)) => Err(format!("it loads, but BIND {bind}")),
-            (_, _, result) => {
-                eprintln!(
-                    "DIFFER {} [{upstream}] [{bind}] {:?}",
-                    case.columns["file"],
-                    result.err().map(|f| f
-                        .kept()
-                        .iter()
-                        .take(4)
-                        .map(|f| format!("{}: {}", f.place.line, f.message))
-                        .collect::<Vec<_>>())
-                );
-                Ok(())
+            ("reject", false, Err(findings)) if findings.kept()[0].place.line == 0 => {
+                Err(format!("no line is named: {:?}", findings.kept()))
             }
+            _ => Ok(()),
         }
     });
 }
 
 /// What BIND refuses although the zone is well formed and can be served.
-const BIND_POLICIES: [&str; 0] = [];
+const BIND_POLICIES: [&str; 2] = ["CDS/CDNSKEY consistency", "is below a DNAME"];
 
 #[test]
 #[ignore = "needs the shared data and named-compilezone"]

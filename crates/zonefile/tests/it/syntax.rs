@@ -29,9 +29,12 @@ fn service_parameters_are_sorted_and_escaped_twice() {
 
 #[test]
 fn line_ends_marks_and_comments_change_nothing() {
-    let clean = format!("{HEAD}a TXT ( \"x\" ; why\n y )\n  A 192.0.2.1\nb TXT \"p\\\nq\"\n");
+    let clean = format!("{HEAD}a TXT ( \"x\" ; why\n y )\n  A 192.0.2.1\nb TXT \"p\\\nq\nr\"\n");
     let expected = contents(&read(&clean));
-    assert_eq!(expected, ["a 300 A 192.0.2.1", r#"a 300 TXT "x" "y""#, r#"b 300 TXT "p\010q""#]);
+    assert_eq!(
+        expected,
+        ["a 300 A 192.0.2.1", r#"a 300 TXT "x" "y""#, r#"b 300 TXT "p\010q\010r""#]
+    );
     let crlf = clean.replace('\n', "\r\n");
     let marked = format!("\u{feff}{}", crlf.replace("a TXT", "\u{feff}a TXT"));
     let commented = [b"; \xff\0\r\"(\x1a\n", clean.as_bytes()].concat();
@@ -98,9 +101,12 @@ fn a_forgotten_final_dot_is_a_warning() {
 
 #[test]
 fn text_from_a_word_processor_is_a_warning() {
-    let expected =
-        ["3: the text starts with a curly quote", r"4: the name `caf\195\169` is not ASCII"];
-    assert_eq!(warnings(&read(format!("{HEAD}a TXT “v=spf1”\ncafé TXT x"))), expected);
+    let expected = [
+        "3: the text starts with a curly quote",
+        r"4: the name `caf\195\169` is not ASCII",
+        "4: the quotes enclose a line end",
+    ];
+    assert_eq!(warnings(&read(format!("{HEAD}a TXT “v=spf1”\ncafé TXT \"x\ny\""))), expected);
 }
 
 #[test]

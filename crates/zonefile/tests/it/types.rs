@@ -91,6 +91,9 @@ fn other_spellings_mean_the_same() {
         ),
         ("L64 1 2001:db8:0:1", "L64 1 2001:0DB8:0000:0001"),
         ("IPN 977", r"TYPE264 \# 8 00000000000003D1"),
+        ("IPN 1.2", r"TYPE264 \# 8 0000000100000002"),
+        ("KEY zone|SIG1 3 13 AAEC", "KEY 257 3 13 AAEC"),
+        ("SINK 1 2 AAECAw==", "SINK 1 2 0 AQID"),
         ("APL", r"APL \# 0"),
     ] {
         assert_eq!(data(written), printed);
@@ -131,7 +134,7 @@ fn random_records(each: usize) -> Vec<Record> {
 
 fn changed(rdata: &[u8], random: &mut Rng) -> Vec<u8> {
     let mut rdata = rdata.to_vec();
-    for _ in 0..rdata.len().min(2) {
+    for _ in 0..rdata.len().min(random.usize(..3)) {
         let at = random.usize(..rdata.len());
         rdata[at] = awkward_byte(random);
     }
@@ -143,9 +146,9 @@ fn random_data(rtype: Rtype, random: &mut Rng) -> Vec<u8> {
     for &(_, field) in rtype.layout().fields {
         let field = field.resolve(&rdata, random.bool());
         let len = match field {
-            Field::U16 | Field::Type | Field::CertificateType => 2,
+            Field::U16 | Field::KeyFlags | Field::Type | Field::CertificateType => 2,
             Field::U32 | Field::Period | Field::Time | Field::Ipv4 => 4,
-            Field::U64 | Field::Locator64 => 8,
+            Field::NodeNumber | Field::Locator64 => 8,
             Field::Ipv6 => 16,
             Field::Eui(len) => len,
             Field::Absent | Field::NoGateway => 0,
