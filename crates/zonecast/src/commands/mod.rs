@@ -5,6 +5,7 @@ mod compile;
 mod dump;
 mod key;
 mod sign;
+mod tsig_key;
 mod zone_key;
 
 #[derive(clap::Subcommand)]

@@ -1,0 +1,32 @@
+//! `zonecast key tsig`.
+
+use data_encoding::BASE64;
+use ring::rand::{SecureRandom, SystemRandom};
+use wire::NameBuf;
+use wire::tsig::Algorithm;
+
+use crate::terminal;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The key's name, which both servers must use
+    name: NameBuf,
+    /// hmac-sha256, hmac-sha384, hmac-sha512 or hmac-sha1
+    #[arg(long, default_value_t)]
+    algorithm: Algorithm,
+}
+
+pub(crate) fn run(Args { name, algorithm }: Args) -> anyhow::Result<()> {
+    let mut secret = vec![0; algorithm.mac_len()];
+    (SystemRandom::new().fill(&mut secret))
+        .map_err(|_| anyhow::anyhow!("the system gives no random bytes"))?;
+    let name = name.to_string();
+    let name = name.strip_suffix('.').filter(|name| !name.is_empty()).unwrap_or(&name);
+    let is_bare = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    // A name prints as plain ASCII, which JSON and TOML quote alike.
+    let name = if is_bare { name.into() } else { serde_json::to_string(name)? };
+    let secret = BASE64.encode(&secret);
+    terminal::print(|out| {
+        writeln!(out, "[key.{name}]\nalgorithm = \"{algorithm}\"\nsecret = \"{secret}\"")
+    })
+}
