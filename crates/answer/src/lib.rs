@@ -1,8 +1,25 @@
-//! From query bytes to reply bytes.
+//! From query bytes to reply bytes. No I/O, and time is an argument.
 
 mod access;
+mod chaos;
+mod compact;
 mod cookie;
+mod draft;
+mod envelope;
+mod explain;
+mod locate;
+mod prefetch;
+mod proofs;
+mod resolve;
+mod respond;
 pub mod rrl;
+mod served;
+mod signature_cache;
 
 pub use access::{AccessList, AccessRule};
 pub use cookie::{Cookie, CookieSecrets, Standing};
+pub use explain::{Explanation, Provenance, Rule};
+pub use prefetch::prefetch;
+pub use respond::{Client, Outcome, Reply, Responder, Settings, Transport};
+pub use served::{Content, OnlineSigner, Policy, ServedZone, Snapshot};
+pub use signature_cache::OnlineSigning;

@@ -55,6 +55,11 @@ impl<'a> View<'a> {
         self.chain_index[..self.slots_up_to(hash)].iter().rev().map_while(|slot| self.link_in(slot))
     }
 
+    #[inline]
+    pub fn link_count(&self) -> usize {
+        self.chain_index.len()
+    }
+
     /// The record's data, when joined.
     #[inline]
     pub fn nsec3_parts(&self, link: &Link<'a>) -> [&'a [u8]; 6] {

@@ -10,7 +10,7 @@ use crate::bytes::{Bytes, Section};
 use crate::item::Encoder;
 use crate::node::Parted;
 use crate::pool::Unshared;
-use crate::{Link, NodeRef, View, name_hash, relative_name};
+use crate::{Link, NodeRef, View, name_hash};
 
 /// All that is stored for one name.
 #[derive(Clone, Copy, Default)]
@@ -74,7 +74,7 @@ pub struct Entries<'a> {
 impl<'a> View<'a> {
     /// What is stored for an absolute name.
     pub fn entry(&self, name: &Name) -> Option<Entry<'a>> {
-        let relative = relative_name(name, self.apex)?.to_lowercase();
+        let relative = name.without(self.apex)?.to_lowercase();
         if Hash::of_owner(name, self.apex).is_none() {
             return Some(Entry { node: self.find(&relative, name_hash(&relative)), link: None });
         }

@@ -21,6 +21,6 @@ pub use file::{Error, FORMAT_VERSION, Image, ImageWriter};
 pub use item::{Item, Signature};
 pub use layout::{Sections, View};
 pub use link::Link;
-pub use names::{name_hash, relative_name};
+pub use names::name_hash;
 pub use node::NodeRef;
 pub use zone_image::ZoneImage;

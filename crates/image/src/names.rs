@@ -1,6 +1,6 @@
 //! Finds nodes by name: through a hash table, or in order through the landmarks.
 
-use wire::{Name, NameArray};
+use wire::Name;
 use xxhash_rust::xxh3::xxh3_64;
 use zerocopy::little_endian::{U32, U128};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
@@ -43,12 +43,6 @@ impl Bucket {
             Some(reference.get())
         })
     }
-}
-
-/// The labels of `name` below `apex`, as a name under the root.
-#[inline]
-pub fn relative_name(name: &Name, apex: &Name) -> Option<NameArray> {
-    NameArray::join(name.relative_to(apex)?, Name::ROOT).ok()
 }
 
 /// The hash of a relative name in lower case.

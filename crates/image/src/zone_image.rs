@@ -13,7 +13,7 @@ use crate::bytes::Bytes;
 use crate::compile::Plan;
 use crate::layout::{CACHE_LINE, Trailer};
 use crate::names::LANDMARK_EVERY;
-use crate::{Entries, Entry, Error, Sections, View, relative_name};
+use crate::{Entries, Entry, Error, Sections, View};
 
 pub(crate) enum Backing {
     Mapped(sys::Map),
@@ -83,17 +83,15 @@ impl ZoneImage {
         Sections { nodes, shared, nsec3, indexes: self.range.len() as u64 - nodes - shared - nsec3 }
     }
 
-    /// Starts loading a small zone whole. Gives false for a large one, which is left alone.
+    /// Starts loading a small zone whole.
     #[inline]
-    pub fn prefetch_if_small(&self) -> bool {
+    pub fn prefetch_if_small(&self) {
         const LINES: usize = 12;
         let bytes = self.as_bytes();
-        let is_small = bytes.len() <= LINES * CACHE_LINE;
-        if is_small {
+        if bytes.len() <= LINES * CACHE_LINE {
             Bytes(bytes).prefetch(LINES);
-            bytes.last().map(sys::prefetch);
         }
-        is_small
+        bytes.last().map(sys::prefetch);
     }
 }
 
@@ -116,8 +114,7 @@ impl ZoneRead for ZoneImage {
 
     fn nodes_from(&self, start: &Name) -> Box<dyn Cursor + '_> {
         let zone = self.view();
-        let entries =
-            zone.entries_from(relative_name(start, zone.apex).as_deref().unwrap_or(Name::ROOT));
+        let entries = zone.entries_from(start.without(zone.apex).as_deref().unwrap_or(Name::ROOT));
         Box::new(ImageCursor { zone, entries, node: NodeBuf::new(Name::ROOT) })
     }
 
@@ -133,7 +130,7 @@ impl ZoneRead for ZoneImage {
 
     fn nsec_before(&self, name: &Name) -> Option<NodeBuf> {
         let view = self.view();
-        let relative = relative_name(name, view.apex)?;
+        let relative = name.without(view.apex)?;
         let node =
             view.nsec_owners_before(Some(&relative)).chain(view.nsec_owners_before(None)).next()?;
         self.node(&node.owner(view.apex)?)

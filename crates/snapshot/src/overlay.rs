@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use image::{Entry, LooseEntry, NodeRef, View, name_hash, relative_name};
+use image::{Entry, LooseEntry, NodeRef, View, name_hash};
 use imbl::{HashMap, HashSet, OrdMap};
 use ref_cast::RefCast;
 use wire::nsec3::Hash;
@@ -104,7 +104,7 @@ impl Overlay {
     pub(crate) fn replace<'n>(&mut self, image: &View<'_>, nodes: impl Iterator<Item = Node<'n>>) {
         let mut unsettled = std::collections::HashSet::<NameBuf>::new();
         for node in nodes {
-            let Some(relative) = relative_name(node.owner, image.apex) else { continue };
+            let Some(relative) = node.owner.without(image.apex) else { continue };
             let relative = relative.to_lowercase();
             let records = LooseEntry::new(node, image);
             self.insert(

@@ -44,6 +44,13 @@ impl<'a> Reader<'a> {
         self.image.nsec3_params()
     }
 
+    /// Whether that chain has any link. If not, proofs are made of NSECs.
+    #[inline]
+    pub fn has_nsec3_chain(&self) -> bool {
+        let unlinked = self.overlay.map_or(0, |overlay| overlay.unlinked.len());
+        self.image.link_count() > unlinked || self.proof(&Hash([0; 20])).is_some()
+    }
+
     /// The NSEC3 that matches or covers `name`, whose node this is, if it has one.
     #[inline]
     pub fn proof_of_name(&self, name: &Name, node: Option<&NodeRef<'_>>) -> Option<Proof<'a>> {

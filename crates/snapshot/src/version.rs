@@ -6,7 +6,7 @@ use std::iter::Peekable;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use image::{Entries, Entry, View, ZoneImage, relative_name};
+use image::{Entries, Entry, View, ZoneImage};
 use ref_cast::RefCast;
 use wire::nsec3::Hash;
 use wire::{Name, NameBuf};
@@ -105,7 +105,7 @@ impl ZoneRead for ZoneVersion {
     }
 
     fn node(&self, name: &Name) -> Option<NodeBuf> {
-        let relative = relative_name(name, self.apex())?;
+        let relative = name.without(self.apex())?;
         match self.overlay.as_ref().and_then(|overlay| overlay.get(&relative)) {
             Some(replacement) => replacement.entry().to_buf(&self.image.view()),
             None => self.image.node(name),
@@ -113,8 +113,7 @@ impl ZoneRead for ZoneVersion {
     }
 
     fn nodes_from(&self, start: &Name) -> Box<dyn Cursor + '_> {
-        let (Some(overlay), Some(start)) = (&self.overlay, relative_name(start, self.apex()))
-        else {
+        let (Some(overlay), Some(start)) = (&self.overlay, start.without(self.apex())) else {
             return self.image.nodes_from(start);
         };
         let from = (Bound::Included(Canonical::ref_cast(&start)), Bound::Unbounded);
@@ -133,7 +132,7 @@ impl ZoneRead for ZoneVersion {
     }
 
     fn nsec_before(&self, name: &Name) -> Option<NodeBuf> {
-        let node = self.reader().nsec_before(&relative_name(name, self.apex())?)?;
+        let node = self.reader().nsec_before(&name.without(self.apex())?)?;
         self.node(&node.owner(self.apex())?)
     }
 

@@ -99,11 +99,26 @@ impl Name {
         std::iter::successors(Some(self), |name| name.parent())
     }
 
+    /// The longest of the [ancestors](Self::ancestors) that has at most `len` bytes.
+    #[inline]
+    pub fn suffix(&self, len: usize) -> &Self {
+        self.ancestors().find(|ancestor| ancestor.0.len() <= len).unwrap_or(Self::ROOT)
+    }
+
     /// The labels in front of `ancestor`, in wire form, if this name is at or below it.
     #[inline]
     pub fn relative_to(&self, ancestor: &Self) -> Option<&[u8]> {
-        let suffix = self.ancestors().find(|a| a.0.len() <= ancestor.0.len())?;
+        let suffix = self.suffix(ancestor.0.len());
         (suffix == ancestor).then(|| &self.0[..self.0.len() - suffix.0.len()])
+    }
+
+    /// The labels in front of `ancestor` as a name under the root. [`Self::under`] undoes it.
+    #[inline]
+    pub fn without(&self, ancestor: &Self) -> Option<NameArray> {
+        let mut name = NameArray(ArrayVec::new());
+        name.push(self.relative_to(ancestor)?).ok()?;
+        name.0.push(0);
+        Some(name)
     }
 
     /// This name's labels in front of `suffix`.
@@ -129,8 +144,7 @@ impl Name {
     #[inline]
     pub fn to_lowercase(&self) -> NameArray {
         let mut name = NameArray::from(self);
-        // Length bytes are at most 63, and so are not letters.
-        name.0.make_ascii_lowercase();
+        name.make_lowercase();
         name
     }
 
@@ -238,6 +252,12 @@ impl NameArray {
         name.push_label(label)?;
         name.push(parent.as_bytes())?;
         Ok(name)
+    }
+
+    #[inline]
+    pub fn make_lowercase(&mut self) {
+        // Length bytes are at most 63, and so are not letters.
+        self.0.make_ascii_lowercase();
     }
 
     /// Reads zone text (RFC 1035 §5.1). A name without a final dot is relative to `origin`.

@@ -31,6 +31,12 @@ impl<'a> Soa<'a> {
         })
     }
 
+    /// Reads just the last field, which every negative answer needs.
+    #[inline]
+    pub fn minimum_of(rdata: &[u8]) -> Option<u32> {
+        rdata.last_chunk().copied().map(u32::from_be_bytes)
+    }
+
     pub fn to_rdata(&self) -> Box<[u8]> {
         let numbers = [self.serial.0, self.refresh, self.retry, self.expire, self.minimum];
         let numbers = numbers.map(u32::to_be_bytes);

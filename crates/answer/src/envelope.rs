@@ -1,0 +1,127 @@
+//! The OPT record of a reply, and the size that the reply may have (RFC 6891).
+
+use arrayvec::ArrayVec;
+use wire::edns::{self, Edns, ExtendedError};
+use wire::{Query, Rcode, Writer};
+
+use crate::{Client, Cookie, Settings, Transport};
+
+/// RFC 8467 §4.1.
+const PADDING_BLOCK: usize = 468;
+const OPTION_HEADER_LEN: usize = 4;
+
+pub(crate) struct Envelope<'a> {
+    /// Without it, the reply has no OPT.
+    edns: Option<Edns<'a>>,
+    udp_size: u16,
+    /// The most bytes of the whole message, less those kept for a TSIG.
+    limit: usize,
+    tsig_len: usize,
+    nsid: Option<&'a [u8]>,
+    expire: Option<u32>,
+    is_padded: bool,
+    pub(crate) asks_expire: bool,
+    pub(crate) cookie: Option<Cookie>,
+    pub(crate) has_bad_cookie: bool,
+    pub(crate) flags: u16,
+    pub(crate) error: Option<ExtendedError>,
+}
+
+impl<'a> Envelope<'a> {
+    #[inline]
+    pub(crate) fn new(
+        settings: &'a Settings,
+        query: &Query<'a>,
+        client: &Client<'_>,
+        buffer_len: usize,
+    ) -> Self {
+        let limit = match (client.transport, query.edns) {
+            (Transport::Udp, Some(edns)) => {
+                edns.udp_size.min(settings.edns_size).max(edns::MIN_UDP_SIZE)
+            }
+            (Transport::Udp, None) => edns::MIN_UDP_SIZE,
+            _ => u16::MAX,
+        };
+        let mut envelope = Self {
+            edns: query.edns,
+            udp_size: settings.edns_size,
+            limit: usize::from(limit).saturating_sub(client.reserve).min(buffer_len),
+            tsig_len: client.reserve,
+            nsid: None,
+            expire: None,
+            is_padded: false,
+            asks_expire: false,
+            cookie: None,
+            has_bad_cookie: false,
+            flags: query.edns.map_or(0, |edns| edns.flags & Edns::DO),
+            error: None,
+        };
+        // The options of another version may mean anything.
+        let options = query.edns.iter().filter(|edns| edns.version == 0).flat_map(Edns::options);
+        for (code, value) in options {
+            match (code, &settings.cookies) {
+                (edns::NSID, _) => envelope.nsid = settings.nsid.as_deref(),
+                (edns::EXPIRE, _) => {
+                    (envelope.asks_expire, envelope.expire) = (true, client.expire)
+                }
+                (edns::PADDING, _) => envelope.is_padded = client.transport == Transport::Tls,
+                // Only the first cookie counts (RFC 7873 §5.2).
+                (edns::COOKIE, Some(secrets))
+                    if envelope.cookie.is_none() && !envelope.has_bad_cookie =>
+                {
+                    envelope.cookie = secrets.judge(value, client.address, client.now);
+                    envelope.has_bad_cookie = envelope.cookie.is_none();
+                }
+                _ => {}
+            }
+        }
+        envelope
+    }
+
+    /// The most bytes that the reply may have before its OPT.
+    #[inline]
+    pub(crate) fn room(&self) -> usize {
+        self.limit.saturating_sub(self.opt_len())
+    }
+
+    /// Writes the OPT. Options are left out if they do not fit beside the question.
+    #[inline]
+    pub(crate) fn close(&self, rcode: Rcode, writer: &mut Writer<'_>) {
+        if self.edns.is_none() {
+            return;
+        }
+        let expire = self.expire.map(u32::to_be_bytes);
+        let error = self.error.map(|error| error.0.to_be_bytes());
+        let mut options = ArrayVec::<(u16, &[u8]), 5>::new();
+        options.extend(self.nsid.map(|nsid| (edns::NSID, nsid)));
+        options.extend(self.cookie.as_ref().map(|cookie| (edns::COOKIE, &cookie.option[..])));
+        options.extend(expire.as_ref().map(|expire| (edns::EXPIRE, &expire[..])));
+        options.extend(error.as_ref().map(|error| (edns::EXTENDED_ERROR, &error[..])));
+        if self.is_padded {
+            let unpadded = writer.size() + self.opt_len();
+            let len = (unpadded + self.tsig_len).next_multiple_of(PADDING_BLOCK) - self.tsig_len;
+            options.push((
+                edns::PADDING,
+                &[0; PADDING_BLOCK][..len.min(self.limit).saturating_sub(unpadded)],
+            ));
+        }
+        writer.set_limit(self.limit);
+        if writer.opt(self.udp_size, rcode, self.flags, &options).is_err() {
+            writer.set_limit(Writer::MAX_LEN);
+            let _ = writer.opt(self.udp_size, rcode, self.flags, &[]);
+        }
+    }
+
+    #[inline]
+    fn opt_len(&self) -> usize {
+        let options = [
+            self.nsid.map(<[u8]>::len),
+            self.cookie.map(|cookie| cookie.option.len()),
+            self.expire.map(|expire| size_of_val(&expire)),
+            self.error.map(|error| size_of_val(&error)),
+            self.is_padded.then_some(0),
+        ];
+        let options: usize = options.into_iter().flatten().map(|len| OPTION_HEADER_LEN + len).sum();
+        self.edns.map_or(0, |_| edns::OPT_LEN + options)
+    }
+}

@@ -1,0 +1,316 @@
+//! Fills a reply from one zone: answer, authority, then additional (RFC 1034 §4.3.2).
+
+use arrayvec::ArrayVec;
+use image::{Item, NodeRef};
+use wire::{Header, Name, NameArray, Rcode, Rtype, Section, Soa};
+
+use crate::Rule;
+use crate::draft::{Draft, Halt, Written};
+use crate::locate::{Found, locate, lookup_name};
+use crate::rrl::Likeness;
+
+/// The most CNAMEs in one reply. Resolvers give up at about half as many.
+pub(crate) const MAX_ALIASES: usize = 32;
+
+/// A name of the chain that was an alias.
+struct Hop<'z> {
+    name: NameArray,
+    /// The closest encloser, if the alias came from a wildcard.
+    encloser: Option<NodeRef<'z>>,
+}
+
+/// What is left to do once a name's answer records are written.
+enum Next<'z> {
+    Follow(Option<&'z [u8]>),
+    Nothing,
+    Deny,
+    Refer(NodeRef<'z>),
+}
+
+/// How a reply is grouped for rate limiting, by the length of a suffix of the question's name.
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Answer,
+    Derived(usize),
+    Denial(usize),
+    Referral(usize),
+    Error,
+}
+
+impl Kind {
+    #[inline]
+    pub(crate) fn likeness(self, qname: &Name, qtype: Rtype) -> Likeness<'_> {
+        match self {
+            Self::Answer => Likeness::Answer(qname, qtype),
+            Self::Derived(len) => Likeness::Derived(qname.suffix(len)),
+            Self::Denial(len) => Likeness::Denial(qname.suffix(len)),
+            Self::Referral(len) => Likeness::Referral(qname.suffix(len)),
+            Self::Error => Likeness::Error,
+        }
+    }
+}
+
+impl<'a> Draft<'a, '_> {
+    /// Writes the records, the rcode and AA. `kind` is set even if the reply is given up.
+    #[inline]
+    pub(crate) fn resolve(&mut self, kind: &mut Kind) -> Written {
+        let mut hops = ArrayVec::<Hop<'a>, MAX_ALIASES>::new();
+        let mut alias: NameArray;
+        let mut name = self.qname;
+        // A chain that leaves the zone ends there (RFC 1034 §4.3.2 lets the resolver go on).
+        while let Some(relative) = lookup_name(name, self.apex) {
+            let found = locate(&self.zone, self.apex_node, &relative, self.qtype);
+            if hops.is_empty() {
+                *kind = self.kind_of(found);
+                self.writer.header.flags |= Header::AA * u16::from(!matches!(found, Found::Cut(_)));
+            }
+            let mut target = None;
+            let next = self.answer_section(name, found, &mut target)?;
+            let encloser = match found {
+                Found::Wildcard { encloser, .. } => Some(encloser),
+                _ => None,
+            };
+            let target = match next {
+                Next::Follow(stored) => stored.and_then(first_name).map(NameArray::from).or(target),
+                Next::Nothing => None,
+                Next::Deny => {
+                    if hops.is_empty() {
+                        *kind = Kind::Denial(self.apex.as_bytes().len());
+                    }
+                    self.deny(name, found)?;
+                    break;
+                }
+                Next::Refer(cut) => return self.refer(self.name_of(&cut, name), &cut, &hops),
+            };
+            if target.is_none() && encloser.is_none() {
+                break;
+            }
+            hops.push(Hop { name: name.into(), encloser });
+            let is_loop = |target: &NameArray| hops.iter().any(|hop| hop.name == *target);
+            let Some(target) = target.filter(|target| !hops.is_full() && !is_loop(target)) else {
+                break;
+            };
+            alias = target;
+            name = &alias;
+        }
+        self.prove_expansions(&hops)?;
+        // A resolver that primes itself needs the addresses (RFC 9609 §4.2).
+        if self.qtype == Rtype::NS && self.qname.is_root() {
+            let apex = self.apex_node;
+            self.glue(None, &apex)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn kind_of(&self, found: Found<'_>) -> Kind {
+        let len =
+            |node: NodeRef<'_>| node.relative.as_bytes().len() - 1 + self.apex.as_bytes().len();
+        match found {
+            Found::Exact(_) => Kind::Answer,
+            Found::Cut(cut) => Kind::Referral(len(cut)),
+            Found::Dname(node) | Found::Wildcard { encloser: node, .. } => Kind::Derived(len(node)),
+            Found::Missing { .. } => Kind::Denial(self.apex.as_bytes().len()),
+        }
+    }
+
+    /// A target that is made up, and so not stored anywhere, is left in `synthesized`.
+    #[inline]
+    fn answer_section(
+        &mut self,
+        name: &Name,
+        found: Found<'a>,
+        synthesized: &mut Option<NameArray>,
+    ) -> Result<Next<'a>, Halt> {
+        let (node, rule) = match found {
+            Found::Cut(cut) => return Ok(Next::Refer(cut)),
+            Found::Dname(node) => {
+                *synthesized = self.redirect(name, &node)?;
+                return Ok(Next::Follow(None));
+            }
+            _ if self.online.is_some() && self.qtype == Rtype::NSEC => {
+                return self.compact_nsec(Section::Answer, name, found).map(|()| Next::Nothing);
+            }
+            Found::Missing { .. } => return Ok(Next::Deny),
+            Found::Exact(node) => (node, Rule::Match),
+            Found::Wildcard { wildcard, .. } => (wildcard, Rule::Wildcard),
+        };
+        let has_answer = match self.qtype {
+            Rtype::ANY => match representative(&node) {
+                Some(rtype) => self.answer_set(name, &node, rtype, rule)?,
+                None => false,
+            },
+            Rtype::RRSIG => self.signatures(name, &node, rule)?,
+            // RFC 5155 §7.2.8.
+            Rtype::NSEC3 => false,
+            qtype => self.answer_set(name, &node, qtype, rule)?,
+        };
+        if has_answer {
+            return Ok(Next::Nothing);
+        }
+        let Some(cname) = node.rrset(Rtype::CNAME) else { return Ok(Next::Deny) };
+        self.answer_set(
+            name,
+            &node,
+            Rtype::CNAME,
+            if rule == Rule::Match { Rule::Cname } else { rule },
+        )?;
+        Ok(Next::Follow(cname.first()))
+    }
+
+    #[inline]
+    fn answer_set(
+        &mut self,
+        name: &Name,
+        node: &NodeRef<'_>,
+        rtype: Rtype,
+        rule: Rule,
+    ) -> Result<bool, Halt> {
+        if rule == Rule::Wildcard && self.online.is_some() {
+            let Some(set) = node.rrset(rtype) else { return Ok(false) };
+            self.sign_online(Section::Answer, name, set)?;
+            self.explain(node, rule);
+            return Ok(true);
+        }
+        self.set(Section::Answer, name, node, rtype, rule)
+    }
+
+    /// As for ANY, the signatures of one set will do (RFC 8482 §7).
+    fn signatures(&mut self, name: &Name, node: &NodeRef<'_>, rule: Rule) -> Result<bool, Halt> {
+        let signatures = || node.items().filter(|item| item.key().is_signatures);
+        let Some(key) = signatures().map(|item| item.key()).find(|key| key.subject != Rtype::NSEC3)
+        else {
+            return Ok(false);
+        };
+        let mut owner = self.owner(name);
+        for item in signatures().filter(|item| item.key() == key) {
+            self.item(Section::Answer, &mut owner, item, u32::MAX)?;
+        }
+        self.explain(node, rule);
+        Ok(true)
+    }
+
+    /// Writes the DNAME and its CNAME, and gives the name to go on with (RFC 6672 §3.2).
+    fn redirect(&mut self, name: &Name, node: &NodeRef<'_>) -> Result<Option<NameArray>, Halt> {
+        let owner = self.name_of(node, name);
+        let dname = node.rrset(Rtype::DNAME).ok_or(Halt::Broken)?;
+        let replacement = dname.first().and_then(first_name).ok_or(Halt::Broken)?;
+        if self.is_new(dname.body) {
+            self.set(Section::Answer, owner, node, Rtype::DNAME, Rule::Dname)?;
+        }
+        let Some(target) = name.without(owner).and_then(|labels| labels.under(replacement).ok())
+        else {
+            self.writer.header.set_rcode(Rcode::YXDOMAIN);
+            return Ok(None);
+        };
+        let mut alias = self.owner(name);
+        self.writer.record_of(
+            Section::Answer,
+            &mut alias,
+            Rtype::CNAME,
+            dname.ttl,
+            target.as_bytes(),
+        )?;
+        self.explain(node, Rule::SynthesizedCname);
+        // A DNAME that points below itself would apply for ever.
+        let goes_on =
+            !matches!(self.qtype, Rtype::CNAME | Rtype::ANY) && !replacement.is_within(owner);
+        Ok(goes_on.then_some(target))
+    }
+
+    /// RFC 2308 §3, and RFC 6604 §3 for the rcode at the end of a chain.
+    #[inline]
+    fn deny(&mut self, name: &Name, found: Found<'a>) -> Written {
+        let is_missing = matches!(found, Found::Missing { .. });
+        // A compact denial says that the name exists, unless the client knows better (RFC 9824 §5.1).
+        if is_missing && self.online.as_ref().is_none_or(|online| online.client_knows_nxname) {
+            self.writer.header.set_rcode(Rcode::NXDOMAIN);
+        }
+        let apex = self.apex_node;
+        self.set_capped(Section::Authority, self.apex, &apex, Rtype::SOA, self.negative_ttl()?)?;
+        self.explain(&apex, if is_missing { Rule::NoName } else { Rule::NoData });
+        self.prove_denial(name, found)
+    }
+
+    #[inline]
+    pub(crate) fn negative_ttl(&self) -> Result<u32, Halt> {
+        let soa = self.apex_node.rrset(Rtype::SOA).ok_or(Halt::Broken)?;
+        Ok(soa.ttl.min(soa.first().and_then(Soa::minimum_of).ok_or(Halt::Broken)?))
+    }
+
+    #[inline]
+    fn refer(&mut self, owner: &Name, cut: &NodeRef<'a>, hops: &[Hop<'a>]) -> Written {
+        self.set(Section::Authority, owner, cut, Rtype::NS, Rule::Referral)?;
+        if self.wants_dnssec && !self.set(Section::Authority, owner, cut, Rtype::DS, Rule::Ds)? {
+            self.prove_denial(owner, Found::Exact(*cut))?;
+        }
+        self.prove_expansions(hops)?;
+        self.glue(Some(owner), cut)
+    }
+
+    #[inline]
+    fn prove_expansions(&mut self, hops: &[Hop<'a>]) -> Written {
+        let mut expansions =
+            hops.iter().filter_map(|hop| Some((&hop.name, hop.encloser.as_ref()?)));
+        expansions.try_for_each(|(name, encloser)| self.prove_expansion(name, encloser))
+    }
+
+    /// Addresses within `cut` must all fit. The others are added as far as they do (RFC 9471 §3).
+    #[inline]
+    fn glue(&mut self, cut: Option<&Name>, node: &NodeRef<'_>) -> Written {
+        let Some(servers) = node.rrset(Rtype::NS) else { return Ok(()) };
+        let apex = self.apex;
+        let ends_like_apex = |rdata: &&[u8]| {
+            let start = rdata.len().checked_sub(apex.as_bytes().len());
+            start.is_some_and(|start| rdata[start..].eq_ignore_ascii_case(apex.as_bytes()))
+        };
+        let servers = servers.rdatas().filter(ends_like_apex).filter_map(first_name);
+        let is_required = |server: &&Name| cut.is_some_and(|cut| server.is_within(cut));
+        let mut has_optional = false;
+        for server in servers.clone() {
+            if is_required(&server) {
+                self.addresses(server)?;
+            } else {
+                has_optional = true;
+            }
+        }
+        if has_optional {
+            for server in servers.filter(|server| !is_required(server)) {
+                let mark = self.writer.mark();
+                if self.addresses(server).is_err() {
+                    self.writer.rewind(mark);
+                    self.explain(node, Rule::Glue);
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn addresses(&mut self, server: &Name) -> Written {
+        let Some(node) = lookup_name(server, self.apex).and_then(|name| self.zone.find(&name))
+        else {
+            return Ok(());
+        };
+        for rtype in [Rtype::A, Rtype::AAAA] {
+            self.set(Section::Additional, server, &node, rtype, Rule::Glue)?;
+        }
+        Ok(())
+    }
+}
+
+/// The one set that answers ANY (RFC 8482 §4.1).
+fn representative(node: &NodeRef<'_>) -> Option<Rtype> {
+    let types = node.items().filter_map(|item| match item {
+        Item::Set(set) if !set.key.is_signatures && set.rtype() != Rtype::NSEC3 => {
+            Some(set.rtype())
+        }
+        _ => None,
+    });
+    types.min_by_key(|&rtype| rtype == Rtype::NSEC)
+}
+
+#[inline]
+fn first_name(rdata: &[u8]) -> Option<&Name> {
+    Name::split(rdata).ok().map(|(name, _)| name)
+}

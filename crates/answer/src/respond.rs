@@ -1,0 +1,313 @@
+//! Decides what a request gets: an error, an answer from a zone, or the attention of others.
+
+use std::net::IpAddr;
+
+use arrayvec::ArrayVec;
+use wire::edns::{Edns, ExtendedError};
+use wire::{
+    Class, Compressor, Header, Name, Opcode, Query, Question, Rcode, Rtype, Section, Writer,
+};
+
+use crate::draft::{Draft, Halt};
+use crate::envelope::Envelope;
+use crate::locate::{Found, locate, lookup_name};
+use crate::resolve::Kind;
+use crate::rrl::Likeness;
+use crate::signature_cache::{Online, SignatureCache};
+use crate::{CookieSecrets, Explanation, OnlineSigning, ServedZone, Snapshot, Standing, chaos};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Settings {
+    pub edns_size: u16,
+    pub nsid: Option<Vec<u8>>,
+    pub identity: Option<String>,
+    pub version: Option<String>,
+    /// Without secrets, a cookie is an unknown option.
+    pub cookies: Option<CookieSecrets>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        // 1232 bytes fit the smallest IPv6 packet.
+        Self { edns_size: 1232, nsid: None, identity: None, version: None, cookies: None }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Transport {
+    Udp,
+    Tcp,
+    Tls,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Client<'a> {
+    pub address: IpAddr,
+    pub transport: Transport,
+    /// Unix time, for cookies and online signing.
+    pub now: u32,
+    /// The key of the query's TSIG, once it has been verified.
+    pub key: Option<&'a Name>,
+    /// Bytes to keep free for the reply's TSIG.
+    pub reserve: usize,
+    /// The zone's seconds to live, for an EXPIRE option (RFC 7314).
+    pub expire: Option<u32>,
+    /// If not set, a reply that needs a new signature is truncated. Ask that way first, and again
+    /// once the rate limit and the time budget allow it.
+    pub may_sign: bool,
+}
+
+impl Client<'_> {
+    #[inline]
+    pub fn new(address: IpAddr, transport: Transport, now: u32) -> Self {
+        let may_sign = transport != Transport::Udp;
+        Self { address, transport, now, key: None, reserve: 0, expire: None, may_sign }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Outcome<'q> {
+    Reply(Reply<'q>),
+    /// NOTIFY, UPDATE, a transfer, a TSIG to verify, or an EXPIRE option to fill in.
+    HandOff,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Reply<'q> {
+    pub len: usize,
+    pub rcode: Rcode,
+    pub truncated: bool,
+    pub likeness: Likeness<'q>,
+    /// The apex of the zone that was asked, as the question spells it.
+    pub zone: Option<&'q Name>,
+    pub cookie: Option<Standing>,
+    pub signing: OnlineSigning,
+}
+
+/// What one thread needs to answer. Unless it signs, it neither allocates nor locks.
+#[derive(Default)]
+pub struct Responder {
+    compressor: Compressor,
+    signatures: SignatureCache,
+}
+
+impl Responder {
+    /// Writes the reply into `out`, which has at least 512 bytes.
+    #[inline]
+    pub fn respond<'q>(
+        &mut self,
+        settings: &Settings,
+        zones: &Snapshot,
+        query: &Query<'q>,
+        client: &Client<'_>,
+        out: &mut [u8],
+    ) -> Outcome<'q> {
+        self.explain(settings, zones, query, client, out, None)
+    }
+
+    /// The same, and tells where each record came from.
+    pub fn explain<'q>(
+        &mut self,
+        settings: &Settings,
+        zones: &Snapshot,
+        query: &Query<'q>,
+        client: &Client<'_>,
+        out: &mut [u8],
+        explanation: Option<&mut Explanation>,
+    ) -> Outcome<'q> {
+        let room = out.len();
+        let mut exchange = Exchange {
+            settings,
+            query,
+            client,
+            writer: Writer::new(out, &mut self.compressor, query.header.reply()),
+            envelope: Envelope::new(settings, query, client, room),
+            signatures: &mut self.signatures,
+            explanation,
+            kind: Kind::Error,
+            apex_len: None,
+            signing: OnlineSigning::default(),
+        };
+        let Some(rcode) = exchange.run(zones) else { return Outcome::HandOff };
+        let Exchange { mut writer, envelope, kind, apex_len, signing, .. } = exchange;
+        writer.header.set_rcode(rcode);
+        envelope.close(rcode, &mut writer);
+        let truncated = writer.header.has(Header::TC);
+        let cookie = envelope.cookie.map(|cookie| cookie.standing);
+        let len = writer.finish();
+        // Names were compressed against the question in lower case. Now it gets its own back.
+        if let Some(Question { name, .. }) = query.question {
+            out[Header::LEN..][..name.as_bytes().len()].copy_from_slice(name.as_bytes());
+        }
+        Outcome::Reply(Reply {
+            len,
+            rcode,
+            truncated,
+            likeness: query.question.map_or(Likeness::Error, |q| kind.likeness(q.name, q.qtype)),
+            zone: query.question.zip(apex_len).map(|(question, len)| question.name.suffix(len)),
+            cookie,
+            signing,
+        })
+    }
+}
+
+/// One request, and its reply so far.
+struct Exchange<'a> {
+    settings: &'a Settings,
+    query: &'a Query<'a>,
+    client: &'a Client<'a>,
+    writer: Writer<'a>,
+    envelope: Envelope<'a>,
+    signatures: &'a mut SignatureCache,
+    explanation: Option<&'a mut Explanation>,
+    kind: Kind,
+    apex_len: Option<usize>,
+    signing: OnlineSigning,
+}
+
+impl Exchange<'_> {
+    /// Writes all but the OPT, and gives the rcode. Gives nothing for a hand-off.
+    #[inline]
+    fn run(&mut self, zones: &Snapshot) -> Option<Rcode> {
+        let query = self.query;
+        let name = query.question.map_or(Name::ROOT, |question| question.name).to_lowercase();
+        let question = query.question.map(|question| Question { name: &name, ..question });
+        if let Some(question) = question {
+            self.writer.question(question).ok()?;
+        }
+        let opcode = query.header.opcode();
+        if !matches!(opcode, Opcode::QUERY | Opcode::NOTIFY | Opcode::UPDATE) {
+            return Some(Rcode::NOTIMP);
+        }
+        if !query.is_well_formed {
+            return Some(Rcode::FORMERR);
+        }
+        if query.tsig_start.is_some() && self.client.key.is_none() {
+            return None;
+        }
+        if query.edns.is_some_and(|edns| edns.version != 0) {
+            return Some(Rcode::BADVERS);
+        }
+        let Some(question) = question.filter(|_| !self.envelope.has_bad_cookie) else {
+            // A client may ask for nothing but a cookie (RFC 7873 §5.4).
+            return Some(match self.envelope.cookie.filter(|_| opcode == Opcode::QUERY) {
+                Some(cookie) if cookie.standing == Standing::Invalid => Rcode::BADCOOKIE,
+                Some(_) => Rcode::NOERROR,
+                None => Rcode::FORMERR,
+            });
+        };
+        if opcode != Opcode::QUERY || matches!(question.qtype, Rtype::AXFR | Rtype::IXFR) {
+            return None;
+        }
+        if query.header.count(Section::Answer) != 0 || query.header.count(Section::Authority) != 0 {
+            return Some(Rcode::FORMERR);
+        }
+        self.writer.set_limit(self.envelope.room());
+        match (question.class, question.qtype) {
+            (_, Rtype::OPT | Rtype::TSIG) => Some(Rcode::FORMERR),
+            (_, Rtype::NXNAME) => self.fail(Rcode::FORMERR, ExtendedError::INVALID_QUERY_TYPE),
+            (_, Rtype::MAILA | Rtype::MAILB | Rtype::TKEY) => {
+                self.fail(Rcode::NOTIMP, ExtendedError::NOT_SUPPORTED)
+            }
+            (Class::IN | Class::ANY, _) => self.answer(zones, question),
+            (Class::CH, _)
+                if let Some(written) = chaos::answer(self.settings, question, &mut self.writer) =>
+            {
+                self.kind = Kind::Answer;
+                self.writer.header.flags |= Header::TC * u16::from(written.is_err());
+                Some(Rcode::NOERROR)
+            }
+            _ => self.fail(Rcode::REFUSED, ExtendedError::NOT_SUPPORTED),
+        }
+    }
+
+    #[inline]
+    fn answer(&mut self, zones: &Snapshot, question: Question<'_>) -> Option<Rcode> {
+        let Some((served, apex)) = responsible_zone(zones, question) else {
+            return self.fail(Rcode::REFUSED, ExtendedError::NOT_AUTHORITATIVE);
+        };
+        let (client, policy) = (self.client, &*served.policy);
+        self.apex_len = Some(apex.as_bytes().len());
+        if policy.allow_query.as_ref().is_some_and(|list| !list.allows(client.address, client.key))
+        {
+            return self.fail(Rcode::REFUSED, ExtendedError::PROHIBITED);
+        }
+        let Some(zone) = served.version().map(|version| version.reader()) else {
+            return self.fail(Rcode::SERVFAIL, ExtendedError::INVALID_DATA);
+        };
+        let Some(apex_node) = zone.apex_node() else {
+            return self.fail(Rcode::SERVFAIL, ExtendedError::INVALID_DATA);
+        };
+        let asks_soa = question.qtype == Rtype::SOA && question.name == apex;
+        if asks_soa && self.envelope.asks_expire && client.expire.is_none() {
+            return None;
+        }
+        let wants_dnssec = self.query.wants_dnssec();
+        let signer = policy.online_signer.as_ref().filter(|_| wants_dnssec);
+        if signer.is_some() {
+            self.envelope.flags |= self.query.edns.map_or(0, |edns| edns.flags & Edns::CO);
+        }
+        let empty = self.writer.mark();
+        let written = Draft {
+            writer: &mut self.writer,
+            zone,
+            apex_node,
+            qname: question.name,
+            apex,
+            qtype: question.qtype,
+            wants_dnssec,
+            online: signer.map(|signer| Online {
+                signer,
+                cache: self.signatures,
+                used: &mut self.signing,
+                now: client.now,
+                may_sign: client.may_sign,
+                client_knows_nxname: self.envelope.flags & Edns::CO != 0,
+            }),
+            written: ArrayVec::new(),
+            trace: self.explanation.as_deref_mut().map(|explanation| {
+                explanation.zone = Some(zone.image.apex.into());
+                &mut explanation.records
+            }),
+        }
+        .resolve(&mut self.kind);
+
+        if let Err(halt) = written {
+            self.writer.rewind(empty);
+            self.explanation.iter_mut().for_each(|explanation| explanation.records.clear());
+            if halt == Halt::Broken || client.transport != Transport::Udp {
+                return self.fail(Rcode::SERVFAIL, ExtendedError::OTHER);
+            }
+            self.writer.header.flags |= Header::TC;
+        }
+        Some(self.writer.header.rcode())
+    }
+
+    fn fail(&mut self, rcode: Rcode, cause: ExtendedError) -> Option<Rcode> {
+        self.envelope.error = Some(cause);
+        self.kind = Kind::Error;
+        self.writer.header.flags &= !Header::AA;
+        Some(rcode)
+    }
+}
+
+/// The deepest zone that holds the name, but for a DS the zone that delegates it, if that is
+/// ours too (RFC 4035 §3.1.4.1).
+#[inline]
+fn responsible_zone<'z, 'n>(
+    zones: &'z Snapshot,
+    question: Question<'n>,
+) -> Option<(&'z ServedZone, &'n Name)> {
+    let Question { name, qtype, .. } = question;
+    let closest = zones.closest(name)?;
+    if qtype != Rtype::DS || closest.1 != name {
+        return Some(closest);
+    }
+    let delegates = |(parent, apex): &(&ServedZone, &Name)| {
+        let Some(zone) = parent.version().map(|version| version.reader()) else { return true };
+        let found = zone.apex_node().zip(lookup_name(name, apex));
+        let found = found.map(|(apex, relative)| locate(&zone, apex, &relative, qtype));
+        matches!(found, Some(Found::Exact(node)) if node.has_ns())
+    };
+    name.parent().and_then(|parent| zones.closest(parent)).filter(delegates).or(Some(closest))
+}
