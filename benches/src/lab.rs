@@ -1,0 +1,201 @@
+//! What all rows share: the options, the programs at hand, and the results so far.
+
+use std::collections::HashSet;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::time::Duration;
+use std::{fs, iter};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use serde_json::Value;
+use testkit::Scratch;
+
+use crate::options::Options;
+use crate::results::{Results, rounded};
+use crate::server::Contender;
+use crate::usage;
+
+pub(crate) struct Lab {
+    pub(crate) options: Options,
+    pub(crate) peers: Vec<Contender>,
+    /// The processors that we may use. Servers take them from the front, the load the last one.
+    pub(crate) cores: Vec<usize>,
+    pub(crate) cache: PathBuf,
+    binary: OnceLock<PathBuf>,
+    results: Mutex<Results>,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    row: &'static str,
+    /// The figures of this run, as against those that `--append` found.
+    fresh: HashSet<(String, Contender)>,
+    has_failed: bool,
+}
+
+impl Lab {
+    pub(crate) fn new(options: Options) -> Result<Self> {
+        let cores = usage::cores()?;
+        let mut results = Results {
+            scale: options.scale,
+            machine: usage::machine(cores.len())?,
+            ..Results::default()
+        };
+        let path = options.out.join("results.json");
+        if options.report || (options.append && path.exists()) {
+            results = serde_json::from_slice(
+                &fs::read(&path).with_context(|| path.display().to_string())?,
+            )?;
+            ensure!(
+                options.report || results.scale == options.scale,
+                "{} has another scale",
+                path.display()
+            );
+        }
+        let mut peers = Vec::new();
+        for &peer in options.peers.as_deref().unwrap_or(&Contender::PEERS) {
+            match peer.version() {
+                Some(version) => {
+                    results.versions.insert(peer, version);
+                    peers.push(peer);
+                }
+                None => ensure!(options.peers.is_none(), "{peer} is not on PATH"),
+            }
+        }
+        fs::create_dir_all(&options.cache)?;
+        let cache = options.cache.canonicalize()?;
+        let binary = OnceLock::new();
+        if let Some(path) = &options.zonecast {
+            let path = path.canonicalize().with_context(|| path.display().to_string())?;
+            binary.get_or_init(|| path);
+        }
+        Ok(Self {
+            options,
+            peers,
+            cores,
+            cache,
+            binary,
+            results: Mutex::new(results),
+            progress: Mutex::default(),
+        })
+    }
+
+    /// zonecast, then the peers.
+    pub(crate) fn contenders(&self) -> impl Iterator<Item = Contender> + Clone {
+        iter::once(Contender::Zonecast).chain(self.peers.iter().copied())
+    }
+
+    pub(crate) fn binary(&self) -> &PathBuf {
+        self.binary.get_or_init(|| build_release().expect("cannot build zonecast"))
+    }
+
+    /// `zonecast ARGS`, to be run in `scratch`.
+    pub(crate) fn zonecast(&self, scratch: &Scratch, args: &[&str]) -> Command {
+        let mut command = scratch.command(self.binary());
+        command.args(args);
+        command
+    }
+
+    /// A folder on the cache's disk: /tmp may be in memory, where a sync costs nothing.
+    pub(crate) fn scratch(&self) -> Scratch {
+        Scratch::inside(&self.cache)
+    }
+
+    pub(crate) fn scaled(&self, count: usize) -> usize {
+        ((count as f64 * self.options.scale) as usize).max(1)
+    }
+
+    /// A trial shortens durations too, but only so far that a rate still shows.
+    pub(crate) fn seconds(&self, seconds: f64) -> Duration {
+        Duration::from_secs_f64(seconds * self.options.scale.max(0.25))
+    }
+
+    pub(crate) fn patience(&self) -> Duration {
+        Duration::from_secs(self.options.patience)
+    }
+
+    pub(crate) fn turns(&self) -> usize {
+        self.options.turns.into()
+    }
+
+    pub(crate) fn begin(&self, row: &'static str) {
+        self.progress.lock().unwrap().row = row;
+        self.results().notes.remove(row);
+    }
+
+    pub(crate) fn record(&self, figure: impl Into<String>, who: Contender, value: f64) {
+        let figure = figure.into();
+        let is_first = self.progress.lock().unwrap().fresh.insert((figure.clone(), who));
+        if is_first {
+            eprintln!("   {figure} {who} {}", rounded(value));
+        }
+        let mut results = self.results();
+        let samples = results.figures.entry(figure).or_default().entry(who).or_default();
+        if is_first {
+            samples.clear();
+        }
+        samples.push(value);
+    }
+
+    pub(crate) fn note(&self, text: String) {
+        eprintln!("   note: {text}");
+        let row = self.progress.lock().unwrap().row;
+        self.results().notes.entry(row.into()).or_default().push(text);
+    }
+
+    /// Runs one part of a row. If it fails, that is noted and the other parts go on.
+    pub(crate) fn attempt<T>(
+        &self,
+        what: impl ToString,
+        part: impl FnOnce() -> Result<T>,
+    ) -> Option<T> {
+        let outcome = catch_unwind(AssertUnwindSafe(part)).unwrap_or_else(|panic| {
+            Err(anyhow!("{}", panic.downcast_ref::<String>().map_or("a panic", String::as_str)))
+        });
+        let fail = |error: anyhow::Error| {
+            self.progress.lock().unwrap().has_failed = true;
+            self.note(format!("{} failed: {error:#}", what.to_string()));
+        };
+        outcome.map_err(fail).ok()
+    }
+
+    pub(crate) fn has_failed(&self) -> bool {
+        self.progress.lock().unwrap().has_failed
+    }
+
+    pub(crate) fn results(&self) -> MutexGuard<'_, Results> {
+        self.results.lock().unwrap()
+    }
+
+    pub(crate) fn save(&self) -> Result<()> {
+        if let Some(binary) = self.binary.get() {
+            let version = testkit::run(Command::new(binary).arg("--version")).stdout;
+            self.results().versions.insert(Contender::Zonecast, version.trim().into());
+        }
+        let draft = self.options.out.join("results.json.new");
+        fs::write(&draft, serde_json::to_vec_pretty(&*self.results())?)?;
+        Ok(fs::rename(draft, self.options.out.join("results.json"))?)
+    }
+}
+
+fn build_release() -> Result<PathBuf> {
+    let output = Command::new(env!("CARGO"))
+        .args([
+            "build",
+            "--release",
+            "--bin",
+            "zonecast",
+            "--message-format",
+            "json-render-diagnostics",
+        ])
+        .stderr(Stdio::inherit())
+        .output()?;
+    ensure!(output.status.success(), "cargo build failed");
+    let mut messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>();
+    messages
+        .find_map(|message| Some(message.ok()?["executable"].as_str()?.into()))
+        .context("cargo built no binary")
+}

@@ -1,0 +1,152 @@
+//! What zonecast aims for, as ratios between figures.
+
+use crate::server::Contender::{self, Floor, Knot};
+
+pub(crate) struct Mark {
+    pub(crate) label: &'static str,
+    /// zonecast's figure.
+    pub(crate) figure: &'static str,
+    pub(crate) against: Against,
+    pub(crate) goal: Goal,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Against {
+    /// The goal is for the figure itself.
+    Nothing,
+    /// The peer that is best at the same figure.
+    BestPeer,
+    /// The peer that is best at another figure.
+    BestPeerAt(&'static str),
+    /// The same figure of the peer that is best at another.
+    PeerBestAt(&'static str),
+    /// The best peer, with the floor taken off both sides.
+    BestPeerOverFloor,
+    Same(Contender),
+    /// Another figure of ours.
+    Own(&'static str),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Goal {
+    /// Theirs is at least this many times ours.
+    Less(f64),
+    /// Ours is at least this many times theirs.
+    More(f64),
+    /// Ours is between these multiples of theirs.
+    Within(f64, f64),
+}
+
+use Against::{BestPeer, BestPeerAt, BestPeerOverFloor, Nothing, Own, PeerBestAt, Same};
+use Goal::{Less, More, Within};
+
+const fn mark(label: &'static str, figure: &'static str, against: Against, goal: Goal) -> Mark {
+    Mark { label, figure, against, goal }
+}
+
+const fn at_most(limit: f64) -> Goal {
+    Within(0.0, limit)
+}
+
+pub(crate) const GROUPS: &[(&str, &[Mark])] = &[
+    ("Serving", SERVING),
+    ("Changes", CHANGES),
+    ("Signing", SIGNING),
+    ("The open internet", PRESSURE),
+    ("Fleets", FLEETS),
+    ("Toward the hardware's limit", LIMIT),
+];
+
+#[rustfmt::skip]
+const SERVING: &[Mark] = &[
+    mark("CPU an answer, tld1m referrals", "tld1m-referral.cpu_us", BestPeer, Less(1.7)),
+    mark("CPU an answer, tld1m NXDOMAIN", "tld1m-nxdomain.cpu_us", BestPeer, Less(1.7)),
+    mark("CPU an answer, hosting", "hosting.cpu_us", BestPeer, Less(1.7)),
+    mark("CPU an answer, root500", "root500.cpu_us", BestPeer, Less(1.1)),
+    mark("text to first answer, tld1m", "tld1m.first_answer_s", BestPeer, Less(3.0)),
+    mark("text to first answer, nl", "nl.first_answer_s", BestPeer, Less(3.0)),
+    mark("text to first answer, hosting", "hosting.first_answer_s", BestPeer, Less(3.0)),
+    mark("restart, nl", "nl.restart_s", BestPeer, Less(40.0)),
+    mark("memory, tld1m", "tld1m.memory_mb", BestPeer, Less(4.0)),
+    mark("memory, nl", "nl.memory_mb", BestPeer, Less(4.0)),
+    mark("memory, hosting", "hosting.memory_mb", BestPeer, Less(4.0)),
+    mark("peak while compiling nl, against serving it", "nl.load_peak_mb", BestPeerAt("nl.memory_mb"), Less(1.0)),
+    mark("image of tld1m, a delegation", "tld1m.image_each_bytes", Nothing, at_most(115.0)),
+    mark("compile time, nl against a tenth", "nl.compile_s", Own("nl-tenth.compile_s"), at_most(12.0)),
+    mark("compile memory, nl against a tenth", "nl.compile_peak_mb", Own("nl-tenth.compile_peak_mb"), at_most(12.0)),
+];
+
+#[rustfmt::skip]
+const CHANGES: &[Mark] = &[
+    mark("NOTIFY to served, tld1m", "tld1m.ixfr_ms", BestPeer, Less(1.0)),
+    mark("NOTIFY to served, nl against tld1m", "nl.ixfr_ms", Own("tld1m.ixfr_ms"), at_most(1.5)),
+    mark("CPU an answer, 1% in the overlay against none", "overlay.cpu_us", Own("fresh.cpu_us"), Less(0.85)),
+    mark("100 IXFRs a second: changes applied", "stream.changes_per_s", Nothing, More(97.0)),
+    mark("100 IXFRs a second: queries lost", "stream.lost_queries", Nothing, at_most(0.0)),
+    mark("100 IXFRs a second: memory, merge 4 against 2", "stream.late_memory_mb", Own("stream.early_memory_mb"), at_most(1.1)),
+    mark("100 IXFRs a second: disk, merge 4 against 2", "stream.late_disk_mb", Own("stream.early_disk_mb"), at_most(1.1)),
+    mark("AXFR out, tld1m", "tld1m.axfr_out_s", BestPeer, Less(2.0)),
+    mark("AXFR in, tld1m", "tld1m.axfr_in_s", BestPeer, Less(2.0)),
+    mark("addzone, among 100,000 against 100", "hosting.addzone_ms", Own("hosting100.addzone_ms"), at_most(2.0)),
+    mark("reload of a zone, among 100,000 against 100", "hosting.reload_ms", Own("hosting100.reload_ms"), at_most(2.0)),
+    mark("restart of a secondary of 100,000 zones", "catalog.restart_s", BestPeer, Less(20.0)),
+];
+
+#[rustfmt::skip]
+const SIGNING: &[Mark] = &[
+    mark("sign se, NSEC3", "sign-nsec3.2-threads_s", BestPeer, Less(3.0)),
+    mark("sign se, NSEC3: memory", "sign-nsec3.2-threads_peak_mb", PeerBestAt("sign-nsec3.2-threads_s"), Less(2.0)),
+    mark("sign se, NSEC", "sign-nsec.2-threads_s", BestPeer, Less(2.5)),
+    mark("sign se, opt-out", "sign-nsec3-opt-out.2-threads_s", BestPeer, Less(3.0)),
+    mark("signing phase, 2 threads against 1", "sign-nsec3.2-threads_phase_s", Own("sign-nsec3.1-threads_phase_s"), Less(1.8)),
+    mark("a 1 ms token, 16 threads against 1", "token.16-threads_phase_s", Own("token.1-threads_phase_s"), Less(12.0)),
+    mark("NOTIFY to served, signing se inline", "inline.ixfr_ms", BestPeer, Less(1.0)),
+    mark("CPU an answer, online denial", "online.cpu_us", Same(Knot), Less(3.0)),
+    mark("ordinary answers in a random-name flood", "flood.ordinary_answered_share", Nothing, More(0.99)),
+];
+
+#[rustfmt::skip]
+const PRESSURE: &[Mark] = &[
+    mark("RRL: answers over the set rate", "rrl.answered_over_rate", Nothing, Within(0.9, 1.1)),
+    mark("RRL: truncated share, off 1/slip by", "rrl.slip_error_share", Nothing, at_most(0.03)),
+    mark("CPU an answer, RRL, cookies and metrics against none", "protected.cpu_us", Own("bare.cpu_us"), Less(0.95)),
+    mark("answers at twice capacity, against the peak", "overload.answers_per_s", Own("overload.peak_per_s"), More(0.9)),
+    mark("a new TCP client among 10,000 idle", "idle-tcp.new_client_us", Same(Knot), Less(1.0)),
+    mark("size: image, tld1m", "tld1m.estimated_image_mb", Own("tld1m.image_mb"), Within(0.98, 1.02)),
+    mark("size: image, nl", "nl.estimated_image_mb", Own("nl.image_mb"), Within(0.98, 1.02)),
+    mark("size: image, hosting", "hosting.estimated_image_mb", Own("hosting.image_mb"), Within(0.98, 1.02)),
+    mark("size: memory, tld1m", "tld1m.estimated_memory_mb", Own("tld1m.memory_mb"), Within(0.9, 1.1)),
+    mark("size: memory, nl", "nl.estimated_memory_mb", Own("nl.memory_mb"), Within(0.9, 1.1)),
+    mark("size: memory, hosting", "hosting.estimated_memory_mb", Own("hosting.memory_mb"), Within(0.9, 1.1)),
+    mark("size: peak, tld1m", "tld1m.estimated_peak_mb", Own("tld1m.peak_mb"), Within(1.0, 1.25)),
+    mark("size: peak, nl", "nl.estimated_peak_mb", Own("nl.peak_mb"), Within(1.0, 1.25)),
+    mark("size: peak, hosting", "hosting.estimated_peak_mb", Own("hosting.peak_mb"), Within(1.0, 1.25)),
+    mark("size: its own memory against a compile's, nl", "nl.size_peak_mb", Own("nl.compile_peak_mb"), at_most(0.5)),
+];
+
+#[rustfmt::skip]
+const FLEETS: &[Mark] = &[
+    mark("a catalog of 100,000, empty to all served", "catalog.fill_s", BestPeer, Less(2.0)),
+    mark("UPDATEs from 16 clients", "update.updates_per_s", BestPeer, More(2.0)),
+    mark("20 upgrades: queries lost", "upgrade.lost_queries", Nothing, at_most(0.0)),
+];
+
+#[rustfmt::skip]
+const LIMIT: &[Mark] = &[
+    mark("CPU an answer, root500", "root500.cpu_us", Same(Floor), Less(0.85)),
+    mark("CPU an answer, tld1m referrals", "tld1m-referral.cpu_us", Same(Floor), Less(0.85)),
+    mark("CPU an answer, tld1m NXDOMAIN", "tld1m-nxdomain.cpu_us", Same(Floor), Less(0.85)),
+    mark("CPU an answer, hosting", "hosting.cpu_us", Same(Floor), Less(0.85)),
+    mark("CPU above the floor, tld1m referrals", "tld1m-referral.cpu_us", BestPeerOverFloor, at_most(0.1)),
+    mark("CPU above the floor, tld1m NXDOMAIN", "tld1m-nxdomain.cpu_us", BestPeerOverFloor, at_most(0.1)),
+    mark("CPU an answer, pipelined TCP", "tcp-pipelined.cpu_us", BestPeer, Less(2.0)),
+    mark("CPU an answer, one a TCP connection", "tcp-single.cpu_us", BestPeer, Less(1.0)),
+    mark("99th-percentile latency during a reload", "latency-reload.p99_us", BestPeer, Less(1.0)),
+    mark("text to first answer, tld1m", "tld1m.first_answer_s", BestPeer, Less(5.0)),
+    mark("text to first answer, nl", "nl.first_answer_s", BestPeer, Less(5.0)),
+    mark("text to first answer, hosting", "hosting.first_answer_s", BestPeer, Less(5.0)),
+    mark("restart, nl", "nl.restart_s", BestPeer, Less(100.0)),
+    mark("memory, tld1m", "tld1m.memory_mb", BestPeer, Less(6.0)),
+    mark("memory, nl", "nl.memory_mb", BestPeer, Less(6.0)),
+    mark("sign se, NSEC3, against the signatures alone", "sign-nsec3.2-threads_s", Same(Floor), at_most(1.25)),
+];

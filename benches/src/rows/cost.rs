@@ -1,0 +1,121 @@
+//! What an answer costs, with the servers taking turns.
+
+use std::net::SocketAddr;
+use std::ops::Range;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::lab::Lab;
+use crate::load::{self, Tally, udp};
+use crate::queries::Queries;
+use crate::server::{Contender, Server};
+
+/// A shared machine drifts by this factor, so a smaller difference needs more turns.
+const CLOSE: f64 = 1.2;
+pub(super) const TURNS_WHEN_CLOSE: usize = 15;
+
+pub(super) type Load = fn(SocketAddr, &Queries, Range<usize>) -> Result<Tally>;
+
+pub(super) fn over_udp(
+    server: SocketAddr,
+    queries: &Queries,
+    range: Range<usize>,
+) -> Result<Tally> {
+    udp::saturate(server, queries, range, udp::FULL_WINDOW)
+}
+
+/// A server in a comparison. Its figures' names start with `name`.
+pub(super) struct Entrant<'a> {
+    pub(super) name: &'a str,
+    pub(super) server: &'a Server<'a>,
+    pub(super) queries: &'a Queries,
+}
+
+pub(super) fn entrants<'a>(
+    name: &'a str,
+    servers: &'a [Server<'a>],
+    queries: &'a Queries,
+) -> Vec<Entrant<'a>> {
+    servers.iter().map(|server| Entrant { name, server, queries }).collect()
+}
+
+/// Compares the servers over UDP with each other and the socket floor, on each query once.
+pub(super) fn beside_the_floor(
+    lab: &Lab,
+    name: &str,
+    servers: &[Server],
+    queries: &Queries,
+) -> Result<()> {
+    let first = servers.first().context("no server is running")?;
+    let sample = over_udp(first.address, queries, 0..queries.len().min(2000))?;
+    let size = sample.bytes.checked_div(sample.answered).context("no query was answered")?;
+    // The floor knows no rcode but NOERROR.
+    let (floor, floor_queries) = (Server::floor(lab, size)?, queries.expecting_noerror());
+    let mut entrants = entrants(name, servers, queries);
+    entrants.push(Entrant { name, server: &floor, queries: &floor_queries });
+    compare(lab, entrants, over_udp, queries.len().div_ceil(lab.turns()));
+    Ok(())
+}
+
+/// Compares the first entrant with the others, on `per_turn` queries a turn.
+pub(super) fn compare(lab: &Lab, mut entrants: Vec<Entrant>, load: Load, per_turn: usize) {
+    for turn in 0..lab.turns().max(TURNS_WHEN_CLOSE) {
+        if turn == lab.turns() {
+            keep_close_ones(lab, &mut entrants);
+        }
+        let range = turn * per_turn..(turn + 1) * per_turn;
+        entrants.retain(|entrant| {
+            lab.attempt(entrant.server.who, || take_turn(entrant, load, range.clone())).is_some()
+        });
+    }
+}
+
+/// Answers a second of a server on one core, as fast as it can.
+pub(super) fn capacity(server: &Server, queries: &Queries) -> Result<f64> {
+    server.pin(1);
+    let tally = load::generate(server.lab, || {
+        over_udp(server.address, queries, 0..queries.len().min(100_000))
+    })?;
+    ensure!(tally.answered > 0, "no query was answered");
+    Ok(tally.per_second(tally.answered))
+}
+
+fn take_turn(
+    Entrant { name, server, queries }: &Entrant,
+    load: Load,
+    range: Range<usize>,
+) -> Result<()> {
+    server.pin(1);
+    let before = server.cpu_time();
+    let tally = load::generate(server.lab, || load(server.address, queries, range))?;
+    let cpu = server.cpu_time().saturating_sub(before).as_secs_f64();
+    server.unpin();
+    let Tally { sent, answered, truncated, .. } = tally;
+    ensure!(
+        tally.share(answered) >= 0.99,
+        "{name}: of {sent} queries, {answered} answered and {truncated} truncated"
+    );
+    server.record(format!("{name}.cpu_us"), cpu * 1e6 / answered as f64);
+    server.record(format!("{name}.answers_per_s"), tally.per_second(answered));
+    server.record(format!("{name}.reply_bytes"), tally.bytes as f64 / answered as f64);
+    Ok(())
+}
+
+/// Keeps the first entrant and those close to it, if there are any. Of the peers only the best counts.
+fn keep_close_ones(lab: &Lab, entrants: &mut Vec<Entrant>) {
+    let results = lab.results();
+    let figure = |entrant: &Entrant| format!("{}.cpu_us", entrant.name);
+    let cost = |entrant: &Entrant| {
+        results.median(&figure(entrant), entrant.server.who).unwrap_or(f64::NAN)
+    };
+    let Some(first) = entrants.first().map(cost) else { return };
+    entrants.retain(|entrant| {
+        let who = entrant.server.who;
+        let counts =
+            !Contender::PEERS.contains(&who) || results.peers(&figure(entrant))[0].0 == who;
+        counts && (1.0 / CLOSE..CLOSE).contains(&(cost(entrant) / first))
+    });
+    if entrants.len() == 1 {
+        entrants.clear();
+    }
+}

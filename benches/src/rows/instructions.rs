@@ -1,0 +1,126 @@
+//! The hot paths in counts, which unlike times do not depend on what else the machine does.
+//!
+//! Each count is the difference between a longer and a shorter run, so start-up cancels out.
+
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use testkit::{Scratch, Setup};
+
+use crate::lab::Lab;
+use crate::load::udp;
+use crate::queries::{NXDOMAIN, Queries};
+use crate::server::Contender::Zonecast;
+use crate::server::{Server, zonecast_config};
+use crate::usage::run_to_end;
+use crate::workload::{HOSTING, TLD1M, Workload};
+
+const NAMES: usize = 1000;
+const QUERIES: usize = 4000;
+
+/// The row fails above these. Each is about a quarter over what a release build for x86-64 takes.
+const REFERRAL_BUDGET: f64 = 5000.0;
+const NXDOMAIN_BUDGET: f64 = 10_000.0;
+const HOSTING_BUDGET: f64 = 5000.0;
+const RECORD_BUDGET: f64 = 5000.0;
+
+/// Timers allocate a little as time passes. One allocation for each batch would be 1.
+const ALLOCATION_BUDGET: f64 = 0.02;
+
+const ALLOCATORS: [&str; 4] = ["malloc", "calloc", "realloc", "posix_memalign"];
+
+struct Counts {
+    instructions: f64,
+    allocations: f64,
+}
+
+pub(super) fn count(lab: &Lab) -> Result<()> {
+    let (tld, hosting) =
+        (Workload::of_size(lab, TLD1M, NAMES)?, Workload::of_size(lab, HOSTING, NAMES / 10)?);
+    let within = |figure: &str, value: f64, budget: f64| {
+        lab.record(figure, Zonecast, value);
+        lab.attempt(figure, || {
+            ensure!(value <= budget, "{value:.2} is over the budget of {budget}");
+            Ok(())
+        });
+    };
+    for (name, workload, queries, budget) in [
+        ("referral", &tld, Queries::hits(lab, &tld), REFERRAL_BUDGET),
+        ("nxdomain", &tld, Queries::random_names(2 * QUERIES, NXDOMAIN), NXDOMAIN_BUDGET),
+        ("hosting", &hosting, Queries::hits(lab, &hosting), HOSTING_BUDGET),
+    ] {
+        let (short, long) = (
+            serve(lab, workload, &queries, QUERIES)?,
+            serve(lab, workload, &queries, 2 * QUERIES)?,
+        );
+        let each =
+            |count: fn(&Counts) -> f64| (count(&long) - count(&short)).abs() / QUERIES as f64;
+        within(&format!("counts.{name}_instructions"), each(|counts| counts.instructions), budget);
+        within(
+            &format!("counts.{name}_allocations"),
+            each(|counts| counts.allocations),
+            ALLOCATION_BUDGET,
+        );
+    }
+    let (short, long) =
+        (compile(lab, &tld)?, compile(lab, &Workload::of_size(lab, TLD1M, 5 * NAMES)?)?);
+    within("counts.record_instructions", (long.0 - short.0) / (long.1 - short.1), RECORD_BUDGET);
+    Ok(())
+}
+
+/// Asks one query at a time, so that every batch has the same size.
+fn serve(lab: &Lab, workload: &Workload, queries: &Queries, count: usize) -> Result<Counts> {
+    let scratch = lab.scratch();
+    let setup =
+        Setup { sections: "[rrl]\nrate = 1000000\n".into(), ..Zonecast.primary(lab, workload) };
+    scratch.write("zonecast.toml", zonecast_config(&setup));
+    let command = callgrind(lab, &scratch, &["serve", "--config", "zonecast.toml"]);
+    let server = Server::spawn(lab, Zonecast, scratch, setup.port, command);
+    server.wait("its start", || Ok(server.scratch.join("control.sock").exists()))?;
+    server.seconds_to_serve(&workload.apexes()[..1])?;
+    server.wait_until_idle()?;
+    let tally = udp::saturate(server.address, &queries.with_cookies(), 0..count, 1)?;
+    ensure!(tally.lost() == 0, "{} queries were not answered", tally.lost());
+    server.stop()?;
+    parse(&server.scratch.read("callgrind.out"))
+}
+
+/// The instructions of a compile, and its records.
+fn compile(lab: &Lab, workload: &Workload) -> Result<(f64, f64)> {
+    let scratch = lab.scratch();
+    run_to_end(
+        callgrind(lab, &scratch, &["compile", "-o", "out.zdb"]).arg(workload.source()),
+        lab.patience(),
+    )?;
+    Ok((
+        parse(&scratch.read("callgrind.out"))?.instructions,
+        scratch.read(workload.source()).lines().count() as f64,
+    ))
+}
+
+fn callgrind(lab: &Lab, scratch: &Scratch, args: &[&str]) -> Command {
+    let mut command = scratch.command("valgrind");
+    command.args([
+        "--tool=callgrind",
+        "--callgrind-out-file=callgrind.out",
+        "--compress-strings=no",
+    ]);
+    // Threads that wait for work spin for a while, and no two runs would agree.
+    command.env("RAYON_NUM_THREADS", "1").arg(lab.binary()).args(args);
+    command
+}
+
+fn parse(profile: &str) -> Result<Counts> {
+    let first_number = |line: &str, prefix| {
+        line.strip_prefix(prefix)?.split_whitespace().next()?.parse::<f64>().ok()
+    };
+    let instructions =
+        profile.lines().find_map(|line| first_number(line, "summary:")).context("no summary")?;
+    let is_allocator =
+        |line: &str| line.strip_prefix("cfn=").is_some_and(|name| ALLOCATORS.contains(&name));
+    let calls =
+        profile.lines().zip(profile.lines().skip(1)).filter(|(callee, _)| is_allocator(callee));
+    let allocations = calls.filter_map(|(_, line)| first_number(line, "calls=")).sum();
+    ensure!(allocations > 0.0, "the profile names no allocator, so allocations cannot be counted");
+    Ok(Counts { instructions, allocations })
+}

@@ -1,0 +1,77 @@
+//! The measurements, grouped so that each start of a server gives as many figures as it can.
+
+mod catalog;
+mod cost;
+mod instructions;
+mod latency;
+mod limits;
+mod loading;
+mod online;
+pub(crate) mod ramp;
+mod serving;
+mod signing;
+mod transfers;
+mod updates;
+
+use anyhow::Result;
+
+use crate::lab::Lab;
+
+pub(crate) struct Row {
+    pub(crate) name: &'static str,
+    pub(crate) about: &'static str,
+    pub(crate) run: fn(&Lab) -> Result<()>,
+}
+
+const fn row(name: &'static str, run: fn(&Lab) -> Result<()>, about: &'static str) -> Row {
+    Row { name, about, run }
+}
+
+pub(crate) const ROWS: &[Row] = &[
+    row("root500", serving::root500, "Cost of an answer over UDP and TCP"),
+    row("tld1m", serving::tld1m, "Load, cost of an answer, memory, AXFR out, size, stop"),
+    row("hosting", serving::hosting, "Load, cost of an answer, memory, size, addzone and reload"),
+    row("nl", serving::nl, "Load, memory, size, restart"),
+    row("growth", loading::growth, "Compiling a zone, and one ten times as large"),
+    row("ixfr", transfers::ixfr, "AXFR in, and NOTIFY to served at each zone size"),
+    row(
+        "overlay",
+        transfers::overlay,
+        "Cost of an answer after changes; a stream of IXFRs through merges",
+    ),
+    row(
+        "catalog",
+        catalog::fill_and_restart,
+        "Filling a secondary from a catalog, and restarting it",
+    ),
+    row("sign", signing::offline, "Signing se with each kind of denial"),
+    row("token", signing::token, "Signing through a slow PKCS#11 token"),
+    row("inline", signing::inline, "NOTIFY to served, for a signing secondary"),
+    row(
+        "online",
+        online::cost_and_flood,
+        "Cost of an answer signed online; a flood of random names",
+    ),
+    row("rrl", limits::rrl, "Rate limiting under a flood"),
+    row("protection", limits::protection, "Cost of RRL, cookies and metrics"),
+    row("overload", limits::overload, "Answers a second at twice the capacity"),
+    row("idle-tcp", limits::idle_tcp, "A new TCP client among idle ones"),
+    row("update", updates::rate, "Dynamic updates a second"),
+    row("upgrade", updates::upgrade, "Upgrades under load"),
+    row("latency", latency::during_reload, "Latency at rest and during a reload"),
+    row("ramp", ramp::local, "The share answered against the offered rate"),
+    row("misses", online::steady_misses, "Unique misses at a steady rate, with RSA-3072 and P-256"),
+    row(
+        "instructions",
+        instructions::count,
+        "Instructions and allocations on the hot paths, under callgrind",
+    ),
+];
+
+/// The named rows in the order given, or all of them.
+pub(crate) fn chosen(names: &[String]) -> Vec<&'static Row> {
+    if names.is_empty() {
+        return ROWS.iter().collect();
+    }
+    names.iter().filter_map(|name| ROWS.iter().find(|row| row.name == name)).collect()
+}

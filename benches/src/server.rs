@@ -1,0 +1,292 @@
+//! A server under measurement, whoever wrote it.
+
+use std::net::SocketAddr;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+use std::{env, fmt};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use testkit::{
+    Client, Output, Peer, Process, Scratch, Setup, Signal, Software, free_port, loopback,
+    tsig_table,
+};
+
+use crate::lab::Lab;
+use crate::workload::Workload;
+use crate::{probe, usage};
+
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Contender {
+    #[value(skip)]
+    Zonecast,
+    Nsd,
+    Knot,
+    Bind,
+    /// What the kernel or the cryptography costs with no nameserver around it.
+    #[value(skip)]
+    Floor,
+}
+
+impl Contender {
+    pub(crate) const PEERS: [Self; 3] = [Self::Nsd, Self::Knot, Self::Bind];
+
+    /// What a peer on PATH calls itself.
+    pub(crate) fn version(self) -> Option<String> {
+        let flag = if self == Self::Knot { "-V" } else { "-v" };
+        let output = Command::new(self.software()?.program()).arg(flag).output().ok()?;
+        Some(
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+                .lines()
+                .next()?
+                .into(),
+        )
+    }
+
+    /// The tuned settings that every row starts from, with no zone yet.
+    pub(crate) fn setup(self, lab: &Lab) -> Setup {
+        let (server_lines, zone_lines) = match self {
+            Self::Zonecast => (format!("metrics = '{}'\n", loopback(free_port())), String::new()),
+            Self::Knot => (String::new(), format!("adjust-threads: {}\n", lab.cores.len())),
+            Self::Bind => (
+                "check-integrity no; check-names primary ignore; check-names secondary ignore;\n"
+                    .into(),
+                String::new(),
+            ),
+            Self::Nsd | Self::Floor => Default::default(),
+        };
+        Setup { ixfr: false, server_lines, zone_lines, ..Setup::default() }
+    }
+
+    pub(crate) fn primary(self, lab: &Lab, workload: &Workload) -> Setup {
+        Setup { zones: workload.zones(), ..self.setup(lab) }
+    }
+
+    pub(crate) fn secondary(self, lab: &Lab, zone: &str, primary: u16) -> Setup {
+        let mut setup = Setup {
+            zones: vec![(zone.into(), "copy.zone".into())],
+            primary: Some(primary),
+            ..self.setup(lab)
+        };
+        if self == Self::Knot {
+            // Its journal makes a change durable. By default it would also write out the whole zone.
+            setup.zone_lines += "zonefile-sync: -1\n";
+        }
+        setup
+    }
+
+    fn software(self) -> Option<Software> {
+        match self {
+            Self::Nsd => Some(Software::Nsd),
+            Self::Knot => Some(Software::Knot),
+            Self::Bind => Some(Software::Bind),
+            Self::Zonecast | Self::Floor => None,
+        }
+    }
+}
+
+impl fmt::Display for Contender {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Zonecast => "zonecast",
+            Self::Nsd => "NSD",
+            Self::Knot => "Knot",
+            Self::Bind => "BIND",
+            Self::Floor => "floor",
+        })
+    }
+}
+
+pub(crate) struct Server<'a> {
+    pub(crate) process: Process,
+    pub(crate) who: Contender,
+    pub(crate) address: SocketAddr,
+    pub(crate) scratch: Scratch,
+    pub(crate) lab: &'a Lab,
+    command: Command,
+    started: Instant,
+}
+
+impl<'a> Server<'a> {
+    /// Starts a server, and waits until it answers for its zones and has gone idle.
+    pub(crate) fn start(
+        lab: &'a Lab,
+        who: Contender,
+        scratch: Scratch,
+        setup: &Setup,
+    ) -> Result<Self> {
+        let server = Self::launch(lab, who, scratch, setup);
+        server.seconds_to_serve(
+            &setup.zones.iter().map(|(apex, _)| apex.clone()).collect::<Vec<_>>(),
+        )?;
+        server.wait_until_idle()?;
+        Ok(server)
+    }
+
+    /// Starts a server on all cores, and does not wait.
+    pub(crate) fn launch(lab: &'a Lab, who: Contender, scratch: Scratch, setup: &Setup) -> Self {
+        let command = match who.software() {
+            Some(software) => Peer::prepare(software, &scratch, setup),
+            None => {
+                scratch.write("zonecast.toml", zonecast_config(setup));
+                lab.zonecast(&scratch, &["serve", "--config", "zonecast.toml"])
+            }
+        };
+        Self::spawn(lab, who, scratch, setup.port, command)
+    }
+
+    /// Starts the socket floor, with replies of `size` bytes.
+    pub(crate) fn floor(lab: &'a Lab, size: usize) -> Result<Self> {
+        let (scratch, port) = (lab.scratch(), free_port());
+        let mut command = scratch.command(env::current_exe()?);
+        command.args(["--floor", &loopback(port).to_string(), "--floor-size", &size.to_string()]);
+        let floor = Self::spawn(lab, Contender::Floor, scratch, port, command);
+        floor.wait("its socket", || Ok(floor.process.log().contains(crate::load::floor::READY)))?;
+        Ok(floor)
+    }
+
+    pub(crate) fn spawn(
+        lab: &'a Lab,
+        who: Contender,
+        scratch: Scratch,
+        port: u16,
+        mut command: Command,
+    ) -> Self {
+        // Nobody pays for writing what another left in the page cache.
+        rustix::fs::sync();
+        let started = Instant::now();
+        let process = Process::spawn(&mut command, scratch.join("log"));
+        Self { process, who, address: loopback(port), scratch, lab, command, started }
+    }
+
+    /// Seconds from the start until all these zones answered.
+    pub(crate) fn seconds_to_serve(&self, apexes: &[String]) -> Result<f64> {
+        Ok(probe::all_served(self, apexes)?.duration_since(self.started).as_secs_f64())
+    }
+
+    /// Sends SIGTERM, and gives the seconds until the last process has gone.
+    pub(crate) fn stop(&self) -> Result<f64> {
+        let start = Instant::now();
+        self.process.signal(Signal::TERM);
+        while self.process.is_running() || !self.process.pids().is_empty() {
+            ensure!(start.elapsed() < self.lab.patience(), "it did not stop");
+            sleep(Duration::from_millis(1));
+        }
+        Ok(start.elapsed().as_secs_f64())
+    }
+
+    /// Starts a stopped server again, on the files that it left.
+    pub(crate) fn relaunch(self) -> Self {
+        Self::spawn(self.lab, self.who, self.scratch, self.address.port(), self.command)
+    }
+
+    pub(crate) fn wait_until_idle(&self) -> Result<()> {
+        self.wait_until_idle_for(Duration::from_millis(250))
+    }
+
+    /// Waits until it uses under a twentieth of a core for this long.
+    pub(crate) fn wait_until_idle_for(&self, window: Duration) -> Result<()> {
+        self.wait("it to go idle", || {
+            let before = self.cpu_time();
+            sleep(window);
+            Ok(self.cpu_time().abs_diff(before) < window / 20)
+        })
+    }
+
+    /// Polls until `condition` holds, often enough to time the wait within a percent or 0.1 ms.
+    pub(crate) fn wait(
+        &self,
+        what: &str,
+        mut condition: impl FnMut() -> Result<bool>,
+    ) -> Result<()> {
+        let start = Instant::now();
+        while !condition()? {
+            ensure!(self.process.is_running(), "it exited: {}", self.last_words());
+            let waited = start.elapsed();
+            ensure!(
+                waited < self.lab.patience(),
+                "waited {} s for {what}: {}",
+                waited.as_secs(),
+                self.last_words()
+            );
+            sleep((waited / 100).clamp(Duration::from_micros(50), Duration::from_millis(20)));
+        }
+        Ok(())
+    }
+
+    /// Keeps every thread on the first `cores` cores.
+    pub(crate) fn pin(&self, cores: usize) {
+        usage::pin(&self.process.pids(), &self.lab.cores[..cores]);
+    }
+
+    pub(crate) fn unpin(&self) {
+        self.pin(self.lab.cores.len());
+    }
+
+    pub(crate) fn cpu_time(&self) -> Duration {
+        usage::cpu_time(&self.process.pids())
+    }
+
+    pub(crate) fn memory_megabytes(&self) -> f64 {
+        usage::memory_megabytes(&self.process.pids())
+    }
+
+    pub(crate) fn client(&self) -> Client {
+        Client::new(self.address)
+    }
+
+    /// Runs `zonecast ctl ARGS`, which must succeed.
+    pub(crate) fn ctl(&self, args: &[&str]) -> Output {
+        testkit::run(
+            self.lab.zonecast(&self.scratch, &["ctl", "--socket", "control.sock"]).args(args),
+        )
+        .success()
+    }
+
+    /// One of zonecast's counters.
+    pub(crate) fn counter(&self, name: &str) -> Result<f64> {
+        number(&self.ctl(&["stats", "--json"]).json(), name)
+    }
+
+    pub(crate) fn record(&self, figure: impl Into<String>, value: f64) {
+        self.lab.record(figure, self.who, value);
+    }
+
+    fn last_words(&self) -> String {
+        self.process.log().lines().next_back().unwrap_or("nothing logged").into()
+    }
+}
+
+/// The number called `name`, at any depth.
+pub(crate) fn number(json: &Value, name: &str) -> Result<f64> {
+    let below = || json.as_object()?.values().find_map(|value| number(value, name).ok());
+    json[name].as_f64().or_else(below).with_context(|| format!("no number {name} in {json}"))
+}
+
+/// zonecast's form of a peer's set-up. Many zones are served from their folder.
+pub(crate) fn zonecast_config(setup: &Setup) -> String {
+    let Setup { port, workers, server_lines, zone_lines, sections, .. } = setup;
+    let key = tsig_table();
+    let mut text = format!(
+        "[server]\nlisten = ['127.0.0.1:{port}']\nworkers = {workers}\nstate-dir = 'state'\n\
+         control-socket = 'control.sock'\n{server_lines}\n{key}{sections}\n\
+         [pattern.common]\nallow-transfer = [{{ from = '127.0.0.0/8' }}]\n"
+    );
+    if let Some(primary) = setup.primary {
+        text += &format!("primaries = [{{ address = '127.0.0.1:{primary}' }}]\n");
+    }
+    text += &match &setup.zones[..] {
+        [(apex, _)] if setup.primary.is_some() => format!("[[zone]]\nname = '{apex}'\n"),
+        [(apex, file)] => format!("[[zone]]\nname = '{apex}'\nfile = {file:?}\n"),
+        zones => {
+            format!("[[source]]\npath = {:?}\n", zones[0].1.parent().expect("a file has a folder"))
+        }
+    };
+    text + "pattern = 'common'\n" + zone_lines
+}

@@ -1,0 +1,250 @@
+//! The zones that are measured. The same scale always gives the same text.
+
+use std::collections::BTreeSet;
+use std::fs::{self, File};
+use std::io::{BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use fastrand::Rng;
+use testkit::Scratch;
+
+use crate::lab::Lab;
+use crate::server::Contender;
+use crate::usage::run_to_end;
+
+/// The apex of every workload but hosting.
+pub(crate) const TLD: &str = "tld";
+
+/// The companies that run most delegations' servers. A few of them have most of the customers.
+const PROVIDERS: usize = 20_000;
+const SHARE_WITH_OWN_SERVERS: f64 = 0.02;
+const SHARE_WITH_THREE_SERVERS: f64 = 0.28;
+
+/// No trial shrinks a workload below the smallest one.
+const FEWEST_NAMES: usize = 500;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Shape {
+    pub(crate) name: &'static str,
+    names: usize,
+    kind: Kind,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Delegations { ds_share: f64, signed: bool },
+    Zones,
+}
+
+const SIGNED_TLD: Kind = Kind::Delegations { ds_share: 0.28, signed: true };
+
+pub(crate) const ROOT500: Shape =
+    Shape { name: "root500", names: 500, kind: Kind::Delegations { ds_share: 0.0, signed: false } };
+pub(crate) const TLD1M: Shape = Shape { name: "tld1m", names: 1_000_000, kind: SIGNED_TLD };
+pub(crate) const NL: Shape = Shape { name: "nl", names: 5_300_000, kind: SIGNED_TLD };
+pub(crate) const NL_TENTH: Shape = Shape { name: "nl-tenth", names: 530_000, kind: SIGNED_TLD };
+pub(crate) const SE: Shape = Shape {
+    name: "se",
+    names: 1_000_000,
+    kind: Kind::Delegations { ds_share: 0.0043, signed: false },
+};
+pub(crate) const HOSTING: Shape = Shape { name: "hosting", names: 100_000, kind: Kind::Zones };
+
+/// A shape's files in the cache.
+pub(crate) struct Workload {
+    pub(crate) name: &'static str,
+    /// The first label of each delegation or zone, in random order.
+    pub(crate) labels: Vec<String>,
+    kind: Kind,
+    folder: PathBuf,
+}
+
+/// Fills the cache.
+pub(crate) fn prepare(lab: &Lab) -> Result<()> {
+    for shape in [ROOT500, HOSTING, SE, TLD1M, NL_TENTH, NL] {
+        let workload = Workload::open(lab, shape)?;
+        if lab.peers.contains(&Contender::Bind) && [TLD1M.name, NL.name].contains(&shape.name) {
+            workload.bind_raw(lab)?;
+        }
+    }
+    Ok(())
+}
+
+impl Workload {
+    pub(crate) fn open(lab: &Lab, shape: Shape) -> Result<Self> {
+        Self::of_size(lab, shape, lab.scaled(shape.names).max(FEWEST_NAMES))
+    }
+
+    pub(crate) fn of_size(
+        lab: &Lab,
+        Shape { name, kind, .. }: Shape,
+        names: usize,
+    ) -> Result<Self> {
+        let folder = lab.cache.join(format!("{name}-{names}"));
+        cached(lab, &folder, |scratch, draft| generate(lab, scratch, draft, kind, names))?;
+        let labels = fs::read_to_string(folder.join("labels"))?.lines().map(String::from).collect();
+        Ok(Self { name, labels, kind, folder })
+    }
+
+    /// The zone file, or the folder of them.
+    pub(crate) fn source(&self) -> PathBuf {
+        self.folder.join(if self.is_hosting() { "zones" } else { "tld.zone" })
+    }
+
+    /// Each zone's name and file.
+    pub(crate) fn zones(&self) -> Vec<(String, PathBuf)> {
+        let file = |apex: &str| {
+            if self.is_hosting() {
+                self.source().join(format!("{apex}.zone"))
+            } else {
+                self.source()
+            }
+        };
+        self.apexes().into_iter().map(|apex| (apex.clone(), file(&apex))).collect()
+    }
+
+    pub(crate) fn apexes(&self) -> Vec<String> {
+        if self.is_hosting() {
+            self.labels.iter().map(|label| format!("{label}.example")).collect()
+        } else {
+            vec![TLD.into()]
+        }
+    }
+
+    pub(crate) fn is_hosting(&self) -> bool {
+        matches!(self.kind, Kind::Zones)
+    }
+
+    pub(crate) fn is_signed(&self) -> bool {
+        matches!(self.kind, Kind::Delegations { signed: true, .. })
+    }
+
+    /// The zone in BIND's `raw` format.
+    pub(crate) fn bind_raw(&self, lab: &Lab) -> Result<PathBuf> {
+        let path = self.folder.join("tld.raw");
+        cached(lab, &path, |scratch, draft| {
+            let mut command = scratch.command("named-compilezone");
+            command.args(["-i", "none", "-F", "raw", "-o"]).arg(draft).arg(TLD).arg(self.source());
+            run_to_end(&mut command, lab.patience() * 10).map(drop)
+        })?;
+        Ok(path)
+    }
+}
+
+/// Makes `path` unless it exists, so that it appears whole or not at all.
+fn cached(lab: &Lab, path: &Path, make: impl FnOnce(&Scratch, &Path) -> Result<()>) -> Result<()> {
+    if !path.exists() {
+        eprintln!("   making {}", path.display());
+        let scratch = lab.scratch();
+        make(&scratch, &scratch.join("draft"))?;
+        fs::rename(scratch.join("draft"), path)?;
+    }
+    Ok(())
+}
+
+fn generate(lab: &Lab, scratch: &Scratch, folder: &Path, kind: Kind, names: usize) -> Result<()> {
+    let mut rng = Rng::with_seed(1);
+    let mut labels = labels(&mut rng, names);
+    fs::create_dir(folder)?;
+    match kind {
+        Kind::Zones => {
+            fs::create_dir(folder.join("zones"))?;
+            for label in &labels {
+                fs::write(
+                    folder.join(format!("zones/{label}.example.zone")),
+                    hosted_zone(label, 1, rng.u8(..)),
+                )?;
+            }
+        }
+        Kind::Delegations { ds_share, signed: false } => {
+            write_tld(&folder.join("tld.zone"), &labels, ds_share, &mut rng)?
+        }
+        Kind::Delegations { ds_share, signed: true } => {
+            write_tld(&scratch.join("unsigned"), &labels, ds_share, &mut rng)?;
+            run_to_end(
+                &mut lab.zonecast(scratch, &["key", "generate", TLD, "--key-dir", "keys"]),
+                lab.patience(),
+            )?;
+            let mut sign =
+                lab.zonecast(scratch, &["sign", "unsigned", "--origin", TLD, "--key-dir", "keys"]);
+            sign.args(["--denial", "nsec3-opt-out", "-o"]).arg(folder.join("tld.zone"));
+            run_to_end(&mut sign, lab.patience() * 10)?;
+        }
+    }
+    rng.shuffle(&mut labels);
+    Ok(fs::write(folder.join("labels"), labels.join("\n"))?)
+}
+
+/// Distinct, sorted words of three to eight syllables.
+fn labels(rng: &mut Rng, count: usize) -> Vec<String> {
+    let mut labels = BTreeSet::new();
+    while labels.len() < count {
+        let syllables = rng.usize(3..=8);
+        let letters =
+            [&b"bcdfghjklmnprstvwz"[..], b"aeiou"].into_iter().cycle().take(2 * syllables);
+        labels.insert(
+            letters
+                .map(|choices| char::from(choices[rng.usize(..choices.len())]))
+                .collect::<String>(),
+        );
+    }
+    labels.into_iter().collect()
+}
+
+fn write_tld(path: &Path, delegations: &[String], ds_share: f64, rng: &mut Rng) -> Result<()> {
+    let providers = labels(rng, PROVIDERS);
+    let providers: Vec<_> = providers
+        .iter()
+        .map(|name| format!("{name}.{}", ["com", "net", "org"][rng.usize(..3)]))
+        .collect();
+    let mut out = BufWriter::new(File::create(path)?);
+    writeln!(out, "tld. 3600 IN SOA ns1.nic.tld. hostmaster.nic.tld. 1 3600 600 2419200 600")?;
+    for n in 1..=3 {
+        writeln!(out, "tld. 3600 IN NS ns{n}.nic.tld.\nns{n}.nic.tld. 3600 IN A 192.0.2.{n}")?;
+    }
+    for label in delegations {
+        let owner = format!("{label}.tld");
+        let has_own_servers = rng.f64() < SHARE_WITH_OWN_SERVERS;
+        let domain = if has_own_servers {
+            &owner
+        } else {
+            &providers[(rng.f64().powi(4) * PROVIDERS as f64) as usize]
+        };
+        for n in 1..=2 + u8::from(rng.f64() < SHARE_WITH_THREE_SERVERS) {
+            writeln!(out, "{owner}. 3600 IN NS ns{n}.{domain}.")?;
+            if has_own_servers {
+                writeln!(out, "ns{n}.{domain}. 3600 IN A 198.51.100.{}", rng.u8(..))?;
+            }
+        }
+        if rng.f64() < ds_share {
+            writeln!(
+                out,
+                "{owner}. 3600 IN DS {} 13 2 {:032X}{:032X}",
+                rng.u16(..),
+                rng.u128(..),
+                rng.u128(..)
+            )?;
+        }
+    }
+    Ok(out.flush()?)
+}
+
+/// A customer's ten records.
+pub(crate) fn hosted_zone(label: &str, serial: u32, host: u8) -> String {
+    format!(
+        r#"$ORIGIN {label}.example.
+$TTL 3600
+@ SOA ns1.host.example. hostmaster.host.example. {serial} 3600 600 2419200 600
+@ NS ns1.host.example.
+@ NS ns2.host.example.
+@ A 192.0.2.{host}
+@ AAAA 2001:db8::{host:x}
+@ MX 10 mail
+@ TXT "v=spf1 mx -all"
+www CNAME @
+mail A 198.51.100.{host}
+_dmarc TXT "v=DMARC1; p=reject"
+"#
+    )
+}
