@@ -80,7 +80,8 @@ fn update_for(client: Client, n: usize, duration: Duration) -> Result<usize> {
     while count == 0 || start.elapsed() < duration {
         let mut update = client.edns_size(None).query(TLD, "SOA");
         update.metadata.op_code = OpCode::Update;
-        let challenge = RData::TXT(TXT::try_new([format!("{count:043}").into_bytes()].into_iter())?);
+        let challenge =
+            RData::TXT(TXT::try_new([format!("{count:043}").into_bytes()].into_iter())?);
         update.add_authority(Record::from_rdata(Name::from_ascii(owner(n, count))?, 60, challenge));
         let mut update = update.to_vec()?;
         tsig::sign_request(&key, &mut update, UNIX_EPOCH.elapsed()?.as_secs());

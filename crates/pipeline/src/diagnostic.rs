@@ -3,13 +3,13 @@
 use std::fmt::{self, Display, Write};
 use std::path::Path;
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use wire::Name;
 use zone::Severity;
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Diagnostic {
-    #[serde(serialize_with = "serialize_severity")]
+    #[serde(serialize_with = "serialize_severity", deserialize_with = "deserialize_severity")]
     pub severity: Severity,
     pub message: String,
     pub file: Option<String>,
@@ -165,6 +165,11 @@ fn severity_word(severity: Severity) -> &'static str {
 
 fn serialize_severity<S: Serializer>(severity: &Severity, to: S) -> Result<S::Ok, S::Error> {
     to.serialize_str(severity_word(*severity))
+}
+
+fn deserialize_severity<'de, D: Deserializer<'de>>(from: D) -> Result<Severity, D::Error> {
+    let is_warning = String::deserialize(from)? == severity_word(Severity::Warning);
+    Ok(if is_warning { Severity::Warning } else { Severity::Error })
 }
 
 #[cfg(test)]

@@ -1,3 +1,5 @@
 //! The daemon.
 
 pub mod config;
+#[allow(dead_code)]
+pub mod zones;

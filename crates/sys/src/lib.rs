@@ -12,8 +12,10 @@ fn check(result: libc::c_int) -> std::io::Result<()> {
     if result < 0 { Err(std::io::Error::last_os_error()) } else { Ok(()) }
 }
 
+mod heap;
 mod map;
 mod prefetch;
 
+pub use heap::trim_heap;
 pub use map::Map;
 pub use prefetch::prefetch;

@@ -71,6 +71,33 @@ pub trait ZoneRead: Sync {
     }
 }
 
+/// Lets a `&dyn ZoneRead` go where a sized zone is asked for.
+impl<Z: ZoneRead + ?Sized> ZoneRead for &Z {
+    fn apex(&self) -> &Name {
+        Z::apex(self)
+    }
+
+    fn node(&self, name: &Name) -> Option<NodeBuf> {
+        Z::node(self, name)
+    }
+
+    fn nodes_from(&self, start: &Name) -> Box<dyn Cursor + '_> {
+        Z::nodes_from(self, start)
+    }
+
+    fn landmarks(&self, every: usize) -> Vec<NameBuf> {
+        Z::landmarks(self, every)
+    }
+
+    fn nsec_before(&self, name: &Name) -> Option<NodeBuf> {
+        Z::nsec_before(self, name)
+    }
+
+    fn nsec3_before(&self, hash: Hash) -> Option<NodeBuf> {
+        Z::nsec3_before(self, hash)
+    }
+}
+
 /// The names from `start` up to, but without, `end`. Neither need have a node.
 #[derive(Clone, Debug)]
 pub struct Span {

@@ -14,6 +14,8 @@ mod zone;
 
 use std::collections::{BTreeMap, HashMap};
 use std::env;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::{self, Path, PathBuf};
@@ -163,6 +165,22 @@ impl Config {
         }
         Ok(())
     }
+}
+
+/// The control socket that a config names. The `[server]` table alone is read where that is
+/// enough, so that a slip further down, or a secret that only the daemon may read, is no hindrance.
+pub fn control_socket_of(path: &Path) -> Result<PathBuf, Diagnostics> {
+    let from_table = || {
+        let lines = BufReader::new(File::open(path).ok()?).lines().map_while(Result::ok);
+        let body = lines.skip_while(|line| line.trim() != "[server]").skip(1);
+        let body: Vec<_> = body.take_while(|line| !line.trim_start().starts_with('[')).collect();
+        let table: toml::Table = toml::from_str(&body.join("\n")).ok()?;
+        match table.get("control-socket") {
+            Some(socket) => Some(path.parent()?.join(socket.as_str()?)),
+            None => (!table.is_empty()).then(|| SYSTEM_CONTROL_SOCKET.into()),
+        }
+    };
+    from_table().map_or_else(|| Ok(Config::read(path)?.server.control_socket), Ok)
 }
 
 /// Where a daemon without a config has its control socket.

@@ -36,7 +36,10 @@ fn a_zones_own_value_replaces_its_patterns() {
         (settings.max_zone_size, settings.serial_policy()),
         (Some(16 << 20), SerialPolicy::Increment)
     );
-    assert_eq!(settings.max_shrink.unwrap().of(1000), 25);
+    assert_eq!(
+        [24, 25].map(|n| settings.max_shrink.unwrap().is_reached_by(n, 1000)),
+        [false, true]
+    );
     assert_eq!(settings.dnssec.as_ref().unwrap().dnskey_ttl, Some(Duration::from_secs(3600)));
     assert_eq!((settings.notify.len(), settings.notify[0].address.port()), (1, 5353));
     assert_eq!(config.patterns["base"].notify[0].address, "[::1]:53".parse().unwrap());

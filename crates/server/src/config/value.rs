@@ -70,9 +70,9 @@ pub struct Percent {
 }
 
 impl Percent {
-    /// This share of `whole`, rounded down.
-    pub fn of(self, whole: u64) -> u64 {
-        (u128::from(whole) * u128::from(self.millionths) / 1_000_000) as u64
+    /// Whether `part` is at least this share of `whole`.
+    pub fn is_reached_by(self, part: u64, whole: u64) -> bool {
+        u128::from(part) * 1_000_000 >= u128::from(whole) * u128::from(self.millionths)
     }
 }
 

@@ -1,0 +1,108 @@
+//! One client's requests and their replies.
+
+use std::io::{self, Write};
+use std::sync::Arc;
+
+use serde_json::json;
+use snapshot::ZoneVersion;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::sync::mpsc;
+
+use super::verbs::{self, Reply};
+use super::{Request, Verb};
+use crate::daemon::Handle;
+
+/// Room for an `addzones` of some millions of zones.
+const MAX_REQUEST_LEN: u64 = 256 << 20;
+/// Requests sent with `no_wait` that have not begun. A further client waits for room.
+const MAX_QUEUED: usize = 10_000;
+/// How much zone text one line of a dump carries.
+const DUMP_PART_LEN: usize = 1 << 16;
+
+/// Runs the requests that nobody waits for, in the order in which they came.
+pub(super) fn start_queue(daemon: Arc<Handle>) -> mpsc::Sender<Verb> {
+    let (queue, mut queued) = mpsc::channel(MAX_QUEUED);
+    tokio::spawn(async move {
+        while let Some(verb) = queued.recv().await {
+            if let Err(error) = verbs::run(verb, &daemon).await {
+                tracing::error!("a queued control request failed: {error:#}");
+            }
+        }
+    });
+    queue
+}
+
+pub(super) async fn serve(
+    stream: UnixStream,
+    daemon: Arc<Handle>,
+    queue: mpsc::Sender<Verb>,
+) -> io::Result<()> {
+    let mut stream = BufReader::new(stream);
+    loop {
+        let mut line = Vec::new();
+        let len = (&mut stream).take(MAX_REQUEST_LEN).read_until(b'\n', &mut line).await?;
+        if len == 0 {
+            return Ok(());
+        }
+        if len as u64 == MAX_REQUEST_LEN {
+            let error = format!("a request is at most {} MiB", MAX_REQUEST_LEN >> 20);
+            return stream.write_all(&verbs::failure(&error)).await;
+        }
+        if line.trim_ascii().is_empty() {
+            continue;
+        }
+        let reply = match serde_json::from_slice(&line) {
+            Ok(Request { verb, no_wait: true })
+                if !verb.is_question() && !matches!(verb, Verb::Stop) =>
+            {
+                queue.send(verb).await.map_err(io::Error::other)?;
+                Ok(Reply::of(true, json!({ "queued": true })))
+            }
+            Ok(Request { verb, .. }) => verbs::run(verb, &daemon).await,
+            Err(error) => Err(anyhow::anyhow!("the request is not understood: {error}")),
+        };
+        match reply {
+            Err(error) => stream.write_all(&verbs::failure(&format!("{error:#}"))).await?,
+            Ok(Reply::Line(line)) => stream.write_all(&line).await?,
+            Ok(Reply::Dump(version)) => dump(version, stream.get_mut()).await?,
+            Ok(Reply::Stop) => return stop(stream.into_inner(), &daemon).await,
+        }
+    }
+}
+
+async fn stop(mut stream: UnixStream, daemon: &Handle) -> io::Result<()> {
+    let written = stream.write_all(&verbs::success()).await;
+    // The connection closes with the process, which tells the client that its ports are free.
+    std::mem::forget(stream.into_std());
+    daemon.stop();
+    written
+}
+
+/// Sends the zone's text as `{"text": …}` lines, in bounded memory, and then the usual reply.
+async fn dump(version: ZoneVersion, stream: &mut UnixStream) -> io::Result<()> {
+    let (sender, mut parts) = mpsc::channel(4);
+    let printing =
+        tokio::task::spawn_blocking(move || zonefile::write_zone(&version, Parts(sender)));
+    while let Some(part) = parts.recv().await {
+        stream.write_all(&part).await?;
+    }
+    printing.await??;
+    stream.write_all(&verbs::success()).await
+}
+
+struct Parts(mpsc::Sender<Vec<u8>>);
+
+impl Write for Parts {
+    /// Zone text is ASCII, so it can be cut anywhere.
+    fn write(&mut self, text: &[u8]) -> io::Result<usize> {
+        let text = &text[..text.len().min(DUMP_PART_LEN)];
+        let line = verbs::line(&json!({ "text": String::from_utf8_lossy(text) }));
+        self.0.blocking_send(line).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        Ok(text.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

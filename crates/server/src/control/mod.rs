@@ -1,0 +1,9 @@
+//! The control socket: one JSON object a line, in each direction.
+
+mod connection;
+mod request;
+mod socket;
+mod verbs;
+
+pub use request::{Addition, Request, Verb};
+pub use socket::Socket;

@@ -1,0 +1,123 @@
+//! What can be asked of the daemon. One definition gives the command line, its help and the JSON.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use wire::NameBuf;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Request {
+    #[serde(flatten)]
+    pub verb: Verb,
+    #[serde(default)]
+    pub no_wait: bool,
+}
+
+#[derive(Debug, clap::Subcommand, Serialize, Deserialize)]
+#[serde(tag = "verb", rename_all = "snake_case")]
+pub enum Verb {
+    /// Show how the daemon is doing
+    Status {
+        /// Exit with 1 if anything needs attention
+        #[arg(long)]
+        #[serde(default)]
+        check: bool,
+    },
+    /// Show the state of one zone, or of all
+    Zonestatus { zone: Option<NameBuf> },
+    /// Show the counters, without resetting them
+    #[command(aliases = ["stats_noreset", "stats-noreset"])]
+    Stats,
+    /// Stop the daemon, and wait until it has gone
+    Stop,
+    /// Change how much is logged
+    Verbosity {
+        /// error, warn, info, debug or trace
+        level: String,
+    },
+    /// Load the zone files and images that have changed
+    Reload {
+        /// The default is all zones, and a look through each source for new ones
+        #[arg(value_name = "ZONE")]
+        #[serde(default)]
+        zones: Vec<NameBuf>,
+        /// Read unchanged files too, and let a file win over a rollback or a conflicting update
+        #[arg(long)]
+        #[serde(default)]
+        force: bool,
+    },
+    /// Read the configuration again, and apply it
+    Reconfig,
+    /// Write transferred and updated zones to their files
+    Write {
+        /// The default is every zone whose file is out of date
+        #[arg(value_name = "ZONE")]
+        #[serde(default)]
+        zones: Vec<NameBuf>,
+    },
+    /// Serve a version that max-shrink holds back
+    Approve {
+        /// The default is every held zone
+        zone: Option<NameBuf>,
+    },
+    /// Add a zone with the settings of a pattern
+    #[command(aliases = ["add-zone", "add_zone"])]
+    Addzone { zone: NameBuf, pattern: String },
+    /// Add zones from standard input, a `ZONE PATTERN` on each line
+    #[command(aliases = ["add-zones", "add_zones"])]
+    Addzones {
+        #[arg(skip)]
+        zones: Vec<Addition>,
+    },
+    /// Remove a zone that addzone added. Its file and keys stay
+    #[command(aliases = ["del-zone", "del_zone"])]
+    Delzone { zone: NameBuf },
+    /// Remove zones named on standard input, one on each line
+    #[command(aliases = ["del-zones", "del_zones"])]
+    Delzones {
+        #[arg(skip)]
+        zones: Vec<NameBuf>,
+    },
+    /// Give an added zone another pattern, without a gap in its service
+    #[command(aliases = ["change-zone", "change_zone"])]
+    Changezone { zone: NameBuf, pattern: String },
+    /// List the versions of a zone that are kept
+    History { zone: NameBuf },
+    /// Serve an earlier version's content under a new serial, until the source changes
+    Rollback {
+        zone: NameBuf,
+        /// The default is the version before this one
+        serial: Option<u32>,
+    },
+    /// Serve a zone under another serial
+    #[command(alias = "set_serial")]
+    #[serde(alias = "set-serial")]
+    SetSerial { zone: NameBuf, serial: u32 },
+    /// Print a zone as it is served
+    Dump { zone: NameBuf },
+    /// Print a digest of each zone's records, and one of them all
+    Digest { zone: Option<NameBuf> },
+    /// Copy the state into a new folder, from which `serve --state-dir` can start
+    Backup { dir: PathBuf },
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Addition {
+    pub zone: NameBuf,
+    pub pattern: String,
+}
+
+impl Verb {
+    /// Whether the answer is the point, so that there is nothing to queue.
+    pub(super) fn is_question(&self) -> bool {
+        matches!(
+            self,
+            Self::Status { .. }
+                | Self::Zonestatus { .. }
+                | Self::Stats
+                | Self::History { .. }
+                | Self::Dump { .. }
+                | Self::Digest { .. }
+        )
+    }
+}

@@ -1,0 +1,80 @@
+//! The listening socket and its file.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use socket2::{Domain, SockAddr, Type};
+
+use super::connection;
+use crate::daemon::Handle;
+
+/// How long to rest when there is no descriptor for a new connection.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+
+/// A bound control socket, whose file goes when it is dropped.
+pub struct Socket {
+    listener: UnixListener,
+    path: PathBuf,
+}
+
+impl Socket {
+    pub fn bind(path: &Path) -> anyhow::Result<Self> {
+        let listener = clear(path).and_then(|()| Ok(listen(path)?)).with_context(|| {
+            format!("cannot open the control socket {} (`control-socket`)", path.display())
+        })?;
+        Ok(Self { listener, path: path.into() })
+    }
+
+    /// Answers requests until the future is dropped.
+    pub async fn serve(self, daemon: Arc<Handle>) -> io::Result<()> {
+        let listener = tokio::net::UnixListener::from_std(self.listener.try_clone()?)?;
+        let queue = connection::start_queue(daemon.clone());
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) => {
+                    tokio::spawn(connection::serve(stream, daemon.clone(), queue.clone()));
+                }
+                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+            }
+        }
+    }
+}
+
+impl Drop for Socket {
+    fn drop(&mut self) {
+        // If the file stays, the next daemon clears it.
+        let _ = fs::remove_file(&self.path);
+    }
+}
+
+/// Removes the socket that a killed daemon left, and nothing else.
+fn clear(path: &Path) -> anyhow::Result<()> {
+    let Ok(metadata) = fs::symlink_metadata(path) else { return Ok(()) };
+    ensure!(metadata.file_type().is_socket(), "a file that is no socket is in its place");
+    match UnixStream::connect(path) {
+        Ok(_) => anyhow::bail!("another zonecast is running there"),
+        Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+            Ok(fs::remove_file(path)?)
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+fn listen(path: &Path) -> io::Result<UnixListener> {
+    if let Some(folder) = path.parent() {
+        DirBuilder::new().recursive(true).mode(0o755).create(folder)?;
+    }
+    let socket = socket2::Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.bind(&SockAddr::unix(path)?)?;
+    // Nobody can connect before `listen`, so the mode that the umask gave never counts.
+    fs::set_permissions(path, Permissions::from_mode(0o660))?;
+    socket.listen(1024)?;
+    socket.set_nonblocking(true)?;
+    Ok(socket.into())
+}

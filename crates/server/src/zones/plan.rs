@@ -1,0 +1,282 @@
+//! From what is proposed to what would be served: the difference, its checks and its serial.
+//!
+//! Every whole version passes through `stage`, and every change through `extend`.
+
+use pipeline::Diagnostic;
+use snapshot::ZoneVersion;
+use store::Staged;
+use wire::{Record, Rtype, Serial};
+use zone::{Changeset, SetKey, Tally, ZoneRead};
+
+use super::commit::{Cause, CommitError, Draft, Proposal, Revision};
+use super::note::Note;
+use super::with_soa::WithSoa;
+use super::{Manager, serial, unix_time};
+use crate::config::SerialPolicy;
+
+/// A difference of up to an eighth of a zone is kept as a change, within these bounds. Below the
+/// first, an IXFR is always worth having; above the second, the overlay would outweigh an image.
+const CHANGE_RECORDS: (u64, u64) = (10_000, 200_000);
+
+pub(super) struct Plan {
+    pub(super) step: Step,
+    pub(super) next: ZoneVersion,
+    pub(super) note: Note,
+    pub(super) warnings: Vec<Diagnostic>,
+}
+
+pub(super) enum Step {
+    Stay,
+    /// Each is exact, and has its two SOAs first.
+    Change(Vec<Changeset>),
+    Replace(Staged),
+}
+
+/// A plan in the making.
+pub(super) struct Planner<'a> {
+    pub(super) manager: &'a Manager,
+    pub(super) draft: &'a Draft<'a>,
+    pub(super) cause: Cause,
+    pub(super) note: Note,
+    pub(super) warnings: Vec<Diagnostic>,
+}
+
+impl Manager {
+    pub(super) fn plan(
+        &self,
+        draft: &Draft<'_>,
+        proposal: &mut Proposal,
+    ) -> Result<Plan, CommitError> {
+        let (cause, note) = (proposal.cause, draft.note.clone());
+        let mut planner = Planner { manager: self, draft, cause, note, warnings: Vec::new() };
+        let is_forced = proposal.file.as_ref().is_some_and(|file| file.is_forced);
+        let (step, next) = match &mut proposal.revision {
+            Revision::Whole { content, staged } => {
+                planner.whole(&**content, staged.take(), is_forced)?
+            }
+            Revision::Changes(changes) => planner.changes(changes)?,
+        };
+        if !matches!(step, Step::Stay) {
+            planner.account_for(&next)?;
+        }
+        Ok(Plan { step, next, note: planner.note, warnings: planner.warnings })
+    }
+}
+
+impl Planner<'_> {
+    fn whole(
+        &mut self,
+        content: &dyn ZoneRead,
+        staged: Option<Staged>,
+        is_forced: bool,
+    ) -> Result<(Step, ZoneVersion), CommitError> {
+        let Some(current) = &self.draft.current else {
+            if self.note.has_updates() && !is_forced {
+                return Err(CommitError::refused(
+                    "the zone's image was damaged, and its file lacks its updates",
+                    "restore a backup, or serve the file as it is with `reload --force`",
+                ));
+            }
+            self.note = Note { home: self.note.home.clone(), ..Note::default() };
+            return self.stage(content, staged);
+        };
+        if self.cause == Cause::File {
+            if !is_forced && self.note.undone.is_some_and(|undone| undone == digest(content)) {
+                return Ok((Step::Stay, current.clone()));
+            }
+            if !self.note.bases.is_empty() {
+                return self.merge_with_updates(current, content, is_forced);
+            }
+        }
+        let limit = (current.tally().records / 8).clamp(CHANGE_RECORDS.0, CHANGE_RECORDS.1);
+        match difference(current, content, limit as usize) {
+            Some(change) => self.apply(current, [&change]),
+            None => self.stage(content, staged),
+        }
+    }
+
+    fn changes(&mut self, changes: &[Changeset]) -> Result<(Step, ZoneVersion), CommitError> {
+        if self.cause != Cause::Transfer {
+            return self.apply(self.draft.version()?, changes);
+        }
+        let start = changes.first().and_then(|first| first.removed.iter().find_map(serial::of));
+        let follows = start == self.note.source_serial && self.note.undone.is_none();
+        match &self.draft.current {
+            Some(current) if follows => self.apply(current, changes),
+            _ => Err(CommitError::Diverged),
+        }
+    }
+
+    /// Compiles a whole version under its serial.
+    fn stage(
+        &mut self,
+        content: &dyn ZoneRead,
+        staged: Option<Staged>,
+    ) -> Result<(Step, ZoneVersion), CommitError> {
+        let offered = content.soa().ok_or_else(no_soa)?;
+        let served = self.draft.current.as_ref().and_then(ZoneRead::serial);
+        let soa = self.stamp(served, &offered, has_signed_soa(content), true)?;
+        let staged = match staged.filter(|_| soa == offered) {
+            Some(staged) => staged,
+            None => self.manager.store.stage(&WithSoa::new(content, &soa))?,
+        };
+        let next = staged.version();
+        Ok((Step::Replace(staged), next))
+    }
+
+    pub(super) fn apply<'c>(
+        &mut self,
+        current: &ZoneVersion,
+        changes: impl IntoIterator<Item = &'c Changeset>,
+    ) -> Result<(Step, ZoneVersion), CommitError> {
+        let (mut version, mut made) = (current.clone(), Vec::new());
+        for change in changes {
+            if let Some(change) = self.extend(&version, change)? {
+                version = version.apply(&change).map_err(|error| self.misfit(&error))?;
+                made.push(change);
+            }
+        }
+        Ok((if made.is_empty() { Step::Stay } else { Step::Change(made) }, version))
+    }
+
+    /// Makes `change` exact, puts it between the served SOA and the next, and checks it. Its own
+    /// new SOA, if it has one, only offers a serial. Nothing comes of a change that does nothing.
+    fn extend(
+        &mut self,
+        version: &ZoneVersion,
+        change: &Changeset,
+    ) -> Result<Option<Changeset>, CommitError> {
+        let old_soa = version.soa().ok_or_else(no_soa)?;
+        let is_soa = |record: &&Record| record.rtype == Rtype::SOA && record.owner == old_soa.owner;
+        let others = |records: &[Record]| records.iter().filter(|r| !is_soa(r)).cloned().collect();
+        let offered = change.added.iter().rfind(is_soa).unwrap_or(&old_soa);
+        let rest = Changeset { removed: others(&change.removed), added: others(&change.added) };
+        let mut exact = rest.exact(version).map_err(|error| self.misfit(&error))?;
+
+        let signs_soa =
+            |r: &Record| SetKey::of(r.rtype, &r.rdata) == SetKey::signatures(Rtype::SOA);
+        let is_signed = exact.added.iter().any(signs_soa)
+            || (has_signed_soa(version)
+                && !(self.cause.is_source() && exact.removed.iter().any(signs_soa)));
+        let differs = !exact.is_empty() || serial::differ_otherwise(&old_soa, offered);
+        let soa = self.stamp(serial::of(&old_soa), offered, is_signed, differs)?;
+        if exact.is_empty() && soa == old_soa {
+            return Ok(None);
+        }
+        exact.removed.insert(0, old_soa);
+        exact.added.insert(0, soa);
+        zone::check::change(version, &exact)?;
+        Ok(Some(exact))
+    }
+
+    /// Gives the `offered` SOA the serial to serve it under. `differs` tells whether anything
+    /// but the serial changes.
+    fn stamp(
+        &mut self,
+        served: Option<Serial>,
+        offered: &Record,
+        is_signed: bool,
+        differs: bool,
+    ) -> Result<Record, CommitError> {
+        let settings = &self.draft.group.settings;
+        let own = serial::of(offered).ok_or_else(no_soa)?;
+        let is_signed_elsewhere = is_signed && settings.dnssec.is_none();
+        let is_managed = settings.serial.is_some_and(|policy| policy != SerialPolicy::File);
+        if is_signed_elsewhere && (is_managed || !self.cause.is_source()) {
+            return Err(signed_elsewhere(self.cause));
+        }
+        let policy = settings.serial_policy();
+        let is_altered = self.note.is_altered || !self.cause.is_source();
+        let follows_source = policy == SerialPolicy::File && !is_altered;
+        let chosen = match served {
+            _ if is_signed_elsewhere || follows_source || self.cause == Cause::SetSerial => own,
+            Some(served) if self.cause == Cause::Rollback => {
+                serial::choose(policy, Some(served), served, unix_time())
+            }
+            Some(served) if !differs => {
+                if own > served {
+                    own
+                } else {
+                    served
+                }
+            }
+            _ => serial::choose(policy, served, own, unix_time()),
+        };
+        if self.cause.is_source() {
+            (self.note.source_serial, self.note.undone) = (Some(own), None);
+        }
+        self.note.is_altered = chosen != own || !self.cause.is_source();
+        Ok(serial::set(offered, chosen))
+    }
+
+    /// Notes what follows from serving `next` in place of something else.
+    fn account_for(&mut self, next: &ZoneVersion) -> Result<(), CommitError> {
+        let (before, after) =
+            (self.draft.current.as_ref().and_then(ZoneRead::serial), next.serial());
+        if let (Some(before), Some(after)) = (before, after)
+            && after.partial_cmp(&before).is_none_or(|order| order.is_le())
+        {
+            self.warnings.push(Diagnostic::warning(
+                format!(
+                    "serial {after} is not higher than {before}, so secondaries will not follow"
+                ),
+                r#"raise the serial with each change, or set serial = "increment""#,
+            ));
+        }
+        match self.cause {
+            Cause::Transfer => self.note.is_unwritten = true,
+            Cause::Update => self.remember_update()?,
+            Cause::Rollback => self.remember_rollback(next)?,
+            Cause::File | Cause::SetSerial => {}
+        }
+        Ok(())
+    }
+
+    fn misfit(&self, error: &zone::ChangeError) -> CommitError {
+        match self.cause {
+            Cause::Transfer => CommitError::Diverged,
+            _ => CommitError::refused(error.to_string(), ""),
+        }
+    }
+}
+
+/// Refuses a commit of our own to a zone that is signed elsewhere.
+pub(super) fn ensure_alterable(draft: &Draft<'_>, cause: Cause) -> Result<(), CommitError> {
+    let is_signed_elsewhere =
+        draft.group.settings.dnssec.is_none() && has_signed_soa(draft.version()?);
+    if is_signed_elsewhere { Err(signed_elsewhere(cause)) } else { Ok(()) }
+}
+
+/// What turns one version into another, unless more than `limit` records differ.
+pub(super) fn difference(
+    old: &dyn ZoneRead,
+    new: &dyn ZoneRead,
+    limit: usize,
+) -> Option<Changeset> {
+    Changeset::between_within(&old, &new, limit)
+}
+
+pub(super) fn digest(zone: &dyn ZoneRead) -> u128 {
+    let (mut tally, mut nodes) = (Tally::default(), zone.nodes());
+    while let Some(node) = nodes.next() {
+        tally += Tally::of(node);
+    }
+    tally.digest
+}
+
+fn has_signed_soa(zone: &dyn ZoneRead) -> bool {
+    zone.node(zone.apex()).is_some_and(|apex| apex.view().signatures(Rtype::SOA).is_some())
+}
+
+fn no_soa() -> CommitError {
+    CommitError::refused("the zone has no SOA record", "")
+}
+
+fn signed_elsewhere(cause: Cause) -> CommitError {
+    let (what, advice) = match cause {
+        Cause::File | Cause::Transfer => ("a managed serial", r#"set serial = "file""#),
+        other => (other.word(), "make the change where the zone is signed"),
+    };
+    let why = "the zone is signed elsewhere, and a new serial would break the SOA's signature";
+    CommitError::refused(format!("{what} is refused: {why}"), advice)
+}

@@ -1,0 +1,304 @@
+//! Makes the roster match the config and what its sources hold.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use pipeline::Diagnostic;
+use wire::{Name, NameBuf};
+
+use super::load::Claims;
+use super::note::{Home, Note, path_id};
+use super::read::{Depth, Found, Job};
+use super::roster::{Enrolment, Group, Groups, Kind};
+use super::{Event, Manager, Outcome, Report, Verdict};
+use crate::config::{Config, Source, ZoneSettings};
+
+/// The zones that each file of a source held, by the source's id and the file's name.
+type Held = HashMap<u64, HashMap<Option<OsString>, Vec<NameBuf>>>;
+
+struct Scan<'a> {
+    manager: &'a Manager,
+    config: &'a Config,
+    depth: Depth,
+    report: Report,
+    jobs: Vec<Job>,
+    held: Held,
+    /// Zones that go unless a source turns out to have them.
+    leaving: HashSet<NameBuf>,
+    /// Where the zones that are new to a source were found.
+    claimed: HashMap<NameBuf, PathBuf>,
+    enrolled: Vec<(NameBuf, Enrolment)>,
+    unwritten: Vec<NameBuf>,
+}
+
+impl Manager {
+    pub(super) fn scan(&self, depth: Depth) -> Report {
+        let _scanning = self.scanning.lock();
+        let enrolling = self.enrolling.lock();
+        let config = self.config.load_full();
+        let mut scan = Scan {
+            manager: self,
+            config: &config,
+            depth,
+            report: Report::default(),
+            jobs: Vec::new(),
+            held: Held::new(),
+            leaving: self
+                .zones_where(Group::is_configured)
+                .into_iter()
+                .map(|(apex, _)| apex)
+                .collect(),
+            claimed: HashMap::new(),
+            enrolled: Vec::new(),
+            unwritten: Vec::new(),
+        };
+        scan.enrol_configured();
+        scan.enrol_stored();
+        config.sources.iter().for_each(|source| scan.enrol_source(source));
+        drop(enrolling);
+        scan.announce(Enrolment::Reconfigured);
+
+        let loaded = self.load(std::mem::take(&mut scan.jobs), depth, &mut scan);
+        scan.report.append(loaded);
+        scan.finish().logged()
+    }
+
+    /// A source on the command line that never existed is a slip, which must remove nothing.
+    pub(super) fn ensure_sources_exist(&self) -> anyhow::Result<()> {
+        let config = self.config.load();
+        for Source { path, .. } in config.sources.iter().filter(|_| config.path.is_none()) {
+            let Err(error) = std::fs::metadata(path) else { continue };
+            let mut homes = self.store.entries().map(|entry| Note::decode(&entry.note).home);
+            if !homes
+                .any(|home| matches!(home, Home::Source { source, .. } if source == path_id(path)))
+            {
+                anyhow::bail!("cannot read {}: {error}", path.display());
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Scan<'_> {
+    fn enrol_configured(&mut self) {
+        let mut groups = Groups::new(Kind::Config);
+        self.manager
+            .roster
+            .write()
+            .reserve(self.config.zones.len().saturating_sub(self.leaving.len()));
+        for zone in &self.config.zones {
+            let group = groups.of(&zone.settings);
+            self.enrol(&zone.name, &group);
+            self.jobs.extend(Job::of(&zone.name, &group, Home::Config));
+        }
+    }
+
+    /// Enrols the zones that only the store knows of, and learns what each source held.
+    fn enrol_stored(&mut self) {
+        let (mut added, mut members) = (Groups::new(Kind::Added), Groups::new(Kind::CatalogMember));
+        let is_bare = self.config.path.is_none() && self.config.sources.is_empty();
+        let bare = is_bare.then(|| Group::new(Kind::Stored, &Arc::default()));
+        let mut rehomed = Vec::new();
+        for entry in self.manager.store.entries() {
+            let (apex, note) = (entry.apex, Note::decode(&entry.note));
+            if note.is_unwritten {
+                self.unwritten.push(apex.clone());
+            }
+            if let Some(group) = &bare {
+                self.enrol(&apex, group);
+                continue;
+            }
+            if self.holder(&apex).is_some_and(|group| group.kind == Kind::Config) {
+                rehomed.extend((note.home != Home::Config).then_some(apex));
+                continue;
+            }
+            let (pattern, groups) = match &note.home {
+                Home::Added { pattern } => (pattern, &mut added),
+                Home::Catalog { pattern, .. } => (pattern, &mut members),
+                Home::Source { source, file } => {
+                    let files = self.held.entry(*source).or_default();
+                    files.entry(file.clone()).or_default().push(apex.clone());
+                    self.leaving.insert(apex);
+                    continue;
+                }
+                Home::Config => {
+                    self.leaving.insert(apex);
+                    continue;
+                }
+            };
+            match self.config.patterns.get(pattern) {
+                Some(settings) => {
+                    let group = groups.of(settings);
+                    self.enrol(&apex, &group);
+                    if !(settings.is_secondary() && entry.version.is_some()) {
+                        self.jobs.extend(Job::of(&apex, &group, note.home));
+                    }
+                }
+                None => self.orphan(&apex, pattern),
+            }
+        }
+        let failures = self.manager.annotate(rehomed, |_, note| note.home = Home::Config);
+        self.report.append(failures);
+    }
+
+    /// A running daemon goes on with the settings that the zone had.
+    fn orphan(&mut self, apex: &Name, pattern: &str) {
+        if self.manager.group(apex).is_none() {
+            self.enrol(apex, &Group::new(Kind::Orphan, &Arc::new(ZoneSettings::default())));
+        }
+        let what = format!("the zone's pattern `{pattern}` is not in the config");
+        self.fail(
+            Some(apex),
+            Diagnostic::error(what, "put it back, or use `changezone` or `delzone`"),
+        );
+    }
+
+    fn enrol_source(&mut self, source: &Source) {
+        let (id, group) =
+            (path_id(&source.path), Group::new(Kind::Source(source.clone()), &source.settings));
+        let mut held = self.held.remove(&id).unwrap_or_default();
+        let was_folder = held.keys().any(Option::is_some);
+        let files = if source.path.is_dir() || (was_folder && !source.path.is_file()) {
+            match pipeline::list_folder(&source.path) {
+                Ok(paths) => {
+                    paths.into_iter().map(|path| (path.file_name().map(Into::into), path)).collect()
+                }
+                Err(error) => return self.keep_folder(&group, &source.path, held, &error),
+            }
+        } else {
+            vec![(None, source.path.clone())]
+        };
+        // A zone that has left the config may have hidden one of an image.
+        let may_uncover = pipeline::is_image(&source.path)
+            && self.depth != Depth::Changes
+            && self.leaving.len()
+                > held
+                    .values()
+                    .chain(self.held.values().flat_map(HashMap::values))
+                    .map(Vec::len)
+                    .sum();
+        for (file, path) in files {
+            let known = held.remove(&file).unwrap_or_default();
+            known.iter().for_each(|apex| self.enrol(apex, &group));
+            let home = Home::Source { source: id, file };
+            self.jobs.push(Job {
+                path,
+                group: group.clone(),
+                home,
+                known,
+                is_open: true,
+                is_urgent: may_uncover,
+            });
+        }
+    }
+
+    /// A folder that cannot be read removes nothing.
+    fn keep_folder(
+        &mut self,
+        group: &Arc<Group>,
+        path: &Path,
+        held: HashMap<Option<OsString>, Vec<NameBuf>>,
+        error: &std::io::Error,
+    ) {
+        let what = format!("cannot read the folder: {error}");
+        let diagnostic = Diagnostic::error(what, "its zones are served as they were").in_file(path);
+        let reason = diagnostic.one_line();
+        for apex in held.into_values().flatten() {
+            self.enrol(&apex, group);
+            self.manager.mark_stale(&apex, reason.clone());
+        }
+        self.fail(None, diagnostic);
+    }
+
+    fn enrol(&mut self, apex: &Name, group: &Arc<Group>) {
+        self.leaving.remove(apex);
+        let enrolment = self.manager.enrol(apex, group);
+        if enrolment != Enrolment::Same && self.depth != Depth::Start {
+            self.enrolled.push((apex.into(), enrolment));
+        }
+    }
+
+    /// The group of a zone that stays.
+    fn holder(&self, apex: &Name) -> Option<Arc<Group>> {
+        self.manager.group(apex).filter(|_| !self.leaving.contains(apex))
+    }
+
+    fn fail(&mut self, apex: Option<&Name>, diagnostic: Diagnostic) {
+        apex.inspect(|apex| self.manager.mark_stale(apex, diagnostic.one_line()));
+        self.report.push(Outcome::failed(apex, diagnostic));
+    }
+
+    /// Publishes the zones that were enrolled so, and reports those that nothing else has.
+    fn announce(&mut self, which: Enrolment) {
+        let zones: Vec<_> = self.enrolled.extract_if(.., |(_, how)| *how == which).collect();
+        if zones.is_empty() {
+            return;
+        }
+        self.manager.publish(zones.iter().map(|(apex, _)| &**apex));
+        let reported: HashSet<_> =
+            self.report.outcomes.iter().flat_map(|o| o.zone.clone()).collect();
+        for (apex, _) in zones {
+            let (event, verdict): (fn(NameBuf) -> Event, _) = match which {
+                Enrolment::New => (Event::Added, Verdict::Added),
+                _ => (Event::Reconfigured, Verdict::Reconfigured),
+            };
+            if !reported.contains(&apex) {
+                self.report.push(Outcome::new(&apex, verdict));
+            }
+            self.manager.announce(&event(apex));
+        }
+    }
+
+    fn finish(mut self) -> Report {
+        let manager = self.manager;
+        self.announce(Enrolment::New);
+        self.announce(Enrolment::Reconfigured);
+        let enrolling = manager.enrolling.lock();
+        self.report.append(manager.remove(self.leaving));
+        drop(enrolling);
+        for apex in self.unwritten {
+            manager.group(&apex).inspect(|group| manager.schedule_write(&apex, group));
+        }
+        let of_sources =
+            self.report.outcomes.iter().filter(|o| o.zone.is_none() && !o.verdict.is_ok());
+        *manager.source_faults.lock() =
+            of_sources.filter_map(|fault| Some(fault.diagnostics.first()?.one_line())).collect();
+        self.report
+    }
+}
+
+impl Claims for Scan<'_> {
+    fn settle(&mut self, job: &Job, found: &mut Vec<Found>, report: &mut Report) {
+        if !job.is_open {
+            return;
+        }
+        let _enrolling = self.manager.enrolling.lock();
+        let mut missing: HashSet<_> = job.known.iter().collect();
+        found.retain(|Found { apex, .. }| {
+            if missing.remove(apex) {
+                return true;
+            }
+            let Some(holder) = self.holder(apex) else {
+                self.enrol(apex, &job.group);
+                self.claimed.insert(apex.clone(), job.path.clone());
+                return true;
+            };
+            if holder.kind != Kind::Config {
+                let home = || self.manager.note(apex).unwrap_or_default().home;
+                let first = self.claimed.get(apex).cloned().or_else(|| holder.file(apex, &home()));
+                let error = match first {
+                    Some(first) => Diagnostic::duplicate(apex, &first, &job.path),
+                    None => {
+                        let what = format!("the zone `{apex}` {} already", holder.provenance());
+                        Diagnostic::error(what, "remove one of the two").in_file(&job.path)
+                    }
+                };
+                report.push(Outcome::failed(None, error));
+            }
+            false
+        });
+        self.leaving.extend(missing.into_iter().cloned());
+    }
+}

@@ -1,0 +1,79 @@
+//! The operator's own commits: `rollback`, `set-serial` and `approve`.
+
+use serde::{Deserialize, Serialize};
+use wire::{Name, NameBuf, Serial};
+use zone::{Changeset, ZoneRead};
+
+use super::commit::{Cause, CommitError, Committed, Proposal, Revision};
+use super::{Manager, Outcome, Report, Verdict, serial};
+
+/// A line of `history`.
+#[derive(Serialize, Deserialize)]
+pub struct Version {
+    pub serial: Serial,
+    /// Seconds since 1970.
+    pub time: u64,
+    pub cause: String,
+    pub records: u64,
+    /// Absent if the version came whole. The two SOAs are counted.
+    pub removed: Option<u64>,
+    pub added: Option<u64>,
+}
+
+impl Manager {
+    /// Newest first.
+    pub(crate) fn history(&self, apex: &Name) -> Result<Vec<Version>, CommitError> {
+        self.group(apex).ok_or(CommitError::Unknown)?;
+        let versions = self.store.history(apex).into_iter().rev().map(|step| {
+            let store::Step { serial, time, cause, records, change, .. } = step;
+            let (removed, added) = change.unzip();
+            Version { serial, time, cause, records, removed, added }
+        });
+        Ok(versions.collect())
+    }
+
+    pub(crate) fn rollback(&self, apex: &Name, serial: Option<Serial>) -> Report {
+        report(apex, Verdict::RolledBack, self.roll_back(apex, serial))
+    }
+
+    pub(crate) fn set_serial(&self, apex: &Name, serial: Serial) -> Report {
+        let committed = self.draft(apex).and_then(|draft| {
+            let added = draft.version()?.soa().iter().map(|soa| serial::set(soa, serial)).collect();
+            let change = Changeset { removed: Vec::new(), added };
+            self.commit(&draft, Proposal::new(Cause::SetSerial, Revision::Changes(vec![change])))
+        });
+        report(apex, Verdict::SerialSet, committed)
+    }
+
+    pub(crate) fn approve(&self, apex: Option<NameBuf>) -> Report {
+        let zones = apex.map_or_else(|| self.held_zones(), |apex| vec![apex]);
+        let outcomes = zones.iter().map(|apex| {
+            let committed = self.draft(apex).and_then(|draft| {
+                let held = (self.take_held(apex))
+                    .ok_or_else(|| CommitError::refused("no version of the zone is held", ""))?;
+                self.commit(&draft, Proposal { is_approved: true, ..held })
+            });
+            Outcome::of(apex, Verdict::Approved, committed)
+        });
+        outcomes.collect::<Report>().logged()
+    }
+
+    fn roll_back(&self, apex: &Name, serial: Option<Serial>) -> Result<Committed, CommitError> {
+        let draft = self.draft(apex)?;
+        super::plan::ensure_alterable(&draft, Cause::Rollback)?;
+        let history = self.store.history(apex);
+        let mut earlier = history.iter().rev().skip(1);
+        let step = earlier.find(|step| serial.is_none_or(|serial| serial == step.serial));
+        let version = step.map(|step| self.store.version_at(apex, step.sequence)).transpose()?;
+        let version = version.flatten().ok_or_else(|| {
+            let with = serial.map(|serial| format!(" with serial {serial}")).unwrap_or_default();
+            let advice = "`zonecast ctl history` lists those that are";
+            CommitError::refused(format!("no earlier version{with} is kept"), advice)
+        })?;
+        self.commit(&draft, Proposal::new(Cause::Rollback, Revision::whole(version)))
+    }
+}
+
+fn report(apex: &Name, verdict: Verdict, committed: Result<Committed, CommitError>) -> Report {
+    Report::from_iter([Outcome::of(apex, verdict, committed)]).logged()
+}

@@ -1,0 +1,128 @@
+//! The daemon's replies as text.
+
+use std::io::{self, Write};
+
+use pipeline::Printable;
+use serde::Deserialize;
+use serde_json::Value;
+use server::control::Verb;
+use server::zones::{Outcome, Report, Verdict, Version};
+
+use crate::terminal;
+
+pub(super) fn reply(verb: &Verb, mut reply: Value) -> anyhow::Result<()> {
+    reply.as_object_mut().map(|fields| fields.shift_remove("ok"));
+    if reply["queued"] == true {
+        return terminal::print(|out| writeln!(out, "queued"));
+    }
+    match verb {
+        Verb::Status { .. } => terminal::print(|out| fields(out, "", "", ": ", &reply)),
+        Verb::Stats => terminal::print(|out| fields(out, "", "", "=", &reply)),
+        Verb::Zonestatus { .. } => terminal::print(|out| zone_status(out, &reply)),
+        Verb::Digest { zone } => terminal::print(|out| digests(out, &reply, zone.is_none())),
+        Verb::History { .. } => {
+            let versions = Vec::deserialize(&reply["versions"])?;
+            terminal::print(|out| history(out, &versions))
+        }
+        Verb::Dump { .. } => Ok(()),
+        _ if reply.get("zones").is_some() => {
+            let parsed = Report::deserialize(&reply)?;
+            terminal::print(|out| report(out, &parsed, list(&reply["needs_restart"])))
+        }
+        _ => terminal::print(|out| writeln!(out, "ok")),
+    }
+}
+
+fn report(out: &mut dyn Write, report: &Report, needs_restart: &[Value]) -> io::Result<()> {
+    for Outcome { zone, verdict, serial, diagnostics } in &report.outcomes {
+        let line = zone.as_ref().map(|zone| match (verdict, serial) {
+            (Verdict::Failed | Verdict::Held, Some(serial)) => {
+                format!("{zone}: {}; serial {serial} is still served", verdict.words())
+            }
+            (_, Some(serial)) => format!("{zone}: {}, serial {serial}", verdict.words()),
+            (_, None) => format!("{zone}: {}", verdict.words()),
+        });
+        if !diagnostics.is_empty() {
+            out.flush()?;
+            diagnostics.iter().for_each(terminal::note);
+        }
+        match line {
+            Some(line) if verdict.is_ok() => writeln!(out, "{line}")?,
+            Some(line) => terminal::note(line),
+            None => {}
+        }
+    }
+    for setting in needs_restart {
+        writeln!(out, "{} has changed, and needs a restart", plain(setting))?;
+    }
+    match report.unchanged {
+        0 if report.outcomes.is_empty() => writeln!(out, "ok"),
+        0 => Ok(()),
+        1 => writeln!(out, "1 zone unchanged"),
+        count => writeln!(out, "{count} zones unchanged"),
+    }
+}
+
+fn zone_status(out: &mut dyn Write, reply: &Value) -> io::Result<()> {
+    for zone in list(&reply["zones"]) {
+        for (key, value) in zone.as_object().into_iter().flatten() {
+            fields(out, if key == "zone" { "" } else { "  " }, key, ": ", value)?;
+        }
+    }
+    Ok(())
+}
+
+fn digests(out: &mut dyn Write, reply: &Value, with_total: bool) -> io::Result<()> {
+    for zone in list(&reply["zones"]) {
+        writeln!(out, "{}  {}", plain(&zone["digest"]), plain(&zone["zone"]))?;
+    }
+    if with_total { writeln!(out, "{}  (all zones)", plain(&reply["digest"])) } else { Ok(()) }
+}
+
+fn history(out: &mut dyn Write, versions: &[Version]) -> io::Result<()> {
+    writeln!(out, "{:>10}  {:20}  {:10}  {:>9}  change", "serial", "time", "cause", "records")?;
+    for Version { serial, time, cause, records, removed, added } in versions {
+        let change = removed.zip(*added).map(|(removed, added)| format!("-{removed} +{added}"));
+        let (time, change) = (date(*time), change.unwrap_or_else(|| "whole".into()));
+        writeln!(out, "{:>10}  {time:20}  {cause:10}  {records:>9}  {change}", serial.0)?;
+    }
+    Ok(())
+}
+
+/// One line for each value, whose key has those of the objects around it before dots.
+fn fields(
+    out: &mut dyn Write,
+    indent: &str,
+    key: &str,
+    equals: &str,
+    value: &Value,
+) -> io::Result<()> {
+    match value {
+        Value::Null => Ok(()),
+        Value::Array(items) => {
+            items.iter().try_for_each(|item| fields(out, indent, key, equals, item))
+        }
+        Value::Object(inner) => inner.iter().try_for_each(|(name, value)| {
+            let key = if key.is_empty() { name.clone() } else { format!("{key}.{name}") };
+            fields(out, indent, &key, equals, value)
+        }),
+        _ => {
+            let text = value.as_u64().filter(|_| key.ends_with("_at")).map(date);
+            writeln!(out, "{indent}{key}{equals}{}", text.unwrap_or_else(|| plain(value)))
+        }
+    }
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn plain(value: &Value) -> String {
+    value.as_str().map_or_else(|| value.to_string(), |text| Printable(text).to_string())
+}
+
+fn date(seconds: u64) -> String {
+    let time =
+        i64::try_from(seconds).ok().and_then(|seconds| jiff::Timestamp::from_second(seconds).ok());
+    time.map_or_else(|| seconds.to_string(), |time| time.to_string())
+}
