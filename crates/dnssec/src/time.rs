@@ -4,10 +4,11 @@ use std::fmt;
 use std::ops::{Add, Sub};
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 use wire::Serial;
 
 /// Seconds since 1970, in UTC.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub struct Time(pub i64);
 
 impl Time {
@@ -69,13 +70,6 @@ impl fmt::Display for Time {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let time = Timestamp::from_second(self.0).unwrap_or(Timestamp::MAX);
         time.strftime("%Y%m%d%H%M%S").fmt(f)
-    }
-}
-
-/// Seconds since 1970.
-impl serde::Serialize for Time {
-    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        self.0.serialize(to)
     }
 }
 

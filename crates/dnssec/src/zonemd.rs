@@ -21,11 +21,19 @@ pub(crate) struct Zonemd<'a> {
 impl<'a> Zonemd<'a> {
     pub(crate) fn all_at(apex: Node<'a>) -> impl Iterator<Item = Self> {
         let rdatas = apex.rrset(Rtype::ZONEMD).into_iter().flat_map(|set| set.rdatas());
-        rdatas.filter_map(|rdata| {
-            let (&serial, rest) = rdata.split_first_chunk()?;
-            let (&[scheme, hash], digest) = rest.split_first_chunk()?;
-            Some(Self { serial: Serial(u32::from_be_bytes(serial)), scheme, hash, digest })
-        })
+        rdatas.filter_map(Self::parse)
+    }
+
+    pub(crate) fn parse(rdata: &'a [u8]) -> Option<Self> {
+        let (&serial, rest) = rdata.split_first_chunk()?;
+        let (&[scheme, hash], digest) = rest.split_first_chunk()?;
+        Some(Self { serial: Serial(u32::from_be_bytes(serial)), scheme, hash, digest })
+    }
+
+    /// The data of a record of this kind that is still to be computed (RFC 8976 §3.1).
+    pub(crate) fn placeholder(&self) -> Vec<u8> {
+        let len = if self.hash == 1 { SHA384.output_len() } else { SHA512.output_len() };
+        Zonemd { serial: Serial(0), digest: &vec![0; len], ..*self }.to_rdata()
     }
 
     pub(crate) fn to_rdata(&self) -> Vec<u8> {

@@ -100,14 +100,14 @@ impl<'a> Input<'a> {
 
     /// Reads and checks the file, and has `work` make something of each good zone.
     pub fn read<T: Send>(&self, work: impl Fn(Content) -> T + Sync) -> Yield<T> {
-        self.read_and_examine(|_| Findings::default(), work)
+        self.read_and_examine(|_| (Findings::default(), ()), |content, ()| work(content))
     }
 
     /// Like [`Input::read`], with a further check. A zone that fails it is still worked on.
-    pub fn read_and_examine<T: Send>(
+    pub fn read_and_examine<E, T: Send>(
         &self,
-        examine: impl Fn(&Content) -> Findings + Sync,
-        work: impl Fn(Content) -> T + Sync,
+        examine: impl Fn(&Content) -> (Findings, E) + Sync,
+        work: impl Fn(Content, E) -> T + Sync,
     ) -> Yield<T> {
         if is_image(&self.path) {
             return self.read_image(examine, work).unwrap_or_else(Yield::from);
@@ -117,8 +117,10 @@ impl<'a> Input<'a> {
             Ok(zone) => Content::Parsed(zone),
             Err(refusal) => return self.refused(refusal, diagnostics),
         };
-        diagnostics.append(describe(&examine(&content), &self.path, &files));
-        let found = Found { apex: content.apex().into(), origin_from, value: work(content) };
+        let (findings, learnt) = examine(&content);
+        diagnostics.append(describe(&findings, &self.path, &files));
+        let found =
+            Found { apex: content.apex().into(), origin_from, value: work(content, learnt) };
         Yield { zones: vec![found], diagnostics }
     }
 
@@ -129,10 +131,10 @@ impl<'a> Input<'a> {
         Yield { zones: Vec::new(), diagnostics }
     }
 
-    fn read_image<T: Send>(
+    fn read_image<E, T: Send>(
         &self,
-        examine: impl Fn(&Content) -> Findings + Sync,
-        work: impl Fn(Content) -> T + Sync,
+        examine: impl Fn(&Content) -> (Findings, E) + Sync,
+        work: impl Fn(Content, E) -> T + Sync,
     ) -> Result<Yield<T>, Diagnostic> {
         let zones = self.zones_of_image()?;
         let read = |zone: ZoneImage| {
@@ -142,10 +144,11 @@ impl<'a> Input<'a> {
                 findings.append(Subject::unplaced(&zone).warnings(now));
             }
             let content = Content::Compiled(zone);
-            findings.append(examine(&content));
+            let (further, learnt) = examine(&content);
+            findings.append(further);
             let (apex, origin_from) = (content.apex().into(), OriginFrom::Image);
             let diagnostics = describe(&findings, &self.path, &[]);
-            (Found { apex, origin_from, value: work(content) }, diagnostics)
+            (Found { apex, origin_from, value: work(content, learnt) }, diagnostics)
         };
         let (zones, all): (_, Vec<_>) = zones.into_par_iter().map(read).unzip();
         let mut diagnostics = Diagnostics::default();

@@ -2,10 +2,10 @@
 
 use wire::nsec3::Nsec3;
 use wire::{Record, RecordRef, Rrsig, Rtype, Soa};
-use zone::{Node, NodeBuf, ZoneRead};
+use zone::{Node, NodeBuf, Rrset, ZoneRead};
 
 use super::scribe::{Job, Scribe};
-use super::{Denial, Previous, Signer};
+use super::{Denial, Previous, Signed, Signer};
 use crate::walk::{data_sets, hashed_owner, is_proof};
 use crate::zonemd::{Digester, Zonemd};
 use crate::{Dnskey, Error, Time};
@@ -40,7 +40,11 @@ impl Signer {
     pub fn is_current(&self, zone: &dyn ZoneRead, now: Time) -> bool {
         zone.node(&self.apex).is_some_and(|apex| {
             let apex = apex.view();
-            self.apex_data(apex).is_ok_and(|wanted| data_sets(wanted.view()).eq(data_sets(apex)))
+            let is_keyed = |set: &Rrset<'_>| set.rtype() != Rtype::ZONEMD;
+            let is_shown = |wanted: NodeBuf| {
+                data_sets(wanted.view()).filter(is_keyed).eq(data_sets(apex).filter(is_keyed))
+            };
+            self.apex_data(apex).is_ok_and(is_shown)
                 && self.has_signed(zone, apex, Rtype::DNSKEY, now)
                 && self.continues(zone, now)
         })
@@ -53,11 +57,38 @@ impl Signer {
         keys
     }
 
-    /// The apex of the signed zone without signatures and denial records.
+    /// `zone` without what this signer makes, so that a source and its signed form compare equal.
+    pub fn unsigned<'a>(&self, zone: &'a dyn ZoneRead) -> Signed<'a> {
+        let apex = zone.node(&self.apex).unwrap_or_else(|| NodeBuf::new(&self.apex));
+        Signed::bare(zone, self.source_apex(apex.view()).view())
+    }
+
+    /// The keys that have signed `apex`, but are not among this signer's.
+    pub fn lost_keys(&self, apex: Node<'_>) -> Vec<Dnskey> {
+        let signatures = apex.records().filter(|record| record.rtype == Rtype::RRSIG);
+        let signatures: Vec<_> =
+            signatures.filter_map(|record| Rrsig::parse(record.rdata)).collect();
+        let has_signed = |key: &Dnskey| {
+            let made = |rrsig: &Rrsig<'_>| {
+                apex.rrset(rrsig.covered).is_some_and(|set| key.made(rrsig, apex.owner, set))
+            };
+            signatures.iter().any(|rrsig| key.is_named_by(rrsig) && made(rrsig))
+        };
+        let mut keys = Dnskey::all_at(apex);
+        keys.retain(|key| !self.known.contains(key) && has_signed(key));
+        keys
+    }
+
+    /// Has `keys` left out of the zone, as if they were this signer's and deleted.
+    pub fn disown(&mut self, keys: Vec<Dnskey>) {
+        self.known.extend(keys);
+    }
+
+    /// What the source has a say in. A ZONEMD stands only for its scheme and hash.
     ///
     /// Records of other parties' keys stay, as several signers of one zone need (RFC 8901).
-    pub(super) fn apex_data(&self, source: Node<'_>) -> Result<NodeBuf, Error> {
-        let owner = source.owner;
+    fn source_apex(&self, apex: Node<'_>) -> NodeBuf {
+        let owner = apex.owner;
         let is_kept = |record: &RecordRef<'_>| match record.rtype {
             Rtype::DNSKEY => Dnskey::parse(record.rdata)
                 .is_some_and(|key| !self.known.contains(&key) && self.signs_with(&key)),
@@ -65,9 +96,26 @@ impl Signer {
             Rtype::CDS => self.known.iter().all(|key| key.ds(owner) != record.rdata),
             rtype => rtype != Rtype::NSEC3PARAM && !is_proof(rtype),
         };
-        let kept: Vec<RecordRef<'_>> = source.records().filter(is_kept).collect();
+        let mut kept: Vec<Record> =
+            apex.records().filter(is_kept).map(RecordRef::to_record).collect();
+        for record in &mut kept {
+            if KEY_TYPES.contains(&record.rtype) {
+                record.ttl = self.policy.dnskey_ttl;
+            } else if let (Rtype::ZONEMD, Some(zonemd)) =
+                (record.rtype, Zonemd::parse(&record.rdata))
+            {
+                record.rdata = zonemd.placeholder().into();
+            }
+        }
+        NodeBuf::from_records(owner, kept.iter().map(Record::view))
+    }
+
+    /// The apex of the signed zone without signatures, denial records and digests.
+    pub(super) fn apex_data(&self, source: Node<'_>) -> Result<NodeBuf, Error> {
+        let (owner, kept) = (source.owner, self.source_apex(source));
+        let kept = kept.view();
         // Algorithm 0 asks the parent to remove the DS, and must stand alone (RFC 8078 §4).
-        let asks_for_removal = kept.iter().any(|record| {
+        let asks_for_removal = kept.records().any(|record| {
             matches!(
                 (record.rtype, record.rdata),
                 (Rtype::CDS, [_, _, 0, ..]) | (Rtype::CDNSKEY, [_, _, _, 0, ..])
@@ -89,7 +137,7 @@ impl Signer {
             params.write(0, &mut rdata);
             add(Rtype::NSEC3PARAM, denial_ttl(source)?, &rdata);
         }
-        Ok(NodeBuf::from_records(owner, made.iter().map(Record::view).chain(kept)))
+        Ok(NodeBuf::from_records(owner, made.iter().map(Record::view).chain(kept.records())))
     }
 
     /// Whether the set has one signature of each key that should sign it, and no other.
@@ -137,6 +185,16 @@ impl Scribe<'_> {
             others.flat_map(|set| set.records(owner)).chain(made.iter().map(Record::view));
         Ok(Some(NodeBuf::from_records(owner, records)))
     }
+}
+
+/// `zone` without signatures, chains, keys and digests, whoever made them.
+pub fn without_dnssec(zone: &dyn ZoneRead) -> Signed<'_> {
+    let apex = zone.node(zone.apex()).unwrap_or_else(|| NodeBuf::new(zone.apex()));
+    let is_plain =
+        |rtype| !KEY_TYPES.contains(&rtype) && !matches!(rtype, Rtype::NSEC3PARAM | Rtype::ZONEMD);
+    let mut plain = NodeBuf::new(apex.view().owner);
+    data_sets(apex.view()).filter(|set| is_plain(set.rtype())).for_each(|set| plain.push_set(set));
+    Signed::bare(zone, plain.view())
 }
 
 /// RFC 9077 §3.

@@ -12,6 +12,7 @@ mod whole;
 
 use std::sync::Arc;
 
+pub use apex::without_dnssec;
 pub use policy::{Denial, Policy};
 pub use scribe::{Counts, Previous};
 pub use signed::Signed;
@@ -97,6 +98,11 @@ impl Signer {
     /// When a key is next published, activated, retired or deleted.
     pub fn next_event(&self) -> Option<Time> {
         self.next_event
+    }
+
+    /// The keys that sign ordinary sets.
+    pub fn data_keys(&self) -> impl Iterator<Item = &Dnskey> {
+        self.data_signers.iter().map(|key| &key.dnskey)
     }
 
     /// Whether ordinary sets are signed by a token.

@@ -24,6 +24,11 @@ impl<'a> Signed<'a> {
         }
         Self { source, apex, made }
     }
+
+    /// The source's data alone.
+    pub(super) fn bare(source: &'a dyn ZoneRead, apex_data: Node<'_>) -> Self {
+        Self::new(source, apex_data, Zone::from_records(source.apex(), []))
+    }
 }
 
 impl ZoneRead for Signed<'_> {
@@ -32,7 +37,15 @@ impl ZoneRead for Signed<'_> {
     }
 
     fn node(&self, name: &Name) -> Option<NodeBuf> {
-        self.nodes_from(name).next().filter(|node| node.owner == name).map(Node::to_buf)
+        if name == self.apex() {
+            return Some(self.apex.clone());
+        }
+        let [source, made] = [self.source.node(name), self.made.node(name)];
+        let source = source.as_ref().map(NodeBuf::view).filter(|node| has_data(*node));
+        let Some(source) = source else { return made };
+        let mut joined = NodeBuf::new(name);
+        join(source, made.as_ref().map_or(Node::empty(name), NodeBuf::view), &mut joined);
+        Some(joined)
     }
 
     fn nodes_from(&self, start: &Name) -> Box<dyn Cursor + '_> {
@@ -102,11 +115,11 @@ impl Cursor for Merge<'_> {
     }
 }
 
-/// Fills `joined` with the sets of two nodes that have none in common.
+/// Fills `joined` with the data of one node and the proofs of another.
 fn join(data: Node<'_>, made: Node<'_>, joined: &mut NodeBuf) {
     joined.reset(data.owner);
     let mut made = made.rrsets().peekable();
-    for set in data.rrsets() {
+    for set in data_sets(data) {
         while let Some(earlier) = made.next_if(|other: &Rrset<'_>| other.key < set.key) {
             joined.push_set(earlier);
         }

@@ -1,5 +1,6 @@
 //! Renews signatures before they expire: one pass over the zone, a small batch at a time.
 
+use serde::{Deserialize, Serialize};
 use wire::{NameBuf, Record, Rrsig, Rtype};
 use zone::{Changeset, Node, Span, ZoneRead};
 
@@ -11,15 +12,15 @@ use crate::{Error, Time};
 const SIGNATURES_A_BATCH: usize = 1000;
 const NODES_A_BATCH: usize = 100_000;
 
-/// Where the renewal of one zone stands. Its size does not grow with the zone.
-#[derive(Clone, Debug)]
+/// Where the renewal of one zone stands. Stored with the zone, it saves reading that at a start.
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Sweep {
     /// No signature of the zone expires before this.
     earliest: Time,
     pass: Option<Box<Pass>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 struct Pass {
     resume: NameBuf,
     /// What expires by then is renewed. It spans the jitter, so that passes are rare.

@@ -10,6 +10,7 @@ use server::config::Config;
 use wire::{NameBuf, Rtype, Serial};
 use zone::ZoneRead;
 
+use crate::audit::{Audit, Verification};
 use crate::input::{Plan, Reading};
 use crate::report::{Report, count};
 use crate::terminal::{self, Format};
@@ -25,6 +26,9 @@ pub(crate) struct Args {
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
+    /// Verify every signature, the chain of denial records, and ZONEMD
+    #[arg(long)]
+    verify: bool,
     /// Judge signatures at this time, in UTC [default: now]
     #[arg(long, value_name = "YYYYMMDDHHMMSS", value_parser = parse_time)]
     at: Option<Serial>,
@@ -55,6 +59,8 @@ struct Facts {
     serial: Option<Serial>,
     records: u64,
     signed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    verification: Option<Verification>,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
@@ -69,7 +75,10 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
     let mut checked = Checked::default();
     let mut unsigned = 0;
-    let read = |input: &Input<'_>| input.read(facts);
+    let audit = Audit::new(config.as_ref(), args.verify, now);
+    let read = |input: &Input<'_>| {
+        input.read_and_examine(|zone| audit.examine(zone, plan.settings(input)), facts)
+    };
     plan.read(&mut report, read, |input, found| {
         let will_be_signed = plan.settings(input).is_some_and(|zone| zone.dnssec.is_some());
         unsigned += usize::from(!found.value.signed && !will_be_signed);
@@ -87,10 +96,10 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     })
 }
 
-fn facts(zone: Content) -> Facts {
+fn facts(zone: Content, verification: Option<Verification>) -> Facts {
     let apex = zone.node(zone.apex());
     let signed = apex.is_some_and(|apex| apex.view().signatures(Rtype::SOA).is_some());
-    Facts { serial: zone.serial(), records: zone.record_count(), signed }
+    Facts { serial: zone.serial(), records: zone.record_count(), signed, verification }
 }
 
 fn slip_note(config: &Config, unsigned: usize) -> Option<String> {
@@ -111,10 +120,14 @@ impl CheckedZone {
             OriginFrom::Soa => "the SOA",
             OriginFrom::Image => "the image",
         };
-        let Facts { serial, records, signed } = self.facts;
+        let Facts { serial, records, signed, .. } = self.facts;
         write!(out, "{} in {} (origin from {from}): ", self.zone, Printable(&self.file))?;
         serial.iter().try_for_each(|serial| write!(out, "serial {serial}, "))?;
-        writeln!(out, "{}{}", count(records, "record"), if signed { ", signed" } else { "" })
+        writeln!(out, "{}{}", count(records, "record"), if signed { ", signed" } else { "" })?;
+        self.facts
+            .verification
+            .iter()
+            .try_for_each(|verification| writeln!(out, "  {verification}"))
     }
 }
 
