@@ -1,5 +1,10 @@
 //! The daemon.
 
 pub mod config;
-#[allow(dead_code)]
+pub mod control;
+pub mod daemon;
+mod log;
+pub mod metrics;
+mod net;
+pub mod transfers;
 pub mod zones;

@@ -6,7 +6,9 @@ mod socket;
 
 pub use datagram::{BATCH, Inbox, MAX_DATAGRAM, Outbox, ReturnPath};
 pub use process::{User, interrupt};
-pub use socket::{Poller, ignore_path_mtu, receive_drops, report_destination, set_buffer_sizes};
+pub use socket::{
+    Poller, ReceiveQueue, ignore_path_mtu, receive_queue, report_destination, set_buffer_sizes,
+};
 
 fn check(result: libc::c_int) -> std::io::Result<()> {
     if result < 0 { Err(std::io::Error::last_os_error()) } else { Ok(()) }

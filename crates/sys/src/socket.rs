@@ -37,17 +37,26 @@ pub fn set_buffer_sizes(socket: &impl AsRawFd, bytes: i32) -> io::Result<()> {
     Ok(())
 }
 
-/// How many datagrams the kernel has dropped at this socket. Unlike `SO_RXQ_OVFL`, which gives
-/// the same number, it costs nothing for each datagram.
-pub fn receive_drops(socket: &impl AsRawFd) -> io::Result<u32> {
-    const DROPS: usize = libc::SK_MEMINFO_DROPS as usize;
-    let mut info = [0_u32; DROPS + 1];
+/// The kernel's account of a socket's receive buffer.
+pub struct ReceiveQueue {
+    pub used: u32,
+    pub size: u32,
+    pub drops: u32,
+}
+
+/// Unlike `SO_RXQ_OVFL`, which gives the same drops, this costs nothing for each datagram.
+pub fn receive_queue(socket: &impl AsRawFd) -> io::Result<ReceiveQueue> {
+    let mut info = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];
     let (mut len, start) = (size_of_val(&info) as _, info.as_mut_ptr().cast());
     // SAFETY: the kernel writes at most `len` bytes at `start`.
     check(unsafe {
         libc::getsockopt(socket.as_raw_fd(), SOL_SOCKET, libc::SO_MEMINFO, start, &mut len)
     })?;
-    Ok(info[DROPS])
+    Ok(ReceiveQueue {
+        used: info[libc::SK_MEMINFO_RMEM_ALLOC as usize],
+        size: info[libc::SK_MEMINFO_RCVBUF as usize],
+        drops: info[libc::SK_MEMINFO_DROPS as usize],
+    })
 }
 
 /// Waits for any of a fixed set of sockets to become readable.

@@ -7,6 +7,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use bytesize::ByteSize;
 use pipeline::Diagnostic;
 use rayon::prelude::*;
 use serde::Deserialize;
@@ -80,7 +81,7 @@ impl Reader {
         if !self.seen.insert(fs::canonicalize(path).unwrap_or_else(|_| path.into())) {
             return Ok(());
         }
-        let bytes = read_bytes(path).map_err(|error| {
+        let bytes = read_bytes(path, MAX_FILE_BYTES).map_err(|error| {
             let message = format!("cannot read {}: {error}", path.display());
             included_at.map_or_else(|| Diagnostic::error(&message, ""), |at| at.error(&message))
         })?;
@@ -121,11 +122,10 @@ impl Reader {
     }
 }
 
-fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+pub(super) fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    if fs::File::open(path)?.take(MAX_FILE_BYTES).read_to_end(&mut bytes)? as u64 == MAX_FILE_BYTES
-    {
-        return Err(io::Error::other(format!("it is over {} MiB", MAX_FILE_BYTES >> 20)));
+    if fs::File::open(path)?.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
+        return Err(io::Error::other(format!("it is larger than {}", ByteSize(limit))));
     }
     Ok(bytes)
 }

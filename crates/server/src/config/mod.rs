@@ -46,6 +46,8 @@ pub struct Config {
     pub tls: Option<Tls>,
     /// Absent if rate limiting is off.
     pub rrl: Option<Rrl>,
+    /// From `cookie-secret-file`.
+    pub cookie_secrets: Option<answer::CookieSecrets>,
     pub keys: HashMap<NameBuf, Arc<tsig::Key>>,
     pub hsms: BTreeMap<String, Hsm>,
     pub patterns: BTreeMap<String, Arc<ZoneSettings>>,

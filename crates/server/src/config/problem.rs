@@ -96,7 +96,7 @@ impl<'a> Place<'a> {
         let mut lines = [line].into_iter().chain(self.before().lines().rev());
         let header = lines.find_map(|line| line.trim_start().strip_prefix('['));
         header.unwrap_or(line).trim_start_matches([' ', '[', '"']).starts_with("key")
-            || line.contains("secret")
+            || line.replace("secret-file", "").contains("secret")
     }
 }
 

@@ -49,6 +49,10 @@ impl<'a> Resolver<'a> {
         let folder = &start.file.folder;
         if let Some(mut server) = self.single("server", start, tables.server) {
             server.anchor(folder);
+            match server.cookie_secrets() {
+                Ok(secrets) => self.config.cookie_secrets = secrets,
+                Err(problem) => self.report(|| start.at_word("cookie-secret-file").error(&problem)),
+            }
             self.config.server = server;
         }
         if let Some(log) = self.single("log", start, tables.log) {

@@ -1,18 +1,21 @@
 //! The tables that concern the daemon as a whole.
 
-use std::fs;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::thread;
 use std::time::Duration;
 
+use answer::CookieSecrets;
+use answer::rrl::Limits;
 use data_encoding::{BASE64, HEXLOWER_PERMISSIVE};
 use ipnet::IpNet;
 use serde::de::{Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
 use wire::{NameBuf, tsig};
 
+use super::document::read_bytes;
 use super::value::{self, Address};
 use super::{SYSTEM_CONTROL_SOCKET, SYSTEM_STATE_DIR};
 
@@ -20,6 +23,10 @@ use super::{SYSTEM_CONTROL_SOCKET, SYSTEM_STATE_DIR};
 const MAX_NSID_LEN: usize = 128;
 /// What one string of a TXT record holds.
 const MAX_IDENTITY_LEN: usize = 255;
+/// A rotation needs three at most, and each costs a hash for every cookie that is not ours.
+const MAX_COOKIE_SECRETS: usize = 4;
+/// Secrets have tens of bytes.
+const MAX_SECRET_FILE_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
@@ -37,10 +44,12 @@ pub struct Server {
     #[serde(deserialize_with = "nsid")]
     pub nsid: Option<Vec<u8>>,
     #[serde(deserialize_with = "identity")]
+    /// The host's name if absent, and hidden if empty.
     pub identity: Option<String>,
     pub hide_version: bool,
     #[serde(deserialize_with = "value::within::<512, { Server::MAX_EDNS_SIZE as i64 }, _, _>")]
     pub edns_size: u16,
+    pub cookies: bool,
     pub cookie_secret_file: Option<PathBuf>,
     #[serde(deserialize_with = "value::within::<1, 1_000_000, _, _>")]
     pub max_tcp_connections: usize,
@@ -57,6 +66,28 @@ impl Server {
     pub const MAX_EDNS_SIZE: u16 = 4096;
     /// More than any machine has cores.
     pub const MAX_WORKERS: usize = 1024;
+
+    pub fn worker_count(&self) -> usize {
+        self.workers.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
+    }
+
+    /// The file has NSD's form: secrets in hexadecimal, of which the first makes cookies.
+    pub(super) fn cookie_secrets(&self) -> Result<Option<CookieSecrets>, String> {
+        let Some(path) = &self.cookie_secret_file else { return Ok(None) };
+        let text = read_secret_file(path)?;
+        let lines = text.lines().map(str::trim).filter(|l| !l.is_empty() && !l.starts_with('#'));
+        let decode = |line: &str| HEXLOWER_PERMISSIVE.decode(line.as_bytes()).ok()?.try_into().ok();
+        match lines.map(decode).collect::<Option<Vec<_>>>().as_deref() {
+            Some([active, accepted @ ..]) if accepted.len() < MAX_COOKIE_SECRETS => {
+                Ok(Some(CookieSecrets { active: *active, accepted: accepted.into() }))
+            }
+            _ => Err(format!(
+                "{} does not hold 1 to {MAX_COOKIE_SECRETS} cookie secrets; give each a line of 32 \
+                 hexadecimal digits, as `openssl rand -hex 16` prints",
+                path.display()
+            )),
+        }
+    }
 
     pub(super) fn anchor(&mut self, folder: &Path) {
         let paths = [&mut self.state_dir, &mut self.control_socket];
@@ -78,6 +109,7 @@ impl Default for Server {
             hide_version: false,
             // Fits the least IPv6 MTU, 1280, with the headers.
             edns_size: 1232,
+            cookies: true,
             cookie_secret_file: None,
             max_tcp_connections: 16_384,
             // RFC 7766 §6.2.3 asks for "the order of seconds".
@@ -178,7 +210,7 @@ impl Hsm {
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
 pub struct Rrl {
     pub(super) enabled: bool,
-    #[serde(deserialize_with = "value::within::<1, 100_000_000, _, _>")]
+    #[serde(deserialize_with = "value::within::<1, { u32::MAX as i64 }, _, _>")]
     pub rate: u32,
     #[serde(deserialize_with = "value::within::<0, 1000, _, _>")]
     pub slip: u32,
@@ -189,6 +221,14 @@ pub struct Rrl {
     pub ipv4_prefix_length: u8,
     #[serde(deserialize_with = "value::within::<0, 128, _, _>")]
     pub ipv6_prefix_length: u8,
+}
+
+impl Rrl {
+    pub(crate) fn limits(&self) -> Limits {
+        let Self { rate, slip, dry_run, ipv4_prefix_length, ipv6_prefix_length, .. } = *self;
+        let exempt = self.exempt.clone();
+        Limits { rate, slip, exempt, dry_run, ipv4_prefix_length, ipv6_prefix_length }
+    }
 }
 
 impl Default for Rrl {
@@ -222,8 +262,7 @@ impl KeyTable {
             (Some(secret), None) => secret,
             (None, Some(file)) => {
                 let path = folder.join(file);
-                let text = fs::read_to_string(&path).map_err(|error| error.to_string());
-                (text.and_then(|text| decode_secret(&text)))
+                decode_secret(&read_secret_file(&path)?)
                     .map_err(|error| format!("cannot use {}: {error}", path.display()))?
             }
             _ => return Err("a key needs one secret; give `secret` or `secret-file`".into()),
@@ -247,8 +286,14 @@ fn secret<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<u8>>, D::Erro
     decode_secret(&String::deserialize(from)?).map(Some).map_err(Error::custom)
 }
 
+fn read_secret_file(path: &Path) -> Result<String, String> {
+    let bytes = read_bytes(path, MAX_SECRET_FILE_BYTES)
+        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
+}
+
 fn decode_secret(text: &str) -> Result<Vec<u8>, String> {
-    let text: String = text.trim_start_matches('\u{feff}').split_whitespace().collect();
+    let text: String = text.split_whitespace().collect();
     (BASE64.decode(text.as_bytes()).ok().filter(|secret| !secret.is_empty()))
         .ok_or_else(|| "the secret is empty or not base64; `zonecast key tsig` makes one".into())
 }
@@ -280,7 +325,6 @@ fn identity<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Err
 
 fn at_most<T: AsRef<[u8]>, E: Error>(limit: usize, value: T) -> Result<Option<T>, E> {
     match value.as_ref().len() {
-        0 => Ok(None),
         len if len <= limit => Ok(Some(value)),
         _ => Err(E::custom(format!("the value is too long; it may have {limit} bytes"))),
     }

@@ -263,6 +263,11 @@ impl Zones {
         }
     }
 
+    pub fn metered(&self) -> Vec<NameBuf> {
+        let zones = self.0.zones_where(|group| group.settings.metrics);
+        zones.into_iter().map(|(apex, _)| apex).collect()
+    }
+
     pub fn secondaries(&self) -> Vec<(NameBuf, Arc<ZoneSettings>, Option<Timers>)> {
         let zones = self.0.zones_where(|group| group.settings.is_secondary());
         let with_timers = zones.into_iter().map(|(apex, group)| {

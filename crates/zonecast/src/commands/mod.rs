@@ -2,14 +2,18 @@
 
 mod check;
 mod compile;
+mod ctl;
 mod dump;
 mod key;
+mod serve;
 mod sign;
 mod tsig_key;
 mod zone_key;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Command {
+    /// Answer queries, in the foreground
+    Serve(serve::Args),
     /// Compile zones into one image
     Compile(compile::Args),
     /// Find the errors and likely mistakes in zones or a config
@@ -21,16 +25,19 @@ pub(crate) enum Command {
     Key(key::Verb),
     /// Sign a zone, on all cores
     Sign(sign::Args),
+    Ctl(ctl::Args),
 }
 
 impl Command {
     pub(crate) fn run(self) -> anyhow::Result<()> {
         match self {
+            Self::Serve(args) => serve::run(args),
             Self::Compile(args) => compile::run(args),
             Self::Check(args) => check::run(args),
             Self::Dump(args) => dump::run(args),
             Self::Key(verb) => key::run(verb),
             Self::Sign(args) => sign::run(args),
+            Self::Ctl(args) => ctl::run(args),
         }
     }
 }

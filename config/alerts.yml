@@ -1,0 +1,65 @@
+# Alert rules for Prometheus. They assume that the scrape job is named zonecast.
+groups:
+  - name: zonecast
+    rules:
+      - alert: ZonecastDown
+        expr: up{job="zonecast"} == 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} does not answer its scrape"
+
+      - alert: ZonecastZonesUnavailable
+        expr: zonecast_zones_unavailable > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $value }} zones answer SERVFAIL on {{ $labels.instance }}"
+
+      - alert: ZonecastDiskFull
+        expr: zonecast_disk_full == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot store changes"
+
+      - alert: ZonecastSignaturesExpireSoon
+        expr: zonecast_next_signature_expiry_seconds < 3 * 86400
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: "A signature expires in {{ $value | humanizeDuration }} on {{ $labels.instance }}"
+
+      - alert: ZonecastZoneExpiresSoon
+        expr: zonecast_next_zone_expiry_seconds < 86400
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "A secondary zone expires in {{ $value | humanizeDuration }} on {{ $labels.instance }}"
+
+      - alert: ZonecastNeedsAttention
+        expr: zonecast_healthy == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "`zonecast ctl status` on {{ $labels.instance }} names a problem, such as a stale or held zone"
+
+      - alert: ZonecastOverloaded
+        expr: rate(zonecast_udp_receive_drops_total[5m]) > 10
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} loses {{ $value | humanize }} queries a second"
+
+      - alert: ZonecastEvictsConnections
+        expr: rate(zonecast_tcp_evictions_total[5m]) > 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is at its limit of TCP connections"
+
+      - alert: ZonecastLimitsResponses
+        expr: rate(zonecast_rrl_dropped_total[5m]) + rate(zonecast_rrl_slipped_total[5m]) > 100
+        for: 10m
+        labels: { severity: info }
+        annotations:
+          summary: "{{ $labels.instance }} limits {{ $value | humanize }} responses a second; its log names the prefixes"

@@ -1,0 +1,125 @@
+//! Counts of traffic. Each set has one writer, so counting needs no locked instruction.
+
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use answer::OnlineSigning;
+use wire::{Query, Rcode, Rtype};
+
+#[derive(Clone, Copy)]
+pub(crate) enum Event {
+    Udp,
+    Tcp,
+    Tls,
+    Ignored,
+    Truncated,
+    SendError,
+    RrlDrop,
+    RrlSlip,
+    RrlStart,
+    TcpConnection,
+    TcpTimeout,
+    TcpEviction,
+    SigningHit,
+    SigningMiss,
+    SigningOverBudget,
+    TlsFailure,
+}
+
+const EVENTS: usize = Event::TlsFailure as usize + 1;
+const RCODES: usize = Rcode::BADCOOKIE.0 as usize + 1;
+/// The types in use are below this. The rest share type 0's counter, so that clients cannot make
+/// up labels without end.
+const TYPES: usize = 272;
+
+/// Every set that was ever claimed. Counts outlive their thread.
+static ALL: Mutex<Vec<Arc<Counters>>> = Mutex::new(Vec::new());
+
+thread_local! {
+    static LOCAL: Arc<Counters> = Counters::claim();
+}
+
+/// Aligned so that two threads' sets share no cache line.
+#[repr(align(128))]
+pub(crate) struct Counters([AtomicU64; EVENTS + RCODES + TYPES]);
+
+impl Counters {
+    /// A set for the caller alone, for as long as it holds it.
+    pub(crate) fn claim() -> Arc<Self> {
+        let mut all = all();
+        let free = all.iter_mut().position(|set| Arc::get_mut(set).is_some());
+        let index = free.unwrap_or_else(|| {
+            all.push(Arc::new(Self::zero()));
+            all.len() - 1
+        });
+        all[index].clone()
+    }
+
+    /// This thread's set. A task must not keep it across an `await`.
+    pub(crate) fn local() -> Arc<Self> {
+        LOCAL.with(Arc::clone)
+    }
+
+    pub(crate) fn total() -> Self {
+        let total = Self::zero();
+        for set in all().iter() {
+            (0..total.0.len()).for_each(|index| total.raise(index, set.0[index].load(Relaxed)));
+        }
+        total
+    }
+
+    #[inline]
+    pub(crate) fn add(&self, event: Event, count: usize) {
+        self.raise(event as usize, count as u64);
+    }
+
+    #[inline]
+    pub(crate) fn add_query(&self, query: &Query) {
+        let code = query.question.map_or(0, |question| usize::from(question.qtype.0));
+        self.raise(EVENTS + RCODES + if code < TYPES { code } else { 0 }, 1);
+    }
+
+    #[inline]
+    pub(crate) fn add_response(&self, rcode: Rcode, truncated: bool) {
+        self.raise(EVENTS + usize::from(rcode.0).min(RCODES - 1), 1);
+        self.add(Event::Truncated, truncated.into());
+    }
+
+    #[inline]
+    pub(crate) fn add_signing(&self, signing: &OnlineSigning) {
+        self.add(Event::SigningHit, signing.cache_hits.into());
+        self.add(Event::SigningMiss, signing.cache_misses.into());
+    }
+
+    pub(crate) fn event(&self, event: Event) -> u64 {
+        self.0[event as usize].load(Relaxed)
+    }
+
+    pub(super) fn by_rcode(&self) -> impl Iterator<Item = (String, u64)> {
+        let count = |rcode: &Rcode| self.0[EVENTS + usize::from(rcode.0)].load(Relaxed);
+        Rcode::NAMED.iter().map(move |rcode| (rcode.to_string(), count(rcode)))
+    }
+
+    /// The types that were asked for, after `other`.
+    pub(super) fn by_type(&self) -> impl Iterator<Item = (String, u64)> {
+        let counts = self.0[EVENTS + RCODES..].iter().map(|count| count.load(Relaxed));
+        (0..).zip(counts).filter_map(|(code, count)| match code {
+            0 => Some(("other".into(), count)),
+            _ => (count > 0).then(|| (Rtype(code).to_string(), count)),
+        })
+    }
+
+    fn zero() -> Self {
+        Self([const { AtomicU64::new(0) }; _])
+    }
+
+    #[inline]
+    fn raise(&self, index: usize, count: u64) {
+        self.0[index].store(self.0[index].load(Relaxed) + count, Relaxed);
+    }
+}
+
+fn all() -> MutexGuard<'static, Vec<Arc<Counters>>> {
+    ALL.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,63 @@
+//! Datagrams that a worker cannot answer by itself: NOTIFY, UPDATE, IXFR and all with a TSIG.
+
+use std::net::{IpAddr, UdpSocket};
+use std::sync::Arc;
+
+use answer::Standing;
+use answer::rrl::{Dice, Likeness};
+use sys::ReturnPath;
+use wire::{Header, Opcode, Query, Rcode, Section, edns};
+
+use super::limit::Gate;
+use super::{Front, Service, unix_now};
+use crate::metrics::{Counters, Event};
+
+/// Queues the request without waiting. Its reply leaves by the way that a worker's would.
+#[cold]
+pub(super) fn datagram(
+    front: &Arc<Front>,
+    request: &[u8],
+    socket: &Arc<UdpSocket>,
+    path: ReturnPath,
+) {
+    let (sender, socket, kept) = (front.clone(), socket.clone(), request.to_vec());
+    front.transfers.datagram(request.to_vec(), path.peer(), move |reply| {
+        let (Some(query), Some(header)) = (Query::parse(&kept), Header::parse(reply)) else {
+            return;
+        };
+        let (service, client, counters) = (sender.service(), path.peer().ip(), Counters::local());
+        let is_proved = is_signed(&query, &header) || has_valid_cookie(&query, client, &service);
+        let mut out = reply.to_vec();
+        // A slipped reply is no longer than the request, but may be longer than a bare refusal.
+        out.resize(out.len().max(kept.len()), 0);
+        let mut dice = Dice::default();
+        let mut gate = Gate::new(&sender, &service, &mut dice, &counters);
+        let passage = gate.judge(client, likeness(&query, &header), is_proved);
+        if let Some(len) = gate.finish(passage, &query, header.rcode(), &mut out, reply.len()) {
+            counters.add(Event::SendError, path.send(&socket, &out[..len]).is_err().into());
+        }
+    });
+}
+
+/// A TSIG that does not verify gets one of these two rcodes (RFC 8945 §5.2).
+fn is_signed(query: &Query, reply: &Header) -> bool {
+    query.tsig_start.is_some() && !matches!(reply.rcode(), Rcode::NOTAUTH | Rcode::FORMERR)
+}
+
+fn has_valid_cookie(query: &Query, client: IpAddr, service: &Service) -> bool {
+    let judge = || {
+        let option = query.edns?.option(edns::COOKIE)?;
+        service.settings.cookies.as_ref()?.judge(option, client, unix_now())
+    };
+    judge().is_some_and(|cookie| cookie.standing == Standing::Valid)
+}
+
+fn likeness<'a>(query: &Query<'a>, reply: &Header) -> Likeness<'a> {
+    let has_result = reply.count(Section::Answer) > 0 || reply.opcode() != Opcode::QUERY;
+    match query.question {
+        Some(question) if reply.rcode() == Rcode::NOERROR && has_result => {
+            Likeness::Answer(question.name, question.qtype)
+        }
+        _ => Likeness::Error,
+    }
+}

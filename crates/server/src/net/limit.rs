@@ -1,0 +1,173 @@
+//! Applies the rate limit to UDP replies, and logs when limiting starts and ends.
+
+use std::net::IpAddr;
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use answer::rrl::{self, Dice, Likeness, Limiter, Stream, Verdict};
+use ipnet::IpNet;
+use wire::{Header, Name, NameArray, Query, Rcode, Rtype};
+
+use super::{Front, Service};
+use crate::metrics::{Counters, Event};
+
+const TICK: Duration = Duration::from_millis(250);
+/// The log names at most this many new streams in each period, and counts the rest.
+const MAX_LOGGED: usize = 20;
+const TICKS_A_PERIOD: usize = 240;
+/// How many streams are watched for their end. No more are logged while that many go on.
+const MAX_WATCHED: usize = 1000;
+
+/// The way out for one batch of UDP replies.
+pub(super) struct Gate<'a> {
+    /// With the time of the batch.
+    limiter: Option<(&'a Limiter, Duration)>,
+    log: &'a LimitLog,
+    edns_size: u16,
+    dice: &'a mut Dice,
+    counters: &'a Counters,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Passage {
+    Whole,
+    Slip,
+    Drop,
+}
+
+impl<'a> Gate<'a> {
+    #[inline]
+    pub(super) fn new(
+        front: &'a Front,
+        service: &'a Service,
+        dice: &'a mut Dice,
+        counters: &'a Counters,
+    ) -> Self {
+        let limiter = service.limiter.as_deref().map(|limiter| (limiter, front.epoch.elapsed()));
+        let edns_size = service.settings.edns_size;
+        Self { limiter, log: &front.limit_log, edns_size, dice, counters }
+    }
+
+    /// A client that has proved its address, by a cookie or a TSIG, is never limited.
+    #[inline]
+    pub(super) fn judge(&mut self, client: IpAddr, like: Likeness, is_proved: bool) -> Passage {
+        let Some((limiter, now)) = self.limiter.filter(|_| !is_proved) else {
+            return Passage::Whole;
+        };
+        let Verdict::Limit { slips, began } = limiter.judge(client, like, now, self.dice) else {
+            return Passage::Whole;
+        };
+        if let Some(stream) = began {
+            self.counters.add(Event::RrlStart, 1);
+            // If the queue is full, the log gives only the count.
+            let _ = self.log.sender.try_send(Episode::new(stream, limiter.prefix(client), like));
+        }
+        let (event, passage) =
+            if slips { (Event::RrlSlip, Passage::Slip) } else { (Event::RrlDrop, Passage::Drop) };
+        self.counters.add(event, 1);
+        if limiter.limits().dry_run { Passage::Whole } else { passage }
+    }
+
+    /// Takes the reply of `len` bytes in `out`, counts it, and gives how much to send.
+    #[inline]
+    pub(super) fn finish(
+        &self,
+        passage: Passage,
+        query: &Query,
+        rcode: Rcode,
+        out: &mut [u8],
+        len: usize,
+    ) -> Option<usize> {
+        let len = match passage {
+            Passage::Whole => len,
+            Passage::Slip => rrl::slip(query, rcode, self.edns_size, out),
+            Passage::Drop => return None,
+        };
+        self.counters.add_response(rcode, Header::parse(out)?.has(Header::TC));
+        Some(len)
+    }
+}
+
+/// A queue from the workers, who may neither wait nor allocate, to the log.
+pub(super) struct LimitLog {
+    sender: SyncSender<Episode>,
+    receiver: Mutex<Receiver<Episode>>,
+}
+
+impl Default for LimitLog {
+    fn default() -> Self {
+        let (sender, receiver) = sync_channel(MAX_LOGGED);
+        Self { sender, receiver: Mutex::new(receiver) }
+    }
+}
+
+impl LimitLog {
+    fn next(&self) -> Option<Episode> {
+        self.receiver.lock().ok()?.try_recv().ok()
+    }
+}
+
+/// The time for which one stream is limited.
+struct Episode {
+    stream: Stream,
+    prefix: IpNet,
+    responses: &'static str,
+    name: Option<NameArray>,
+    rtype: Option<Rtype>,
+}
+
+impl Episode {
+    #[cold]
+    fn new(stream: Stream, prefix: IpNet, like: Likeness) -> Self {
+        let (responses, name, rtype): (_, Option<&Name>, _) = match like {
+            Likeness::Answer(name, rtype) => ("answers", Some(name), Some(rtype)),
+            Likeness::Derived(name) => ("answers", Some(name), None),
+            Likeness::Denial(zone) => ("denials", Some(zone), None),
+            Likeness::Referral(cut) => ("referrals", Some(cut), None),
+            Likeness::Error => ("errors", None, None),
+        };
+        Self { stream, prefix, responses, name: name.map(NameArray::from), rtype }
+    }
+
+    fn log(&self, what: &str, dry_run: bool) {
+        tracing::warn!(
+            prefix = %self.prefix,
+            responses = %self.responses,
+            name = self.name.as_ref().map(tracing::field::display),
+            r#type = self.rtype.map(tracing::field::display),
+            dry_run = dry_run.then_some(true),
+            "rate limiting {what}"
+        );
+    }
+}
+
+pub(super) async fn keep_log(front: Arc<Front>) {
+    let starts = || Counters::total().event(Event::RrlStart);
+    let mut watched: Vec<Episode> = Vec::new();
+    loop {
+        let (starts_before, mut logged) = (starts(), 0);
+        for _ in 0..TICKS_A_PERIOD {
+            tokio::time::sleep(TICK).await;
+            let (limiter, now) = (front.service.load().limiter.clone(), front.epoch.elapsed());
+            let dry_run = limiter.as_ref().is_some_and(|limiter| limiter.limits().dry_run);
+            let is_over = |episode: &mut Episode| {
+                limiter.as_ref().is_none_or(|limiter| !limiter.is_limiting(episode.stream, now))
+            };
+            watched.extract_if(.., is_over).for_each(|episode| episode.log("ends", dry_run));
+            for episode in std::iter::from_fn(|| front.limit_log.next()).take(MAX_LOGGED) {
+                if logged < MAX_LOGGED && watched.len() < MAX_WATCHED {
+                    episode.log("starts", dry_run);
+                    watched.push(episode);
+                    logged += 1;
+                }
+            }
+        }
+        if let more @ 1.. = (starts() - starts_before).saturating_sub(logged as u64) {
+            tracing::warn!("rate limiting started {more} more times in the last minute");
+        }
+        if let Some(limiter) = &front.service.load().limiter {
+            limiter.sweep(front.epoch.elapsed());
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Opens every socket that the config asks for, while the process may still be root.
+
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::sync::Arc;
+
+use pipeline::Diagnostic;
+use rustix::io::Errno;
+use socket2::{Domain, Socket, Type};
+
+use crate::config::Config;
+
+/// Holds some 10,000 queries: what one worker answers in a few scheduler slices.
+const UDP_BUFFER_BYTES: i32 = 4 << 20;
+/// The kernel lowers this to `net.core.somaxconn`.
+const BACKLOG: i32 = 16_384;
+/// What the kernel may hold unsent for one client. Left alone, it grows to megabytes for a client
+/// that never reads.
+const MAX_UNSENT_BYTES: u32 = 128 << 10;
+
+pub(crate) struct Sockets {
+    /// For each worker, one socket on each address.
+    pub(crate) udp: Vec<Vec<Arc<UdpSocket>>>,
+    pub(crate) tcp: Vec<TcpListener>,
+    pub(crate) tls: Vec<TcpListener>,
+    pub(crate) metrics: Option<TcpListener>,
+}
+
+impl Sockets {
+    /// With `ipv6_is_optional`, a machine without IPv6 listens on the other addresses.
+    pub(crate) fn bind(config: &Config, ipv6_is_optional: bool) -> Result<Self, Diagnostic> {
+        let udp = vec![Vec::new(); config.server.worker_count()];
+        let mut sockets = Self { udp, tcp: Vec::new(), tls: Vec::new(), metrics: None };
+        for address in distinct(&config.server.listen) {
+            match sockets.bind_dns(address) {
+                Err(error) if ipv6_is_optional && address.is_ipv6() && is_absent(&error) => {}
+                result => result.map_err(|error| explain(address, &error))?,
+            }
+        }
+        let listen = |address| bind_tcp(address).map_err(|error| explain(address, &error));
+        for address in config.tls.iter().flat_map(|tls| distinct(&tls.listen)) {
+            sockets.tls.push(listen(address)?);
+        }
+        sockets.metrics = config.server.metrics.map(listen).transpose()?;
+        Ok(sockets)
+    }
+
+    /// Datagrams that the kernel dropped because no worker took them in time.
+    pub(crate) fn receive_drops(&self) -> u64 {
+        self.udp
+            .iter()
+            .flatten()
+            .flat_map(sys::receive_queue)
+            .map(|queue| u64::from(queue.drops))
+            .sum()
+    }
+
+    /// `SO_REUSEPORT` would share a port with another server in silence. So the TCP listener goes
+    /// without it, and so does a first UDP socket.
+    fn bind_dns(&mut self, address: SocketAddr) -> io::Result<()> {
+        let listener = bind_tcp(address)?;
+        let address = listener.local_addr()?;
+        let alone = bind_udp(address, false)?;
+        if let [worker] = &mut self.udp[..] {
+            worker.push(alone);
+        } else {
+            drop(alone);
+            for worker in &mut self.udp {
+                worker.push(bind_udp(address, true)?);
+            }
+        }
+        self.tcp.push(listener);
+        Ok(())
+    }
+}
+
+fn bind_udp(address: SocketAddr, is_shared: bool) -> io::Result<Arc<UdpSocket>> {
+    let socket = open(address, Type::DGRAM)?;
+    socket.set_reuse_port(is_shared)?;
+    sys::set_buffer_sizes(&socket, UDP_BUFFER_BYTES)?;
+    sys::ignore_path_mtu(&socket, address.is_ipv4())?;
+    if address.ip().is_unspecified() {
+        sys::report_destination(&socket, address.is_ipv4())?;
+    }
+    socket.bind(&address.into())?;
+    Ok(Arc::new(socket.into()))
+}
+
+/// Connections inherit the listener's options, which saves each of them the system calls.
+fn bind_tcp(address: SocketAddr) -> io::Result<TcpListener> {
+    let socket = open(address, Type::STREAM.nonblocking())?;
+    socket.set_reuse_address(true)?;
+    socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_notsent_lowat(MAX_UNSENT_BYTES)?;
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}
+
+fn open(address: SocketAddr, kind: Type) -> io::Result<Socket> {
+    let socket = Socket::new(Domain::for_address(address), kind, None)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(true)?;
+    }
+    Ok(socket)
+}
+
+fn distinct(addresses: &[SocketAddr]) -> impl Iterator<Item = SocketAddr> {
+    let is_first = |&at: &usize| !addresses[..at].contains(&addresses[at]);
+    (0..addresses.len()).filter(is_first).map(|at| addresses[at])
+}
+
+fn is_absent(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::ADDRNOTAVAIL | Errno::AFNOSUPPORT))
+}
+
+fn explain(address: SocketAddr, error: &io::Error) -> Diagnostic {
+    let advice = match error.kind() {
+        ErrorKind::AddrInUse => {
+            "the port is in use, by another zonecast or another server: stop that one, or listen \
+             elsewhere (`ss -lntup` shows who holds it)"
+        }
+        ErrorKind::PermissionDenied => {
+            "a port below 1024 needs root or CAP_NET_BIND_SERVICE; `user` gives root up again"
+        }
+        _ if is_absent(error) => "this machine has no such address",
+        _ => "",
+    };
+    Diagnostic::error(format!("cannot listen on {address}: {error}"), advice)
+}

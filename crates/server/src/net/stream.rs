@@ -1,0 +1,205 @@
+//! DNS on a byte stream (RFC 7766): all the queries that have come get their replies in one write.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::mem::MaybeUninit;
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Poll, ready};
+use std::time::Duration;
+
+use answer::{Client, Outcome, Responder, Transport};
+use arrayvec::ArrayVec;
+use socket2::SockRef;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
+use tokio::net::TcpStream;
+use tokio::time::timeout;
+use wire::{Header, Query, Writer};
+
+use super::accept::Seat;
+use super::{Front, unix_now};
+use crate::metrics::{Counters, Event};
+
+const READ_BYTES: usize = 16 << 10;
+/// Replies are gathered up to this size, and nothing more is read until they are written. That
+/// bounds what a client that never reads can make us hold.
+const WRITE_BYTES: usize = 32 << 10;
+/// How many queries have their zone data fetched into the cache together.
+const PREFETCH: usize = 16;
+
+thread_local! {
+    /// Kept by the thread, so that an idle connection holds no buffer.
+    static SCRATCH: RefCell<(Responder, Vec<u8>)> =
+        RefCell::new((Responder::default(), vec![0; Writer::MAX_LEN]));
+}
+
+pub(super) async fn serve(mut socket: TcpStream, peer: SocketAddr, seat: Seat, front: Arc<Front>) {
+    let end = Connection::new(&mut socket, peer, Transport::Tcp, seat, &front).run().await;
+    end.prepare_close(&socket);
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum End {
+    Closed,
+    Idle,
+    /// The client does not read.
+    Stalled,
+}
+
+impl End {
+    /// A stalled client gets a reset, or the kernel would keep our replies for it.
+    pub(super) fn prepare_close(self, socket: &TcpStream) {
+        if self == Self::Stalled {
+            let _ = SockRef::from(socket).set_linger(Some(Duration::ZERO));
+        }
+    }
+}
+
+pub(super) struct Connection<'a, S> {
+    stream: &'a mut S,
+    peer: SocketAddr,
+    transport: Transport,
+    seat: Seat,
+    front: &'a Front,
+}
+
+impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
+    pub(super) fn new(
+        stream: &'a mut S,
+        peer: SocketAddr,
+        transport: Transport,
+        seat: Seat,
+        front: &'a Front,
+    ) -> Self {
+        Self { stream, peer, transport, seat, front }
+    }
+
+    pub(super) async fn run(mut self) -> End {
+        Counters::local().add(Event::TcpConnection, 1);
+        let Err(end) = self.converse().await;
+        Counters::local().add(Event::TcpTimeout, (end != End::Closed).into());
+        end
+    }
+
+    async fn converse(&mut self) -> Result<std::convert::Infallible, End> {
+        let mut input = Vec::new();
+        loop {
+            self.read(&mut input).await?;
+            self.seat.touch();
+            let mut rest = &input[..];
+            while split_frame(rest).is_some() {
+                let (output, handed_off) = self.answer(&mut rest);
+                self.write(&output).await?;
+                if let Some(request) = handed_off {
+                    self.relay(request).await?;
+                } else if output.len() >= WRITE_BYTES {
+                    // A long pipeline takes turns with other connections.
+                    tokio::task::yield_now().await;
+                }
+            }
+            input = rest.to_vec();
+        }
+    }
+
+    /// Waits for one whole message. Bytes that trickle in do not put off the deadline.
+    async fn read(&mut self, input: &mut Vec<u8>) -> Result<(), End> {
+        let patience = self.patience();
+        let whole_message = poll_fn(|context| {
+            while split_frame(input).is_none() {
+                let mut room = [MaybeUninit::uninit(); READ_BYTES];
+                let mut buffer = ReadBuf::uninit(&mut room);
+                let result = ready!(Pin::new(&mut *self.stream).poll_read(context, &mut buffer));
+                if result.is_err() || buffer.filled().is_empty() {
+                    return Poll::Ready(Err(End::Closed));
+                }
+                input.extend_from_slice(buffer.filled());
+            }
+            Poll::Ready(Ok(()))
+        });
+        timeout(patience, whole_message).await.unwrap_or(Err(End::Idle))
+    }
+
+    /// Answers messages from the start of `rest`, until there is enough to write or one of them
+    /// must be handed off.
+    fn answer<'i>(&self, rest: &mut &'i [u8]) -> (Vec<u8>, Option<&'i [u8]>) {
+        let (service, snapshot) = (self.front.service.load(), self.front.snapshot.load());
+        let client = Client::new(self.peer.ip(), self.transport, unix_now());
+        let arrival = if self.transport == Transport::Tcp { Event::Tcp } else { Event::Tls };
+        let (counters, zone_queries) = (Counters::local(), self.front.zone_queries.load());
+        let mut output = Vec::new();
+        let handed_off = SCRATCH.with_borrow_mut(|(responder, out)| {
+            while let Some((_, after)) = split_frame(rest) {
+                let queries: ArrayVec<Query, PREFETCH> =
+                    frames(rest).map_while(Query::parse).take(PREFETCH).collect();
+                if queries.is_empty() {
+                    counters.add(Event::Ignored, 1);
+                    *rest = after;
+                }
+                answer::prefetch(&snapshot, &queries);
+                for query in &queries {
+                    *rest = &rest[2 + query.message.len()..];
+                    counters.add(arrival, 1);
+                    counters.add_query(query);
+                    let outcome =
+                        responder.respond(&service.settings, &snapshot, query, &client, out);
+                    let Outcome::Reply(reply) = outcome else { return Some(query.message) };
+                    counters.add_response(reply.rcode, reply.truncated);
+                    counters.add_signing(&reply.signing);
+                    zone_queries.count(reply.zone);
+                    output.extend_from_slice(&(reply.len as u16).to_be_bytes());
+                    output.extend_from_slice(&out[..reply.len]);
+                    if output.len() >= WRITE_BYTES {
+                        return None;
+                    }
+                }
+            }
+            None
+        });
+        (output, handed_off)
+    }
+
+    /// Writes the reply to a request that was handed off. Only a zone transfer has more than one
+    /// piece, and transfers have a bound of their own, so one that is under way is not evicted.
+    async fn relay(&mut self, request: &[u8]) -> Result<(), End> {
+        let mut pieces = self.front.transfers.stream(request.to_vec(), self.peer);
+        let first = pieces.recv().await.ok_or(End::Closed)?;
+        if let Some(header) = first.get(2..).and_then(Header::parse) {
+            Counters::local().add_response(header.rcode(), false);
+        }
+        self.write(&first).await?;
+        while let Some(piece) = pieces.recv().await {
+            self.seat.shield();
+            self.write(&piece).await?;
+        }
+        self.seat.touch();
+        Ok(())
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> Result<(), End> {
+        let patience = self.patience();
+        let written = async {
+            self.stream.write_all(bytes).await?;
+            self.stream.flush().await
+        };
+        timeout(patience, written).await.map_err(|_| End::Stalled)?.map_err(|_| End::Closed)
+    }
+
+    fn patience(&self) -> Duration {
+        self.front.service.load().idle_timeout
+    }
+}
+
+fn frames(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
+    std::iter::from_fn(move || {
+        let message;
+        (message, bytes) = split_frame(bytes)?;
+        Some(message)
+    })
+}
+
+/// The first message, if it is whole, and what follows it (RFC 1035 §4.2.2).
+fn split_frame(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (len, rest) = bytes.split_first_chunk()?;
+    rest.split_at_checked(u16::from_be_bytes(*len).into())
+}

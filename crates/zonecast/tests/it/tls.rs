@@ -1,0 +1,62 @@
+//! DNS over TLS, asked with kdig.
+
+use testkit::{Daemon, Output, Scratch, free_port, loopback};
+
+use crate::serving::example_zone;
+
+/// Writes `NAME.pem` and `NAME.key`, a certificate for `ns.test` that signs itself.
+fn certify(scratch: &Scratch, name: &str) {
+    let arguments = format!(
+        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name} \
+         -addext subjectAltName=DNS:ns.test -addext basicConstraints=CA:FALSE \
+         -keyout {name}.key -out {name}.pem"
+    );
+    scratch.run("openssl", &arguments.split_whitespace().collect::<Vec<_>>()).success();
+}
+
+fn start(more: &str) -> (Scratch, Daemon, u16) {
+    let (scratch, zone) = example_zone("www A 127.0.0.7");
+    ["server", "client", "stranger"].into_iter().for_each(|name| certify(&scratch, name));
+    let port = free_port();
+    let config = format!(
+        "[tls]\nlisten = ['{}']\ncertificate = 'server.pem'\nkey = 'server.key'\n{more}
+        {zone}allow-transfer = [{{ from = '127.0.0.1' }}]",
+        loopback(port)
+    );
+    let daemon = Daemon::start(&scratch, &config);
+    (scratch, daemon, port)
+}
+
+fn kdig(scratch: &Scratch, port: u16, arguments: &str) -> Output {
+    let arguments = format!("@127.0.0.1 -p {port} +tls-hostname=ns.test +retry=0 {arguments}");
+    scratch.run("kdig", &arguments.split(' ').collect::<Vec<_>>())
+}
+
+#[test]
+#[ignore = "needs kdig and openssl"]
+fn answers_are_padded_and_reconfig_renews_the_certificate() {
+    let (scratch, daemon, port) = start("");
+    let ask = |arguments| kdig(&scratch, port, arguments);
+    ask("+tls-ca=server.pem www.example.org").says("127.0.0.7").says("Received 468 B");
+    assert!(!ask("+tls-ca=server.pem +nopadding +edns example.org").stdout.contains("PADDING"));
+    ask("+tls-ca=server.pem example.org AXFR").success().says("127.0.0.7");
+
+    certify(&scratch, "server");
+    ask("+tls-ca=server.pem www.example.org").exits(1);
+    daemon.ctl(&["reconfig"]).success();
+    ask("+tls-ca=server.pem www.example.org").success();
+
+    scratch.write("server.key", scratch.read("stranger.key"));
+    daemon.ctl(&["reconfig"]).exits(1).says("server.key");
+    ask("+tls-ca=server.pem www.example.org").success();
+}
+
+#[test]
+#[ignore = "needs kdig and openssl"]
+fn with_a_client_ca_only_its_clients_get_in() {
+    let (scratch, _daemon, port) = start("client-ca = 'client.pem'");
+    let ask = |more: &str| kdig(&scratch, port, &format!("+tls-ca=server.pem example.org {more}"));
+    ask("AXFR +tls-certfile=client.pem +tls-keyfile=client.key").success().says("127.0.0.7");
+    ask("AXFR +tls-certfile=stranger.pem +tls-keyfile=stranger.key").exits(1);
+    ask("AXFR").exits(1);
+}
