@@ -11,6 +11,9 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use crate::node::LinkRef;
 use crate::{Link, NodeRef, View};
 
+/// So many slots fill a cache line.
+pub(crate) const SLOTS_A_RANGE: usize = 8;
+
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub(crate) struct ChainSlot {
@@ -131,8 +134,7 @@ pub(crate) fn narrow(starts: &[U32], hash: &Hash, len: usize) -> Range<usize> {
 
 /// Where each range starts among the sorted `hashes`.
 pub(crate) fn range_starts(hashes: &[Hash]) -> Vec<U32> {
-    // So many slots fill a cache line.
-    let ranges = hashes.len() / 8;
+    let ranges = hashes.len() / SLOTS_A_RANGE;
     let mut starts = Vec::with_capacity(ranges);
     for (index, hash) in (0..).zip(hashes) {
         starts.resize(ranges.min(range_of(hash, ranges) + 1), U32::new(index));

@@ -127,3 +127,18 @@ pub struct Sections {
     /// Indexes and the trailer.
     pub indexes: u64,
 }
+
+impl Sections {
+    pub fn total(&self) -> u64 {
+        self.nodes + self.shared + self.nsec3 + self.indexes
+    }
+}
+
+impl std::ops::AddAssign for Sections {
+    fn add_assign(&mut self, other: Self) {
+        self.nodes += other.nodes;
+        self.shared += other.shared;
+        self.nsec3 += other.nsec3;
+        self.indexes += other.indexes;
+    }
+}

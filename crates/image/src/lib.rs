@@ -16,6 +16,7 @@ mod pool;
 mod zone_image;
 
 pub use chain::Proof;
+pub use compile::{Estimate, Estimator};
 pub use cursor::{Entries, Entry, LooseEntry};
 pub use file::{Error, FORMAT_VERSION, Image, ImageWriter};
 pub use item::{Item, Signature};

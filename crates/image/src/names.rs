@@ -151,8 +151,11 @@ impl<'a> View<'a> {
 
 /// An empty hash table for a zone of so many nodes.
 pub(crate) fn buckets_for(nodes: usize) -> Vec<Bucket> {
-    let count = if nodes > LANDMARK_EVERY { nodes.div_ceil(NAMES_A_BUCKET) } else { 0 };
-    vec![Bucket::new_zeroed(); count]
+    vec![Bucket::new_zeroed(); bucket_count(nodes)]
+}
+
+pub(crate) fn bucket_count(nodes: usize) -> usize {
+    if nodes > LANDMARK_EVERY { nodes.div_ceil(NAMES_A_BUCKET) } else { 0 }
 }
 
 /// Enters a node, unless all the buckets in which it would be looked for are full.

@@ -31,7 +31,7 @@ pub(crate) struct Pool {
 }
 
 /// Bounds the compiler's heap. What comes after this much is stored in its node.
-const MAX_POOL_LEN: usize = 64 << 20;
+pub(crate) const MAX_POOL_LEN: usize = 64 << 20;
 
 impl Pool {
     pub(crate) fn absorb(&mut self, other: &Self) {

@@ -70,34 +70,51 @@ pub enum Refusal {
 }
 
 pub fn load(path: &Path, options: &Options<'_>) -> Loaded {
-    let file_name = name_of_file(path);
-    let guess = file_name.as_deref().filter(|name| name.label_count() > 1);
-    let origin = match (options.origin, guess) {
+    let read = || with_reading(path, options, |reading| zonefile::read(path, reading));
+    let mut parsed = read();
+    for _ in 1..READINGS {
+        if matches!(parsed.zone, Err(Failure::Changed)) {
+            parsed = read();
+        }
+    }
+    conclude(path, options, parsed, true)
+}
+
+pub(crate) fn with_reading(
+    path: &Path,
+    options: &Options<'_>,
+    read: impl FnOnce(&zonefile::Options<'_>) -> Parsed,
+) -> Parsed {
+    let guess = name_of_file(path).filter(|name| name.label_count() > 1);
+    let origin = match (options.origin, guess.as_deref()) {
         (Origin::Given(name), _) | (Origin::FileName, Some(name)) => {
             zonefile::Origin::Binding(name)
         }
-        _ => zonefile::Origin::Fallback(guess),
+        (_, guess) => zonefile::Origin::Fallback(guess),
     };
     let Options { include_base, include_dirs, max_size, progress, .. } = *options;
-    let reading = zonefile::Options { origin, include_base, include_dirs, max_size, progress };
-    let mut parsed = zonefile::read(path, &reading);
-    for _ in 1..READINGS {
-        if matches!(parsed.zone, Err(Failure::Changed)) {
-            parsed = zonefile::read(path, &reading);
-        }
-    }
+    read(&zonefile::Options { origin, include_base, include_dirs, max_size, progress })
+}
 
+/// Checks what was read, as far as that can be done unless it `is_whole`, and words the findings.
+pub(crate) fn conclude(
+    path: &Path,
+    options: &Options<'_>,
+    parsed: Parsed,
+    is_whole: bool,
+) -> Loaded {
     let Parsed { zone, partial, origin_from_soa, mut findings, files } = parsed;
     // If the NS records are missing from what could be read, they may stand on a bad line.
-    if let Some(zone) = partial.filter(|zone| zone.iter().take(1).any(|apex| apex.has(Rtype::NS))) {
-        findings.append(check::zone(&zone));
+    let partial = partial.filter(|zone| zone.iter().take(1).any(|apex| apex.has(Rtype::NS)));
+    if let Some(zone) = zone.as_ref().ok().or(partial.as_ref()).filter(|_| is_whole) {
+        findings.append(check::zone(zone));
     }
     if let Ok(zone) = &zone {
-        findings.append(check::zone(zone));
-        if matches!(options.origin, Origin::FileName) && file_name.as_deref() != Some(zone.apex()) {
+        let is_bound = matches!(options.origin, Origin::FileName);
+        if is_bound && name_of_file(path).as_deref() != Some(zone.apex()) {
             findings.push(misnamed(zone.apex()));
         }
-        if let Some(now) = options.thorough {
+        if let Some(now) = options.thorough.filter(|_| is_whole) {
             findings.append(Subject::from(zone).warnings(now));
         }
     }

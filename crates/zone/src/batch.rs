@@ -151,6 +151,15 @@ impl Block {
         (Node { owner, sets }, places)
     }
 
+    pub(crate) fn len(&self) -> usize {
+        self.packer.bytes.len()
+    }
+
+    pub(crate) fn len_for(node: Node<'_>) -> usize {
+        let places = node.records().count() * size_of::<Place>();
+        node.owner.as_bytes().len() + 4 + node.sets.len() + places
+    }
+
     pub(crate) fn shrink_to_fit(&mut self) {
         self.packer.bytes.shrink_to_fit();
     }

@@ -16,6 +16,8 @@ pub struct Zone {
     apex: NameBuf,
     blocks: Vec<Block>,
     order: Vec<Address>,
+    /// How many runs of one owner were sorted.
+    runs: usize,
 }
 
 /// Addresses ascend in the order in which the records came.
@@ -39,11 +41,12 @@ impl Zone {
     /// Records outside the zone are left out, with a warning.
     pub fn from_batches(apex: &Name, batches: Vec<Batch>) -> (Self, Findings) {
         let mut findings = Findings::default();
-        let mut zone = Self { apex: apex.into(), blocks: Vec::new(), order: Vec::new() };
+        let mut zone = Self { apex: apex.into(), blocks: Vec::new(), order: Vec::new(), runs: 0 };
         for batch in batches {
             zone.take_blocks(batch, &mut findings);
         }
         let mut keyed = zone.keyed_nodes();
+        zone.runs = keyed.len();
         keyed.par_sort_unstable_by(|a, b| zone.compare(a, b).then(a.address.cmp(&b.address)));
         let (inside, outside) = keyed.split_at(keyed.partition_point(|node| node.key != OUTSIDE));
         outside.iter().for_each(|node| zone.report_outside(node.address, &mut findings));
@@ -79,6 +82,17 @@ impl Zone {
         };
         let nodes = self.iter().filter(is_kept).chain(replaced.iter().map(|(_, new)| new.view()));
         Ok(Self::from_records(&self.apex, nodes.flat_map(|node| node.records())))
+    }
+
+    /// The most heap that the zone took, which was while it was sorted.
+    pub fn peak_heap_bytes(&self) -> u64 {
+        let blocks: usize = self.blocks.iter().map(Block::len).sum();
+        (blocks + self.runs * size_of::<Keyed>() + size_of_val(&self.order[..])) as u64
+    }
+
+    /// What `node` adds to [`Zone::peak_heap_bytes`] if its records come together.
+    pub fn heap_bytes_for(node: Node<'_>) -> u64 {
+        (Block::len_for(node) + size_of::<Keyed>() + size_of::<Address>()) as u64
     }
 
     /// How many names have records.

@@ -8,7 +8,7 @@ use server::config::{Config, SourceOrigin, ZoneSettings};
 use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
 
-use crate::report::Report;
+use crate::report::{Report, count};
 use crate::terminal;
 
 /// The flags of every command that reads zone text.
@@ -128,6 +128,14 @@ impl<'a> Plan<'a> {
     /// What the config, if there is one, says of the zones in `input`.
     pub(crate) fn settings(&self, input: &Input<'_>) -> Option<&'a ZoneSettings> {
         self.sources[input.source as usize].settings
+    }
+
+    /// About the `[[zone]]`s that have no file to read, if there are any.
+    pub(crate) fn warn_of_unread(&self) -> Option<Diagnostic> {
+        let read = self.sources.iter().filter(|source| source.role == Role::Configured).count();
+        let unread = Some(self.configured.len() - read).filter(|&unread| unread > 0)?;
+        let message = format!("not counted, for want of a file: {}", count(unread, "zone"));
+        Some(Diagnostic::warning(message, "give a secondary a `file`, such as `dig axfr` prints"))
     }
 
     /// Has `read` work on every file, reports what is wrong, and hands each good zone to `keep`.

@@ -1,7 +1,7 @@
 //! Records in JSON.
 
-use serde::Serialize;
-use wire::{Name, RecordRef, Rtype};
+use serde::{Serialize, Serializer};
+use wire::{Name, Record, RecordRef, Rtype};
 
 /// A record, with its data as zone text.
 #[derive(Serialize)]
@@ -19,4 +19,9 @@ impl<'a> From<RecordRef<'a>> for JsonRecord<'a> {
         zonefile::print_rdata(rtype, rdata, &mut data);
         Self { name: owner, ttl, rtype, data: String::from_utf8_lossy(&data).into() }
     }
+}
+
+/// For `#[serde(serialize_with)]`.
+pub(crate) fn records<S: Serializer>(records: &[Record], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(records.iter().map(|record| JsonRecord::from(record.view())))
 }

@@ -3,6 +3,7 @@
 mod apex;
 mod change;
 mod draft;
+mod mimic;
 mod policy;
 mod relink;
 mod scribe;
@@ -13,6 +14,7 @@ mod whole;
 use std::sync::Arc;
 
 pub use apex::without_dnssec;
+pub use mimic::Mimic;
 pub use policy::{Denial, Policy};
 pub use scribe::{Counts, Previous};
 pub use signed::Signed;

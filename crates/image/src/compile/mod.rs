@@ -2,6 +2,7 @@
 //!
 //! The output is streamed, and does not depend on how the zone was split among threads.
 
+mod estimate;
 mod survey;
 mod walk;
 
@@ -13,6 +14,7 @@ use zerocopy::IntoBytes;
 use zerocopy::little_endian::U32;
 use zone::{Span, ZoneRead, active_nsec3_params};
 
+pub use self::estimate::{Estimate, Estimator};
 use self::survey::Survey;
 use self::walk::Walk;
 use crate::bytes::align;

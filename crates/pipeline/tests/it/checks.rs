@@ -41,6 +41,7 @@ fn each_error_names_its_line() {
         ("old DNAME a.net.\nold DNAME b.net.", 4, "more than one DNAME"),
         ("@ SOA ns.example.net. h.example.net. 2 1 1 1 1", 3, "more than one SOA"),
         ("@ DS 1 13 200 00", 3, "a DS record, but is the zone's apex"),
+        ("$GENERATE 1-4000 big AAAA 2001:db8::$", 3, "more than 65,535 bytes"),
         ("@ NSEC3PARAM 1 0 2501 -", 3, "2501 iterations"),
     ] {
         assert_only(Severity::Error, records, line, words);
@@ -65,7 +66,7 @@ fn each_warning_names_its_line() {
         ("kid DS 1 13 200 00", 3, "no delegation"),
         ("* NS a.net.", 3, "at a wildcard"),
         ("@ CDS 1 13 200 00", 3, "no DNSKEY has"),
-        ("$GENERATE 1-4000 big AAAA 2001:db8::$", 3, "too large"),
+        ("$GENERATE 1-3000 big AAAA 2001:db8::$", 3, "too large"),
         ("@ NSEC3PARAM 1 0 0 -", 3, "no NSEC3 record"),
         ("@ NSEC a NS SOA NSEC\na TXT x\na NSEC b TXT NSEC", 5, "leads to `b.example.org.`"),
         ("@ NSEC @ NS SOA NSEC\na TXT x", 4, "has no NSEC"),

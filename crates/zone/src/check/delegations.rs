@@ -90,7 +90,8 @@ impl<'a> Walk<'a> {
                 "stands at a wildcard",
                 "servers and resolvers disagree on what that means (RFC 4592 §4); list the names",
             ),
-            _ if least_answer > usize::from(u16::MAX) => (
+            // A set that is too large even without those is an error.
+            _ if (set.body.len()..least_answer).contains(&usize::from(u16::MAX)) => (
                 "is too large for a DNS message",
                 "an answer holds at most 65,535 bytes, even over TCP; use more names",
             ),

@@ -21,6 +21,10 @@ pub(super) fn check_node(subject: Subject<'_>, node: Node<'_>, findings: &mut Fi
             });
         };
         match set.rtype() {
+            rtype if set.body.len() > usize::from(u16::MAX) => refuse(
+                &format!("more than 65,535 bytes of {rtype} data"),
+                "no DNS message could hold the set; spread the records over more names",
+            ),
             Rtype::SOA if !is_apex => refuse(
                 "an SOA record, but is not the zone's apex",
                 "give each zone a file of its own, and delegate to it with NS records",

@@ -3,10 +3,13 @@
 mod check;
 mod compile;
 mod ctl;
+mod diff;
 mod dump;
 mod key;
+mod query;
 mod serve;
 mod sign;
+mod size;
 mod tsig_key;
 mod zone_key;
 
@@ -20,12 +23,18 @@ pub(crate) enum Command {
     Check(check::Args),
     /// Print zones as text, one record a line
     Dump(dump::Args),
+    /// Give the daemon's answer to a query, without a daemon
+    Query(query::Args),
+    /// List the records, or the answers, that differ between two versions
+    Diff(diff::Args),
     /// Make and schedule keys
     #[command(subcommand)]
     Key(key::Verb),
     /// Sign a zone, on all cores
     Sign(sign::Args),
     Ctl(ctl::Args),
+    /// Say how much memory and disk zones will need
+    Size(size::Args),
 }
 
 impl Command {
@@ -35,9 +44,12 @@ impl Command {
             Self::Compile(args) => compile::run(args),
             Self::Check(args) => check::run(args),
             Self::Dump(args) => dump::run(args),
+            Self::Query(args) => query::run(args),
+            Self::Diff(args) => diff::run(args),
             Self::Key(verb) => key::run(verb),
             Self::Sign(args) => sign::run(args),
             Self::Ctl(args) => ctl::run(args),
+            Self::Size(args) => size::run(args),
         }
     }
 }

@@ -1,0 +1,186 @@
+//! Works out the size of a zone's image from its nodes in any order, and keeps none of them.
+//!
+//! The bytes are counted by the compiler's own encoder. Only the empty non-terminals of a large
+//! zone are counted from a sample.
+
+use std::collections::{HashMap, HashSet};
+
+use wire::nsec3::Hash;
+use wire::{Name, NameBuf, Rtype};
+use xxhash_rust::xxh3::xxh3_64;
+use zerocopy::little_endian::U32;
+use zone::{Node, active_nsec3_params};
+
+use super::{needs_proof, parse_params};
+use crate::chain::{ChainSlot, SLOTS_A_RANGE};
+use crate::item::Encoder;
+use crate::layout::{CACHE_LINE, Trailer};
+use crate::names::{Bucket, LANDMARK_EVERY, bucket_count};
+use crate::node::{LinkRef, Parted};
+use crate::pool::{MAX_POOL_LEN, Share};
+use crate::{Sections, name_hash};
+
+/// A sample of at least half as many names gives a count within about half a percent.
+const MAX_SAMPLE: usize = 100_000;
+
+pub struct Estimator {
+    apex: NameBuf,
+    params: Vec<u8>,
+    encoder: Encoder<CountedPool>,
+    encoded: Vec<u8>,
+    sum: Estimate,
+    nsec_owners: u64,
+    /// Whether an NSEC3 came before the NSEC3PARAM that might make it a link.
+    has_early_nsec3: bool,
+    /// The names whose hash starts with `sample_bits` zeros.
+    sample: HashMap<u64, Sampled>,
+    sample_bits: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Estimate {
+    pub sections: Sections,
+    /// With the empty non-terminals, and without the NSEC3 chain.
+    pub names: u64,
+    pub links: u64,
+    pub records: u64,
+    /// About the most that the compiler holds on the heap, beside the zone that it reads.
+    pub compiler_bytes: u64,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Sampled {
+    /// How often the name came with records.
+    times: u32,
+    len_if_empty: u32,
+}
+
+impl Estimator {
+    pub fn new(apex: &Name) -> Self {
+        Self {
+            apex: apex.into(),
+            params: Vec::new(),
+            encoder: Encoder::new(CountedPool::default()),
+            encoded: Vec::new(),
+            sum: Estimate::default(),
+            nsec_owners: 0,
+            has_early_nsec3: false,
+            sample: HashMap::new(),
+            sample_bits: 0,
+        }
+    }
+
+    /// Counts a node within the zone. The apex should come first, and no name twice.
+    pub fn add(&mut self, node: Node<'_>) {
+        if node.owner == &*self.apex && self.params.is_empty() {
+            active_nsec3_params(node).inspect(|active| active.write(0, &mut self.params));
+        }
+        self.has_early_nsec3 |= self.params.is_empty() && node.has(Rtype::NSEC3);
+        self.sum.records += node.records().count() as u64;
+        let parted = Parted::new(node, &self.apex, parse_params(&self.params));
+        if let Some(link @ (hash, nsec3)) = parted.link {
+            // A sound chain's next hash is that of the following link, but where it wraps round.
+            let follower = nsec3.next.try_into().ok().map(Hash).filter(|next| *next > hash);
+            self.encoded.clear();
+            self.encoder.encode_link(
+                &parted,
+                link,
+                &self.apex,
+                follower.as_ref(),
+                &mut self.encoded,
+            );
+            self.sum.sections.nsec3 += self.encoded.len() as u64;
+            self.sum.links += 1;
+        }
+        if parted.needs_node() {
+            self.sum.sections.nodes += u64::from(self.node_len(&parted));
+            self.sum.names += 1;
+            self.nsec_owners += u64::from(node.has(Rtype::NSEC));
+        }
+        self.sample_names(&parted);
+    }
+
+    /// Whether the nodes came in a way that spoils the estimate: many names in several pieces, or
+    /// the NSEC3PARAM after its chain.
+    pub fn is_scattered(&self) -> bool {
+        let repeats = self.sample.values().map(|name| name.times.saturating_sub(1) as usize);
+        repeats.sum::<usize>() * 500 > self.sample.len()
+            || (self.has_early_nsec3 && !self.params.is_empty())
+    }
+
+    pub fn finish(self) -> Estimate {
+        let Estimate { mut sections, mut names, links, records, .. } = self.sum;
+        for empty in self.sample.values().filter(|name| name.times == 0) {
+            names += 1 << self.sample_bits;
+            sections.nodes += u64::from(empty.len_if_empty) << self.sample_bits;
+        }
+        let pool = self.encoder.pool;
+        sections.shared = pool.len as u64;
+
+        let landmarks = names.saturating_sub(1) / LANDMARK_EVERY as u64;
+        let references = landmarks + self.nsec_owners + links / SLOTS_A_RANGE as u64;
+        let ordered = references * size_of::<U32>() as u64 + links * size_of::<ChainSlot>() as u64;
+        let buckets = (bucket_count(names as usize) * size_of::<Bucket>()) as u64;
+        let before_buckets = sections.nodes + sections.shared + sections.nsec3 + ordered;
+        let padding =
+            if buckets == 0 { 0 } else { before_buckets.wrapping_neg() % CACHE_LINE as u64 };
+        let end = self.params.len() + self.apex.as_bytes().len() + size_of::<Trailer>();
+        sections.indexes = ordered + padding + buckets + end as u64;
+
+        // The pool is held as found and as laid out, with an end, a reference and a slot an entry.
+        let pool_bytes = 2 * sections.shared + 18 * pool.seen.len() as u64;
+        let compiler_bytes = sections.indexes + pool_bytes + links * size_of::<Hash>() as u64;
+        Estimate { sections, names, links, records, compiler_bytes }
+    }
+
+    fn node_len(&mut self, parted: &Parted<'_>) -> u32 {
+        let is_linked = !self.params.is_empty() && needs_proof(parted);
+        let link = is_linked.then_some(LinkRef { reference: 0, matches: false });
+        self.encoded.clear();
+        self.encoder.encode_node(parted, &self.apex, link, &mut self.encoded);
+        self.encoded.len() as u32
+    }
+
+    /// Notes the node's name, and the names above it, which may turn out to be empty.
+    fn sample_names(&mut self, parted: &Parted<'_>) {
+        let owner = parted.node.owner;
+        let apex_len = self.apex.as_bytes().len();
+        let above = owner.ancestors().skip(1).take_while(|name| name.as_bytes().len() > apex_len);
+        for (index, name) in std::iter::once(owner).chain(above).enumerate() {
+            let hash = name_hash(&name.to_lowercase());
+            if hash.leading_zeros() < self.sample_bits {
+                continue;
+            }
+            if index == 0 {
+                self.sample.entry(hash).or_default().times += 1;
+            } else if !self.sample.contains_key(&hash) {
+                let len_if_empty = self.node_len(&Parted::new(Node::empty(name), &self.apex, None));
+                self.sample.insert(hash, Sampled { times: 0, len_if_empty });
+            }
+        }
+        if self.sample.len() > MAX_SAMPLE {
+            self.sample_bits += 1;
+            self.sample.retain(|hash, _| hash.leading_zeros() >= self.sample_bits);
+        }
+    }
+}
+
+/// Shares what the compiler's pool would, but keeps only a hash of each entry.
+#[derive(Default)]
+struct CountedPool {
+    seen: HashSet<u64>,
+    len: usize,
+}
+
+impl Share for CountedPool {
+    fn share(&mut self, bytes: &[u8]) -> Option<u32> {
+        let hash = xxh3_64(bytes);
+        if self.len >= MAX_POOL_LEN {
+            return self.seen.contains(&hash).then_some(0);
+        }
+        if self.seen.insert(hash) {
+            self.len += bytes.len();
+        }
+        Some(0)
+    }
+}

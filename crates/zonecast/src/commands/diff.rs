@@ -1,0 +1,109 @@
+//! `zonecast diff`: the records, or the answers, that differ between two versions.
+
+mod answers;
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::slice;
+
+use pipeline::{Content, Diagnostic};
+use rayon::prelude::*;
+use serde::Serialize;
+use wire::{Name, NameBuf, Record};
+use zone::{Changeset, Zone, ZoneRead};
+
+use crate::input::Reading;
+use crate::json;
+use crate::report::{Report, count};
+use crate::terminal::Format;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// A zone file, a folder of zone files, or a .zdb image
+    old: PathBuf,
+    /// Likewise
+    new: PathBuf,
+    /// List the answers that would change, for this file of `NAME TYPE` lines (dnsperf's format)
+    #[arg(long, value_name = "FILE")]
+    queries: Option<PathBuf>,
+    /// Ask the queries with the DO bit, and so compare signatures and proofs too
+    #[arg(long, requires = "queries")]
+    dnssec: bool,
+    #[command(flatten)]
+    reading: Reading,
+    #[command(flatten)]
+    format: Format,
+}
+
+#[derive(Serialize)]
+struct Difference {
+    removed: usize,
+    added: usize,
+    zones: Vec<ChangedZone>,
+}
+
+#[derive(Serialize)]
+struct ChangedZone {
+    zone: NameBuf,
+    #[serde(serialize_with = "json::records")]
+    removed: Vec<Record>,
+    #[serde(serialize_with = "json::records")]
+    added: Vec<Record>,
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    let mut report = Report::new(args.format);
+    let queries = report.require(args.queries.as_deref().map(answers::read_queries).transpose())?;
+    let old = args.reading.zones(slice::from_ref(&args.old), &mut report)?;
+    let new = args.reading.zones(slice::from_ref(&args.new), &mut report)?;
+    if let ([old], [new]) = (&old[..], &new[..])
+        && old.apex() != new.apex()
+    {
+        let message = format!("these are two zones, `{}` and `{}`", old.apex(), new.apex());
+        let advice = "if they are versions of one, give its name with --origin";
+        report.add(Diagnostic::warning(message, advice).into());
+    }
+    if let Some(queries) = queries {
+        return answers::compare(old, new, &queries, args.dnssec, &report);
+    }
+
+    let zones = changed_zones(&old, &new);
+    let removed = zones.iter().map(|zone| zone.removed.len()).sum();
+    let added = zones.iter().map(|zone| zone.added.len()).sum();
+    let difference = Difference { removed, added, zones };
+    report.finish(true, &difference, |out| {
+        difference.zones.iter().try_for_each(|zone| zone.write(out))
+    })
+}
+
+fn changed_zones(old: &[Content], new: &[Content]) -> Vec<ChangedZone> {
+    let mut pairs: HashMap<&Name, [Option<&Content>; 2]> = HashMap::new();
+    for (side, zones) in [old, new].into_iter().enumerate() {
+        zones.iter().for_each(|zone| pairs.entry(zone.apex()).or_default()[side] = Some(zone));
+    }
+    let compare = |(apex, sides): (&Name, [Option<&Content>; 2])| {
+        let nothing = Content::Parsed(Zone::from_records(apex, []));
+        let [old, new] = sides.map(|side| side.unwrap_or(&nothing));
+        let change = Some(Changeset::between(old, new)).filter(|change| !change.is_empty())?;
+        Some(ChangedZone { zone: apex.into(), removed: change.removed, added: change.added })
+    };
+    let mut zones: Vec<ChangedZone> = pairs.into_par_iter().filter_map(compare).collect();
+    zones.sort_unstable_by(|a, b| a.zone.canonical_cmp(&b.zone));
+    zones
+}
+
+impl ChangedZone {
+    /// Name by name, what goes and then what comes.
+    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let removed = count(self.removed.len(), "record");
+        writeln!(out, "; {}: {removed} removed, {} added", self.zone, self.added.len())?;
+        let removed = self.removed.iter().map(|record| ('-', record));
+        let mut lines: Vec<_> =
+            removed.chain(self.added.iter().map(|added| ('+', added))).collect();
+        lines.sort_by(|(_, a), (_, b)| a.owner.canonical_cmp(&b.owner));
+        (lines.into_iter()).try_for_each(|(sign, record)| {
+            writeln!(out, "{sign}{}", zonefile::to_text(record.view()))
+        })
+    }
+}

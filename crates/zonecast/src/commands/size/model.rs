@@ -1,0 +1,183 @@
+//! From what each zone takes to what the machine needs.
+//!
+//! The zones' own bytes are counted. The constants here are what the program adds to them, as
+//! measured on a release build for x86-64 with glibc.
+
+use pipeline::Footprint;
+use serde::Serialize;
+use server::config::Config;
+
+const MIB: f64 = (1 << 20) as f64;
+
+/// A zone with an image of this size is taken to grow; smaller ones are taken to multiply.
+const LARGE_ZONE: u64 = 1 << 20;
+/// A zone's entry in an image's directory.
+const LISTING: f64 = 24.0;
+/// An image's header, its count of zones, its first checksum and its length.
+const IMAGE_FRAME: f64 = 40.0;
+
+const COMMAND: f64 = 5.0 * MIB;
+const DAEMON: f64 = 8.0 * MIB;
+const WORKER: f64 = 0.5 * MIB;
+const TEXT_WINDOW: f64 = 16.0 * MIB;
+const MANIFEST_A_ZONE: f64 = 100.0;
+const HEAP_A_ZONE: f64 = 100.0;
+const COMPILING_A_ZONE: f64 = 350.0;
+const LOADING_A_ZONE: f64 = 500.0;
+const CHANGES: f64 = 16.0 * MIB;
+/// Peaks must never be under, and the allocator's waste varies from run to run.
+const MARGIN: f64 = 1.1;
+
+/// Sums and maxima over the zones, as they will be after growth.
+#[derive(Default)]
+pub(super) struct Tally {
+    scale: f64,
+    zones: u64,
+    small_zones: u64,
+    records: u64,
+    sections: image::Sections,
+    has_nsec3: bool,
+    /// The zone that takes most to load, and the size of its text.
+    heaviest: (Footprint, u64),
+}
+
+#[derive(Serialize)]
+pub(super) struct Needs {
+    pub(super) zones: u64,
+    pub(super) records: u64,
+    pub(super) image_bytes: u64,
+    pub(super) serving_bytes: u64,
+    pub(super) peak_bytes: u64,
+    pub(super) peak_disk_bytes: u64,
+    pub(super) image: ImageParts,
+    pub(super) serving: ServingParts,
+    pub(super) peaks: Peaks,
+    pub(super) partly_resident: PartlyResident,
+}
+
+#[derive(Serialize)]
+pub(super) struct ImageParts {
+    pub(super) nodes_bytes: u64,
+    pub(super) nsec3_bytes: u64,
+    pub(super) shared_bytes: u64,
+    pub(super) indexes_bytes: u64,
+}
+
+#[derive(Serialize)]
+pub(super) struct ServingParts {
+    pub(super) image_bytes: u64,
+    pub(super) tables_bytes: u64,
+    pub(super) process_bytes: u64,
+}
+
+#[derive(Serialize)]
+pub(super) struct Peaks {
+    pub(super) compile: Peak,
+    pub(super) start: Peak,
+    pub(super) reload: Peak,
+    pub(super) merge: Peak,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub(super) struct Peak {
+    pub(super) memory_bytes: u64,
+    pub(super) disk_bytes: u64,
+}
+
+#[derive(Serialize)]
+pub(super) struct PartlyResident {
+    pub(super) serving_bytes: u64,
+    pub(super) reload_bytes: u64,
+    pub(super) disk_reads_a_query: u64,
+}
+
+impl Tally {
+    pub(super) fn new(scale: f64) -> Self {
+        Self { scale, ..Self::default() }
+    }
+
+    pub(super) fn add(&mut self, zone: &Footprint, text_bytes: u64) {
+        self.zones += 1;
+        self.small_zones += u64::from(zone.image.sections.total() < LARGE_ZONE);
+        self.records += zone.image.records;
+        self.sections += zone.image.sections;
+        self.has_nsec3 |= zone.image.links > 0;
+        if loading_heap(zone) > loading_heap(&self.heaviest.0) {
+            self.heaviest = (*zone, text_bytes);
+        }
+    }
+
+    /// By how much this one zone grows.
+    pub(super) fn growth_of(&self, zone: &Footprint) -> f64 {
+        if self.zones == 1 || zone.image.sections.total() >= LARGE_ZONE { self.scale } else { 1.0 }
+    }
+
+    pub(super) fn needs(&self, config: Option<&Config>) -> Needs {
+        let all = |bytes: u64| bytes as f64 * self.scale;
+        let multiplying = if self.zones == 1 { 0 } else { self.small_zones };
+        let zones = (self.zones - multiplying) as f64 + all(multiplying);
+        let (heaviest, text_bytes) = &self.heaviest;
+        let one = |bytes: u64| bytes as f64 * self.growth_of(heaviest);
+
+        let indexes = all(self.sections.indexes) + zones * LISTING + IMAGE_FRAME;
+        let data = all(self.sections.nodes + self.sections.nsec3);
+        let image = data + all(self.sections.shared) + indexes;
+        let cores = std::thread::available_parallelism().ok();
+        let workers = config.and_then(|config| config.server.workers).or(cores);
+        let process = DAEMON + WORKER * workers.map_or(1, usize::from) as f64;
+        let tables = zones * (MANIFEST_A_ZONE + HEAP_A_ZONE);
+        let serving = image + tables + process;
+        let state = image + zones * MANIFEST_A_ZONE;
+
+        let one_image = one(heaviest.image.sections.total());
+        let reading = one(loading_heap(heaviest)) + one(*text_bytes).min(TEXT_WINDOW);
+        let loading = reading + zones * LOADING_A_ZONE;
+        // `compile` streams a single zone to its file, but holds the images of several.
+        let held = if self.zones == 1 { 0.0 } else { image + zones * COMPILING_A_ZONE };
+        let peak = |memory: f64, disk: f64| Peak {
+            memory_bytes: (memory * MARGIN) as u64,
+            disk_bytes: disk as u64,
+        };
+        let changes = CHANGES.min(image / 8.0);
+        let merging = one(heaviest.image.compiler_bytes) + changes;
+        let peaks = Peaks {
+            compile: peak(COMMAND + reading + held, 2.0 * image),
+            start: peak(serving + loading, state),
+            reload: peak(serving + loading + image, 2.0 * state),
+            merge: peak(serving + one_image + merging, state + one_image + changes),
+        };
+        let each = [peaks.compile, peaks.start, peaks.reload, peaks.merge];
+
+        let least = serving - data;
+        Needs {
+            zones: zones.ceil() as u64,
+            records: all(self.records) as u64,
+            image_bytes: image as u64,
+            serving_bytes: serving as u64,
+            peak_bytes: each.iter().map(|peak| peak.memory_bytes).fold(0, u64::max),
+            peak_disk_bytes: each.iter().map(|peak| peak.disk_bytes).fold(0, u64::max),
+            image: ImageParts {
+                nodes_bytes: all(self.sections.nodes) as u64,
+                nsec3_bytes: all(self.sections.nsec3) as u64,
+                shared_bytes: all(self.sections.shared) as u64,
+                indexes_bytes: indexes as u64,
+            },
+            serving: ServingParts {
+                image_bytes: image as u64,
+                tables_bytes: tables as u64,
+                process_bytes: process as u64,
+            },
+            peaks,
+            partly_resident: PartlyResident {
+                serving_bytes: least as u64,
+                reload_bytes: ((least + loading) * MARGIN) as u64,
+                // The name's node, and for a proof the NSEC3 that covers it.
+                disk_reads_a_query: 1 + u64::from(self.has_nsec3),
+            },
+        }
+    }
+}
+
+fn loading_heap(zone: &Footprint) -> u64 {
+    zone.parsed_bytes + zone.signing_bytes + zone.image.compiler_bytes
+}
