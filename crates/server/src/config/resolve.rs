@@ -109,7 +109,9 @@ impl<'a> Resolver<'a> {
     fn resolve_patterns(&mut self) {
         for (name, (place, table)) in self.patterns.clone() {
             let settings = self.settings(place, table);
-            self.config.patterns.insert(name, settings);
+            let settings =
+                ZoneSettings { pattern: Some(name.clone()), ..ZoneSettings::clone(&settings) };
+            self.config.patterns.insert(name, Arc::new(settings));
         }
     }
 
@@ -160,12 +162,17 @@ impl<'a> Resolver<'a> {
         if !has_content && self.diagnostics.errors == errors {
             self.report(|| place.error("the zone has no content; give it a `file` or `primaries`"));
         }
+        if is_made_here && (settings.file.is_some() || settings.is_secondary()) {
+            self.report(|| {
+                place.error("a producer makes its own records; remove `file` and `primaries`")
+            });
+        }
         settings
     }
 
     fn settings(&mut self, place: Place<'a>, mut table: ZoneTable) -> Arc<ZoneSettings> {
         self.check_references(place, &table);
-        let mut next = table.pattern.take();
+        let mut next = table.pattern.clone();
         for depth in 0.. {
             let Some((_, pattern)) = next.and_then(|name| self.patterns.get(&name)) else { break };
             if depth == MAX_PATTERN_DEPTH {

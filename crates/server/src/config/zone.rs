@@ -22,6 +22,8 @@ const DEFAULT_MAX_TRANSFER_TIME: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ZoneSettings {
+    /// The pattern that they come from, or are.
+    pub pattern: Option<String>,
     pub file: Option<FileTemplate>,
     pub include_base: Option<PathBuf>,
     pub include_dirs: Vec<PathBuf>,
@@ -240,6 +242,7 @@ impl From<ZoneTable> for ZoneSettings {
     fn from(table: ZoneTable) -> Self {
         let duration = |time: Option<Time>| time.map(|time| time.0);
         Self {
+            pattern: table.pattern,
             file: table.file,
             include_base: table.include_base,
             include_dirs: table.include_dirs.unwrap_or_default(),

@@ -12,7 +12,7 @@ use super::note::{Home, Note};
 use super::read::{Depth, Job};
 use super::roster::{Enrolment, Group, Groups, Kind};
 use super::{Event, Manager, Outcome, Report, Verdict};
-use crate::config::Config;
+use crate::config::{CatalogRole, Config, ZoneSettings};
 
 /// A zone to put on the roster, or to give other settings.
 pub(super) struct Admission {
@@ -37,7 +37,7 @@ impl Manager {
     }
 
     pub(crate) fn delete_zones(&self, zones: Vec<NameBuf>) -> Report {
-        let (_enrolling, mut report) = (self.enrolling.lock(), Report::default());
+        let (enrolling, mut report) = (self.enrolling.lock(), Report::default());
         let mut leaving = HashSet::new();
         for apex in zones {
             match is_added(self.group(&apex).as_deref()) {
@@ -45,7 +45,16 @@ impl Manager {
                 Err(why) => report.push(Outcome::failed(Some(&apex), why)),
             }
         }
+        let catalogs: Vec<_> = leaving
+            .iter()
+            .filter(|apex| {
+                self.group(apex).is_some_and(|group| group.catalog(CatalogRole::Consumer).is_some())
+            })
+            .cloned()
+            .collect();
         report.append(self.remove(leaving));
+        drop(enrolling);
+        report.append(self.follow_anew(&catalogs));
         report.logged()
     }
 
@@ -78,7 +87,15 @@ impl Manager {
             report.push(Outcome::failed(None, CommitError::from(error)));
             admissions.clear();
         }
+        let is_catalog = |apex: &Name| {
+            self.group(apex).is_some_and(|group| group.catalog(CatalogRole::Consumer).is_some())
+        };
+        let catalogs = admissions.iter().filter(|zone| {
+            zone.group.catalog(CatalogRole::Consumer).is_some() || is_catalog(&zone.apex)
+        });
+        let catalogs: Vec<_> = catalogs.map(|zone| zone.apex.clone()).collect();
         report.append(self.admit(admissions, enrolling));
+        report.append(self.follow_anew(&catalogs));
         report.logged()
     }
 
@@ -109,6 +126,8 @@ impl Manager {
         let job = |(_, zone): &(_, Admission)| Job::of(&zone.apex, &zone.group, zone.home.clone());
         let loaded = self.load(admitted.iter().filter_map(job).collect(), Depth::Settings, &mut ());
         self.publish(admitted.iter().map(|(_, zone)| &*zone.apex));
+        let produced =
+            self.produce(&admitted.iter().map(|(_, zone)| &*zone.apex).collect::<Vec<_>>());
         for (enrolment, Admission { apex, .. }) in admitted {
             let (event, verdict): (fn(NameBuf) -> Event, _) = match enrolment {
                 Enrolment::New => (Event::Added, Verdict::Added),
@@ -120,6 +139,7 @@ impl Manager {
             });
             self.announce(&event(apex));
         }
+        report.append(produced);
         report
             .outcomes
             .extend(loaded.outcomes.into_iter().filter(|zone| !zone.diagnostics.is_empty()));
@@ -162,6 +182,8 @@ impl Manager {
                 }
             },
         );
+        let removed = report.outcomes.iter().filter_map(|outcome| outcome.zone.as_deref());
+        report.append(self.produce(&removed.collect::<Vec<_>>()));
         report
     }
 
@@ -192,7 +214,7 @@ impl Manager {
 
 fn is_added(group: Option<&Group>) -> Result<(), Diagnostic> {
     match group {
-        Some(Group { kind: Kind::Added | Kind::Orphan, .. }) => Ok(()),
+        Some(Group { kind: Kind::Added | Kind::Orphan { .. }, .. }) => Ok(()),
         Some(group) => Err(Diagnostic::error(
             format!("the zone was not added with `addzone`: it {}", group.provenance()),
             "change it there",
@@ -201,18 +223,21 @@ fn is_added(group: Option<&Group>) -> Result<(), Diagnostic> {
     }
 }
 
-pub(super) fn group_of(
-    config: &Config,
-    pattern: &str,
-    groups: &mut Groups,
-) -> Result<Arc<Group>, Diagnostic> {
-    let settings = config.patterns.get(pattern).ok_or_else(|| {
-        let advice = "add a [pattern.NAME] table to the config, and run `zonecast ctl reconfig`";
-        Diagnostic::error(format!("there is no pattern `{pattern}`"), advice)
-    })?;
+fn group_of(config: &Config, pattern: &str, groups: &mut Groups) -> Result<Arc<Group>, Diagnostic> {
+    let settings = pattern_of(config, pattern)?;
     if settings.file.is_none() && !settings.is_secondary() {
         let what = format!("the pattern `{pattern}` gives a zone no content");
         return Err(Diagnostic::error(what, "give it a `file` or `primaries`"));
     }
     Ok(groups.of(settings))
+}
+
+pub(super) fn pattern_of<'a>(
+    config: &'a Config,
+    pattern: &str,
+) -> Result<&'a Arc<ZoneSettings>, Diagnostic> {
+    config.patterns.get(pattern).ok_or_else(|| {
+        let advice = "add a [pattern.NAME] table to the config, and run `zonecast ctl reconfig`";
+        Diagnostic::error(format!("there is no pattern `{pattern}`"), advice)
+    })
 }

@@ -9,12 +9,14 @@ use store::{Edit, Staged, Why};
 use wire::{Name, Serial};
 use zone::{Changeset, Finding, ZoneRead};
 
+use super::catalog::{self, Touched};
 use super::note::{Home, Note, Reading};
 use super::plan::{Plan, Step};
 use super::roster::Group;
 use super::status::{Held, Trouble};
 use super::turns::Turn;
 use super::{Event, Manager, Timers, unix_time};
+use crate::config::CatalogRole;
 
 /// Thousands of everyday changes, so that a secondary which was away for long still gets an IXFR.
 const DEFAULT_HISTORY_SIZE: u64 = 16 << 20;
@@ -26,6 +28,8 @@ pub enum Cause {
     Update,
     Rollback,
     SetSerial,
+    /// A produced catalog follows its members.
+    Catalog,
 }
 
 #[derive(Debug)]
@@ -96,10 +100,22 @@ pub(super) struct Prepared {
 pub(super) struct Sequel {
     cause: Cause,
     note: Note,
+    touched: Option<Touched>,
     committed: Committed,
 }
 
 impl Manager {
+    /// Runs `work` in the zone's turn. If the zone is a catalog, its members then follow.
+    pub(super) fn with_draft<T>(
+        &self,
+        apex: &Name,
+        work: impl FnOnce(&Draft<'_>) -> Result<T, CommitError>,
+    ) -> Result<T, CommitError> {
+        let result = work(&self.draft(apex)?);
+        self.follow(apex).logged();
+        result
+    }
+
     pub(super) fn draft(&self, apex: &Name) -> Result<Draft<'_>, CommitError> {
         self.draft_in(self.turns.take(apex))
     }
@@ -133,8 +149,10 @@ impl Manager {
         mut proposal: Proposal,
     ) -> Result<Prepared, CommitError> {
         let cause = proposal.cause;
-        let plan = (self.plan(draft, &mut proposal))
+        let is_whole = matches!(proposal.revision, Revision::Whole { .. });
+        let (touched, plan) = (self.plan(draft, &mut proposal))
             .and_then(|plan| vet(draft, &plan).map(|()| plan))
+            .and_then(|plan| Ok((catalog::check(self, draft, &plan, is_whole)?, plan)))
             .map_err(|error| self.fail(draft.apex(), cause, error))?;
         if let Some(reason) = shrinkage(draft, &plan, &proposal) {
             return Err(self.hold(draft, proposal, &plan, reason));
@@ -161,12 +179,12 @@ impl Manager {
         };
         let serial = next.serial().expect("a planned version has an SOA");
         let committed = Committed { serial, changed, warnings };
-        Ok(Prepared { edit, sequel: Sequel { cause, note, committed } })
+        Ok(Prepared { edit, sequel: Sequel { cause, note, touched, committed } })
     }
 
     /// The half of a commit after the new version is stored and published.
     pub(super) fn conclude(&self, draft: &Draft<'_>, sequel: Sequel) -> Committed {
-        let (apex, Sequel { cause, note, committed }) = (draft.apex(), sequel);
+        let (apex, Sequel { cause, note, touched, committed }) = (draft.apex(), sequel);
         // A held change does not fit the version that a rollback brings.
         if cause.is_source() || (cause == Cause::Rollback && self.held_serial(apex).is_some()) {
             self.troubles.lock().remove(apex);
@@ -174,6 +192,9 @@ impl Manager {
         self.remove_bases(&draft.note.bases, &note.bases);
         if note.is_unwritten {
             self.schedule_write(apex, &draft.group);
+        }
+        if let Some(touched) = touched {
+            self.remember_touched(apex, touched);
         }
         if committed.changed {
             self.announce(&Event::Changed(apex.to_owned()));
@@ -224,7 +245,9 @@ fn vet(draft: &Draft<'_>, plan: &Plan) -> Result<(), CommitError> {
 /// Why `max-shrink` holds this version back, if it does.
 fn shrinkage(draft: &Draft<'_>, plan: &Plan, proposal: &Proposal) -> Option<String> {
     let limit = draft.group.settings.max_shrink?;
-    let (before, after) = (draft.current.as_ref()?.tally().records, plan.next.tally().records);
+    let fixed = draft.group.catalog(CatalogRole::Consumer).map_or(0, |_| catalog::FIXED_RECORDS);
+    let [before, after] = [draft.current.as_ref()?, &plan.next]
+        .map(|version| version.tally().records.saturating_sub(fixed));
     let is_too_much = limit.is_reached_by(before.checked_sub(after).filter(|&n| n > 0)?, before);
     (is_too_much && proposal.cause.is_source() && !proposal.is_approved).then(|| {
         format!(
@@ -253,6 +276,7 @@ impl Cause {
             Self::Update => "update",
             Self::Rollback => "rollback",
             Self::SetSerial => "set-serial",
+            Self::Catalog => "catalog",
         }
     }
 }

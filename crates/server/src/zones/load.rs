@@ -61,6 +61,7 @@ impl Manager {
             }
         }
         report.append(self.load(jobs, depth, &mut ()));
+        zones.iter().for_each(|apex| report.append(self.follow(apex)));
         report.logged()
     }
 

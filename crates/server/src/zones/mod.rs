@@ -4,6 +4,7 @@
 //! zone takes its turn, and goes through `commit`. The manager blocks; [`Zones`] lends it threads.
 
 mod added;
+mod catalog;
 mod commit;
 mod load;
 mod note;
@@ -79,6 +80,9 @@ pub(crate) struct Manager {
     copying: RwLock<()>,
     /// What the last scan could not load, nor blame on a zone.
     source_faults: Mutex<Vec<String>>,
+    /// What the commits of each consumed catalog have touched, until its members follow.
+    unfollowed: Mutex<HashMap<NameBuf, catalog::Touched>>,
+    producers: Mutex<Vec<NameBuf>>,
     publisher: Publisher,
     troubles: Mutex<HashMap<NameBuf, Trouble>>,
     writes_due: Mutex<HashMap<NameBuf, Instant>>,
@@ -107,6 +111,8 @@ impl Zones {
             enrolling: Mutex::default(),
             copying: RwLock::default(),
             source_faults: Mutex::default(),
+            unfollowed: Mutex::default(),
+            producers: Mutex::default(),
             publisher: Publisher::default(),
             troubles: Mutex::default(),
             writes_due: Mutex::default(),
@@ -125,6 +131,11 @@ impl Zones {
     pub fn start(&self) {
         self.repeat(|manager| manager.publisher.free_retired());
         self.repeat(Manager::write_due);
+        // The config may have changed, or a crash have come between a catalog and its members.
+        let zones = self.clone();
+        tokio::spawn(async move {
+            zones.run_and_trim(|manager| drop(manager.follow_all().logged())).await
+        });
     }
 
     /// Flushes the store and unlocks the state folder. Queries are still answered.
@@ -183,13 +194,16 @@ impl Zones {
     ) -> Result<Committed, CommitError> {
         let apex = apex.to_owned();
         self.run(move |manager| {
-            let draft = manager.draft(&apex)?;
             let findings = zone::check::zone(&zone);
             let is_large = zone.node_count() > publish::MANY;
             let committed =
                 match findings.kept().iter().find(|f| f.severity == zone::Severity::Error) {
-                    Some(finding) => Err(manager.fail(&apex, cause, finding.clone().into())),
-                    None => manager.commit(&draft, Proposal::new(cause, Revision::whole(zone))),
+                    Some(finding) => manager.with_draft(&apex, |_| {
+                        Err(manager.fail(&apex, cause, finding.clone().into()))
+                    }),
+                    None => manager.with_draft(&apex, |draft| {
+                        manager.commit(draft, Proposal::new(cause, Revision::whole(zone)))
+                    }),
                 };
             if is_large {
                 sys::trim_heap();
@@ -208,11 +222,10 @@ impl Zones {
     ) -> Result<Committed, CommitError> {
         let (apex, proposal) = (apex.to_owned(), Proposal::new(cause, Revision::Changes(changes)));
         self.run(move |manager| {
-            let draft = manager.draft(&apex)?;
-            if manager.held_serial(&apex).is_some() {
-                return Err(CommitError::Diverged);
-            }
-            manager.commit(&draft, proposal)
+            manager.with_draft(&apex, |draft| match manager.held_serial(&apex) {
+                Some(_) => Err(CommitError::Diverged),
+                None => manager.commit(draft, proposal),
+            })
         })
         .await
     }
@@ -227,12 +240,13 @@ impl Zones {
     ) -> Result<T, CommitError> {
         let apex = apex.to_owned();
         self.run(move |manager| {
-            let draft = manager.draft(&apex)?;
-            let (change, result) = edit(draft.version()?);
-            if !change.is_empty() {
-                manager.commit(&draft, Proposal::new(cause, Revision::Changes(vec![change])))?;
-            }
-            Ok(result)
+            manager.with_draft(&apex, |draft| {
+                let (change, result) = edit(draft.version()?);
+                if !change.is_empty() {
+                    manager.commit(draft, Proposal::new(cause, Revision::Changes(vec![change])))?;
+                }
+                Ok(result)
+            })
         })
         .await
     }

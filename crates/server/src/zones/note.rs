@@ -44,7 +44,7 @@ pub(super) enum Home {
     Catalog {
         catalog: NameBuf,
         id: Vec<u8>,
-        pattern: String,
+        pattern: Option<String>,
     },
 }
 

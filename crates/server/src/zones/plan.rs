@@ -227,7 +227,7 @@ impl Planner<'_> {
             Cause::Transfer => self.note.is_unwritten = true,
             Cause::Update => self.remember_update()?,
             Cause::Rollback => self.remember_rollback(next)?,
-            Cause::File | Cause::SetSerial => {}
+            Cause::File | Cause::SetSerial | Cause::Catalog => {}
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use snapshot::ZoneVersion;
 use wire::{Name, NameBuf};
 
-use super::roster::{Group, Kind};
+use super::roster::Group;
 use super::{Manager, unix_time};
 
 /// From this many names on, a load frees enough heap to be worth returning to the system.
@@ -122,7 +122,7 @@ impl Sums {
 
 fn served(apex: &Name, group: &Group, version: Option<ZoneVersion>) -> ServedZone {
     let content = match version {
-        Some(version) if group.kind != Kind::Orphan => Content::Ready(version),
+        Some(version) if group.can_serve() => Content::Ready(version),
         _ => Content::Unavailable(apex.to_owned()),
     };
     ServedZone { content, policy: group.policy.clone() }

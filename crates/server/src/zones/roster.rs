@@ -31,8 +31,11 @@ pub(super) enum Kind {
     CatalogMember,
     /// Served as the state folder has it, by a daemon that was given nothing else.
     Stored,
-    /// Its pattern has left the config. Without its access lists, it cannot be served.
-    Orphan,
+    /// Its pattern has left the config. It keeps its settings until a restart, and then cannot
+    /// be served, for its access lists are unknown.
+    Orphan {
+        has_settings: bool,
+    },
 }
 
 impl Group {
@@ -66,6 +69,10 @@ impl Group {
         matches!(self.kind, Kind::Config | Kind::Source(_) | Kind::Stored)
     }
 
+    pub(super) fn can_serve(&self) -> bool {
+        self.kind != Kind::Orphan { has_settings: false }
+    }
+
     /// The zone's file or image.
     pub(super) fn file(&self, apex: &Name, home: &Home) -> Option<PathBuf> {
         match (&self.kind, home) {
@@ -82,7 +89,8 @@ impl Group {
         match &self.kind {
             Kind::Config => "is a [[zone]] of the config".into(),
             Kind::Source(source) => format!("comes from the source {}", source.path.display()),
-            Kind::Added | Kind::Orphan => "was added with `addzone`".into(),
+            Kind::Added => "was added with `addzone`".into(),
+            Kind::Orphan { .. } => "has lost its pattern".into(),
             Kind::CatalogMember => "is listed in a catalog".into(),
             Kind::Stored => "is served from the state folder, with no config".into(),
         }
@@ -133,6 +141,10 @@ impl Manager {
             return Enrolment::New;
         };
         let old = std::mem::replace(held, group.clone());
+        drop(roster);
+        if matches!(old.kind, Kind::Orphan { .. }) {
+            self.troubles.lock().remove(apex);
+        }
         if (&old.kind, &old.settings) == (&group.kind, &group.settings) {
             Enrolment::Same
         } else {

@@ -8,12 +8,14 @@ use std::sync::Arc;
 use pipeline::Diagnostic;
 use wire::{Name, NameBuf};
 
+use super::added::pattern_of;
+use super::catalog::MemberGroups;
 use super::load::Claims;
 use super::note::{Home, Note, path_id};
 use super::read::{Depth, Found, Job};
 use super::roster::{Enrolment, Group, Groups, Kind};
 use super::{Event, Manager, Outcome, Report, Verdict};
-use crate::config::{Config, Source, ZoneSettings};
+use crate::config::{CatalogRole, Config, Source};
 
 /// The zones that each file of a source held, by the source's id and the file's name.
 type Held = HashMap<u64, HashMap<Option<OsString>, Vec<NameBuf>>>;
@@ -31,6 +33,9 @@ struct Scan<'a> {
     claimed: HashMap<NameBuf, PathBuf>,
     enrolled: Vec<(NameBuf, Enrolment)>,
     unwritten: Vec<NameBuf>,
+    /// The catalogs' members, and whether each has content.
+    members: Vec<(NameBuf, Home, bool)>,
+    has_config_lost_zones: bool,
 }
 
 impl Manager {
@@ -53,10 +58,13 @@ impl Manager {
             claimed: HashMap::new(),
             enrolled: Vec::new(),
             unwritten: Vec::new(),
+            members: Vec::new(),
+            has_config_lost_zones: false,
         };
         scan.enrol_configured();
         scan.enrol_stored();
         config.sources.iter().for_each(|source| scan.enrol_source(source));
+        scan.enrol_members();
         drop(enrolling);
         scan.announce(Enrolment::Reconfigured);
 
@@ -97,7 +105,7 @@ impl Scan<'_> {
 
     /// Enrols the zones that only the store knows of, and learns what each source held.
     fn enrol_stored(&mut self) {
-        let (mut added, mut members) = (Groups::new(Kind::Added), Groups::new(Kind::CatalogMember));
+        let mut added = Groups::new(Kind::Added);
         let is_bare = self.config.path.is_none() && self.config.sources.is_empty();
         let bare = is_bare.then(|| Group::new(Kind::Stored, &Arc::default()));
         let mut rehomed = Vec::new();
@@ -114,45 +122,78 @@ impl Scan<'_> {
                 rehomed.extend((note.home != Home::Config).then_some(apex));
                 continue;
             }
-            let (pattern, groups) = match &note.home {
-                Home::Added { pattern } => (pattern, &mut added),
-                Home::Catalog { pattern, .. } => (pattern, &mut members),
+            match note.home {
+                Home::Added { ref pattern } => {
+                    let group = pattern_of(self.config, pattern).map(|settings| added.of(settings));
+                    self.readmit(&apex, group, note.home, entry.version.is_some());
+                }
+                Home::Catalog { .. } => {
+                    self.members.push((apex, note.home, entry.version.is_some()))
+                }
                 Home::Source { source, file } => {
-                    let files = self.held.entry(*source).or_default();
-                    files.entry(file.clone()).or_default().push(apex.clone());
+                    self.held
+                        .entry(source)
+                        .or_default()
+                        .entry(file)
+                        .or_default()
+                        .push(apex.clone());
                     self.leaving.insert(apex);
-                    continue;
                 }
                 Home::Config => {
+                    self.has_config_lost_zones = true;
                     self.leaving.insert(apex);
-                    continue;
                 }
-            };
-            match self.config.patterns.get(pattern) {
-                Some(settings) => {
-                    let group = groups.of(settings);
-                    self.enrol(&apex, &group);
-                    if !(settings.is_secondary() && entry.version.is_some()) {
-                        self.jobs.extend(Job::of(&apex, &group, note.home));
-                    }
-                }
-                None => self.orphan(&apex, pattern),
             }
         }
         let failures = self.manager.annotate(rehomed, |_, note| note.home = Home::Config);
         self.report.append(failures);
     }
 
-    /// A running daemon goes on with the settings that the zone had.
-    fn orphan(&mut self, apex: &Name, pattern: &str) {
-        if self.manager.group(apex).is_none() {
-            self.enrol(apex, &Group::new(Kind::Orphan, &Arc::new(ZoneSettings::default())));
+    /// Members go with their catalog, which must be on the roster by now.
+    fn enrol_members(&mut self) {
+        let mut groups = MemberGroups::default();
+        for (apex, home, has_content) in std::mem::take(&mut self.members) {
+            let Home::Catalog { catalog, pattern, .. } = &home else { continue };
+            match self.holder(catalog).filter(|group| {
+                group.catalog(CatalogRole::Consumer).is_some() || !group.can_serve()
+            }) {
+                Some(owner) => {
+                    let group = groups.of(self.config, catalog, &owner.settings, pattern.as_ref());
+                    self.readmit(&apex, group, home, has_content);
+                }
+                None => _ = self.leaving.insert(apex),
+            }
         }
-        let what = format!("the zone's pattern `{pattern}` is not in the config");
-        self.fail(
-            Some(apex),
-            Diagnostic::error(what, "put it back, or use `changezone` or `delzone`"),
-        );
+    }
+
+    fn readmit(
+        &mut self,
+        apex: &Name,
+        group: Result<Arc<Group>, Diagnostic>,
+        home: Home,
+        has_content: bool,
+    ) {
+        match group {
+            Ok(group) => {
+                self.enrol(apex, &group);
+                if !(group.settings.is_secondary() && has_content) {
+                    self.jobs.extend(Job::of(apex, &group, home));
+                }
+            }
+            Err(why) => {
+                let old = self.manager.group(apex).filter(|old| old.can_serve());
+                let kind = Kind::Orphan { has_settings: old.is_some() };
+                self.enrol(
+                    apex,
+                    &Group::new(kind, &old.map(|old| old.settings.clone()).unwrap_or_default()),
+                );
+                self.manager.mark_stale(apex, why.one_line());
+                // A member's catalog may yet give it another pattern.
+                if matches!(home, Home::Added { .. }) {
+                    self.report.push(Outcome::failed(Some(apex), why));
+                }
+            }
+        }
     }
 
     fn enrol_source(&mut self, source: &Source) {
@@ -171,14 +212,7 @@ impl Scan<'_> {
             vec![(None, source.path.clone())]
         };
         // A zone that has left the config may have hidden one of an image.
-        let may_uncover = pipeline::is_image(&source.path)
-            && self.depth != Depth::Changes
-            && self.leaving.len()
-                > held
-                    .values()
-                    .chain(self.held.values().flat_map(HashMap::values))
-                    .map(Vec::len)
-                    .sum();
+        let may_uncover = self.has_config_lost_zones && pipeline::is_image(&source.path);
         for (file, path) in files {
             let known = held.remove(&file).unwrap_or_default();
             known.iter().for_each(|apex| self.enrol(apex, &group));
@@ -209,7 +243,7 @@ impl Scan<'_> {
             self.enrol(&apex, group);
             self.manager.mark_stale(&apex, reason.clone());
         }
-        self.fail(None, diagnostic);
+        self.report.push(Outcome::failed(None, diagnostic));
     }
 
     fn enrol(&mut self, apex: &Name, group: &Arc<Group>) {
@@ -223,11 +257,6 @@ impl Scan<'_> {
     /// The group of a zone that stays.
     fn holder(&self, apex: &Name) -> Option<Arc<Group>> {
         self.manager.group(apex).filter(|_| !self.leaving.contains(apex))
-    }
-
-    fn fail(&mut self, apex: Option<&Name>, diagnostic: Diagnostic) {
-        apex.inspect(|apex| self.manager.mark_stale(apex, diagnostic.one_line()));
-        self.report.push(Outcome::failed(apex, diagnostic));
     }
 
     /// Publishes the zones that were enrolled so, and reports those that nothing else has.
@@ -258,6 +287,10 @@ impl Scan<'_> {
         let enrolling = manager.enrolling.lock();
         self.report.append(manager.remove(self.leaving));
         drop(enrolling);
+        if self.depth != Depth::Start {
+            self.report.append(manager.follow_all());
+        }
+        self.report.append(manager.produce_all());
         for apex in self.unwritten {
             manager.group(&apex).inspect(|group| manager.schedule_write(&apex, group));
         }
@@ -280,7 +313,10 @@ impl Claims for Scan<'_> {
             if missing.remove(apex) {
                 return true;
             }
-            let Some(holder) = self.holder(apex) else {
+            // A catalog yields to the config, whichever came first.
+            let Some(holder) =
+                self.holder(apex).filter(|holder| holder.kind != Kind::CatalogMember)
+            else {
                 self.enrol(apex, &job.group);
                 self.claimed.insert(apex.clone(), job.path.clone());
                 return true;

@@ -11,7 +11,7 @@ use zone::ZoneRead;
 
 use super::commit::{CommitError, Proposal};
 use super::note::{Home, Note};
-use super::roster::{Group, Kind};
+use super::roster::Group;
 use super::{Manager, unix_time};
 
 /// `status` names this many problems, and counts them all.
@@ -253,7 +253,7 @@ impl Manager {
         });
         let trouble = if self.publisher.is_expired(apex) {
             Some(("expired", "no primary answered within the SOA's expire time".into()))
-        } else if version.is_none() || group.kind == Kind::Orphan {
+        } else if version.is_none() || !group.can_serve() {
             let reason = trouble.map_or_else(|| "no version has come yet".into(), |(_, why)| why);
             Some(("unavailable", reason))
         } else {
@@ -263,10 +263,10 @@ impl Manager {
         let tally = version.as_ref().map(ZoneVersion::tally).unwrap_or_default();
         let file = group.file(apex, &note.home);
         let (listed_in, pattern, catalog) = match note.home {
-            Home::Config => ("config", None, None),
-            Home::Source { .. } => ("source", None, None),
+            Home::Config => ("config", group.settings.pattern.clone(), None),
+            Home::Source { .. } => ("source", group.settings.pattern.clone(), None),
             Home::Added { pattern } => ("addzone", Some(pattern), None),
-            Home::Catalog { catalog, pattern, .. } => ("catalog", Some(pattern), Some(catalog)),
+            Home::Catalog { catalog, pattern, .. } => ("catalog", pattern, Some(catalog)),
         };
         ZoneStatus {
             zone: apex.into(),

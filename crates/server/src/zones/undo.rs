@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use wire::{Name, NameBuf, Serial};
 use zone::{Changeset, ZoneRead};
 
-use super::commit::{Cause, CommitError, Committed, Proposal, Revision};
+use super::commit::{Cause, CommitError, Committed, Draft, Proposal, Revision};
 use super::{Manager, Outcome, Report, Verdict, serial};
 
 /// A line of `history`.
@@ -33,14 +33,18 @@ impl Manager {
     }
 
     pub(crate) fn rollback(&self, apex: &Name, serial: Option<Serial>) -> Report {
-        report(apex, Verdict::RolledBack, self.roll_back(apex, serial))
+        report(
+            apex,
+            Verdict::RolledBack,
+            self.with_draft(apex, |draft| self.roll_back(draft, serial)),
+        )
     }
 
     pub(crate) fn set_serial(&self, apex: &Name, serial: Serial) -> Report {
-        let committed = self.draft(apex).and_then(|draft| {
+        let committed = self.with_draft(apex, |draft| {
             let added = draft.version()?.soa().iter().map(|soa| serial::set(soa, serial)).collect();
             let change = Changeset { removed: Vec::new(), added };
-            self.commit(&draft, Proposal::new(Cause::SetSerial, Revision::Changes(vec![change])))
+            self.commit(draft, Proposal::new(Cause::SetSerial, Revision::Changes(vec![change])))
         });
         report(apex, Verdict::SerialSet, committed)
     }
@@ -48,19 +52,23 @@ impl Manager {
     pub(crate) fn approve(&self, apex: Option<NameBuf>) -> Report {
         let zones = apex.map_or_else(|| self.held_zones(), |apex| vec![apex]);
         let outcomes = zones.iter().map(|apex| {
-            let committed = self.draft(apex).and_then(|draft| {
+            let committed = self.with_draft(apex, |draft| {
                 let held = (self.take_held(apex))
                     .ok_or_else(|| CommitError::refused("no version of the zone is held", ""))?;
-                self.commit(&draft, Proposal { is_approved: true, ..held })
+                self.commit(draft, Proposal { is_approved: true, ..held })
             });
             Outcome::of(apex, Verdict::Approved, committed)
         });
         outcomes.collect::<Report>().logged()
     }
 
-    fn roll_back(&self, apex: &Name, serial: Option<Serial>) -> Result<Committed, CommitError> {
-        let draft = self.draft(apex)?;
-        super::plan::ensure_alterable(&draft, Cause::Rollback)?;
+    fn roll_back(
+        &self,
+        draft: &Draft<'_>,
+        serial: Option<Serial>,
+    ) -> Result<Committed, CommitError> {
+        let apex = draft.apex();
+        super::plan::ensure_alterable(draft, Cause::Rollback)?;
         let history = self.store.history(apex);
         let mut earlier = history.iter().rev().skip(1);
         let step = earlier.find(|step| serial.is_none_or(|serial| serial == step.serial));
@@ -70,7 +78,7 @@ impl Manager {
             let advice = "`zonecast ctl history` lists those that are";
             CommitError::refused(format!("no earlier version{with} is kept"), advice)
         })?;
-        self.commit(&draft, Proposal::new(Cause::Rollback, Revision::whole(version)))
+        self.commit(draft, Proposal::new(Cause::Rollback, Revision::whole(version)))
     }
 }
 
