@@ -93,6 +93,22 @@ pub enum Verb {
     #[command(alias = "set_serial")]
     #[serde(alias = "set-serial")]
     SetSerial { zone: NameBuf, serial: u32 },
+    /// Make all of a zone's signatures anew, or sign it again after unsign
+    Resign {
+        zone: NameBuf,
+        /// Go on without keys that the zone has lost
+        #[arg(long)]
+        #[serde(default)]
+        force: bool,
+    },
+    /// Serve a signed zone without its signatures and keys. The key files stay
+    Unsign {
+        zone: NameBuf,
+        /// Confirm that the parent has no DS for the zone
+        #[arg(long)]
+        #[serde(default)]
+        force: bool,
+    },
     /// Print a zone as it is served
     Dump { zone: NameBuf },
     /// Print a digest of each zone's records, and one of them all

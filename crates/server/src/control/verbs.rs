@@ -91,6 +91,8 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<Handle>) -> anyhow::Result<Repl
         Verb::SetSerial { zone, serial } => {
             zones.run(move |all| all.set_serial(&zone, Serial(serial))).await.into()
         }
+        Verb::Resign { zone, force } => zones.run(move |all| all.resign(&zone, force)).await.into(),
+        Verb::Unsign { zone, force } => zones.run(move |all| all.unsign(&zone, force)).await.into(),
         Verb::Dump { zone } => {
             Reply::Dump(zones.run(move |all| all.content(&zone).context(zone)).await?)
         }

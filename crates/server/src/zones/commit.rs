@@ -13,6 +13,7 @@ use super::catalog::{self, Touched};
 use super::note::{Home, Note, Reading};
 use super::plan::{Plan, Step};
 use super::roster::Group;
+use super::signing::Order;
 use super::status::{Held, Trouble};
 use super::turns::Turn;
 use super::{Event, Manager, Timers, unix_time};
@@ -30,6 +31,7 @@ pub enum Cause {
     SetSerial,
     /// A produced catalog follows its members.
     Catalog,
+    Signer,
 }
 
 #[derive(Debug)]
@@ -78,6 +80,7 @@ pub(super) enum Revision {
         staged: Option<Staged>,
     },
     Changes(Vec<Changeset>),
+    Signing(Order),
 }
 
 /// What is known of the file that a proposal was read from.
@@ -190,6 +193,9 @@ impl Manager {
             self.troubles.lock().remove(apex);
         }
         self.remove_bases(&draft.note.bases, &note.bases);
+        if draft.group.settings.dnssec.is_some() || note.signing != draft.note.signing {
+            self.watches.follow(apex, &note.signing, &draft.group.settings);
+        }
         if note.is_unwritten {
             self.schedule_write(apex, &draft.group);
         }
@@ -277,6 +283,7 @@ impl Cause {
             Self::Rollback => "rollback",
             Self::SetSerial => "set-serial",
             Self::Catalog => "catalog",
+            Self::Signer => "signer",
         }
     }
 }

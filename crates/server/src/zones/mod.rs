@@ -15,6 +15,7 @@ mod report;
 mod roster;
 mod scan;
 mod serial;
+mod signing;
 mod status;
 mod turns;
 mod undo;
@@ -44,6 +45,7 @@ use self::publish::Publisher;
 use self::read::Depth;
 pub use self::report::{Outcome, Report, Verdict};
 use self::roster::Roster;
+use self::signing::{KeyStores, Watches};
 use self::status::Trouble;
 pub use self::status::{Expiries, Figures};
 use self::turns::Turns;
@@ -86,6 +88,8 @@ pub(crate) struct Manager {
     publisher: Publisher,
     troubles: Mutex<HashMap<NameBuf, Trouble>>,
     writes_due: Mutex<HashMap<NameBuf, Instant>>,
+    key_stores: KeyStores,
+    watches: Watches,
     subscribers: Mutex<Vec<mpsc::UnboundedSender<Event>>>,
 }
 
@@ -116,12 +120,15 @@ impl Zones {
             publisher: Publisher::default(),
             troubles: Mutex::default(),
             writes_due: Mutex::default(),
+            key_stores: KeyStores::default(),
+            watches: Watches::default(),
             subscribers: Mutex::default(),
         });
         *itself.lock() = Arc::downgrade(&manager);
         manager.ensure_sources_exist()?;
         manager.scan(Depth::Start);
         manager.publish_all();
+        manager.keep_up_at_start();
         manager.sweep_bases();
         sys::trim_heap();
         Ok(Self(manager))
@@ -136,6 +143,7 @@ impl Zones {
         tokio::spawn(async move {
             zones.run_and_trim(|manager| drop(manager.follow_all().logged())).await
         });
+        self.start_upkeep();
     }
 
     /// Flushes the store and unlocks the state folder. Queries are still answered.
@@ -162,6 +170,8 @@ impl Zones {
     /// Loads the files of `zones` that changed. Without any, it looks at every source.
     pub async fn reload(&self, zones: Vec<NameBuf>, force: bool) -> Report {
         let depth = if force { Depth::Forced } else { Depth::Changes };
+        let named = zones.clone();
+        self.run(move |manager| manager.reload_keys(&named)).await;
         if zones.is_empty() {
             return self.run_and_trim(move |manager| manager.scan(depth)).await;
         }

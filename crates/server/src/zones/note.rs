@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use wire::{NameBuf, Serial};
 use xxhash_rust::xxh3::xxh3_64;
 
+use super::signing::Signing;
+
 /// The first byte of a note. The rest is in postcard's format.
 const FORMAT: u8 = 1;
 
@@ -26,6 +28,9 @@ pub(super) struct Note {
     pub(super) is_unwritten: bool,
     /// What the file has held since updates began, oldest first.
     pub(super) bases: Vec<Base>,
+    pub(super) signing: Signing,
+    /// Whether the stored version has passed `verify`, so that a change to it is checked alone.
+    pub(super) is_verified: bool,
 }
 
 /// Why the zone exists.
@@ -103,7 +108,7 @@ mod tests {
             bases: vec![Base { digest: 9, mark: None }],
             ..Note::default()
         };
-        let stored = b"\x01\x02\x01p\x07\x01\xac\x02\x01\0\x02/i\x01\x05\0\x01\0\x01\x09\0";
+        let stored = b"\x01\x02\x01p\x07\x01\xac\x02\x01\0\x02/i\x01\x05\0\x01\0\x01\x09\0\0\0";
         assert_eq!(note.encode(), stored);
         assert_eq!(Note::decode(stored), note);
     }

@@ -10,6 +10,7 @@ use zone::{Changeset, SetKey, Tally, ZoneRead};
 
 use super::commit::{Cause, CommitError, Draft, Proposal, Revision};
 use super::note::Note;
+use super::signing::Pen;
 use super::with_soa::WithSoa;
 use super::{Manager, serial, unix_time};
 use crate::config::SerialPolicy;
@@ -37,6 +38,10 @@ pub(super) struct Planner<'a> {
     pub(super) manager: &'a Manager,
     pub(super) draft: &'a Draft<'a>,
     pub(super) cause: Cause,
+    /// Present if we sign the zone.
+    pub(super) pen: Option<&'a Pen>,
+    /// Whether the planned version has been signed whole.
+    pub(super) is_signed: bool,
     pub(super) note: Note,
     pub(super) warnings: Vec<Diagnostic>,
 }
@@ -48,14 +53,29 @@ impl Manager {
         proposal: &mut Proposal,
     ) -> Result<Plan, CommitError> {
         let (cause, note) = (proposal.cause, draft.note.clone());
-        let mut planner = Planner { manager: self, draft, cause, note, warnings: Vec::new() };
+        let pen = self.pen_for(draft, &proposal.revision, cause)?;
+        let mut planner = Planner {
+            manager: self,
+            draft,
+            cause,
+            note,
+            pen: pen.as_ref(),
+            is_signed: false,
+            warnings: Vec::new(),
+        };
         let is_forced = proposal.file.as_ref().is_some_and(|file| file.is_forced);
         let (step, next) = match &mut proposal.revision {
             Revision::Whole { content, staged } => {
-                planner.whole(&**content, staged.take(), is_forced)?
+                let (step, next) = planner.whole(&**content, staged.take(), is_forced)?;
+                planner.sign(step, next, false)?
             }
-            Revision::Changes(changes) => planner.changes(changes)?,
+            Revision::Changes(changes) => {
+                let (step, next) = planner.changes(changes)?;
+                planner.sign(step, next, false)?
+            }
+            Revision::Signing(order) => planner.obey(*order)?,
         };
+        planner.verify(&step, &next)?;
         if !matches!(step, Step::Stay) {
             planner.account_for(&next)?;
         }
@@ -77,9 +97,14 @@ impl Planner<'_> {
                     "restore a backup, or serve the file as it is with `reload --force`",
                 ));
             }
-            self.note = Note { home: self.note.home.clone(), ..Note::default() };
+            self.note = Note {
+                home: self.note.home.clone(),
+                signing: self.note.signing.clone(),
+                ..Note::default()
+            };
             return self.stage(content, staged);
         };
+        let content = &*self.plain(content);
         if self.cause == Cause::File {
             if !is_forced && self.note.undone.is_some_and(|undone| undone == digest(content)) {
                 return Ok((Step::Stay, current.clone()));
@@ -88,8 +113,8 @@ impl Planner<'_> {
                 return self.merge_with_updates(current, content, is_forced);
             }
         }
-        let limit = (current.tally().records / 8).clamp(CHANGE_RECORDS.0, CHANGE_RECORDS.1);
-        match difference(current, content, limit as usize) {
+        let change = difference(&*self.plain(current), content, change_limit(current));
+        match change {
             Some(change) => self.apply(current, [&change]),
             None => self.stage(content, staged),
         }
@@ -116,6 +141,9 @@ impl Planner<'_> {
         let offered = content.soa().ok_or_else(no_soa)?;
         let served = self.draft.current.as_ref().and_then(ZoneRead::serial);
         let soa = self.stamp(served, &offered, has_signed_soa(content), true)?;
+        if let Some(pen) = self.pen {
+            return self.sign_reusing(pen, &WithSoa::new(content, &soa));
+        }
         let staged = match staged.filter(|_| soa == offered) {
             Some(staged) => staged,
             None => self.manager.store.stage(&WithSoa::new(content, &soa))?,
@@ -151,6 +179,7 @@ impl Planner<'_> {
         let others = |records: &[Record]| records.iter().filter(|r| !is_soa(r)).cloned().collect();
         let offered = change.added.iter().rfind(is_soa).unwrap_or(&old_soa);
         let rest = Changeset { removed: others(&change.removed), added: others(&change.added) };
+        let rest = self.pen.map(|pen| pen.signer.own_part(version, &rest)).unwrap_or(rest);
         let mut exact = rest.exact(version).map_err(|error| self.misfit(&error))?;
 
         let signs_soa =
@@ -180,7 +209,7 @@ impl Planner<'_> {
     ) -> Result<Record, CommitError> {
         let settings = &self.draft.group.settings;
         let own = serial::of(offered).ok_or_else(no_soa)?;
-        let is_signed_elsewhere = is_signed && settings.dnssec.is_none();
+        let is_signed_elsewhere = is_signed && self.pen.is_none();
         let is_managed = settings.serial.is_some_and(|policy| policy != SerialPolicy::File);
         if is_signed_elsewhere && (is_managed || !self.cause.is_source()) {
             return Err(signed_elsewhere(self.cause));
@@ -227,7 +256,7 @@ impl Planner<'_> {
             Cause::Transfer => self.note.is_unwritten = true,
             Cause::Update => self.remember_update()?,
             Cause::Rollback => self.remember_rollback(next)?,
-            Cause::File | Cause::SetSerial | Cause::Catalog => {}
+            Cause::File | Cause::SetSerial | Cause::Catalog | Cause::Signer => {}
         }
         Ok(())
     }
@@ -247,6 +276,10 @@ pub(super) fn ensure_alterable(draft: &Draft<'_>, cause: Cause) -> Result<(), Co
     if is_signed_elsewhere { Err(signed_elsewhere(cause)) } else { Ok(()) }
 }
 
+pub(super) fn change_limit(current: &ZoneVersion) -> usize {
+    (current.tally().records / 8).clamp(CHANGE_RECORDS.0, CHANGE_RECORDS.1) as usize
+}
+
 /// What turns one version into another, unless more than `limit` records differ.
 pub(super) fn difference(
     old: &dyn ZoneRead,
@@ -264,7 +297,7 @@ pub(super) fn digest(zone: &dyn ZoneRead) -> u128 {
     tally.digest
 }
 
-fn has_signed_soa(zone: &dyn ZoneRead) -> bool {
+pub(super) fn has_signed_soa(zone: &dyn ZoneRead) -> bool {
     zone.node(zone.apex()).is_some_and(|apex| apex.view().signatures(Rtype::SOA).is_some())
 }
 

@@ -10,6 +10,7 @@ use snapshot::ZoneVersion;
 use wire::{Name, NameBuf};
 
 use super::roster::Group;
+use super::signing::Watches;
 use super::{Manager, unix_time};
 
 /// From this many names on, a load frees enough heap to be worth returning to the system.
@@ -52,10 +53,11 @@ impl Manager {
             }
             let Some(group) = group else {
                 table.remove(apex);
+                self.watches.remove(apex);
                 continue;
             };
             let entry = self.store.get(apex).filter(|_| !state.expired.contains(apex));
-            let zone = served(apex, &group, entry.and_then(|entry| entry.version));
+            let zone = served(&self.watches, apex, &group, entry.and_then(|entry| entry.version));
             state.sums.add(&zone);
             table.insert(zone);
         }
@@ -78,7 +80,7 @@ impl Manager {
             if has_expired {
                 expired.insert(apex.clone());
             }
-            served(apex, group, version.filter(|_| !has_expired))
+            served(&self.watches, apex, group, version.filter(|_| !has_expired))
         });
         let mut sums = Sums::default();
         let table = zones.inspect(|zone| sums.add(zone)).collect();
@@ -120,10 +122,18 @@ impl Sums {
     }
 }
 
-fn served(apex: &Name, group: &Group, version: Option<ZoneVersion>) -> ServedZone {
+fn served(
+    watches: &Watches,
+    apex: &Name,
+    group: &Group,
+    version: Option<ZoneVersion>,
+) -> ServedZone {
+    let policy = version
+        .as_ref()
+        .map_or_else(|| group.policy.clone(), |version| watches.policy(version, &group.policy));
     let content = match version {
         Some(version) if group.can_serve() => Content::Ready(version),
         _ => Content::Unavailable(apex.to_owned()),
     };
-    ServedZone { content, policy: group.policy.clone() }
+    ServedZone { content, policy }
 }

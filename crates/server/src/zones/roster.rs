@@ -138,6 +138,7 @@ impl Manager {
         let mut roster = self.roster.write();
         let Some(held) = roster.get_mut(apex) else {
             roster.insert(apex.to_owned(), group.clone());
+            self.watches.reconsider(apex, &group.settings);
             return Enrolment::New;
         };
         let old = std::mem::replace(held, group.clone());
@@ -148,6 +149,7 @@ impl Manager {
         if (&old.kind, &old.settings) == (&group.kind, &group.settings) {
             Enrolment::Same
         } else {
+            self.watches.reconsider(apex, &group.settings);
             Enrolment::Reconfigured
         }
     }

@@ -114,6 +114,9 @@ impl Scan<'_> {
             if note.is_unwritten {
                 self.unwritten.push(apex.clone());
             }
+            if note.signing.sweep().is_some() {
+                self.manager.watches.add(&apex);
+            }
             if let Some(group) = &bare {
                 self.enrol(&apex, group);
                 continue;

@@ -36,6 +36,7 @@ pub struct Figures {
     pub stale: usize,
     pub held: usize,
     pub expired: usize,
+    pub signing_failures: usize,
     /// Zones that answer SERVFAIL, the expired among them.
     pub unavailable: usize,
     pub overlay_bytes: u64,
@@ -52,7 +53,7 @@ pub struct Figures {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Expiries {
     pub next_zone_expiry: Option<i64>,
-    /// Of the signatures at the apex of any zone.
+    /// Of all signatures that we made, and of those at the apex of any other zone.
     pub next_signature_expiry: Option<i64>,
 }
 
@@ -76,6 +77,10 @@ pub(crate) struct ZoneStatus {
     catalog: Option<NameBuf>,
     file: Option<String>,
     rolled_back: bool,
+    /// Whether this server has signed the served version.
+    signed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    signatures_expire_at: Option<dnssec::Time>,
     /// Whether a transfer or an update is not in the zone's file yet.
     unwritten: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -112,6 +117,7 @@ impl Manager {
             stale,
             held,
             expired,
+            signing_failures: self.watches.failing().len(),
             unavailable: snapshot.len() - sums.ready,
             overlay_bytes: store.overlay_bytes,
             journal_bytes: store.journal_bytes,
@@ -137,7 +143,11 @@ impl Manager {
             let ends = signatures.filter_map(|record| Some(Rrsig::parse(record.rdata)?.expiration));
             ends.map(|end| i64::from(end.0.wrapping_sub(now as u32).cast_signed())).min()
         });
-        Expiries { next_zone_expiry: zones.min(), next_signature_expiry: signatures.min() }
+        let ours = self.watches.earliest_expiry().map(|time| time.0 - now as i64);
+        Expiries {
+            next_zone_expiry: zones.min(),
+            next_signature_expiry: signatures.chain(ours).min(),
+        }
     }
 
     /// What needs an operator, a line for each.
@@ -145,6 +155,7 @@ impl Manager {
         let mut problems = self.source_faults.lock().clone();
         problems.extend(figures.disk_full.then(|| "the state folder's disk is full".into()));
         let mut zones: Vec<_> = self.troubles.lock().keys().cloned().collect();
+        zones.extend(self.watches.failing());
         if figures.unavailable > 0 {
             let snapshot = self.publisher.snapshot.load_full();
             zones.extend(snapshot.iter().filter_map(|zone| match &zone.content {
@@ -251,6 +262,7 @@ impl Manager {
             Trouble::Stale(reason) => ("stale", reason.clone()),
             Trouble::Held(held) => ("held", held.reason.clone()),
         });
+        let trouble = trouble.or_else(|| Some(("failing", self.watches.failure(apex)?)));
         let trouble = if self.publisher.is_expired(apex) {
             Some(("expired", "no primary answered within the SOA's expire time".into()))
         } else if version.is_none() || !group.can_serve() {
@@ -284,6 +296,8 @@ impl Manager {
             unwritten: note.is_unwritten && file.is_some(),
             file: file.map(|path| path.display().to_string()),
             rolled_back: note.undone.is_some(),
+            signed: note.signing.sweep().is_some(),
+            signatures_expire_at: note.signing.sweep().and_then(dnssec::Sweep::earliest_expiry),
             refreshed_at: timers.map(|timers| timers.refreshed_at).filter(|&at| at != 0),
             expires_at: timers.map(|timers| timers.expires_at),
         }

@@ -70,7 +70,10 @@ impl Manager {
         let apex = draft.apex();
         super::plan::ensure_alterable(draft, Cause::Rollback)?;
         let history = self.store.history(apex);
-        let mut earlier = history.iter().rev().skip(1);
+        // What the signer did on its own is no version to go back from.
+        let is_renewal =
+            |step: &&store::Step| serial.is_none() && step.cause == Cause::Signer.word();
+        let mut earlier = history.iter().rev().skip_while(is_renewal).skip(1);
         let step = earlier.find(|step| serial.is_none_or(|serial| serial == step.serial));
         let version = step.map(|step| self.store.version_at(apex, step.sequence)).transpose()?;
         let version = version.flatten().ok_or_else(|| {

@@ -31,7 +31,8 @@ const MAX_NAMED: usize = 10;
 impl Planner<'_> {
     pub(super) fn remember_update(&mut self) -> Result<(), CommitError> {
         if self.note.bases.is_empty() {
-            self.note.bases.push(self.manager.save_base(self.draft.version()?, None)?);
+            let base = self.manager.save_base(&*self.plain(self.draft.version()?), None)?;
+            self.note.bases.push(base);
         }
         self.note.is_unwritten = true;
         Ok(())
@@ -43,6 +44,7 @@ impl Planner<'_> {
         let current = self.draft.version()?;
         let mut source = current.clone();
         if !self.note.bases.is_empty() {
+            let (current, next) = (&*self.plain(current), &*self.plain(next));
             let undone = changed_sets(current, next);
             for base in &mut self.note.bases {
                 source = self.manager.open_base(*base)?.into();
@@ -62,7 +64,9 @@ impl Planner<'_> {
         if let (None, Some(soa), Some(own)) =
             (self.note.undone, source.soa(), self.note.source_serial)
         {
-            self.note.undone = Some(plan::digest(&WithSoa::new(&source, &serial::set(&soa, own))));
+            let digest =
+                plan::digest(&*self.plain(&WithSoa::new(&source, &serial::set(&soa, own))));
+            self.note.undone = Some(digest);
         }
         Ok(())
     }
@@ -86,10 +90,11 @@ impl Planner<'_> {
         };
 
         let (mut change, mut conflicts) = (Changeset::default(), Vec::new());
-        let edited = changed_sets(&base, file);
+        let (base, served) = (&*self.plain(&base), &*self.plain(current));
+        let edited = changed_sets(base, file);
         for (owner, key) in &edited {
-            let (ours, theirs) = (set(current, owner, *key), set(file, owner, *key));
-            if ours != theirs && ours != set(&base, owner, *key) {
+            let (ours, theirs) = (set(served, owner, *key), set(file, owner, *key));
+            if ours != theirs && ours != set(base, owner, *key) {
                 conflicts.push(format!("`{owner} {}`", key.rtype()));
             }
             change.removed.extend(ours);
@@ -105,12 +110,14 @@ impl Planner<'_> {
 
         let (step, next) = self.apply(current, [&change])?;
         // Two SOAs may differ in their serials.
-        let has_all = plan::difference(&next, file, 2).is_some_and(|rest| match &rest {
-            Changeset { removed, added } if removed.len() == 1 && added.len() == 1 => {
-                added[0].rtype == Rtype::SOA && !serial::differ_otherwise(&removed[0], &added[0])
-            }
-            rest => rest.is_empty(),
-        });
+        let has_all =
+            plan::difference(&*self.plain(&next), file, 2).is_some_and(|rest| match &rest {
+                Changeset { removed, added } if removed.len() == 1 && added.len() == 1 => {
+                    added[0].rtype == Rtype::SOA
+                        && !serial::differ_otherwise(&removed[0], &added[0])
+                }
+                rest => rest.is_empty(),
+            });
         self.note.is_unwritten = !has_all;
         if is_edited {
             self.note.bases.clear();

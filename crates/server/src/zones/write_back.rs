@@ -103,7 +103,8 @@ impl Manager {
         }
         let path = (draft.group.file(apex, &note.home))
             .ok_or_else(|| CommitError::refused("the zone has no `file` to write", ""))?;
-        let (version, mark) = (draft.version()?, fastrand::u64(..));
+        let (source, mark) = (self.as_source(draft)?, fastrand::u64(..));
+        let version = &source;
         if !is_secondary {
             note.bases.push(self.save_base(version, Some(mark))?);
         }
