@@ -8,7 +8,7 @@ use crate::error::{Error, Result};
 use crate::journal::{Ending, HEADER_LEN, Journal, Position};
 use crate::loader::Load;
 use crate::manifest::{self, Manifest};
-use crate::new_file::NewImage;
+use crate::new_file::{NewFile, NewImage};
 use crate::record::{Base, Key};
 use crate::rewrite::{self, Draft};
 use crate::shared::{Shared, Writer};
@@ -113,7 +113,9 @@ impl Shared {
             _ = self.repair(writer);
         }
         if published.is_ok() || writer.doubts_manifest {
-            draft.images.iter().map(|new| &new.file).chain(&draft.history).for_each(|f| f.keep());
+            // A merged zone may have been replaced meanwhile.
+            let named = draft.images.iter().filter(|new| next.needs(new.id));
+            named.map(|new| &new.file).chain(&draft.history).for_each(NewFile::keep);
         }
         published?;
         let mut timers = self.timers.lock();

@@ -155,6 +155,15 @@ impl Shared {
             (Some(identity), Some(version)) => (identity, version),
             _ => return Ok(None),
         };
+        // Filling the disk to find out would make commits fail too.
+        let len = version.image().as_bytes().len() as u64;
+        if self.disk.free_bytes().is_ok_and(|free| free < len) {
+            return Err(self.nursery.failed(
+                "a merged image",
+                len,
+                io::ErrorKind::StorageFull.into(),
+            ));
+        }
         let staged = self.stream(&version)?;
         let merged = |(base, (image, _))| Merged { key, sequence, base, image };
         Ok(staged.base().zip(staged.home).map(merged))
