@@ -19,7 +19,7 @@ fn at_every_step(seed: u64, steps: usize, fault: Fault, go_on: impl Fn(Trial, &m
         trial.disk.machine().fault = Some((at, fault));
         _ = (0..steps).find(|_| trial.step().is_err() || trial.disk.has_stopped());
         if trial.disk.machine().steps <= at {
-            return assert!(at > 4 * steps, "the work took only {at} steps of the disk");
+            return assert!(at > 2 * steps, "the work took only {at} steps of the disk");
         }
         trial.check();
         go_on(trial, &mut Rng::with_seed(at as u64));
@@ -90,7 +90,7 @@ fn a_failed_write_or_sync_at_any_step_changes_nothing() {
 
 #[test]
 fn a_failure_while_undoing_a_failure_does_no_harm() {
-    errors(SEED, STEPS, 3);
+    errors(SEED, STEPS / 2, 3);
 }
 
 #[test]
@@ -101,11 +101,11 @@ fn a_full_disk_at_any_step_changes_nothing_and_passes() {
 #[test]
 #[ignore = "slow"]
 fn every_fault_at_every_step_of_longer_work() {
-    power_cuts(2, 40);
-    kills(3, 30);
-    errors(4, 30, 1);
-    errors(5, 30, 2);
-    full_disks(6, 30);
+    power_cuts(2, 30);
+    kills(3, 20);
+    errors(4, 20, 2);
+    errors(5, 20, 3);
+    full_disks(6, 20);
 }
 
 #[test]

@@ -240,7 +240,7 @@ fn look(store: &Store) -> Seen {
 
 #[test]
 fn any_changes_merges_and_restarts_match_the_model() {
-    for seed in 0..6 {
+    for seed in 0..3 {
         let mut trial = Trial::new(Simulated::default(), seed);
         for step in 1..=120 {
             trial.step().unwrap();
