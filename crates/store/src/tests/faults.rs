@@ -8,8 +8,8 @@ use super::{LARGE, WHY, advance, checkpoint, name, open, open_sound, put, serial
 use crate::{Edit, Error};
 
 /// This seed's first steps hold every kind of work, as `the_work_reaches_every_kind_of_file` shows.
-const SEED: u64 = 1;
-const STEPS: usize = 16;
+const SEED: u64 = 5;
+const STEPS: usize = 12;
 
 /// Runs the same work once for each step of the disk, with `fault` from that step on, up to the
 /// first failure. `go_on` does the rest.
@@ -32,6 +32,7 @@ fn cut_power(trial: &mut Trial, random: &mut Rng) {
 
 fn power_cuts(seed: u64, steps: usize) {
     at_every_step(seed, steps, Fault::Stop, |mut trial, random| {
+        trial.disk.without_each_renaming().for_each(|disk| _ = trial.imagine(disk));
         cut_power(&mut trial, random);
         trial.check_history();
         trial.step().unwrap();
@@ -49,6 +50,11 @@ fn kills(seed: u64, steps: usize) {
 
 fn errors(seed: u64, steps: usize, in_a_row: usize) {
     at_every_step(seed, steps, Fault::Errors(in_a_row), |mut trial, random| {
+        if in_a_row == 1 {
+            // Nothing kept the failure from being undone, so it must never come back.
+            trial.doubts.clear();
+            trial.imagine(trial.disk.after_kill());
+        }
         for _ in 0..random.usize(..4) {
             _ = trial.step();
             trial.check();
@@ -90,7 +96,7 @@ fn a_failed_write_or_sync_at_any_step_changes_nothing() {
 
 #[test]
 fn a_failure_while_undoing_a_failure_does_no_harm() {
-    errors(SEED, STEPS / 2, 3);
+    errors(SEED, STEPS, 3);
 }
 
 #[test]
@@ -104,7 +110,7 @@ fn every_fault_at_every_step_of_longer_work() {
     power_cuts(2, 30);
     kills(3, 20);
     errors(4, 20, 2);
-    errors(5, 20, 3);
+    errors(1, 20, 3);
     full_disks(6, 20);
 }
 

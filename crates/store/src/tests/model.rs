@@ -89,6 +89,14 @@ impl Trial {
         self.disk = disk;
     }
 
+    /// Checks what a crash might have left of the disk, without going on with it.
+    pub(super) fn imagine(&self, disk: Simulated) -> Self {
+        let (model, doubts) = (self.model.clone(), self.doubts.clone());
+        let mut other = Self { model, doubts, ..Self::new(disk.clone(), 0) };
+        other.recover(disk);
+        other
+    }
+
     fn accept(&mut self, store: Store) {
         let seen = look(&store);
         let doubt = self.doubts.drain(..).find(|model| model.expected() == seen);
@@ -255,13 +263,10 @@ fn any_changes_merges_and_restarts_match_the_model() {
 #[test]
 fn a_backup_at_any_moment_holds_every_commit() {
     let mut trial = Trial::new(Simulated::default(), 7);
-    for _ in 0..40 {
+    for step in 0..40 {
         trial.step().unwrap();
         let copy = Simulated::default();
         trial.store.as_ref().unwrap().shared().copy_to(&copy, || Ok(())).unwrap();
-        let mut restored = Trial::new(Simulated::default(), 0);
-        restored.model = trial.model.clone();
-        restored.recover(copy.after_power_cut(&mut trial.random));
-        restored.check_history();
+        trial.imagine(copy.after_power_cut(&mut Rng::with_seed(step))).check_history();
     }
 }

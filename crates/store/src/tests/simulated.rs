@@ -81,17 +81,26 @@ impl Simulated {
     /// The disk after a power cut: any part of what was unsynced may have reached it.
     pub(super) fn after_power_cut(&self, random: &mut Rng) -> Self {
         let machine = self.machine();
-        let mut names = machine.synced_names.clone();
-        for (old, new) in machine.renamings.iter().filter(|_| random.bool()) {
-            old.iter().for_each(|old| _ = names.remove(old));
-            names.extend(new.clone());
-        }
+        let names = machine.names_after(|| random.bool());
         let survivor = |file: &File| {
             let bytes = file.survivor(random);
             File { synced: bytes.clone(), bytes, dropped: Vec::new() }
         };
         let (files, synced_names) = (machine.files.iter().map(survivor).collect(), names.clone());
         Self(Arc::new(Mutex::new(Machine { files, names, synced_names, ..Machine::default() })))
+    }
+
+    /// For each unsynced change of a name, the disk that has all but that one.
+    pub(super) fn without_each_renaming(&self) -> impl Iterator<Item = Self> {
+        let count = self.machine().renamings.len();
+        (0..count).map(|lost| {
+            let disk = self.after_kill();
+            let mut machine = disk.machine();
+            machine.renamings.remove(lost);
+            machine.names = machine.names_after(|| true);
+            drop(machine);
+            disk
+        })
     }
 
     pub(super) fn contents(&self) -> BTreeMap<String, Vec<u8>> {
@@ -141,6 +150,15 @@ impl File {
 }
 
 impl Machine {
+    fn names_after(&self, mut survives: impl FnMut() -> bool) -> BTreeMap<String, usize> {
+        let mut names = self.synced_names.clone();
+        for (old, new) in self.renamings.iter().filter(|_| survives()) {
+            old.iter().for_each(|old| _ = names.remove(old));
+            names.extend(new.clone());
+        }
+        names
+    }
+
     fn step(&mut self, needs_room: bool) -> io::Result<()> {
         self.steps += 1;
         match self.fault {
