@@ -1,5 +1,6 @@
 //! Tests of the whole store, most of them on a simulated disk and against a trivial model.
 
+mod answers;
 mod damage;
 mod faults;
 mod folder;
