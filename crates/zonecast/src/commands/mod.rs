@@ -2,10 +2,12 @@
 
 mod check;
 mod compile;
+mod completions;
 mod ctl;
 mod diff;
 mod dump;
 mod key;
+mod man_pages;
 mod query;
 mod serve;
 mod sign;
@@ -35,6 +37,10 @@ pub(crate) enum Command {
     Ctl(ctl::Args),
     /// Say how much memory and disk zones will need
     Size(size::Args),
+    /// Print a completion script for a shell
+    Completions(completions::Args),
+    /// Write a manual page for each command into a folder
+    ManPages(man_pages::Args),
 }
 
 impl Command {
@@ -50,6 +56,8 @@ impl Command {
             Self::Sign(args) => sign::run(args),
             Self::Ctl(args) => ctl::run(args),
             Self::Size(args) => size::run(args),
+            Self::Completions(args) => completions::run(args),
+            Self::ManPages(args) => man_pages::run(args),
         }
     }
 }

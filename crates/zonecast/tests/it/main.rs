@@ -3,7 +3,9 @@
 mod monitoring;
 mod offline;
 mod overload;
+mod packaging;
 mod rate_limiting;
 mod serving;
 mod size;
+mod state_folder;
 mod tls;
