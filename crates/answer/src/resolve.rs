@@ -66,6 +66,10 @@ impl<'a> Draft<'a, '_> {
             }
             let mut target = None;
             let next = self.answer_section(name, found, &mut target)?;
+            // A CNAME answers every type, so the type must not tell its replies apart.
+            if hops.is_empty() && matches!((found, &next), (Found::Exact(_), Next::Follow(_))) {
+                *kind = Kind::Derived(name.as_bytes().len());
+            }
             let encloser = match found {
                 Found::Wildcard { encloser, .. } => Some(encloser),
                 _ => None,

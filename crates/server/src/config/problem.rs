@@ -9,6 +9,8 @@ use pipeline::Diagnostic;
 const MAX_EXCERPT_CHARS: usize = 200;
 /// How alike, from 0 to 1, a word must be to be offered in place of a mistyped one.
 const MIN_LIKENESS: f64 = 0.8;
+/// What word processors and web pages put in place of spaces and quotes.
+const LOOKALIKES: [char; 6] = ['\u{a0}', '\u{200b}', '‘', '’', '“', '”'];
 
 pub(super) struct File {
     pub(super) path: PathBuf,
@@ -31,7 +33,8 @@ impl<'a> Place<'a> {
         let excerpt = match line.split_once('=') {
             _ if !self.may_hold_secret() => Some(line.chars().take(MAX_EXCERPT_CHARS).collect()),
             Some((key, _)) if key.ends_with(' ') || key == "secret" => Some(format!("{key}= ...")),
-            _ => line.starts_with('[').then(|| line.into()),
+            Some(_) => None,
+            None => (line.starts_with('[') && line.ends_with(']')).then(|| line.into()),
         };
         let diagnostic = Diagnostic::error(message, advice).in_file(&self.file.path);
         diagnostic.on_line(self.line_number(), excerpt)
@@ -54,7 +57,10 @@ impl<'a> Place<'a> {
                 "i64" => "wrong kind of value; give a whole number, without quotes".into(),
                 _ => format!("wrong kind of value; give {expected}"),
             },
-            _ => message.into(),
+            _ => match self.line().chars().find(|c| LOOKALIKES.contains(c)) {
+                Some(odd) => format!("{message}; replace {odd:?} with a plain space or quote"),
+                None => message.into(),
+            },
         })
     }
 

@@ -79,6 +79,8 @@ fn errors_give_the_line_and_a_way_out() {
     let zone = "[[zone]]\nname = 'a'\nfile = 'a'\n";
     for (text, line, expected) in [
         ("worker = 2", 3, "unknown key `worker`; did you mean `workers`?"),
+        ("user =\u{a0}'a'", 3, r"replace '\u{a0}' with a plain space"),
+        ("cookie-secret-file = 'main.toml'", 3, "does not hold 1 to 4 cookie secrets"),
         ("workers = 0", 3, "0 is out of range; give 1 to 1024"),
         ("tcp-idle-timeout = 'soon'", 3, "`soon` is no duration"),
         ("[rrl]\nexempt = '::1'", 4, "give a list"),
@@ -109,6 +111,7 @@ fn secrets_are_never_shown() {
         "[key.a]\nsecret = c2VjcmV0",
         "[key.a]\nsecret = 'c2VjcmV0!'",
         "[key.a]\nsecret: 'c2VjcmV0=='",
+        "[key.a]secrt='c2VjcmV0'",
         "[key]\na = 'c2VjcmV0'",
         "[log]\nsecret = 'c2VjcmV0'",
     ] {

@@ -176,13 +176,17 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         Ok(())
     }
 
+    /// Each part has a deadline of its own, so a client is stalled only if it stops reading.
     async fn write(&mut self, bytes: &[u8]) -> Result<(), End> {
         let patience = self.patience();
-        let written = async {
-            self.stream.write_all(bytes).await?;
-            self.stream.flush().await
-        };
-        timeout(patience, written).await.map_err(|_| End::Stalled)?.map_err(|_| End::Closed)
+        for part in bytes.chunks(2 * WRITE_BYTES) {
+            let written = async {
+                self.stream.write_all(part).await?;
+                self.stream.flush().await
+            };
+            timeout(patience, written).await.map_err(|_| End::Stalled)?.map_err(|_| End::Closed)?;
+        }
+        Ok(())
     }
 
     fn patience(&self) -> Duration {
