@@ -19,10 +19,15 @@ pub struct AccessRule {
 
 impl AccessList {
     pub fn allows(&self, address: IpAddr, key: Option<&Name>) -> bool {
-        let mut matching = (self.0.iter())
+        self.verdict(address, key) == Some(true)
+    }
+
+    /// Whether the client is allowed, if any entry speaks of it.
+    pub fn verdict(&self, address: IpAddr, key: Option<&Name>) -> Option<bool> {
+        (self.0.iter())
             .filter(|rule| rule.from.is_none_or(|net| net.contains(&address)))
             .filter(|rule| rule.key.as_deref().is_none_or(|wanted| Some(wanted) == key))
-            .peekable();
-        matching.peek().is_some() && matching.all(|rule| !rule.deny)
+            .map(|rule| !rule.deny)
+            .min()
     }
 }

@@ -36,6 +36,7 @@ pub struct ZoneSettings {
     /// Everyone may ask if this is absent.
     pub allow_query: Option<AccessList>,
     pub allow_transfer: AccessList,
+    pub transfer_tls_only: bool,
     /// Who may NOTIFY besides the primaries.
     pub allow_notify: AccessList,
     pub allow_update: Vec<UpdateRule>,
@@ -88,7 +89,7 @@ pub enum SerialPolicy {
 pub struct Peer {
     pub address: SocketAddr,
     pub key: Option<NameBuf>,
-    /// The address to send from. Its port is 0 unless one was given.
+    /// The address to send from, with port 0.
     pub source: Option<SocketAddr>,
     pub tls: Option<Box<PeerTls>>,
 }
@@ -117,6 +118,10 @@ impl<'de> Deserialize<'de> for Peer {
         let (address, source) = (address.or_port(port), source.map(|source| source.or_port(0)));
         if source.is_some_and(|source| source.is_ipv4() != address.is_ipv4()) {
             return Err(serde::de::Error::custom("`source` and `address` mix IPv4 and IPv6"));
+        }
+        if source.is_some_and(|source| source.port() != 0) {
+            let fault = "`source` takes no port, since many requests may be under way at once";
+            return Err(serde::de::Error::custom(fault));
         }
         Ok(Self { address, key, source, tls })
     }
@@ -188,6 +193,7 @@ zone_table! {
     primaries: Vec<Peer>,
     allow_query: Vec<Entry>,
     allow_transfer: Vec<Entry>,
+    transfer_tls_only: bool,
     allow_notify: Vec<Entry>,
     allow_update: Vec<UpdateRule>,
     dnssec: Box<Dnssec>,
@@ -253,6 +259,7 @@ impl From<ZoneTable> for ZoneSettings {
             primaries: table.primaries.unwrap_or_default(),
             allow_query: table.allow_query.map(Entry::list),
             allow_transfer: Entry::list(table.allow_transfer.unwrap_or_default()),
+            transfer_tls_only: table.transfer_tls_only.unwrap_or(false),
             allow_notify: Entry::list(table.allow_notify.unwrap_or_default()),
             allow_update: table.allow_update.unwrap_or_default(),
             dnssec: table.dnssec,

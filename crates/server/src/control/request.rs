@@ -81,6 +81,32 @@ pub enum Verb {
     /// Give an added zone another pattern, without a gap in its service
     #[command(aliases = ["change-zone", "change_zone"])]
     Changezone { zone: NameBuf, pattern: String },
+    /// Send NOTIFY to the secondaries
+    Notify {
+        /// The default is every zone that lists any
+        #[arg(value_name = "ZONE")]
+        #[serde(default)]
+        zones: Vec<NameBuf>,
+    },
+    /// Ask the primaries now, and fetch what is newer
+    Transfer {
+        /// The default is every secondary zone
+        #[arg(value_name = "ZONE")]
+        #[serde(default)]
+        zones: Vec<NameBuf>,
+    },
+    /// Fetch whole zones from their primaries, whatever the serial
+    #[command(name = "force_transfer", alias = "force-transfer")]
+    #[serde(alias = "force-transfer")]
+    ForceTransfer {
+        #[arg(value_name = "ZONE", required_unless_present = "all")]
+        #[serde(default)]
+        zones: Vec<NameBuf>,
+        /// Every secondary zone
+        #[arg(long, conflicts_with = "zones")]
+        #[serde(default)]
+        all: bool,
+    },
     /// List the versions of a zone that are kept
     History { zone: NameBuf },
     /// Serve an earlier version's content under a new serial, until the source changes

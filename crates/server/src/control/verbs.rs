@@ -41,6 +41,14 @@ struct Zones<T> {
     zones: Vec<T>,
 }
 
+#[derive(Serialize)]
+struct WithRefresh<T> {
+    #[serde(flatten)]
+    zone: T,
+    #[serde(flatten)]
+    refresh: Option<crate::transfers::Status>,
+}
+
 pub(super) async fn run(verb: Verb, daemon: &Arc<Handle>) -> anyhow::Result<Reply> {
     let zones = &daemon.zones;
     let pair = |Addition { zone, pattern }| (zone, pattern);
@@ -77,6 +85,12 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<Handle>) -> anyhow::Result<Repl
         }
         Verb::Changezone { zone, pattern } => {
             zones.run(|all| all.change_zone(zone, pattern)).await.into()
+        }
+        Verb::Notify { zones } => daemon.transfers.notify(zones).await.into(),
+        Verb::Transfer { zones } => daemon.transfers.transfer(zones, false).await.into(),
+        Verb::ForceTransfer { zones, all } => {
+            anyhow::ensure!(all == zones.is_empty(), "give either `zones` or `all`");
+            daemon.transfers.transfer(zones, true).await.into()
         }
         Verb::History { zone } => {
             let history = zones.run(move |all| {
@@ -127,8 +141,11 @@ async fn status(daemon: &Handle, check: bool) -> Reply {
 }
 
 async fn zone_status(daemon: &Arc<Handle>, zone: Option<NameBuf>) -> anyhow::Result<Reply> {
-    let reply = daemon.zones.run(|all| {
-        let zones = about(zone.clone(), all.statuses(zone))?;
+    let transfers = daemon.transfers.clone();
+    let reply = daemon.zones.run(move |all| {
+        let zones = (about(zone.clone(), all.statuses(zone))?.into_iter())
+            .map(|zone| WithRefresh { refresh: transfers.status(&zone.zone), zone })
+            .collect();
         Ok(Reply::of(true, Zones { zones }))
     });
     reply.await

@@ -34,6 +34,7 @@ pub(crate) fn read(daemon: &Handle) -> Sheet {
     sheet.add("uptime_seconds", "Time since the first answer.", daemon.started.elapsed().as_secs());
     add_traffic(&mut sheet, daemon);
     add_zones(&mut sheet, daemon);
+    daemon.transfers.add_metrics(&mut sheet);
     per_zone::add(&mut sheet, daemon);
     sheet
 }

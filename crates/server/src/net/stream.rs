@@ -162,7 +162,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     /// Writes the reply to a request that was handed off. Only a zone transfer has more than one
     /// piece, and transfers have a bound of their own, so one that is under way is not evicted.
     async fn relay(&mut self, request: &[u8]) -> Result<(), End> {
-        let mut pieces = self.front.transfers.stream(request.to_vec(), self.peer);
+        let mut pieces = self.front.transfers.stream(request.to_vec(), self.peer, self.transport);
         let first = pieces.recv().await.ok_or(End::Closed)?;
         if let Some(header) = first.get(2..).and_then(Header::parse) {
             Counters::local().add_response(header.rcode(), false);

@@ -1,43 +1,177 @@
-//! Requests that the query path hands off. All are refused.
+//! All that the daemon says to other servers and hears from them: zone transfers, NOTIFY and
+//! UPDATE, and every request with a TSIG. The rules are in the `transfer` crate; this is their I/O.
+
+mod clock;
+mod counters;
+mod fetch;
+mod link;
+mod notify;
+mod primary;
+mod request;
+mod secondary;
+mod tls;
+mod update;
+mod verbs;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 
+use answer::Transport;
 use arc_swap::ArcSwap;
-use tokio::sync::mpsc;
-use wire::{Header, Query, Rcode};
+use ring::rand::SystemRandom;
+use tokio::runtime::Handle;
+use tokio::sync::{Semaphore, mpsc};
+use wire::tsig::Key;
 
-use crate::config::Config;
+use self::clock::{Clock, LogBudget};
+use self::counters::Counters;
+pub use self::secondary::Status;
+use crate::config::{Config, Peer};
 use crate::net::Service;
-use crate::zones::Zones;
+use crate::zones::{Event, Zones};
+
+/// Requests over UDP that wait for their answer. More are dropped, and their senders ask again.
+const MAX_DATAGRAMS: usize = 4096;
 
 #[derive(Clone)]
-pub struct Transfers;
+pub struct Transfers(Arc<Engine>);
+
+struct Engine {
+    zones: Zones,
+    config: ArcSwap<Config>,
+    service: Arc<ArcSwap<Service>>,
+    runtime: Handle,
+    clock: Clock,
+    counters: Counters,
+    /// For what strangers can cause, or what befalls many zones at once.
+    warnings: LogBudget,
+    datagrams: Arc<Semaphore>,
+    /// Leave to send a large transfer.
+    outgoing: ArcSwap<Semaphore>,
+    secondary: secondary::Secondary,
+    links: link::Pool,
+    notices: notify::Notices,
+    updates: update::Queues,
+}
 
 impl Transfers {
-    pub(crate) fn start(_: Zones, _: Arc<Config>, _: Arc<ArcSwap<Service>>) -> Self {
-        Self
+    /// Starts to refresh and announce the zones. It needs a tokio runtime.
+    pub(crate) fn start(zones: Zones, config: Arc<Config>, service: Arc<ArcSwap<Service>>) -> Self {
+        let events = zones.subscribe();
+        let engine = Arc::new(Engine {
+            zones,
+            service,
+            runtime: Handle::current(),
+            clock: Clock::start(),
+            counters: Counters::default(),
+            warnings: LogBudget::default(),
+            datagrams: Arc::new(Semaphore::new(MAX_DATAGRAMS)),
+            outgoing: ArcSwap::from_pointee(Semaphore::new(config.server.max_transfers_out)),
+            secondary: secondary::Secondary::new(config.server.max_transfers_in),
+            links: link::Pool::default(),
+            notices: notify::Notices::default(),
+            updates: update::Queues::default(),
+            config: ArcSwap::new(config),
+        });
+        tokio::spawn(engine.clone().follow(events));
+        tokio::spawn(engine.clone().run_refresh_timers());
+        tokio::spawn(engine.clone().run_notify_timers());
+        Self(engine)
     }
 
-    pub fn reconfigure(&self, _: Arc<Config>) {}
-
-    pub fn datagram(&self, request: Vec<u8>, _: SocketAddr, reply: impl FnOnce(&[u8])) {
-        reply(&refusal(&request));
+    /// Takes new keys and limits. The zones' own settings arrive as events.
+    pub fn reconfigure(&self, config: Arc<Config>) {
+        let (slots_in, slots_out) =
+            (config.server.max_transfers_in, config.server.max_transfers_out);
+        if self.0.config.swap(config).server.max_transfers_out != slots_out {
+            self.0.outgoing.store(Arc::new(Semaphore::new(slots_out)));
+        }
+        self.0.links.clear();
+        self.0.with_schedule(|schedule| schedule.set_max_attempts(slots_in));
     }
 
-    pub fn stream(&self, request: Vec<u8>, _: SocketAddr) -> mpsc::Receiver<Vec<u8>> {
+    /// Answers a request that came over UDP, by calling `reply` later. This never blocks.
+    pub fn datagram(
+        &self,
+        request: Vec<u8>,
+        from: SocketAddr,
+        reply: impl FnOnce(&[u8]) + Send + 'static,
+    ) {
+        let Ok(permit) = self.0.datagrams.clone().try_acquire_owned() else {
+            return self.0.counters.dropped.raise();
+        };
+        let engine = self.0.clone();
+        self.0.runtime.spawn(async move {
+            if let Some(message) =
+                engine.answer(&request, from, Transport::Udp, None).await.messages().next()
+            {
+                reply(message);
+            }
+            drop(permit);
+        });
+    }
+
+    /// Answers a request that came over TCP or TLS. Each item is one or more whole messages, behind
+    /// their lengths. Dropping the receiver ends a transfer.
+    pub fn stream(
+        &self,
+        request: Vec<u8>,
+        from: SocketAddr,
+        transport: Transport,
+    ) -> mpsc::Receiver<Vec<u8>> {
         let (sender, receiver) = mpsc::channel(1);
-        let reply = refusal(&request);
-        let _ = sender.try_send([&(reply.len() as u16).to_be_bytes(), &reply[..]].concat());
+        let engine = self.0.clone();
+        self.0.runtime.spawn(async move {
+            let last = engine.answer(&request, from, transport, Some(&sender)).await;
+            sender.send(last.into_bytes()).await.ok();
+        });
         receiver
     }
 }
 
-fn refusal(request: &[u8]) -> Vec<u8> {
-    let Some(query) = Query::parse(request) else { return Vec::new() };
-    let mut header =
-        Header { counts: [query.question.is_some().into(), 0, 0, 0], ..query.header.reply() };
-    header.set_rcode(Rcode::REFUSED);
-    let question = &request[Header::LEN..][..query.question.map_or(0, |q| q.wire_len())];
-    [&header.to_bytes(), question].concat()
+impl Engine {
+    async fn follow(self: Arc<Self>, mut events: mpsc::UnboundedReceiver<Event>) {
+        let engine = self.clone();
+        blocking(move || {
+            engine.enrol_all();
+            engine.announce_all();
+        })
+        .await;
+        while let Some(event) = events.recv().await {
+            match event {
+                Event::Added(apex) | Event::Reconfigured(apex) => {
+                    self.enrol(&apex);
+                    self.announce(&apex, false);
+                }
+                Event::Removed(apex) => self.enrol(&apex),
+                Event::Changed(apex) => self.announce(&apex, true),
+            }
+        }
+    }
+
+    /// A zone can name a key that has just gone, while a new config is being applied.
+    fn key_for(&self, peer: &Peer) -> anyhow::Result<Option<Arc<Key>>> {
+        let Some(name) = &peer.key else { return Ok(None) };
+        let key = self.config.load().keys.get(name).cloned();
+        key.map(Some).ok_or_else(|| anyhow::anyhow!("there is no key `{name}`"))
+    }
+}
+
+/// An id that nobody off the path can guess (RFC 5452 §9.2).
+fn message_id() -> u16 {
+    let bytes = ring::rand::generate(&SystemRandom::new()).expect("the kernel gives random bytes");
+    u16::from_ne_bytes(bytes.expose())
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
+    joined(tokio::task::spawn_blocking(work)).await
+}
+
+async fn joined<T>(task: tokio::task::JoinHandle<T>) -> T {
+    match task.await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is stopping, and drops this future too.
+        Err(_) => std::future::pending().await,
+    }
 }

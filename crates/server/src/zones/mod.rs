@@ -281,6 +281,11 @@ impl Zones {
         }
     }
 
+    /// Records that a primary has a newer version, which we could not get.
+    pub fn set_stale(&self, apex: &Name, reason: String) {
+        self.0.troubles.lock().entry(apex.into()).or_insert(Trouble::Stale(reason));
+    }
+
     pub fn set_expired(&self, apex: &Name, is_expired: bool) {
         if self.0.publisher.set_expired(apex, is_expired) {
             self.0.publish([apex]);

@@ -43,6 +43,8 @@ pub enum Verdict {
     SerialSet,
     Signed,
     Unsigned,
+    Transferred,
+    Notified,
     Skipped,
     Held,
     Failed,
@@ -94,11 +96,11 @@ impl FromIterator<Outcome> for Report {
 }
 
 impl Outcome {
-    pub(super) fn new(zone: &Name, verdict: Verdict) -> Self {
+    pub(crate) fn new(zone: &Name, verdict: Verdict) -> Self {
         Self { zone: Some(zone.to_owned()), verdict, serial: None, diagnostics: Vec::new() }
     }
 
-    pub(super) fn failed(zone: Option<&Name>, why: impl Into<Diagnostics>) -> Self {
+    pub(crate) fn failed(zone: Option<&Name>, why: impl Into<Diagnostics>) -> Self {
         let (zone, diagnostics) = (zone.map(Name::to_owned), why.into().shown);
         Self { zone, verdict: Verdict::Failed, serial: None, diagnostics }
     }
@@ -141,6 +143,8 @@ impl Verdict {
             Self::SerialSet => "serial set",
             Self::Signed => "signed",
             Self::Unsigned => "unsigned",
+            Self::Transferred => "transferred",
+            Self::Notified => "notified",
             Self::Skipped => "skipped",
             Self::Held => "held",
             Self::Failed => "failed",

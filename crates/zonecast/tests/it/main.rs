@@ -9,3 +9,4 @@ mod serving;
 mod size;
 mod state_folder;
 mod tls;
+mod transfers;

@@ -5,7 +5,7 @@ use testkit::{Daemon, Output, Scratch, free_port, loopback};
 use crate::serving::example_zone;
 
 /// Writes `NAME.pem` and `NAME.key`, a certificate for `ns.test` that signs itself.
-fn certify(scratch: &Scratch, name: &str) {
+pub(crate) fn certify(scratch: &Scratch, name: &str) {
     let arguments = format!(
         "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name} \
          -addext subjectAltName=DNS:ns.test -addext basicConstraints=CA:FALSE \

@@ -1,0 +1,58 @@
+//! Steady time for the timers, and wall time for TSIG and for what outlasts a restart.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::Notify;
+use tokio::time::{Instant, timeout_at};
+
+/// Enough to show what is wrong, and too few to fill a disk or hide the rest.
+const MAX_WARNINGS_A_SECOND: u64 = 20;
+
+/// Counts seconds from the daemon's start.
+pub(super) struct Clock(Instant);
+
+impl Clock {
+    pub(super) fn start() -> Self {
+        Self(Instant::now())
+    }
+
+    pub(super) fn now(&self) -> u32 {
+        self.0.elapsed().as_secs() as u32
+    }
+
+    pub(super) fn to_unix(&self, time: u32) -> u64 {
+        (unix_time() + u64::from(time)).saturating_sub(self.now().into())
+    }
+
+    /// Sleeps until `due`, or until `alarm` says that there is a new time to sleep until.
+    pub(super) async fn sleep(&self, due: Option<u32>, alarm: &Notify) {
+        match due {
+            Some(due) => {
+                let deadline = self.0 + Duration::from_secs(due.into());
+                timeout_at(deadline, alarm.notified()).await.ok();
+            }
+            None => alarm.notified().await,
+        }
+    }
+}
+
+pub(super) fn unix_time() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
+}
+
+#[derive(Default)]
+pub(super) struct LogBudget {
+    second: AtomicU64,
+    spent: AtomicU64,
+}
+
+impl LogBudget {
+    pub(super) fn allows(&self) -> bool {
+        let now = unix_time();
+        if self.second.swap(now, Relaxed) != now {
+            self.spent.store(0, Relaxed);
+        }
+        self.spent.fetch_add(1, Relaxed) < MAX_WARNINGS_A_SECOND
+    }
+}

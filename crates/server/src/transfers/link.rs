@@ -1,0 +1,156 @@
+//! Connections to other servers, which are kept a moment for the next request (RFC 7766 §6.2.1).
+
+use std::collections::HashMap;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::{TcpSocket, TcpStream};
+use tokio::time::{Instant, sleep, timeout};
+use tokio_rustls::TlsConnector;
+use transfer::Frames;
+
+use super::tls;
+use crate::config::{Peer, PeerTls};
+
+/// Enough for a lost SYN to be sent twice more.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+/// Primaries close idle connections after a few seconds, and have few to give.
+const IDLE_TIME: Duration = Duration::from_secs(2);
+/// Bounds the descriptors that rest here, when zones come from very many primaries.
+const MAX_IDLE: usize = 128;
+const FIRST_BUFFER_LEN: usize = 4 << 10;
+/// Many messages a read, and still within the cache.
+const MAX_BUFFER_LEN: usize = 256 << 10;
+
+trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+pub(super) struct Link {
+    stream: Box<dyn Stream>,
+    buffer: Vec<u8>,
+    /// How much of the buffer has been lent out.
+    taken: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Pool {
+    state: Arc<Mutex<State>>,
+}
+
+#[derive(Default)]
+struct State {
+    /// The most recent last.
+    idle: Vec<(Peer, Link, Instant)>,
+    is_swept: bool,
+    last_replies: HashMap<SocketAddr, Instant>,
+    connectors: HashMap<PeerTls, TlsConnector>,
+}
+
+impl Pool {
+    pub(super) async fn connect(&self, peer: &Peer) -> anyhow::Result<Link> {
+        let connect = async {
+            let stream = connect(peer).await?;
+            let Some(settings) = &peer.tls else { return Ok(Box::new(stream) as Box<dyn Stream>) };
+            let name = tls::server_name(settings, peer.address.ip())?;
+            anyhow::Ok(Box::new(self.connector(settings)?.connect(name, stream).await?))
+        };
+        let stream = timeout(CONNECT_PATIENCE, connect).await;
+        let stream =
+            stream.unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()));
+        let buffer = Vec::with_capacity(FIRST_BUFFER_LEN);
+        Ok(Link { stream: stream.context("cannot connect")?, buffer, taken: 0 })
+    }
+
+    pub(super) fn take(&self, peer: &Peer) -> Option<Link> {
+        let idle = &mut self.state.lock().idle;
+        let index = idle.iter().rposition(|(other, ..)| other == peer)?;
+        Some(idle.remove(index).1)
+    }
+
+    /// Takes back a link over which a whole reply has come.
+    pub(super) fn keep(&self, peer: &Peer, link: Link) {
+        let (mut state, now) = (self.state.lock(), Instant::now());
+        state.last_replies.insert(peer.address, now);
+        if state.idle.len() < MAX_IDLE && link.taken == link.buffer.len() {
+            state.idle.push((peer.clone(), link, now));
+            if !std::mem::replace(&mut state.is_swept, true) {
+                tokio::spawn(sweep(self.state.clone()));
+            }
+        }
+    }
+
+    pub(super) fn has_replied(&self, peer: &Peer, since: Instant) -> bool {
+        self.state.lock().last_replies.get(&peer.address).is_some_and(|&time| time > since)
+    }
+
+    /// Forgets all that came from the config, so that renewed certificates are read.
+    pub(super) fn clear(&self) {
+        let mut state = self.state.lock();
+        *state = State { is_swept: state.is_swept, ..State::default() };
+    }
+
+    fn connector(&self, settings: &PeerTls) -> anyhow::Result<TlsConnector> {
+        if let Some(connector) = self.state.lock().connectors.get(settings) {
+            return Ok(connector.clone());
+        }
+        let connector = tls::connector(settings)?;
+        self.state.lock().connectors.insert(settings.clone(), connector.clone());
+        Ok(connector)
+    }
+}
+
+async fn sweep(state: Arc<Mutex<State>>) {
+    loop {
+        sleep(IDLE_TIME / 2).await;
+        let mut state = state.lock();
+        state.idle.retain(|(.., since)| since.elapsed() < IDLE_TIME);
+        if state.idle.is_empty() {
+            state.is_swept = false;
+            return;
+        }
+    }
+}
+
+async fn connect(peer: &Peer) -> anyhow::Result<TcpStream> {
+    let socket = if peer.address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    if let Some(source) = peer.source {
+        socket.bind(source).with_context(|| format!("from {}", source.ip()))?;
+    }
+    socket.set_nodelay(true)?;
+    Ok(socket.connect(peer.address).await?)
+}
+
+impl Link {
+    pub(super) async fn send(&mut self, message: &[u8]) -> io::Result<()> {
+        self.stream.write_all(&Frames::of(message).into_bytes()).await?;
+        self.stream.flush().await
+    }
+
+    /// Lends the next message.
+    pub(super) async fn receive(&mut self) -> io::Result<&[u8]> {
+        self.fill(2).await?;
+        let len = u16::from_be_bytes([self.buffer[self.taken], self.buffer[self.taken + 1]]);
+        self.fill(2 + usize::from(len)).await?;
+        let start = self.taken + 2;
+        self.taken = start + usize::from(len);
+        Ok(&self.buffer[start..self.taken])
+    }
+
+    async fn fill(&mut self, wanted: usize) -> io::Result<()> {
+        while self.buffer.len() - self.taken < wanted {
+            self.buffer.drain(..std::mem::take(&mut self.taken));
+            if wanted > FIRST_BUFFER_LEN {
+                self.buffer.reserve_exact(MAX_BUFFER_LEN - self.buffer.len());
+            }
+            if self.stream.read_buf(&mut self.buffer).await? == 0 {
+                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the peer closed it"));
+            }
+        }
+        Ok(())
+    }
+}

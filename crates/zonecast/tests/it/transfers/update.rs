@@ -1,0 +1,99 @@
+//! Dynamic UPDATE, with requests of our own making.
+
+use std::thread;
+
+use testkit::{Daemon, ResponseCode, Scratch};
+use wire::{Class, Opcode, Rtype, Section};
+
+use super::scripted::{Entry, entry, request, send, send_signed};
+use super::{ZONE, start_primary};
+
+const ANYTHING: &str = "allow-update = [{ key = 'xfr' }]\nallow-transfer = [{ key = 'xfr' }]";
+
+fn add(line: &str) -> Entry {
+    entry(Section::Authority, Class::IN, line)
+}
+
+fn delete_name(owner: &str) -> Entry {
+    let (section, _, mut record) = add(&format!("{owner} 0 TXT x"));
+    (record.rtype, record.rdata) = (Rtype::ANY, [].into());
+    (section, Class::ANY, record)
+}
+
+fn update(daemon: &Daemon, entries: &[Entry]) -> ResponseCode {
+    send_signed(daemon.client().tcp(), request(Opcode::UPDATE, ZONE, Rtype::SOA, entries)).rcode()
+}
+
+#[test]
+fn a_key_may_change_only_its_names_and_types() {
+    let rule = "allow-update = [{ key = 'xfr', names = ['_acme-challenge.**'], types = ['TXT'] }, \
+                { names = ['_acme-challenge.bank'], deny = true }]";
+    let daemon = start_primary(&Scratch::new(), "_acme-challenge.mail MX 1 ns", rule);
+    let token = add("_acme-challenge.www TXT token");
+    let unsigned = request(Opcode::UPDATE, ZONE, Rtype::SOA, std::slice::from_ref(&token));
+    assert_eq!(send(daemon.client(), &unsigned).rcode(), ResponseCode::Refused);
+    for beyond in [
+        add("www TXT x"),
+        add("_acme-challenge A 192.0.2.1"),
+        add("_acme-challenge.bank TXT x"),
+        delete_name("_acme-challenge.mail"),
+        delete_name("absent"),
+    ] {
+        assert_eq!(update(&daemon, &[token.clone(), beyond]), ResponseCode::Refused);
+    }
+    assert_eq!(daemon.client().serial(ZONE), Some(1));
+
+    assert_eq!(update(&daemon, &[token]), ResponseCode::NoError);
+    assert_eq!(daemon.ask("_acme-challenge.www.example.org", "TXT").data(), ["token"]);
+    assert_eq!(update(&daemon, &[delete_name("_acme-challenge.www")]), ResponseCode::NoError);
+    assert_eq!(daemon.ask("www.example.org", "TXT").rcode(), ResponseCode::NXDomain);
+    assert_eq!(daemon.client().serial(ZONE), Some(3));
+}
+
+#[test]
+fn acknowledged_updates_outlast_a_kill_and_a_bad_one_spoils_no_other() {
+    let mut daemon = start_primary(&Scratch::new(), "", ANYTHING);
+    thread::scope(|scope| {
+        for client in 0..8 {
+            let daemon = &daemon;
+            scope.spawn(move || {
+                for n in 0..10 {
+                    let rcode = update(daemon, &[add(&format!("c{client} TXT {n}"))]);
+                    assert_eq!(rcode, ResponseCode::NoError);
+                }
+                let outside = add("example.net. TXT x");
+                assert_eq!(update(daemon, &[add("no TXT x"), outside]), ResponseCode::NotZone);
+            });
+        }
+    });
+    daemon.kill();
+    daemon.restart();
+    for client in 0..8 {
+        assert_eq!(daemon.ask(&format!("c{client}.example.org"), "TXT").data().len(), 10);
+    }
+    assert_eq!(daemon.ask("no.example.org", "TXT").rcode(), ResponseCode::NXDomain);
+}
+
+#[test]
+fn of_updates_that_depend_on_one_serial_just_one_succeeds() {
+    let daemon = start_primary(&Scratch::new(), "", ANYTHING);
+    let serial = entry(Section::Answer, Class::IN, "@ 0 SOA ns hostmaster 1 3600 600 86400 300");
+    let rcodes: Vec<_> = thread::scope(|scope| {
+        let (daemon, serial) = (&daemon, &serial);
+        let race =
+            |n| scope.spawn(move || update(daemon, &[serial.clone(), add(&format!("a TXT {n}"))]));
+        (0..8).map(race).collect::<Vec<_>>().into_iter().map(|t| t.join().unwrap()).collect()
+    });
+    assert_eq!(rcodes.iter().filter(|&&rcode| rcode == ResponseCode::NXRRSet).count(), 7);
+    assert_eq!(daemon.ask("a.example.org", "TXT").data().len(), 1);
+}
+
+#[test]
+fn an_update_goes_on_as_an_ixfr_and_may_set_the_serial() {
+    let daemon = start_primary(&Scratch::new(), "", ANYTHING);
+    let soa = |serial| format!("@ 300 SOA ns hostmaster {serial} 3600 600 86400 300");
+    assert_eq!(update(&daemon, &[add(&soa(50)), add("a TXT x")]), ResponseCode::NoError);
+    let since = entry(Section::Authority, Class::IN, &soa(1));
+    let ixfr = send_signed(daemon.client(), request(Opcode::QUERY, ZONE, Rtype::IXFR, &[since]));
+    assert_eq!((ixfr.serial(), ixfr.data().len()), (Some(50), 5));
+}
