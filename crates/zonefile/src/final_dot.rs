@@ -1,6 +1,6 @@
 //! Finds names that were probably meant to be absolute.
 
-use wire::{Name, NameArray, NameBuf};
+use wire::{Name, NameBuf};
 use zone::{Finding, Findings, Place, Severity, Zone};
 
 use crate::fault::Shown;
@@ -43,7 +43,7 @@ pub(crate) struct Doubts(Vec<(Box<[u8]>, NameBuf, Place)>);
 
 impl Doubts {
     #[inline]
-    pub(crate) fn consider(&mut self, text: &[u8], name: &NameArray, origin: &Name, place: Place) {
+    pub(crate) fn consider(&mut self, text: &[u8], name: &Name, origin: &Name, place: Place) {
         let Some(dot) = text.iter().rposition(|&byte| byte == b'.') else { return };
         let last = &text[dot + 1..];
         let is_country = last.len() == 2 && last.iter().all(u8::is_ascii_alphabetic);
@@ -54,7 +54,7 @@ impl Doubts {
             && !origin.is_root()
             && !is_doubled(name, origin)
         {
-            self.0.push((text.into(), NameBuf::from(&**name), place));
+            self.0.push((text.into(), name.into(), place));
         }
     }
 

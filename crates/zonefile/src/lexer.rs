@@ -74,6 +74,19 @@ impl<'a> Lexer<'a> {
         let mut fault = None;
         self.tokens.clear();
         loop {
+            // Most of a zone is blanks and words, so they have a loop of their own.
+            while let Some(&byte) = text.get(at) {
+                if byte == b' ' || byte == b'\t' {
+                    at += 1;
+                } else if ENDS_WORD[usize::from(byte)] {
+                    break;
+                } else {
+                    let start = at;
+                    at = word_end(text, start);
+                    let word = &text[start..at];
+                    self.tokens.push(Token { text: word, line, is_quoted: false, is_value: false });
+                }
+            }
             let Some(&byte) = text.get(at) else {
                 if text.len() < rest.len() || (self.is_last && depth > 0) {
                     return Lexed::Endless(fault.unwrap_or_else(|| endless(depth, opened_on)));
@@ -84,13 +97,6 @@ impl<'a> Lexer<'a> {
             };
             at += 1;
             match byte {
-                b' ' | b'\t' => at += text[at..].iter().take_while(|&&next| next == byte).count(),
-                _ if !ENDS_WORD[usize::from(byte)] || byte == b'\\' => {
-                    let start = at - 1;
-                    at = word_end(text, start);
-                    let text = &text[start..at];
-                    self.tokens.push(Token { text, line, is_quoted: false, is_value: false });
-                }
                 b'\n' => {
                     line = line.saturating_add(1);
                     if depth == 0 {
@@ -134,7 +140,7 @@ static ENDS_WORD: [bool; 256] = {
     let mut ends = [false; 256];
     let mut byte = 0;
     while byte < ends.len() {
-        ends[byte] = matches!(byte as u8, 0..=b' ' | b'"' | b'(' | b')' | b';' | b'\\');
+        ends[byte] = matches!(byte as u8, 0..=b' ' | b'"' | b'(' | b')' | b';');
         byte += 1;
     }
     ends
@@ -143,17 +149,20 @@ static ENDS_WORD: [bool; 256] = {
 #[inline]
 fn word_end(text: &[u8], mut at: usize) -> usize {
     loop {
-        while let Some(&eight) = text[at..].first_chunk() {
+        if let Some(&eight) = text.get(at..).and_then(<[u8]>::first_chunk) {
             let suspects = may_end_word(u64::from_le_bytes(eight));
-            at += suspects.trailing_zeros() as usize / 8;
-            if suspects != 0 {
-                break;
+            if suspects == 0 {
+                at += 8;
+                continue;
             }
+            at += suspects.trailing_zeros() as usize / 8;
         }
-        match text[at..] {
-            [b'\\', b'\n' | b'\r', ..] | [b'\\'] => return at + 1,
-            [b'\\', _, ..] => at += 2,
-            [byte, ..] if !ENDS_WORD[usize::from(byte)] => at += 1,
+        match text.get(at) {
+            Some(&byte) if !ENDS_WORD[usize::from(byte)] => {
+                let escapes =
+                    byte == b'\\' && !matches!(text.get(at + 1), Some(b'\n' | b'\r') | None);
+                at += 1 + usize::from(escapes);
+            }
             _ => return at,
         }
     }

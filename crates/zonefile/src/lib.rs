@@ -6,6 +6,7 @@ mod generate;
 mod include;
 mod lexer;
 mod load;
+mod name;
 mod parallel;
 mod parser;
 mod print;

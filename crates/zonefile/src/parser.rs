@@ -6,6 +6,7 @@ use zone::{Batch, Finding, Findings, Place, Severity};
 use crate::fault::Fault;
 use crate::final_dot::Doubts;
 use crate::lexer::{Lexed, Lexer, Token};
+use crate::name::{self, is_absolute};
 use crate::rdata::{self, Buffers, period};
 
 /// RFC 2181 §8.
@@ -188,9 +189,8 @@ impl<S: Sink> Parser<S> {
     }
 
     pub(crate) fn set_origin(&mut self, token: &Token<'_>) -> Result<(), Fault> {
-        let origin = self.name(token, "origin")?;
-        self.context.scope.origin = Some(origin);
-        self.context.scope.origin_is_stated |= rdata::is_absolute(token.text);
+        self.context.scope.origin = Some(self.name(token, "origin")?.into());
+        self.context.scope.origin_is_stated |= is_absolute(token.text);
         self.note_guess();
         Ok(())
     }
@@ -213,14 +213,10 @@ impl<S: Sink> Parser<S> {
         self.notes.has_soa |=
             is_soa || (head.is_err() && tokens.iter().take(4).any(|token| token.is("SOA")));
         if let Some(token) = owner {
-            let name = if is_soa { self.soa_owner(token) } else { self.name(token, "owner") };
-            match name {
-                Ok(name) => self.context.scope.owner = Some(name),
-                Err(fault) => {
-                    // Any owner will do to find the errors of the indented lines that follow.
-                    self.context.scope.owner = Some(Name::ROOT.into());
-                    return Err(fault);
-                }
+            if is_soa && self.is_apex_without_dot(token) {
+                self.context.scope.owner = Some(self.context.origin().into());
+            } else {
+                self.set_owner(token)?;
             }
         }
         let Some((stated_ttl, rtype, data)) = head? else { return Ok(()) };
@@ -284,36 +280,48 @@ impl<S: Sink> Parser<S> {
     }
 
     #[inline]
-    fn name(&mut self, token: &Token<'_>, role: &str) -> Result<NameArray, Fault> {
+    fn set_owner(&mut self, token: &Token<'_>) -> Result<(), Fault> {
+        match self.name(token, "owner") {
+            Ok(name) => self.context.scope.owner = Some(name.into()),
+            Err(fault) => {
+                // Any owner will do to find the errors of the indented lines that follow.
+                self.context.scope.owner = Some(self.context.apex.clone());
+                return Err(fault);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn name(&mut self, token: &Token<'_>, role: &str) -> Result<&Name, Fault> {
         let place = Place { file: self.file, line: token.line };
-        rdata::name(token, self.context.origin(), place, &mut self.notes.findings).map_err(
-            |cause| {
-                let message = format!("{} is not a valid {role}", token.shown());
-                Fault::new(token.line, message, cause.to_string())
-            },
-        )
+        let (origin, out) = (self.context.origin(), &mut self.buffers.rdata);
+        out.clear();
+        name::append(token.text, origin, out, place, &mut self.notes.findings).map_err(|cause| {
+            let message = format!("{} is not a valid {role}", token.shown());
+            Fault::new(token.line, message, cause.to_string())
+        })
     }
 
     /// Some providers export the SOA's owner without its final dot. It can only mean the apex.
-    fn soa_owner(&mut self, token: &Token<'_>) -> Result<NameArray, Fault> {
+    fn is_apex_without_dot(&mut self, token: &Token<'_>) -> bool {
         let origin = self.context.origin();
-        match NameArray::from_text(token.text, Name::ROOT) {
-            Ok(name) if *name == *origin && !rdata::is_absolute(token.text) => {
-                let message = format!("the SOA's owner {} has no final dot", token.shown());
-                let place = Place { file: self.file, line: token.line };
-                let advice = format!("it is read as `{name}`; add the dot");
-                self.notes.findings.push(Finding::warning(place, message, advice));
-                Ok(name)
-            }
-            _ => self.name(token, "owner"),
+        let whole = NameArray::from_text(token.text, Name::ROOT);
+        let lacks_dot = whole.is_ok_and(|name| *name == *origin) && !is_absolute(token.text);
+        if lacks_dot {
+            let message = format!("the SOA's owner {} has no final dot", token.shown());
+            let place = Place { file: self.file, line: token.line };
+            let advice = format!("it is read as `{origin}`; add the dot");
+            self.notes.findings.push(Finding::warning(place, message, advice));
         }
+        lacks_dot
     }
 
     fn settle_apex(&mut self, line: u32, token: Option<&Token<'_>>) -> Result<(), Fault> {
         let context = &mut self.context;
         let Some(owner) = &context.scope.owner else { return Ok(()) };
-        let is_absolute = context.scope.origin_is_stated
-            || token.is_some_and(|token| rdata::is_absolute(token.text));
+        let is_absolute =
+            context.scope.origin_is_stated || token.is_some_and(|token| is_absolute(token.text));
         match context.apex_is {
             Apex::Guessed if is_absolute => {
                 (context.apex, context.apex_is) = (owner.clone(), Apex::FromSoa);

@@ -13,4 +13,4 @@ pub(crate) use self::parse::{Buffers, parse};
 pub use self::print::print_rdata;
 pub(crate) use self::print::{print_name, print_number, print_type};
 pub use self::scalar::parse_time;
-pub(crate) use self::scalar::{is_absolute, name, number, period, unescape_into};
+pub(crate) use self::scalar::{number, period, unescape_into};

@@ -10,9 +10,10 @@ use zone::{Finding, Place};
 use super::advice::{expected, synopsis};
 use super::mnemonics::{self, number_or};
 use super::scalar::{base64, decode, from_str};
-use super::{name, number, parse_time, period, unescape_into};
+use super::{number, parse_time, period, unescape_into};
 use crate::fault::Fault;
 use crate::lexer::Token;
+use crate::name;
 use crate::parser::Notes;
 
 /// Kept from record to record, so that none allocates.
@@ -160,10 +161,8 @@ impl<'a> Fields<'a> {
     fn name(&mut self) -> Result<(), Cause> {
         let token = self.take()?;
         let place = Place { line: token.line, ..self.place };
-        let name =
-            name(token, self.origin, place, &mut self.notes.findings).map_err(Cause::Name)?;
-        self.notes.doubts.consider(token.text, &name, self.origin, place);
-        self.out.extend_from_slice(name.as_bytes());
+        let name = name::append(token.text, self.origin, self.out, place, &mut self.notes.findings);
+        self.notes.doubts.consider(token.text, name.map_err(Cause::Name)?, self.origin, place);
         Ok(())
     }
 

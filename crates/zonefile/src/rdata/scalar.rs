@@ -1,24 +1,25 @@
-//! Reads single tokens: numbers, times, addresses, strings and names.
+//! Reads single tokens: numbers, times, addresses and strings.
 
 use std::str::FromStr;
 
 use data_encoding::{BASE64_NOPAD, Encoding};
 use jiff::civil::Date;
 use memchr::memchr2;
-use wire::{Name, NameArray, NameError, unescape};
-use zone::{Finding, Findings, Place, Severity};
-
-use crate::final_dot;
-use crate::lexer::Token;
+use wire::unescape;
 
 /// Decimal digits, with no sign.
 #[inline]
 pub(crate) fn number<T: TryFrom<u64>>(text: &[u8]) -> Option<T> {
-    let value = text.iter().try_fold(0u64, |value, byte| {
-        let digit = byte.is_ascii_digit().then(|| byte - b'0')?;
-        value.checked_mul(10)?.checked_add(digit.into())
-    });
-    value.filter(|_| !text.is_empty())?.try_into().ok()
+    // Nineteen digits cannot overflow, and nearly every number is shorter.
+    if (1..20).contains(&text.len()) {
+        let digit = |byte: u8| Some(u64::from(byte.wrapping_sub(b'0'))).filter(|&digit| digit < 10);
+        return text
+            .iter()
+            .try_fold(0, |value, &byte| Some(value * 10 + digit(byte)?))?
+            .try_into()
+            .ok();
+    }
+    from_str::<u64>(text).filter(|_| text[0] != b'+')?.try_into().ok()
 }
 
 /// Seconds, or a sum of numbers with units such as `1h30m`.
@@ -87,36 +88,4 @@ pub(super) fn decode(encoding: &Encoding, text: &[u8], out: &mut Vec<u8>) -> Opt
 pub(super) fn base64(text: &[u8], out: &mut Vec<u8>) -> Option<()> {
     let bare = text.strip_suffix(b"==").or(text.strip_suffix(b"=")).unwrap_or(text);
     decode(&BASE64_NOPAD, bare, out).filter(|()| text.len().is_multiple_of(4))
-}
-
-/// Whether a name ends in a dot that is not escaped.
-#[inline]
-pub(crate) fn is_absolute(text: &[u8]) -> bool {
-    let [before @ .., b'.'] = text else { return false };
-    before.iter().rev().take_while(|&&byte| byte == b'\\').count().is_multiple_of(2)
-}
-
-/// Reads a name, and warns if it is unlikely to be the one that was meant.
-#[inline]
-pub(crate) fn name(
-    token: &Token<'_>,
-    origin: &Name,
-    place: Place,
-    findings: &mut Findings,
-) -> Result<NameArray, NameError> {
-    if token.text == b"@" {
-        return Ok(origin.into());
-    }
-    let name = NameArray::from_text(token.text, origin)?;
-    if !is_absolute(token.text) {
-        final_dot::warn_if_doubled(token.text, &name, origin, place, findings);
-    }
-    if !token.text.is_ascii() {
-        findings.push_with(Severity::Warning, || {
-            let message = format!("the name {} is not ASCII", token.shown());
-            let advice = "an international name needs its `xn--` form; if these bytes are meant, escape them as shown";
-            Finding::warning(place, message, advice)
-        });
-    }
-    Ok(name)
 }
