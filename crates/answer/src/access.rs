@@ -14,6 +14,8 @@ pub struct AccessList(pub Vec<AccessRule>);
 pub struct AccessRule {
     pub from: Option<IpNet>,
     pub key: Option<NameBuf>,
+    /// Matches only a request without a TSIG.
+    pub unsigned: bool,
     pub deny: bool,
 }
 
@@ -26,6 +28,7 @@ impl AccessList {
     pub fn verdict(&self, address: IpAddr, key: Option<&Name>) -> Option<bool> {
         (self.0.iter())
             .filter(|rule| rule.from.is_none_or(|net| net.contains(&address)))
+            .filter(move |rule| !rule.unsigned || key.is_none())
             .filter(|rule| rule.key.as_deref().is_none_or(|wanted| Some(wanted) == key))
             .map(|rule| !rule.deny)
             .min()

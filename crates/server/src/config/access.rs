@@ -21,6 +21,8 @@ struct EntryTable {
     from: Option<Prefix>,
     key: Option<NameBuf>,
     #[serde(default)]
+    unsigned: bool,
+    #[serde(default)]
     deny: bool,
 }
 
@@ -30,6 +32,9 @@ impl TryFrom<EntryTable> for Entry {
     fn try_from(table: EntryTable) -> Result<Self, Self::Error> {
         if table.from.is_none() && table.key.is_none() && !table.deny {
             return Err(r#"an entry is empty; give `from` or `key` (all of IPv4 is "0.0.0.0/0")"#);
+        }
+        if table.unsigned && table.key.is_some() {
+            return Err("an entry with a `key` cannot be `unsigned`; give one of them");
         }
         Ok(Self(table))
     }
@@ -41,9 +46,10 @@ impl Entry {
     }
 
     pub(super) fn list(entries: Vec<Self>) -> AccessList {
-        let rule = |Self(EntryTable { from, key, deny })| AccessRule {
+        let rule = |Self(EntryTable { from, key, unsigned, deny })| AccessRule {
             from: from.map(|prefix| prefix.0),
             key,
+            unsigned,
             deny,
         };
         AccessList(entries.into_iter().map(rule).collect())
