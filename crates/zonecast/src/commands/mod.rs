@@ -6,6 +6,7 @@ mod completions;
 mod ctl;
 mod diff;
 mod dump;
+mod import_nsd;
 mod key;
 mod man_pages;
 mod query;
@@ -34,6 +35,8 @@ pub(crate) enum Command {
     Key(key::Verb),
     /// Sign a zone, on all cores
     Sign(sign::Args),
+    /// Print NSD's config as one of ours
+    ImportNsd(import_nsd::Args),
     Ctl(ctl::Args),
     /// Say how much memory and disk zones will need
     Size(size::Args),
@@ -54,6 +57,7 @@ impl Command {
             Self::Diff(args) => diff::run(args),
             Self::Key(verb) => key::run(verb),
             Self::Sign(args) => sign::run(args),
+            Self::ImportNsd(args) => import_nsd::run(args),
             Self::Ctl(args) => ctl::run(args),
             Self::Size(args) => size::run(args),
             Self::Completions(args) => completions::run(args),

@@ -1,0 +1,105 @@
+//! The `key:` and `tls-auth:` clauses, which access lists refer to.
+
+use std::collections::{BTreeMap, HashMap};
+
+use data_encoding::BASE64;
+use pipeline::Diagnostic;
+use wire::{NameBuf, tsig};
+
+use crate::output::{Output, Table, header_key};
+use crate::server::Shared;
+use crate::syntax::{Clause, Statement};
+use crate::{clauses_of, unsupported};
+
+#[derive(Default)]
+pub(crate) struct Keys {
+    /// Whether each TSIG key was carried over, by its [`plain`] name.
+    tsig: BTreeMap<String, bool>,
+    tls: HashMap<String, Table>,
+}
+
+impl Keys {
+    pub(crate) fn convert(
+        clauses: &[Clause],
+        shared: &Shared,
+        out: &mut Output,
+    ) -> Result<Self, Diagnostic> {
+        let mut keys = Self::default();
+        for clause in clauses_of(clauses, "key") {
+            keys.add_key(clause, out)?;
+        }
+        for clause in clauses_of(clauses, "tls-auth") {
+            let mut tls = Table::default();
+            tls.set("name", clause.required("auth-domain-name")?.value()?);
+            shared.trusted_certificates.as_deref().inspect(|&path| tls.set("ca", path));
+            for option in &clause.options {
+                match &*option.name {
+                    "name" | "auth-domain-name" => {}
+                    "client-cert" => tls.set("certificate", shared.path(option.value()?)),
+                    "client-key" => tls.set("key", shared.path(option.value()?)),
+                    _ => unsupported::report(option, out),
+                }
+            }
+            keys.tls.insert(clause.required("name")?.value()?.into(), tls);
+            out.flush();
+        }
+        Ok(keys)
+    }
+
+    fn add_key(&mut self, clause: &Clause, out: &mut Output) -> Result<(), Diagnostic> {
+        let (named, secret) = (clause.required("name")?, clause.required("secret")?);
+        let name = plain(&named.parsed("a domain name")?);
+        let text: String = secret.value()?.split_whitespace().collect();
+        if !BASE64.decode(text.as_bytes()).is_ok_and(|bytes| !bytes.is_empty()) {
+            return Err(secret.error("the secret is empty or not base64".into()));
+        }
+        let chosen = clause.option("algorithm");
+        let algorithm = chosen.map_or(Ok("sha256"), Statement::value)?.to_ascii_lowercase();
+        let algorithm = format!("hmac-{}", algorithm.trim_start_matches("hmac-"));
+        let refused = chosen.zip(algorithm.parse::<tsig::Algorithm>().err());
+        if self.tsig.insert(name.clone(), refused.is_none()).is_some() {
+            return Err(named.error("this key is defined twice".into()));
+        }
+        let is_other =
+            |option: &&Statement| !["name", "algorithm", "secret"].contains(&&*option.name);
+        clause.options.iter().filter(is_other).for_each(|option| unsupported::report(option, out));
+        if let Some((option, error)) = refused {
+            [&clause.head, named, secret].iter().for_each(|option| out.comment(option.text()));
+            out.leave(option, &format!("the key is left out: {error}"));
+            out.flush();
+        } else {
+            let mut table = Table::default();
+            table.set("algorithm", algorithm);
+            table.set("secret", text);
+            out.table(format_args!("[key.{}]", header_key(&name)), &table);
+        }
+        Ok(())
+    }
+
+    /// Our name of a key that `option` refers to, unless the key was left out.
+    pub(crate) fn tsig(
+        &self,
+        option: &Statement,
+        name: &str,
+    ) -> Result<Option<String>, Diagnostic> {
+        let found = name.parse().ok().and_then(|name| self.tsig.get_key_value(&plain(&name)));
+        let (name, is_usable) =
+            found.ok_or_else(|| option.error(format!("there is no key `{name}`")))?;
+        Ok(is_usable.then(|| name.clone()))
+    }
+
+    pub(crate) fn tsig_names(&self) -> impl Iterator<Item = &String> {
+        self.tsig.iter().filter(|(_, is_usable)| **is_usable).map(|(name, _)| name)
+    }
+
+    pub(crate) fn tls(&self, option: &Statement, name: &str) -> Result<&Table, Diagnostic> {
+        self.tls.get(name).ok_or_else(|| option.error(format!("there is no tls-auth `{name}`")))
+    }
+}
+
+/// In lower case, and without the final dot unless that is all.
+pub(crate) fn plain(name: &NameBuf) -> String {
+    let mut text = name.to_lowercase().to_string();
+    text.truncate((text.len() - 1).max(1));
+    text
+}

@@ -1,0 +1,321 @@
+//! The `server:` clause, as `[server]`, `[log]`, `[tls]` and `[rrl]`.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use data_encoding::{HEXLOWER, HEXLOWER_PERMISSIVE};
+use pipeline::Diagnostic;
+
+use crate::access::split_port;
+use crate::output::{Output, Table};
+use crate::syntax::{Clause, Statement, starting_folders};
+use crate::{clauses_of, unsupported};
+
+/// Where NSD keeps it on Linux, unless it was built otherwise.
+const DEFAULT_ZONE_LIST: &str = "/var/lib/nsd/zone.list";
+
+/// The server's options that bear on keys and zones.
+pub(crate) struct Shared {
+    pub(crate) zones_dir: PathBuf,
+    pub(crate) zone_list: Option<PathBuf>,
+    pub(crate) write_interval: u32,
+    pub(crate) trusted_certificates: Option<String>,
+    pub(crate) transfers_need_certificate: bool,
+}
+
+impl Shared {
+    /// Absolute, since the new config may be put anywhere.
+    pub(crate) fn path(&self, name: &str) -> String {
+        self.zones_dir.join(name).to_string_lossy().into()
+    }
+}
+
+/// Hands out each option once, so that what is left can be reported.
+struct Options<'a> {
+    left: Vec<&'a Statement>,
+    out: &'a mut Output,
+}
+
+pub(crate) fn convert(
+    clauses: &[Clause],
+    main: &Path,
+    out: &mut Output,
+) -> Result<Shared, Diagnostic> {
+    let left = clauses_of(clauses, "server").flat_map(|clause| &clause.options).collect();
+    let mut options = Options { left, out };
+    let shared = options.shared(main)?;
+    let (mut server, mut tls) = (Table::default(), Table::default());
+    options.listeners(&shared, &mut server, &mut tls)?;
+    options.resources(&mut server)?;
+    options.identity(&shared, &mut server)?;
+    options.metrics(&mut server)?;
+    let level = options.number("verbosity", 0..=i64::MAX)?;
+    let rrl = options.rate_limit()?;
+
+    let others = ["remote-control", "verify", "dnstap"].map(|kind| clauses_of(clauses, kind));
+    let others = others.into_iter().flatten().flat_map(|clause| &clause.options);
+    let Options { left, out } = options;
+    left.into_iter().chain(others).for_each(|option| unsupported::report(option, out));
+    out.table("[server]", &server);
+    if let Some(level) = level {
+        let mut log = Table::default();
+        log.set("level", ["warn", "info", "debug", "trace"][level.min(3) as usize]);
+        out.table("[log]", &log);
+    }
+    if !tls.0.is_empty() {
+        out.table("[tls]", &tls);
+    }
+    out.table("[rrl]", &rrl);
+    Ok(shared)
+}
+
+impl<'a> Options<'a> {
+    fn shared(&mut self, main: &Path) -> Result<Shared, Diagnostic> {
+        let zones_dir = match self.last("zonesdir").map(Statement::value).transpose()? {
+            Some(name) => {
+                let places: Vec<_> =
+                    starting_folders(main).map(|folder| folder.join(name)).collect();
+                places.iter().find(|place| place.is_dir()).or(places.last()).cloned()
+            }
+            // NSD is built to look in the folder of its config.
+            None => starting_folders(main).last(),
+        };
+        let zones_dir: PathBuf = zones_dir.unwrap_or_default().components().collect();
+        let path = |name: &str| (!name.is_empty()).then(|| zones_dir.join(name));
+        let zone_list =
+            self.last("zonelistfile").map_or(Ok(DEFAULT_ZONE_LIST), Statement::value)?;
+        let bundle = self.text("tls-cert-bundle")?.and_then(path);
+        let only = self.last("tls-auth-xfr-only").filter(|option| option.values != ["no"]);
+        only.inspect(|option| self.out.leave(option, "no transfer is allowed in its place"));
+        Ok(Shared {
+            zone_list: path(zone_list),
+            write_interval: self.number("zonefiles-write", 1..=i32::MAX.into())?.unwrap_or(3600)
+                as u32,
+            trusted_certificates: bundle.map(|path| path.to_string_lossy().into()),
+            transfers_need_certificate: only.is_some(),
+            zones_dir,
+        })
+    }
+
+    fn listeners(
+        &mut self,
+        shared: &Shared,
+        server: &mut Table,
+        tls: &mut Table,
+    ) -> Result<(), Diagnostic> {
+        let port = self.number("port", 1..=65535)?.unwrap_or(53) as u16;
+        let tls_port = self.number("tls-port", 1..=65535)?.unwrap_or(853) as u16;
+        let files = self.text("tls-service-pem")?.zip(self.text("tls-service-key")?);
+        let has_ipv4 =
+            (self.flag("do-ip4")? != Some(false)) & (self.flag("ip6-only")? != Some(true));
+        let has_ipv6 =
+            (self.flag("do-ip6")? != Some(false)) & (self.flag("ip4-only")? != Some(true));
+        // Behind a proxy, every client would get the access of the proxy's address.
+        let mut closed = self.all(&["proxy-protocol-port", "tls-auth-port"]);
+        closed.retain(|option| option.values != [""]);
+        closed.iter().for_each(|option| self.out.leave(option, "nothing listens on this port"));
+        let is_closed = |port: u16| closed.iter().any(|option| option.values == [port.to_string()]);
+
+        let given = self.all(&["ip-address", "interface"]);
+        let mut addresses = Vec::new();
+        for option in &given {
+            let (host, own_port) =
+                split_port(option, option.values.first().map_or("", |text| text))?;
+            let port = own_port.unwrap_or(port);
+            match host.parse::<IpAddr>() {
+                Err(_) => {
+                    self.out.leave(option, "`listen` takes addresses; give those of this interface")
+                }
+                Ok(_) if is_closed(port) => self.out.leave(option, "its port is not carried over"),
+                Ok(address) => {
+                    if option.values.len() > 1 {
+                        self.out
+                            .alter(option, "every worker listens on every address, on any device");
+                    }
+                    let address = SocketAddr::new(address, port);
+                    if !addresses.contains(&address) {
+                        addresses.push(address);
+                    }
+                }
+            }
+        }
+        if given.is_empty() && !is_closed(port) {
+            addresses =
+                vec![(Ipv4Addr::UNSPECIFIED, port).into(), (Ipv6Addr::UNSPECIFIED, port).into()];
+        }
+        addresses.retain(|address| if address.is_ipv4() { has_ipv4 } else { has_ipv6 });
+        let (secure, mut plain): (Vec<_>, Vec<_>) = addresses
+            .into_iter()
+            .partition(|address| files.is_some() && address.port() == tls_port);
+        if plain.is_empty() {
+            self.out.comment("No address is left to listen on, so loopback stands in.");
+            plain.push((Ipv4Addr::LOCALHOST, if is_closed(port) { 53 } else { port }).into());
+        }
+        let texts = |addresses: Vec<SocketAddr>| {
+            addresses.iter().map(SocketAddr::to_string).collect::<Vec<_>>()
+        };
+        server.set("listen", texts(plain));
+        if let Some((certificate, key)) = files.filter(|_| !secure.is_empty()) {
+            tls.set("listen", texts(secure));
+            tls.set("certificate", shared.path(certificate));
+            tls.set("key", shared.path(key));
+        }
+        Ok(())
+    }
+
+    fn resources(&mut self, server: &mut Table) -> Result<(), Diagnostic> {
+        let workers = self.number("server-count", 1..=1024)?;
+        // NSD counts the connections of each of its processes.
+        let connections = self.number("tcp-count", 1..=i32::MAX.into())?;
+        let connections = connections.map(|each| (each * workers.unwrap_or(1)).min(1_000_000));
+        let transfers = self.number("xfrd-tcp-max", 1..=10_000)?;
+        for (key, value) in [
+            ("workers", workers),
+            ("max-tcp-connections", connections),
+            ("max-transfers-in", transfers),
+        ] {
+            value.inspect(|&value| server.set(key, value));
+        }
+        if let Some(seconds) = self.number("tcp-timeout", 1..=i32::MAX.into())? {
+            server.set("tcp-idle-timeout", format!("{seconds}s"));
+        }
+
+        let mut sizes = Vec::new();
+        for name in ["ipv4-edns-size", "ipv6-edns-size"] {
+            let option = self.left.iter().rfind(|option| option.name == name).copied();
+            sizes.push((self.number(name, 512..=4096)?.unwrap_or(1232), option));
+        }
+        let least = sizes[0].0.min(sizes[1].0);
+        for (size, option) in sizes {
+            let Some(option) = option else { continue };
+            server.set("edns-size", least);
+            if size != least {
+                self.out.alter(option, "one size holds for IPv4 and IPv6, so the smaller is used");
+            }
+        }
+        Ok(())
+    }
+
+    fn identity(&mut self, shared: &Shared, server: &mut Table) -> Result<(), Diagnostic> {
+        let user = self.last("username");
+        let name = user.map_or(Ok("nsd"), Statement::value)?;
+        match (user, name.split_once('.').filter(|(id, _)| id.parse::<u32>().is_ok())) {
+            (Some(user), Some((id, _))) => {
+                self.out.alter(user, "the group is the user's own");
+                server.set("user", id);
+            }
+            _ if name.is_empty() => {}
+            _ => server.set("user", name),
+        }
+
+        let identity = self.last("identity");
+        match (self.flag("hide-identity")?, identity) {
+            (Some(true), _) => server.set("identity", ""),
+            (_, None) => {}
+            (_, Some(option)) if option.value()?.len() > 255 => {
+                self.out.leave(option, "it is too long")
+            }
+            (_, Some(option)) => server.set("identity", option.value()?),
+        }
+        let version = self.last("version");
+        version.inspect(|option| {
+            self.out.leave(option, "the version cannot be replaced, so it is hidden")
+        });
+        if self.flag("hide-version")? == Some(true) || version.is_some() {
+            server.set("hide-version", true);
+        }
+        if let Some(option) = self.last("nsid") {
+            let bytes = match option.value()?.strip_prefix("ascii_") {
+                Some(text) => text.into(),
+                None => (HEXLOWER_PERMISSIVE.decode(option.value()?.as_bytes()))
+                    .map_err(|_| option.error("`nsid:` takes hex, or `ascii_` and text".into()))?,
+            };
+            match option.value()?.strip_prefix("ascii_") {
+                _ if bytes.len() > 128 => self.out.leave(option, "it is too long"),
+                Some(text) if !text.starts_with("0x") => server.set("nsid", text),
+                _ => server.set("nsid", format!("0x{}", HEXLOWER.encode(&bytes))),
+            }
+        }
+
+        self.flag("answer-cookie")?.inspect(|&is_on| server.set("cookies", is_on));
+        if let Some(option) = self.last("cookie-secret-file").filter(|option| option.values != [""])
+        {
+            let path = shared.path(option.value()?);
+            if self.left.iter().any(|option| option.name == "cookie-secret") {
+                self.out.leave(option, "NSD does not read it either, as it has a `cookie-secret`");
+            } else if Path::new(&path).metadata().is_ok_and(|file| file.len() > 0) {
+                server.set("cookie-secret-file", path);
+            } else {
+                self.out.leave(option, "the file is missing or empty, so random secrets are used");
+            }
+        }
+        Ok(())
+    }
+
+    fn metrics(&mut self, server: &mut Table) -> Result<(), Diagnostic> {
+        let port = self.number("metrics-port", 1..=65535)?.unwrap_or(9100) as u16;
+        let interfaces = self.all(&["metrics-interface"]);
+        if self.flag("metrics-enable")? == Some(true) {
+            let mut address = None;
+            for option in interfaces {
+                match option.value()?.parse::<IpAddr>() {
+                    Ok(first) if address.is_none() => address = Some(first),
+                    _ => self.out.leave(option, "the metrics are served on one address"),
+                }
+            }
+            let address = SocketAddr::new(address.unwrap_or(Ipv4Addr::LOCALHOST.into()), port);
+            server.set("metrics", address.to_string());
+        }
+        Ok(())
+    }
+
+    /// NSD limits the rate unless it is told not to.
+    fn rate_limit(&mut self) -> Result<Table, Diagnostic> {
+        let mut rrl = Table::default();
+        match self.number("rrl-ratelimit", 0..=100_000_000)?.unwrap_or(200) {
+            0 => rrl.set("enabled", false),
+            rate => rrl.set("rate", rate),
+        }
+        rrl.set("slip", self.number("rrl-slip", 0..=1000)?.unwrap_or(2));
+        rrl.set("ipv4-prefix-length", self.number("rrl-ipv4-prefix-length", 0..=32)?.unwrap_or(24));
+        rrl.set(
+            "ipv6-prefix-length",
+            self.number("rrl-ipv6-prefix-length", 0..=128)?.unwrap_or(64),
+        );
+        Ok(rrl)
+    }
+
+    fn number(
+        &mut self,
+        name: &str,
+        range: RangeInclusive<i64>,
+    ) -> Result<Option<i64>, Diagnostic> {
+        let Some(option) = self.last(name) else { return Ok(None) };
+        let number = option.parsed("a number")?;
+        if !range.contains(&number) {
+            let (least, most) = range.into_inner();
+            self.out
+                .leave(option, &format!("ours goes from {least} to {most}, so the default holds"));
+            return Ok(None);
+        }
+        Ok(Some(number))
+    }
+
+    fn flag(&mut self, name: &str) -> Result<Option<bool>, Diagnostic> {
+        self.last(name).map(Statement::flag).transpose()
+    }
+
+    /// An empty string turns an option off.
+    fn text(&mut self, name: &str) -> Result<Option<&'a str>, Diagnostic> {
+        Ok(self.last(name).map(Statement::value).transpose()?.filter(|text| !text.is_empty()))
+    }
+
+    fn last(&mut self, name: &str) -> Option<&'a Statement> {
+        self.all(&[name]).pop()
+    }
+
+    fn all(&mut self, names: &[&str]) -> Vec<&'a Statement> {
+        self.left.extract_if(.., |option| names.contains(&&*option.name)).collect()
+    }
+}

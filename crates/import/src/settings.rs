@@ -1,0 +1,225 @@
+//! The options that patterns and zones share.
+
+use std::net::SocketAddr;
+
+use pipeline::Diagnostic;
+use wire::NameBuf;
+
+use crate::access::{self, Peer, Rule};
+use crate::keys::{Keys, plain};
+use crate::output::{Output, Table, header_key};
+use crate::server::Shared;
+use crate::syntax::Statement;
+use crate::unsupported;
+
+#[derive(Clone, Default)]
+pub(crate) struct Settings {
+    /// As NSD has it. Empty for none.
+    pub(crate) file: Option<String>,
+    /// Even if none of its primaries could be carried over.
+    pub(crate) is_secondary: bool,
+    pub(crate) primaries: Vec<Peer>,
+    notify: Vec<Peer>,
+    sources: Vec<SocketAddr>,
+    allow_notify: Vec<Rule>,
+    allow_transfer: Vec<Rule>,
+    allow_query: Option<Vec<Rule>>,
+    max_transfer_size: Option<i64>,
+    pub(crate) role: Option<Role>,
+    pub(crate) member_pattern: Option<String>,
+    /// Options that become one key each.
+    simple: Table,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Role {
+    Consumer,
+    Producer,
+    /// Of this catalog, in this group.
+    Member(String, String),
+}
+
+/// What a pattern or a zone is read against.
+pub(crate) struct Scope<'a> {
+    pub(crate) shared: &'a Shared,
+    pub(crate) keys: &'a Keys,
+    /// The patterns that a catalog's groups may name.
+    pub(crate) groups: Vec<&'a str>,
+}
+
+impl Settings {
+    /// Takes in one option of the pattern or zone `name`.
+    pub(crate) fn apply(
+        &mut self,
+        name: &str,
+        option: &Statement,
+        scope: &Scope<'_>,
+        out: &mut Output,
+    ) -> Result<(), Diagnostic> {
+        let number =
+            || option.parsed::<u64>("a number").map(|number| number.min(i64::MAX as u64) as i64);
+        let keys = scope.keys;
+        match &*option.name {
+            "zonefile" => self.file = Some(option.value()?.into()),
+            "request-xfr" => {
+                self.is_secondary = true;
+                add(&mut self.primaries, Peer::parse(option, keys, out)?);
+            }
+            "notify" => add(&mut self.notify, Peer::parse(option, keys, out)?),
+            "outgoing-interface" => {
+                add(&mut self.sources, [access::socket(option, option.value()?, 0)?])
+            }
+            "allow-notify" => add(&mut self.allow_notify, Rule::parse(option, keys, out)?),
+            "allow-query" => {
+                add(self.allow_query.get_or_insert_default(), Rule::parse(option, keys, out)?)
+            }
+            "provide-xfr" if scope.shared.transfers_need_certificate => {
+                out.leave(option, "`tls-auth-xfr-only` is not, so this entry allows nobody");
+            }
+            "provide-xfr" => add(&mut self.allow_transfer, Rule::parse(option, keys, out)?),
+            "size-limit-xfr" => self.max_transfer_size = Some(number()?),
+            "ixfr-size" if number()? == 0 => {
+                out.leave(option, "history always has a bound, `history-size`")
+            }
+            "ixfr-size" => self.simple.set("history-size", number()?),
+            "zonestats" if option.value()? == "%s" => self.simple.set("metrics", true),
+            "zonestats" => {
+                out.leave(option, "zones are not grouped; `metrics = true` counts each by itself")
+            }
+            "catalog" => match option.value()? {
+                "consumer" => self.role = Some(Role::Consumer),
+                "producer" => self.role = Some(Role::Producer),
+                _ => return Err(option.error("`catalog:` takes consumer or producer".into())),
+            },
+            "catalog-member-pattern" if !scope.groups.contains(&option.value()?) => {
+                return Err(option.error("there is no such pattern for members".into()));
+            }
+            "catalog-member-pattern" => self.member_pattern = Some(option.value()?.into()),
+            "catalog-producer-zone" => {
+                self.role =
+                    Some(Role::Member(plain(&option.parsed("a domain name")?), name.into()));
+            }
+            other => {
+                let timers = ["min-refresh", "max-refresh", "min-retry", "max-retry"];
+                match timers.into_iter().find(|key| other.strip_suffix("-time") == Some(key)) {
+                    Some(key) => {
+                        self.simple.set(key, format!("{}s", number()?.clamp(1, i32::MAX.into())))
+                    }
+                    None => unsupported::report(option, out),
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// In NSD a pattern's lists are added to, where ours are replaced.
+    pub(crate) fn include(&mut self, pattern: &Self) {
+        let pattern = pattern.clone();
+        self.file = pattern.file.or(self.file.take());
+        self.is_secondary |= pattern.is_secondary;
+        add(&mut self.primaries, pattern.primaries);
+        add(&mut self.notify, pattern.notify);
+        add(&mut self.sources, pattern.sources);
+        add(&mut self.allow_notify, pattern.allow_notify);
+        add(&mut self.allow_transfer, pattern.allow_transfer);
+        if let Some(rules) = pattern.allow_query {
+            add(self.allow_query.get_or_insert_default(), rules);
+        }
+        self.max_transfer_size = pattern.max_transfer_size.or(self.max_transfer_size);
+        self.role = pattern.role.or(self.role.take());
+        self.member_pattern = pattern.member_pattern.or(self.member_pattern.take());
+        pattern.simple.0.into_iter().for_each(|(key, value)| self.simple.set_toml(key, value));
+    }
+
+    /// Our keys, for a pattern, or for the zone with this name as NSD's config spells it.
+    pub(crate) fn table(&self, zone: Option<(&str, &NameBuf)>, scope: &Scope<'_>) -> Table {
+        let mut table = Table::default();
+        let Scope { shared, keys, .. } = scope;
+        if let Some(file) = self.file.as_deref().filter(|file| !file.is_empty()) {
+            table.set("file", template(file, zone, shared));
+            table.set("include-base", &*shared.zones_dir.to_string_lossy());
+            if self.is_secondary {
+                table.set("write-interval", format!("{}s", shared.write_interval));
+            }
+        }
+        let peers =
+            |peers: &[Peer]| peers.iter().map(|peer| peer.table(&self.sources)).collect::<Vec<_>>();
+        let rules = |rules: &[Rule]| rules.iter().map(Rule::table).collect::<Vec<_>>();
+        let mut allow_notify = self.allow_notify.clone();
+        for primary in &self.primaries {
+            add(&mut allow_notify, Rule::against_notify(primary, &self.allow_notify, keys));
+        }
+        for (key, list) in [
+            ("primaries", peers(&self.primaries)),
+            ("allow-notify", rules(&allow_notify)),
+            ("notify", peers(&self.notify)),
+            ("allow-transfer", rules(&self.allow_transfer)),
+        ] {
+            if !list.is_empty() {
+                table.set_list(key, &list);
+            }
+        }
+        self.allow_query.as_ref().inspect(|list| table.set_list("allow-query", &rules(list)));
+        if let Some(size) = self.max_transfer_size.filter(|&size| size > 0 && self.is_secondary) {
+            table.set("max-zone-size", size);
+        }
+        self.role
+            .as_ref()
+            .inspect(|role| table.set_toml("catalog", self.catalog(role, scope).inline()));
+        table.0.extend(self.simple.0.iter().cloned());
+        table
+    }
+
+    fn catalog(&self, role: &Role, scope: &Scope<'_>) -> Table {
+        let mut catalog = Table::default();
+        match role {
+            Role::Producer => catalog.set("role", "producer"),
+            Role::Member(zone, group) => {
+                catalog.set("role", "member");
+                catalog.set("zone", &**zone);
+                catalog.set("group", &**group);
+            }
+            Role::Consumer => {
+                catalog.set("role", "consumer");
+                self.member_pattern.as_deref().inspect(|&name| catalog.set("pattern", name));
+                // To NSD, a member's group is the name of its pattern.
+                let pair =
+                    |name: &&str| format!("{} = {}", header_key(name), toml::Value::from(*name));
+                let pairs: Vec<String> = scope.groups.iter().map(pair).collect();
+                catalog.set_toml("groups", format!("{{ {} }}", pairs.join(", ")));
+            }
+        }
+        catalog
+    }
+}
+
+fn add<T: PartialEq>(list: &mut Vec<T>, more: impl IntoIterator<Item = T>) {
+    for item in more {
+        if !list.contains(&item) {
+            list.push(item);
+        }
+    }
+}
+
+/// NSD's `%s` keeps the case and the final dot that the config gave the name. Ours does not, so
+/// for such a zone those parts are filled in here.
+fn template(file: &str, zone: Option<(&str, &NameBuf)>, shared: &Shared) -> String {
+    let spelling =
+        zone.filter(|(text, name)| *text != pipeline::file_name_of(name)).map(|zone| zone.0);
+    let literal = |text: &str| text.replace('%', "%%");
+    let mut parts = file.split('%');
+    let mut template = String::from(parts.next().unwrap_or_default());
+    for part in parts {
+        template += &match (part.chars().next(), spelling) {
+            (Some('s'), Some(name)) => literal(&name.replace('/', "\\047")) + &part[1..],
+            (Some(digit @ '1'..='3'), Some(name)) => {
+                let index = digit as usize - '1' as usize;
+                literal(name.get(index..=index).unwrap_or(".")) + &part[1..]
+            }
+            (Some('s' | '1'..='3' | 'x'..='z'), _) => format!("%{part}"),
+            _ => format!("%%{part}"),
+        };
+    }
+    let folder = literal(&shared.zones_dir.to_string_lossy());
+    std::path::Path::new(&folder).join(template).to_string_lossy().into()
+}

@@ -1,0 +1,178 @@
+//! Patterns, zones, and the zones that `nsd-control addzone` has listed.
+
+use std::collections::{HashMap, HashSet};
+use std::io::ErrorKind;
+use std::path::Path;
+use std::rc::Rc;
+
+use pipeline::Diagnostic;
+use wire::NameBuf;
+
+use crate::clauses_of;
+use crate::keys::{Keys, plain};
+use crate::output::{Output, Table, header_key};
+use crate::server::Shared;
+use crate::settings::{Role, Scope, Settings};
+use crate::syntax::{Clause, Statement, read_text};
+
+struct Converter<'a> {
+    scope: Scope<'a>,
+    patterns: HashMap<&'a str, (Settings, Table)>,
+    names: HashSet<NameBuf>,
+    written: usize,
+    out: &'a mut Output,
+}
+
+/// Says how many zones it wrote.
+pub(crate) fn convert(
+    clauses: &[Clause],
+    shared: &Shared,
+    keys: &Keys,
+    out: &mut Output,
+) -> Result<usize, Diagnostic> {
+    let is_for_members = |clause: &&Clause| {
+        clause.option("catalog").or(clause.option("catalog-producer-zone")).is_none()
+    };
+    let groups = clauses_of(clauses, "pattern").filter(is_for_members);
+    let groups = groups.map(|clause| clause.required("name")?.value()).collect::<Result<_, _>>()?;
+    let scope = Scope { shared, keys, groups };
+    let mut converter =
+        Converter { scope, patterns: HashMap::new(), names: HashSet::new(), written: 0, out };
+    clauses_of(clauses, "pattern").try_for_each(|clause| converter.pattern(clause))?;
+    clauses_of(clauses, "zone").try_for_each(|clause| converter.zone(clause))?;
+    shared.zone_list.iter().try_for_each(|path| converter.zone_list(path))?;
+    Ok(converter.written)
+}
+
+impl<'a> Converter<'a> {
+    fn pattern(&mut self, clause: &'a Clause) -> Result<(), Diagnostic> {
+        let named = clause.required("name")?;
+        let name = named.value()?;
+        let settings = self.settings(name, clause)?;
+        let table = settings.table(None, &self.scope);
+        let mut written = table.clone();
+        if settings.file.as_ref().is_some_and(|file| !file.is_empty()) {
+            // Without it, a zone that `addzone` brings could include nothing.
+            written.set("include-dirs", vec![&*self.scope.shared.zones_dir.to_string_lossy()]);
+        }
+        self.out.table(format_args!("[pattern.{}]", header_key(name)), &written);
+        match self.patterns.insert(name, (settings, table)) {
+            Some(_) => Err(named.error("this pattern is defined twice".into())),
+            None => Ok(()),
+        }
+    }
+
+    fn zone(&mut self, clause: &Clause) -> Result<(), Diagnostic> {
+        let named = clause.required("name")?;
+        let (text, name): (_, NameBuf) = (named.value()?, named.parsed("a domain name")?);
+        if !self.names.insert(name.clone()) {
+            return Err(named.error("this zone is defined twice".into()));
+        }
+        let settings = self.settings(text, clause)?;
+        let has_file = settings.file.as_ref().is_some_and(|file| !file.is_empty());
+        let obstacle = match settings.is_secondary {
+            // Served from its file alone, it would never be refreshed and never expire.
+            true => settings
+                .primaries
+                .is_empty()
+                .then_some("none of its primaries is, so the zone is left out"),
+            false => (!has_file && settings.role != Some(Role::Producer))
+                .then_some("the zone has neither a file nor a primary, so it is left out"),
+        };
+        if let Some(reason) = obstacle {
+            self.out.leave(named, reason);
+            let others = clause.options.iter().filter(|option| option.name != "name");
+            others.for_each(|option| self.out.comment(option.text()));
+            self.out.flush();
+            return Ok(());
+        }
+
+        let mut own = settings.table(Some((text, &name)), &self.scope);
+        let mut table = Table::default();
+        table.set("name", plain(&name));
+        if let Some(pattern) = clause.option("include-pattern").map(Statement::value).transpose()? {
+            let inherited = &self.patterns[pattern].1.0;
+            // A zone can replace a key of its pattern, but not be without it.
+            if inherited.iter().all(|(key, _)| own.0.iter().any(|(own, _)| own == key)) {
+                table.set("pattern", pattern);
+                own.0.retain(|pair| !inherited.contains(pair));
+            }
+        }
+        table.0.append(&mut own.0);
+        self.out.table("[[zone]]", &table);
+        self.written += 1;
+        Ok(())
+    }
+
+    fn settings(&mut self, name: &str, clause: &Clause) -> Result<Settings, Diagnostic> {
+        let mut settings = Settings::default();
+        for option in &clause.options {
+            match &*option.name {
+                "name" => {}
+                "include-pattern" => match self.patterns.get(option.value()?) {
+                    Some((pattern, _)) => settings.include(pattern),
+                    None => {
+                        return Err(option.error("no pattern of this name comes before it".into()));
+                    }
+                },
+                _ => settings.apply(name, option, &self.scope, self.out)?,
+            }
+        }
+        Ok(settings)
+    }
+
+    /// Its lines are `add ZONE PATTERN`, `cat ZONE PATTERN ID` and, for a freed line, `del ...`.
+    fn zone_list(&mut self, path: &Path) -> Result<(), Diagnostic> {
+        let text = match read_text(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => return Ok(()),
+            result => result.map_err(|error| {
+                let advice = "run this as a user who may read it, or its zones would be lost";
+                Diagnostic::error(format!("cannot read the zone list: {error}"), advice)
+                    .in_file(path)
+            })?,
+        };
+        let file: Rc<Path> = path.into();
+        for (line, text) in (1..).zip(text.lines()) {
+            let statement = |name: &str, values: &[&str]| {
+                let values = values.iter().map(|&value| value.into()).collect();
+                Statement { file: file.clone(), line, name: name.into(), values }
+            };
+            let words: Vec<&str> = text.split_whitespace().collect();
+            let (zone, pattern) = match words[..] {
+                [] | ["del", ..] => continue,
+                _ if text.starts_with('#') => continue,
+                ["add", zone, pattern] | ["cat", zone, pattern, _] => (zone, pattern),
+                _ => {
+                    self.out.leave(&statement("zone", &words), "this is no line of a zone list");
+                    self.out.flush();
+                    continue;
+                }
+            };
+            let head = statement(words[0], &words[1..]);
+            let role = self.patterns.get(pattern).map(|(settings, _)| &settings.role);
+            let obstacle = match role {
+                None => Some("there is no such pattern, so NSD does not serve the zone either"),
+                // A consumer's members come back with the catalog.
+                Some(None) if words[0] == "cat" => continue,
+                _ if zone.parse().is_ok_and(|name: NameBuf| self.names.contains(&name)) => {
+                    Some("the zone is defined already")
+                }
+                _ => None,
+            };
+            if let Some(reason) = obstacle {
+                self.out.leave(&head, reason);
+                self.out.flush();
+                continue;
+            } else if words[0] == "cat" {
+                self.out.alter(
+                    &head,
+                    "the member gets a new label, so consumers will transfer it afresh",
+                );
+            }
+            let options =
+                vec![statement("name", &[zone]), statement("include-pattern", &[pattern])];
+            self.zone(&Clause { head, options })?;
+        }
+        Ok(())
+    }
+}
