@@ -87,7 +87,10 @@ impl<'a> Options<'a> {
             self.last("zonelistfile").map_or(Ok(DEFAULT_ZONE_LIST), Statement::value)?;
         let bundle = self.text("tls-cert-bundle")?.and_then(path);
         let only = self.last("tls-auth-xfr-only").filter(|option| option.values != ["no"]);
-        only.inspect(|option| self.out.leave(option, "no transfer is allowed in its place"));
+        only.inspect(|option| {
+            self.out
+                .leave(option, "no transfer is allowed; see `transfer-tls-only` and `client-ca`")
+        });
         Ok(Shared {
             zone_list: path(zone_list),
             write_interval: self.number("zonefiles-write", 1..=i32::MAX.into())?.unwrap_or(3600)
@@ -200,13 +203,12 @@ impl<'a> Options<'a> {
     fn identity(&mut self, shared: &Shared, server: &mut Table) -> Result<(), Diagnostic> {
         let user = self.last("username");
         let name = user.map_or(Ok("nsd"), Statement::value)?;
-        match (user, name.split_once('.').filter(|(id, _)| id.parse::<u32>().is_ok())) {
-            (Some(user), Some((id, _))) => {
-                self.out.alter(user, "the group is the user's own");
-                server.set("user", id);
-            }
-            _ if name.is_empty() => {}
-            _ => server.set("user", name),
+        if !name.is_empty() {
+            server.set("user", name);
+        }
+        // It stays all the same, so that the daemon fails to start rather than run as root.
+        if let Some(user) = user.filter(|_| name.split('.').all(|id| id.parse::<u32>().is_ok())) {
+            self.out.alter(user, "`user` takes a name; replace the number before you start");
         }
 
         let identity = self.last("identity");

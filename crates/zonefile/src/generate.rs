@@ -9,7 +9,7 @@ use crate::lexer::{Lexed, Lexer, MAX_ENTRY_LEN, Position, Token};
 use crate::parser::{Parser, Sink};
 use crate::rdata::number;
 
-/// For one zone: 32 reverse zones of a /16 each. They take a few seconds and 200 MB.
+/// For one zone: 32 reverse zones of a /16 each. That is seconds of work, not hours.
 const MAX_RECORDS: u64 = 1 << 21;
 const MAX_TEXT_LEN: u64 = 256 << 20;
 /// No name or string is longer.
