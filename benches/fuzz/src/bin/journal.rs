@@ -1,0 +1,67 @@
+//! A state folder opens or is refused, even if its journal's checksums miss the damage.
+#![no_main]
+
+use std::ffi::OsString;
+use std::fs;
+use std::sync::LazyLock;
+
+use store::{Edit, Store, Why};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use zone::{Changeset, ZoneRead};
+use zonecast_fuzz::{ZONES, damage, read_all};
+
+/// As `docs/state-folder.md` lays a segment out.
+const SALT_AT: usize = 12;
+const HEADER_LEN: usize = 28;
+const FRAME_HEADER_LEN: usize = 40;
+
+/// The files of a store that is still running, so that its commits are in the journal.
+static FILES: LazyLock<Vec<(OsString, Vec<u8>)>> = LazyLock::new(|| {
+    let folder = tempfile::tempdir().unwrap();
+    let (store, _) = Store::open(folder.path(), |_| {}).unwrap();
+    let why = || Why { cause: "file", history_size: 1 << 20 };
+    for zone in &*ZONES {
+        let (old, mut new) = (zone.soa().unwrap(), zone.soa().unwrap());
+        let serial_end = new.rdata.len() - 17;
+        new.rdata[serial_end] ^= 1;
+        let change = Changeset { removed: vec![old], added: vec![new] };
+        let edit = || Edit::new(zone.apex());
+        store.commit(vec![edit().replace(store.stage(zone).unwrap(), why())]).unwrap();
+        store.commit(vec![edit().change(vec![change], why()).note(vec![1])]).unwrap();
+    }
+    let entries = fs::read_dir(folder.path()).unwrap().map(Result::unwrap);
+    entries.filter_map(|entry| Some((entry.file_name(), fs::read(entry.path()).ok()?))).collect()
+});
+
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, mut bytes) in FILES.clone() {
+        if name.as_encoded_bytes().ends_with(b".journal") && bytes.len() > HEADER_LEN {
+            damage(&mut bytes[HEADER_LEN..], input);
+            mend_checksums(&mut bytes);
+        }
+        fs::write(folder.path().join(name), bytes).unwrap();
+    }
+    let Ok((store, _)) = Store::open(folder.path(), |_| {}) else { return };
+    for entry in store.entries() {
+        entry.version.iter().for_each(read_all);
+        for step in store.history(&entry.apex) {
+            _ = store.version_at(&entry.apex, step.sequence);
+        }
+    }
+});
+
+fn mend_checksums(segment: &mut [u8]) -> Option<()> {
+    let word = |bytes: &[u8], at: usize| Some(u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
+    let salt = word(segment, SALT_AT)?;
+    let mut rest = &mut segment[HEADER_LEN..];
+    loop {
+        let (header, after) = rest.split_at_mut_checked(FRAME_HEADER_LEN)?;
+        let len = word(header, 8)?.checked_add(word(header, 16)?)?;
+        let body;
+        (body, rest) = after.split_at_mut_checked(len.try_into().ok()?)?;
+        header[24..32].copy_from_slice(&xxh3_64(body).to_le_bytes());
+        let checksum = xxh3_64_with_seed(&header[..32], salt);
+        header[32..].copy_from_slice(&checksum.to_le_bytes());
+    }
+}

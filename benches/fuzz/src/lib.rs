@@ -1,0 +1,65 @@
+//! What the fuzz targets share.
+
+use std::io;
+use std::sync::LazyLock;
+
+use answer::{Client, Outcome, Responder, ServedZone, Settings, Snapshot, Transport};
+use image::ZoneImage;
+use snapshot::ZoneVersion;
+use wire::{Message, Query};
+use zone::{Zone, ZoneRead};
+
+/// The example zones: one plain, and one signed with NSEC3.
+pub static ZONES: LazyLock<[Zone; 2]> = LazyLock::new(|| {
+    [
+        zonefile::zone("example.org", include_str!("../../../zones/example.org.zone")),
+        zonefile::zone("example.net", include_str!("../../../zones/example.net.zone")),
+    ]
+});
+
+pub fn compile(zone: &Zone) -> ZoneImage {
+    ZoneImage::compile(zone).expect("a small zone compiles")
+}
+
+pub fn snapshot(images: impl IntoIterator<Item = ZoneImage>) -> Snapshot {
+    images.into_iter().map(|image| ServedZone::from(ZoneVersion::from(image))).collect()
+}
+
+/// The replies to `query` over UDP and TCP, where there are any.
+pub fn replies(zones: &Snapshot, query: &[u8]) -> Vec<Vec<u8>> {
+    let Some(query) = Query::parse(query) else { return Vec::new() };
+    let reply = |transport| {
+        let client = Client::new([127, 0, 0, 1].into(), transport, 0);
+        let mut out = vec![0; 65535];
+        match Responder::default().respond(&Settings::default(), zones, &query, &client, &mut out) {
+            Outcome::Reply(reply) => Some(out[..reply.len].to_vec()),
+            _ => None,
+        }
+    };
+    [Transport::Udp, Transport::Tcp].into_iter().filter_map(reply).collect()
+}
+
+/// Whether every record of `message` can be read.
+pub fn is_well_formed(message: &[u8]) -> bool {
+    let Ok(message) = Message::parse(message) else { return false };
+    let mut records = message.records();
+    loop {
+        match records.read() {
+            Ok(Some(_)) => {}
+            end => return end.is_ok(),
+        }
+    }
+}
+
+/// Takes `input` as edits of three bytes: where, and what to put there. From nothing, a fuzzer
+/// would never find its way into a stored format.
+pub fn damage(bytes: &mut [u8], input: &[u8]) {
+    for &[high, low, byte] in input.as_chunks().0 {
+        let at = usize::from(u16::from_be_bytes([high, low]));
+        bytes[at % bytes.len()] = byte;
+    }
+}
+
+pub fn read_all(zone: &impl ZoneRead) {
+    zonefile::write_zone(zone, io::sink()).expect("a sink takes everything");
+}
