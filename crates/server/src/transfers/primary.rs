@@ -36,6 +36,13 @@ impl Engine {
         if settings.transfer_tls_only && request.transport != Transport::Tls {
             return Err(Denial::prohibited("the zone has transfer-tls-only"));
         }
+        let snapshot = self.zones.snapshot();
+        if snapshot.load().get(request.apex).is_some_and(|zone| zone.policy.online_signer.is_some())
+        {
+            return Err(Denial::prohibited(
+                "the zone has compact denial, so a copy could not prove that a name is missing",
+            ));
+        }
         let version = self.zones.version(request.apex).ok_or_else(Denial::not_ready)?;
         let soa = version.soa().ok_or_else(Denial::not_ready)?;
         let mut envelope = request.envelope.clone().authoritative();

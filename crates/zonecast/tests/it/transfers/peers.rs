@@ -1,23 +1,33 @@
 //! Transfers and updates with NSD, Knot and BIND, and with their tools.
 
+use std::net::SocketAddr;
+
 use testkit::{Daemon, Peer, Scratch, Setup, Software, TSIG_SECRET};
-use testkit::{free_port, isolate, run_with_input};
+use testkit::{free_port, isolate, loopback, run_with_input};
 
 use super::{ZONE, many_records, start_primary, transfers, write_zone, zone_config};
 
 const OPEN: &str = "allow-transfer = [{ from = '127.0.0.0/8' }]";
 
-/// The zone as `dig` fetches it with the key, checking each MAC.
-fn records(port: u16) -> Vec<String> {
-    let (port, key) = (port.to_string(), format!("hmac-sha256:xfr:{TSIG_SECRET}"));
-    let arguments = ["@127.0.0.1", "-p", &port, "-y", &key, ZONE, "AXFR", "+nocmd", "+nostats"];
-    let output = Scratch::new().run("dig", &arguments).success().stdout.to_lowercase();
-    assert!(!output.contains(";;") && !output.contains("failed"), "{output}");
+/// The sorted lines of the zone as `dig` fetches it with the key, checking each MAC.
+pub(super) fn records_at(server: SocketAddr) -> Vec<String> {
+    let arguments = format!(
+        "@{} -p {} -y hmac-sha256:xfr:{TSIG_SECRET} {ZONE} AXFR +nocmd +nostats",
+        server.ip(),
+        server.port()
+    );
+    let output = Scratch::new().run("dig", &arguments.split(' ').collect::<Vec<_>>()).success();
+    assert!(!output.stdout.contains(';'), "{}", output.stdout);
+    let plain = |line: &str| line.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
     let mut lines: Vec<_> =
-        output.lines().filter(|l| !l.contains("tsig")).map(String::from).collect();
+        output.stdout.lines().map(plain).filter(|line| !line.contains(" tsig ")).collect();
     lines.sort();
-    assert!(lines.len() > 3000);
     lines
+}
+
+fn assert_same_zone(daemon: &Daemon, peer: &Peer) {
+    let ours = records_at(loopback(daemon.port()));
+    assert!(ours.len() > 3000 && ours == records_at(loopback(peer.port())));
 }
 
 fn follows_a_primary(software: Software) {
@@ -39,7 +49,7 @@ fn follows_a_primary(software: Software) {
     daemon.client().wait_for_serial(ZONE, 2);
     daemon.ctl(&["transfer", ZONE]).success();
     assert_eq!(transfers(&daemon, "in"), [1, 1]);
-    assert_eq!(records(daemon.port()), records(peer.port()));
+    assert_same_zone(&daemon, &peer);
 }
 
 fn feeds_a_secondary(software: Software) {
@@ -58,7 +68,7 @@ fn feeds_a_secondary(software: Software) {
     peer.client().wait_for_serial(ZONE, 2);
     daemon.ctl(&["notify"]).success();
     assert!(matches!(transfers(&daemon, "out"), [1, (1..)]));
-    assert_eq!(records(daemon.port()), records(peer.port()));
+    assert_same_zone(&daemon, &peer);
 }
 
 macro_rules! with_each_peer {

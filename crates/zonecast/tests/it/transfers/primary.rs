@@ -35,6 +35,14 @@ fn nobody_may_transfer_unless_listed() {
 }
 
 #[test]
+fn a_zone_whose_denials_are_signed_online_is_not_transferred() {
+    let keys = format!("{OPEN}\ndnssec = {{ generate = true, denial = 'compact' }}");
+    let daemon = start_primary(&Scratch::new(), "", &keys);
+    assert_eq!(daemon.client().axfr(ZONE), Err(ResponseCode::Refused));
+    daemon.wait_for_log("compact denial");
+}
+
+#[test]
 fn an_ixfr_gives_the_differences_the_soa_alone_or_the_whole_zone() {
     let scratch = Scratch::new();
     let daemon = start_primary(&scratch, "a TXT One", OPEN);

@@ -6,7 +6,7 @@ use testkit::{Daemon, ResponseCode, Scratch};
 use wire::{Class, Opcode, Rtype, Section};
 
 use super::scripted::{Entry, entry, request, send, send_signed};
-use super::{ZONE, start_primary};
+use super::{ZONE, start_primary, zone_config};
 
 const ANYTHING: &str = "allow-update = [{ key = 'xfr' }]\nallow-transfer = [{ key = 'xfr' }]";
 
@@ -96,4 +96,39 @@ fn an_update_goes_on_as_an_ixfr_and_may_set_the_serial() {
     let since = entry(Section::Authority, Class::IN, &soa(1));
     let ixfr = send_signed(daemon.client(), request(Opcode::QUERY, ZONE, Rtype::IXFR, &[since]));
     assert_eq!((ixfr.serial(), ixfr.data().len()), (Some(50), 5));
+}
+
+#[test]
+fn an_update_is_signed_where_we_sign_and_refused_where_another_did() {
+    let scratch = Scratch::new();
+    let daemon =
+        start_primary(&scratch, "", &format!("{ANYTHING}\ndnssec = {{ generate = true }}"));
+    let signed = || daemon.client().dnssec().ask("a.example.org", "TXT");
+    assert_eq!(update(&daemon, &[add("a TXT x")]), ResponseCode::NoError);
+    assert_eq!(signed().data(), ["x", "TXT"]);
+    assert_eq!(update(&daemon, &[delete_name("a")]), ResponseCode::NoError);
+    assert_eq!(signed().rcode(), ResponseCode::NXDomain);
+
+    let elsewhere = Scratch::new();
+    elsewhere.write("signed.zone", daemon.ctl(&["dump", ZONE]).success().stdout);
+    let daemon =
+        Daemon::start(&elsewhere, &zone_config(&format!("file = 'signed.zone'\n{ANYTHING}")));
+    assert_eq!(daemon.ask(ZONE, "SOA").rcode(), ResponseCode::NoError);
+    assert_eq!(update(&daemon, &[add("a TXT x")]), ResponseCode::Refused);
+}
+
+#[test]
+fn an_update_that_would_break_a_limit_is_refused_alone() {
+    let daemon = start_primary(&Scratch::new(), "", &format!("{ANYTHING}\nmax-zone-size = '2KiB'"));
+    let large = add(&format!("large TXT {}", "0123456789 ".repeat(200)));
+    thread::scope(|scope| {
+        for n in 0..6 {
+            let (daemon, large) = (&daemon, large.clone());
+            scope.spawn(move || {
+                assert_eq!(update(daemon, &[large]), ResponseCode::Refused);
+                assert_eq!(update(daemon, &[add(&format!("a TXT {n}"))]), ResponseCode::NoError);
+            });
+        }
+    });
+    assert_eq!(daemon.ask("a.example.org", "TXT").data().len(), 6);
 }
