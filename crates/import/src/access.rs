@@ -172,15 +172,12 @@ impl Peer {
     }
 
     /// Sends from the first of `sources` that is of the peer's family.
-    pub(crate) fn table(&self, sources: &[SocketAddr]) -> Table {
+    pub(crate) fn table(&self, sources: &[IpAddr]) -> Table {
         let mut table = Table::default();
         table.set("address", self.address.to_string());
         self.key.as_deref().inspect(|&key| table.set("key", key));
-        match sources.iter().find(|source| source.is_ipv4() == self.address.is_ipv4()) {
-            Some(source) if source.port() == 0 => table.set("source", source.ip().to_string()),
-            Some(source) => table.set("source", source.to_string()),
-            None => {}
-        }
+        let source = sources.iter().find(|source| source.is_ipv4() == self.address.is_ipv4());
+        source.inspect(|source| table.set("source", source.to_string()));
         self.tls.as_ref().inspect(|tls| table.set_toml("tls", tls.inline()));
         table
     }

@@ -1,6 +1,6 @@
 //! The options that patterns and zones share.
 
-use std::net::SocketAddr;
+use std::net::IpAddr;
 
 use pipeline::Diagnostic;
 use wire::NameBuf;
@@ -20,7 +20,7 @@ pub(crate) struct Settings {
     pub(crate) is_secondary: bool,
     pub(crate) primaries: Vec<Peer>,
     notify: Vec<Peer>,
-    sources: Vec<SocketAddr>,
+    sources: Vec<IpAddr>,
     allow_notify: Vec<Rule>,
     allow_transfer: Vec<Rule>,
     allow_query: Option<Vec<Rule>>,
@@ -67,7 +67,11 @@ impl Settings {
             }
             "notify" => add(&mut self.notify, Peer::parse(option, keys, out)?),
             "outgoing-interface" => {
-                add(&mut self.sources, [access::socket(option, option.value()?, 0)?])
+                let source = access::socket(option, option.value()?, 0)?;
+                if source.port() != 0 {
+                    out.alter(option, "the port to send from is always random");
+                }
+                add(&mut self.sources, [source.ip()]);
             }
             "allow-notify" => add(&mut self.allow_notify, Rule::parse(option, keys, out)?),
             "allow-query" => {

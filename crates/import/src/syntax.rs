@@ -100,7 +100,8 @@ pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     } else if bytes.contains(&0) {
         return Err(io::Error::other("it is binary or UTF-16, not plain text"));
     }
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
+    let text = String::from_utf8_lossy(&bytes);
+    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// NSD starts a relative path at the folder it is run in. That need not be ours, so the main

@@ -39,7 +39,7 @@ fn client(address: &str, key: Option<&str>) -> (IpAddr, Option<NameBuf>) {
 fn server_options_are_carried_over() {
     let scratch = Scratch::new();
     let lines = "ip-address: 192.0.2.1 ip-address: 2001:db8::@5353 # a comment\r\n\
-        ip-address: 192.0.2.1@853\n port: 54\n server-count: 2\n tcp-count: 50\n nsid: \"aaBB\"\n\
+        ip-address: 192.0.2.1@853\n port: 54 # ends in CR\r server-count: 2\n tcp-count: 50\n nsid: \"aaBB\"\n\
         tls-service-key: k.pem\n tls-service-pem: c.pem\n hide-identity: yes\n rrl-slip: 3\n\
         ipv4-edns-size: 1400\n ipv6-edns-size: 1400\n metrics-enable: yes\n minimal-responses: yes";
     scratch.write("nsd.conf", head(&scratch, lines));
@@ -67,7 +67,7 @@ fn patterns_includes_and_the_zone_list_give_the_same_zones() {
     scratch.write("zone.list", "# NSD zone list\nadd example.com more\ndel example.edu more\n");
     let patterns = "pattern:\n name: base\n zonefile: \"%z/%s.100%\"\n notify: 192.0.2.1@54 one\n\
         pattern:\n name: more\n include-pattern: base\n notify: 192.0.2.2 NOKEY\n\
-        outgoing-interface: 192.0.2.9\ninclude: \"conf.d/*.conf\"";
+        outgoing-interface: 192.0.2.9@55\ninclude: \"conf.d/*.conf\"";
     let (_, config) = import(&scratch, &(head(&scratch, "") + patterns));
     let files =
         config.zones.iter().map(|zone| zone.settings.file.as_ref().unwrap().path(&zone.name));
