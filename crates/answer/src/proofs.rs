@@ -73,7 +73,10 @@ impl<'a> Draft<'a, '_> {
             Found::Wildcard { encloser, wildcard } => {
                 self.prove_encloser(name, &encloser)?;
                 let Ok(owner) = wildcard.relative.under(self.apex) else { return Ok(()) };
-                self.nsec3(self.zone.proof_of_name(&owner, Some(&wildcard)), Rule::ProofOfWildcard)
+                // For a DS, an opt-out span says all that a missing NSEC3 can (RFC 5155 §7.2.4).
+                let proof = (self.zone.proof_of_name(&owner, Some(&wildcard)))
+                    .filter(|proof| proof.matches || self.qtype != Rtype::DS);
+                self.nsec3(proof, Rule::ProofOfWildcard)
             }
             Found::Missing { encloser } => {
                 let proven = self.prove_encloser(name, &encloser)?;

@@ -106,7 +106,7 @@ impl Model<'_> {
         if !self.exists(source) {
             reply.status = "NXDOMAIN aa".into();
             reply.authority.extend(self.proof(&NameArray::child(b"*", proven).unwrap()));
-        } else if encloser != qname {
+        } else if encloser != qname && !(qtype == Rtype::DS && self.is_opted_out(&wildcard)) {
             reply.authority.extend(self.proof(&wildcard));
         }
         None
@@ -131,8 +131,7 @@ impl Model<'_> {
 
     /// Adds what the chain says of `name`, and gives the closest encloser that it proves.
     fn prove<'n>(&self, name: &'n Name, encloser: &'n Name, reply: &mut Answer) -> &'n Name {
-        let is_hashed = |name: &&Name| self.links().any(|(hash, _)| hash == PARAMS.hash(name));
-        let Some(proven) = encloser.ancestors().find(is_hashed) else {
+        let Some(proven) = encloser.ancestors().find(|name| self.is_hashed(name)) else {
             reply.authority.extend(self.proof(name));
             return encloser;
         };
@@ -155,6 +154,14 @@ impl Model<'_> {
         record
             .filter(|_| self.wants_dnssec)
             .map_or(vec![], |record| self.set(&record.owner, &record.owner, record.rtype))
+    }
+
+    fn is_hashed(&self, name: &Name) -> bool {
+        self.links().any(|(hash, _)| hash == PARAMS.hash(name))
+    }
+
+    fn is_opted_out(&self, name: &Name) -> bool {
+        self.denial == Denial::OptOut && !self.is_hashed(name)
     }
 
     fn links(&self) -> impl Iterator<Item = (Hash, &Record)> {
