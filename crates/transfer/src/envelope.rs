@@ -171,6 +171,11 @@ impl Frames {
         })
     }
 
+    /// The messages' size, without their lengths.
+    pub fn size(&self) -> usize {
+        self.messages().map(<[u8]>::len).sum()
+    }
+
     /// Signs every message, if the request was signed (RFC 8945 §5.3.1).
     #[must_use]
     pub fn signed(self, signer: Option<&mut Signer>, now: u64) -> Self {

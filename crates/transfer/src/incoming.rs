@@ -93,6 +93,9 @@ impl Incoming {
         let State::Done(content) = &mut self.state else { return Ok(None) };
         self.exchange.finish()?;
         let soa = parse(&soa.rdata);
+        if self.expire_option == Some(0) && soa.expire > 0 && matches!(content, Content::SoaOnly) {
+            return Err(Inconsistent("the peer's own copy is about to expire"));
+        }
         let intervals = Intervals::of(&soa, self.expire_option);
         let content = mem::replace(content, Content::SoaOnly);
         Ok(Some(Received { serial: soa.serial, intervals, content }))

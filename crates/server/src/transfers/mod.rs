@@ -32,6 +32,8 @@ use crate::zones::{Event, Zones};
 
 /// Requests over UDP that wait for their answer. More are dropped, and their senders ask again.
 const MAX_DATAGRAMS: usize = 4096;
+/// Each of these may hold a zone's whole history in memory.
+const MAX_HISTORY_READERS: usize = 8;
 
 #[derive(Clone)]
 pub struct Transfers(Arc<Engine>);
@@ -48,6 +50,7 @@ struct Engine {
     datagrams: Arc<Semaphore>,
     /// Leave to send a large transfer.
     outgoing: ArcSwap<Semaphore>,
+    history_readers: Semaphore,
     secondary: secondary::Secondary,
     links: link::Pool,
     notices: notify::Notices,
@@ -67,6 +70,7 @@ impl Transfers {
             warnings: LogBudget::default(),
             datagrams: Arc::new(Semaphore::new(MAX_DATAGRAMS)),
             outgoing: ArcSwap::from_pointee(Semaphore::new(config.server.max_transfers_out)),
+            history_readers: Semaphore::new(MAX_HISTORY_READERS),
             secondary: secondary::Secondary::new(config.server.max_transfers_in),
             links: link::Pool::default(),
             notices: notify::Notices::default(),
@@ -135,6 +139,7 @@ impl Engine {
         blocking(move || {
             engine.enrol_all();
             engine.announce_all();
+            sys::trim_heap();
         })
         .await;
         while let Some(event) = events.recv().await {

@@ -1,13 +1,11 @@
 //! Answers AXFR and IXFR requests.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::mem;
 use std::time::Duration;
 
 use answer::Transport;
 use snapshot::ZoneVersion;
-use tokio::sync::OwnedSemaphorePermit;
-use tokio::sync::mpsc::Sender;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 use transfer::{Envelope, Frames, Oversized, outgoing, serial_in};
@@ -17,7 +15,7 @@ use zone::{Changeset, Span, ZoneRead};
 use super::request::{Denial, Request};
 use super::{Engine, blocking, joined};
 
-/// A zone of up to this many bytes is written on the spot, and counts against no limit.
+/// A transfer of up to this many bytes goes in one piece, and counts against no limit.
 const SMALL: u64 = 32 << 10;
 /// How many parts of one AXFR are written at once, ahead of the client.
 const PARTS_AHEAD: usize = 3;
@@ -25,10 +23,7 @@ const PARTS_AHEAD: usize = 3;
 const SLOT_PATIENCE: Duration = Duration::from_secs(5);
 
 impl Engine {
-    pub(super) async fn send_zone(
-        self: &Arc<Self>,
-        request: &mut Request<'_>,
-    ) -> Result<Frames, Denial> {
+    pub(super) async fn send_zone(&self, request: &mut Request<'_>) -> Result<Frames, Denial> {
         let settings = self.settings_for(request, &[Rtype::AXFR, Rtype::IXFR])?;
         if !settings.allow_transfer.allows(request.address, request.key()) {
             return Err(Denial::prohibited("allow-transfer does not list the client"));
@@ -43,10 +38,16 @@ impl Engine {
                 "the zone has compact denial, so a copy could not prove that a name is missing",
             ));
         }
-        let version = self.zones.version(request.apex).ok_or_else(Denial::not_ready)?;
+        (timeout(settings.max_transfer_time, self.transfer(request)).await)
+            .map_err(|_| Denial::new(Rcode::SERVFAIL, "it takes longer than max-transfer-time"))?
+    }
+
+    async fn transfer(&self, request: &mut Request<'_>) -> Result<Frames, Denial> {
+        let (zone, client) = (request.apex, request.address);
+        let version = self.zones.version(zone).ok_or_else(Denial::not_ready)?;
         let soa = version.soa().ok_or_else(Denial::not_ready)?;
         let mut envelope = request.envelope.clone().authoritative();
-        if let Some(seconds) = self.lifetime(request.apex) {
+        if let Some(seconds) = self.lifetime(zone) {
             envelope = envelope.expiring_in(seconds);
         }
 
@@ -58,10 +59,10 @@ impl Engine {
             }
             let frames = self.differences(request, since, &version, &envelope).await;
             if let Some(frames) = frames.filter(|frames| self.fits(request, frames)) {
-                let (zone, client) = (request.apex, request.address);
+                let last = self.pace(request, frames).await?;
                 tracing::info!(%zone, %client, since = since.0, "IXFR sent");
                 self.counters.ixfr_out.raise();
-                return Ok(frames);
+                return Ok(last);
             }
             if request.stream.is_none() {
                 // RFC 1995 §2: the SOA alone sends the client to TCP.
@@ -70,20 +71,18 @@ impl Engine {
             }
         }
 
-        let stream = request.stream.ok_or_else(|| Denial::new(Rcode::NOTIMP, "AXFR needs TCP"))?;
-        let whole = self.whole(request, stream, &version, &envelope);
-        let last = timeout(settings.max_transfer_time, whole).await.map_err(|_| {
-            Denial::new(Rcode::SERVFAIL, "it takes longer than max-transfer-time")
-        })??;
-        let serial = version.serial().map(|serial| serial.0);
-        tracing::info!(zone = %request.apex, client = %request.address, serial, "AXFR sent");
+        if request.stream.is_none() {
+            return Err(Denial::new(Rcode::NOTIMP, "AXFR needs TCP"));
+        }
+        let last = self.whole(request, &version, &envelope).await?;
+        tracing::info!(%zone, %client, serial = version.serial().map(|serial| serial.0), "AXFR sent");
         self.counters.axfr_out.raise();
         Ok(last)
     }
 
     /// The IXFR from `since`, unless the history lacks it, or the zone would be far less to send.
     async fn differences(
-        self: &Arc<Self>,
+        &self,
         request: &Request<'_>,
         since: Serial,
         version: &ZoneVersion,
@@ -91,6 +90,7 @@ impl Engine {
     ) -> Option<Frames> {
         let (zones, apex, envelope) =
             (self.zones.clone(), request.apex.to_owned(), envelope.clone());
+        let _reading = self.history_readers.acquire().await;
         let worthwhile = version.tally().bytes.max(SMALL) * 2;
         blocking(move || {
             let changes = zones.history_since(&apex, since)?;
@@ -103,11 +103,25 @@ impl Engine {
         .await
     }
 
+    /// Sends all of a large IXFR but its last message, which it gives. It is in memory whole, so
+    /// it does not wait for a slot.
+    async fn pace(&self, request: &mut Request<'_>, frames: Frames) -> Result<Frames, Denial> {
+        if frames.size() as u64 <= SMALL {
+            return Ok(frames);
+        }
+        let _slot = self.outgoing.load_full().try_acquire_owned().map_err(|_| busy())?;
+        let mut messages = frames.messages().map(Frames::of);
+        let mut last = messages.next().unwrap_or_default();
+        for message in messages {
+            request.send(mem::replace(&mut last, message)).await?;
+        }
+        Ok(last)
+    }
+
     /// Sends all of an AXFR but its last part, which it gives.
     async fn whole(
         &self,
         request: &mut Request<'_>,
-        stream: &Sender<Vec<u8>>,
         version: &ZoneVersion,
         envelope: &Envelope,
     ) -> Result<Frames, Denial> {
@@ -115,7 +129,8 @@ impl Engine {
             let all = Span { start: version.apex().into(), end: None };
             return Ok(outgoing::axfr(version, all, envelope)?.0);
         }
-        let _slot = self.outgoing_slot().await?;
+        let slot = timeout(SLOT_PATIENCE, self.outgoing.load_full().acquire_owned()).await;
+        let _slot = slot.map_err(|_| busy())?;
         let zone = version.clone();
         let mut parts = blocking(move || outgoing::axfr_parts(&zone)).await.into_iter();
         let write = |part| {
@@ -132,27 +147,21 @@ impl Engine {
             if ahead.is_empty() {
                 return Ok(frames);
             }
-            // Signing waits for room, so that a deadline leaves no gap in the chain of MACs.
-            let room = (stream.reserve().await)
-                .map_err(|_| Denial::new(Rcode::SERVFAIL, "the connection has closed"))?;
-            room.send(request.sign(frames).into_bytes());
+            request.send(frames).await?;
         }
         Ok(Frames::default())
-    }
-
-    async fn outgoing_slot(&self) -> Result<OwnedSemaphorePermit, Denial> {
-        let slot = timeout(SLOT_PATIENCE, self.outgoing.load_full().acquire_owned()).await;
-        (slot.ok().and_then(Result::ok))
-            .ok_or_else(|| Denial::new(Rcode::SERVFAIL, "max-transfers-out are under way"))
     }
 
     /// Whether the client's transport can carry `frames`.
     fn fits(&self, request: &Request<'_>, frames: &Frames) -> bool {
         let theirs = request.message.edns.map_or(0, |opt| opt.udp_size);
         let room = theirs.min(self.config.load().server.edns_size).max(edns::MIN_UDP_SIZE);
-        let size: usize = frames.messages().map(<[u8]>::len).sum();
-        request.stream.is_some() || size + request.tsig_len() <= room.into()
+        request.stream.is_some() || frames.size() + request.tsig_len() <= room.into()
     }
+}
+
+fn busy() -> Denial {
+    Denial::new(Rcode::SERVFAIL, "max-transfers-out are under way")
 }
 
 impl From<Oversized> for Denial {

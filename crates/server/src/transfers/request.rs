@@ -143,7 +143,16 @@ impl Request<'_> {
         self.signer.as_ref().map_or(0, Signer::wire_len)
     }
 
-    pub(super) fn sign(&mut self, frames: Frames) -> Frames {
+    /// Sends a part of the reply that is not its last.
+    pub(super) async fn send(&mut self, frames: Frames) -> Result<(), Denial> {
+        let closed = || Denial::new(Rcode::SERVFAIL, "the connection has closed");
+        // Signing waits for room, so that a deadline leaves no gap in the chain of MACs.
+        let room = self.stream.ok_or_else(closed)?.reserve().await.map_err(|_| closed())?;
+        room.send(self.sign(frames).into_bytes());
+        Ok(())
+    }
+
+    fn sign(&mut self, frames: Frames) -> Frames {
         frames.signed(self.signer.as_mut(), unix_time())
     }
 }

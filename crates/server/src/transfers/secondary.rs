@@ -177,7 +177,8 @@ impl Engine {
     pub(super) fn lifetime(&self, apex: &Name) -> Option<u32> {
         let standing = self.secondary.schedule.lock().standing(apex);
         match standing.and_then(|standing| standing.expire_at) {
-            Some(time) => Some(time.saturating_sub(self.clock.now() + 1)),
+            // Both clocks round, and a copy that outlived ours could keep ours alive in turn.
+            Some(time) => Some(time.saturating_sub(self.clock.now() + 2)),
             None => Some(Soa::parse(&self.zones.version(apex)?.soa()?.rdata)?.expire),
         }
     }

@@ -80,7 +80,7 @@ fn a_secondary_of_our_own_follows_by_notify_and_ixfr() {
     );
     let secondary = Daemon::start_on(&Scratch::new(), port, &zone_config(&keys));
     secondary.client().wait_for_serial(ZONE, 1);
-    write_zone(&scratch, 2, &(many_records() + "New TXT x"));
+    write_zone(&scratch, 2, &(many_records().replace("MX 1", "MX 2") + "New TXT x"));
     primary.ctl(&["reload"]).success();
     secondary.client().wait_for_serial(ZONE, 2);
     primary.ctl(&["notify", ZONE]).success();
@@ -89,7 +89,7 @@ fn a_secondary_of_our_own_follows_by_notify_and_ixfr() {
     assert_eq!(transfers(&secondary, "in"), [1, 1]);
     let copy = secondary.client().axfr(ZONE).unwrap();
     assert_eq!(copy.len(), 3005);
-    assert!(copy.contains(&"Host7.example.org. 300 MX 1 Mail.Host7.example.org.".into()));
+    assert!(copy.contains(&"Host7.example.org. 300 MX 2 Mail.Host7.example.org.".into()));
     assert_eq!(primary.ctl(&["dump", ZONE]).stdout, secondary.ctl(&["dump", ZONE]).stdout);
 }
 

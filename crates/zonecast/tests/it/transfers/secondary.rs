@@ -102,6 +102,30 @@ fn a_transfer_that_is_cut_inconsistent_or_too_large_changes_nothing() {
 }
 
 #[test]
+fn a_zone_is_stale_from_a_version_that_it_cannot_get_until_it_gets_one() {
+    let (primary, daemon) = start(1, "");
+    primary.switch(|_| Answer::Error(Rcode::SERVFAIL));
+    daemon.ctl(&["transfer"]).exits(1);
+    daemon.ctl(&["status", "--check"]).success();
+    primary.switch(|_| Answer::Cut(vec![soa(2)]));
+    daemon.ctl(&["transfer"]).exits(1);
+    daemon.ctl(&["status", "--check"]).exits(1).says("stale");
+    primary.switch(whole(soa(2), "new"));
+    daemon.ctl(&["transfer"]).success();
+    daemon.ctl(&["status", "--check"]).success();
+}
+
+#[test]
+fn a_transfer_that_shrinks_the_zone_waits_for_approval() {
+    let (primary, daemon) = start(1, "max-shrink = '25%'");
+    primary.switch(|_| Answer::Records(vec![soa(2), soa(1), "www TXT old".into(), soa(2), soa(2)]));
+    daemon.ctl(&["transfer"]).exits(1).says("max-shrink");
+    assert_eq!(www(&daemon), ["old"]);
+    daemon.ctl(&["approve"]).success();
+    assert_eq!((daemon.client().serial(ZONE), www(&daemon).len()), (Some(2), 0));
+}
+
+#[test]
 fn an_older_serial_is_taken_only_by_force() {
     let (primary, daemon) = start(9, "");
     primary.switch(whole(soa(3), "older"));
@@ -185,6 +209,21 @@ fn time_stopped_counts_and_the_same_serial_revives_the_zone() {
     assert!(!primary.asked().contains(&Rtype::AXFR));
     primary.switch(|_| Answer::Error(Rcode::SERVFAIL));
     wait_until("expiry", || daemon.ask(ZONE, "SOA").rcode() == ResponseCode::ServFail);
+}
+
+#[test]
+fn secondaries_that_feed_each_other_expire_without_their_primary() {
+    let primary = Scripted::start(whole("@ SOA ns hostmaster 1 1 1 4 1".into(), "old"));
+    let ports = [free_port(), free_port()];
+    let daemons = [0, 1].map(|n| {
+        let keys =
+            primaries(&[primary.port, ports[1 - n]]) + "allow-transfer = [{ from = '127.0.0.1' }]";
+        Daemon::start_on(&Scratch::new(), ports[n], &zone_config(&keys))
+    });
+    daemons.iter().for_each(|daemon| daemon.client().wait_for_serial(ZONE, 1));
+    primary.switch(|_| Answer::Error(Rcode::SERVFAIL));
+    let has_expired = |daemon: &Daemon| daemon.ask(ZONE, "SOA").rcode() == ResponseCode::ServFail;
+    wait_until("both to expire", || daemons.iter().all(has_expired));
 }
 
 #[test]
