@@ -11,3 +11,4 @@ mod size;
 mod state_folder;
 mod tls;
 mod transfers;
+mod zones;
