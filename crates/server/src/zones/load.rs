@@ -70,8 +70,10 @@ impl Manager {
         let known: usize = jobs.iter().map(|job| job.known.len()).sum();
         let due: Vec<(Job, u64)> = (jobs.into_par_iter())
             .filter(|job| self.is_due(job, depth))
-            .map(|job| (fs::metadata(&job.path).map_or(0, |file| file.len()), job))
-            .map(|(len, job)| (job, len))
+            .map(|job| {
+                let len = fs::metadata(&job.path).map_or(0, |file| file.len());
+                (job, len)
+            })
             .collect();
         let unchanged = known - due.iter().map(|(job, _)| job.known.len()).sum::<usize>();
         let mut load = Load {

@@ -74,6 +74,8 @@ pub(crate) struct Manager {
     config: ArcSwap<Config>,
     roster: RwLock<Roster>,
     turns: Turns,
+    /// Held while a secondary's file is written. It is taken before the zone's turn.
+    writing: Turns,
     /// Held through a scan, so that two do not remove each other's finds.
     scanning: Mutex<()>,
     /// Held while deciding who has a name. It is taken before any zone's turn.
@@ -111,6 +113,7 @@ impl Zones {
             config: ArcSwap::new(config),
             roster: RwLock::default(),
             turns: Turns::default(),
+            writing: Turns::default(),
             scanning: Mutex::default(),
             enrolling: Mutex::default(),
             copying: RwLock::default(),

@@ -36,6 +36,8 @@ struct Scan<'a> {
     /// The catalogs' members, and whether each has content.
     members: Vec<(NameBuf, Home, bool)>,
     has_config_lost_zones: bool,
+    /// The group of each source, by its id.
+    sources: HashMap<u64, Arc<Group>>,
 }
 
 impl Manager {
@@ -60,6 +62,7 @@ impl Manager {
             unwritten: Vec::new(),
             members: Vec::new(),
             has_config_lost_zones: false,
+            sources: HashMap::new(),
         };
         scan.enrol_configured();
         scan.enrol_stored();
@@ -202,6 +205,7 @@ impl Scan<'_> {
     fn enrol_source(&mut self, source: &Source) {
         let (id, group) =
             (path_id(&source.path), Group::new(Kind::Source(source.clone()), &source.settings));
+        self.sources.insert(id, group.clone());
         let mut held = self.held.remove(&id).unwrap_or_default();
         let was_folder = held.keys().any(Option::is_some);
         let files = if source.path.is_dir() || (was_folder && !source.path.is_file()) {
@@ -283,8 +287,42 @@ impl Scan<'_> {
         }
     }
 
+    /// A source that is missing may be a slip for one that has left the config, whose zones
+    /// therefore stay as they are.
+    fn keep_for_missing_source(&mut self) {
+        if self.config.sources.iter().any(|source| !source.path.exists()) {
+            let home = |apex: &Name| self.manager.note(apex).unwrap_or_default().home;
+            self.leaving.retain(|apex| !matches!(home(apex), Home::Source { source, .. } if !self.sources.contains_key(&source)));
+        }
+    }
+
+    /// A file that is gone for a moment must not take with it updates that it never had.
+    fn keep_updated(&mut self) {
+        let updated = self.leaving.iter().filter_map(|apex| {
+            match self.manager.note(apex).filter(Note::has_updates)?.home {
+                Home::Source { source, .. } => {
+                    Some((apex.clone(), self.sources.get(&source)?.clone()))
+                }
+                _ => None,
+            }
+        });
+        for (apex, group) in updated.collect::<Vec<_>>() {
+            let why = Diagnostic::error(
+                "the zone has left its source, but has updates that were never written",
+                "put its file back, or remove the zone with `reload --force`",
+            );
+            self.enrol(&apex, &group);
+            self.manager.mark_stale(&apex, why.one_line());
+            self.report.push(Outcome::failed(Some(&apex), why));
+        }
+    }
+
     fn finish(mut self) -> Report {
         let manager = self.manager;
+        if self.depth != Depth::Forced {
+            self.keep_updated();
+        }
+        self.keep_for_missing_source();
         self.announce(Enrolment::New);
         self.announce(Enrolment::Reconfigured);
         let enrolling = manager.enrolling.lock();

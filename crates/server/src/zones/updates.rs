@@ -118,6 +118,10 @@ impl Planner<'_> {
                 }
                 rest => rest.is_empty(),
             });
+        if !has_all && mark.is_none() && !self.note.is_unwritten {
+            self.warnings.push(Diagnostic::warning("the file is no edit of the one that was written back, so the updates that it lacks stay",
+"to remove them, run `zonecast ctl write`, and edit that file below its first line"));
+        }
         self.note.is_unwritten = !has_all;
         if is_edited {
             self.note.bases.clear();

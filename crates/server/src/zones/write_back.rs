@@ -1,14 +1,14 @@
 //! Writes transferred and updated zones to their files.
 
-use std::fs;
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::path::Path;
-use std::time::{Duration, Instant};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant, SystemTime};
 
 use pipeline::Diagnostic;
 use snapshot::ZoneVersion;
 use store::Edit;
-use wire::{Name, NameBuf};
+use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
 
 use super::commit::{CommitError, Draft};
@@ -62,30 +62,29 @@ impl Manager {
     fn write_each(&self, zones: Vec<NameBuf>, is_named: bool) -> Report {
         let mut report = Report::default();
         for apex in zones {
-            // Someone's edit of the file is taken in first, so that the write keeps it.
-            if self.note(&apex).is_some_and(|note| note.has_updates()) {
-                let reloaded = self.reload(vec![apex.clone()], Depth::Changes);
-                let is_ok = reloaded.is_ok();
-                report.outcomes.extend(reloaded.outcomes);
-                if !is_ok {
-                    self.group(&apex).inspect(|group| self.schedule_write(&apex, group));
-                    continue;
-                }
-            }
-            let Ok(draft) = self.draft(&apex) else {
+            let Some(group) = self.group(&apex) else {
                 report
                     .outcomes
                     .extend(is_named.then(|| Outcome::failed(Some(&apex), CommitError::Unknown)));
                 continue;
             };
-            match self.write_one(&draft, is_named) {
-                Ok(false) => report.unchanged += 1,
-                Ok(true) => {
-                    let serial = draft.current.as_ref().and_then(ZoneRead::serial);
-                    report.push(Outcome { serial, ..Outcome::new(&apex, Verdict::Written) });
+            let written = if group.settings.is_secondary() {
+                self.write_copy(&apex, is_named)
+            } else if self.take_in_edits(&apex, &mut report) {
+                self.write_updates(&apex)
+            } else {
+                self.schedule_write(&apex, &group);
+                continue;
+            };
+            match written {
+                Ok(None) => report.unchanged += 1,
+                Ok(serial) => {
+                    report.push(Outcome { serial, ..Outcome::new(&apex, Verdict::Written) })
                 }
                 Err(error) => {
-                    self.schedule_write(&apex, &draft.group);
+                    if self.note(&apex).is_some_and(|note| note.is_unwritten) {
+                        self.schedule_write(&apex, &group);
+                    }
                     report.push(Outcome::failed(Some(&apex), error));
                 }
             }
@@ -93,40 +92,72 @@ impl Manager {
         report.logged()
     }
 
-    /// Tells whether there was anything to write.
-    fn write_one(&self, draft: &Draft<'_>, is_named: bool) -> Result<bool, CommitError> {
-        let (apex, mut note) = (draft.apex(), draft.note.clone());
-        let is_secondary = draft.group.settings.is_secondary();
-        let is_wanted = is_named && is_secondary;
-        if !is_wanted && (draft.current.is_none() || !is_behind(apex, &draft.group, &note)) {
-            return Ok(false);
+    /// Writes a secondary's file, while transfers go on. Gives the serial, if it wrote anything.
+    fn write_copy(&self, apex: &Name, is_named: bool) -> Result<Option<Serial>, CommitError> {
+        let _writing = self.writing.take(apex);
+        let draft = self.draft(apex)?;
+        if !is_named && (draft.current.is_none() || !is_behind(apex, &draft.group, &draft.note)) {
+            return Ok(None);
         }
-        let path = (draft.group.file(apex, &note.home))
-            .ok_or_else(|| CommitError::refused("the zone has no `file` to write", ""))?;
-        let (source, mark) = (self.as_source(draft)?, fastrand::u64(..));
-        let version = &source;
-        if !is_secondary {
-            note.bases.push(self.save_base(version, Some(mark))?);
+        let (path, version, tally) =
+            (file_of(&draft)?, self.as_source(&draft)?, draft.version()?.tally());
+        drop(draft);
+        write_text(&path, &version, fastrand::u64(..), || true)?;
+
+        let draft = self.draft(apex)?;
+        if draft.note.is_unwritten && draft.version()?.tally() == tally {
+            self.note_written(apex, draft.note.clone())?;
         }
-        let is_untouched = || is_secondary || draft.note.reading.is_fresh(&path);
-        if let Err(error) = write_text(&path, version, mark, is_untouched) {
-            self.remove_bases(&note.bases, &draft.note.bases);
-            let error = Diagnostic::error(format!("cannot write the zone: {error}"), "");
-            return Err(CommitError::Refused(Box::new(error.in_file(&path))));
+        Ok(version.serial())
+    }
+
+    /// Loads what someone has changed in the file, so that a write keeps it. Tells if that worked.
+    fn take_in_edits(&self, apex: &Name, report: &mut Report) -> bool {
+        if self.note(apex).is_none_or(|note| !note.has_updates()) {
+            return true;
         }
+        let reloaded = self.reload(vec![apex.into()], Depth::Changes);
+        let is_ok = reloaded.is_ok();
+        report.outcomes.extend(reloaded.outcomes);
+        is_ok
+    }
+
+    /// Writes a primary's file, if it lacks updates.
+    fn write_updates(&self, apex: &Name) -> Result<Option<Serial>, CommitError> {
+        let draft = self.draft(apex)?;
+        if !is_behind(apex, &draft.group, &draft.note) {
+            return Ok(None);
+        }
+        let (path, version, mark) = (file_of(&draft)?, self.as_source(&draft)?, fastrand::u64(..));
+        let mut note = draft.note.clone();
+        note.bases.push(self.save_base(&version, Some(mark))?);
+        let modified = write_text(&path, &version, mark, || draft.note.reading.is_fresh(&path))
+            .inspect_err(|_| self.remove_bases(&note.bases, &draft.note.bases))?;
 
         if note.bases.len() > MAX_BASES {
             note.bases.remove(1);
         }
-        if !is_secondary {
-            note.reading = Reading::of_plain_file(&path, note.reading.settings);
-            (note.source_serial, note.undone) = (version.serial(), None);
+        note.reading = Reading::of_plain_file(&path, note.reading.settings);
+        // An edit just after the rename must not pass for our own text.
+        if fs::metadata(&path).and_then(|file| file.modified()).ok() != Some(modified) {
+            note.reading = note.reading.as_failed();
         }
-        note.is_unwritten = false;
-        self.store.commit(vec![Edit::new(apex).note(note.encode()).has_updates(false)])?;
-        self.remove_bases(&draft.note.bases, &note.bases);
-        Ok(true)
+        (note.source_serial, note.undone) = (version.serial(), None);
+        let bases = note.bases.clone();
+        self.note_written(apex, note)?;
+        self.remove_bases(&draft.note.bases, &bases);
+        Ok(version.serial())
     }
+
+    fn note_written(&self, apex: &Name, note: Note) -> Result<(), store::Error> {
+        let note = Note { is_unwritten: false, ..note };
+        self.store.commit(vec![Edit::new(apex).note(note.encode()).has_updates(false)])
+    }
+}
+
+fn file_of(draft: &Draft<'_>) -> Result<PathBuf, CommitError> {
+    (draft.group.file(draft.apex(), &draft.note.home))
+        .ok_or_else(|| CommitError::refused("the zone has no `file` to write", ""))
 }
 
 fn is_behind(apex: &Name, group: &Group, note: &Note) -> bool {
@@ -137,27 +168,34 @@ fn is_behind(apex: &Name, group: &Group, note: &Note) -> bool {
     }
 }
 
+/// Gives the new file's time of modification.
 fn write_text(
     path: &Path,
     version: &ZoneVersion,
     mark: u64,
     is_untouched: impl Fn() -> bool,
-) -> io::Result<()> {
-    if pipeline::is_image(path) {
-        return Err(io::Error::other("its file is an image, and only text is written back"));
-    }
-    path.parent().map(fs::create_dir_all).transpose()?;
-    pipeline::replace_file(path, |file| {
-        let mut out = BufWriter::new(&mut *file);
+) -> Result<SystemTime, CommitError> {
+    let fill = |file: &mut File| {
+        let mut out = BufWriter::new(&*file);
         writeln!(out, "{MARK_PREFIX}{mark:016x}")?;
         zonefile::write_zone(version, &mut out)?;
         out.flush()?;
-        drop(out);
         // The sync comes first, so that little time passes between this look and the rename.
         file.sync_all()?;
         match is_untouched() {
-            true => Ok(()),
+            true => file.metadata()?.modified(),
             false => Err(io::Error::other("someone has just edited the file; try again")),
         }
+    };
+    let written = match pipeline::is_image(path) {
+        true => Err(io::Error::other("its file is an image, and only text is written back")),
+        false => path
+            .parent()
+            .map_or(Ok(()), fs::create_dir_all)
+            .and_then(|()| pipeline::replace_file(path, fill)),
+    };
+    written.map_err(|error| {
+        let error = Diagnostic::error(format!("cannot write the zone: {error}"), "");
+        CommitError::Refused(Box::new(error.in_file(path)))
     })
 }

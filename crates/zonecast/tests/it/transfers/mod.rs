@@ -1,5 +1,6 @@
 //! The daemon as primary and as secondary, and under UPDATE.
 
+mod edits;
 mod fleet;
 mod peers;
 mod primary;

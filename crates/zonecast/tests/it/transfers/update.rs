@@ -8,19 +8,20 @@ use wire::{Class, Opcode, Rtype, Section};
 use super::scripted::{Entry, entry, request, send, send_signed};
 use super::{ZONE, start_primary, zone_config};
 
-const ANYTHING: &str = "allow-update = [{ key = 'xfr' }]\nallow-transfer = [{ key = 'xfr' }]";
+pub(super) const ANYTHING: &str =
+    "allow-update = [{ key = 'xfr' }]\nallow-transfer = [{ key = 'xfr' }]";
 
-fn add(line: &str) -> Entry {
+pub(super) fn add(line: &str) -> Entry {
     entry(Section::Authority, Class::IN, line)
 }
 
-fn delete_name(owner: &str) -> Entry {
+pub(super) fn delete_name(owner: &str) -> Entry {
     let (section, _, mut record) = add(&format!("{owner} 0 TXT x"));
     (record.rtype, record.rdata) = (Rtype::ANY, [].into());
     (section, Class::ANY, record)
 }
 
-fn update(daemon: &Daemon, entries: &[Entry]) -> ResponseCode {
+pub(super) fn update(daemon: &Daemon, entries: &[Entry]) -> ResponseCode {
     send_signed(daemon.client().tcp(), request(Opcode::UPDATE, ZONE, Rtype::SOA, entries)).rcode()
 }
 

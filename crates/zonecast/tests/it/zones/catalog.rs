@@ -199,3 +199,44 @@ fn we_consume_each_peers_catalog() {
         assert_eq!(rcode(&consumer, "a.test"), Refused, "{software:?}");
     }
 }
+
+#[test]
+#[ignore = "needs Knot and a network namespace"]
+fn we_consume_the_catalog_that_knot_generates() {
+    isolate();
+    let (here, there) = (Scratch::new(), Scratch::new());
+    write_into(&there, "zones", "a.test", 7);
+    let mut setup = Setup::primary("a.test", "zones/a.test.zone");
+    setup.sections =
+        "zone:\n  - domain: cat.test\n    catalog-role: generate\n    acl: loopback".into();
+    setup.zone_lines = "catalog-role: member\ncatalog-zone: cat.test\ncatalog-group: gold".into();
+    let peer = Peer::start(Software::Knot, &there, &setup);
+    wait_until("the member", || {
+        peer.client().axfr("cat.test").is_ok_and(|all| all.concat().contains("PTR"))
+    });
+    let consumer = start_consumer(&here, free_port(), peer.port());
+    consumer.client().wait_for_serial("a.test", 7);
+}
+
+#[test]
+#[ignore = "needs NSD and a network namespace"]
+fn we_consume_the_catalog_that_nsd_produces() {
+    isolate();
+    let (here, there, port) = (Scratch::new(), Scratch::new(), free_port());
+    write_into(&there, "zones", "a.test", 7);
+    let sections = format!(
+        "zone:\nname: cat.test\ncatalog: producer\nstore-ixfr: yes\n\
+         provide-xfr: 127.0.0.1 NOKEY\nnotify: 127.0.0.1@{port} NOKEY\n\
+         pattern:\nname: gold\ncatalog-producer-zone: cat.test\nzonefile: zones/%s.zone\n\
+         provide-xfr: 127.0.0.1 NOKEY"
+    );
+    let peer = Peer::start(Software::Nsd, &there, &Setup { sections, ..Setup::default() });
+    wait_until("the catalog", || peer.client().axfr("cat.test").is_ok());
+    let consumer = start_consumer(&here, port, peer.port());
+    there.run("nsd-control", &["-c", "peer.conf", "addzone", "a.test", "gold"]).success();
+    wait_until("the member", || peer.client().serial("a.test").is_some());
+    wait_until("the transfer", || consumer.ctl(&["transfer", "a.test"]).code == Some(0));
+    assert_eq!(consumer.client().serial("a.test"), Some(7));
+    there.run("nsd-control", &["-c", "peer.conf", "delzone", "a.test"]).success();
+    wait_until("the member to go", || rcode(&consumer, "a.test") == Refused);
+}

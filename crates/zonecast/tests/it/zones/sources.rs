@@ -35,6 +35,12 @@ fn files_come_and_go_but_a_missing_folder_removes_nothing() {
     daemon.ctl(&["reload"]).success();
     daemon.ctl(&["status", "--check"]).success();
 
+    daemon.configure("[[source]]\npath = 'zoens'");
+    daemon.ctl(&["reconfig"]).exits(1).says("zoens");
+    assert_eq!(rcodes(&daemon), [NoError, Refused, NoError]);
+    daemon.configure(FOLDER);
+    daemon.ctl(&["reconfig"]).success();
+
     scratch.write("zones/c.test.zone", "");
     daemon.ctl(&["reload"]).exits(1);
     assert_eq!(rcode(&daemon, "c.test"), NoError);

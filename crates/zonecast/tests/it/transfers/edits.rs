@@ -1,0 +1,122 @@
+//! Updates to a zone whose file someone edits too.
+
+use std::fs;
+
+use testkit::{Daemon, ResponseCode, Scratch, tsig_table, wait_until, zone_text};
+
+use super::update::{ANYTHING, add, delete_name, update};
+use super::{ZONE, start_primary, write_zone};
+
+const FILE: &str = "example.org.zone";
+
+fn start(keys: &str) -> (Scratch, Daemon) {
+    let scratch = Scratch::new();
+    let daemon = start_primary(&scratch, "a TXT file\nb TXT file", &format!("{ANYTHING}\n{keys}"));
+    (scratch, daemon)
+}
+
+fn set(daemon: &Daemon, owner: &str, text: &str) {
+    let entries = [delete_name(owner), add(&format!("{owner} TXT {text}"))];
+    assert_eq!(update(daemon, &entries), ResponseCode::NoError);
+}
+
+fn texts(daemon: &Daemon) -> [String; 3] {
+    ["a", "b", "c"].map(|owner| daemon.ask(&format!("{owner}.{ZONE}"), "TXT").data().concat())
+}
+
+#[test]
+fn the_files_own_changes_go_on_top_of_updates() {
+    let (scratch, mut daemon) = start("");
+    set(&daemon, "c", "update");
+    assert_eq!(update(&daemon, &[delete_name("b")]), ResponseCode::NoError);
+    daemon.ctl(&["reload", "--force"]).success();
+    write_zone(&scratch, 1, "a TXT edit\nb TXT file");
+    daemon.ctl(&["reload"]).success().says("serial 4");
+    assert_eq!(texts(&daemon), ["edit", "", "update"]);
+
+    daemon.kill();
+    write_zone(&scratch, 1, "b TXT file");
+    daemon.restart();
+    assert_eq!(texts(&daemon), ["", "", "update"]);
+
+    // Once the file has all the updates, it alone counts again.
+    write_zone(&scratch, 1, "c 3600 TXT update");
+    daemon.ctl(&["reload"]).success();
+    assert_eq!(fs::read_dir(scratch.join("state/bases")).unwrap().count(), 0);
+}
+
+#[test]
+fn a_conflict_is_reported_and_loses_nothing() {
+    let (scratch, daemon) = start("");
+    set(&daemon, "a", "update");
+    set(&daemon, "c", "update");
+    write_zone(&scratch, 1, "a TXT edit\nb TXT edit");
+    let edited = scratch.read(FILE);
+    for verb in ["reload", "write"] {
+        daemon.ctl(&[verb]).exits(1).says("conflict").says("`a.example.org. TXT`");
+        assert_eq!(texts(&daemon), ["update", "file", "update"]);
+        assert_eq!(scratch.read(FILE), edited);
+    }
+    daemon.ctl(&["reload", "--force"]).success().says("conflict");
+    assert_eq!(texts(&daemon), ["edit", "edit", "update"]);
+}
+
+#[test]
+fn a_write_back_keeps_an_edit_and_an_old_copy_keeps_the_updates() {
+    let (scratch, daemon) = start("");
+    let untouched = scratch.read(FILE);
+    daemon.ctl(&["write", ZONE]).success();
+    assert_eq!(scratch.read(FILE), untouched);
+
+    set(&daemon, "c", "update");
+    write_zone(&scratch, 1, "a TXT edit\nb TXT file");
+    daemon.ctl(&["write"]).success().says("written");
+    assert_eq!(scratch.zonecast(&["dump", FILE]).stdout, daemon.ctl(&["dump", ZONE]).stdout);
+    assert_eq!(texts(&daemon), ["edit", "file", "update"]);
+
+    write_zone(&scratch, 1, "a TXT edit\nb TXT old");
+    daemon.ctl(&["reload"]).success().says("updates that it lacks stay");
+    assert_eq!(texts(&daemon), ["edit", "old", "update"]);
+
+    daemon.ctl(&["write"]).success();
+    let written = scratch.read(FILE);
+    let kept: Vec<_> = written.lines().filter(|line| !line.starts_with("c.")).collect();
+    scratch.write(FILE, kept.join("\n"));
+    daemon.ctl(&["reload"]).success();
+    assert_eq!(texts(&daemon), ["edit", "old", ""]);
+}
+
+#[test]
+fn updates_are_written_after_the_interval() {
+    let (scratch, daemon) = start("write-interval = '1s'");
+    set(&daemon, "c", "update");
+    wait_until("the write-back", || scratch.read(FILE).contains("update"));
+}
+
+#[test]
+fn an_edit_that_was_rolled_back_is_no_conflict_later() {
+    let (scratch, daemon) = start("");
+    set(&daemon, "c", "update");
+    write_zone(&scratch, 1, "a TXT slip\nb TXT file");
+    daemon.ctl(&["reload"]).success();
+    daemon.ctl(&["rollback", ZONE]).success();
+    write_zone(&scratch, 1, "a TXT slip\nb TXT file");
+    daemon.ctl(&["reload"]).success();
+    assert_eq!(texts(&daemon), ["file", "file", "update"]);
+    write_zone(&scratch, 1, "a TXT mended\nb TXT file");
+    daemon.ctl(&["reload"]).success();
+    assert_eq!(texts(&daemon), ["mended", "file", "update"]);
+}
+
+#[test]
+fn a_file_that_leaves_its_folder_takes_no_updates_with_it() {
+    let scratch = Scratch::new();
+    let file = scratch.write(format!("zones/{FILE}"), zone_text(ZONE, 1, ""));
+    let config = format!("{}[[source]]\npath = 'zones'\n{ANYTHING}", tsig_table());
+    let daemon = Daemon::start(&scratch, &config);
+    set(&daemon, "c", "update");
+    fs::remove_file(file).unwrap();
+    daemon.ctl(&["reload"]).exits(1).says("never written");
+    assert_eq!(texts(&daemon), ["", "", "update"]);
+    daemon.ctl(&["reload", "--force"]).success().says("removed");
+}
