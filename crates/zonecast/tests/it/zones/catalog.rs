@@ -231,12 +231,13 @@ fn we_consume_the_catalog_that_nsd_produces() {
          provide-xfr: 127.0.0.1 NOKEY"
     );
     let peer = Peer::start(Software::Nsd, &there, &Setup { sections, ..Setup::default() });
-    wait_until("the catalog", || peer.client().axfr("cat.test").is_ok());
-    let consumer = start_consumer(&here, port, peer.port());
     there.run("nsd-control", &["-c", "peer.conf", "addzone", "a.test", "gold"]).success();
-    wait_until("the member", || peer.client().serial("a.test").is_some());
-    wait_until("the transfer", || consumer.ctl(&["transfer", "a.test"]).code == Some(0));
-    assert_eq!(consumer.client().serial("a.test"), Some(7));
+    wait_until("the catalog and its member", || {
+        peer.client().axfr("cat.test").is_ok_and(|all| all.concat().contains("PTR"))
+            && peer.client().serial("a.test").is_some()
+    });
+    let consumer = start_consumer(&here, port, peer.port());
+    consumer.client().wait_for_serial("a.test", 7);
     there.run("nsd-control", &["-c", "peer.conf", "delzone", "a.test"]).success();
     wait_until("the member to go", || rcode(&consumer, "a.test") == Refused);
 }
