@@ -3,7 +3,7 @@
 
 use rayon::prelude::*;
 use wire::nsec3::Hash;
-use wire::{Name, NameArray, Rtype, bitmap, rdata};
+use wire::{Name, NameArray, RecordRef, Rtype, bitmap, rdata};
 use zone::{Node, NodeBuf, Rrset, Span, ZoneRead};
 
 /// How a name stands to the zone's cuts.
@@ -169,15 +169,18 @@ pub(crate) fn signed_labels(owner: &Name) -> u8 {
 /// Appends a set as signatures and digests cover it (RFC 4034 §6.2).
 #[inline]
 pub(crate) fn write_canonical(owner: &Name, set: Rrset<'_>, out: &mut Vec<u8>) {
-    let owner = owner.to_lowercase();
-    for data in set.rdatas() {
-        out.extend_from_slice(owner.as_bytes());
-        out.extend(set.rtype().0.to_be_bytes());
-        out.extend([0, 1]);
-        out.extend(set.ttl.to_be_bytes());
-        out.extend((data.len() as u16).to_be_bytes());
-        out.extend_from_slice(&rdata::canonical(set.rtype(), data));
-    }
+    set.records(&owner.to_lowercase()).for_each(|record| write_canonical_record(record, out));
+}
+
+/// The owner must be in lower case.
+#[inline]
+pub(crate) fn write_canonical_record(record: RecordRef<'_>, out: &mut Vec<u8>) {
+    out.extend_from_slice(record.owner.as_bytes());
+    out.extend(record.rtype.0.to_be_bytes());
+    out.extend([0, 1]);
+    out.extend(record.ttl.to_be_bytes());
+    out.extend((record.rdata.len() as u16).to_be_bytes());
+    out.extend_from_slice(&rdata::canonical(record.rtype, record.rdata));
 }
 
 /// Hands `items` out one at a time to all threads, and gives what each thread has gathered.

@@ -1,12 +1,13 @@
 //! The digest of a whole zone (RFC 8976).
 
 use std::cmp::Ordering;
+use std::collections::HashMap;
 
 use ring::digest::{Context, SHA384, SHA512};
-use wire::{Name, Rtype, Serial};
+use wire::{Name, Record, RecordRef, Rtype, Serial};
 use zone::Node;
 
-use crate::walk::write_canonical;
+use crate::walk::write_canonical_record;
 
 const SIMPLE: u8 = 1;
 
@@ -46,27 +47,42 @@ pub(crate) struct Digester<'a> {
     apex: &'a Name,
     context: Context,
     buffer: Vec<u8>,
+    /// Records that count with a TTL of their own, and not their set's.
+    ttls: HashMap<(&'a Name, Rtype, &'a [u8]), u32>,
 }
 
 impl<'a> Digester<'a> {
     /// A digester of the kind that `record` asks for, if that is a known one.
-    pub(crate) fn like(record: &Zonemd<'_>, apex: &'a Name) -> Option<Self> {
+    pub(crate) fn like(
+        record: &Zonemd<'_>,
+        apex: &'a Name,
+        odd_ttls: &'a [Record],
+    ) -> Option<Self> {
+        let ttls =
+            odd_ttls.iter().map(|odd| ((&*odd.owner, odd.rtype, &*odd.rdata), odd.ttl)).collect();
         let hash = match (record.scheme, record.hash) {
             (SIMPLE, 1) => &SHA384,
             (SIMPLE, 2) => &SHA512,
             _ => return None,
         };
-        Some(Self { apex, context: Context::new(hash), buffer: Vec::new() })
+        Some(Self { apex, context: Context::new(hash), buffer: Vec::new(), ttls })
     }
 
     /// RFC 8976 §3.3.1.
     pub(crate) fn add(&mut self, node: Node<'_>) {
         let sets = (node.rrsets())
             .filter(|set| set.key.subject != Rtype::ZONEMD || node.owner != self.apex);
+        let owner = node.owner.to_lowercase();
         // A node keeps each signature beside its set; the digest wants all at their own type.
         for order in [Ordering::Less, Ordering::Equal, Ordering::Greater] {
             for set in sets.clone().filter(|set| set.rtype().cmp(&Rtype::RRSIG) == order) {
-                write_canonical(node.owner, set, &mut self.buffer);
+                for record in set.records(&owner) {
+                    let ttl = *self
+                        .ttls
+                        .get(&(node.owner, record.rtype, record.rdata))
+                        .unwrap_or(&set.ttl);
+                    write_canonical_record(RecordRef { ttl, ..record }, &mut self.buffer);
+                }
             }
         }
         self.context.update(&self.buffer);

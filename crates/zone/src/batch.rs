@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use wire::{Name, RecordRef, rdata};
+use wire::{Name, Record, RecordRef, rdata};
 
 use crate::node::Packer;
 use crate::{Finding, Findings, Node, Place, SetKey, Severity};
@@ -17,6 +17,8 @@ const FIRST_BLOCK_LEN: usize = 1024;
 pub struct Batch {
     pub(crate) blocks: Vec<Block>,
     pub(crate) findings: Findings,
+    /// The records whose TTL gave way to their set's, as they came.
+    pub(crate) overruled: Vec<Record>,
     /// The owner of the current run, then the data of its records.
     run_bytes: Vec<u8>,
     run_owner_len: usize,
@@ -68,6 +70,11 @@ impl Batch {
         };
         self.run.sort_by_key(|pending| pending.key);
         for set in self.run.chunk_by_mut(|a, b| a.key == b.key) {
+            let ttl = set[0].ttl;
+            self.overruled.extend(set.iter().filter(|odd| odd.ttl != ttl).map(|odd| {
+                RecordRef { owner, rtype: odd.key.rtype(), ttl: odd.ttl, rdata: data(odd) }
+                    .to_record()
+            }));
             unify_ttls(owner, set, &mut self.findings);
         }
         if !self.run.is_sorted_by(|a, b| order(a, b).is_lt()) {

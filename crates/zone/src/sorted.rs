@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use arrayvec::ArrayVec;
 use rayon::prelude::*;
 use wire::nsec3::Hash;
-use wire::{Label, Name, NameArray, NameBuf, RecordRef, Rtype};
+use wire::{Label, Name, NameArray, NameBuf, Record, RecordRef, Rtype};
 
 use crate::batch::Block;
 use crate::read::{active_nsec3_params, chain_link};
@@ -16,6 +16,7 @@ pub struct Zone {
     apex: NameBuf,
     blocks: Vec<Block>,
     order: Vec<Address>,
+    overruled: Vec<Record>,
     /// How many runs of one owner were sorted.
     runs: usize,
 }
@@ -41,7 +42,13 @@ impl Zone {
     /// Records outside the zone are left out, with a warning.
     pub fn from_batches(apex: &Name, batches: Vec<Batch>) -> (Self, Findings) {
         let mut findings = Findings::default();
-        let mut zone = Self { apex: apex.into(), blocks: Vec::new(), order: Vec::new(), runs: 0 };
+        let mut zone = Self {
+            apex: apex.into(),
+            blocks: Vec::new(),
+            order: Vec::new(),
+            runs: 0,
+            overruled: Vec::new(),
+        };
         for batch in batches {
             zone.take_blocks(batch, &mut findings);
         }
@@ -95,6 +102,11 @@ impl Zone {
         (Block::len_for(node) + size_of::<Keyed>() + size_of::<Address>()) as u64
     }
 
+    /// The records that came with another TTL than their set has. A ZONEMD covers them so.
+    pub fn overruled(&self) -> &[Record] {
+        &self.overruled
+    }
+
     /// How many names have records.
     pub fn node_count(&self) -> usize {
         self.order.len()
@@ -135,6 +147,7 @@ impl Zone {
         batch.end_run();
         batch.blocks.last_mut().map(Block::shrink_to_fit);
         self.blocks.append(&mut batch.blocks);
+        self.overruled.append(&mut batch.overruled);
         findings.append(batch.findings);
     }
 

@@ -16,7 +16,7 @@ use wire::{Rtype, Section, Writer};
 use crate::{json, terminal};
 
 /// What `dig` and most resolvers offer.
-const UDP_SIZE: u16 = 1232;
+pub(crate) const UDP_SIZE: u16 = 1232;
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
 pub(crate) struct Ask {
@@ -53,9 +53,12 @@ impl Server {
     pub(crate) fn new(zones: Vec<Content>, dnssec: bool) -> io::Result<Self> {
         let _spinner = terminal::progress("compiling", None);
         let serve = |zone: Content| Ok(ServedZone::from(ZoneVersion::from(zone.into_image()?)));
-        let snapshot = zones.into_iter().map(serve).collect::<io::Result<_>>()?;
+        Ok(Self::of(zones.into_iter().map(serve).collect::<io::Result<_>>()?, dnssec))
+    }
+
+    pub(crate) fn of(snapshot: Snapshot, dnssec: bool) -> Self {
         let (settings, responder) = Default::default();
-        Ok(Self { snapshot, settings, responder, buffer: vec![0; Writer::MAX_LEN], dnssec })
+        Self { snapshot, settings, responder, buffer: vec![0; Writer::MAX_LEN], dnssec }
     }
 
     /// Asks over UDP, and again over TCP if the reply is truncated.
@@ -89,7 +92,7 @@ impl Server {
         transport: Transport,
         why: Option<&mut Explanation>,
     ) -> anyhow::Result<Reply<'q>> {
-        // The time matters only to cookies and online signing, and there are neither.
+        // The time matters only to cookies and to online signatures, which nobody validates here.
         let client = Client::new(Ipv4Addr::LOCALHOST.into(), transport, 0);
         let why = why.map(|why| {
             *why = Explanation::default();

@@ -59,7 +59,9 @@ impl<'a> Audit<'a> {
             Content::Parsed(zone) => zone.place(owner, key, None),
             Content::Compiled(_) => Place::NOWHERE,
         };
-        let verdict = Verifier { place: &place, ..Verifier::at(self.now) }.verify_zone(zone);
+        let overruled = if let Content::Parsed(zone) = zone { zone.overruled() } else { &[] };
+        let verdict =
+            Verifier { place: &place, overruled, ..Verifier::at(self.now) }.verify_zone(zone);
         let verification = Verification {
             valid: !verdict.findings.has_errors(),
             good_signatures: verdict.signatures,

@@ -168,7 +168,7 @@ impl Scribe<'_> {
         let mut rdatas = Vec::new();
         for record in Zonemd::all_at(apex) {
             let unknown = Error::Zonemd(record.scheme, record.hash);
-            let mut digester = Digester::like(&record, apex.owner).ok_or(unknown)?;
+            let mut digester = Digester::like(&record, apex.owner, &[]).ok_or(unknown)?;
             read_zone(&mut |node| digester.add(node));
             rdatas.push(Zonemd { serial, digest: &digester.finish(), ..record }.to_rdata());
         }

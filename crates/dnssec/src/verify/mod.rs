@@ -7,7 +7,7 @@ mod signatures;
 use std::collections::{BTreeSet, HashSet};
 use std::convert::Infallible;
 
-use wire::{Name, Rtype, Serial};
+use wire::{Name, Record, Rtype, Serial};
 use zone::{Finding, Findings, Node, NodeBuf, Place, SetKey, Severity, Span, ZoneRead};
 
 use crate::walk::{share, walk};
@@ -25,6 +25,8 @@ pub struct Verifier<'a> {
     pub is_compact: bool,
     /// Where a set stands in its file.
     pub place: &'a (dyn Fn(&Name, SetKey) -> Place + Sync),
+    /// The records that the file has with another TTL than their set.
+    pub overruled: &'a [Record],
 }
 
 /// What was checked. The zone is valid only if no finding is an error.
@@ -43,7 +45,7 @@ pub struct Verdict {
 
 impl Verifier<'_> {
     pub fn at(now: Time) -> Self {
-        Self { now, is_compact: false, place: &|_, _| Place::NOWHERE }
+        Self { now, is_compact: false, place: &|_, _| Place::NOWHERE, overruled: &[] }
     }
 
     /// Checks all of `zone`, on all threads of the current pool.
@@ -140,6 +142,7 @@ fn check_zonemd(zone: &dyn ZoneRead, apex: Node<'_>, report: &mut Report<'_>) {
     if !apex.has(Rtype::ZONEMD) {
         return;
     }
+    let overruled = report.verifier.overruled;
     let mut kinds = HashSet::new();
     let repeated: HashSet<_> = Zonemd::all_at(apex)
         .map(|md| (md.scheme, md.hash))
@@ -147,7 +150,7 @@ fn check_zonemd(zone: &dyn ZoneRead, apex: Node<'_>, report: &mut Report<'_>) {
         .collect();
     let fault = |record: Zonemd<'_>, serial: Option<Serial>| {
         let kind = format!("scheme {} and hash {}", record.scheme, record.hash);
-        let Some(mut digester) = Digester::like(&record, apex.owner) else {
+        let Some(mut digester) = Digester::like(&record, apex.owner, overruled) else {
             return Some(format!("a ZONEMD of {kind} cannot be checked"));
         };
         if repeated.contains(&(record.scheme, record.hash)) {
@@ -171,6 +174,11 @@ fn check_zonemd(zone: &dyn ZoneRead, apex: Node<'_>, report: &mut Report<'_>) {
             (Severity::Error, "fetch the zone again, or have its publisher compute the digest")
         }
     };
+    if report.verdict.zonemd && !overruled.is_empty() {
+        let message = || "the ZONEMD covers sets with mixed TTLs, so it fits only this file".into();
+        let advice = "a server gives each set one TTL, and its copy then fails; mend the TTLs";
+        report.push(Severity::Warning, apex.owner, SetKey::data(Rtype::ZONEMD), advice, message);
+    }
     for fault in faults.into_iter().flatten() {
         report.push(severity, apex.owner, SetKey::data(Rtype::ZONEMD), advice, || fault);
     }

@@ -1,5 +1,6 @@
 //! The subcommands. Each module has `Args`, whose comments are the help, and `run`.
 
+mod algorithms;
 mod check;
 mod compile;
 mod completions;
@@ -37,6 +38,8 @@ pub(crate) enum Command {
     Sign(sign::Args),
     /// Print NSD's config as one of ours
     ImportNsd(import_nsd::Args),
+    /// Compare the signing algorithms on this machine
+    Algorithms(algorithms::Args),
     Ctl(ctl::Args),
     /// Say how much memory and disk zones will need
     Size(size::Args),
@@ -58,6 +61,7 @@ impl Command {
             Self::Key(verb) => key::run(verb),
             Self::Sign(args) => sign::run(args),
             Self::ImportNsd(args) => import_nsd::run(args),
+            Self::Algorithms(args) => algorithms::run(args),
             Self::Ctl(args) => ctl::run(args),
             Self::Size(args) => size::run(args),
             Self::Completions(args) => completions::run(args),

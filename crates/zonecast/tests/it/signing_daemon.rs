@@ -1,0 +1,214 @@
+//! Zones that the daemon signs or verifies.
+
+use std::fs;
+
+use testkit::{Daemon, ResponseCode, Scratch, wait_until, zone_text};
+
+use crate::signing::{ZONE, generate, run};
+
+pub(crate) fn config(more: &str) -> String {
+    format!(
+        "[[zone]]\nname = '{ZONE}'\nfile = 'zone'\nallow-transfer = [{{ from = '127.0.0.1' }}]\n{more}"
+    )
+}
+
+/// Starts on a zone in which `www` is 192.0.2.1.
+pub(crate) fn start(scratch: &Scratch, more: &str) -> Daemon {
+    write_zone(scratch, 1);
+    Daemon::start(scratch, &config(more))
+}
+
+pub(crate) fn write_zone(scratch: &Scratch, host: u8) {
+    scratch.write(
+        "zone",
+        zone_text(ZONE, 1, &format!("www A 192.0.2.{host}\n*.wild TXT x\nkid NS ns")),
+    );
+}
+
+/// The served zone, which must verify.
+#[track_caller]
+pub(crate) fn verified(scratch: &Scratch, daemon: &Daemon) -> String {
+    scratch.write("served", daemon.ctl(&["dump", ZONE]).success().stdout);
+    run(scratch, "check served --verify").success();
+    scratch.read("served")
+}
+
+fn www(daemon: &Daemon) -> Vec<String> {
+    daemon.client().dnssec().ask("www.example.org", "A").data()
+}
+
+fn serial(daemon: &Daemon) -> u32 {
+    daemon.client().serial(ZONE).unwrap()
+}
+
+#[test]
+fn a_change_signs_only_what_it_touches_and_a_rollback_is_signed() {
+    for denial in ["nsec", "nsec3", "nsec3-opt-out"] {
+        let scratch = Scratch::new();
+        let mut daemon = start(
+            &scratch,
+            &format!("verify = true\ndnssec = {{ generate = true, denial = '{denial}' }}"),
+        );
+        let before = verified(&scratch, &daemon);
+        daemon.ctl(&["reload", "--force"]).success();
+        daemon.restart();
+        assert_eq!(verified(&scratch, &daemon), before);
+
+        write_zone(&scratch, 2);
+        daemon.ctl(&["reload"]).success();
+        let after = verified(&scratch, &daemon);
+        assert_eq!(after.lines().filter(|line| !before.contains(line)).count(), 4, "{after}");
+        daemon.ctl(&["resign", ZONE]).success();
+        assert!(
+            verified(&scratch, &daemon)
+                .lines()
+                .all(|line| !line.contains("\tRRSIG\t") || !after.contains(line))
+        );
+
+        daemon.ctl(&["rollback", ZONE]).success();
+        daemon.restart();
+        daemon.ctl(&["reload"]).success();
+        assert!(verified(&scratch, &daemon).contains("192.0.2.1"));
+        assert_eq!(serial(&daemon), 4);
+    }
+}
+
+#[test]
+fn a_lost_key_leaves_the_last_version_and_is_never_replaced() {
+    let scratch = Scratch::new();
+    let mut daemon = start(&scratch, "dnssec = { generate = true, key-dir = 'keys' }");
+    let before = verified(&scratch, &daemon);
+    fs::rename(scratch.join("keys"), scratch.join("lost")).unwrap();
+    wait_until("the loss shows", || daemon.ctl(&["status", "--check"]).code == Some(1));
+    write_zone(&scratch, 2);
+    daemon.ctl(&["reload"]).exits(1).says("lacks the keys");
+    daemon.restart();
+    daemon.ctl(&["status", "--check"]).exits(1).says("cannot sign");
+    assert_eq!(verified(&scratch, &daemon), before);
+    assert!(!scratch.join("keys").exists());
+
+    fs::rename(scratch.join("lost"), scratch.join("keys")).unwrap();
+    wait_until("signing recovers", || daemon.ctl(&["status", "--check"]).code == Some(0));
+    assert!(verified(&scratch, &daemon).contains("192.0.2.2"));
+
+    fs::remove_dir_all(scratch.join("keys")).unwrap();
+    generate(&scratch, "");
+    daemon.ctl(&["resign", ZONE]).exits(1).says("which has signed the zone");
+    daemon.ctl(&["resign", ZONE, "--force"]).success();
+    assert_eq!(verified(&scratch, &daemon).matches("\tDNSKEY\t").count(), 1);
+    daemon.ctl(&["status", "--check"]).success();
+}
+
+#[test]
+fn without_a_key_nothing_is_served_until_there_is_one() {
+    let scratch = Scratch::new();
+    let daemon = start(&scratch, "dnssec = { key-dir = 'keys' }");
+    assert_eq!(daemon.ask(ZONE, "SOA").rcode(), ResponseCode::ServFail);
+    daemon.ctl(&["status", "--check"]).exits(1).says("has no key");
+    generate(&scratch, "");
+    wait_until("the zone is signed", || www(&daemon).len() == 2);
+}
+
+#[test]
+fn a_zone_is_unsigned_only_by_force() {
+    let scratch = Scratch::new();
+    let mut daemon = start(&scratch, "dnssec = { generate = true }");
+    daemon.ctl(&["unsign", ZONE]).exits(1).says("DS").says("--force");
+    daemon.ctl(&["unsign", ZONE, "--force"]).success().says("DS");
+    write_zone(&scratch, 2);
+    daemon.restart();
+    assert_eq!(www(&daemon), ["192.0.2.2"]);
+    daemon.ctl(&["resign", ZONE]).success();
+    let signed = verified(&scratch, &daemon);
+
+    daemon.configure(&config(""));
+    daemon.ctl(&["reconfig"]).exits(1).says("unsign --force");
+    assert_eq!(verified(&scratch, &daemon), signed);
+    daemon.ctl(&["unsign", ZONE, "--force"]).success();
+    assert_eq!(www(&daemon), ["192.0.2.2"]);
+    daemon.ctl(&["status", "--check"]).success();
+}
+
+#[test]
+fn signatures_are_renewed_while_running_and_at_once_after_downtime() {
+    let scratch = Scratch::new();
+    let mut daemon = start(
+        &scratch,
+        "dnssec = { generate = true, signature-lifetime = '1h', signature-refresh = '3598s' }",
+    );
+    wait_until("two renewals", || serial(&daemon) >= 3);
+    verified(&scratch, &daemon);
+
+    let table = |times| config(&format!("dnssec = {{ {times} }}"));
+    daemon.configure(&table("signature-lifetime = '2s'"));
+    daemon.ctl(&["reconfig"]).success();
+    daemon.ctl(&["resign", ZONE]).success();
+    scratch.write("served", daemon.ctl(&["dump", ZONE]).stdout);
+    daemon.stop();
+    wait_until("expiry", || run(&scratch, "check served --verify").code == Some(1));
+    daemon.configure(&table(""));
+    daemon.restart();
+    verified(&scratch, &daemon);
+}
+
+#[test]
+fn a_scheduled_rollover_and_a_new_chain_take_effect() {
+    let scratch = Scratch::new();
+    let old = generate(&scratch, "");
+    let daemon = start(&scratch, "verify = true\ndnssec = { key-dir = 'keys' }");
+    let new = generate(&scratch, "--algorithm ed25519 --publish +2s --activate +3s");
+    let signs = |tag| verified(&scratch, &daemon).contains(&format!(" {tag} example.org. "));
+    wait_until("the new key signs", || signs(new));
+    assert!(signs(old));
+    run(
+        &scratch,
+        &format!("key set {ZONE} {old} --key-dir keys --inactive +3s --delete +4s --force"),
+    )
+    .success();
+    wait_until("the old key is gone", || !signs(old));
+
+    daemon.configure(&config("verify = true\ndnssec = { key-dir = 'keys', denial = 'nsec3' }"));
+    daemon.ctl(&["reconfig"]).success();
+    assert!(!verified(&scratch, &daemon).contains("\tNSEC\t"));
+}
+
+#[test]
+fn verify_keeps_a_bad_version_from_being_served() {
+    let scratch = Scratch::new();
+    generate(&scratch, "");
+    let sign = |serial, host| {
+        scratch.write("plain", zone_text(ZONE, serial, &format!("www A 192.0.2.{host}")));
+        run(&scratch, "sign plain --key-dir keys -o zone").success();
+    };
+    sign(1, 1);
+    let daemon = Daemon::start(&scratch, &config("verify = true"));
+    sign(2, 2);
+    let good = scratch.read("zone");
+    for bad in [good.replace("192.0.2.2", "192.0.2.3"), scratch.read("plain")] {
+        scratch.write("zone", bad);
+        daemon.ctl(&["reload"]).exits(1).says("does not verify");
+        assert_eq!(serial(&daemon), 1);
+    }
+    scratch.write("zone", good);
+    daemon.ctl(&["reload"]).success();
+    assert_eq!(serial(&daemon), 2);
+}
+
+#[test]
+fn compact_denials_are_signed_online_or_not_given() {
+    let scratch = Scratch::new();
+    let mut daemon = start(
+        &scratch,
+        "verify = true\ndnssec = { generate = true, key-dir = 'keys', denial = 'compact' }",
+    );
+    let miss = |daemon: &Daemon| daemon.client().tcp().dnssec().ask("missing.example.org", "A");
+    assert_eq!(miss(&daemon).authority().len(), 4);
+    assert!(!daemon.ctl(&["dump", ZONE]).stdout.contains("NSEC"));
+    daemon.restart();
+    assert_eq!(miss(&daemon).authority().len(), 4);
+    assert_eq!(daemon.client().axfr(ZONE), Err(ResponseCode::Refused));
+
+    fs::remove_dir_all(scratch.join("keys")).unwrap();
+    daemon.restart();
+    assert_eq!((miss(&daemon).rcode(), www(&daemon).len()), (ResponseCode::ServFail, 2));
+}

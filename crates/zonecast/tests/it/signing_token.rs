@@ -1,0 +1,84 @@
+//! Keys in a PKCS#11 token: SoftHSM2, with a store of its own for each test.
+
+use std::fs;
+
+use testkit::{Daemon, Output, Scratch, binary, free_port, wait_until};
+
+use crate::signing::ZONE;
+use crate::signing_daemon::{config, verified, write_zone};
+
+const HSM: &str =
+    "[hsm.main]\nmodule = '/usr/lib/softhsm/libsofthsm2.so'\ntoken = 'zones'\npin-file = 'pin'";
+
+fn command(scratch: &Scratch, program: impl AsRef<std::path::Path>) -> std::process::Command {
+    let mut command = scratch.command(program);
+    command.env("SOFTHSM2_CONF", scratch.join("softhsm.conf"));
+    command
+}
+
+fn run(scratch: &Scratch, line: &str) -> Output {
+    testkit::run(command(scratch, binary()).args(line.split_whitespace()))
+}
+
+fn with_token() -> Scratch {
+    let scratch = Scratch::new();
+    fs::create_dir(scratch.join("tokens")).unwrap();
+    scratch.write(
+        "softhsm.conf",
+        format!("directories.tokendir = {}\n", scratch.join("tokens").display()),
+    );
+    scratch.write("pin", "1234\n");
+    let arguments = "--init-token --free --label zones --pin 1234 --so-pin 5678".split(' ');
+    testkit::run(command(&scratch, "softhsm2-util").args(arguments)).success();
+    write_zone(&scratch, 1);
+    scratch
+}
+
+#[test]
+#[ignore = "needs SoftHSM2"]
+fn keys_of_every_algorithm_are_made_in_the_token_and_sign_there() {
+    let scratch = with_token();
+    scratch
+        .write("config", config(&format!("dnssec = {{ hsm = 'main', key-dir = 'keys' }}\n{HSM}")));
+    scratch.write("zone", scratch.read("zone") + "$GENERATE 1-40 host$ NS ns\n");
+    for algorithm in ["ecdsap256sha256", "ecdsap384sha384", "ed25519", "rsasha256", "rsasha512"] {
+        let key = run(
+            &scratch,
+            &format!("key generate {ZONE} --config config --algorithm {algorithm} --json"),
+        )
+        .success();
+        let private =
+            scratch.read(key.json()["file"].as_str().unwrap().replace(".key", ".private"));
+        assert!(
+            private.contains("Label: ")
+                && !private.contains("PrivateKey")
+                && !private.contains("Prime")
+        );
+    }
+    let sign = "sign zone --config config -o signed";
+    run(&scratch, sign).success().says("on 16 threads");
+    run(&scratch, "check signed --verify").success();
+    run(&scratch, "sign zone --key-dir keys -o signed").exits(1).says("held in an HSM");
+    scratch.write("pin", "4321");
+    run(&scratch, sign).exits(1).says("the PIN in");
+}
+
+#[test]
+#[ignore = "needs SoftHSM2"]
+fn the_daemon_keeps_serving_while_the_token_is_away_and_reconnects() {
+    let scratch = with_token();
+    let settings = config(&format!("dnssec = {{ hsm = 'main', generate = true }}\n{HSM}"));
+    let daemon = Daemon::launch(command(&scratch, binary()), &scratch, free_port(), &settings);
+    daemon.wait_until_answering(daemon.client());
+    let before = verified(&scratch, &daemon);
+
+    fs::rename(scratch.join("tokens"), scratch.join("away")).unwrap();
+    write_zone(&scratch, 2);
+    daemon.ctl(&["reload"]).exits(1).says("token `zones`");
+    daemon.ctl(&["status", "--check"]).exits(1);
+    assert_eq!(verified(&scratch, &daemon), before);
+
+    fs::rename(scratch.join("away"), scratch.join("tokens")).unwrap();
+    wait_until("signing recovers", || daemon.ctl(&["status", "--check"]).code == Some(0));
+    assert!(verified(&scratch, &daemon).contains("192.0.2.2"));
+}
