@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
+use answer::AccessList;
 use dnssec::{Denial, Dnskey, KeyFolder, Signer, Time, Verifier};
 use pipeline::Content;
 use serde::Serialize;
@@ -41,10 +42,18 @@ impl<'a> Audit<'a> {
         zone: &Content,
         settings: Option<&ZoneSettings>,
     ) -> (Findings, Option<Verification>) {
-        if let Some((config, table)) =
-            self.config.zip(settings.and_then(|zone| zone.dnssec.as_ref()))
+        if let Some((config, settings)) = self.config.zip(settings)
+            && let Some(table) = &settings.dnssec
         {
-            return (self.examine_keys(zone.apex(), config, table), None);
+            let mut findings = self.examine_keys(zone.apex(), config, table);
+            if table.denial == Denial::Compact && settings.allow_transfer != AccessList::default() {
+                let message =
+                    format!("`{}` has compact denial, so its transfers are refused", zone.apex());
+                let advice = "its denials are signed for each query, and a copy could not prove that a name is missing; \
+    give each server the zone and its keys, or choose nsec3";
+                findings.push(Finding::warning(Place::NOWHERE, message, advice));
+            }
+            return (findings, None);
         }
         // A config may well mix signed zones with others. A source that is named must be signed.
         let has_proofs = || {

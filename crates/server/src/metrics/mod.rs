@@ -61,6 +61,7 @@ fn add_zones(sheet: &mut Sheet, daemon: &Handle) {
     sheet.add("zones", "Zones of any state.", figures.zones);
     sheet.add("zones_stale", "Zones whose source could not be loaded.", figures.stale);
     sheet.add("zones_held", "Zones whose new version waits for approval.", figures.held);
+    sheet.add("zones_failing_signing", "Zones that cannot be signed.", figures.signing_failures);
     sheet.add("zones_expired", "Secondary zones that have expired.", figures.expired);
     sheet.add("zones_unavailable", "Zones that answer SERVFAIL.", figures.unavailable);
     let help = "Time until the first secondary zone expires.";

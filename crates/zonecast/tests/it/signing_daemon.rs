@@ -212,3 +212,34 @@ fn compact_denials_are_signed_online_or_not_given() {
     daemon.restart();
     assert_eq!((miss(&daemon).rcode(), www(&daemon).len()), (ResponseCode::ServFail, 2));
 }
+
+#[test]
+fn a_hidden_primary_is_signed_on_its_way_to_a_secondary_that_verifies() {
+    let [hidden, signing, public] = [(); 3].map(|()| Scratch::new());
+    let write = |serial, records| hidden.write("zone", zone_text(ZONE, serial, records));
+    let secondary_of = |daemon: &Daemon, more: &str| {
+        config(&format!("primaries = ['127.0.0.1:{}']\n{more}", daemon.port()))
+    };
+    write(7, "kid NS ns");
+    let primary = Daemon::start(&hidden, &config(""));
+    let table = "dnssec = { generate = true, denial = 'nsec3-opt-out' }";
+    let signer = Daemon::start(&signing, &secondary_of(&primary, table));
+    signer.client().wait_for_serial(ZONE, 7);
+    let secondary = Daemon::start(&public, &secondary_of(&signer, "verify = true"));
+    secondary.client().wait_for_serial(ZONE, 7);
+    signer.ctl(&["resign", ZONE]).success();
+
+    write(8, "kid NS ns\nkid DS 1 13 200 AA\na.b A 192.0.2.1");
+    primary.ctl(&["reload"]).success();
+    signer.ctl(&["transfer", ZONE]).success();
+    secondary.ctl(&["transfer", ZONE]).success();
+    assert_eq!(serial(&secondary), 9);
+    assert_eq!(verified(&public, &secondary), verified(&signing, &signer));
+    signer.wait_for_log("IXFR sent");
+
+    signer.ctl(&["write", ZONE]).success();
+    let written = signing.read("zone");
+    assert!(
+        written.contains(" 8 3600 ") && !written.contains("RRSIG") && !written.contains("DNSKEY")
+    );
+}

@@ -69,7 +69,7 @@ fn the_daemon_keeps_serving_while_the_token_is_away_and_reconnects() {
     let scratch = with_token();
     let settings = config(&format!("dnssec = {{ hsm = 'main', generate = true }}\n{HSM}"));
     let daemon = Daemon::launch(command(&scratch, binary()), &scratch, free_port(), &settings);
-    daemon.wait_until_answering(daemon.client());
+    daemon.client().wait_for_serial(ZONE, 1);
     let before = verified(&scratch, &daemon);
 
     fs::rename(scratch.join("tokens"), scratch.join("away")).unwrap();

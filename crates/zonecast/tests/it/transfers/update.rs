@@ -133,3 +133,26 @@ fn an_update_that_would_break_a_limit_is_refused_alone() {
     });
     assert_eq!(daemon.ask("a.example.org", "TXT").data().len(), 6);
 }
+
+#[test]
+fn an_update_is_signed_and_the_file_stays_unsigned() {
+    let scratch = Scratch::new();
+    let settings = format!("{ANYTHING}\nverify = true\ndnssec = {{ generate = true }}");
+    let daemon = start_primary(&scratch, "old TXT x", &settings);
+    let signed = |name| daemon.client().dnssec().ask(name, "TXT").data().len() == 2;
+    assert_eq!(update(&daemon, &[add("new TXT x"), delete_name("old")]), ResponseCode::NoError);
+    assert!(signed("new.example.org") && !signed("old.example.org"));
+
+    let file = daemon.ctl(&["zonestatus", ZONE, "--json"]).json()["zones"][0]["file"].clone();
+    let file = file.as_str().unwrap();
+    for (line, owner) in [
+        ("\nfirst TXT x\n", "first.example.org"),
+        ("second.example.org. 1 TXT x\n", "second.example.org"),
+    ] {
+        scratch.write(file, scratch.read(file) + line);
+        daemon.ctl(&["reload"]).success();
+        assert!(signed(owner) && signed("new.example.org"));
+        daemon.ctl(&["write"]).success();
+        assert!(scratch.read(file).contains("new.") && !scratch.read(file).contains("DNSKEY"));
+    }
+}
