@@ -222,6 +222,10 @@ impl<P: Primaries> Schedule<P> {
         })
     }
 
+    pub fn in_a_round(&self) -> impl Iterator<Item = &Name> {
+        self.rounds.keys().map(|&zone| &*self.table[zone].apex)
+    }
+
     /// How many zones are in a round, and how many failed their last.
     pub fn load(&self) -> (usize, usize) {
         (self.rounds.len(), self.troubles.len())

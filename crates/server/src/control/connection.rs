@@ -66,13 +66,13 @@ pub(super) async fn serve(
             Err(error) => stream.write_all(&verbs::failure(&format!("{error:#}"))).await?,
             Ok(Reply::Line(line)) => stream.write_all(&line).await?,
             Ok(Reply::Dump(version)) => dump(version, stream.get_mut()).await?,
-            Ok(Reply::Stop) => return stop(stream.into_inner(), &daemon).await,
+            Ok(Reply::Stop(line)) => return stop(stream.into_inner(), &line, &daemon).await,
         }
     }
 }
 
-async fn stop(mut stream: UnixStream, daemon: &Handle) -> io::Result<()> {
-    let written = stream.write_all(&verbs::success()).await;
+async fn stop(mut stream: UnixStream, line: &[u8], daemon: &Handle) -> io::Result<()> {
+    let written = stream.write_all(line).await;
     // The connection closes with the process, which tells the client that its ports are free.
     std::mem::forget(stream.into_std());
     daemon.stop();

@@ -30,6 +30,8 @@ pub enum Verb {
     Stats,
     /// Stop the daemon, and wait until it has gone
     Stop,
+    /// Hand over to the binary that is now on disk, without losing a query
+    Upgrade,
     /// Change how much is logged
     Verbosity {
         /// error, warn, info, debug or trace

@@ -2,10 +2,12 @@
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -21,6 +23,8 @@ const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 pub struct Socket {
     listener: UnixListener,
     path: PathBuf,
+    /// False while the file is another process's, in an upgrade.
+    is_owned: AtomicBool,
 }
 
 impl Socket {
@@ -28,11 +32,20 @@ impl Socket {
         let listener = clear(path).and_then(|()| Ok(listen(path)?)).with_context(|| {
             format!("cannot open the control socket {} (`control-socket`)", path.display())
         })?;
-        Ok(Self { listener, path: path.into() })
+        Ok(Self { listener, path: path.into(), is_owned: true.into() })
+    }
+
+    /// Takes a socket that another process has bound.
+    pub(crate) fn adopt(socket: OwnedFd, path: &Path) -> Self {
+        Self { listener: socket.into(), path: path.into(), is_owned: false.into() }
+    }
+
+    pub(crate) fn set_owned(&self, is_owned: bool) {
+        self.is_owned.store(is_owned, Ordering::Relaxed);
     }
 
     /// Answers requests until the future is dropped.
-    pub async fn serve(self, daemon: Arc<Handle>) -> io::Result<()> {
+    pub async fn serve(&self, daemon: Arc<Handle>) -> io::Result<()> {
         let listener = tokio::net::UnixListener::from_std(self.listener.try_clone()?)?;
         let queue = connection::start_queue(daemon.clone());
         loop {
@@ -46,10 +59,18 @@ impl Socket {
     }
 }
 
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.listener.as_fd()
+    }
+}
+
 impl Drop for Socket {
     fn drop(&mut self) {
-        // If the file stays, the next daemon clears it.
-        let _ = fs::remove_file(&self.path);
+        if *self.is_owned.get_mut() {
+            // If the file stays, the next daemon clears it.
+            let _ = fs::remove_file(&self.path);
+        }
     }
 }
 

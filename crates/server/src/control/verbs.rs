@@ -9,13 +9,14 @@ use snapshot::ZoneVersion;
 use wire::{NameBuf, Serial};
 
 use super::{Addition, Verb};
-use crate::daemon::Handle;
+use crate::daemon::{Handle, Upgraded};
 use crate::zones::{CommitError, Figures, Report};
 
 pub(super) enum Reply {
     Line(Vec<u8>),
     Dump(ZoneVersion),
-    Stop,
+    /// The last line of this process.
+    Stop(Vec<u8>),
 }
 
 #[derive(Serialize)]
@@ -59,7 +60,11 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<Handle>) -> anyhow::Result<Repl
             let daemon = daemon.clone();
             zones.run(move |_| Reply::of(true, daemon.stats())).await
         }
-        Verb::Stop => Reply::Stop,
+        Verb::Stop => Reply::Stop(success()),
+        Verb::Upgrade => {
+            let Upgraded { pid, needs_restart } = daemon.upgrade().await?;
+            Reply::Stop(line(&json!({ "ok": true, "pid": pid, "needs_restart": needs_restart })))
+        }
         Verb::Verbosity { level } => {
             daemon.set_verbosity(&level)?;
             Reply::Line(success())

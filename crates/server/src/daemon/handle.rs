@@ -1,13 +1,16 @@
 //! What the control socket, the metrics and the signals can do with a running daemon.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
 
+use anyhow::Context;
 use arc_swap::ArcSwap;
-use pipeline::{Diagnostics, Printable};
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, Notify, mpsc, oneshot};
 use wire::NameBuf;
 
+use super::fixed::{Fixed, keep};
+use super::one_line;
 use crate::config::{Config, Flags};
 use crate::log::Verbosity;
 use crate::metrics::{self, Sheet};
@@ -22,34 +25,49 @@ pub struct Handle {
     pub(crate) front: Arc<Front>,
     pub(crate) sockets: Sockets,
     pub(super) stopping: Notify,
+    /// The binary that an upgrade starts.
+    pub(super) program: Option<PathBuf>,
+    upgrades: mpsc::Sender<UpgradeRequest>,
     flags: Flags,
     /// Locked through a whole change, so that two cannot interleave.
     config: Mutex<Arc<Config>>,
     verbosity: Verbosity,
 }
 
+pub(super) type UpgradeRequest = oneshot::Sender<anyhow::Result<Upgraded>>;
+
+pub(crate) struct Upgraded {
+    pub(crate) pid: u32,
+    pub(crate) needs_restart: Vec<String>,
+}
+
 impl Handle {
     pub(super) fn new(
+        program: Option<PathBuf>,
         flags: Flags,
         config: Arc<Config>,
         verbosity: Verbosity,
         sockets: Sockets,
         service: Service,
         zones: Zones,
-    ) -> Self {
+    ) -> (Arc<Self>, mpsc::Receiver<UpgradeRequest>) {
+        let (upgrades, requests) = mpsc::channel(1);
         let service = Arc::new(ArcSwap::from_pointee(service));
         let transfers = Transfers::start(zones.clone(), config.clone(), service.clone());
-        Self {
+        let handle = Self {
             front: Front::new(service, zones.snapshot(), transfers.clone()),
             zones,
             transfers,
             started: Instant::now(),
             sockets,
             stopping: Notify::new(),
+            program,
+            upgrades,
             flags,
             config: Mutex::new(config),
             verbosity,
-        }
+        };
+        (Arc::new(handle), requests)
     }
 
     /// Reads the config again and applies it, or on an error changes nothing. Also gives the
@@ -60,9 +78,11 @@ impl Handle {
         let prepared = tokio::task::spawn_blocking(move || {
             let mut config = Config::from_flags(&flags)?;
             let pending = keep_what_needs_a_restart(&mut config, &old);
-            anyhow::Ok((Service::new(&config, Some(&old_service))?, Arc::new(config), pending))
+            anyhow::Ok((old_service.renewed(&config)?, Arc::new(config), pending))
         });
-        let (service, config, pending) = prepared.await?.inspect_err(log_refusal)?;
+        let (service, config, pending) = prepared.await?.inspect_err(|error| {
+            tracing::error!("the config stays as it was: {}", one_line(error));
+        })?;
         for setting in &pending {
             tracing::warn!("`{setting}` has changed, and needs a restart");
         }
@@ -97,6 +117,18 @@ impl Handle {
         self.stopping.notify_one();
     }
 
+    /// Once this succeeds, another process serves, and this one waits only for [`Handle::stop`].
+    pub(crate) async fn upgrade(&self) -> anyhow::Result<Upgraded> {
+        let (request, result) = oneshot::channel();
+        // If it cannot be sent it is dropped, which the next line hears.
+        let _ = self.upgrades.send(request).await;
+        result.await.ok().context("this process is ending, by a stop or by another upgrade")?
+    }
+
+    pub(super) async fn config(&self) -> Arc<Config> {
+        self.config.lock().await.clone()
+    }
+
     /// Secrets from a file are the operator's to rotate, since other servers share them.
     pub(super) async fn rotate_cookie_secret(&self) -> anyhow::Result<()> {
         let config = self.config.lock().await;
@@ -107,33 +139,11 @@ impl Handle {
     }
 }
 
-/// Puts the running values back into `new`, and names those that differed.
 fn keep_what_needs_a_restart(new: &mut Config, running: &Config) -> Vec<String> {
-    fn keep<T: Clone + PartialEq>(name: &str, new: &mut T, running: &T) -> Option<String> {
-        (std::mem::replace(new, running.clone()) != *running).then(|| name.into())
+    let mut changed = Fixed::of(running).impose(new);
+    changed.extend(keep("log.format", &mut new.log.format, running.log.format));
+    if new.tls.is_none() && running.tls.as_ref().is_some_and(|tls| !tls.listen.is_empty()) {
+        changed.extend(keep("tls.listen", &mut new.tls, running.tls.clone()));
     }
-    let (server, old) = (&mut new.server, &running.server);
-    let tls_listen = running.tls.as_ref().map(|tls| tls.listen.clone()).unwrap_or_default();
-    let tls = match &mut new.tls {
-        Some(tls) => keep("tls.listen", &mut tls.listen, &tls_listen),
-        None if tls_listen.is_empty() => None,
-        None => keep("tls.listen", &mut new.tls, &running.tls),
-    };
-    let changed = [
-        keep("server.listen", &mut server.listen, &old.listen),
-        keep("server.workers", &mut server.workers, &old.workers),
-        keep("server.state-dir", &mut server.state_dir, &old.state_dir),
-        keep("server.control-socket", &mut server.control_socket, &old.control_socket),
-        keep("server.metrics", &mut server.metrics, &old.metrics),
-        keep("server.user", &mut server.user, &old.user),
-        keep("log.format", &mut new.log.format, &running.log.format),
-        tls,
-    ];
-    changed.into_iter().flatten().collect()
-}
-
-fn log_refusal(error: &anyhow::Error) {
-    let first = error.downcast_ref().and_then(Diagnostics::first_error);
-    let cause = first.map_or_else(|| format!("{error:#}"), |first| first.one_line());
-    tracing::error!("the config stays as it was: {}", Printable(&cause));
+    changed
 }

@@ -1,10 +1,11 @@
 //! Counts of traffic. Each set has one writer, so counting needs no locked instruction.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use answer::OnlineSigning;
+use parking_lot::Mutex;
 use wire::{Query, Rcode, Rtype};
 
 #[derive(Clone, Copy)]
@@ -47,7 +48,7 @@ pub(crate) struct Counters([AtomicU64; EVENTS + RCODES + TYPES]);
 impl Counters {
     /// A set for the caller alone, for as long as it holds it.
     pub(crate) fn claim() -> Arc<Self> {
-        let mut all = all();
+        let mut all = ALL.lock();
         let free = all.iter_mut().position(|set| Arc::get_mut(set).is_some());
         let index = free.unwrap_or_else(|| {
             all.push(Arc::new(Self::zero()));
@@ -63,7 +64,7 @@ impl Counters {
 
     pub(crate) fn total() -> Self {
         let total = Self::zero();
-        for set in all().iter() {
+        for set in ALL.lock().iter() {
             (0..total.0.len()).for_each(|index| total.raise(index, set.0[index].load(Relaxed)));
         }
         total
@@ -118,8 +119,4 @@ impl Counters {
     fn raise(&self, index: usize, count: u64) {
         self.0[index].store(self.0[index].load(Relaxed) + count, Relaxed);
     }
-}
-
-fn all() -> MutexGuard<'static, Vec<Arc<Counters>>> {
-    ALL.lock().unwrap_or_else(PoisonError::into_inner)
 }

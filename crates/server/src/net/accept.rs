@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::{Mutex, MutexGuard};
 use rustix::io::Errno;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
@@ -26,17 +27,7 @@ pub(crate) async fn accept<F: Future<Output = ()> + Send + 'static>(
     let mut warned_at: Option<Instant> = None;
     loop {
         match listener.accept().await {
-            Ok((socket, peer)) => {
-                let seat = seats.admit();
-                let (eviction, work) = (seat.eviction.clone(), serve(socket, peer, seat));
-                tokio::spawn(async move {
-                    tokio::select! {
-                        biased;
-                        () = eviction.notified() => {}
-                        () = work => {}
-                    }
-                });
-            }
+            Ok((socket, peer)) => seats.spawn(|seat| serve(socket, peer, seat)),
             // Linux reports here what went wrong with one connection, and the next may be fine.
             Err(error) if Errno::from_io_error(&error) == Some(Errno::CONNABORTED) => {}
             Err(error) => {
@@ -54,53 +45,85 @@ pub(crate) async fn accept<F: Future<Output = ()> + Send + 'static>(
 /// The open connections, in the order of their last activity.
 pub(crate) struct Seats(Mutex<Order>);
 
+#[derive(Default)]
 struct Order {
     capacity: usize,
+    /// Counts the shielded connections too.
+    open: usize,
     next_turn: u64,
-    evictions: BTreeMap<u64, Arc<Notify>>,
+    bells: BTreeMap<u64, Arc<Bells>>,
+}
+
+/// The ways to wake a connection's task.
+#[derive(Default)]
+struct Bells {
+    eviction: Notify,
+    recall: Notify,
 }
 
 pub(crate) struct Seat {
     seats: Arc<Seats>,
     turn: u64,
-    eviction: Arc<Notify>,
+    bells: Arc<Bells>,
 }
 
 impl Seats {
     pub(crate) fn new(capacity: usize) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Order { capacity, next_turn: 0, evictions: BTreeMap::new() })))
+        Arc::new(Self(Mutex::new(Order { capacity, ..Order::default() })))
     }
 
-    pub(crate) fn taken(&self) -> usize {
-        self.order().evictions.len()
+    pub(crate) fn open(&self) -> usize {
+        self.order().open
+    }
+
+    /// The open connections that count against the capacity.
+    pub(super) fn taken(&self) -> usize {
+        self.order().bells.len()
     }
 
     pub(super) fn resize(&self, capacity: usize) {
         self.order().capacity = capacity;
     }
 
-    fn admit(self: &Arc<Self>) -> Seat {
-        let eviction = Arc::new(Notify::new());
+    pub(super) fn recall_all(&self) {
+        self.order().bells.values().for_each(|bells| bells.recall.notify_one());
+    }
+
+    pub(super) fn spawn<F: Future<Output = ()> + Send + 'static>(
+        self: &Arc<Self>,
+        serve: impl FnOnce(Seat) -> F,
+    ) {
+        let bells = Arc::new(Bells::default());
         let mut order = self.order();
-        while order.evictions.len() >= order.capacity && order.evict_oldest() {}
-        Seat { seats: self.clone(), turn: order.push(eviction.clone()), eviction }
+        while order.bells.len() >= order.capacity && order.evict_oldest() {}
+        order.open += 1;
+        let turn = order.push(bells.clone());
+        drop(order);
+        let work = serve(Seat { seats: self.clone(), turn, bells: bells.clone() });
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                () = bells.eviction.notified() => {}
+                () = work => {}
+            }
+        });
     }
 
     fn order(&self) -> MutexGuard<'_, Order> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0.lock()
     }
 }
 
 impl Order {
-    fn push(&mut self, eviction: Arc<Notify>) -> u64 {
+    fn push(&mut self, bells: Arc<Bells>) -> u64 {
         self.next_turn += 1;
-        self.evictions.insert(self.next_turn, eviction);
+        self.bells.insert(self.next_turn, bells);
         self.next_turn
     }
 
     fn evict_oldest(&mut self) -> bool {
-        let Some((_, eviction)) = self.evictions.pop_first() else { return false };
-        eviction.notify_one();
+        let Some((_, bells)) = self.bells.pop_first() else { return false };
+        bells.eviction.notify_one();
         Counters::local().add(Event::TcpEviction, 1);
         true
     }
@@ -110,18 +133,24 @@ impl Seat {
     /// Makes this connection the last to be evicted.
     pub(super) fn touch(&mut self) {
         let mut order = self.seats.order();
-        let eviction = order.evictions.remove(&self.turn).unwrap_or_else(|| self.eviction.clone());
-        self.turn = order.push(eviction);
+        let bells = order.bells.remove(&self.turn).unwrap_or_else(|| self.bells.clone());
+        self.turn = order.push(bells);
     }
 
     /// Keeps this connection from being evicted, until it is next touched.
     pub(super) fn shield(&self) {
-        self.seats.order().evictions.remove(&self.turn);
+        self.seats.order().bells.remove(&self.turn);
+    }
+
+    pub(super) async fn recalled(&self) {
+        self.bells.recall.notified().await;
     }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
-        self.seats.order().evictions.remove(&self.turn);
+        let mut order = self.seats.order();
+        order.bells.remove(&self.turn);
+        order.open -= 1;
     }
 }

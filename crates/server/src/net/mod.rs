@@ -2,6 +2,7 @@
 
 mod accept;
 mod hand_off;
+mod leave;
 mod limit;
 mod service;
 mod signing;
@@ -11,12 +12,13 @@ pub(crate) mod tls;
 mod udp;
 
 use std::io;
-use std::net::TcpListener;
+use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
 use answer::Snapshot;
-use arc_swap::ArcSwap;
+use arc_swap::{ArcSwap, ArcSwapOption};
+use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::JoinSet;
 
 pub(crate) use self::accept::{Seats, accept};
@@ -35,6 +37,8 @@ pub(crate) struct Front {
     snapshot: Arc<ArcSwap<Snapshot>>,
     transfers: Transfers,
     limit_log: LimitLog,
+    /// Where TCP connections go once another process serves.
+    successor: ArcSwapOption<UnboundedSender<TcpStream>>,
     /// What the rate limiter's times count from.
     epoch: Instant,
 }
@@ -59,6 +63,7 @@ impl Front {
             snapshot,
             transfers,
             limit_log: LimitLog::default(),
+            successor: ArcSwapOption::empty(),
             epoch: Instant::now(),
         })
     }

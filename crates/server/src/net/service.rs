@@ -26,10 +26,13 @@ pub(crate) struct Service {
 }
 
 impl Service {
-    /// Counts and made-up secrets carry over from `previous`.
-    pub(crate) fn new(config: &Config, previous: Option<&Self>) -> anyhow::Result<Self> {
+    /// The old secrets are kept unless the config has some, and the old limiter if it still fits.
+    pub(crate) fn new(
+        config: &Config,
+        old_secrets: Option<&CookieSecrets>,
+        old_limiter: Option<Arc<Limiter>>,
+    ) -> anyhow::Result<Self> {
         let server = &config.server;
-        let old_secrets = previous.and_then(|previous| previous.settings.cookies.as_ref());
         let cookies = match config.cookie_secrets.as_ref().or(old_secrets) {
             Some(secrets) => secrets.clone(),
             None => CookieSecrets { active: random_secret()?, accepted: Vec::new() },
@@ -45,7 +48,6 @@ impl Service {
             version: (!server.hide_version).then(|| version.into()),
             cookies: server.cookies.then_some(cookies),
         };
-        let old_limiter = previous.and_then(|previous| previous.limiter.clone());
         let limiter = config.rrl.as_ref().map(|rrl| {
             (old_limiter.filter(|old| *old.limits() == rrl.limits()))
                 .unwrap_or_else(|| Arc::new(Limiter::new(rrl.limits())))
@@ -59,6 +61,10 @@ impl Service {
             idle_timeout: server.tcp_idle_timeout,
             max_connections: for_clients.min(server.max_tcp_connections as u64) as usize,
         })
+    }
+
+    pub(crate) fn renewed(&self, config: &Config) -> anyhow::Result<Self> {
+        Self::new(config, self.settings.cookies.as_ref(), self.limiter.clone())
     }
 
     /// The same with a new cookie secret. Cookies made with the last one are still accepted.

@@ -18,6 +18,7 @@ const BACKLOG: i32 = 16_384;
 /// that never reads.
 const MAX_UNSENT_BYTES: u32 = 128 << 10;
 
+#[derive(Default)]
 pub(crate) struct Sockets {
     /// For each worker, one socket on each address.
     pub(crate) udp: Vec<Vec<Arc<UdpSocket>>>,
@@ -30,7 +31,7 @@ impl Sockets {
     /// With `ipv6_is_optional`, a machine without IPv6 listens on the other addresses.
     pub(crate) fn bind(config: &Config, ipv6_is_optional: bool) -> Result<Self, Diagnostic> {
         let udp = vec![Vec::new(); config.server.worker_count()];
-        let mut sockets = Self { udp, tcp: Vec::new(), tls: Vec::new(), metrics: None };
+        let mut sockets = Self { udp, ..Self::default() };
         for address in distinct(&config.server.listen) {
             match sockets.bind_dns(address) {
                 Err(error) if ipv6_is_optional && address.is_ipv6() && is_absent(&error) => {}

@@ -4,9 +4,9 @@ use std::cell::RefCell;
 use std::future::poll_fn;
 use std::mem::MaybeUninit;
 use std::net::SocketAddr;
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::{Poll, ready};
+use std::task::Poll;
 use std::time::Duration;
 
 use answer::{Client, Outcome, Responder, Transport};
@@ -14,7 +14,7 @@ use arrayvec::ArrayVec;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use wire::{Header, Query, Writer};
 
 use super::accept::Seat;
@@ -27,6 +27,8 @@ const READ_BYTES: usize = 16 << 10;
 const WRITE_BYTES: usize = 32 << 10;
 /// How many queries have their zone data fetched into the cache together.
 const PREFETCH: usize = 16;
+/// How long a transfer may stand still while another waits for its place.
+const CROWDED_PATIENCE: Duration = Duration::from_secs(2);
 
 thread_local! {
     /// Kept by the thread, so that an idle connection holds no buffer.
@@ -34,9 +36,22 @@ thread_local! {
         RefCell::new((Responder::default(), vec![0; Writer::MAX_LEN]));
 }
 
-pub(super) async fn serve(mut socket: TcpStream, peer: SocketAddr, seat: Seat, front: Arc<Front>) {
-    let end = Connection::new(&mut socket, peer, Transport::Tcp, seat, &front).run().await;
-    end.prepare_close(&socket);
+pub(super) async fn serve(
+    mut socket: TcpStream,
+    peer: SocketAddr,
+    mut seat: Seat,
+    front: Arc<Front>,
+) {
+    match Connection::new(&mut socket, peer, Transport::Tcp, &mut seat, &front).run().await {
+        End::Recalled => {
+            if let (Some(successor), Ok(socket)) = (front.successor.load_full(), socket.into_std())
+            {
+                // If that fails, the connection closes as it would at any stop.
+                let _ = successor.send(socket);
+            }
+        }
+        end => end.prepare_close(&socket),
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -45,6 +60,8 @@ pub(super) enum End {
     Idle,
     /// The client does not read.
     Stalled,
+    /// Another process goes on with it.
+    Recalled,
 }
 
 impl End {
@@ -60,7 +77,7 @@ pub(super) struct Connection<'a, S> {
     stream: &'a mut S,
     peer: SocketAddr,
     transport: Transport,
-    seat: Seat,
+    seat: &'a mut Seat,
     front: &'a Front,
 }
 
@@ -69,7 +86,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         stream: &'a mut S,
         peer: SocketAddr,
         transport: Transport,
-        seat: Seat,
+        seat: &'a mut Seat,
         front: &'a Front,
     ) -> Self {
         Self { stream, peer, transport, seat, front }
@@ -78,7 +95,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     pub(super) async fn run(mut self) -> End {
         Counters::local().add(Event::TcpConnection, 1);
         let Err(end) = self.converse().await;
-        Counters::local().add(Event::TcpTimeout, (end != End::Closed).into());
+        Counters::local().add(Event::TcpTimeout, matches!(end, End::Idle | End::Stalled).into());
         end
     }
 
@@ -92,7 +109,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
                 let (output, handed_off) = self.answer(&mut rest);
                 self.write(&output).await?;
                 if let Some(request) = handed_off {
-                    self.relay(request).await?;
+                    // Boxed, so that every idle connection does not carry its state.
+                    Box::pin(self.relay(request)).await?;
                 } else if output.len() >= WRITE_BYTES {
                     // A long pipeline takes turns with other connections.
                     tokio::task::yield_now().await;
@@ -105,15 +123,26 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     /// Waits for one whole message. Bytes that trickle in do not put off the deadline.
     async fn read(&mut self, input: &mut Vec<u8>) -> Result<(), End> {
         let patience = self.patience();
+        let mut recalled = pin!(self.seat.recalled());
+        let can_move = self.transport == Transport::Tcp;
         let whole_message = poll_fn(|context| {
             while split_frame(input).is_none() {
+                let can_move = can_move && input.is_empty();
+                if can_move && self.front.successor.load().is_some() {
+                    return Poll::Ready(Err(End::Recalled));
+                }
                 let mut room = [MaybeUninit::uninit(); READ_BYTES];
                 let mut buffer = ReadBuf::uninit(&mut room);
-                let result = ready!(Pin::new(&mut *self.stream).poll_read(context, &mut buffer));
-                if result.is_err() || buffer.filled().is_empty() {
-                    return Poll::Ready(Err(End::Closed));
+                match Pin::new(&mut *self.stream).poll_read(context, &mut buffer) {
+                    Poll::Pending if can_move => {
+                        return recalled.as_mut().poll(context).map(|()| Err(End::Recalled));
+                    }
+                    Poll::Pending => return Poll::Pending,
+                    Poll::Ready(Ok(())) if !buffer.filled().is_empty() => {
+                        input.extend_from_slice(buffer.filled());
+                    }
+                    Poll::Ready(_) => return Poll::Ready(Err(End::Closed)),
                 }
-                input.extend_from_slice(buffer.filled());
             }
             Poll::Ready(Ok(()))
         });
@@ -167,26 +196,41 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         if let Some(header) = first.get(2..).and_then(Header::parse) {
             Counters::local().add_response(header.rcode(), false);
         }
-        self.write(&first).await?;
+        self.write_piece(&first).await?;
         while let Some(piece) = pieces.recv().await {
             self.seat.shield();
-            self.write(&piece).await?;
+            self.write_piece(&piece).await?;
         }
         self.seat.touch();
         Ok(())
     }
 
     /// Each part has a deadline of its own, so a client is stalled only if it stops reading.
-    async fn write(&mut self, bytes: &[u8]) -> Result<(), End> {
-        let patience = self.patience();
-        for part in bytes.chunks(2 * WRITE_BYTES) {
-            let written = async {
-                self.stream.write_all(part).await?;
-                self.stream.flush().await
+    async fn write_piece(&mut self, piece: &[u8]) -> Result<(), End> {
+        let transfers = &self.front.transfers;
+        for part in piece.chunks(2 * WRITE_BYTES) {
+            let in_the_way = async {
+                sleep(CROWDED_PATIENCE).await;
+                while !transfers.is_short_of_slots() {
+                    sleep(CROWDED_PATIENCE / 4).await;
+                }
             };
-            timeout(patience, written).await.map_err(|_| End::Stalled)?.map_err(|_| End::Closed)?;
+            tokio::select! {
+                biased;
+                written = self.write(part) => written?,
+                () = in_the_way => return Err(End::Stalled),
+            }
         }
         Ok(())
+    }
+
+    async fn write(&mut self, bytes: &[u8]) -> Result<(), End> {
+        let patience = self.patience();
+        let written = async {
+            self.stream.write_all(bytes).await?;
+            self.stream.flush().await
+        };
+        timeout(patience, written).await.map_err(|_| End::Stalled)?.map_err(|_| End::Closed)
     }
 
     fn patience(&self) -> Duration {

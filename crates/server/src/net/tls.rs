@@ -25,7 +25,7 @@ use crate::metrics::{Counters, Event};
 /// RFC 9103 §7.1.
 pub(crate) const ALPN: &[u8] = b"dot";
 
-pub(super) async fn serve(socket: TcpStream, peer: SocketAddr, seat: Seat, front: Arc<Front>) {
+pub(super) async fn serve(socket: TcpStream, peer: SocketAddr, mut seat: Seat, front: Arc<Front>) {
     let (acceptor, patience) = {
         let service = front.service.load();
         (service.tls.clone(), service.idle_timeout)
@@ -39,11 +39,10 @@ pub(super) async fn serve(socket: TcpStream, peer: SocketAddr, seat: Seat, front
             return tracing::debug!(%peer, "a TLS handshake failed: {error}");
         }
     };
-    let end = Connection::new(&mut stream, peer, Transport::Tls, seat, &front).run().await;
+    let end = Connection::new(&mut stream, peer, Transport::Tls, &mut seat, &front).run().await;
     end.prepare_close(stream.get_ref().0);
     if end != End::Stalled {
-        // The connection has no seat any more, so `close_notify` gets one try.
-        let _ = timeout(std::time::Duration::ZERO, stream.shutdown()).await;
+        let _ = timeout(patience, stream.shutdown()).await;
     }
 }
 

@@ -51,6 +51,8 @@ struct Engine {
     /// Leave to send a large transfer.
     outgoing: ArcSwap<Semaphore>,
     history_readers: Semaphore,
+    /// Each transfer that waits for that leave holds a clone.
+    waiting: Arc<()>,
     secondary: secondary::Secondary,
     links: link::Pool,
     notices: notify::Notices,
@@ -71,6 +73,7 @@ impl Transfers {
             datagrams: Arc::new(Semaphore::new(MAX_DATAGRAMS)),
             outgoing: ArcSwap::from_pointee(Semaphore::new(config.server.max_transfers_out)),
             history_readers: Semaphore::new(MAX_HISTORY_READERS),
+            waiting: Arc::default(),
             secondary: secondary::Secondary::new(config.server.max_transfers_in),
             links: link::Pool::default(),
             notices: notify::Notices::default(),
@@ -92,6 +95,20 @@ impl Transfers {
         }
         self.0.links.clear();
         self.0.with_schedule(|schedule| schedule.set_max_attempts(slots_in));
+    }
+
+    pub(crate) fn is_short_of_slots(&self) -> bool {
+        Arc::strong_count(&self.0.waiting) > 1
+    }
+
+    /// Whether any request that came over UDP still waits for its answer.
+    pub(crate) fn has_datagrams(&self) -> bool {
+        self.0.datagrams.available_permits() < MAX_DATAGRAMS
+    }
+
+    /// The secondary zones whose refresh is due or under way.
+    pub(crate) fn refreshing(&self) -> Vec<wire::NameBuf> {
+        self.0.with_schedule(|schedule| schedule.in_a_round().map(Into::into).collect())
     }
 
     /// Answers a request that came over UDP, by calling `reply` later. This never blocks.

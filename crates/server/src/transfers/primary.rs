@@ -129,7 +129,9 @@ impl Engine {
             let all = Span { start: version.apex().into(), end: None };
             return Ok(outgoing::axfr(version, all, envelope)?.0);
         }
+        let waiting = self.waiting.clone();
         let slot = timeout(SLOT_PATIENCE, self.outgoing.load_full().acquire_owned()).await;
+        drop(waiting);
         let _slot = slot.map_err(|_| busy())?;
         let zone = version.clone();
         let mut parts = blocking(move || outgoing::axfr_parts(&zone)).await.into_iter();

@@ -6,6 +6,7 @@
 mod added;
 mod catalog;
 mod commit;
+mod lend;
 mod load;
 mod note;
 mod plan;
@@ -76,6 +77,8 @@ pub(crate) struct Manager {
     turns: Turns,
     /// Held while a secondary's file is written. It is taken before the zone's turn.
     writing: Turns,
+    /// Read through each piece of work, and written while the state folder is lent.
+    working: Arc<tokio::sync::RwLock<()>>,
     /// Held through a scan, so that two do not remove each other's finds.
     scanning: Mutex<()>,
     /// Held while deciding who has a name. It is taken before any zone's turn.
@@ -114,6 +117,7 @@ impl Zones {
             roster: RwLock::default(),
             turns: Turns::default(),
             writing: Turns::default(),
+            working: Arc::default(),
             scanning: Mutex::default(),
             enrolling: Mutex::default(),
             copying: RwLock::default(),
@@ -334,8 +338,8 @@ impl Zones {
         &self,
         work: impl FnOnce(&Manager) -> T + Send + 'static,
     ) -> T {
-        let manager = self.0.clone();
-        match tokio::task::spawn_blocking(move || work(&manager)).await {
+        let (manager, working) = (self.0.clone(), self.0.working.clone().read_owned().await);
+        match tokio::task::spawn_blocking(move || (work(&manager), drop(working)).0).await {
             Ok(result) => result,
             Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
             // The runtime is stopping, and drops this future too.

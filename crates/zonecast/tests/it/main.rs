@@ -15,4 +15,5 @@ mod size;
 mod state_folder;
 mod tls;
 mod transfers;
+mod upgrading;
 mod zones;

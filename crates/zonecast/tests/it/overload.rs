@@ -92,6 +92,20 @@ fn a_client_that_never_reads_is_bounded_and_closed_and_nobody_waits() {
 }
 
 #[test]
+fn a_transfer_that_is_not_read_gives_way_to_another() {
+    let records: String = (0..8000).map(|n| format!("h{n} TXT {}\n", "x".repeat(240))).collect();
+    let (scratch, zone) = example_zone(&records);
+    let server = "[server]\nmax-transfers-out = 1\ntcp-idle-timeout = '1h'\n";
+    let access = "allow-transfer = [{ from = '127.0.0.1' }]";
+    let daemon = Daemon::start(&scratch, &format!("{server}{zone}{access}"));
+    let mut deaf = connect(&daemon);
+    write_frame(&mut deaf, &query_bytes(daemon.client(), "example.org", "AXFR")).unwrap();
+    deaf.peek(&mut [0]).unwrap();
+    wait_until("the other transfer", || daemon.client().axfr("example.org").is_ok());
+    assert_eq!(stat(&daemon, "/tcp_timeouts"), 1);
+}
+
+#[test]
 fn running_out_of_descriptors_neither_spins_nor_keeps_clients_out() {
     let (scratch, zone) = example_zone("");
     let daemon = Daemon::start(&scratch, &format!("[server]\ntcp-idle-timeout = '1h'\n{zone}"));

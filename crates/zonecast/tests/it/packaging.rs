@@ -83,7 +83,10 @@ fn the_package_installs_serves_and_purges_in_a_clean_debian() {
         let status = fs::read_to_string(format!("/proc/{}/status", daemon.pid())).unwrap();
         assert!(status.contains(&format!("Uid:\t{user}\t{user}\t{user}")), "{status}");
         setting("ExecReload=").for_each(|reload| _ = inside(reload));
-        assert!(daemon.stop().success());
+        inside("dpkg --install zonecast.deb");
+        assert!(daemon.wait_for_exit().success(), "the package did not upgrade the daemon");
+        assert_eq!(Client::new(loopback(53)).serial("example.org"), Some(7));
+        inside("zonecast ctl stop");
     }
     assert_eq!(scratch.join("root/var/lib/zonecast/manifest").metadata().unwrap().uid(), user);
 

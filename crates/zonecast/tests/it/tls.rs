@@ -1,7 +1,8 @@
 //! DNS over TLS, asked with kdig.
 
-use testkit::{Daemon, Output, Scratch, free_port, loopback};
+use testkit::{Daemon, Output, Scratch, free_port, loopback, wait_until};
 
+use crate::monitoring::stat;
 use crate::serving::example_zone;
 
 /// Writes `NAME.pem` and `NAME.key`, a certificate for `ns.test` that signs itself.
@@ -52,11 +53,33 @@ fn answers_are_padded_and_reconfig_renews_the_certificate() {
 }
 
 #[test]
+#[ignore = "needs root, kdig and openssl"]
+fn the_certificate_is_renewed_after_giving_up_root() {
+    let (scratch, zone) = example_zone("");
+    let renew = || {
+        certify(&scratch, "server");
+        scratch.run("chown", &["nobody", ".", "server.key"]).success();
+    };
+    renew();
+    let port = free_port();
+    let tls =
+        format!("listen = ['{}']\ncertificate = 'server.pem'\nkey = 'server.key'", loopback(port));
+    let daemon =
+        Daemon::start(&scratch, &format!("[server]\nuser = 'nobody'\n[tls]\n{tls}\n{zone}"));
+    renew();
+    daemon.ctl(&["reconfig"]).success();
+    kdig(&scratch, port, "+tls-ca=server.pem example.org").success();
+}
+
+#[test]
 #[ignore = "needs kdig and openssl"]
 fn with_a_client_ca_only_its_clients_get_in() {
-    let (scratch, _daemon, port) = start("client-ca = 'client.pem'");
+    let (scratch, daemon, port) = start("client-ca = 'client.pem'");
     let ask = |more: &str| kdig(&scratch, port, &format!("+tls-ca=server.pem example.org {more}"));
     ask("AXFR +tls-certfile=client.pem +tls-keyfile=client.key").success().says("127.0.0.7");
-    ask("AXFR +tls-certfile=stranger.pem +tls-keyfile=stranger.key").exits(1);
-    ask("AXFR").exits(1);
+    // kdig may die of SIGPIPE here, so its status says nothing.
+    for stranger in ["AXFR +tls-certfile=stranger.pem +tls-keyfile=stranger.key", "AXFR"] {
+        assert!(!ask(stranger).stdout.contains("127.0.0.7"));
+    }
+    wait_until("both refusals", || stat(&daemon, "/tls_failures") >= 2);
 }

@@ -48,7 +48,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         Verb::Dump { .. } => receive_dump(&mut daemon, format)?,
         _ => receive(&mut daemon)?,
     };
-    if matches!(request.verb, Verb::Stop) && !no_wait {
+    if matches!(request.verb, Verb::Stop | Verb::Upgrade) && !no_wait && reply["ok"] == true {
         // The connection ends with the process, perhaps by a reset.
         let _ = daemon.skip_until(b'\n');
     }

@@ -25,6 +25,11 @@ pub(super) fn reply(verb: &Verb, mut reply: Value) -> anyhow::Result<()> {
             terminal::print(|out| history(out, &versions))
         }
         Verb::Dump { .. } => Ok(()),
+        Verb::Upgrade => terminal::print(|out| {
+            writeln!(out, "upgraded: process {} serves", reply["pid"])?;
+            let mut settings = list(&reply["needs_restart"]).iter().filter_map(Value::as_str);
+            settings.try_for_each(|setting| writeln!(out, "{setting} needs a restart"))
+        }),
         _ if reply.get("zones").is_some() => {
             let parsed = Report::deserialize(&reply)?;
             terminal::print(|out| report(out, &parsed, list(&reply["needs_restart"])))

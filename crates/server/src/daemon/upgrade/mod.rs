@@ -1,0 +1,26 @@
+//! `ctl upgrade`: the running process starts the binary on disk, and hands it everything.
+//!
+//! ```text
+//! old                                     new
+//!                         <- Hello        it has read the config
+//! Offer, each Socket, Offered ->
+//!                         <- Prepared
+//! unlocks the state folder
+//!                      Go ->
+//!                         <- Serving      both answer from the same sockets
+//! stops answering
+//! each Connection, Refresh ->
+//! ```
+//!
+//! Until `Serving` the old process answers every query, and if anything fails it takes the state
+//! folder back. Releases must understand each other here, so messages and fields are only added.
+
+mod channel;
+mod heir;
+mod predecessor;
+
+pub(super) use self::heir::Inheritance;
+pub(super) use self::predecessor::{Heir, program};
+
+/// Set for the new process, whose standard input is then the channel.
+const MARKER: &str = "ZONECAST_UPGRADE";

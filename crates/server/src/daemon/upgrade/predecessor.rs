@@ -1,0 +1,171 @@
+//! The old process's part.
+
+use std::os::fd::AsFd;
+use std::path::{self, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{env, io, process};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use tokio::process::{Child, Command};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::MARKER;
+use super::channel::{Channel, Message, Role};
+use crate::control;
+use crate::daemon::Handle;
+use crate::daemon::fixed::Fixed;
+use crate::net::Serving;
+
+/// Reading even a huge config takes seconds.
+const PREPARE_PATIENCE: Duration = Duration::from_secs(30);
+/// A new release may have to compile every zone again.
+const LOAD_PATIENCE: Duration = Duration::from_secs(3600);
+/// How long a process that has closed the channel gets to exit by itself.
+const EXIT_PATIENCE: Duration = Duration::from_secs(1);
+
+/// Where to find the binary later. A path that we were started by is kept as it is, so that a
+/// symlink that is pointed elsewhere counts as a new binary.
+pub(in crate::daemon) fn program() -> io::Result<PathBuf> {
+    match env::args_os().next().filter(|name| name.as_encoded_bytes().contains(&b'/')) {
+        Some(path) => path::absolute(path),
+        None => env::current_exe(),
+    }
+}
+
+/// The new process. It is killed if this is dropped before [`Heir::bequeath`].
+pub(in crate::daemon) struct Heir {
+    child: Child,
+    channel: Channel,
+}
+
+impl Heir {
+    /// Starts the new process and gives it the sockets. So far nothing has changed for this one.
+    pub(in crate::daemon) async fn prepare(
+        daemon: &Arc<Handle>,
+        control: &Arc<control::Socket>,
+    ) -> anyhow::Result<Self> {
+        ensure!(
+            process::id() != 1,
+            "zonecast is process 1, whose exit would end the container; run it under an init"
+        );
+        let program = daemon.program.as_ref().context("the path of the binary is not known")?;
+        let (channel, theirs) = Channel::pair()?;
+        let child = (Command::new(program).args(env::args_os().skip(1)))
+            .env(MARKER, "1")
+            .stdin(theirs)
+            .kill_on_drop(true)
+            .spawn()
+            .with_context(|| format!("cannot start {}", program.display()))?;
+        let mut heir = Self { child, channel };
+        let fixed = Box::new(Fixed::of(&*daemon.config().await));
+        let (daemon, control) = (daemon.clone(), control.clone());
+        let offered = heir.step(PREPARE_PATIENCE, move |channel| {
+            ensure!(matches!(hear(channel)?, Message::Hello), "it does not know how to take over");
+            offer(channel, fixed, &daemon, &control)?;
+            ensure!(matches!(hear(channel)?, Message::Prepared), "it did not take the sockets");
+            Ok(())
+        });
+        offered.await?;
+        Ok(heir)
+    }
+
+    /// Lets it have the state folder, which must be unlocked, and waits until it serves. Gives the
+    /// settings that it could not apply. After an error the new process is gone.
+    pub(in crate::daemon) async fn start(&mut self) -> anyhow::Result<Vec<String>> {
+        let started = self.step(LOAD_PATIENCE, |channel| {
+            channel.send(&Message::Go, None)?;
+            match hear(channel)? {
+                Message::Serving { needs_restart } => Ok(needs_restart),
+                _ => bail!("it did not say that it serves"),
+            }
+        });
+        started.await
+    }
+
+    pub(in crate::daemon) fn pid(&self) -> u32 {
+        self.child.id().unwrap_or_default()
+    }
+
+    /// Stops answering, and passes on the open connections and the unfinished refreshes.
+    pub(in crate::daemon) async fn bequeath(self, daemon: &Arc<Handle>, serving: Serving) {
+        let Self { child, channel } = self;
+        std::mem::forget(child);
+        serving.stop().await;
+        let mut connections = daemon.front.recall_connections();
+        let passing = channel.clone();
+        let passed = spawn_blocking(move || {
+            while let Some(connection) = connections.blocking_recv() {
+                passing.send(&Message::Connection, Some(connection.as_fd()))?;
+            }
+            io::Result::Ok(())
+        });
+        daemon.front.drain().await;
+        let zones = daemon.transfers.refreshing();
+        let told = spawn_blocking(move || {
+            zones.into_iter().try_for_each(|zone| channel.send(&Message::Refresh { zone }, None))
+        });
+        for result in [passed.await, told.await] {
+            if let Ok(Err(error)) = result {
+                tracing::warn!("the new process did not take all that was left: {error}");
+            }
+        }
+    }
+
+    async fn step<T: Send + 'static>(
+        &mut self,
+        patience: Duration,
+        talk: impl FnOnce(&Channel) -> anyhow::Result<T> + Send + 'static,
+    ) -> anyhow::Result<T> {
+        let channel = self.channel.clone();
+        let error = match timeout(patience, spawn_blocking(move || talk(&channel))).await {
+            Ok(Ok(Ok(result))) => return Ok(result),
+            Ok(Ok(Err(error))) => error,
+            Ok(Err(panic)) => panic.into(),
+            Err(_) => anyhow!("it said nothing for {}", humantime::format_duration(patience)),
+        };
+        let status = timeout(EXIT_PATIENCE, self.child.wait()).await;
+        // This fails only if it has exited already.
+        let _ = self.child.kill().await;
+        Err(match status {
+            Ok(Ok(status)) if error.is::<io::Error>() => anyhow!("it ended with {status}"),
+            _ => error,
+        }
+        .context("the new process failed"))
+    }
+}
+
+fn hear(channel: &Channel) -> anyhow::Result<Message> {
+    loop {
+        match channel.receive()?.0 {
+            Message::Failed { why } => bail!(why),
+            Message::Unknown => {}
+            message => return Ok(message),
+        }
+    }
+}
+
+fn offer(
+    channel: &Channel,
+    fixed: Box<Fixed>,
+    daemon: &Handle,
+    control: &control::Socket,
+) -> io::Result<()> {
+    let (service, sockets) = (daemon.front.service(), &daemon.sockets);
+    let secrets = service.settings.cookies.iter();
+    let secrets = secrets.flat_map(|all| [&all.active].into_iter().chain(&all.accepted));
+    channel.send(&Message::Offer { fixed, cookie_secrets: secrets.copied().collect() }, None)?;
+    let udp = sockets.udp.iter().enumerate().flat_map(|(worker, sockets)| {
+        sockets.iter().map(move |socket| (Role::Udp { worker }, socket.as_fd()))
+    });
+    let all = udp
+        .chain(sockets.tcp.iter().map(|listener| (Role::Tcp, listener.as_fd())))
+        .chain(sockets.tls.iter().map(|listener| (Role::Tls, listener.as_fd())))
+        .chain(sockets.metrics.iter().map(|listener| (Role::Metrics, listener.as_fd())))
+        .chain([(Role::Control, control.as_fd())]);
+    for (role, socket) in all {
+        channel.send(&Message::Socket { role }, Some(socket))?;
+    }
+    channel.send(&Message::Offered, None)
+}
