@@ -1,5 +1,6 @@
 //! Tests of the real binary, one module a topic.
 
+mod conformance;
 mod import_nsd;
 mod monitoring;
 mod offline;
