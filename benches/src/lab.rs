@@ -4,9 +4,9 @@ use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
-use std::{fs, iter};
+use std::{env, fs, iter};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use serde_json::Value;
@@ -23,7 +23,7 @@ pub(crate) struct Lab {
     /// The processors that we may use. Servers take them from the front, the load the last one.
     pub(crate) cores: Vec<usize>,
     pub(crate) cache: PathBuf,
-    binary: OnceLock<PathBuf>,
+    pub(crate) binary: PathBuf,
     results: Mutex<Results>,
     progress: Mutex<Progress>,
 }
@@ -67,10 +67,14 @@ impl Lab {
         }
         fs::create_dir_all(&options.cache)?;
         let cache = options.cache.canonicalize()?;
-        let binary = OnceLock::new();
-        if let Some(path) = &options.zonecast {
-            let path = path.canonicalize().with_context(|| path.display().to_string())?;
-            binary.get_or_init(|| path);
+        let binary = match &options.zonecast {
+            Some(path) => path.canonicalize().with_context(|| path.display().to_string())?,
+            None if options.report || options.target.is_some() => PathBuf::new(),
+            None => build_release()?,
+        };
+        if binary.is_file() {
+            let version = testkit::run(Command::new(&binary).arg("--version")).stdout;
+            results.versions.insert(Contender::Zonecast, version.trim().into());
         }
         Ok(Self {
             options,
@@ -88,13 +92,9 @@ impl Lab {
         iter::once(Contender::Zonecast).chain(self.peers.iter().copied())
     }
 
-    pub(crate) fn binary(&self) -> &PathBuf {
-        self.binary.get_or_init(|| build_release().expect("cannot build zonecast"))
-    }
-
     /// `zonecast ARGS`, to be run in `scratch`.
     pub(crate) fn zonecast(&self, scratch: &Scratch, args: &[&str]) -> Command {
-        let mut command = scratch.command(self.binary());
+        let mut command = scratch.command(&self.binary);
         command.args(args);
         command
     }
@@ -171,10 +171,6 @@ impl Lab {
     }
 
     pub(crate) fn save(&self) -> Result<()> {
-        if let Some(binary) = self.binary.get() {
-            let version = testkit::run(Command::new(binary).arg("--version")).stdout;
-            self.results().versions.insert(Contender::Zonecast, version.trim().into());
-        }
         let draft = self.options.out.join("results.json.new");
         fs::write(&draft, serde_json::to_vec_pretty(&*self.results())?)?;
         Ok(fs::rename(draft, self.options.out.join("results.json"))?)
@@ -182,7 +178,14 @@ impl Lab {
 }
 
 fn build_release() -> Result<PathBuf> {
-    let output = Command::new(env!("CARGO"))
+    let mut cargo = Command::new(env!("CARGO"));
+    // Cargo describes this package in variables that some build scripts watch, and would rerun for.
+    let describes_us =
+        |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in env::vars_os().filter(|(name, _)| name.to_str().is_some_and(describes_us)) {
+        cargo.env_remove(name);
+    }
+    let output = cargo
         .args([
             "build",
             "--release",

@@ -106,7 +106,7 @@ fn callgrind(lab: &Lab, scratch: &Scratch, args: &[&str]) -> Command {
         "--compress-strings=no",
     ]);
     // Threads that wait for work spin for a while, and no two runs would agree.
-    command.env("RAYON_NUM_THREADS", "1").arg(lab.binary()).args(args);
+    command.env("RAYON_NUM_THREADS", "1").arg(&lab.binary).args(args);
     command
 }
 
