@@ -18,6 +18,6 @@ mod heap;
 mod map;
 mod prefetch;
 
-pub use heap::trim_heap;
+pub use heap::{bound_idle_heap, trim_heap};
 pub use map::Map;
 pub use prefetch::prefetch;

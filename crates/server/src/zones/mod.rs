@@ -26,12 +26,14 @@ mod write_back;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant, SystemTime};
 
 use answer::Snapshot;
 use arc_swap::ArcSwap;
 use parking_lot::{Mutex, RwLock};
+use rayon::prelude::*;
 use snapshot::ZoneVersion;
 use store::Store;
 pub use store::Timers;
@@ -74,6 +76,8 @@ pub(crate) struct Manager {
     bases_dir: PathBuf,
     config: ArcSwap<Config>,
     roster: RwLock<Roster>,
+    /// How many zones have been enrolled since the roster was packed.
+    unpacked: AtomicUsize,
     turns: Turns,
     /// Held while a secondary's file is written. It is taken before the zone's turn.
     writing: Turns,
@@ -101,6 +105,7 @@ pub(crate) struct Manager {
 impl Zones {
     /// Locks the state folder and loads every zone. A bad zone is logged, and is no error.
     pub fn open(config: Arc<Config>) -> anyhow::Result<Self> {
+        sys::bound_idle_heap();
         let itself = Arc::new(Mutex::new(Weak::<Manager>::new()));
         let for_merges = itself.clone();
         let (store, damages) = Store::open(&config.server.state_dir, move |moved| {
@@ -115,6 +120,7 @@ impl Zones {
             bases_dir: config.server.state_dir.join("bases"),
             config: ArcSwap::new(config),
             roster: RwLock::default(),
+            unpacked: AtomicUsize::new(0),
             turns: Turns::default(),
             writing: Turns::default(),
             working: Arc::default(),
@@ -134,6 +140,7 @@ impl Zones {
         *itself.lock() = Arc::downgrade(&manager);
         manager.ensure_sources_exist()?;
         manager.scan(Depth::Start);
+        manager.pack_roster();
         manager.publish_all();
         manager.keep_up_at_start();
         manager.sweep_bases();
@@ -223,6 +230,7 @@ impl Zones {
                     }),
                 };
             if is_large {
+                manager.pack_roster();
                 sys::trim_heap();
             }
             committed
@@ -305,8 +313,10 @@ impl Zones {
     }
 
     pub fn secondaries(&self) -> Vec<(NameBuf, Arc<ZoneSettings>, Option<Timers>)> {
-        let zones = self.0.zones_where(|group| group.settings.is_secondary());
-        let with_timers = zones.into_iter().map(|(apex, group)| {
+        let mut zones = self.0.zones_where(|group| group.settings.is_secondary());
+        // In the store's own order, each search finds most of its way in the cache.
+        zones.par_sort_unstable_by(|(a, _), (b, _)| a.as_bytes().cmp(b.as_bytes()));
+        let with_timers = zones.into_par_iter().map(|(apex, group)| {
             let timers = self.timers(&apex);
             (apex, group.settings.clone(), timers)
         });
@@ -352,7 +362,13 @@ impl Zones {
         &self,
         work: impl FnOnce(&Manager) -> T + Send + 'static,
     ) -> T {
-        self.run(|manager| (work(manager), sys::trim_heap()).0).await
+        self.run(|manager| {
+            let result = work(manager);
+            manager.pack_roster();
+            sys::trim_heap();
+            result
+        })
+        .await
     }
 
     fn repeat(&self, work: fn(&Manager)) {

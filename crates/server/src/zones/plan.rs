@@ -240,9 +240,8 @@ impl Planner<'_> {
 
     /// Notes what follows from serving `next` in place of something else.
     fn account_for(&mut self, next: &ZoneVersion) -> Result<(), CommitError> {
-        let (before, after) =
-            (self.draft.current.as_ref().and_then(ZoneRead::serial), next.serial());
-        if let (Some(before), Some(after)) = (before, after)
+        if let Some(before) = self.draft.current.as_ref().and_then(ZoneRead::serial)
+            && let Some(after) = next.serial()
             && after.partial_cmp(&before).is_none_or(|order| order.is_le())
         {
             self.warnings.push(Diagnostic::warning(

@@ -70,20 +70,26 @@ impl Manager {
     pub(super) fn publish_all(&self) {
         let mut state = self.publisher.state.lock();
         let (roster, now) = (self.roster.read(), unix_time());
-        let mut expired = HashSet::new();
-        let zones = roster.iter().map(|(apex, group)| {
-            let (version, timers) =
-                self.store.get(apex).map_or((None, None), |entry| (entry.version, entry.timers));
+        let (mut expired, mut sums) = (HashSet::new(), Sums::default());
+        // One pass over the store is several times faster than a search of it for each zone.
+        let stored = self.store.entries().filter_map(|entry| {
+            let group = roster.get(&entry.apex)?;
             let has_expired = group.settings.is_secondary()
-                && version.is_some()
-                && timers.is_some_and(|timers| timers.expires_at <= now);
+                && entry.version.is_some()
+                && entry.timers.is_some_and(|timers| timers.expires_at <= now);
             if has_expired {
-                expired.insert(apex.clone());
+                expired.insert(entry.apex.clone());
             }
-            served(&self.watches, apex, group, version.filter(|_| !has_expired))
+            Some(served(&self.watches, &entry.apex, group, entry.version.filter(|_| !has_expired)))
         });
-        let mut sums = Sums::default();
-        let table = zones.inspect(|zone| sums.add(zone)).collect();
+        let mut table: Snapshot = stored.inspect(|zone| sums.add(zone)).collect();
+        if table.len() < roster.len() {
+            for (apex, group) in roster.iter() {
+                if table.get(apex).is_none() {
+                    table.insert(served(&self.watches, apex, group, None));
+                }
+            }
+        }
         *state = State { expired, sums, retired: Vec::new() };
         self.publisher.snapshot.store(Arc::new(table));
     }

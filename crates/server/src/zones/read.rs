@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use pipeline::{Diagnostic, Diagnostics, Origin, Refusal};
 use wire::{Name, NameBuf};
-use xxhash_rust::xxh3::Xxh3;
+use xxhash_rust::xxh3::xxh3_64;
 use zone::ZoneRead;
 use zonefile::Stamp;
 
@@ -203,7 +203,7 @@ impl Reading {
     /// Whether `path` and the files that it included are still as they were read.
     pub(super) fn is_fresh(&self, path: &Path) -> bool {
         let files = [path].into_iter().chain(self.includes.iter().map(Path::new));
-        self.stamps == Some(hash_stamps(path, files.map_while(stamp)))
+        self.stamps.is_some_and(|stamps| stamps == hash_stamps(path, files.map_while(stamp)))
     }
 }
 
@@ -212,10 +212,10 @@ fn stamp(path: &Path) -> Option<Stamp> {
 }
 
 fn hash_stamps(path: &Path, stamps: impl IntoIterator<Item = Stamp>) -> u64 {
-    let mut hash = Xxh3::new();
-    hash.update(path.as_os_str().as_bytes());
+    let mut bytes = path.as_os_str().as_bytes().to_vec();
     for Stamp { size, inode, ctime_ns } in stamps {
-        hash.update([size, inode, ctime_ns as u64].map(u64::to_le_bytes).as_flattened());
+        bytes
+            .extend_from_slice([size, inode, ctime_ns as u64].map(u64::to_le_bytes).as_flattened());
     }
-    hash.digest()
+    xxh3_64(&bytes)
 }

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use answer::Policy;
 use wire::{Name, NameBuf};
@@ -10,6 +11,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::Manager;
 use super::note::Home;
+use super::publish::MANY;
 use crate::config::{Source, ZoneSettings};
 
 pub(super) type Roster = HashMap<NameBuf, Arc<Group>>;
@@ -133,11 +135,29 @@ impl Manager {
         kept.map(|(apex, group)| (apex.clone(), group.clone())).collect()
     }
 
+    /// Makes room for this many zones in all.
+    pub(super) fn reserve(&self, zones: usize) {
+        let mut roster = self.roster.write();
+        let more = zones.saturating_sub(roster.len());
+        roster.reserve(more);
+    }
+
+    /// The names of a large load lie scattered among its freed scratch data, where each keeps a
+    /// page resident. Copies of them lie together.
+    pub(super) fn pack_roster(&self) {
+        if self.unpacked.load(Relaxed) >= MANY {
+            let mut roster = self.roster.write();
+            *roster = roster.clone();
+            self.unpacked.store(0, Relaxed);
+        }
+    }
+
     /// Puts the zone on the roster. Queries see that once it is published.
     pub(super) fn enrol(&self, apex: &Name, group: &Arc<Group>) -> Enrolment {
         let mut roster = self.roster.write();
         let Some(held) = roster.get_mut(apex) else {
             roster.insert(apex.to_owned(), group.clone());
+            self.unpacked.fetch_add(1, Relaxed);
             self.watches.reconsider(apex, &group.settings);
             return Enrolment::New;
         };

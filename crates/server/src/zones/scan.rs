@@ -95,10 +95,7 @@ impl Manager {
 impl Scan<'_> {
     fn enrol_configured(&mut self) {
         let mut groups = Groups::new(Kind::Config);
-        self.manager
-            .roster
-            .write()
-            .reserve(self.config.zones.len().saturating_sub(self.leaving.len()));
+        self.manager.reserve(self.config.zones.len());
         for zone in &self.config.zones {
             let group = groups.of(&zone.settings);
             self.enrol(&zone.name, &group);
@@ -158,6 +155,7 @@ impl Scan<'_> {
     /// Members go with their catalog, which must be on the roster by now.
     fn enrol_members(&mut self) {
         let mut groups = MemberGroups::default();
+        self.manager.reserve(self.members.len());
         for (apex, home, has_content) in std::mem::take(&mut self.members) {
             let Home::Catalog { catalog, pattern, .. } = &home else { continue };
             match self.holder(catalog).filter(|group| {
@@ -220,6 +218,9 @@ impl Scan<'_> {
         };
         // A zone that has left the config may have hidden one of an image.
         let may_uncover = self.has_config_lost_zones && pipeline::is_image(&source.path);
+        self.jobs.reserve(files.len());
+        self.claimed.reserve(files.len().saturating_sub(held.len()));
+        self.manager.reserve(files.len());
         for (file, path) in files {
             let known = held.remove(&file).unwrap_or_default();
             known.iter().for_each(|apex| self.enrol(apex, &group));
