@@ -114,6 +114,16 @@ impl Timing {
         }
     }
 
+    /// The same with the activation written out, which a key without times needs before it gets any.
+    #[must_use]
+    pub fn explicit(self) -> Self {
+        Self {
+            publish: self.publish.or(self.activated_from()),
+            activate: self.activated_from(),
+            ..self
+        }
+    }
+
     /// The first time after `now` at which the key's part changes.
     pub fn next_event(&self, now: Time) -> Option<Time> {
         let Self { publish, activate, inactive, delete, sync_publish, sync_delete, .. } = *self;

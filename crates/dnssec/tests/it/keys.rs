@@ -63,6 +63,7 @@ fn files_load_as_other_tools_and_editors_leave_them() {
     .unwrap();
     let keys = folder.load(&name(ORIGIN), None).unwrap();
     assert_eq!((keys[0].problem(), keys[0].timing.state(NOW)), (None, State::Active));
+    assert_eq!(keys[0].timing.explicit().activate, Some(Time(0)));
     assert_valid(&sign(&signer(&keys, Denial::Nsec), &zone("")), NOW);
 
     write("private", "PrivateKey: Ag==".into()).unwrap();

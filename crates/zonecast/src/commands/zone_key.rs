@@ -162,7 +162,7 @@ fn set(zone: &Name, ring: &Keyring, tag: u16, times: &Times, now: Time) -> anyho
             "several keys of `{zone}` have the tag {tag}; move all but one aside while you set it"
         );
     }
-    let before = key.timing;
+    let before = key.timing.explicit();
     key.timing = times.applied_to(before, now);
     times.refuse(check_schedule(&key, before, &others, times.ttls(zone, ring), now))?;
     ring.folder.set_timing(zone, &key, key.timing)?;

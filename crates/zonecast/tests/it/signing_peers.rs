@@ -43,15 +43,19 @@ fn peers_accept_what_we_sign() {
             generate(&scratch, &format!("--algorithm {algorithm} --role {role}"));
         }
         for (seed, denial) in (seed..).zip(CHAINS) {
-            scratch.write(
-                "zone",
-                random_zone(seed) + &format!("@ ZONEMD 0 1 1 {}\n", "00".repeat(48)),
-            );
-            run(&scratch, &format!("sign zone --key-dir keys -o signed --denial {denial}"))
-                .success();
+            let sign = |more: &str| {
+                scratch.write("zone", random_zone(seed) + more);
+                run(&scratch, &format!("sign zone --key-dir keys -o signed --denial {denial}"))
+                    .success();
+            };
+            sign(&format!("@ ZONEMD 0 1 1 {}\n", "00".repeat(48)));
             tool(&scratch, "dnssec-verify -x -o example.org signed");
             tool(&scratch, "kzonecheck --dnssec on --zonemd -o example.org signed");
-            tool(&scratch, "ldns-verify-zone -Z signed");
+            // ldns 1.8.4 can loop for ever on ZONEMD with NSEC3, even in a zone that it signed.
+            if denial != "nsec" {
+                sign("");
+            }
+            tool(&scratch, "ldns-verify-zone signed");
         }
     }
 }
