@@ -103,9 +103,10 @@ impl<'a> Draft<'a, '_> {
         }
     }
 
+    /// A name that was cut from the question needs no search.
     #[inline]
     pub(crate) fn owner<'n>(&self, name: &'n Name) -> Owner<'n> {
-        if self.qname.as_bytes().ends_with(name.as_bytes()) {
+        if self.qname.as_bytes().as_ptr_range().end == name.as_bytes().as_ptr_range().end {
             Owner::in_question(name, self.qname)
         } else {
             Owner::new(name)

@@ -118,15 +118,19 @@ impl<'a> Draft<'a, '_> {
         let Some(Proof { link, .. }) = proof.filter(|proof| self.is_new(proof.link.hash)) else {
             return Ok(());
         };
-        let Ok(name) = NameArray::child(&link.label(), self.apex) else { return Ok(()) };
-        let mut owner = Owner::new(&name);
+        let label = link.label();
+        let mut owner = Owner::hashed(&label, self.apex, self.qname);
         let (fields, rdata) =
             ((Rtype::NSEC3, Class::IN, link.ttl), self.zone.image.nsec3_parts(&link));
         self.writer.raw_record(Section::Authority, &mut owner, fields, &rdata)?;
         for signature in link.signatures() {
             self.item(Section::Authority, &mut owner, signature, u32::MAX)?;
         }
-        self.explain_name(&name, rule);
+        if self.trace.is_some()
+            && let Ok(name) = NameArray::child(&label, self.apex)
+        {
+            self.explain_name(&name, rule);
+        }
         Ok(())
     }
 }

@@ -9,34 +9,34 @@ use crate::layout::CACHE_LINE;
 pub(crate) struct Bytes<'a>(pub(crate) &'a [u8]);
 
 impl<'a> Bytes<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn array<const N: usize>(&mut self) -> Option<&'a [u8; N]> {
         let array;
         (array, self.0) = self.0.split_first_chunk()?;
         Some(array)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&mut self, len: usize) -> Option<&'a [u8]> {
         self.0.split_off(..len)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn u8(&mut self) -> Option<u8> {
         self.0.split_off_first().copied()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn u16(&mut self) -> Option<u16> {
         self.array().copied().map(u16::from_le_bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn u32(&mut self) -> Option<u32> {
         self.array().copied().map(u32::from_le_bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn name(&mut self) -> Option<&'a Name> {
         let name;
         (name, self.0) = Name::split(self.0).ok()?;
@@ -44,7 +44,7 @@ impl<'a> Bytes<'a> {
     }
 
     /// Reads what [`push_sized`] wrote.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn sized(&mut self) -> Option<&'a [u8]> {
         let len = match self.u8()? {
             LONG => self.u32()? as usize,
@@ -54,7 +54,7 @@ impl<'a> Bytes<'a> {
     }
 
     /// Starts loading the next few cache lines.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn prefetch(&self, lines: usize) {
         self.0.iter().step_by(CACHE_LINE).take(lines).for_each(sys::prefetch);
     }
@@ -64,7 +64,7 @@ impl<'a> Bytes<'a> {
 const LONG: u8 = u8::MAX;
 
 /// Appends `parts` behind their length.
-#[inline]
+#[inline(always)]
 pub(crate) fn push_sized(out: &mut Vec<u8>, parts: &[&[u8]]) {
     let len: usize = parts.iter().map(|part| part.len()).sum();
     out.push(len.min(LONG.into()) as u8);
@@ -84,13 +84,13 @@ pub(crate) struct Section<'a> {
 
 impl<'a> Section<'a> {
     /// The bytes from an entry's start to the section's end.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn at(&self, reference: u32) -> Option<Bytes<'a>> {
         self.bytes.get((reference as usize) << self.shift..).map(Bytes)
     }
 
     /// The entry that follows one of which `rest` was left unread.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn next(&self, rest: Bytes<'a>) -> Bytes<'a> {
         let padding = rest.0.len() & ((1 << self.shift) - 1);
         Bytes(&rest.0[padding..])
@@ -98,7 +98,7 @@ impl<'a> Section<'a> {
 }
 
 /// Pads `out` to a whole number of units, and gives that number.
-#[inline]
+#[inline(always)]
 pub(crate) fn align(out: &mut Vec<u8>, shift: u8) -> u32 {
     out.resize(out.len().next_multiple_of(1 << shift), 0);
     (out.len() >> shift) as u32

@@ -87,7 +87,7 @@ impl Items<'_> {
 impl<'a> Iterator for Items<'a> {
     type Item = Item<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Item<'a>> {
         match self.rest.u8()? {
             SHARED_NS => {
@@ -105,7 +105,7 @@ impl<'a> Iterator for Items<'a> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn read_set<'a>(tag: u8, rest: &mut Bytes<'a>) -> Option<Rrset<'a>> {
     let key = SetKey { subject: Rtype(rest.u16()?), is_signatures: tag == SIGNATURES };
     Some(Rrset { key, ttl: rest.u32()?, body: rest.sized()? })

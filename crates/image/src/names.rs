@@ -89,7 +89,9 @@ impl<'a> View<'a> {
     /// The first of three steps that load what an answer from a node will read.
     #[inline]
     pub fn prefetch_bucket(&self, hash: u64) {
-        self.first_bucket(hash).map(sys::prefetch);
+        probes(hash, self.buckets.len())
+            .take(2)
+            .for_each(|index| sys::prefetch(&self.buckets[index]));
     }
 
     /// Gives the node that the name most likely has, if any, for the last step.
@@ -133,11 +135,6 @@ impl<'a> View<'a> {
     #[inline]
     pub(crate) fn node_at(&self, reference: u32) -> Option<NodeRef<'a>> {
         NodeRef::read(&mut self.nodes.at(reference)?, self.pool)
-    }
-
-    #[inline]
-    fn first_bucket(&self, hash: u64) -> Option<&'a Bucket> {
-        self.buckets.get(probes(hash, self.buckets.len()).next()?)
     }
 
     #[inline]

@@ -35,7 +35,7 @@ pub struct NodeRef<'a> {
 }
 
 impl<'a> NodeRef<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(rest: &mut Bytes<'a>, pool: Section<'a>) -> Option<Self> {
         let flags = rest.u8()?;
         let relative = rest.name()?;

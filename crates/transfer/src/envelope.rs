@@ -104,10 +104,10 @@ impl Packer<'_> {
 
     /// Adds a record of `owner`, which remembers where the message has that name.
     #[inline]
-    pub(crate) fn push_of(
+    pub(crate) fn push_of<'r>(
         &mut self,
-        owner: &mut Owner<'_>,
-        record: RecordRef<'_>,
+        owner: &mut Owner<'r>,
+        record: RecordRef<'r>,
     ) -> Result<(), Oversized> {
         let RecordRef { rtype, ttl, rdata, .. } = record;
         if self.writer.record_of(Section::Answer, owner, rtype, ttl, rdata).is_ok() {
@@ -117,12 +117,12 @@ impl Packer<'_> {
             self.flush();
         }
         // The first record of a message may have all of it.
-        *owner = Owner::new(owner.name);
+        *owner = Owner::new(record.owner);
         let opt_len = self.envelope.edns.map_or(0, |_| MAX_OPT_LEN);
         self.writer.set_limit(Writer::MAX_LEN - opt_len - self.envelope.tsig_len);
         let written = self.writer.record_of(Section::Answer, owner, rtype, ttl, rdata);
         self.writer.set_limit(MESSAGE_LEN);
-        written.map_err(|_| Oversized { owner: owner.name.into(), rtype })
+        written.map_err(|_| Oversized { owner: record.owner.into(), rtype })
     }
 
     /// The size of the messages that are complete.

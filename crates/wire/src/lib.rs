@@ -14,6 +14,7 @@ mod rrsig;
 mod rtype;
 mod serial;
 mod serialize;
+mod short;
 mod soa;
 pub mod tsig;
 mod writer;

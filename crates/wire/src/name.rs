@@ -163,7 +163,7 @@ impl Name {
 impl PartialEq for Name {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        self.0 == other.0 || self.0.eq_ignore_ascii_case(&other.0)
+        crate::short::equal(&self.0, &other.0) || self.0.eq_ignore_ascii_case(&other.0)
     }
 }
 

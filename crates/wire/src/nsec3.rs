@@ -39,8 +39,16 @@ impl Hash {
     /// The first label of the owner name, in lower case.
     #[inline]
     pub fn label(&self) -> [u8; 32] {
+        // A negative answer has three of these, and the general encoder takes thrice as long.
+        const DIGITS: &[u8; 32] = b"0123456789abcdefghijklmnopqrstuv";
         let mut label = [0; 32];
-        BASE32_DNSSEC.encode_mut(&self.0, &mut label);
+        for (digits, &[a, b, c, d, e]) in
+            label.as_chunks_mut().0.iter_mut().zip(self.0.as_chunks().0)
+        {
+            let bits = u64::from_be_bytes([0, 0, 0, a, b, c, d, e]);
+            *digits =
+                [35, 30, 25, 20, 15, 10, 5, 0].map(|shift| DIGITS[(bits >> shift) as usize % 32]);
+        }
         label
     }
 }

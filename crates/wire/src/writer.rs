@@ -2,8 +2,8 @@
 
 use arrayvec::ArrayVec;
 
-use crate::compressor::{Compressor, ROOT};
-use crate::{Class, Header, Name, Question, Rcode, RecordRef, Rtype, Section, rdata};
+use crate::compressor::{Compressor, ROOT, reachable};
+use crate::{Class, Header, Label, Name, Question, Rcode, RecordRef, Rtype, Section, rdata, short};
 
 /// The message has no room for what was to be added, and is as it was before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -30,23 +30,43 @@ pub struct Mark {
 
 /// An owner name, and once it has been written, where: the next record then needs no search.
 #[derive(Clone, Copy)]
-pub struct Owner<'a> {
-    pub name: &'a Name,
-    offset: Option<u16>,
+pub struct Owner<'a>(Spelling<'a>);
+
+#[derive(Clone, Copy)]
+enum Spelling<'a> {
+    Name(&'a Name),
+    At(u16),
+    /// A label that no other name shares, in front of the name at an offset.
+    Unique(&'a Label, u16),
 }
 
 impl<'a> Owner<'a> {
     #[inline]
     pub fn new(name: &'a Name) -> Self {
-        Self { name, offset: None }
+        Self(Spelling::Name(name))
     }
 
     /// The owner for `name`, which is the question's name or one of its ancestors.
     #[inline]
     pub fn in_question(name: &'a Name, question: &Name) -> Self {
-        let offset = Header::LEN + question.as_bytes().len() - name.as_bytes().len();
-        Self { name, offset: (!name.is_root()).then_some(offset as u16) }
+        match question_offset(name, question) {
+            ROOT => Self::new(name),
+            offset => Self(Spelling::At(offset)),
+        }
     }
+
+    /// The owner of an NSEC3, whose `label` is not worth looking for or remembering. `apex` is as
+    /// the name for [`Owner::in_question`].
+    #[inline]
+    pub fn hashed(label: &'a [u8; 32], apex: &Name, question: &Name) -> Self {
+        Self(Spelling::Unique(label, question_offset(apex, question)))
+    }
+}
+
+#[inline]
+fn question_offset(name: &Name, question: &Name) -> u16 {
+    let offset = Header::LEN + question.as_bytes().len() - name.as_bytes().len();
+    if name.is_root() { ROOT } else { offset as u16 }
 }
 
 impl<'a> Writer<'a> {
@@ -115,27 +135,33 @@ impl<'a> Writer<'a> {
             let Some((head, mut rest)) = rdata.split_at_checked(start).filter(|_| count > 0) else {
                 return writer.bytes(rdata);
             };
-            writer.some_bytes(head)?;
+            writer.bytes(head)?;
             for _ in 0..count {
                 let Ok((name, after)) = Name::split(rest) else { break };
                 writer.name(name)?;
                 rest = after;
             }
-            writer.some_bytes(rest)
+            writer.bytes(rest)
         })
     }
 
     /// Writes a record whose data is `parts`, one after the other and untouched.
-    #[inline]
-    pub fn raw_record(
+    #[inline(always)]
+    pub fn raw_record<const N: usize>(
         &mut self,
         section: Section,
         owner: &mut Owner<'_>,
         fields: (Rtype, Class, u32),
-        parts: &[&[u8]],
+        parts: &[&[u8]; N],
     ) -> Result<(), Full> {
         self.framed(section, owner, fields, |writer| {
-            parts.iter().try_for_each(|part| writer.bytes(part))
+            let mut room = writer.room(parts.iter().map(|part| part.len()).sum())?;
+            for part in parts {
+                let filled;
+                (filled, room) = room.split_at_mut(part.len());
+                short::copy(filled, part);
+            }
+            Ok(())
         })
     }
 
@@ -171,7 +197,7 @@ impl<'a> Writer<'a> {
         &self.buffer[..self.len]
     }
 
-    #[inline]
+    #[inline(always)]
     fn framed(
         &mut self,
         section: Section,
@@ -179,34 +205,53 @@ impl<'a> Writer<'a> {
         (rtype, class, ttl): (Rtype, Class, u32),
         write_rdata: impl FnOnce(&mut Self) -> Result<(), Full>,
     ) -> Result<(), Full> {
-        let mut offset = owner.offset;
+        let mut spelling = owner.0;
         self.entry(section, |writer| {
-            match offset {
-                Some(offset) => writer.pointer(offset)?,
-                None => offset = writer.name(owner.name)?,
+            match spelling {
+                Spelling::At(offset) => writer.end_name(offset)?,
+                _ => spelling = writer.owner(spelling)?,
             }
-            let fixed = [rtype.0, class.0, (ttl >> 16) as u16, ttl as u16, 0];
-            writer.bytes(fixed.map(u16::to_be_bytes).as_flattened())?;
+            let fixed = writer.room(10)?;
+            let fields = u64::from(rtype.0) << 48 | u64::from(class.0) << 32 | u64::from(ttl);
+            fixed[..8].copy_from_slice(&fields.to_be_bytes());
             let start = writer.len;
             write_rdata(writer)?;
             let rdata_len = (writer.len - start) as u16;
             writer.buffer[start - 2..start].copy_from_slice(&rdata_len.to_be_bytes());
             Ok(())
         })?;
-        owner.offset = offset;
+        owner.0 = spelling;
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn entry(
         &mut self,
         section: Section,
         write: impl FnOnce(&mut Self) -> Result<(), Full>,
     ) -> Result<(), Full> {
-        let mark = self.mark();
-        write(self).inspect_err(|_| self.rewind(mark))?;
+        let (len, labels) = (self.len, self.compressor.len());
+        if write(self).is_err() {
+            self.rewind(Mark { len, labels, counts: self.header.counts });
+            return Err(Full);
+        }
         self.header.counts[section as usize] += 1;
         Ok(())
+    }
+
+    /// Gives the spelling for the owner's next record.
+    fn owner<'o>(&mut self, spelling: Spelling<'o>) -> Result<Spelling<'o>, Full> {
+        let offset = match spelling {
+            Spelling::Name(name) => self.name(name)?,
+            Spelling::At(offset) => self.end_name(offset).map(|()| None)?,
+            Spelling::Unique(label, parent) => {
+                let offset = reachable(self.len);
+                self.bytes(&[label.len() as u8])?;
+                self.bytes(label)?;
+                self.end_name(parent).map(|()| offset)?
+            }
+        };
+        Ok(offset.map_or(spelling, Spelling::At))
     }
 
     /// Gives the offset to which a later copy of the name can point.
@@ -218,16 +263,15 @@ impl<'a> Writer<'a> {
             starts.push(end as u8);
             end += 1 + usize::from(bytes[end]);
         }
-        let mut parent = ROOT;
-        while let Some(&start) = starts.last() {
-            let label = &bytes[start.into()..end];
+        let (mut starts, mut parent) = (&starts[..], ROOT);
+        while let [earlier @ .., start] = starts {
+            let label = &bytes[usize::from(*start)..end];
             let Some(offset) = self.compressor.find(self.buffer, label, parent) else { break };
-            (parent, end) = (offset, start.into());
-            starts.pop();
+            (starts, parent, end) = (earlier, offset, usize::from(*start));
         }
         let base = self.len;
-        self.some_bytes(&bytes[..end])?;
-        if parent == ROOT { self.bytes(&[0]) } else { self.pointer(parent) }?;
+        self.bytes(&bytes[..end])?;
+        self.end_name(parent)?;
         for start in starts.iter().rev().copied().map(usize::from) {
             let remembered = self.compressor.remember(base + start, &bytes[start..end], parent);
             let Some(offset) = remembered else { return Ok(None) };
@@ -236,26 +280,26 @@ impl<'a> Writer<'a> {
         Ok((parent != ROOT).then_some(parent))
     }
 
-    #[inline]
-    fn pointer(&mut self, offset: u16) -> Result<(), Full> {
-        self.bytes(&(0xc000 | offset).to_be_bytes())
+    /// Ends a name with the one at `rest`.
+    #[inline(always)]
+    fn end_name(&mut self, rest: u16) -> Result<(), Full> {
+        if rest == ROOT { self.bytes(&[0]) } else { self.bytes(&(0xc000 | rest).to_be_bytes()) }
     }
 
-    /// Saves the call to `memcpy` where there is usually nothing to copy.
-    #[inline]
-    fn some_bytes(&mut self, bytes: &[u8]) -> Result<(), Full> {
-        if bytes.is_empty() { Ok(()) } else { self.bytes(bytes) }
-    }
-
-    #[inline]
+    #[inline(always)]
     fn bytes(&mut self, bytes: &[u8]) -> Result<(), Full> {
-        let end = self.len + bytes.len();
+        self.room(bytes.len()).map(|room| short::copy(room, bytes))
+    }
+
+    /// Takes the next `len` bytes of the message, for the caller to fill.
+    #[inline(always)]
+    fn room(&mut self, len: usize) -> Result<&mut [u8], Full> {
+        let (start, end) = (self.len, self.len + len);
         if end > self.limit {
             return Err(Full);
         }
-        self.buffer[self.len..end].copy_from_slice(bytes);
         self.len = end;
-        Ok(())
+        Ok(&mut self.buffer[start..end])
     }
 }
 

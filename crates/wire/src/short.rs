@@ -1,0 +1,60 @@
+//! Copies and compares the few bytes of a label or a field in place. A reply has some fifty of
+//! them, and for each a call to `memcpy` or `memcmp` would cost more than the work.
+
+/// `to` and `from` have the same length.
+#[inline(always)]
+pub(crate) fn copy(to: &mut [u8], from: &[u8]) {
+    #[inline(always)]
+    fn both_ends<const N: usize>(to: &mut [u8], from: &[u8]) {
+        let last = from.len() - N;
+        to[..N].copy_from_slice(&from[..N]);
+        to[last..][..N].copy_from_slice(&from[last..][..N]);
+    }
+    let to = &mut to[..from.len()];
+    match from.len() {
+        0 => {}
+        1 => to[0] = from[0],
+        2..4 => both_ends::<2>(to, from),
+        4..8 => both_ends::<4>(to, from),
+        8..16 => both_ends::<8>(to, from),
+        16..32 => both_ends::<16>(to, from),
+        32..=64 => both_ends::<32>(to, from),
+        _ => to.copy_from_slice(from),
+    }
+}
+
+#[inline(always)]
+pub(crate) fn equal(left: &[u8], right: &[u8]) -> bool {
+    #[inline(always)]
+    fn both_ends<const N: usize>(left: &[u8], right: &[u8]) -> bool {
+        left.first_chunk::<N>() == right.first_chunk()
+            && left.last_chunk::<N>() == right.last_chunk()
+    }
+    left.len() == right.len()
+        && match left.len() {
+            2..4 => both_ends::<2>(left, right),
+            4..8 => both_ends::<4>(left, right),
+            8..16 => both_ends::<8>(left, right),
+            16..=32 => both_ends::<16>(left, right),
+            _ => left == right,
+        }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_byte_counts_at_every_length() {
+        for len in 0..80 {
+            let (from, mut to): (Vec<u8>, _) = ((1..=len).collect(), vec![0; len.into()]);
+            copy(&mut to, &from);
+            assert!(to == from && equal(&to, &from));
+            for at in 0..from.len() {
+                let mut other = from.clone();
+                other[at] = 0;
+                assert!(!equal(&other, &from) && !equal(&from[..at], &from));
+            }
+        }
+    }
+}
