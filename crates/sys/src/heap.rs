@@ -14,8 +14,9 @@ pub fn trim_heap() {
 /// [`trim_heap`].
 pub fn bound_idle_heap() {
     #[cfg(target_env = "gnu")]
-    for parameter in [libc::M_TRIM_THRESHOLD, libc::M_MMAP_THRESHOLD] {
+    for (parameter, bytes) in [(libc::M_TRIM_THRESHOLD, 1 << 20), (libc::M_MMAP_THRESHOLD, 4 << 20)]
+    {
         // SAFETY: it takes no pointer. A thread that allocates meanwhile sees either value.
-        unsafe { libc::mallopt(parameter, 4 << 20) };
+        unsafe { libc::mallopt(parameter, bytes) };
     }
 }

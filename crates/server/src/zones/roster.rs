@@ -143,11 +143,17 @@ impl Manager {
     }
 
     /// The names of a large load lie scattered among its freed scratch data, where each keeps a
-    /// page resident. Copies of them lie together.
+    /// page resident. Copies lie together if a new thread makes them, whose arena has no holes.
     pub(super) fn pack_roster(&self) {
         if self.unpacked.load(Relaxed) >= MANY {
             let mut roster = self.roster.write();
-            *roster = roster.clone();
+            let copy = std::thread::scope(|scope| {
+                let thread = std::thread::Builder::new().spawn_scoped(scope, || roster.clone());
+                thread.ok()?.join().ok()
+            });
+            if let Some(copy) = copy {
+                *roster = copy;
+            }
             self.unpacked.store(0, Relaxed);
         }
     }
