@@ -154,7 +154,8 @@ impl<'a> Plan<'a> {
         bar.set_length(inputs.iter().map(|input| input.size).sum());
         let mut zones = 0;
         pipeline::gather(&inputs, &self.configured, read, |input, gave| {
-            if !gave.diagnostics.is_empty() {
+            let is_ignored = || gave.zones.is_empty() && self.is_overridden(input);
+            if !gave.diagnostics.is_empty() && !is_ignored() {
                 bar.suspend(|| report.add(gave.diagnostics));
             }
             zones += gave.zones.len();
@@ -180,7 +181,6 @@ impl<'a> Plan<'a> {
                 Err(diagnostic) => report.add(diagnostic.into()),
             }
         }
-        inputs.retain(|input| !self.is_overridden(input));
         inputs
     }
 

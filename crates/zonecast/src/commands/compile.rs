@@ -1,8 +1,8 @@
 //! `zonecast compile`: zone text to an image.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Seek};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
 use image::ImageWriter;
@@ -37,8 +37,7 @@ struct Compiled {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     // Only a .zdb is read back as an image, and any other file may be somebody's zone text.
-    let is_device = fs::metadata(&args.output).is_ok_and(|old| !old.is_file() && !old.is_dir());
-    if !pipeline::is_image(&args.output) && !is_device {
+    if !pipeline::is_image(&args.output) && args.output != Path::new("/dev/null") {
         return Err(Failure::Usage("the name of the output must end in .zdb".into()).into());
     }
     let mut report = Report::new(args.format);

@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Stdio;
 
 use serde_json::json;
-use testkit::{Scratch, binary, zone_text};
+use testkit::{Scratch, binary, shared, zone_text};
 
 const EXAMPLES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../zones");
 const RELATIVE: &str = "@ 60 SOA ns.example.net. h.example.net. 1 1 1 1 1\n@ NS ns.example.net.\n";
@@ -190,4 +190,14 @@ fn diff_lists_changed_records_or_changed_answers() {
     assert_eq!(changed[1]["old"]["rcode"], "REFUSED");
     scratch.write("q", "a.org A\na.org WHAT\n");
     scratch.zonecast(&["diff", "old", "new", "--queries", "q"]).exits(1).says("q:2");
+}
+
+#[test]
+#[ignore = "needs the shared data"]
+fn zones_that_bind_signed_have_no_findings() {
+    let scratch = Scratch::new();
+    let cases = shared("data/signed.jsonl.gz");
+    scratch.run(shared("tools/replay"), &["unpack", cases.to_str().unwrap(), "zones"]).success();
+    let check = ["check", "--strict", "--at", "20300101000000", "zones"];
+    scratch.zonecast(&check).success().says("900 zones, 0 errors, 0 warnings");
 }

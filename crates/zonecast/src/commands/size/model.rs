@@ -16,17 +16,27 @@ const LISTING: f64 = 24.0;
 /// An image's header, its count of zones, its first checksum and its length.
 const IMAGE_FRAME: f64 = 40.0;
 
-const COMMAND: f64 = 5.0 * MIB;
-const DAEMON: f64 = 8.0 * MIB;
+/// The program itself, as a command and as a daemon, and each worker's buffers.
+const COMMAND: f64 = 7.5 * MIB;
+const DAEMON: f64 = 10.0 * MIB;
 const WORKER: f64 = 0.5 * MIB;
+/// A large file's text is read a window at a time.
 const TEXT_WINDOW: f64 = 16.0 * MIB;
-const MANIFEST_A_ZONE: f64 = 100.0;
-const HEAP_A_ZONE: f64 = 100.0;
-const COMPILING_A_ZONE: f64 = 350.0;
-const LOADING_A_ZONE: f64 = 500.0;
+/// What each zone takes beside its image while it is served: in the manifest, and on the heap.
+const MANIFEST_A_ZONE: f64 = 130.0;
+const HEAP_A_ZONE: f64 = 175.0;
+/// What each zone adds while `compile` holds it, and while the daemon loads it.
+const COMPILING_A_ZONE: f64 = 550.0;
+const LOADING_A_ZONE: f64 = 700.0;
+/// A small zone is replaced by a change, which takes this much more memory and disk.
+const CHANGE_A_ZONE: f64 = 850.0;
+const HISTORY_A_ZONE: f64 = 350.0;
+/// The overlay at which the store merges even the largest zone.
 const CHANGES: f64 = 16.0 * MIB;
-/// Peaks must never be under, and the allocator's waste varies from run to run.
-const MARGIN: f64 = 1.1;
+/// Peaks must not be under, and the allocator's waste varies from run to run.
+const MEMORY_MARGIN: f64 = 1.06;
+/// For the journal, and the blocks of the file system.
+const DISK_MARGIN: f64 = 1.02;
 
 /// Sums and maxima over the zones, as they will be after growth.
 #[derive(Default)]
@@ -135,15 +145,19 @@ impl Tally {
         // `compile` streams a single zone to its file, but holds the images of several.
         let held = if self.zones == 1 { 0.0 } else { image + zones * COMPILING_A_ZONE };
         let peak = |memory: f64, disk: f64| Peak {
-            memory_bytes: (memory * MARGIN) as u64,
-            disk_bytes: disk as u64,
+            memory_bytes: (memory * MEMORY_MARGIN) as u64,
+            disk_bytes: (disk * DISK_MARGIN) as u64,
         };
         let changes = CHANGES.min(image / 8.0);
         let merging = one(heaviest.image.compiler_bytes) + changes;
         let peaks = Peaks {
-            compile: peak(COMMAND + reading + held, 2.0 * image),
+            compile: peak(COMMAND + reading + held, image),
             start: peak(serving + loading, state),
-            reload: peak(serving + loading + image, 2.0 * state),
+            // History keeps the version before the old one until the new one is served.
+            reload: peak(
+                serving + loading + image + zones * CHANGE_A_ZONE,
+                3.0 * state + zones * HISTORY_A_ZONE,
+            ),
             merge: peak(serving + one_image + merging, state + one_image + changes),
         };
         let each = [peaks.compile, peaks.start, peaks.reload, peaks.merge];
@@ -170,7 +184,7 @@ impl Tally {
             peaks,
             partly_resident: PartlyResident {
                 serving_bytes: least as u64,
-                reload_bytes: ((least + loading) * MARGIN) as u64,
+                reload_bytes: ((least + loading) * MEMORY_MARGIN) as u64,
                 // The name's node, and for a proof the NSEC3 that covers it.
                 disk_reads_a_query: 1 + u64::from(self.has_nsec3),
             },
