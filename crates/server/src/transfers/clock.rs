@@ -1,10 +1,12 @@
-//! Steady time for the timers, and wall time for TSIG and for what outlasts a restart.
+//! Steady time for the timers, which becomes wall time for what outlasts a restart.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
+
+use crate::zones::unix_time;
 
 /// Enough to show what is wrong, and too few to fill a disk or hide the rest.
 const MAX_WARNINGS_A_SECOND: u64 = 20;
@@ -35,10 +37,6 @@ impl Clock {
             None => alarm.notified().await,
         }
     }
-}
-
-pub(super) fn unix_time() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs())
 }
 
 #[derive(Default)]

@@ -10,12 +10,11 @@ use wire::tsig::Key;
 use wire::{Rcode, Serial};
 use zone::Zone;
 
-use super::clock::unix_time;
 use super::link::Link;
 use super::secondary::{Plan, bounded};
 use super::{Engine, blocking, message_id};
 use crate::config::{Peer, ZoneSettings};
-use crate::zones::{Cause, CommitError};
+use crate::zones::{Cause, CommitError, unix_time};
 
 /// How long a primary has to begin its reply.
 const REPLY_PATIENCE: Duration = Duration::from_secs(10);

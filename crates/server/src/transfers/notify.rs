@@ -14,9 +14,9 @@ use transfer::{Delivery, Exchange, Failure, Notifier, Request};
 use wire::{Name, NameBuf, Record, edns};
 use zone::ZoneRead;
 
-use super::clock::unix_time;
 use super::{Engine, message_id};
 use crate::config::Peer;
+use crate::zones::unix_time;
 
 /// How long one try waits for its answer.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -13,11 +13,10 @@ use transfer::{Frames, Intervals, serial_in};
 use wire::{Name, NameBuf, Rcode, Rtype, Section, Soa};
 use zone::ZoneRead;
 
-use super::clock::unix_time;
 use super::request::{Denial, Request};
 use super::{Engine, Transfers};
 use crate::config::{Peer, ZoneSettings};
-use crate::zones::Timers;
+use crate::zones::{Timers, unix_time};
 
 /// A NOTIFY may have come while the daemon was stopped. So every zone is checked soon after a
 /// start, once those that are overdue have had these seconds, at this many zones a second.
