@@ -2,6 +2,14 @@
 
 use std::io::{Seek, Write};
 use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+/// A program that hangs is killed, and so fails its test. The slowest ones build a Debian root.
+const LONGEST_RUN: Duration = Duration::from_secs(600);
 
 /// What a finished program said.
 #[derive(Debug)]
@@ -58,9 +66,17 @@ pub fn run_with_input(command: &mut Command, input: &str) -> Output {
 }
 
 fn finish(command: &mut Command) -> Output {
-    let output = command
-        .output()
-        .unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
+    let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let child =
+        child.unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
+    let (pid, (running, ended)) = (Pid::from_child(&child), mpsc::channel::<()>());
+    thread::spawn(move || {
+        if ended.recv_timeout(LONGEST_RUN) == Err(RecvTimeoutError::Timeout) {
+            let _ = kill_process(pid, Signal::KILL);
+        }
+    });
+    let output = child.wait_with_output().expect("cannot read the program's output");
+    drop(running);
     Output {
         code: output.status.code(),
         stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
