@@ -11,7 +11,7 @@ use wire::Rtype;
 
 use super::cost::{self, Entrant};
 use crate::lab::Lab;
-use crate::load::{self, SetOnDrop, Tally, udp};
+use crate::load::{self, SetOnDrop, udp};
 use crate::queries::{Queries, encode};
 use crate::server::Contender::{Knot, Zonecast};
 use crate::server::Server;
@@ -70,13 +70,9 @@ pub(super) fn overload(lab: &Lab) -> Result<()> {
     let workload = Workload::open(lab, TLD1M)?;
     let server = Server::start(lab, Zonecast, lab.scratch(), &Zonecast.primary(lab, &workload))?;
     let queries = Queries::hits(lab, &workload);
-    let offer = |rate: f64| -> Result<Tally> {
-        let (warm_up, duration) = (Duration::from_millis(500), lab.seconds(1.5));
-        let tally = load::generate(lab, || {
-            udp::steady_state(server.address, &queries, rate, warm_up, duration)
-        })?;
-        ensure!(tally.kept_up(rate), "the generator cannot send {rate:.0} queries a second");
-        Ok(tally)
+    let (warm_up, duration) = (Duration::from_millis(500), lab.seconds(1.5));
+    let offer = |rate| {
+        load::generate(lab, || udp::steady_state(server.address, &queries, rate, warm_up, duration))
     };
     let done = AtomicBool::new(false);
     thread::scope(|scope| {
@@ -89,15 +85,20 @@ pub(super) fn overload(lab: &Lab) -> Result<()> {
                 }
             });
         }
-        let estimate = cost::capacity(&server, &queries)?;
-        let mut peak = 0.0_f64;
-        for factor in [0.8, 1.0, 1.2, 1.5] {
-            let tally = offer(estimate * factor)?;
+        let (mut rate, mut peak) = (0.8 * cost::capacity(&server, &queries)?, 0.0_f64);
+        while rate < 1.5 * peak || peak == 0.0 {
+            let tally = offer(rate)?;
+            ensure!(tally.answered > 0, "no query was answered");
             peak = peak.max(tally.per_second(tally.answered));
+            rate *= 1.2;
         }
         server.record("overload.peak_per_s", peak);
         for _ in 0..lab.turns().min(3) {
             let tally = offer(2.0 * peak)?;
+            ensure!(
+                tally.kept_up(2.0 * peak),
+                "the generator cannot send twice {peak:.0} queries a second"
+            );
             server.record("overload.answers_per_s", tally.per_second(tally.answered));
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use testkit::Setup;
+use testkit::Response;
 use wire::Rtype;
 
 use super::cost::{self, TURNS_WHEN_CLOSE};
@@ -20,6 +20,9 @@ const WINDOW: usize = 8;
 
 /// The flood's rate, as a multiple of what the server can sign.
 const FLOOD: f64 = 2.0;
+
+/// An ordinary query that waits longer counts as unanswered.
+const PATIENCE: Duration = Duration::from_millis(200);
 
 const STEADY_MISSES: usize = 200_000;
 const STEADY_RATE: f64 = 2000.0;
@@ -49,15 +52,17 @@ fn flood(server: &Server) -> Result<()> {
     let names = Queries::random_names(2_000_000, NOERROR);
     server.pin(1);
     let (flood, answered) = load::during(server, &names, rate, || {
-        let (client, query) = (server.client(), encode(TLD, Rtype::NS, true));
-        let is_answered = |_: &usize| {
+        let (query, mut reply, mut answered) = (encode(TLD, Rtype::NS, true), [0; 1232], 0);
+        for _ in 0..count {
             sleep(Duration::from_millis(1));
-            client
-                .exchange(&query)
-                .map(testkit::Response::decode)
-                .is_ok_and(|reply| !reply.data().is_empty())
-        };
-        Ok((0..count).filter(is_answered).count())
+            let socket = server.client().socket()?;
+            socket.set_read_timeout(Some(PATIENCE))?;
+            socket.send(&query)?;
+            if let Ok(len) = socket.recv(&mut reply) {
+                answered += usize::from(!Response::decode(reply[..len].to_vec()).data().is_empty());
+            }
+        }
+        Ok(answered)
     })?;
     ensure!(
         flood.sent <= names.len() && flood.lost() > 0,
@@ -104,8 +109,7 @@ fn start(lab: &Lab, who: Contender, key: Key) -> Result<Server<'_>> {
         Key::P256 => ("ecdsap256sha256", "256"),
         Key::Rsa3072 => ("rsasha256", "3072"),
     };
-    let (scratch, mut setup): (_, Setup) =
-        (lab.scratch(), who.primary(lab, &Workload::open(lab, ROOT500)?));
+    let (scratch, mut setup) = (lab.scratch(), who.primary(lab, &Workload::open(lab, ROOT500)?));
     if who == Knot {
         setup.sections += &format!(
             "policy:\n  - id: csk\n    algorithm: {algorithm}\n    ksk-size: {bits}\n    zsk-size: {bits}\n\

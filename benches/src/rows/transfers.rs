@@ -152,7 +152,11 @@ fn stream(Secondary { server, feeder, .. }: &Secondary, workload: &Workload) -> 
         };
         *memory = memory.max(server.memory_megabytes());
         *disk = disk.max(usage::disk_megabytes(&server.scratch.join("state")));
-        ensure!(start.elapsed() < server.lab.patience(), "only {merges} merges in {sent} changes");
+        ensure!(
+            start.elapsed() < server.lab.patience(),
+            "only {merges} merges in {sent} changes, at serial {:?}",
+            server.client().serial(TLD)
+        );
     }
     server.record("stream.changes_per_s", sent as f64 / start.elapsed().as_secs_f64());
     for (period, (memory, disk)) in [("early", peaks[1]), ("late", peaks[MERGES - 1])] {
