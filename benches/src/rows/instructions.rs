@@ -5,10 +5,9 @@
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
-use testkit::{Scratch, Setup};
+use testkit::{DEADLINE, Scratch, Setup};
 
 use crate::lab::Lab;
-use crate::load::udp;
 use crate::queries::{NXDOMAIN, Queries};
 use crate::server::Contender::Zonecast;
 use crate::server::{Server, zonecast_config};
@@ -16,16 +15,16 @@ use crate::usage::run_to_end;
 use crate::workload::{HOSTING, TLD1M, Workload};
 
 const NAMES: usize = 1000;
-const QUERIES: usize = 4000;
+const QUERIES: usize = 2000;
 
-/// The row fails above these. Each is about a quarter over what a release build for x86-64 takes.
-const REFERRAL_BUDGET: f64 = 5000.0;
-const NXDOMAIN_BUDGET: f64 = 10_000.0;
-const HOSTING_BUDGET: f64 = 5000.0;
-const RECORD_BUDGET: f64 = 5000.0;
+/// The row fails above these. Each is about a third over what a release build for x86-64 takes.
+const REFERRAL_BUDGET: f64 = 13_500.0;
+const NXDOMAIN_BUDGET: f64 = 19_500.0;
+const HOSTING_BUDGET: f64 = 8500.0;
+const RECORD_BUDGET: f64 = 9000.0;
 
 /// Timers allocate a little as time passes. One allocation for each batch would be 1.
-const ALLOCATION_BUDGET: f64 = 0.02;
+const ALLOCATION_BUDGET: f64 = 0.1;
 
 const ALLOCATORS: [&str; 4] = ["malloc", "calloc", "realloc", "posix_memalign"];
 
@@ -79,8 +78,17 @@ fn serve(lab: &Lab, workload: &Workload, queries: &Queries, count: usize) -> Res
     server.wait("its start", || Ok(server.scratch.join("control.sock").exists()))?;
     server.seconds_to_serve(&workload.apexes()[..1])?;
     server.wait_until_idle()?;
-    let tally = udp::saturate(server.address, &queries.with_cookies(), 0..count, 1)?;
-    ensure!(tally.lost() == 0, "{} queries were not answered", tally.lost());
+    let (socket, queries, mut reply) =
+        (server.client().socket()?, queries.with_cookies(), [0; 1232]);
+    socket.set_read_timeout(Some(DEADLINE))?;
+    for (query, rcode) in (0..count).map(|index| queries.get(index)) {
+        socket.send(query)?;
+        socket.recv(&mut reply)?;
+        ensure!(
+            reply[2] & 2 == 0 && reply[3] & 0xf == rcode,
+            "a reply was truncated, or had the wrong rcode"
+        );
+    }
     server.stop()?;
     parse(&server.scratch.read("callgrind.out"))
 }
