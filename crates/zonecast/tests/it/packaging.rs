@@ -94,3 +94,24 @@ fn the_package_installs_serves_and_purges_in_a_clean_debian() {
     inside("dpkg --purge zonecast").says("/var/lib/zonecast is kept");
     inside("test ! -e /usr/bin/zonecast -a ! -e /etc/zonecast/zonecast.toml");
 }
+
+/// `cargo install --git` searches every folder that is not hidden, and needs one candidate.
+#[test]
+fn only_one_package_has_a_binary() {
+    let checkout = Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap();
+    let (mut folders, mut found) = (vec![checkout.to_owned()], Vec::new());
+    while let Some(folder) = folders.pop() {
+        let declares = fs::read_to_string(folder.join("Cargo.toml")).map(|t| t.contains("[[bin]]"));
+        let implies = ["src/main.rs", "src/bin"].iter().any(|path| folder.join(path).exists());
+        if declares.is_ok_and(|declares| declares || implies) {
+            found.push(folder.clone());
+        }
+        for entry in fs::read_dir(&folder).unwrap().map(Result::unwrap) {
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if entry.file_type().unwrap().is_dir() && !name.starts_with('.') && name != "target" {
+                folders.push(entry.path());
+            }
+        }
+    }
+    assert_eq!(found, [checkout.join("crates/zonecast")]);
+}
