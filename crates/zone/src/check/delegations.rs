@@ -105,6 +105,9 @@ impl<'a> Walk<'a> {
 
     fn check_targets(&mut self, owner: &Name, set: Rrset<'_>, standing: Standing<'_>) {
         let (subject, rtype) = (self.subject, set.rtype());
+        if rtype == Rtype::CNAME {
+            return self.check_alias(owner, set);
+        }
         if !matches!(rtype, Rtype::NS | Rtype::MX | Rtype::SRV) {
             return;
         }
@@ -137,6 +140,24 @@ impl<'a> Walk<'a> {
             });
         }
     }
+
+    /// This also finds a forgotten final dot, whatever the target's top-level domain is.
+    fn check_alias(&mut self, owner: &Name, set: Rrset<'_>) {
+        let subject = self.subject;
+        let targets = set.rdatas().flat_map(|data| rdata::names(Rtype::CNAME, data));
+        for name in targets.filter(|name| name.is_within(subject.apex)) {
+            let is_missing = source_of_synthesis(subject, name)
+                .is_some_and(|wildcard| !exists(subject, &wildcard));
+            if is_missing && Cut::over(subject, name).is_none() {
+                self.findings.warn(|| {
+                    let message =
+                        format!("the CNAME of `{owner}` points at `{name}`, which does not exist");
+                    let advice = "add that name; if another zone's was meant, end it with a dot";
+                    Finding::warning(subject.place(owner, set.key, None), message, advice)
+                });
+            }
+        }
+    }
 }
 
 fn resolve(subject: Subject<'_>, name: &Name) -> Target {
@@ -164,11 +185,13 @@ fn resolve(subject: Subject<'_>, name: &Name) -> Target {
 
 /// The wildcard that would answer for `name`, if `name` does not exist (RFC 4592 §3.3.1).
 fn source_of_synthesis(subject: Subject<'_>, name: &Name) -> Option<NameArray> {
-    let exists = |name: &&Name| {
-        subject.zone.nodes_from(name).next().is_some_and(|node| node.owner.is_within(name))
-    };
-    let encloser = name.ancestors().take_while(|name| name.is_within(subject.apex)).find(exists)?;
+    let mut ancestors = name.ancestors().take_while(|name| name.is_within(subject.apex));
+    let encloser = ancestors.find(|name| exists(subject, name))?;
     NameArray::child(b"*", encloser).ok().filter(|_| encloser != name)
+}
+
+fn exists(subject: Subject<'_>, name: &Name) -> bool {
+    subject.zone.nodes_from(name).next().is_some_and(|node| node.owner.is_within(name))
 }
 
 fn hidden(subject: Subject<'_>, owner: &Name, rtype: Rtype, cut: &Cut) -> Finding {

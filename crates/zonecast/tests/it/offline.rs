@@ -201,3 +201,15 @@ fn zones_that_bind_signed_have_no_findings() {
     let check = ["check", "--strict", "--at", "20300101000000", "zones"];
     scratch.zonecast(&check).success().says("900 zones, 0 errors, 0 warnings");
 }
+
+#[test]
+fn an_alias_for_a_missing_name_of_the_zone_is_a_warning() {
+    let scratch = Scratch::new();
+    let sound = "a CNAME ns\nb CNAME x.wild\n*.wild A 127.0.0.1\nc CNAME x.kid\nkid NS ns\n\
+        d CNAME x.old\nold DNAME example.net.\ne CNAME example.net.";
+    scratch.write("zone", zone_text("example.org", 1, sound));
+    scratch.zonecast(&["check", "--strict", "zone"]).success();
+    scratch.write("zone", zone_text("example.org", 1, "www CNAME site.pages.dev"));
+    let output = scratch.zonecast(&["check", "--strict", "zone"]).exits(1);
+    output.says("`site.pages.dev.example.org.`, which does not exist").says("zone:6");
+}
