@@ -3,10 +3,9 @@
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, Write};
 use std::process::ExitCode;
-use std::time::Duration;
 
 use anyhow::Context;
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+pub use pipeline::progress;
 use pipeline::{Diagnostic, Diagnostics};
 use serde::Serialize;
 
@@ -48,20 +47,6 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Re
 pub fn note(text: impl Display) {
     // If standard error is closed, there is nowhere left to say so.
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
-}
-
-/// A bar for `total` steps, or a spinner. It shows on a terminal only, and goes when dropped.
-pub fn progress(message: &'static str, total: Option<u64>) -> ProgressBar {
-    let (bar, template) = match total {
-        Some(total) => (ProgressBar::new(total), "{msg} {wide_bar} {percent}% {elapsed}"),
-        None => (ProgressBar::new_spinner(), "{spinner} {msg} {elapsed}"),
-    };
-    let style = ProgressStyle::with_template(template).expect("the templates are valid");
-    let bar = bar.with_style(style).with_message(message).with_finish(ProgressFinish::AndClear);
-    if !bar.is_hidden() {
-        bar.enable_steady_tick(Duration::from_millis(100));
-    }
-    bar
 }
 
 /// Errors that need more than a message and status 1.

@@ -1,7 +1,7 @@
 //! Opens every socket that the config asks for, while the process may still be root.
 
 use std::io::{self, ErrorKind};
-use std::net::{SocketAddr, TcpListener, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
 
 use pipeline::Diagnostic;
@@ -106,9 +106,18 @@ fn open(address: SocketAddr, kind: Type) -> io::Result<Socket> {
     Ok(socket)
 }
 
+/// Leaves out repeats, and what a wildcard covers: the kernel would call their port in use.
 fn distinct(addresses: &[SocketAddr]) -> impl Iterator<Item = SocketAddr> {
+    let is_covered = |address: &SocketAddr| {
+        let any: IpAddr = if address.is_ipv4() {
+            Ipv4Addr::UNSPECIFIED.into()
+        } else {
+            Ipv6Addr::UNSPECIFIED.into()
+        };
+        address.ip() != any && addresses.contains(&SocketAddr::new(any, address.port()))
+    };
     let is_first = |&at: &usize| !addresses[..at].contains(&addresses[at]);
-    (0..addresses.len()).filter(is_first).map(|at| addresses[at])
+    (0..addresses.len()).filter(is_first).map(|at| addresses[at]).filter(move |at| !is_covered(at))
 }
 
 fn is_absent(error: &io::Error) -> bool {

@@ -84,7 +84,10 @@ impl Manager {
         };
 
         let (mut batch, mut bytes) = (Vec::new(), 0);
-        let read = |(job, _): &(Job, u64)| self.read(job);
+        let bar = (depth == Depth::Start && !due.is_empty())
+            .then(|| pipeline::progress("loading", Some(due.iter().map(|(_, len)| len).sum())));
+        let advance = |bytes| bar.iter().for_each(|bar| bar.inc(bytes));
+        let read = |(job, _): &(Job, u64)| self.read(job, &advance);
         let Ok(()) = pipeline::in_order(
             &due,
             |&(_, len)| len,

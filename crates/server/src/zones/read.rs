@@ -127,11 +127,11 @@ impl Manager {
         job.is_urgent || job.known.is_empty() || job.known.iter().any(is_due)
     }
 
-    pub(super) fn read(&self, job: &Job) -> Contents {
+    pub(super) fn read(&self, job: &Job, progress: &(dyn Fn(u64) + Sync)) -> Contents {
         if pipeline::is_image(&job.path) {
             return self.read_image(job).unwrap_or_else(|error| job.failed(error.into(), None));
         }
-        let options = job.options();
+        let options = pipeline::Options { progress: Some(progress), ..job.options() };
         let pipeline::Loaded { zone, files, diagnostics, .. } = pipeline::load(&job.path, &options);
         let zone = match zone {
             Ok(zone) => zone,

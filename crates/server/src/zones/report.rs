@@ -75,6 +75,8 @@ impl Report {
                     Severity::Warning => tracing::warn!(zone, "{}", diagnostic.one_line()),
                 }
             }
+            // Without a zone, the verdict would be a bare word.
+            let Some(zone) = &zone else { continue };
             let serial = outcome.serial.map(|serial| serial.0);
             if is_short || index < MAX_LOGGED {
                 tracing::info!(zone, serial, "{}", outcome.verdict.words());

@@ -9,8 +9,8 @@ use std::{fs, thread};
 
 use server::config::Config;
 use testkit::{
-    Client, DEADLINE, Daemon, Response, Scratch, Signal, binary, free_port, isolate, loopback,
-    read_frame, tsig_table, wait_until, write_frame, zone_text,
+    Client, DEADLINE, Daemon, Process, Response, Scratch, Signal, binary, free_port, isolate,
+    loopback, read_frame, tsig_table, wait_for, wait_until, write_frame, zone_text,
 };
 
 /// A folder with the zone `example.org`, and the end of a config that serves it.
@@ -45,7 +45,8 @@ fn on_a_wildcard_address_the_reply_leaves_from_the_address_asked() {
     let (scratch, zone) = example_zone("");
     scratch.run("ip", &["address", "add", "fd00::53/128", "dev", "lo", "nodad"]).success();
     let port = free_port();
-    let listen = format!("[server]\nlisten = ['0.0.0.0:{port}', '[::]:{port}']\nworkers = 2\n");
+    let listen = ["127.0.0.1", "0.0.0.0", "[::]", "[::1]"].map(|ip| format!("{ip}:{port}"));
+    let listen = format!("[server]\nlisten = {listen:?}\nworkers = 2\n");
     let _daemon = Daemon::start_on(&scratch, port, &(listen + zone));
     // A client's socket is connected, so it hears only the address that it asked.
     for (server, source) in [("127.0.0.9", "127.0.0.1"), ("[fd00::53]", "::1")] {
@@ -77,6 +78,52 @@ fn udp_replies_stay_within_edns_size() {
     let client = daemon.client().edns_size(Some(4096));
     assert!(client.ask("big.example.org", "TXT").is_truncated());
     assert_eq!(client.tcp().ask("big.example.org", "TXT").data().len(), 4);
+}
+
+/// RFC 8906 §8.1 and §8.2.
+#[test]
+fn unknown_flags_types_opcodes_options_and_versions_get_their_replies() {
+    const QR: u16 = 0x8000;
+    const AA: u16 = 0x0400;
+    const RD: u16 = 0x0100;
+    const Z: u16 = 0x0040;
+    const AD: u16 = 0x0020;
+    const CD: u16 = 0x0010;
+    const DO: u16 = 0x8000;
+    const BADVERS: u8 = 1;
+    let (scratch, zone) = example_zone("");
+    let daemon = Daemon::start(&scratch, zone);
+    let words =
+        |words: &[u16]| words.iter().flat_map(|word| word.to_be_bytes()).collect::<Vec<_>>();
+    let opt = |rcode: u8, version: u8, flags: u16, options: &[u8]| {
+        let fields = [41, 1232, u16::from_be_bytes([rcode, version]), flags, options.len() as u16];
+        [&[0], &words(&fields)[..], options].concat()
+    };
+    for client in [daemon.client(), daemon.client().tcp()] {
+        let exchange = |query: &[u8]| wait_for("a reply", || client.exchange(query).ok());
+        let ask = |flags: u16, qtype: u16, opt: &[u8]| {
+            let header = words(&[7, flags, 1, 0, 0, (!opt.is_empty()).into()]);
+            let query = [&header[..], b"\x07example\x03org\0", &words(&[qtype, 1]), opt].concat();
+            exchange(&query)
+        };
+        for (flags, echoed) in [(0, 0), (CD, CD), (AD, 0), (Z, 0), (RD, RD)] {
+            assert_eq!(ask(flags, 6, &[])[..12], words(&[7, QR | AA | echoed, 1, 1, 0, 0]));
+        }
+        assert_eq!(ask(0, 1000, &[])[..12], words(&[7, QR | AA, 1, 0, 1, 0]));
+        let reply = exchange(&words(&[7, 15 << 11, 0, 0, 0, 0]));
+        assert_eq!(reply, words(&[7, QR | 15 << 11 | 4, 0, 0, 0, 0]));
+
+        for flags in [0, 0x40, DO, DO | 0x40] {
+            for options in [&[][..], &[0, 100, 0, 0]] {
+                let reply = ask(0, 6, &opt(0, 0, flags, options));
+                assert_eq!(reply[..12], words(&[7, QR | AA, 1, 1, 0, 1]));
+                assert!(reply.ends_with(&opt(0, 0, flags & DO, &[])));
+                let reply = ask(0, 6, &opt(0, 1, flags, options));
+                assert_eq!(reply[..12], words(&[7, QR, 1, 0, 0, 1]));
+                assert!(reply.ends_with(&opt(BADVERS, 0, flags & DO, &[])));
+            }
+        }
+    }
 }
 
 #[test]
@@ -137,6 +184,32 @@ fn sighup_applies_what_it_can_and_tells_systemd() {
     assert_eq!(daemon.client().serial("example.org"), Some(2));
     assert!(daemon.stop().success());
     assert_eq!(told(), "STOPPING=1\n");
+}
+
+#[test]
+fn a_file_that_names_no_zone_takes_one_line_of_the_log() {
+    let (scratch, _) = example_zone("");
+    scratch.write("zones/README", "hello");
+    let daemon = Daemon::serve(&scratch, &["example.org.zone", "zones"]);
+    daemon.wait_for_log("is ready");
+    let log = daemon.log();
+    assert_eq!(log.matches("skipped").count(), 1, "{log}");
+    assert!(log.contains("README") && log.contains("loaded zone=example.org."), "{log}");
+}
+
+#[test]
+#[ignore = "needs `script`, for a terminal"]
+fn a_start_that_compiles_shows_progress_on_a_terminal_only() {
+    let (scratch, zone) = example_zone("$GENERATE 1-1000 h$ A 127.0.0.1");
+    let address = loopback(free_port());
+    let serve = format!("{} serve example.org.zone --listen {address}", binary().display());
+    let mut script = scratch.command("script");
+    script.env("TERM", "xterm").args(["-qfc", &serve, "/dev/null"]);
+    let terminal = Process::spawn(&mut script, scratch.join("terminal"));
+    terminal.wait_for_log("is ready");
+    scratch.zonecast(&["ctl", "stop"]).success();
+    assert!(terminal.log().contains("loading "), "{}", terminal.log());
+    assert!(!Daemon::start(&scratch, zone).log().contains("loading "));
 }
 
 #[test]
