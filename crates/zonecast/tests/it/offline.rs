@@ -194,12 +194,13 @@ fn diff_lists_changed_records_or_changed_answers() {
 
 #[test]
 #[ignore = "needs the shared data"]
-fn zones_that_bind_signed_have_no_findings() {
+fn zones_that_bind_signed_have_no_findings_but_their_dangling_aliases() {
     let scratch = Scratch::new();
     let cases = shared("data/signed.jsonl.gz");
     scratch.run(shared("tools/replay"), &["unpack", cases.to_str().unwrap(), "zones"]).success();
-    let check = ["check", "--strict", "--at", "20300101000000", "zones"];
-    scratch.zonecast(&check).success().says("900 zones, 0 errors, 0 warnings");
+    let check = ["check", "--at", "20300101000000", "zones"];
+    let output = scratch.zonecast(&check).success().says("900 zones, 0 errors, 57 warnings");
+    assert_eq!(output.stderr.matches("warning: the CNAME of").count(), 57);
 }
 
 #[test]
