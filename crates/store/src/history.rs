@@ -65,11 +65,13 @@ impl Shared {
         blobs.map(|blobs| blobs.into_iter().map(read).collect()).transpose()
     }
 
+    /// Whether any earlier step had this one's serial: it may have stood still, or gone back.
     fn repeats_serial(&self, apex: &Name, step: &record::Step) -> bool {
-        let (steps, _) = self.steps_since(apex, |other| other.sequence < step.sequence);
-        steps.first().is_some_and(|before| {
-            before.sequence < step.sequence && before.facts.serial == step.facts.serial
-        })
+        let state = self.state.read();
+        let record = state.slot(&key_of(apex)).map(|slot| state.record(slot));
+        drop(state);
+        let mut steps = record.iter().flat_map(|record| &record.history.steps);
+        steps.any(|other| other.sequence < step.sequence && other.facts.serial == step.facts.serial)
     }
 
     pub(crate) fn version_at(&self, apex: &Name, sequence: u64) -> Result<Option<ZoneVersion>> {

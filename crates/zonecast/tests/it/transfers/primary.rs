@@ -66,6 +66,17 @@ fn an_ixfr_gives_the_differences_the_soa_alone_or_the_whole_zone() {
 }
 
 #[test]
+fn an_ixfr_from_a_serial_that_was_used_twice_gives_the_whole_zone() {
+    let scratch = Scratch::new();
+    let daemon = start_primary(&scratch, "", "allow-transfer = [{ from = '127.0.0.1' }]");
+    for (serial, records) in [(2, "a TXT bad"), (1, ""), (2, "b TXT good"), (3, "b TXT good")] {
+        write_zone(&scratch, serial, records);
+        daemon.ctl(&["reload"]).success();
+    }
+    assert!(send(daemon.client().tcp(), &ixfr(2)).data().contains(&"good".into()));
+}
+
+#[test]
 fn a_secondary_of_our_own_follows_by_notify_and_ixfr() {
     let (scratch, port) = (Scratch::new(), free_port());
     let keys = format!(
