@@ -32,6 +32,11 @@ impl FileTemplate {
         self.folder.as_deref().unwrap_or(Path::new("")).join(path)
     }
 
+    /// Whether the file is named after its zone, so that it gives no two zones the same.
+    pub fn names_the_zone(&self) -> bool {
+        self.text.split("%%").any(|part| part.contains("%s"))
+    }
+
     pub(super) fn anchor(&mut self, folder: &Arc<Path>) {
         self.folder = Some(folder.clone());
     }

@@ -76,7 +76,14 @@ impl Engine {
             let (deadline, attempt) = (start + settings.max_transfer_time, &mut attempt);
             let mut fetch =
                 Fetch { engine: &self, attempt, settings: &settings, peer, key, held, deadline };
-            fetch.run().await
+            let result = fetch.run().await;
+            if let Err(Error::Behind { theirs, .. }) = result
+                && let Some(ours) = self.zones.look_past_hold(&fetch.attempt.apex, theirs).await
+            {
+                fetch.held = Some(ours);
+                return fetch.run().await;
+            }
+            result
         };
         let outcome = result.await.unwrap_or_else(|error| {
             self.counters.refreshes_failed.raise();

@@ -1,6 +1,6 @@
 //! The work behind `ctl notify`, `transfer` and `force_transfer`.
 
-use pipeline::Diagnostic;
+use pipeline::{Diagnostic, Diagnostics};
 use wire::{Name, NameBuf};
 use zone::ZoneRead;
 
@@ -17,8 +17,17 @@ impl Transfers {
             |apex: NameBuf| (self.0.zones.source_serial(&apex), self.0.refresh(&apex, force), apex);
         let mut report = Report::default();
         for (before, answer, apex) in zones.into_iter().map(begin).collect::<Vec<_>>() {
+            let answer = answer.await;
+            if let Some(reason) = self.0.zones.held_reason(&apex) {
+                let mut outcome = self.done(&apex, Verdict::Held);
+                let failure = answer.ok().flatten().filter(|error| **error != *reason);
+                outcome.diagnostics = Diagnostics::from(CommitError::Held(reason)).shown;
+                outcome.diagnostics.extend(failure.map(|error| Diagnostic::error(&*error, "")));
+                report.outcomes.push(outcome);
+                continue;
+            }
             let is_new = || force || self.0.zones.source_serial(&apex) != before;
-            report.outcomes.push(match answer.await {
+            report.outcomes.push(match answer {
                 Ok(None) if is_new() => self.done(&apex, Verdict::Transferred),
                 Ok(None) => self.done(&apex, Verdict::Unchanged),
                 Ok(Some(error)) => Outcome::failed(Some(&apex), Diagnostic::error(&*error, "")),

@@ -209,6 +209,28 @@ impl Zones {
         })
     }
 
+    /// Why `max-shrink` holds a version of the zone, if it does.
+    pub fn held_reason(&self, apex: &Name) -> Option<String> {
+        self.0.held_reason(apex)
+    }
+
+    /// For a primary whose serial is behind a held version's. Gives the source's serial of the
+    /// served version, unless `theirs` is behind that too. If the zone has no other primary, the
+    /// held version has been withdrawn, and is dropped.
+    pub async fn look_past_hold(&self, apex: &Name, theirs: Serial) -> Option<Serial> {
+        let apex = apex.to_owned();
+        self.run(move |manager| {
+            manager.held_serial(&apex)?;
+            let draft = manager.draft(&apex).ok()?;
+            let ours = draft.note.source_serial.filter(|&ours| theirs >= ours)?;
+            if draft.group.settings.primaries.len() == 1 {
+                manager.take_held(&apex);
+            }
+            Some(ours)
+        })
+        .await
+    }
+
     /// Serves a whole new version. Like the next two, it returns once that is synced and served.
     pub async fn replace(
         &self,

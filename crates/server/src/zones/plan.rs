@@ -112,6 +112,14 @@ impl Planner<'_> {
             if !self.note.bases.is_empty() {
                 return self.merge_with_updates(current, content, is_forced);
             }
+            // Without updates, only a zone that was a secondary is ahead of its file.
+            let was_ahead = std::mem::take(&mut self.note.is_unwritten);
+            if was_ahead && !is_forced && content.serial() < self.note.source_serial {
+                return Err(CommitError::refused(
+                    "the file is older than the zone's last transfer",
+                    "save `zonecast ctl dump` as the file, or serve it as it is with `reload --force`",
+                ));
+            }
         }
         let change = difference(&*self.plain(current), content, change_limit(current));
         match change {
@@ -220,7 +228,7 @@ impl Planner<'_> {
         let chosen = match served {
             _ if is_signed_elsewhere || follows_source || self.cause == Cause::SetSerial => own,
             Some(served) if self.cause == Cause::Rollback => {
-                serial::choose(policy, Some(served), served, unix_time())
+                serial::choose(policy, Some(served), own.next(), unix_time())
             }
             Some(served) if !differs => {
                 if own > served {

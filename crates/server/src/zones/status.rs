@@ -228,6 +228,13 @@ impl Manager {
         }
     }
 
+    pub(super) fn held_reason(&self, apex: &Name) -> Option<String> {
+        match self.troubles.lock().get(apex)? {
+            Trouble::Held(held) => Some(held.reason.clone()),
+            Trouble::Stale(_) => None,
+        }
+    }
+
     pub(super) fn held_zones(&self) -> Vec<NameBuf> {
         let troubles = self.troubles.lock();
         let held = troubles.iter().filter(|(_, trouble)| matches!(trouble, Trouble::Held(_)));

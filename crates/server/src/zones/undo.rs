@@ -76,13 +76,31 @@ impl Manager {
         let mut earlier = history.iter().rev().skip_while(is_renewal).skip(1);
         let step = earlier.find(|step| serial.is_none_or(|serial| serial == step.serial));
         let version = step.map(|step| self.store.version_at(apex, step.sequence)).transpose()?;
-        let version = version.flatten().ok_or_else(|| {
+        let (step, mut version) = step.zip(version.flatten()).ok_or_else(|| {
             let with = serial.map(|serial| format!(" with serial {serial}")).unwrap_or_default();
             let advice = "`zonecast ctl history` lists those that are";
             CommitError::refused(format!("no earlier version{with} is kept"), advice)
         })?;
+        let highest = highest_serial(&history, step);
+        if let Some(soa) = version.soa().filter(|_| highest != step.serial) {
+            let change = Changeset { added: vec![serial::set(&soa, highest)], removed: vec![soa] };
+            version = (version.apply(&change))
+                .map_err(|error| CommitError::refused(error.to_string(), ""))?;
+        }
         self.commit(draft, Proposal::new(Cause::Rollback, Revision::whole(version)))
     }
+}
+
+/// The serial that a rollback to `target` must outbid: if one went down since, secondaries still
+/// have the one before. What `set-serial` lowered was meant, so nothing before that counts.
+fn highest_serial(history: &[store::Step], target: &store::Step) -> Serial {
+    let mut highest = target.serial;
+    for step in history.iter().filter(|step| step.sequence > target.sequence) {
+        if step.cause == Cause::SetSerial.word() || step.serial > highest {
+            highest = step.serial;
+        }
+    }
+    highest
 }
 
 fn report(apex: &Name, verdict: Verdict, committed: Result<Committed, CommitError>) -> Report {

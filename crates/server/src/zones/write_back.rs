@@ -1,5 +1,7 @@
 //! Writes transferred and updated zones to their files.
 
+use std::cell::LazyCell;
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
@@ -12,9 +14,9 @@ use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
 
 use super::commit::{CommitError, Draft};
-use super::note::{Note, Reading};
+use super::note::{Home, Note, Reading};
 use super::read::Depth;
-use super::roster::Group;
+use super::roster::{Group, Kind};
 use super::updates::{MARK_PREFIX, MAX_BASES};
 use super::{Manager, Outcome, Report, Verdict};
 
@@ -60,7 +62,7 @@ impl Manager {
     }
 
     fn write_each(&self, zones: Vec<NameBuf>, is_named: bool) -> Report {
-        let mut report = Report::default();
+        let (mut report, users) = (Report::default(), LazyCell::new(|| self.users_of_files()));
         for apex in zones {
             let Some(group) = self.group(&apex) else {
                 report
@@ -68,6 +70,17 @@ impl Manager {
                     .extend(is_named.then(|| Outcome::failed(Some(&apex), CommitError::Unknown)));
                 continue;
             };
+            let may_share = group.settings.file.as_ref().filter(|file| !file.names_the_zone());
+            let may_write = group.settings.is_secondary()
+                || self.note(&apex).is_some_and(|note| note.has_updates());
+            if let Some(path) = may_share.filter(|_| may_write).map(|file| file.path(&apex))
+                && let Some(other) = users.get(&path).into_iter().flatten().find(|z| **z != apex)
+            {
+                let what = format!("cannot write the zone: this is also the file of `{other}`");
+                let error = Diagnostic::error(what, "give each zone a `file` of its own");
+                report.push(Outcome::failed(Some(&apex), error.in_file(&path)));
+                continue;
+            }
             let written = if group.settings.is_secondary() {
                 self.write_copy(&apex, is_named)
             } else if self.take_in_edits(&apex, &mut report) {
@@ -90,6 +103,21 @@ impl Manager {
             }
         }
         report.logged()
+    }
+
+    /// The zones of each file. This takes time in proportion to the number of zones.
+    fn users_of_files(&self) -> HashMap<PathBuf, Vec<NameBuf>> {
+        let mut users = HashMap::<_, Vec<_>>::new();
+        for (apex, group) in self.zones_where(|_| true) {
+            let home = match group.kind {
+                Kind::Source(_) => self.note(&apex).unwrap_or_default().home,
+                _ => Home::Config,
+            };
+            if let Some(path) = group.file(&apex, &home) {
+                users.entry(path).or_default().push(apex);
+            }
+        }
+        users
     }
 
     /// Writes a secondary's file, while transfers go on. Gives the serial, if it wrote anything.

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use testkit::{Daemon, Scratch, free_port, wait_until};
+use testkit::{Daemon, Scratch, free_port, wait_until, zone_text};
 
 use super::{FILE, ZONE, config, hosts, served, start, status, write};
 
@@ -78,4 +78,50 @@ fn a_rollback_holds_until_the_primary_changes() {
     secondary.ctl(&["transfer"]).success();
     assert_eq!(served(&secondary), (4, 3));
     assert_eq!(secondary.ask("extra.example.org", "TXT").data(), ["x"]);
+}
+
+#[test]
+fn a_held_transfer_goes_when_its_primary_takes_it_back() {
+    let [primary, (_scratch, secondary)] = start_pair("max-shrink = '50%'");
+    publish(&primary, 2, &hosts(50));
+    secondary.ctl(&["transfer"]).success();
+    for serial in [2, 3] {
+        publish(&primary, 9, "");
+        for _ in 0..2 {
+            secondary.ctl(&["transfer"]).exits(1).says("ctl approve");
+        }
+        publish(&primary, serial, &hosts(50));
+        secondary.ctl(&["transfer"]).success();
+        secondary.ctl(&["status", "--check"]).success();
+        assert_eq!(served(&secondary), (serial, serial as u8));
+    }
+}
+
+#[test]
+fn a_promoted_secondary_does_not_fall_back_to_an_older_file() {
+    let [primary, (scratch, mut secondary)] = start_pair("");
+    secondary.ctl(&["write"]).success();
+    publish(&primary, 2, "");
+    secondary.ctl(&["transfer"]).success();
+    secondary.configure(&config(""));
+    secondary.ctl(&["reconfig"]).exits(1).says("older than the zone's last transfer");
+    secondary.restart();
+    assert_eq!(served(&secondary), (2, 2));
+
+    scratch.write(FILE, secondary.ctl(&["dump", ZONE]).success().stdout);
+    secondary.ctl(&["reload"]).success();
+    assert_eq!(status(&secondary, ZONE)["unwritten"], false);
+}
+
+#[test]
+fn another_zones_file_is_not_written_over() {
+    let (_primary_scratch, primary) = start(OPEN);
+    let (scratch, text) = (Scratch::new(), zone_text("example.net", 1, ""));
+    scratch.write("example.net.zone", &text);
+    let zone = |name| format!("[[zone]]\nname = '{name}'\nfile = 'example.net.zone'\n");
+    let primaries = format!("primaries = ['127.0.0.1:{}']", primary.port());
+    let daemon = Daemon::start(&scratch, &(zone("example.net") + &zone(ZONE) + &primaries));
+    daemon.client().wait_for_serial(ZONE, 1);
+    daemon.ctl(&["write"]).exits(1).says("also the file of `example.net.`");
+    assert_eq!(fs::read_to_string(scratch.join("example.net.zone")).unwrap(), text);
 }

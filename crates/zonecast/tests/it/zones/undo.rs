@@ -110,3 +110,17 @@ fn a_backup_serves_without_the_config_or_the_files() {
     assert_eq!(served(&copy), (3, 1));
     assert_eq!(elsewhere.zonecast(&["ctl", "digest"]).stdout, daemon.ctl(&["digest"]).stdout);
 }
+
+#[test]
+fn a_rollback_outbids_a_serial_that_went_down_unless_that_was_meant() {
+    let (scratch, daemon) = start("");
+    for serial in [20, 5] {
+        write(&scratch, serial, &format!("www A 192.0.2.{serial}"));
+        daemon.ctl(&["reload"]).success();
+    }
+    daemon.ctl(&["rollback", ZONE, "1"]).success();
+    assert_eq!(served(&daemon), (21, 1));
+    daemon.ctl(&["set-serial", ZONE, "7"]).success();
+    daemon.ctl(&["rollback", ZONE, "20"]).success();
+    assert_eq!(served(&daemon), (8, 20));
+}
