@@ -97,7 +97,7 @@ impl Handle {
         Ok((pending, report))
     }
 
-    /// This takes time in proportion to the number of zones.
+    /// This takes time in proportion to the number of zones, and may read the signed ones.
     pub fn stats(&self) -> Sheet {
         metrics::read(self)
     }

@@ -66,7 +66,7 @@ fn add_zones(sheet: &mut Sheet, daemon: &Handle) {
     sheet.add("zones_unavailable", "Zones that answer SERVFAIL.", figures.unavailable);
     let help = "Time until the first secondary zone expires.";
     sheet.add_some("next_zone_expiry_seconds", help, expiries.next_zone_expiry);
-    let help = "Time until the first signature that is watched expires.";
+    let help = "Time until the first served signature expires.";
     sheet.add_some("next_signature_expiry_seconds", help, expiries.next_signature_expiry);
     sheet.add("overlay_bytes", "Memory held by changes not yet merged.", figures.overlay_bytes);
     sheet.add("journal_bytes", "Size of the journal.", figures.journal_bytes);

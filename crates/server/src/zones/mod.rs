@@ -48,7 +48,7 @@ use self::publish::Publisher;
 use self::read::Depth;
 pub use self::report::{Outcome, Report, Verdict};
 use self::roster::Roster;
-use self::signing::{KeyStores, Watches};
+use self::signing::{KeyStores, Surveys, Watches};
 use self::status::Trouble;
 pub use self::status::{Expiries, Figures};
 use self::turns::Turns;
@@ -99,6 +99,7 @@ pub(crate) struct Manager {
     writes_due: Mutex<HashMap<NameBuf, Instant>>,
     key_stores: KeyStores,
     watches: Watches,
+    surveys: Surveys,
     subscribers: Mutex<Vec<mpsc::UnboundedSender<Event>>>,
 }
 
@@ -135,6 +136,7 @@ impl Zones {
             writes_due: Mutex::default(),
             key_stores: KeyStores::default(),
             watches: Watches::default(),
+            surveys: Surveys::default(),
             subscribers: Mutex::default(),
         });
         *itself.lock() = Arc::downgrade(&manager);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use answer::ServedZone;
 use serde::Serialize;
 use snapshot::ZoneVersion;
-use wire::{Name, NameBuf, Rrsig, Rtype, Serial};
+use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
 
 use super::commit::{CommitError, Proposal};
@@ -53,7 +53,6 @@ pub struct Figures {
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Expiries {
     pub next_zone_expiry: Option<i64>,
-    /// Of all signatures that we made, and of those at the apex of any other zone.
     pub next_signature_expiry: Option<i64>,
 }
 
@@ -129,7 +128,7 @@ impl Manager {
     }
 
     pub(super) fn expiries(&self) -> Expiries {
-        let (now, snapshot) = (unix_time(), self.publisher.snapshot.load_full());
+        let now = unix_time();
         let is_secondary =
             |apex: &Name| self.group(apex).is_some_and(|g| g.settings.is_secondary());
         let zones = self.store.entries().filter_map(|entry| {
@@ -137,16 +136,9 @@ impl Manager {
                 entry.timers.filter(|_| entry.version.is_some() && is_secondary(&entry.apex))?;
             Some(timers.expires_at as i64 - now as i64)
         });
-        let signatures = snapshot.iter().filter_map(ServedZone::version).filter_map(|zone| {
-            let apex = zone.node(zone.apex())?;
-            let signatures = apex.view().records().filter(|record| record.rtype == Rtype::RRSIG);
-            let ends = signatures.filter_map(|record| Some(Rrsig::parse(record.rdata)?.expiration));
-            ends.map(|end| i64::from(end.0.wrapping_sub(now as u32).cast_signed())).min()
-        });
-        let ours = self.watches.earliest_expiry().map(|time| time.0 - now as i64);
         Expiries {
             next_zone_expiry: zones.min(),
-            next_signature_expiry: signatures.chain(ours).min(),
+            next_signature_expiry: self.first_signature_expiry().map(|time| time.0 - now as i64),
         }
     }
 

@@ -4,6 +4,7 @@ use std::fs;
 
 use testkit::{Daemon, ResponseCode, Scratch, wait_until, zone_text};
 
+use crate::monitoring::stat;
 use crate::signing::{ZONE, generate, run};
 
 pub(crate) fn config(more: &str) -> String {
@@ -192,6 +193,27 @@ fn verify_keeps_a_bad_version_from_being_served() {
     scratch.write("zone", good);
     daemon.ctl(&["reload"]).success();
     assert_eq!(serial(&daemon), 2);
+}
+
+#[test]
+fn the_first_expiry_is_found_anywhere_in_a_zone_signed_elsewhere() {
+    let scratch = Scratch::new();
+    generate(&scratch, "");
+    let sign = |serial, flags| {
+        scratch.write("plain", zone_text(ZONE, serial, "www A 192.0.2.1"));
+        run(&scratch, &format!("sign plain --key-dir keys -o zone {flags}")).success();
+        scratch.read("zone")
+    };
+    let (short, long) = (sign(1, "--signature-lifetime 1d"), sign(1, ""));
+    let is_www = |line: &&str| line.starts_with("www.");
+    let lines = long.lines().filter(|line| !is_www(line)).chain(short.lines().filter(is_www));
+    scratch.write("zone", lines.collect::<Vec<_>>().join("\n"));
+    let daemon = Daemon::start(&scratch, &config("verify = true"));
+    let days = || stat(&daemon, "/next_signature_expiry_seconds") / 86_400;
+    assert!(days() <= 1);
+    sign(2, "");
+    daemon.ctl(&["reload"]).success();
+    wait_until("the new signatures count", || days() >= 13);
 }
 
 #[test]

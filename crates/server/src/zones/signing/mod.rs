@@ -1,5 +1,6 @@
 //! Signing as part of a commit, and the commits that only signing needs.
 
+mod expiry;
 mod keys;
 mod plan;
 mod upkeep;
@@ -14,6 +15,7 @@ use snapshot::ZoneVersion;
 use wire::Name;
 use zone::{Changeset, ZoneRead};
 
+pub(super) use self::expiry::Surveys;
 pub(super) use self::keys::{KeyStores, Pen};
 pub(super) use self::watch::Watches;
 use super::commit::{Cause, CommitError, Committed, Draft, Proposal, Revision};

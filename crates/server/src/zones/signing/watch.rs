@@ -85,8 +85,8 @@ impl Watches {
         self.select(|watch| watch.failure.is_some())
     }
 
-    pub(in crate::zones) fn earliest_expiry(&self) -> Option<Time> {
-        self.0.lock().values().filter_map(|watch| watch.earliest_expiry).min()
+    pub(in crate::zones) fn earliest_expiry(&self, apex: &Name) -> Option<Time> {
+        self.0.lock().get(apex)?.earliest_expiry
     }
 
     /// `shared` with an online signer, if `version` is signed but has no chain.
