@@ -129,6 +129,10 @@ impl KeyFolder {
         let listing = self.listing()?;
         let stems = listing.stems.range(prefix.clone()..);
         let ours = stems.take_while(|(lowercase, _)| lowercase.starts_with(&prefix));
+        // A copy such as `K….old.key` would bring the key in twice, and with its old times.
+        let ours = ours.filter(|(lowercase, _)| {
+            lowercase[prefix.len()..].bytes().all(|byte| byte.is_ascii_digit() || byte == b'+')
+        });
         Ok(ours.map(|(_, stem)| stem.clone()).collect())
     }
 

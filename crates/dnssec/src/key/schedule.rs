@@ -57,9 +57,16 @@ impl Timing {
             true => (ttls.longest.max(ttls.dnskey), "records without this algorithm's signatures"),
             false => (ttls.dnskey, "a DNSKEY set without this key"),
         };
-        let mut faults = Vec::new();
+        let (mut faults, was) = (Vec::new(), before.state(now));
+        if matches!(was, State::Active | State::Retired) && self.state(now) == State::Waiting {
+            faults.push(
+                "the key would leave the DNSKEY set at once, while resolvers may hold its signatures, or its DS".into(),
+            );
+        }
         if (self.publish, self.activate) != (before.publish, before.activate) {
+            // A key cannot have been published earlier than it is told to.
             let publish = self.publish.or(self.activate);
+            let publish = publish.map(|time| if was.is_published() { time } else { time.max(now) });
             faults.extend(gap(("publish", publish), ("activate", self.activate), lead, reason));
         }
         if let (Some(publish), Some(activate)) = (self.publish, self.activate)
@@ -75,7 +82,7 @@ impl Timing {
         }
         if (self.inactive, self.delete) != (before.inactive, before.delete) {
             // A key cannot have stopped signing earlier than it is told to.
-            let was_active = before.state(now) == State::Active;
+            let was_active = was == State::Active;
             let stops = self.inactive.map(|time| if was_active { time.max(now) } else { time });
             let stops = self.activated_from().and(stops.or(self.delete));
             let reason = "signatures by this key, or its DS";

@@ -1,6 +1,6 @@
 //! `zonecast sign`: a zone and its keys to a signed zone.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -11,7 +11,7 @@ use image::ImageWriter;
 use pipeline::{Content, Diagnostic, Printable};
 use serde::Serialize;
 use server::config::{Dnssec, Salt};
-use wire::NameBuf;
+use wire::{NameBuf, Rtype};
 use zone::ZoneRead;
 
 use crate::input::Reading;
@@ -95,6 +95,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let mut started = Instant::now();
     let mut lap = || std::mem::replace(&mut started, Instant::now()).elapsed().as_secs_f64();
     let source = only_zone(&args.reading, &args.source, &mut report)?;
+    args.spare(&source)?;
     let (apex, now) = (source.apex(), args.at.unwrap_or_else(Time::now));
     let ring = args.place.open(apex)?;
     let table = args.overriding(ring.table.clone())?;
@@ -138,6 +139,18 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 }
 
 impl Args {
+    /// Only a zone that is signed already may be signed in place.
+    fn spare(&self, source: &Content) -> Result<(), Failure> {
+        let apex = source.node(source.apex());
+        let is_signed = apex.is_some_and(|apex| apex.view().signatures(Rtype::SOA).is_some());
+        match (fs::canonicalize(&self.source), fs::canonicalize(&self.output)) {
+            (Ok(from), Ok(to)) if from == to && !is_signed => Err(Failure::Usage(
+                "-o names the unsigned source, whose comments and layout would be lost; choose another file".into(),
+            )),
+            _ => Ok(()),
+        }
+    }
+
     fn overriding(&self, table: Dnssec) -> Result<Dnssec, Failure> {
         let table = Dnssec {
             denial: self.denial.unwrap_or(table.denial),

@@ -147,8 +147,30 @@ fn generate(
 ) -> anyhow::Result<Key> {
     // A new key may sign from the start, beside the others. Only its own end can come too soon.
     let before = Timing { inactive: None, delete: None, ..spec.timing };
-    times.refuse(spec.timing.check(before, times.ttls(zone, ring), false, now))?;
-    Ok(ring.folder.generate(zone, spec)?)
+    let ttls = times.ttls(zone, ring);
+    times.refuse(spec.timing.check(before, ttls, false, now))?;
+    let others = ring.folder.load(zone, ring.token.as_ref()).unwrap_or_default();
+    let key = ring.folder.generate(zone, spec)?;
+    if let Some(old) = displaced(&key, &others, ttls, now) {
+        let message = format!(
+            "KSK {} signs the zone's data, and stops before all resolvers know the new key",
+            old.dnskey.tag()
+        );
+        let advice = "if the zone is served, put the new key's --activate off by the DNSKEY TTL";
+        terminal::note(Diagnostic::warning(message, advice));
+    }
+    Ok(key)
+}
+
+/// A KSK that has long stood in for a ZSK, and from which `new` takes over too soon.
+fn displaced<'a>(new: &Key, others: &'a [Key], ttls: Ttls, now: Time) -> Option<&'a Key> {
+    let is_soon = |&start: &Time| start < new.timing.publish.unwrap_or(now).max(now) + ttls.dnskey;
+    new.timing.activate.filter(is_soon).filter(|_| new.role != Role::Ksk)?;
+    let is_active = |key: &Key, time| key.timing.state(time) == State::Active;
+    let mut active = (others.iter())
+        .filter(|key| key.dnskey.algorithm() == new.dnskey.algorithm() && is_active(key, now));
+    let stands_in = active.clone().all(|key| key.role == Role::Ksk);
+    active.find(|key| stands_in && is_active(key, now - ttls.dnskey))
 }
 
 fn set(zone: &Name, ring: &Keyring, tag: u16, times: &Times, now: Time) -> anyhow::Result<Key> {
@@ -166,13 +188,15 @@ fn set(zone: &Name, ring: &Keyring, tag: u16, times: &Times, now: Time) -> anyho
     key.timing = times.applied_to(before, now);
     times.refuse(check_schedule(&key, before, &others, times.ttls(zone, ring), now))?;
     ring.folder.set_timing(zone, &key, key.timing)?;
-    let is_alone =
-        |&time: &Time| others.iter().all(|other| other.timing.state(time) != State::Active);
-    if let Some(time) = key.timing.inactive.map(|time| time.max(now)).filter(is_alone) {
+    let all = || others.iter().chain([&key]).map(|key| key.timing);
+    let ends = all().flat_map(|timing| [timing.inactive, timing.delete]).flatten();
+    let stops_now = (before.state(now) == State::Active).then_some(now);
+    let is_bare = |&time: &Time| all().all(|timing| timing.state(time) != State::Active);
+    if let Some(time) = ends.map(|time| time.max(now)).chain(stops_now).filter(is_bare).min() {
         let message = format!("no key of `{zone}` is active after {time}");
         terminal::note(Diagnostic::warning(
             message,
-            "signing fails from then on, unless you generate a successor",
+            "signing fails from then on, unless another key is active by then",
         ));
     }
     Ok(key)

@@ -76,6 +76,52 @@ fn key_set_refuses_times_that_are_too_close_unless_forced() {
 }
 
 #[test]
+fn key_set_neither_withdraws_nor_backdates_a_key_and_warns_of_any_gap() {
+    let scratch = with_zone();
+    let (old, new) = (generate(&scratch, ""), generate(&scratch, "--publish +1d"));
+    let set = |tag, times| run(&scratch, &format!("key set {ZONE} {tag} --key-dir keys {times}"));
+    set(old, "--publish +1d --activate +3d").exits(1).says("leave the DNSKEY set at once");
+    set(new, "--publish -2d --activate now").exits(1).says("at least 1h after publish");
+    set(old, "--activate +3d").success().says("no key of");
+    assert_eq!(set(old, "--activate +2h --inactive +5d").success().stderr, "");
+    set(new, "--activate +9d").success().says("no key of");
+}
+
+#[test]
+fn a_key_that_displaces_a_lone_ksk_too_soon_gets_a_warning() {
+    for (ksk, zsk, warns) in
+        [("--activate -9d", "", true), ("--activate -9d", "--activate +2h", false), ("", "", false)]
+    {
+        let scratch = Scratch::new();
+        generate(&scratch, &format!("--role ksk {ksk}"));
+        let made = run(&scratch, &format!("key generate {ZONE} --key-dir keys --role zsk {zsk}"));
+        assert_eq!(made.success().stderr.contains("stops before"), warns);
+    }
+}
+
+#[test]
+fn a_spare_copy_of_a_keys_files_is_no_key() {
+    let scratch = Scratch::new();
+    let stem = format!("keys/K{ZONE}.+013+{:05}", generate(&scratch, ""));
+    for end in ["key", "private"] {
+        scratch.write(&format!("{stem}.old.{end}"), scratch.read(&format!("{stem}.{end}")));
+    }
+    let list = run(&scratch, "key list example.org --key-dir keys --json").json();
+    assert_eq!(list["keys"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn only_a_signed_zone_is_signed_in_place() {
+    let scratch = with_zone();
+    generate(&scratch, "");
+    let source = scratch.read("zone");
+    run(&scratch, "sign zone --key-dir keys -o ./zone").exits(2).says("unsigned source");
+    assert_eq!(scratch.read("zone"), source);
+    run(&scratch, "sign zone --key-dir keys -o signed").success();
+    run(&scratch, "sign signed --key-dir keys -o signed").success();
+}
+
+#[test]
 fn keys_that_cannot_be_used_say_why() {
     let scratch = with_zone();
     let generate = |flags| run(&scratch, &format!("key generate {ZONE} --key-dir keys {flags}"));
