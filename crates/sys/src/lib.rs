@@ -8,6 +8,7 @@ pub use datagram::{BATCH, Inbox, MAX_DATAGRAM, Outbox, ReturnPath};
 pub use process::{User, interrupt};
 pub use socket::{
     Poller, ReceiveQueue, ignore_path_mtu, receive_queue, report_destination, set_buffer_sizes,
+    unsent_bytes,
 };
 
 fn check(result: libc::c_int) -> std::io::Result<()> {

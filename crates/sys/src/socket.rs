@@ -59,6 +59,14 @@ pub fn receive_queue(socket: &impl AsRawFd) -> io::Result<ReceiveQueue> {
     })
 }
 
+/// What was written to a TCP socket and has not left yet, as for lack of room at the other end.
+pub fn unsent_bytes(socket: &impl AsRawFd) -> io::Result<usize> {
+    let mut bytes: c_int = 0;
+    // SAFETY: the kernel writes one `int` at the pointer.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCOUTQNSD as _, &raw mut bytes) })?;
+    Ok(bytes as usize)
+}
+
 /// Waits for any of a fixed set of sockets to become readable.
 pub struct Poller(Vec<libc::pollfd>);
 

@@ -1,6 +1,7 @@
 //! Sockets, and the threads and tasks that answer on them.
 
 mod accept;
+mod close;
 mod hand_off;
 mod leave;
 mod limit;

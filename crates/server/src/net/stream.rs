@@ -11,13 +11,13 @@ use std::time::Duration;
 
 use answer::{Client, Outcome, Responder, Transport};
 use arrayvec::ArrayVec;
-use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use wire::{Header, Query, Writer};
 
 use super::accept::Seat;
+use super::close::Closer;
 use super::{Front, unix_now};
 use crate::metrics::{Counters, Event};
 
@@ -42,15 +42,19 @@ pub(super) async fn serve(
     mut seat: Seat,
     front: Arc<Front>,
 ) {
-    match Connection::new(&mut socket, peer, Transport::Tcp, &mut seat, &front).run().await {
+    let closer = Closer::new(&mut socket);
+    match Connection::new(&mut *closer.socket, peer, Transport::Tcp, &mut seat, &front).run().await
+    {
         End::Recalled => {
+            closer.release();
             if let (Some(successor), Ok(socket)) = (front.successor.load_full(), socket.into_std())
             {
                 // If that fails, the connection closes as it would at any stop.
                 let _ = successor.send(socket);
             }
         }
-        end => end.prepare_close(&socket),
+        End::Stalled => drop(closer),
+        End::Closed | End::Idle => closer.drain(front.service().idle_timeout).await,
     }
 }
 
@@ -62,15 +66,6 @@ pub(super) enum End {
     Stalled,
     /// Another process goes on with it.
     Recalled,
-}
-
-impl End {
-    /// A stalled client gets a reset, or the kernel would keep our replies for it.
-    pub(super) fn prepare_close(self, socket: &TcpStream) {
-        if self == Self::Stalled {
-            let _ = SockRef::from(socket).set_linger(Some(Duration::ZERO));
-        }
-    }
 }
 
 pub(super) struct Connection<'a, S> {

@@ -18,6 +18,7 @@ use tokio_rustls::TlsAcceptor;
 
 use super::Front;
 use super::accept::Seat;
+use super::close::Closer;
 use super::stream::{Connection, End};
 use crate::config::Tls;
 use crate::metrics::{Counters, Event};
@@ -25,13 +26,19 @@ use crate::metrics::{Counters, Event};
 /// RFC 9103 §7.1.
 pub(crate) const ALPN: &[u8] = b"dot";
 
-pub(super) async fn serve(socket: TcpStream, peer: SocketAddr, mut seat: Seat, front: Arc<Front>) {
+pub(super) async fn serve(
+    mut socket: TcpStream,
+    peer: SocketAddr,
+    mut seat: Seat,
+    front: Arc<Front>,
+) {
     let (acceptor, patience) = {
         let service = front.service.load();
         (service.tls.clone(), service.idle_timeout)
     };
     let Some(acceptor) = acceptor else { return };
-    let handshake = timeout(patience, acceptor.accept(socket)).await;
+    let closer = Closer::new(&mut socket);
+    let handshake = timeout(patience, acceptor.accept(&mut *closer.socket)).await;
     let mut stream = match handshake.unwrap_or_else(|elapsed| Err(elapsed.into())) {
         Ok(stream) => stream,
         Err(error) => {
@@ -40,9 +47,10 @@ pub(super) async fn serve(socket: TcpStream, peer: SocketAddr, mut seat: Seat, f
         }
     };
     let end = Connection::new(&mut stream, peer, Transport::Tls, &mut seat, &front).run().await;
-    end.prepare_close(stream.get_ref().0);
     if end != End::Stalled {
         let _ = timeout(patience, stream.shutdown()).await;
+        drop(stream);
+        closer.drain(patience).await;
     }
 }
 

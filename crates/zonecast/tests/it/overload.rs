@@ -2,12 +2,14 @@
 
 use std::fs;
 use std::io::{ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::thread::sleep;
 use std::time::Duration;
 
+use rustix::net::sockopt::set_socket_recv_buffer_size;
+use rustix::net::{AddressFamily, SocketType, socket};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
-use testkit::{DEADLINE, Daemon, read_frame, wait_until, write_frame};
+use testkit::{DEADLINE, Daemon, Scratch, read_frame, wait_until, write_frame};
 
 use crate::monitoring::stat;
 use crate::serving::{example_zone, query_bytes};
@@ -89,6 +91,47 @@ fn a_client_that_never_reads_is_bounded_and_closed_and_nobody_waits() {
             stream.take_error().unwrap().is_some_and(|e| e.kind() == ErrorKind::ConnectionReset)
         });
     }
+}
+
+/// Starts a daemon, and asks it for more than a client's buffer takes but less than fills its own.
+fn leave_replies_unsent(server: &str) -> (Scratch, Daemon, TcpStream) {
+    let records: String = (0..200).map(|n| format!("big TXT {n}{}\n", "x".repeat(240))).collect();
+    let (scratch, zone) = example_zone(&records);
+    let daemon = Daemon::start(&scratch, &format!("[server]\n{server}\n{zone}"));
+    let socket = socket(AddressFamily::INET, SocketType::STREAM, None).unwrap();
+    set_socket_recv_buffer_size(&socket, 4096).unwrap();
+    rustix::net::connect(&socket, &SocketAddr::from(([127, 0, 0, 1], daemon.port()))).unwrap();
+    let mut stream = TcpStream::from(socket);
+    write_frame(&mut stream, &query_bytes(daemon.client(), "big.example.org", "TXT")).unwrap();
+    stream.set_read_timeout(Some(DEADLINE)).and(stream.peek(&mut [0])).unwrap();
+    (scratch, daemon, stream)
+}
+
+fn wait_for_reset(stream: &TcpStream) {
+    wait_until("a reset", || stream.take_error().unwrap().is_some());
+}
+
+#[test]
+fn unread_replies_are_not_left_to_the_kernel() {
+    let (_scratch, daemon, evicted) =
+        leave_replies_unsent("max-tcp-connections = 1\ntcp-idle-timeout = '1h'");
+    assert!(is_answered(&daemon, &mut connect(&daemon)));
+    wait_for_reset(&evicted);
+
+    let (_scratch, _daemon, idle) = leave_replies_unsent("tcp-idle-timeout = '1s'");
+    wait_for_reset(&idle);
+
+    let (_scratch, _daemon, half_closed) = leave_replies_unsent("tcp-idle-timeout = '1s'");
+    half_closed.shutdown(Shutdown::Write).unwrap();
+    wait_for_reset(&half_closed);
+}
+
+#[test]
+fn a_client_that_closes_its_half_still_gets_its_replies() {
+    let (_scratch, _daemon, mut stream) = leave_replies_unsent("tcp-idle-timeout = '1h'");
+    stream.shutdown(Shutdown::Write).unwrap();
+    assert!(read_frame(&mut stream).unwrap().len() > 50_000);
+    assert_eq!(stream.read(&mut [0]).unwrap(), 0);
 }
 
 #[test]
