@@ -132,10 +132,15 @@ impl<'a> Plan<'a> {
 
     /// About the `[[zone]]`s that have no file to read, if there are any.
     pub(crate) fn warn_of_unread(&self) -> Option<Diagnostic> {
-        let read = self.sources.iter().filter(|source| source.role == Role::Configured).count();
-        let unread = Some(self.configured.len() - read).filter(|&unread| unread > 0)?;
+        let unread = Some(self.unread()).filter(|&unread| unread > 0)?;
         let message = format!("not counted, for want of a file: {}", count(unread, "zone"));
         Some(Diagnostic::warning(message, "give a secondary a `file`, such as `dig axfr` prints"))
+    }
+
+    /// How many configured zones have no file to read.
+    pub(crate) fn unread(&self) -> usize {
+        let read = self.sources.iter().filter(|source| source.role == Role::Configured).count();
+        self.configured.len() - read
     }
 
     /// Has `read` work on every file, reports what is wrong, and hands each good zone to `keep`.

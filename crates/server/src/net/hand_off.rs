@@ -21,12 +21,12 @@ pub(super) fn datagram(
     path: ReturnPath,
 ) {
     let (sender, socket, kept) = (front.clone(), socket.clone(), request.to_vec());
-    front.transfers.datagram(request.to_vec(), path.peer(), move |reply| {
+    front.transfers.datagram(request.to_vec(), path.peer(), move |reply, is_signed| {
         let (Some(query), Some(header)) = (Query::parse(&kept), Header::parse(reply)) else {
             return;
         };
         let (service, client, counters) = (sender.service(), path.peer().ip(), Counters::local());
-        let is_proved = is_signed(&query, &header) || has_valid_cookie(&query, client, &service);
+        let is_proved = is_signed || has_valid_cookie(&query, client, &service);
         let mut out = reply.to_vec();
         // A slipped reply is no longer than the request, but may be longer than a bare refusal.
         out.resize(out.len().max(kept.len()), 0);
@@ -37,11 +37,6 @@ pub(super) fn datagram(
             counters.add(Event::SendError, path.send(&socket, &out[..len]).is_err().into());
         }
     });
-}
-
-/// A TSIG that does not verify gets one of these two rcodes (RFC 8945 §5.2).
-fn is_signed(query: &Query, reply: &Header) -> bool {
-    query.tsig_start.is_some() && !matches!(reply.rcode(), Rcode::NOTAUTH | Rcode::FORMERR)
 }
 
 fn has_valid_cookie(query: &Query, client: IpAddr, service: &Service) -> bool {

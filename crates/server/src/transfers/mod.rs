@@ -111,22 +111,22 @@ impl Transfers {
         self.0.with_schedule(|schedule| schedule.in_a_round().map(Into::into).collect())
     }
 
-    /// Answers a request that came over UDP, by calling `reply` later. This never blocks.
+    /// Answers a request that came over UDP, by calling `reply` later, with the reply and whether
+    /// the request has a valid TSIG. This never blocks.
     pub fn datagram(
         &self,
         request: Vec<u8>,
         from: SocketAddr,
-        reply: impl FnOnce(&[u8]) + Send + 'static,
+        reply: impl FnOnce(&[u8], bool) + Send + 'static,
     ) {
         let Ok(permit) = self.0.datagrams.clone().try_acquire_owned() else {
             return self.0.counters.dropped.raise();
         };
         let engine = self.0.clone();
         self.0.runtime.spawn(async move {
-            if let Some(message) =
-                engine.answer(&request, from, Transport::Udp, None).await.messages().next()
-            {
-                reply(message);
+            let (frames, is_signed) = engine.answer(&request, from, Transport::Udp, None).await;
+            if let Some(message) = frames.messages().next() {
+                reply(message, is_signed);
             }
             drop(permit);
         });
@@ -143,7 +143,7 @@ impl Transfers {
         let (sender, receiver) = mpsc::channel(1);
         let engine = self.0.clone();
         self.0.runtime.spawn(async move {
-            let last = engine.answer(&request, from, transport, Some(&sender)).await;
+            let (last, _) = engine.answer(&request, from, transport, Some(&sender)).await;
             sender.send(last.into_bytes()).await.ok();
         });
         receiver

@@ -37,19 +37,20 @@ pub(super) struct Denial {
 }
 
 impl Engine {
-    /// Gives the reply, or its last part if the others went into `stream`.
+    /// Gives the reply, or its last part if the others went into `stream`, and whether the request
+    /// has a valid TSIG.
     pub(super) async fn answer(
         self: &Arc<Self>,
         bytes: &[u8],
         from: SocketAddr,
         transport: Transport,
         stream: Option<&Sender<Vec<u8>>>,
-    ) -> Frames {
-        let Some(query) = Query::parse(bytes) else { return Frames::default() };
+    ) -> (Frames, bool) {
+        let Some(query) = Query::parse(bytes) else { return (Frames::default(), false) };
         let (config, address) = (self.config.load_full(), from.ip().to_canonical());
         let envelope = |tsig_len| Envelope::new(&query, config.server.edns_size, tsig_len);
         let Ok(message) = Message::parse(bytes) else {
-            return envelope(0).bare(Rcode::FORMERR, None);
+            return (envelope(0).bare(Rcode::FORMERR, None), false);
         };
         let find_key = |name: &Name| config.keys.get(name).map(|key| &**key);
         let verify = |start| tsig::verify_request(bytes, start, find_key, unix_time());
@@ -60,14 +61,14 @@ impl Engine {
                 if let Some((fault, key)) = rejection.fault().filter(|_| self.warnings.allows()) {
                     tracing::warn!(client = %address, %key, "a request fails with {fault}");
                 }
-                return envelope(0).bare(rejection.rcode(), None).rejected(rejection);
+                return (envelope(0).bare(rejection.rcode(), None).rejected(rejection), false);
             }
         };
         let envelope = envelope(signer.as_ref().map_or(0, Signer::wire_len));
         let apex = query.question.map_or(Name::ROOT, |question| question.name);
         let mut request = Request { message, apex, address, transport, envelope, stream, signer };
         let reply = self.dispatch(&query, &mut request).await;
-        request.sign(reply)
+        (request.sign(reply), request.signer.is_some())
     }
 
     async fn dispatch(self: &Arc<Self>, query: &Query<'_>, request: &mut Request<'_>) -> Frames {

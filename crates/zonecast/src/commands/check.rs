@@ -85,7 +85,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         let (file, origin_from) = (input.path.display().to_string(), found.origin_from);
         checked.zones.push(CheckedZone { zone: found.apex, origin_from, file, facts: found.value });
     });
-    checked.notes.extend(config.as_ref().and_then(|config| slip_note(config, unsigned)));
+    let note = config.as_ref().and_then(|config| slip_note(config, unsigned, plan.unread()));
+    checked.notes.extend(note);
     checked.notes.iter().for_each(|note| terminal::note(format_args!("note: {note}")));
 
     let (errors, warnings) = (report.diagnostics().errors, report.diagnostics().warnings);
@@ -102,8 +103,11 @@ fn facts(zone: Content, verification: Option<Verification>) -> Facts {
     Facts { serial: zone.serial(), records: zone.record_count(), signed, verification }
 }
 
-fn slip_note(config: &Config, unsigned: usize) -> Option<String> {
-    let slip = config.rrl.as_ref().filter(|rrl| rrl.slip != 1 && unsigned > 0)?.slip;
+/// The `unread` zones, such as secondaries, may be unsigned too.
+fn slip_note(config: &Config, unsigned: usize, unread: usize) -> Option<String> {
+    let most = unsigned + unread;
+    let slip = config.rrl.as_ref().filter(|rrl| rrl.slip != 1 && most > 0)?.slip;
+    let unsigned = if unread == 0 { most.to_string() } else { format!("up to {most}") };
     Some(format!(
         "with slip = {slip}, rate limiting drops responses, which gives spoofed answers more time \
          to reach a resolver (CVE-2013-5661). That matters for unsigned zones, of which this \

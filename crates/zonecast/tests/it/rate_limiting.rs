@@ -106,6 +106,14 @@ fn slip_0_drops_and_a_dry_run_only_counts() {
 }
 
 #[test]
+fn check_warns_of_dropping_for_a_secondary_that_it_cannot_read() {
+    let scratch = Scratch::new();
+    let zone = "[[zone]]\nname = 'example.org'\nprimaries = [{ address = '127.0.0.1' }]";
+    scratch.write("c.toml", format!("[server]\nlisten = ['127.0.0.1']\n[rrl]\n{zone}"));
+    scratch.zonecast(&["check", "--config", "c.toml"]).success().says("has up to 1;");
+}
+
+#[test]
 fn the_log_is_bounded() {
     let (_scratch, daemon) = start("", "slip = 1");
     for prefix in 0..200 {
@@ -164,13 +172,17 @@ fn cookies_are_shared_with_bind_and_knot() {
 fn a_valid_tsig_lifts_the_limit() {
     let (scratch, daemon) = start("", "slip = 1");
     let (port, key) = (daemon.port().to_string(), testkit::TSIG_SECRET);
-    let is_ever_truncated = |name: &str| {
+    let is_ever_truncated = |name: &str, question: &[&str]| {
         let key = format!("hmac-sha256:{name}:{key}");
         let mut arguments = vec!["@127.0.0.1", "-p", &port, "-y", &key, "+ignore", "+nocookie"];
-        arguments.extend(["www.example.org"; 20]);
+        arguments.extend(question.repeat(20));
         let output = scratch.run("dig", &arguments).stdout;
         assert_eq!(output.matches(";; flags: qr").count(), 20, "{output}");
         output.contains(" tc")
     };
-    assert!(!is_ever_truncated(testkit::TSIG_NAME) && is_ever_truncated("unknown"));
+    // The second gets NOTAUTH, as a TSIG that fails does.
+    for question in [&["www.example.org"][..], &["example.net", "SOA", "+opcode=notify"]] {
+        assert!(!is_ever_truncated(testkit::TSIG_NAME, question), "{question:?}");
+        assert!(is_ever_truncated("unknown", question), "{question:?}");
+    }
 }
