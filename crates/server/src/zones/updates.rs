@@ -82,8 +82,11 @@ impl Planner<'_> {
         let path = self.draft.group.file(self.draft.apex(), &self.note.home);
         let mark = path.as_deref().and_then(mark_of);
         let bases = &self.note.bases;
-        let base = *bases.iter().rfind(|base| base.mark == mark).unwrap_or(&bases[0]);
-        let base: ZoneVersion = match self.manager.open_base(base) {
+        let base = bases.iter().rfind(|base| base.mark == mark);
+        let was_written = bases.len() > 1;
+        // So old a copy may hold what updates have undone since, which cannot be told from an edit.
+        let is_forgotten = was_written && mark.is_some() && base.is_none();
+        let base: ZoneVersion = match self.manager.open_base(*base.unwrap_or(&bases[0])) {
             Ok(base) => base.into(),
             Err(error) if !is_forced => return Err(error),
             Err(_) => current.clone(),
@@ -91,22 +94,29 @@ impl Planner<'_> {
 
         let (mut change, mut conflicts) = (Changeset::default(), Vec::new());
         let (base, served) = (&*self.plain(&base), &*self.plain(current));
-        let edited = changed_sets(base, file);
+        let mut edited = changed_sets(base, file);
+        edited.extend(displaced_sets(&edited, served, file));
         for (owner, key) in &edited {
             let (ours, theirs) = (set(served, owner, *key), set(file, owner, *key));
-            if ours != theirs && ours != set(base, owner, *key) {
+            if ours != theirs && (is_forgotten || ours != set(base, owner, *key)) {
                 conflicts.push(format!("`{owner} {}`", key.rtype()));
             }
             change.removed.extend(ours);
             change.added.extend(theirs);
         }
-        self.report_conflicts(conflicts, path.as_deref(), is_forced)?;
         let mut is_edited = !edited.is_empty();
         if let (Some(old), Some(ours), Some(theirs)) = (base.soa(), current.soa(), file.soa()) {
             let offered = serial::of(&theirs).filter(|_| !serial::differ_otherwise(&old, &theirs));
             is_edited |= offered.is_none();
+            if offered.is_none()
+                && serial::differ_otherwise(&ours, &theirs)
+                && serial::differ_otherwise(&ours, &old)
+            {
+                conflicts.push(format!("`{} SOA`", ours.owner));
+            }
             change.added.push(offered.map_or(theirs, |offered| serial::set(&ours, offered)));
         }
+        self.report_conflicts(conflicts, path.as_deref(), is_forced)?;
 
         let (step, next) = self.apply(current, [&change])?;
         // Two SOAs may differ in their serials.
@@ -118,7 +128,8 @@ impl Planner<'_> {
                 }
                 rest => rest.is_empty(),
             });
-        if !has_all && mark.is_none() && !self.note.is_unwritten {
+        if !has_all && (is_forgotten || mark.is_none() && (was_written || !self.note.is_unwritten))
+        {
             self.warnings.push(Diagnostic::warning("the file is no edit of the one that was written back, so the updates that it lacks stay",
 "to remove them, run `zonecast ctl write`, and edit that file below its first line"));
         }
@@ -226,6 +237,28 @@ fn changed_sets(old: &dyn ZoneRead, new: &dyn ZoneRead) -> Vec<(NameBuf, SetKey)
         .map(|record| (record.owner, SetKey::of(record.rtype, &record.rdata)))
         .filter(|set| seen.insert(set.clone()))
         .collect()
+}
+
+/// The sets that updates have added and that cannot stand beside an edited one, since just one of
+/// the two is a CNAME.
+fn displaced_sets(
+    edited: &[(NameBuf, SetKey)],
+    served: &dyn ZoneRead,
+    file: &dyn ZoneRead,
+) -> Vec<(NameBuf, SetKey)> {
+    let is_alias = |key: SetKey| key.rtype() == Rtype::CNAME;
+    let mut seen: HashSet<_> = edited.iter().map(|(owner, key)| (owner, *key)).collect();
+    let mut displaced = Vec::new();
+    for (owner, key) in edited.iter().filter(|(owner, key)| !set(file, owner, *key).is_empty()) {
+        let Some(node) = served.node(owner) else { continue };
+        for other in node.view().rrsets().map(|set| set.key) {
+            let clashes = is_alias(other) != is_alias(*key) && set(file, owner, other).is_empty();
+            if clashes && seen.insert((owner, other)) {
+                displaced.push((owner.clone(), other));
+            }
+        }
+    }
+    displaced
 }
 
 fn set(zone: &dyn ZoneRead, owner: &Name, key: SetKey) -> Vec<Record> {

@@ -120,3 +120,53 @@ fn a_file_that_leaves_its_folder_takes_no_updates_with_it() {
     assert_eq!(texts(&daemon), ["", "", "update"]);
     daemon.ctl(&["reload", "--force"]).success().says("removed");
 }
+
+#[test]
+fn an_soa_that_both_have_changed_is_a_conflict() {
+    let (scratch, daemon) = start("");
+    let soa = "@ SOA ns updated 5 1 2 3 4";
+    assert_eq!(update(&daemon, &[add(soa)]), ResponseCode::NoError);
+    write_zone(&scratch, 1, "a TXT edit");
+    daemon.ctl(&["reload"]).success();
+    scratch.write(FILE, scratch.read(FILE).replace(" SOA ", " SOA edited."));
+    daemon.ctl(&["reload"]).exits(1).says("conflict").says("`example.org. SOA`");
+    daemon.ctl(&["dump", ZONE]).says("updated");
+    daemon.ctl(&["reload", "--force"]).success();
+    daemon.ctl(&["dump", ZONE]).says("edited");
+}
+
+#[test]
+fn a_cname_and_other_data_are_a_conflict_that_the_file_can_win() {
+    let (scratch, daemon) = start("");
+    assert_eq!(update(&daemon, &[add("c CNAME a")]), ResponseCode::NoError);
+    write_zone(&scratch, 1, "a TXT file\nb TXT file\nc TXT edit\nc A 127.0.0.1");
+    daemon.ctl(&["reload"]).exits(1).says("conflict").says("`c.example.org. CNAME`");
+    daemon.ctl(&["reload", "--force"]).success();
+    assert_eq!(texts(&daemon), ["file", "file", "edit"]);
+}
+
+#[test]
+fn a_copy_from_many_writes_ago_brings_back_nothing_unasked() {
+    let (scratch, daemon) = start("");
+    set(&daemon, "c", "update");
+    daemon.ctl(&["write"]).success();
+    let old = scratch.read(FILE);
+    assert_eq!(update(&daemon, &[delete_name("c")]), ResponseCode::NoError);
+    for text in ["one", "two", "three"] {
+        set(&daemon, "b", text);
+        daemon.ctl(&["write"]).success();
+    }
+    scratch.write(FILE, old);
+    daemon.ctl(&["reload"]).exits(1).says("conflict").says("`c.example.org. TXT`");
+    assert_eq!(texts(&daemon), ["file", "three", ""]);
+}
+
+#[test]
+fn a_deletion_that_cannot_be_told_from_an_old_copy_is_reported() {
+    let (scratch, daemon) = start("");
+    set(&daemon, "c", "update");
+    daemon.ctl(&["write"]).success();
+    set(&daemon, "b", "update");
+    write_zone(&scratch, 1, "b TXT file\na TXT file");
+    daemon.ctl(&["reload"]).success().says("updates that it lacks stay");
+}
