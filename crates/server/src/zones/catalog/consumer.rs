@@ -148,15 +148,20 @@ impl Manager {
     ) -> Result<Touched, String> {
         let records = changes.iter().flat_map(|change| change.removed.iter().chain(&change.added));
         let ids: HashSet<_> = records.filter_map(|record| listing.id_of(&record.owner)).collect();
-        let mut seen = HashSet::new();
+        let (mut seen, mut has_clash) = (HashSet::new(), false);
         for id in &ids {
             let Some(Member { zone, .. }) = listing.member(id)? else { continue };
-            let has_other_label = (self.membership(&zone)).is_some_and(|(of, other)| {
-                *of == *apex && other != *id && listing.lists(&other, &zone)
-            });
+            let label = self.membership(&zone).filter(|(of, _)| **of == *apex).map(|(_, id)| id);
+            has_clash |= label.is_none() && self.group(&zone).is_some();
+            let has_other_label =
+                label.is_some_and(|other| other != *id && listing.lists(&other, &zone));
             if has_other_label || !seen.insert(zone.clone()) {
                 return Err(listed_twice(&zone));
             }
+        }
+        // Nothing notes the label of an entry that was skipped, so only a search finds its double.
+        if has_clash {
+            listing.members()?;
         }
         let removed = changes.iter().flat_map(|change| &change.removed);
         let targets = removed.filter(|record| record.rtype == Rtype::PTR);

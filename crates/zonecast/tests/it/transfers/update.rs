@@ -156,3 +156,13 @@ fn an_update_is_signed_and_the_file_stays_unsigned() {
         assert!(scratch.read(file).contains("new.") && !scratch.read(file).contains("DNSKEY"));
     }
 }
+
+#[test]
+fn a_change_cannot_list_a_skipped_member_of_a_catalog_twice() {
+    let keys = format!(
+        "{ANYTHING}\ncatalog = {{ role = 'consumer', pattern = 'p' }}\n[pattern.p]\nfile = '%s'"
+    );
+    let daemon = start_primary(&Scratch::new(), "version TXT 2\na.zones PTR example.org.", &keys);
+    assert_eq!(update(&daemon, &[add("b.zones PTR example.org.")]), ResponseCode::Refused);
+    assert_eq!(update(&daemon, &[add("group.a.zones TXT x")]), ResponseCode::NoError);
+}
