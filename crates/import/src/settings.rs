@@ -12,6 +12,9 @@ use crate::server::Shared;
 use crate::syntax::Statement;
 use crate::unsupported;
 
+/// The pattern of the members that NSD has none for, and so does not serve.
+pub(crate) const UNSERVED: &str = "unserved-member";
+
 #[derive(Clone, Default)]
 pub(crate) struct Settings {
     /// As NSD has it. Empty for none.
@@ -185,7 +188,7 @@ impl Settings {
             }
             Role::Consumer => {
                 catalog.set("role", "consumer");
-                self.member_pattern.as_deref().inspect(|&name| catalog.set("pattern", name));
+                catalog.set("pattern", self.member_pattern.as_deref().unwrap_or(UNSERVED));
                 // To NSD, a member's group is the name of its pattern.
                 let pair =
                     |name: &&str| format!("{} = {}", header_key(name), toml::Value::from(*name));

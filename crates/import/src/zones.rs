@@ -12,7 +12,7 @@ use crate::clauses_of;
 use crate::keys::{Keys, plain};
 use crate::output::{Output, Table, header_key};
 use crate::server::Shared;
-use crate::settings::{Role, Scope, Settings};
+use crate::settings::{Role, Scope, Settings, UNSERVED};
 use crate::syntax::{Clause, Statement, read_text};
 
 struct Converter<'a> {
@@ -20,6 +20,7 @@ struct Converter<'a> {
     patterns: HashMap<&'a str, (Settings, Table)>,
     names: HashSet<NameBuf>,
     written: usize,
+    has_unserved: bool,
     out: &'a mut Output,
 }
 
@@ -36,11 +37,23 @@ pub(crate) fn convert(
     let groups = clauses_of(clauses, "pattern").filter(is_for_members);
     let groups = groups.map(|clause| clause.required("name")?.value()).collect::<Result<_, _>>()?;
     let scope = Scope { shared, keys, groups };
-    let mut converter =
-        Converter { scope, patterns: HashMap::new(), names: HashSet::new(), written: 0, out };
+    let mut converter = Converter {
+        scope,
+        patterns: HashMap::new(),
+        names: HashSet::new(),
+        written: 0,
+        has_unserved: false,
+        out,
+    };
     clauses_of(clauses, "pattern").try_for_each(|clause| converter.pattern(clause))?;
     clauses_of(clauses, "zone").try_for_each(|clause| converter.zone(clause))?;
     shared.zone_list.iter().try_for_each(|path| converter.zone_list(path))?;
+    if converter.has_unserved {
+        let (mut nobody, mut table) = (Table::default(), Table::default());
+        nobody.set("deny", true);
+        table.set_list("allow-query", &[nobody]);
+        converter.out.table(format_args!("[pattern.{UNSERVED}]"), &table);
+    }
     Ok(converter.written)
 }
 
@@ -118,6 +131,8 @@ impl<'a> Converter<'a> {
                 _ => settings.apply(name, option, &self.scope, self.out)?,
             }
         }
+        self.has_unserved |=
+            settings.role == Some(Role::Consumer) && settings.member_pattern.is_none();
         Ok(settings)
     }
 

@@ -176,6 +176,19 @@ fn catalogs_keep_their_roles() {
 }
 
 #[test]
+fn a_member_that_nsd_has_no_pattern_for_is_served_to_nobody() {
+    let scratch = Scratch::new();
+    let rest = "zone:\n name: in.invalid\n catalog: consumer\n request-xfr: 192.0.2.1 one\n\
+        provide-xfr: 192.0.2.2 NOKEY\n";
+    let (_, config) = import(&scratch, &(head(&scratch, "") + rest));
+    let catalog = zone(&config, "in.invalid").catalog.as_ref().unwrap();
+    let member = &config.patterns[catalog.pattern.as_ref().unwrap()];
+    let (address, _) = client("192.0.2.2", None);
+    assert!(!member.allow_transfer.allows(address, None));
+    assert!(!member.allow_query.as_ref().unwrap().allows(address, None));
+}
+
+#[test]
 fn a_config_that_nsd_would_refuse_gives_nothing() {
     let scratch = Scratch::new();
     for (text, error) in [
