@@ -1,8 +1,9 @@
 //! From zone text to answers: time, memory, restarts, and what `zonecast size` foretold.
 
+use std::time::Instant;
 use std::{fs, slice};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use testkit::Setup;
 
 use crate::lab::Lab;
@@ -95,7 +96,7 @@ pub(super) fn check_estimate(server: &Server, workload: &Workload) -> Result<()>
     }
     let (lab, name) = (server.lab, workload.name);
     let compiled = compile(lab, workload)?;
-    server.ctl(&["reload", "--force"]);
+    reload_with_every_record_changed(server, workload)?;
     let peak = compiled.peak_megabytes.max(usage::peak_megabytes(server.process.pid()));
     server.record(format!("{name}.peak_mb"), peak);
 
@@ -112,6 +113,28 @@ pub(super) fn check_estimate(server: &Server, workload: &Workload) -> Result<()>
             .record(format!("{name}.estimated_{figure}_mb"), number(&estimate, field)? / MEGABYTE);
     }
     Ok(())
+}
+
+/// The most that a reload can ask: a new serial, and another TTL wherever it was an hour.
+fn reload_with_every_record_changed(server: &Server, workload: &Workload) -> Result<()> {
+    let (source, edited) = (workload.source(), server.scratch.join("edited"));
+    if workload.is_hosting() {
+        fs::create_dir(&edited)?;
+    }
+    for (_, file) in workload.zones() {
+        let text = fs::read_to_string(&file)?.replacen(" 1 3600 ", " 2 3600 ", 1);
+        let copy = file.file_name().filter(|_| workload.is_hosting()).map(|name| edited.join(name));
+        let text = text.replace("$TTL 3600", "$TTL 3601").replace("\t3600\t", "\t3601\t");
+        fs::write(copy.as_ref().unwrap_or(&edited), text)?;
+    }
+    let config = fs::read_to_string(server.scratch.join("zonecast.toml"))?;
+    server.scratch.write("zonecast.toml", config.replace(&*source.to_string_lossy(), "edited"));
+    let started = Instant::now();
+    server.ctl(&["reconfig"]);
+    server.record(format!("{}.full_reload_s", workload.name), started.elapsed().as_secs_f64());
+    let serial = server.client().ask(&workload.apexes()[0], "SOA").serial();
+    ensure!(serial == Some(2), "the edited zones are not served");
+    server.wait_until_idle()
 }
 
 pub(super) fn growth(lab: &Lab) -> Result<()> {

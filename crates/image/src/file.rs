@@ -42,6 +42,12 @@ impl Error {
 #[repr(C)]
 struct Listing([U64; 3]);
 
+#[derive(PartialEq)]
+enum Checksums {
+    Verify,
+    Trust,
+}
+
 /// An image whose checksums and directory are sound.
 #[derive(Clone)]
 pub struct Image {
@@ -53,11 +59,19 @@ pub struct Image {
 impl Image {
     /// Maps a file, which nobody may change from now on.
     pub fn open(file: &File) -> Result<Self, Error> {
-        Self::verify(Backing::Mapped(sys::Map::open(file)?))
+        let map = sys::Map::open(file)?;
+        map.preload();
+        Self::read(Backing::Mapped(map), Checksums::Verify)
+    }
+
+    /// Maps a file that this process has just written, and reads only its directory. It then takes
+    /// no memory until [`ZoneImage::preload`], by when what it was compiled from can be freed.
+    pub fn open_own(file: &File) -> Result<Self, Error> {
+        Self::read(Backing::Mapped(sys::Map::open(file)?), Checksums::Trust)
     }
 
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Error> {
-        Self::verify(Backing::Heap(bytes.into()))
+        Self::read(Backing::Heap(bytes.into()), Checksums::Verify)
     }
 
     pub fn as_bytes(&self) -> &[u8] {
@@ -84,7 +98,7 @@ impl Image {
         ))
     }
 
-    fn verify(backing: Backing) -> Result<Self, Error> {
+    fn read(backing: Backing, trust: Checksums) -> Result<Self, Error> {
         let after_magic = backing.bytes().strip_prefix(MAGIC).ok_or(Error::NotAnImage)?;
         let version = after_magic.first_chunk().map_or(0, |&version| u32::from_le_bytes(version));
         if version > FORMAT_VERSION {
@@ -92,7 +106,11 @@ impl Image {
         }
         let (body, checksums) = split_checksums(backing.bytes())
             .ok_or(Error::Damaged("it is cut short or too long"))?;
-        if body.par_chunks(BLOCK_LEN).zip(checksums).any(|(block, sum)| xxh3_64(block) != sum.get())
+        if trust == Checksums::Verify
+            && body
+                .par_chunks(BLOCK_LEN)
+                .zip(checksums)
+                .any(|(block, sum)| xxh3_64(block) != sum.get())
         {
             return Err(Error::Damaged("a checksum is wrong"));
         }

@@ -68,6 +68,13 @@ impl ZoneImage {
         View::parse(self.as_bytes()).expect(CHECKED)
     }
 
+    /// Makes the file that the zone lies in resident.
+    pub fn preload(&self) {
+        if let Backing::Mapped(map) = &*self.backing {
+            map.preload();
+        }
+    }
+
     pub fn is_mapped(&self) -> bool {
         matches!(*self.backing, Backing::Mapped(_))
     }

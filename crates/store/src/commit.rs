@@ -72,7 +72,7 @@ impl Shared {
             Work::Plain(action) => (action.clone(), None),
             Work::Replace(reason, staged) => {
                 let version = staged.version();
-                let base = staged.base().unwrap_or_else(|| {
+                let base = staged.ready_base().unwrap_or_else(|| {
                     Base::Blob(request.blob(|bytes| bytes.extend(staged.zone.as_bytes())))
                 });
                 request.images.extend(staged.home.iter().map(|(image, _)| image.clone()));

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 
+pub(crate) type MapImage = fn(&File) -> std::result::Result<Image, image::Error>;
 pub(crate) type Bytes = Box<dyn Deref<Target = [u8]> + Send + Sync>;
 
 /// One flat folder. Data is durable after its file's `sync`, and names after the folder's.
@@ -26,7 +27,7 @@ pub(crate) trait Disk: Send + Sync {
     fn append(&self, name: &str) -> io::Result<Box<dyn Appender>>;
     fn read(&self, name: &str, range: Range<u64>) -> io::Result<Vec<u8>>;
     fn map(&self, name: &str) -> io::Result<Bytes>;
-    fn map_image(&self, name: &str) -> std::result::Result<Image, image::Error>;
+    fn open(&self, name: &str) -> io::Result<File>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
     fn remove(&self, name: &str) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
@@ -64,7 +65,12 @@ impl dyn Disk + '_ {
     }
 
     pub(crate) fn image(&self, file: FileId) -> Result<Image> {
-        self.map_image(&file.to_string()).map_err(|error| match error {
+        self.image_by(Image::open, file)
+    }
+
+    pub(crate) fn image_by(&self, map: MapImage, file: FileId) -> Result<Image> {
+        let opened = self.open(&file.to_string()).map_err(image::Error::Io);
+        opened.and_then(|opened| map(&opened)).map_err(|error| match error {
             image::Error::Io(cause) => Error::reading(self.path(file), cause),
             image::Error::Newer(_) => Error::Newer(self.path(file)),
             other => self.damaged(file, other.to_string()),
@@ -174,8 +180,8 @@ impl Disk for Folder {
         Ok(Box::new(sys::Map::open(&File::open(self.path.join(name))?)?))
     }
 
-    fn map_image(&self, name: &str) -> std::result::Result<Image, image::Error> {
-        Image::open(&File::open(self.path.join(name))?)
+    fn open(&self, name: &str) -> io::Result<File> {
+        File::open(self.path.join(name))
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {

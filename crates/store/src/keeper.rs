@@ -166,7 +166,7 @@ impl Shared {
         }
         let staged = self.stream(&version)?;
         let merged = |(base, (image, _))| Merged { key, sequence, base, image };
-        Ok(staged.base().zip(staged.home).map(merged))
+        Ok(staged.ready_base().zip(staged.home).map(merged))
     }
 
     pub(crate) fn install(&self, merged: &Merged) -> Result<()> {

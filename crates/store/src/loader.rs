@@ -99,7 +99,7 @@ impl Inner<'_> {
             Work::Replace(reason, staged) => {
                 let facts = edit.facts(&staged.version())?;
                 self.load.images.extend(staged.home.iter().map(|(new, _)| (new.id, new.clone())));
-                let base = staged.base().map_or_else(|| self.packer.add(&staged.zone), Ok)?;
+                let base = staged.ready_base().map_or_else(|| self.packer.add(&staged.zone), Ok)?;
                 Action::Replace(reason.clone(), base, facts)
             }
             Work::Change(..) => return Err(Error::NoContent(edit.apex.clone())),

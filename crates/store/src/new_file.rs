@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use image::Image;
 use parking_lot::Mutex;
 
-use crate::disk::{Appender, Disk, FileId, Kind};
+use crate::disk::{Appender, Disk, FileId, Kind, MapImage};
 use crate::error::{self, Error, Result};
 
 /// Whole, aligned writes of this size let the kernel cache and map a file with huge pages.
@@ -142,9 +142,9 @@ pub(crate) struct NewImage {
 }
 
 impl NewImage {
-    pub(crate) fn open(id: FileId, output: Output) -> Result<Self> {
+    pub(crate) fn open(map: MapImage, id: FileId, output: Output) -> Result<Self> {
         let file = output.finish()?;
-        let image = file.nursery.disk.image(id)?;
+        let image = file.nursery.disk.image_by(map, id)?;
         Ok(Self { file, id, image })
     }
 }

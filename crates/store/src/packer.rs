@@ -57,7 +57,7 @@ impl<'a> Packer<'a> {
 
     fn close(&mut self, pack: Pack) -> Result<()> {
         let output = pack.writer.finish().map_err(new_file::unwrap)?;
-        self.done.push(Arc::new(NewImage::open(pack.id, output)?));
+        self.done.push(Arc::new(NewImage::open(image::Image::open, pack.id, output)?));
         Ok(())
     }
 }

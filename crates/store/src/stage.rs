@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
-use image::{ImageWriter, ZoneImage};
+use image::{Image, ImageWriter, ZoneImage};
 use snapshot::ZoneVersion;
 use zone::ZoneRead;
 
@@ -32,8 +32,13 @@ impl Staged {
         self.zone.clone().into()
     }
 
-    pub(crate) fn base(&self) -> Option<Base> {
+    /// Where a commit finds the zone, if it has an image. It is about to be served from there.
+    pub(crate) fn ready_base(&self) -> Option<Base> {
         let (image, index) = self.home.as_ref()?;
+        // The first zone does it for all in the file.
+        if *index == 0 {
+            self.zone.preload();
+        }
         Some(Base::Image { file: image.id, index: *index, len: self.zone.as_bytes().len() as u64 })
     }
 }
@@ -62,7 +67,7 @@ impl Shared {
         let mut writer = ImageWriter::new(output);
         writer.add(zone, &[]).map_err(new_file::unwrap)?;
         let output = writer.finish().map_err(new_file::unwrap)?;
-        self.only_zone(Arc::new(NewImage::open(id, output)?))
+        self.only_zone(Arc::new(NewImage::open(Image::open_own, id, output)?))
     }
 
     pub(crate) fn adopt(&self, path: &Path) -> Result<Vec<Staged>> {
@@ -73,7 +78,7 @@ impl Shared {
         let (id, mut output) = Output::numbered(&self.nursery, Kind::Image)?;
         io::copy(&mut source, &mut output as &mut dyn Write)
             .map_err(|error| error.downcast().unwrap_or_else(unreadable))?;
-        let image = NewImage::open(id, output).map_err(|error| match error {
+        let image = NewImage::open(Image::open, id, output).map_err(|error| match error {
             Error::Damaged { cause, .. } => Error::Damaged { file: path.into(), cause },
             Error::Newer(_) => Error::Newer(path.into()),
             other => other,

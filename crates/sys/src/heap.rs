@@ -14,9 +14,8 @@ pub fn trim_heap() {
 /// [`trim_heap`].
 pub fn bound_idle_heap() {
     #[cfg(target_env = "gnu")]
-    for (parameter, bytes) in [(libc::M_TRIM_THRESHOLD, 1 << 20), (libc::M_MMAP_THRESHOLD, 4 << 20)]
-    {
+    for parameter in [libc::M_TRIM_THRESHOLD, libc::M_MMAP_THRESHOLD] {
         // SAFETY: it takes no pointer. A thread that allocates meanwhile sees either value.
-        unsafe { libc::mallopt(parameter, bytes) };
+        unsafe { libc::mallopt(parameter, 1 << 20) };
     }
 }

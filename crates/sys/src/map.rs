@@ -15,10 +15,14 @@ impl Map {
     pub fn open(file: &File) -> io::Result<Self> {
         // SAFETY: the daemon maps only files in its locked state folder, and never changes them.
         let map = unsafe { Mmap::map(file) }?;
-        // Both are hints, which an older kernel refuses without harm.
+        // Advice is a hint, which an older kernel refuses without harm.
         let _ = map.advise(Advice::HugePage);
-        let _ = map.advise(Advice::PopulateRead);
         Ok(Self(map))
+    }
+
+    /// Makes every page resident, so that no later read has to wait for a fault.
+    pub fn preload(&self) {
+        let _ = self.0.advise(Advice::PopulateRead);
     }
 }
 

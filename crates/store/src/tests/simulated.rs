@@ -7,7 +7,6 @@ use std::path::Path;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use image::Image;
 use parking_lot::Mutex;
 
 use crate::disk::{Appender, Bytes, Disk};
@@ -217,11 +216,11 @@ impl Disk for Simulated {
         Ok(Box::new(self.with_bytes(name, <[u8]>::to_vec)?))
     }
 
-    fn map_image(&self, name: &str) -> Result<Image, image::Error> {
-        let memory = rustix::fs::memfd_create(name, rustix::fs::MemfdFlags::CLOEXEC);
-        let mut file = std::fs::File::from(memory.map_err(io::Error::from)?);
+    fn open(&self, name: &str) -> io::Result<std::fs::File> {
+        let mut file =
+            std::fs::File::from(rustix::fs::memfd_create(name, rustix::fs::MemfdFlags::CLOEXEC)?);
         self.with_bytes(name, |bytes| file.write_all(bytes))??;
-        Image::open(&file)
+        Ok(file)
     }
 
     fn rename(&self, from: &str, to: &str) -> io::Result<()> {

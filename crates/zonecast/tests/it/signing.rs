@@ -104,7 +104,7 @@ fn a_spare_copy_of_a_keys_files_is_no_key() {
     let scratch = Scratch::new();
     let stem = format!("keys/K{ZONE}.+013+{:05}", generate(&scratch, ""));
     for end in ["key", "private"] {
-        scratch.write(&format!("{stem}.old.{end}"), scratch.read(&format!("{stem}.{end}")));
+        scratch.write(format!("{stem}.old.{end}"), scratch.read(format!("{stem}.{end}")));
     }
     let list = run(&scratch, "key list example.org --key-dir keys --json").json();
     assert_eq!(list["keys"].as_array().unwrap().len(), 1);
