@@ -6,6 +6,9 @@ use std::time::{Duration, Instant};
 
 /// While queries do not pile up, a batch may sign for this long: about a hundred P-256 signatures.
 const CALM_BUDGET: Duration = Duration::from_millis(2);
+/// Queries pile up once this many bytes wait, as the kernel counts them: about 300 queries. In a
+/// flood, all that comes waits behind that many.
+const CALM_QUEUE: u32 = 256 << 10;
 /// While they do, signing rests this many times as long as it ran.
 const REST_FACTOR: u32 = 3;
 
@@ -30,7 +33,8 @@ impl SigningBudget {
     pub(super) fn spend<T>(&mut self, socket: &UdpSocket, sign: impl FnOnce() -> T) -> Option<T> {
         let start = Instant::now();
         let calm_until = *self.calm_until.get_or_insert_with(|| {
-            let is_calm = sys::receive_queue(socket).is_ok_and(|queue| queue.used < queue.size / 4);
+            let is_calm = sys::receive_queue(socket)
+                .is_ok_and(|queue| queue.used < CALM_QUEUE.min(queue.size / 4));
             if is_calm { start + CALM_BUDGET } else { start }
         });
         if start >= calm_until && start < self.rest_until {
