@@ -29,7 +29,7 @@ const HEAP_A_ZONE: f64 = 175.0;
 const COMPILING_A_ZONE: f64 = 550.0;
 const LOADING_A_ZONE: f64 = 700.0;
 /// A small zone is replaced by a change, which takes this much more memory and disk.
-const CHANGE_A_ZONE: f64 = 850.0;
+const CHANGE_A_ZONE: f64 = 750.0;
 const HISTORY_A_ZONE: f64 = 350.0;
 /// The overlay at which the store merges even the largest zone.
 const CHANGES: f64 = 16.0 * MIB;
@@ -150,12 +150,14 @@ impl Tally {
         };
         let changes = CHANGES.min(image / 8.0);
         let merging = one(heaviest.image.compiler_bytes) + changes;
+        // A large zone's new image is mapped only once what it was compiled from is freed.
+        let loading_beside_image = (loading - one_image).max(0.0);
         let peaks = Peaks {
             compile: peak(COMMAND + reading + held, image),
-            start: peak(serving + loading, state),
+            start: peak(serving + loading_beside_image, state),
             // History keeps the version before the old one until the new one is served.
             reload: peak(
-                serving + loading + image + zones * CHANGE_A_ZONE,
+                serving + loading_beside_image + image + zones * CHANGE_A_ZONE,
                 3.0 * state + zones * HISTORY_A_ZONE,
             ),
             merge: peak(serving + one_image + merging, state + one_image + changes),
