@@ -222,6 +222,27 @@ impl Outbox {
         self.used += len;
     }
 
+    /// Lets `revise` edit each queued datagram in turn, and give how much of it is sent, if any.
+    #[inline]
+    pub fn revise(&mut self, mut revise: impl FnMut(&mut [u8]) -> Option<usize>) {
+        let (mut start, count) = (0, mem::take(&mut self.count));
+        self.used = 0;
+        for index in 0..count {
+            let old_len = self.parts[index].iov_len;
+            if let Some(len) = revise(&mut self.bytes[start..][..old_len]) {
+                assert!(len <= old_len);
+                if start != self.used || index != self.count {
+                    self.bytes.copy_within(start..start + len, self.used);
+                    self.paths[self.count] = self.paths[index];
+                }
+                self.parts[self.count].iov_len = len;
+                self.count += 1;
+                self.used += len;
+            }
+            start += old_len;
+        }
+    }
+
     /// Sends what is queued, without waiting, and gives the number that the kernel refused.
     /// One that is refused does not hold up the rest.
     #[inline]
@@ -256,6 +277,21 @@ fn iovec(start: *mut u8, len: usize) -> libc::iovec {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn revised_datagrams_are_cut_or_left_out() {
+        let [sender, receiver] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+        sender.connect(receiver.local_addr().unwrap()).unwrap();
+        let (mut inbox, mut outbox) = (Inbox::default(), Outbox::default());
+        for text in [b"one", b"two", b"six", b"ten"] {
+            outbox.room()[..3].copy_from_slice(text);
+            outbox.push(3, None);
+        }
+        let mut lens = [Some(3), None, Some(1), Some(3)].into_iter();
+        outbox.revise(|_| lens.next().unwrap());
+        assert_eq!((outbox.send(&sender), inbox.receive(&receiver).unwrap()), (0, 3));
+        assert_eq!([0, 1, 2].map(|index| inbox.message(index)), [&b"one"[..], b"s", b"ten"]);
+    }
 
     #[test]
     fn a_reply_that_is_refused_does_not_hold_up_the_rest() {

@@ -74,12 +74,22 @@ impl Limiter {
     }
 
     /// Counts a response.
-    #[inline]
     pub fn judge(&self, client: IpAddr, like: Likeness, now: Duration, dice: &mut Dice) -> Verdict {
-        if self.limits.exempt.iter().any(|prefix| prefix.contains(&client)) {
-            return Verdict::Send;
-        }
-        let stream = self.stream(client, like);
+        self.announce(client, like).map_or(Verdict::Send, |stream| self.charge(stream, now, dice))
+    }
+
+    /// The first half of [`Self::judge`]: the response's stream, unless the client is exempt.
+    /// Its count is on the way from memory by the time that a batch comes to [`Self::charge`].
+    #[inline]
+    pub fn announce(&self, client: IpAddr, like: Likeness) -> Option<Stream> {
+        let is_exempt = self.limits.exempt.iter().any(|prefix| prefix.contains(&client));
+        (!is_exempt)
+            .then(|| self.stream(client, like))
+            .inspect(|stream| self.table.prefetch(stream.0))
+    }
+
+    #[inline]
+    pub fn charge(&self, stream: Stream, now: Duration, dice: &mut Dice) -> Verdict {
         match self.table.charge(stream.0, now) {
             Charge::Paid => Verdict::Send,
             refused => Verdict::Limit {

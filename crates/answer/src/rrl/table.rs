@@ -54,6 +54,11 @@ impl Table {
     }
 
     #[inline]
+    pub(super) fn prefetch(&self, hash: u64) {
+        sys::prefetch(&self.sets[hash as usize % SETS]);
+    }
+
+    #[inline]
     pub(super) fn charge(&self, hash: u64, now: Duration) -> Charge {
         let now = ticks(now);
         loop {

@@ -49,13 +49,33 @@ impl<'a> Gate<'a> {
         Self { limiter, log: &front.limit_log, edns_size, dice, counters }
     }
 
+    pub(super) fn judge(&mut self, client: IpAddr, like: Likeness, is_proved: bool) -> Passage {
+        let stream = self.announce(client, like, is_proved);
+        self.charge(stream, client, like)
+    }
+
     /// A client that has proved its address, by a cookie or a TSIG, is never limited.
     #[inline]
-    pub(super) fn judge(&mut self, client: IpAddr, like: Likeness, is_proved: bool) -> Passage {
-        let Some((limiter, now)) = self.limiter.filter(|_| !is_proved) else {
+    pub(super) fn announce(
+        &self,
+        client: IpAddr,
+        like: Likeness,
+        is_proved: bool,
+    ) -> Option<Stream> {
+        self.limiter.filter(|_| !is_proved)?.0.announce(client, like)
+    }
+
+    #[inline]
+    pub(super) fn charge(
+        &mut self,
+        stream: Option<Stream>,
+        client: IpAddr,
+        like: Likeness,
+    ) -> Passage {
+        let Some(((limiter, now), stream)) = self.limiter.zip(stream) else {
             return Passage::Whole;
         };
-        let Verdict::Limit { slips, began } = limiter.judge(client, like, now, self.dice) else {
+        let Verdict::Limit { slips, began } = limiter.charge(stream, now, self.dice) else {
             return Passage::Whole;
         };
         if let Some(stream) = began {

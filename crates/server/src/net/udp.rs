@@ -118,6 +118,7 @@ impl<'a> Worker<'a> {
         answer::prefetch(&snapshot, &queries);
         let (now, zone_queries) = (unix_now(), front.zone_queries.load());
         let mut gate = Gate::new(front, &service, dice, counters);
+        let mut queued = ArrayVec::<_, BATCH>::new();
         signing.start_batch();
         for (query, position) in queries.iter().zip(positions) {
             counters.add_query(query);
@@ -131,7 +132,12 @@ impl<'a> Worker<'a> {
                 continue;
             };
             let is_proved = reply.cookie == Some(Standing::Valid);
-            let passage = gate.judge(client.address, reply.likeness, is_proved);
+            let mut stream = gate.announce(client.address, reply.likeness, is_proved);
+            let mut passage = Passage::Whole;
+            // A response that will be limited is not worth a signature.
+            if reply.signing.is_wanted {
+                passage = gate.charge(stream.take(), client.address, reply.likeness);
+            }
             if reply.signing.is_wanted && passage == Passage::Whole {
                 match signing.spend(socket, || respond(&Client { may_sign: true, ..client })) {
                     Some(Outcome::Reply(signed)) => reply = signed,
@@ -140,10 +146,17 @@ impl<'a> Worker<'a> {
             }
             counters.add_signing(&reply.signing);
             zone_queries.count(reply.zone);
-            if let Some(len) = gate.finish(passage, query, reply.rcode, out, reply.len) {
-                outbox.push(len, Some(&path));
-            }
+            outbox.push(reply.len, Some(&path));
+            queued.push((query, reply.rcode, reply.likeness, client.address, stream, passage));
         }
+        // The rate limiter's counts have come from memory meanwhile.
+        let mut queued = queued.into_iter();
+        outbox.revise(|out| {
+            let (query, rcode, like, client, stream, passage) = queued.next()?;
+            let passage =
+                if stream.is_some() { gate.charge(stream, client, like) } else { passage };
+            gate.finish(passage, query, rcode, out, out.len())
+        });
         counters.add(Event::SendError, outbox.send(socket));
     }
 }
