@@ -102,10 +102,12 @@ impl<'a, Z: ZoneRead> Draft<'a, Z> {
     ) -> Result<(), Rejected> {
         let Record { owner, rtype, .. } = record;
         let refuse = |rtype, fault| Err(Rejected::at(Rcode::REFUSED, owner, rtype, fault));
-        if is_signers(*rtype) {
+        let is_apex = **owner == *self.zone.apex();
+        // The signer writes these two sets anew with every change.
+        let is_for_parent = is_apex && matches!(*rtype, Rtype::CDS | Rtype::CDNSKEY);
+        if is_signers(*rtype) || (is_for_parent && self.at(owner).types().any(is_proof)) {
             return refuse(*rtype, "is left to the signer");
         }
-        let is_apex = **owner == *self.zone.apex();
         let present = (self.at(owner).types())
             .filter(|&rtype| operation == Operation::DeleteName && !is_kept(rtype, is_apex));
         match [*rtype].into_iter().chain(present).find(|&rtype| !may_change(owner, rtype)) {

@@ -166,3 +166,28 @@ fn a_change_cannot_list_a_skipped_member_of_a_catalog_twice() {
     assert_eq!(update(&daemon, &[add("b.zones PTR example.org.")]), ResponseCode::Refused);
     assert_eq!(update(&daemon, &[add("group.a.zones TXT x")]), ResponseCode::NoError);
 }
+
+#[test]
+fn the_signers_records_are_refused() {
+    let signed = format!("{ANYTHING}\ndnssec = {{ generate = true }}");
+    let daemon = start_primary(&Scratch::new(), "", &signed);
+    let serial = daemon.client().serial(ZONE);
+    for line in [
+        "@ 300 CDS 0 0 0 00",
+        "@ 300 CDNSKEY 0 3 0 AA==",
+        "@ DNSKEY 256 3 13 AAAA",
+        "@ NSEC3PARAM 1 0 0 -",
+        "a NSEC b A",
+    ] {
+        let (section, _, mut set) = add(line);
+        (set.ttl, set.rdata) = (0, [].into());
+        for change in [add(line), (section, Class::ANY, set)] {
+            assert_eq!(update(&daemon, &[add("a TXT x"), change]), ResponseCode::Refused, "{line}");
+        }
+    }
+    assert_eq!(daemon.client().serial(ZONE), serial);
+
+    let unsigned = start_primary(&Scratch::new(), "", ANYTHING);
+    assert_eq!(update(&unsigned, &[add("@ CDS 0 0 0 00")]), ResponseCode::NoError);
+    assert_eq!(unsigned.ask(ZONE, "CDS").data().len(), 1);
+}
