@@ -265,3 +265,27 @@ fn a_hidden_primary_is_signed_on_its_way_to_a_secondary_that_verifies() {
         written.contains(" 8 3600 ") && !written.contains("RRSIG") && !written.contains("DNSKEY")
     );
 }
+
+#[test]
+fn a_zonemd_does_not_stand_in_for_signatures() {
+    let scratch = Scratch::new();
+    generate(&scratch, "");
+    scratch.write("plain", zone_text(ZONE, 1, ""));
+    run(&scratch, "sign plain --key-dir keys -o zone").success();
+    let daemon = Daemon::start(&scratch, &config("verify = true"));
+    scratch.write(
+        "zone",
+        "example.org. 60 SOA ns.example.net. ns.example.net. 2 3600 600 86400 60\n\
+         example.org. 60 NS ns.example.net.\n\
+         example.org. 60 ZONEMD 2 1 1 4fed3d3c207e939fdf2afbbd5d571f4b7aa074d739d6194d \
+         91bb4b5ae1651fc55dbff4098fc3094061c203c30961afa1\n",
+    );
+    run(&scratch, "check zone --verify").success().says("ZONEMD matches");
+    daemon.ctl(&["reload"]).exits(1).says("it is unsigned");
+    assert_eq!(serial(&daemon), 1);
+
+    daemon.configure(&config(""));
+    daemon.ctl(&["reconfig"]);
+    daemon.ctl(&["reload"]).success();
+    assert_eq!(serial(&daemon), 2);
+}

@@ -2,7 +2,8 @@
 
 use dnssec::{Denial, Time, Verifier};
 use snapshot::ZoneVersion;
-use zone::Severity;
+use wire::Rtype;
+use zone::{Severity, ZoneRead};
 
 use super::Signing;
 use crate::zones::commit::CommitError;
@@ -16,6 +17,13 @@ impl Planner<'_> {
     ) -> Result<(), CommitError> {
         let is_wanted = self.draft.group.settings.verify && self.note.signing != Signing::Withdrawn;
         let was_verified = std::mem::replace(&mut self.note.is_verified, is_wanted);
+        // Anyone can compute a ZONEMD, so it does not stand in for the signatures.
+        if is_wanted && self.draft.current.as_ref().is_some_and(is_signed) && !is_signed(next) {
+            return Err(CommitError::refused(
+                "the new version does not verify: it is unsigned, and the served one is signed",
+                "sign it, or if that is meant, load it once with verify = false",
+            ));
+        }
         let is_compact = self.pen.is_some_and(|pen| pen.signer.policy().denial == Denial::Compact);
         let verifier = Verifier { is_compact, ..Verifier::at(Time::now()) };
         let findings = match (step, self.draft.current.as_ref().filter(|_| was_verified)) {
@@ -41,4 +49,8 @@ impl Planner<'_> {
             &first.advice,
         ))
     }
+}
+
+fn is_signed(zone: &ZoneVersion) -> bool {
+    zone.node(zone.apex()).is_some_and(|apex| apex.view().signatures(Rtype::SOA).is_some())
 }
