@@ -169,8 +169,13 @@ impl Token {
         let session =
             context.open_rw_session(slot.ok_or("the module has no token of this label")?)?;
         let file = self.pin_file.display();
-        let pin =
-            std::fs::read_to_string(&self.pin_file).map_err(|error| format!("{file}: {error}"))?;
+        // A path that names no file may be the PIN itself.
+        let pin = std::fs::read_to_string(&self.pin_file).map_err(|error| {
+            match self.pin_file.exists() {
+                true => format!("{file}: {error}"),
+                false => format!("cannot read the `pin-file`: {error}"),
+            }
+        })?;
         let pin = pin.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
         if refused.as_deref() != Some(pin) {
             match session.login(UserType::User, Some(&AuthPin::from(pin))) {

@@ -102,7 +102,8 @@ impl<'a> Place<'a> {
         let mut lines = [line].into_iter().chain(self.before().lines().rev());
         let header = lines.find_map(|line| line.trim_start().strip_prefix('['));
         header.unwrap_or(line).trim_start_matches([' ', '[', '"']).starts_with("key")
-            || line.replace("secret-file", "").contains("secret")
+            || line.contains("secret")
+            || line.contains("pin-file")
     }
 }
 

@@ -74,7 +74,7 @@ impl Server {
     /// The file has NSD's form: secrets in hexadecimal, of which the first makes cookies.
     pub(super) fn cookie_secrets(&self) -> Result<Option<CookieSecrets>, String> {
         let Some(path) = &self.cookie_secret_file else { return Ok(None) };
-        let text = read_secret_file(path)?;
+        let text = read_secret_file("cookie-secret-file", path)?;
         let lines = text.lines().map(str::trim).filter(|l| !l.is_empty() && !l.starts_with('#'));
         let decode = |line: &str| HEXLOWER_PERMISSIVE.decode(line.as_bytes()).ok()?.try_into().ok();
         match lines.map(decode).collect::<Option<Vec<_>>>().as_deref() {
@@ -262,7 +262,7 @@ impl KeyTable {
             (Some(secret), None) => secret,
             (None, Some(file)) => {
                 let path = folder.join(file);
-                decode_secret(&read_secret_file(&path)?)
+                decode_secret(&read_secret_file("secret-file", &path)?)
                     .map_err(|error| format!("cannot use {}: {error}", path.display()))?
             }
             _ => return Err("a key needs one secret; give `secret` or `secret-file`".into()),
@@ -286,9 +286,14 @@ fn secret<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<u8>>, D::Erro
     decode_secret(&String::deserialize(from)?).map(Some).map_err(Error::custom)
 }
 
-fn read_secret_file(path: &Path) -> Result<String, String> {
-    let bytes = read_bytes(path, MAX_SECRET_FILE_BYTES)
-        .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
+/// A path that names no file is not shown, since it may be the secret itself.
+fn read_secret_file(key: &str, path: &Path) -> Result<String, String> {
+    let bytes = read_bytes(path, MAX_SECRET_FILE_BYTES).map_err(|error| match path.exists() {
+        true => format!("cannot read {}: {error}", path.display()),
+        false => format!(
+            "cannot read the `{key}`: {error}; give the path of a file that holds the secret"
+        ),
+    })?;
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
 }
 

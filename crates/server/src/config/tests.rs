@@ -112,6 +112,11 @@ fn secrets_are_never_shown() {
         "[key.a]\nsecret = 'c2VjcmV0!'",
         "[key.a]\nsecret: 'c2VjcmV0=='",
         "[key.a]secrt='c2VjcmV0'",
+        "[key.a]\nsecret-file = 'c2VjcmV0'",
+        "[key.a]\nsecret-file = 'a/c2VjcmV0=='",
+        "cookie-secret-file = 'c2VjcmV0'",
+        "cookie-secret-file = c2VjcmV0",
+        "[hsm.a]\npin-file = c2VjcmV0",
         "[key]\na = 'c2VjcmV0'",
         "[log]\nsecret = 'c2VjcmV0'",
     ] {
