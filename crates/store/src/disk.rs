@@ -73,7 +73,8 @@ impl dyn Disk + '_ {
         opened.and_then(|opened| map(&opened)).map_err(|error| match error {
             image::Error::Io(cause) => Error::reading(self.path(file), cause),
             image::Error::Newer(_) => Error::Newer(self.path(file)),
-            other => self.damaged(file, other.to_string()),
+            image::Error::NotAnImage => self.damaged(file, "it is no zonecast image"),
+            image::Error::Damaged(cause) => self.damaged(file, cause),
         })
     }
 

@@ -256,9 +256,7 @@ fn shrinkage(draft: &Draft<'_>, plan: &Plan, proposal: &Proposal) -> Option<Stri
         .map(|version| version.tally().records.saturating_sub(fixed));
     let is_too_much = limit.is_reached_by(before.checked_sub(after).filter(|&n| n > 0)?, before);
     (is_too_much && proposal.cause.is_source() && !proposal.is_approved).then(|| {
-        format!(
-            "the new version is held: it has {after} of {before} records, and max-shrink is {limit}"
-        )
+        format!("the new version has {after} of {before} records, and max-shrink is {limit}")
     })
 }
 

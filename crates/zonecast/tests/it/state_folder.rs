@@ -76,6 +76,7 @@ fn a_damaged_image_or_manifest_is_set_aside_and_the_zone_is_loaded_again() {
         daemon.restart();
         assert_eq!(whole_version(&daemon), 1);
         daemon.wait_for_log(&format!("{suffix} is damaged"));
+        assert!(!daemon.log().contains("is damaged: the image is damaged"));
         assert!(file.with_added_extension("damaged").exists());
     }
 }

@@ -84,7 +84,7 @@ fn a_truncated_file_waits_for_approval() {
     daemon.restart();
     assert_eq!(served(&daemon), (2, 2));
     assert_eq!(status(&daemon, ZONE)["held_serial"], 3);
-    daemon.ctl(&["status", "--check"]).exits(1).says("held");
+    daemon.ctl(&["status", "--check"]).exits(1).says("is held: the new version has 75");
 
     reload(&daemon, 4, 76).success();
     daemon.ctl(&["approve", ZONE]).exits(1);
