@@ -46,6 +46,7 @@ impl<'a> Audit<'a> {
             && let Some(table) = &settings.dnssec
         {
             let mut findings = self.examine_keys(zone.apex(), config, table);
+            table.policy().check_ttls(zone).into_iter().for_each(|warning| findings.push(warning));
             if table.denial == Denial::Compact && settings.allow_transfer != AccessList::default() {
                 let message =
                     format!("`{}` has compact denial, so its transfers are refused", zone.apex());

@@ -1,9 +1,14 @@
 //! How a zone is signed.
 
+use std::convert::Infallible;
+
 use serde::{Deserialize, Serialize};
 use wire::nsec3::{self, Params};
+use zone::{Finding, Place, Span, ZoneRead};
 
+use super::apex::KEY_TYPES;
 use crate::Time;
+use crate::walk::{data_sets, walk};
 
 const HOUR: u32 = 3600;
 const DAY: u32 = 24 * HOUR;
@@ -77,6 +82,27 @@ impl Policy {
             }
             _ => return Ok(()),
         })
+    }
+
+    /// Warns if a set of `zone` could be cached for longer than its signature has left.
+    pub fn check_ttls(&self, zone: &dyn ZoneRead) -> Option<Finding> {
+        let (apex, mut longest, mut holder) = (zone.apex(), self.dnskey_ttl, None);
+        let Ok(()) = walk(zone, &Span { start: apex.into(), end: None }, |node, standing| {
+            for set in data_sets(node).filter(|set| standing.signs(set.rtype())) {
+                let is_keys = node.owner == apex && KEY_TYPES.contains(&set.rtype());
+                if set.ttl > longest && !is_keys {
+                    (longest, holder) =
+                        (set.ttl, Some(format!("`{}` {}", node.owner, set.rtype())));
+                }
+            }
+            Ok::<_, Infallible>(())
+        });
+        let limits = [("signature-lifetime", self.lifetime), ("signature-refresh", self.refresh)];
+        let (key, limit) = limits.into_iter().find(|&(_, limit)| longest > limit)?;
+        let holder = holder.unwrap_or_else(|| format!("`{apex}` DNSKEY"));
+        let message = format!("{holder} has a TTL of {longest} s, above the {key} of {limit} s");
+        let advice = "its signature can expire in a cache; lower the TTL, or raise signature-refresh above it";
+        Some(Finding::warning(Place::NOWHERE, message, advice))
     }
 
     pub(super) fn nsec3(&self) -> Option<Params<'_>> {

@@ -198,6 +198,9 @@ fn warn(signer: &Signer, source: &Content, report: &mut Report) {
         );
         report.add(Diagnostic::warning(message, advice).into());
     }
+    if let Some(finding) = signer.policy().check_ttls(source) {
+        report.add(Diagnostic::warning(finding.message, finding.advice).into());
+    }
     if signer.policy().iterations > 0 {
         let advice = "they slow servers and resolvers, which may then fail the zone (RFC 9276 §3)";
         report.add(

@@ -159,7 +159,33 @@ fn generate(
         let advice = "if the zone is served, put the new key's --activate off by the DNSKEY TTL";
         terminal::note(Diagnostic::warning(message, advice));
     }
+    if is_hasty_algorithm(&key, &others, ttls, now) {
+        let message = format!(
+            "{} is new to `{zone}`, and its key is active before all resolvers have its signatures",
+            key.dnskey.algorithm()
+        );
+        let advice = format!(
+            "if the zone is served, a DS for it can break validation; put its --activate off by {} s with `zonecast key set`",
+            ttls.longest
+        );
+        terminal::note(Diagnostic::warning(message, advice));
+    }
     Ok(key)
+}
+
+/// Whether `new` brings another algorithm to a signed zone, and is active before the sets that
+/// lack its signatures have left the caches (RFC 6781 §4.1.4).
+fn is_hasty_algorithm(new: &Key, others: &[Key], ttls: Ttls, now: Time) -> bool {
+    let has_active = |is_alike: bool, time: Time| {
+        others.iter().any(|key| {
+            (key.dnskey.algorithm() == new.dnskey.algorithm()) == is_alike
+                && key.timing.state(time) == State::Active
+        })
+    };
+    let settled = new.timing.publish.unwrap_or(now).max(now) + ttls.longest;
+    new.timing.activate.is_some_and(|start| start < settled)
+        && has_active(false, now)
+        && !has_active(true, now - ttls.longest)
 }
 
 /// A KSK that has long stood in for a ZSK, and from which `new` takes over too soon.

@@ -206,3 +206,34 @@ fn outside_zones_get_their_verdicts() {
         }
     }
 }
+
+#[test]
+fn a_ttl_that_outlasts_signatures_draws_a_warning() {
+    let scratch = Scratch::new();
+    generate(&scratch, "");
+    let zone = "[[zone]]\nname = 'example.org'\nfile = 'zone'\ndnssec = { key-dir = 'keys' }";
+    scratch.write("conf", format!("[server]\nlisten = ['127.0.0.1']\n{zone}"));
+    for (line, limit) in [
+        ("www 7d TXT x\nkid 30d NS ns.example.net.", None),
+        ("www 8d TXT x", Some("above the signature-refresh")),
+        ("www 15d TXT x", Some("above the signature-lifetime")),
+    ] {
+        scratch.write("zone", zone_text(ZONE, 1, line));
+        for command in ["sign zone --key-dir keys -o signed", "check --config conf"] {
+            let Output { stdout, stderr, .. } = run(&scratch, command).success();
+            let said = stdout + &stderr;
+            assert_eq!(said.contains(limit.unwrap_or("has a TTL")), limit.is_some(), "{said}");
+        }
+    }
+}
+
+#[test]
+fn a_new_algorithm_that_is_active_at_once_draws_a_warning() {
+    let scratch = Scratch::new();
+    let warns = |flags: &str| {
+        let line = format!("key generate {ZONE} --key-dir keys {flags}");
+        run(&scratch, &line).success().stderr.contains("is new to")
+    };
+    let flags = ["", "", "-a ecdsap384sha384 --activate +2d", "-a ed25519"];
+    assert_eq!(flags.map(warns), [false, false, false, true]);
+}
