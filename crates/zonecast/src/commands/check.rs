@@ -1,10 +1,11 @@
 //! `zonecast check`: the errors and the classic mistakes of zones, or of a config and its zones.
 
+use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use pipeline::{Content, Input, OriginFrom, Printable};
+use pipeline::{Content, Diagnostic, Input, OriginFrom, Printable};
 use serde::Serialize;
 use server::config::Config;
 use wire::{NameBuf, Rtype, Serial};
@@ -73,6 +74,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     };
     let plan = plan.thorough(now);
 
+    config.iter().flat_map(shared_files).for_each(|warning| report.add(warning.into()));
+
     let mut checked = Checked::default();
     let mut unsigned = 0;
     let audit = Audit::new(config.as_ref(), args.verify, now);
@@ -95,6 +98,23 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         let zones = count(checked.zones.len(), "zone");
         writeln!(out, "{zones}, {}, {}", count(errors, "error"), count(warnings, "warning"))
     })
+}
+
+/// Primaries may read one file, but a secondary writes its own.
+fn shared_files(config: &Config) -> Vec<Diagnostic> {
+    let mut users = BTreeMap::<_, Vec<_>>::new();
+    for zone in &config.zones {
+        if let Some(file) = &zone.settings.file {
+            users.entry(file.path(&zone.name)).or_default().push(zone);
+        }
+    }
+    let warnings = users.iter().filter_map(|(path, zones)| {
+        let writer = &zones.iter().find(|zone| zone.settings.is_secondary())?.name;
+        let other = &zones.iter().find(|zone| zone.name != *writer)?.name;
+        let message = format!("the secondary `{writer}` shares its file with `{other}`");
+        Some(Diagnostic::warning(message, "give each zone a `file` of its own").in_file(path))
+    });
+    warnings.collect()
 }
 
 fn facts(zone: Content, verification: Option<Verification>) -> Facts {

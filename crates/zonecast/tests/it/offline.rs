@@ -214,3 +214,18 @@ fn an_alias_for_a_missing_name_of_the_zone_is_a_warning() {
     let output = scratch.zonecast(&["check", "--strict", "zone"]).exits(1);
     output.says("`site.pages.dev.example.org.`, which does not exist").says("zone:6");
 }
+
+#[test]
+fn check_flags_secondaries_that_share_a_file() {
+    let scratch = testkit::Scratch::new();
+    let check = |file: &str| {
+        let zone = |name| {
+            format!("[[zone]]\nname = '{name}'\nfile = '{file}'\nprimaries = ['127.0.0.1']\n")
+        };
+        scratch
+            .write("conf", format!("[server]\nlisten = ['127.0.0.1']\n{}{}", zone("a"), zone("b")));
+        scratch.zonecast(&["check", "--strict", "--config", "conf"])
+    };
+    check("%s.zone").success();
+    check("copy").exits(1).says("`a.` shares its file with `b.`");
+}
