@@ -229,3 +229,11 @@ fn check_flags_secondaries_that_share_a_file() {
     check("%s.zone").success();
     check("copy").exits(1).says("`a.` shares its file with `b.`");
 }
+
+#[test]
+fn an_escaped_hash_without_a_length_is_text() {
+    let records = |data: &str| zonefile::records("example.org", &format!("a TXT {data}"));
+    assert_eq!(records(r"\#"), records("\"#\""));
+    assert_eq!(records(r"\# x"), records("\"#\" x"));
+    assert_eq!(records(r"\# 2 0178"), records("x"));
+}

@@ -58,8 +58,12 @@ pub(crate) fn parse(
     let Buffers { rdata: out, text, types } = buffers;
     out.clear();
     let mut fields = Fields { tokens, taken: 0, origin, place, notes, out, text, types };
+    // As in BIND, `\#` in a TXT record is the text `#` unless a length follows.
+    let is_length =
+        |token: &Token<'_>| !token.is_quoted && token.text.iter().all(u8::is_ascii_digit);
+    let is_text = || rtype == Rtype::TXT && !tokens.get(1).is_some_and(is_length);
     match tokens {
-        [first, ..] if first.is("\\#") => fields.generic(rtype),
+        [first, ..] if first.is("\\#") && !is_text() => fields.generic(rtype),
         _ => fields.by_layout(rtype),
     }
 }
