@@ -8,7 +8,8 @@ use wire::{Rtype, Section, Writer};
 /// Pointers reach no further into a message, so longer messages would compress worse.
 const MESSAGE_LEN: usize = 16 << 10;
 /// An OPT record with an EXPIRE option, which is longer than an extended error.
-const MAX_OPT_LEN: usize = edns::OPT_LEN + 8;
+const MAX_OPT_LEN: usize = edns::OPT_LEN + OPTION_HEADER_LEN + 4;
+const OPTION_HEADER_LEN: usize = 4;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a record of type {rtype} at `{owner}` is too large for a message")]
@@ -26,6 +27,7 @@ pub struct Envelope {
     edns: Option<(u16, u16)>,
     wants_expire: bool,
     expire: Option<[u8; 4]>,
+    cookie: Option<Box<[u8]>>,
     tsig_len: usize,
 }
 
@@ -38,8 +40,15 @@ impl Envelope {
             edns: request.edns.map(|opt| (edns_size, opt.flags & Edns::DO)),
             wants_expire: request.edns.is_some_and(|opt| opt.option(edns::EXPIRE).is_some()),
             expire: None,
+            cookie: None,
             tsig_len,
         }
+    }
+
+    /// Answers the request's COOKIE option with this value (RFC 7873 §5.2).
+    #[must_use]
+    pub fn with_cookie(self, option: Option<&[u8]>) -> Self {
+        Self { cookie: option.map(Box::from), ..self }
     }
 
     /// Marks the reply as authoritative.
@@ -142,7 +151,13 @@ impl Packer<'_> {
     fn flush_with(&mut self, rcode: Rcode, option: Option<(u16, &[u8])>) {
         self.writer.set_limit(Writer::MAX_LEN);
         if let Some((size, flags)) = self.envelope.edns {
-            self.writer.opt(size, rcode, flags, option.as_slice()).expect("room was kept for it");
+            // A record that fills the message goes before the cookie.
+            let used = self.writer.size() + MAX_OPT_LEN + self.envelope.tsig_len;
+            let fits = |cookie: &&[u8]| used + OPTION_HEADER_LEN + cookie.len() <= Writer::MAX_LEN;
+            let cookie = self.envelope.cookie.as_deref().filter(fits);
+            let options =
+                Vec::from_iter(cookie.map(|value| (edns::COOKIE, value)).into_iter().chain(option));
+            self.writer.opt(size, rcode, flags, &options).expect("room was kept for it");
         }
         self.frames.push(self.writer.message(), |_, _| ());
         self.writer.rewind(self.start);

@@ -1,15 +1,15 @@
 //! Datagrams that a worker cannot answer by itself: NOTIFY, UPDATE, IXFR and all with a TSIG.
 
-use std::net::{IpAddr, UdpSocket};
+use std::net::UdpSocket;
 use std::sync::Arc;
 
 use answer::Standing;
 use answer::rrl::{Dice, Likeness};
 use sys::ReturnPath;
-use wire::{Header, Opcode, Query, Rcode, Section, edns};
+use wire::{Header, Opcode, Query, Rcode, Section};
 
+use super::Front;
 use super::limit::Gate;
-use super::{Front, Service, unix_now};
 use crate::metrics::{Counters, Event};
 
 /// Queues the request without waiting. Its reply leaves by the way that a worker's would.
@@ -26,7 +26,8 @@ pub(super) fn datagram(
             return;
         };
         let (service, client, counters) = (sender.service(), path.peer().ip(), Counters::local());
-        let is_proved = is_signed || has_valid_cookie(&query, client, &service);
+        let cookie = service.judge_cookie(&query, client.to_canonical()).flatten();
+        let is_proved = is_signed || cookie.is_some_and(|c| c.standing == Standing::Valid);
         let mut out = reply.to_vec();
         // A slipped reply is no longer than the request, but may be longer than a bare refusal.
         out.resize(out.len().max(kept.len()), 0);
@@ -37,14 +38,6 @@ pub(super) fn datagram(
             counters.add(Event::SendError, path.send(&socket, &out[..len]).is_err().into());
         }
     });
-}
-
-fn has_valid_cookie(query: &Query, client: IpAddr, service: &Service) -> bool {
-    let judge = || {
-        let option = query.edns?.option(edns::COOKIE)?;
-        service.settings.cookies.as_ref()?.judge(option, client, unix_now())
-    };
-    judge().is_some_and(|cookie| cookie.standing == Standing::Valid)
 }
 
 fn likeness<'a>(query: &Query<'a>, reply: &Header) -> Likeness<'a> {

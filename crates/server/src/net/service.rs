@@ -1,16 +1,18 @@
 //! The part of the config that answering needs, ready for use and replaced as a whole.
 
 use std::fs;
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use answer::rrl::Limiter;
-use answer::{CookieSecrets, Settings};
+use answer::{Cookie, CookieSecrets, Settings};
 use rustix::process::{Resource, getrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
 use tokio_rustls::TlsAcceptor;
+use wire::{Query, edns};
 
-use super::tls;
+use super::{tls, unix_now};
 use crate::config::Config;
 
 /// Descriptors kept from clients, for zone files, transfers and the control socket.
@@ -67,6 +69,12 @@ impl Service {
         Self::new(config, self.settings.cookies.as_ref(), self.limiter.clone())
     }
 
+    /// Nothing if there is no cookie to heed, and `Some(None)` for a malformed one.
+    pub(crate) fn judge_cookie(&self, query: &Query<'_>, client: IpAddr) -> Option<Option<Cookie>> {
+        let option = query.edns.filter(|opt| opt.version == 0)?.option(edns::COOKIE)?;
+        Some(self.settings.cookies.as_ref()?.judge(option, client, unix_now()))
+    }
+
     /// The same with a new cookie secret. Cookies made with the last one are still accepted.
     pub(crate) fn with_new_secret(&self) -> anyhow::Result<Self> {
         let mut service = self.clone();
@@ -81,4 +89,28 @@ fn random_secret() -> rustix::io::Result<[u8; 16]> {
     let mut secret = [0; 16];
     getrandom(&mut secret, GetRandomFlags::empty())?;
     Ok(secret)
+}
+
+#[cfg(test)]
+mod tests {
+    use answer::Standing::{Invalid, Valid};
+
+    use super::*;
+
+    #[test]
+    fn a_cookie_outlasts_one_new_secret_but_not_two() {
+        let judge = |service: &Service, option: &[u8]| {
+            let secrets = service.settings.cookies.as_ref().unwrap();
+            secrets.judge(option, [127, 0, 0, 1].into(), 0).unwrap()
+        };
+        let config = Config::default();
+        let first = Service::new(&config, None, None).unwrap();
+        let second = first.with_new_secret().unwrap().renewed(&config).unwrap();
+        let third = second.with_new_secret().unwrap();
+        let old = judge(&first, b"12345678").option;
+        let renewed = judge(&second, &old);
+        assert_eq!(renewed.standing, Valid);
+        assert_eq!(judge(&third, &old).standing, Invalid);
+        assert_eq!(judge(&third, &renewed.option).standing, Valid);
+    }
 }

@@ -48,7 +48,13 @@ impl Engine {
     ) -> (Frames, bool) {
         let Some(query) = Query::parse(bytes) else { return (Frames::default(), false) };
         let (config, address) = (self.config.load_full(), from.ip().to_canonical());
-        let envelope = |tsig_len| Envelope::new(&query, config.server.edns_size, tsig_len);
+        let cookie = self.service.load().judge_cookie(&query, address);
+        let is_malformed = cookie == Some(None);
+        let cookie = cookie.flatten();
+        let envelope = |tsig_len| {
+            Envelope::new(&query, config.server.edns_size, tsig_len)
+                .with_cookie(cookie.as_ref().map(|cookie| &cookie.option[..]))
+        };
         let Ok(message) = Message::parse(bytes) else {
             return (envelope(0).bare(Rcode::FORMERR, None), false);
         };
@@ -67,7 +73,10 @@ impl Engine {
         let envelope = envelope(signer.as_ref().map_or(0, Signer::wire_len));
         let apex = query.question.map_or(Name::ROOT, |question| question.name);
         let mut request = Request { message, apex, address, transport, envelope, stream, signer };
-        let reply = self.dispatch(&query, &mut request).await;
+        let reply = match is_malformed {
+            true => request.envelope.bare(Rcode::FORMERR, None),
+            false => self.dispatch(&query, &mut request).await,
+        };
         (request.sign(reply), request.signer.is_some())
     }
 

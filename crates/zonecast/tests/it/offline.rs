@@ -217,7 +217,7 @@ fn an_alias_for_a_missing_name_of_the_zone_is_a_warning() {
 
 #[test]
 fn check_flags_secondaries_that_share_a_file() {
-    let scratch = testkit::Scratch::new();
+    let scratch = Scratch::new();
     let check = |file: &str| {
         let zone = |name| {
             format!("[[zone]]\nname = '{name}'\nfile = '{file}'\nprimaries = ['127.0.0.1']\n")

@@ -3,6 +3,7 @@
 
 use std::time::Instant;
 
+use hickory_proto::op::{Message, OpCode};
 use hickory_proto::rr::rdata::opt::{EdnsCode, EdnsOption};
 use testkit::{
     Client, Daemon, Peer, Response, ResponseCode, Scratch, Setup, Software, isolate, tsig_table,
@@ -46,7 +47,11 @@ fn www(_: usize) -> (String, String) {
 }
 
 fn ask_with_cookie(client: Client, cookie: &[u8]) -> (Response, Vec<u8>) {
-    let mut query = client.query("www.example.org", "A");
+    let query = client.query("www.example.org", "A");
+    send_with_cookie(client, query, cookie)
+}
+
+fn send_with_cookie(client: Client, mut query: Message, cookie: &[u8]) -> (Response, Vec<u8>) {
     query.edns.as_mut().unwrap().options_mut().insert(EdnsOption::Unknown(10, cookie.into()));
     let reply = client.send(&query);
     let cookie = match reply.message.edns.as_ref().unwrap().option(EdnsCode::Cookie) {
@@ -184,5 +189,27 @@ fn a_valid_tsig_lifts_the_limit() {
     for question in [&["www.example.org"][..], &["example.net", "SOA", "+opcode=notify"]] {
         assert!(!is_ever_truncated(testkit::TSIG_NAME, question), "{question:?}");
         assert!(is_ever_truncated("unknown", question), "{question:?}");
+    }
+}
+
+#[test]
+fn notify_update_and_transfers_get_a_cookie() {
+    let zone = crate::signing_daemon::config("");
+    let scratch = Scratch::new();
+    crate::signing_daemon::write_zone(&scratch, 1);
+    let daemon = Daemon::start(&scratch, &zone);
+    for (opcode, qtype) in
+        [(OpCode::Notify, "SOA"), (OpCode::Update, "SOA"), (OpCode::Query, "AXFR")]
+    {
+        let send = |cookie: &[u8]| {
+            let mut request = daemon.client().query("example.org", qtype);
+            request.metadata.op_code = opcode;
+            send_with_cookie(daemon.client().tcp(), request, cookie)
+        };
+        let (reply, cookie) = send(CLIENT_COOKIE);
+        assert_eq!(reply.rcode() == ResponseCode::NoError, qtype == "AXFR");
+        assert!(cookie.len() == 24 && cookie.starts_with(CLIENT_COOKIE), "{opcode}");
+        assert_eq!(ask_with_cookie(daemon.client(), &cookie).1, cookie);
+        assert_eq!(send(b"short").0.rcode(), ResponseCode::FormErr);
     }
 }
