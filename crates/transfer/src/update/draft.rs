@@ -103,8 +103,12 @@ impl<'a, Z: ZoneRead> Draft<'a, Z> {
         let Record { owner, rtype, .. } = record;
         let refuse = |rtype, fault| Err(Rejected::at(Rcode::REFUSED, owner, rtype, fault));
         let is_apex = **owner == *self.zone.apex();
-        // The signer writes these two sets anew with every change.
-        let is_for_parent = is_apex && matches!(*rtype, Rtype::CDS | Rtype::CDNSKEY);
+        // The signer writes these two sets anew with every change, but yields to algorithm 0,
+        // which asks the parent to remove the DS (RFC 8078 §4).
+        let is_for_parent = match (*rtype, &*record.rdata) {
+            (Rtype::CDS, [_, _, 0, ..]) | (Rtype::CDNSKEY, [_, _, _, 0, ..]) => false,
+            (rtype, _) => is_apex && matches!(rtype, Rtype::CDS | Rtype::CDNSKEY),
+        };
         if is_signers(*rtype) || (is_for_parent && self.at(owner).types().any(is_proof)) {
             return refuse(*rtype, "is left to the signer");
         }

@@ -168,13 +168,13 @@ fn a_change_cannot_list_a_skipped_member_of_a_catalog_twice() {
 }
 
 #[test]
-fn the_signers_records_are_refused() {
+fn an_update_of_the_signers_records_takes_effect_or_is_refused() {
     let signed = format!("{ANYTHING}\ndnssec = {{ generate = true }}");
     let daemon = start_primary(&Scratch::new(), "", &signed);
     let serial = daemon.client().serial(ZONE);
     for line in [
-        "@ 300 CDS 0 0 0 00",
-        "@ 300 CDNSKEY 0 3 0 AA==",
+        "@ CDS 1 13 200 00",
+        "@ CDNSKEY 257 3 13 AAAA",
         "@ DNSKEY 256 3 13 AAAA",
         "@ NSEC3PARAM 1 0 0 -",
         "a NSEC b A",
@@ -186,6 +186,17 @@ fn the_signers_records_are_refused() {
         }
     }
     assert_eq!(daemon.client().serial(ZONE), serial);
+
+    for (rtype, data) in [("CDS", "0 0 0 00"), ("CDNSKEY", "0 3 0 AA==")] {
+        let served = || daemon.ask(ZONE, rtype).data();
+        let (own, removal) = (served(), add(&format!("@ 300 {rtype} {data}")));
+        assert_eq!(update(&daemon, std::slice::from_ref(&removal)), ResponseCode::NoError);
+        assert!(served().len() == 1 && served() != own, "{:?}", served());
+        let (section, _, mut record) = removal;
+        record.ttl = 0;
+        assert_eq!(update(&daemon, &[(section, Class::NONE, record)]), ResponseCode::NoError);
+        assert_eq!(served(), own);
+    }
 
     let unsigned = start_primary(&Scratch::new(), "", ANYTHING);
     assert_eq!(update(&unsigned, &[add("@ CDS 0 0 0 00")]), ResponseCode::NoError);
