@@ -15,7 +15,8 @@ use toml::Spanned;
 use wire::NameBuf;
 
 use super::problem::{File, Place};
-use super::server::{Hsm, KeyTable, Log, Rrl, Server, Tls};
+use super::secrets::KeyTable;
+use super::server::{Hsm, Log, Rrl, Server, Tls};
 use super::zone::ZoneTable;
 
 /// Room for millions of `[[zone]]` tables, and an end to reading `/dev/zero`.

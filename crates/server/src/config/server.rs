@@ -7,26 +7,19 @@ use std::str::FromStr;
 use std::thread;
 use std::time::Duration;
 
-use answer::CookieSecrets;
 use answer::rrl::Limits;
-use data_encoding::{BASE64, HEXLOWER_PERMISSIVE};
+use data_encoding::HEXLOWER_PERMISSIVE;
 use ipnet::IpNet;
 use serde::de::{Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
-use wire::{NameBuf, tsig};
 
-use super::document::read_bytes;
-use super::value::{self, Address};
+use super::value::{self, Address, anchor};
 use super::{SYSTEM_CONTROL_SOCKET, SYSTEM_STATE_DIR};
 
 /// Leaves room for an answer beside the option in a reply of 512 bytes.
 const MAX_NSID_LEN: usize = 128;
 /// What one string of a TXT record holds.
 const MAX_IDENTITY_LEN: usize = 255;
-/// A rotation needs three at most, and each costs a hash for every cookie that is not ours.
-const MAX_COOKIE_SECRETS: usize = 4;
-/// Secrets have tens of bytes.
-const MAX_SECRET_FILE_BYTES: u64 = 64 << 10;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
@@ -43,8 +36,8 @@ pub struct Server {
     pub user: Option<String>,
     #[serde(deserialize_with = "nsid")]
     pub nsid: Option<Vec<u8>>,
-    #[serde(deserialize_with = "identity")]
     /// The host's name if absent, and hidden if empty.
+    #[serde(deserialize_with = "identity")]
     pub identity: Option<String>,
     pub hide_version: bool,
     #[serde(deserialize_with = "value::within::<512, { Server::MAX_EDNS_SIZE as i64 }, _, _>")]
@@ -69,24 +62,6 @@ impl Server {
 
     pub fn worker_count(&self) -> usize {
         self.workers.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
-    }
-
-    /// The file has NSD's form: secrets in hexadecimal, of which the first makes cookies.
-    pub(super) fn cookie_secrets(&self) -> Result<Option<CookieSecrets>, String> {
-        let Some(path) = &self.cookie_secret_file else { return Ok(None) };
-        let text = read_secret_file("cookie-secret-file", path)?;
-        let lines = text.lines().map(str::trim).filter(|l| !l.is_empty() && !l.starts_with('#'));
-        let decode = |line: &str| HEXLOWER_PERMISSIVE.decode(line.as_bytes()).ok()?.try_into().ok();
-        match lines.map(decode).collect::<Option<Vec<_>>>().as_deref() {
-            Some([active, accepted @ ..]) if accepted.len() < MAX_COOKIE_SECRETS => {
-                Ok(Some(CookieSecrets { active: *active, accepted: accepted.into() }))
-            }
-            _ => Err(format!(
-                "{} does not hold 1 to {MAX_COOKIE_SECRETS} cookie secrets; give each a line of 32 \
-                 hexadecimal digits, as `openssl rand -hex 16` prints",
-                path.display()
-            )),
-        }
     }
 
     pub(super) fn anchor(&mut self, folder: &Path) {
@@ -243,64 +218,6 @@ impl Default for Rrl {
             ipv6_prefix_length: 56,
         }
     }
-}
-
-/// A `[key.NAME]`. It has no `Debug`, so that the secret cannot be printed.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
-pub(super) struct KeyTable {
-    #[serde(default = "default_algorithm", deserialize_with = "value::parsed")]
-    algorithm: tsig::Algorithm,
-    #[serde(default, deserialize_with = "secret")]
-    secret: Option<Vec<u8>>,
-    secret_file: Option<PathBuf>,
-}
-
-impl KeyTable {
-    pub(super) fn into_key(self, name: NameBuf, folder: &Path) -> Result<tsig::Key, String> {
-        let secret = match (self.secret, self.secret_file) {
-            (Some(secret), None) => secret,
-            (None, Some(file)) => {
-                let path = folder.join(file);
-                decode_secret(&read_secret_file("secret-file", &path)?)
-                    .map_err(|error| format!("cannot use {}: {error}", path.display()))?
-            }
-            _ => return Err("a key needs one secret; give `secret` or `secret-file`".into()),
-        };
-        Ok(tsig::Key::new(name, self.algorithm, &secret))
-    }
-}
-
-/// Makes relative paths start at `folder`.
-pub(super) fn anchor<'a>(folder: &Path, paths: impl IntoIterator<Item = &'a mut PathBuf>) {
-    for path in paths {
-        *path = folder.join(&*path);
-    }
-}
-
-fn default_algorithm() -> tsig::Algorithm {
-    "hmac-sha256".parse().expect("RFC 8945 §6 makes it mandatory")
-}
-
-fn secret<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<u8>>, D::Error> {
-    decode_secret(&String::deserialize(from)?).map(Some).map_err(Error::custom)
-}
-
-/// A path that names no file is not shown, since it may be the secret itself.
-fn read_secret_file(key: &str, path: &Path) -> Result<String, String> {
-    let bytes = read_bytes(path, MAX_SECRET_FILE_BYTES).map_err(|error| match path.exists() {
-        true => format!("cannot read {}: {error}", path.display()),
-        false => format!(
-            "cannot read the `{key}`: {error}; give the path of a file that holds the secret"
-        ),
-    })?;
-    Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
-}
-
-fn decode_secret(text: &str) -> Result<Vec<u8>, String> {
-    let text: String = text.split_whitespace().collect();
-    (BASE64.decode(text.as_bytes()).ok().filter(|secret| !secret.is_empty()))
-        .ok_or_else(|| "the secret is empty or not base64; `zonecast key tsig` makes one".into())
 }
 
 fn workers<'de, D: Deserializer<'de>>(from: D) -> Result<Option<NonZeroUsize>, D::Error> {

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::marker::PhantomData;
 use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -219,4 +220,11 @@ pub(super) fn within<'de, const MIN: i64, const MAX: i64, D: Deserializer<'de>, 
     let number = i64::deserialize(from)?;
     (T::try_from(number).ok().filter(|_| (MIN..=MAX).contains(&number)))
         .ok_or_else(|| Error::custom(format!("{number} is out of range; give {MIN} to {MAX}")))
+}
+
+/// Makes relative paths start at `folder`.
+pub(super) fn anchor<'a>(folder: &Path, paths: impl IntoIterator<Item = &'a mut PathBuf>) {
+    for path in paths {
+        *path = folder.join(&*path);
+    }
 }

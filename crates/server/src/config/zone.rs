@@ -12,10 +12,9 @@ use serde::{Deserialize, Deserializer};
 use wire::NameBuf;
 
 use super::access::{Entry, UpdateRule};
-use super::server::anchor;
 use super::signing::Dnssec;
 use super::template::FileTemplate;
-use super::value::{self, Address, Percent, Size, Time};
+use super::value::{self, Address, Percent, Size, Time, anchor};
 
 /// Enough to bring the largest zones in over a slow link.
 const DEFAULT_MAX_TRANSFER_TIME: Duration = Duration::from_secs(3600);

@@ -14,7 +14,7 @@ use super::note::{Home, Note, Reading};
 use super::plan::{Plan, Step};
 use super::roster::Group;
 use super::signing::Order;
-use super::status::{Held, Trouble};
+use super::trouble::{Held, Trouble};
 use super::turns::Turn;
 use super::{Event, Manager, Timers, unix_time};
 use crate::config::CatalogRole;

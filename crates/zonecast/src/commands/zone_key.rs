@@ -1,21 +1,19 @@
 //! `zonecast key generate`, `list`, `ds` and `set`: the keys that sign a zone.
 
-use std::io::{self, Write};
-use std::time::Duration;
+mod listing;
+mod times;
 
 use anyhow::{Context, bail};
 use data_encoding::HEXUPPER;
 use dnssec::{Algorithm, Key, KeySpec, Role, State, Time, Timing, Ttls, check_schedule};
-use pipeline::{Diagnostic, Diagnostics, Options, Origin, Printable};
-use serde::Serialize;
+use pipeline::Diagnostic;
 use serde_json::json;
 use wire::{Name, NameBuf};
 
+use self::listing::{Listed, write_table};
+use self::times::{TIME_FLAGS, Times};
 use crate::keyring::{KeyPlace, Keyring};
 use crate::terminal::{self, Format};
-
-/// What the TTLs of most zones, and of DS records in most TLDs, stay within.
-const ASSUMED_LONGEST_TTL: u32 = 86_400;
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
@@ -59,53 +57,6 @@ pub(crate) struct Target {
     place: KeyPlace,
     #[command(flatten)]
     format: Format,
-}
-
-const TIME_FLAGS: [&str; 4] = ["publish", "activate", "inactive", "delete"];
-
-#[derive(clap::Args)]
-#[command(next_help_heading = "Times (YYYYMMDDHHMMSS in UTC, now, an offset like +30d, or none)")]
-pub(crate) struct Times {
-    /// When the key enters the DNSKEY set
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = when)]
-    publish: Option<When>,
-    /// When it starts to sign
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = when)]
-    activate: Option<When>,
-    /// When it stops signing
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = when)]
-    inactive: Option<When>,
-    /// When it leaves the DNSKEY set. Its files stay
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = when)]
-    delete: Option<When>,
-    /// The TTL of the DNSKEY set [default: the config's, or 1h]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    dnskey_ttl: Option<Duration>,
-    /// The longest TTL in the zone [default: from the config's zone file, or 1d]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    max_ttl: Option<Duration>,
-    /// Accept times that are closer than the TTLs allow
-    #[arg(long)]
-    force: bool,
-}
-
-/// A time as typed. All are resolved against one reading of the clock.
-#[derive(Clone)]
-struct When(String);
-
-#[derive(Serialize)]
-struct Listed {
-    tag: u16,
-    role: String,
-    algorithm: String,
-    bits: usize,
-    state: String,
-    publish: Option<Time>,
-    activate: Option<Time>,
-    inactive: Option<Time>,
-    delete: Option<Time>,
-    file: String,
-    problem: Option<String>,
 }
 
 pub(crate) fn run(verb: Verb) -> anyhow::Result<()> {
@@ -244,102 +195,4 @@ fn print_ds(Target { zone, format, .. }: &Target, ring: &Keyring, now: Time) -> 
         records.push(json!({ "tag": tag, "algorithm": algorithm, "digest_type": digest_type, "digest": digest }));
     }
     format.print(&json!({ "zone": zone, "ds": records }), |out| out.write_all(lines.as_bytes()))
-}
-
-impl Times {
-    fn for_new_key(&self, now: Time) -> Timing {
-        let mut timing = self.applied_to(Timing::active_from(now), now);
-        match (&self.publish, &self.activate) {
-            (Some(_), None) => timing.activate = timing.publish,
-            (None, Some(_)) => timing.publish = timing.activate.into_iter().chain([now]).min(),
-            _ => {}
-        }
-        timing
-    }
-
-    fn applied_to(&self, timing: Timing, now: Time) -> Timing {
-        let pick = |given: &Option<When>, old| {
-            given.as_ref().map_or(old, |when| Time::parse(&when.0, now).ok())
-        };
-        Timing {
-            publish: pick(&self.publish, timing.publish),
-            activate: pick(&self.activate, timing.activate),
-            inactive: pick(&self.inactive, timing.inactive),
-            delete: pick(&self.delete, timing.delete),
-            ..timing
-        }
-    }
-
-    fn ttls(&self, zone: &Name, ring: &Keyring) -> Ttls {
-        let seconds = |ttl: Duration| u32::try_from(ttl.as_secs()).unwrap_or(u32::MAX);
-        let dnskey = self.dnskey_ttl.map_or(ring.table.policy().dnskey_ttl, seconds);
-        let of_file = || {
-            let options = Options { origin: Origin::Given(zone), ..Options::default() };
-            let zone = pipeline::load(ring.zone_file.as_ref()?, &options).zone.ok()?;
-            zone.iter().flat_map(|node| node.rrsets()).map(|set| set.ttl).chain([dnskey]).max()
-        };
-        Ttls {
-            dnskey,
-            longest: self.max_ttl.map(seconds).or_else(of_file).unwrap_or(ASSUMED_LONGEST_TTL),
-        }
-    }
-
-    fn refuse(&self, faults: Vec<String>) -> Result<(), Diagnostics> {
-        let mut refusal = Diagnostics::default();
-        for fault in faults {
-            let advice =
-                "choose other times, give the real --dnskey-ttl and --max-ttl, or add --force";
-            match self.force {
-                true => terminal::note(Diagnostic::warning(fault, "")),
-                false => refusal.push(Diagnostic::error(fault, advice)),
-            }
-        }
-        if refusal.has_errors() { Err(refusal) } else { Ok(()) }
-    }
-}
-
-fn when(text: &str) -> Result<When, String> {
-    if text != "none" {
-        Time::parse(text, Time::now())?;
-    }
-    Ok(When(text.into()))
-}
-
-impl Listed {
-    fn of(key: &Key, zone: &Name, ring: &Keyring, now: Time) -> anyhow::Result<Self> {
-        let Timing { publish, activate, inactive, delete, .. } = key.timing;
-        Ok(Self {
-            tag: key.dnskey.tag(),
-            role: key.role.to_string(),
-            algorithm: key.dnskey.algorithm().to_string().to_lowercase(),
-            bits: key.dnskey.bits(),
-            state: key.timing.state(now).to_string(),
-            publish,
-            activate,
-            inactive,
-            delete,
-            file: ring.folder.public_file(zone, key)?.display().to_string(),
-            problem: key.problem().map(String::from),
-        })
-    }
-}
-
-fn write_table(keys: &[Listed], out: &mut dyn Write) -> io::Result<()> {
-    let times = |times: [String; 4]| times.map(|time| format!("{time:14}")).join("  ");
-    writeln!(
-        out,
-        "tag    role  algorithm        bits  state      {}  file",
-        times(TIME_FLAGS.map(String::from))
-    )?;
-    for key in keys {
-        let Listed { tag, role, algorithm, bits, state, .. } = key;
-        let given = [key.publish, key.activate, key.inactive, key.delete];
-        let times = times(given.map(|time| time.map_or("-".into(), |time| time.to_string())));
-        let file = Printable(&key.file);
-        writeln!(out, "{tag:<5}  {role:4}  {algorithm:15}  {bits:<4}  {state:9}  {times}  {file}")?;
-        key.problem
-            .iter()
-            .try_for_each(|why| writeln!(out, "       cannot sign: {}", Printable(why)))?;
-    }
-    Ok(())
 }
