@@ -1,10 +1,8 @@
 //! The OPT record and its options (RFC 6891).
 
 pub const NSID: u16 = 3;
-pub const CLIENT_SUBNET: u16 = 8;
 pub const EXPIRE: u16 = 9;
 pub const COOKIE: u16 = 10;
-pub const TCP_KEEPALIVE: u16 = 11;
 pub const PADDING: u16 = 12;
 pub const EXTENDED_ERROR: u16 = 15;
 
