@@ -12,6 +12,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use pipeline::{Diagnostic, Diagnostics, Printable};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::task::JoinSet;
 
 pub use self::handle::Handle;
 pub(crate) use self::handle::Upgraded;
@@ -20,9 +21,9 @@ use self::signals::Signals;
 use self::upgrade::Inheritance;
 use self::user::Account;
 use crate::config::{Config, Flags, Server};
-use crate::net::{Service, Sockets};
+use crate::net::{self, Service, Sockets};
 use crate::zones::Zones;
-use crate::{control, log};
+use crate::{control, log, metrics};
 
 /// What a daemon has before it reads any zone: bound by itself, or inherited in an upgrade.
 struct Start {
@@ -64,11 +65,17 @@ fn serve(mut flags: Flags, inheritance: Option<&Inheritance>) -> anyhow::Result<
         .context("cannot start threads")?;
     let result = runtime.block_on(async {
         let mut signals = Signals::catch()?;
+        let mut not_ready = JoinSet::new();
+        // In an upgrade the old process answers on this socket meanwhile, and it is ready.
+        if let (Some(listener), None) = (&sockets.metrics, inheritance) {
+            not_ready.spawn(metrics::serve(net::for_tokio(listener)?, None));
+        }
         let for_zones = config.clone();
         let zones = tokio::select! {
             zones = tokio::task::spawn_blocking(|| Zones::open(for_zones)) => zones??,
             () = signals.stop.recv() => return Ok(()),
         };
+        not_ready.shutdown().await;
         let (daemon, upgrades) =
             Handle::new(program, flags, config, verbosity, sockets, service, zones);
         let running = Running::start(daemon.clone(), control)?;

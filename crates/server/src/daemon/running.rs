@@ -35,7 +35,7 @@ impl Running {
         daemon.meter_zones();
         let mut tasks = JoinSet::new();
         if let Some(listener) = &daemon.sockets.metrics {
-            tasks.spawn(metrics::serve(net::for_tokio(listener)?, daemon.clone()));
+            tasks.spawn(metrics::serve(net::for_tokio(listener)?, Some(daemon.clone())));
         }
         tasks.spawn(rotate_cookie_secrets(daemon.clone()));
         let serving = daemon.front.serve(&daemon.sockets).context("cannot start the workers")?;

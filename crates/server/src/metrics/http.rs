@@ -15,7 +15,10 @@ const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
 const DEADLINE: Duration = Duration::from_secs(10);
 
-pub(crate) async fn serve(listener: TcpListener, daemon: Arc<Handle>) {
+const UNAVAILABLE: &str = "503 Service Unavailable";
+
+/// There is no `daemon` until the zones are loaded.
+pub(crate) async fn serve(listener: TcpListener, daemon: Option<Arc<Handle>>) {
     accept(listener, Seats::new(MAX_CONNECTIONS), |socket, _, seat| {
         let daemon = daemon.clone();
         async move {
@@ -27,12 +30,15 @@ pub(crate) async fn serve(listener: TcpListener, daemon: Arc<Handle>) {
     .await;
 }
 
-async fn exchange(mut socket: TcpStream, daemon: Arc<Handle>) -> io::Result<()> {
+async fn exchange(mut socket: TcpStream, daemon: Option<Arc<Handle>>) -> io::Result<()> {
     let mut lines = BufReader::new((&mut socket).take(MAX_REQUEST_BYTES)).lines();
     let request = lines.next_line().await?.unwrap_or_default();
     while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
     let is_head = request.starts_with("HEAD ");
-    let (status, body) = tokio::task::spawn_blocking(move || respond(&request, &daemon)).await?;
+    let (status, body) = match daemon {
+        Some(daemon) => tokio::task::spawn_blocking(move || respond(&request, &daemon)).await?,
+        None => (UNAVAILABLE, "the zones are loading\n".into()),
+    };
     let response = format!(
         "HTTP/1.1 {status}\r\nContent-Type: text/plain; version=0.0.4; charset=utf-8\r\n\
          Content-Length: {}\r\nConnection: close\r\n\r\n{}",
@@ -50,7 +56,7 @@ fn respond(request: &str, daemon: &Handle) -> (&'static str, String) {
         (Some("GET" | "HEAD"), Some("/health" | "/healthz")) => {
             match &daemon.zones.problems()[..] {
                 [] => ("200 OK", "ok\n".into()),
-                problems => ("503 Service Unavailable", problems.join("\n") + "\n"),
+                problems => (UNAVAILABLE, problems.join("\n") + "\n"),
             }
         }
         (Some("GET" | "HEAD"), _) => ("404 Not Found", "try /metrics, /health or /ready\n".into()),

@@ -1,10 +1,12 @@
 //! The metrics, the health check and `ctl stats`.
 
+use std::fs::File;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use rustix::fs::{Mode, OFlags};
 use testkit::{
-    Daemon, Scratch, Signal, free_port, loopback, run_with_input, wait_until, zone_text,
+    Daemon, Scratch, Signal, binary, free_port, loopback, run_with_input, wait_until, zone_text,
 };
 
 use crate::serving::{example_zone, query_bytes};
@@ -34,6 +36,7 @@ fn start() -> (Scratch, Daemon, u16) {
 /// The status code and the body.
 fn get(port: u16, path: &str) -> (u16, String) {
     let mut stream = TcpStream::connect(loopback(port)).unwrap();
+    stream.set_read_timeout(Some(testkit::DEADLINE)).unwrap();
     write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();
     let mut response = String::new();
     stream.read_to_string(&mut response).unwrap();
@@ -72,6 +75,28 @@ fn health_follows_the_zones() {
     let (status, why) = get(port, "/health");
     assert!(status == 503 && why.contains("example.net. is stale"), "{status} {why}");
     assert_eq!((get(port, "/ready").0, stat(&daemon, "/zones_stale")), (200, 1));
+}
+
+#[test]
+fn a_daemon_is_not_ready_while_it_loads() {
+    let ((scratch, zone), port) = (example_zone(""), free_port());
+    // The load logs each zone, and so cannot end while the log's pipe is full.
+    scratch.run("mkfifo", &["log"]).success();
+    let flags = OFlags::RDWR | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let mut log = File::from(rustix::fs::open(scratch.join("log"), flags, Mode::empty()).unwrap());
+    while log.write(&[0; 4096]).is_ok() {}
+    let mut wrapper = scratch.command("sh");
+    wrapper.args(["-c", r#"exec "$0" "$@" 2>log"#]).arg(binary());
+    let config = format!("[server]\nmetrics = '{}'\n{zone}", loopback(port));
+    let daemon = Daemon::launch(wrapper, &scratch, free_port(), &config);
+
+    wait_until("the port", || TcpStream::connect(loopback(port)).is_ok());
+    for path in ["/ready", "/health", "/metrics"] {
+        assert_eq!(get(port, path), (503, "the zones are loading\n".into()));
+    }
+    while log.read(&mut [0; 4096]).is_ok() {}
+    wait_until("the load", || get(port, "/ready").0 == 200);
+    assert_eq!(daemon.client().serial("example.org"), Some(1));
 }
 
 #[test]
