@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use dnssec::{Key, KeyFolder, Token};
-use server::config::{Config, Dnssec, ZoneSettings};
+use dnssec::{Key, KeyFolder, KeySpec, Token};
+use server::config::{Config, Dnssec, Server, ZoneSettings};
 use wire::Name;
 
 use crate::terminal::Failure;
@@ -34,6 +34,7 @@ pub(crate) struct Keyring {
     pub(crate) token_threads: Option<usize>,
     /// The zone's text, if the config names it.
     pub(crate) zone_file: Option<PathBuf>,
+    server: Server,
 }
 
 impl KeyPlace {
@@ -53,6 +54,7 @@ impl KeyPlace {
             token_threads: hsm.map(|hsm| hsm.threads),
             zone_file: settings.and_then(|settings| Some(settings.file.as_ref()?.path(zone))),
             table,
+            server: config.server,
         })
     }
 
@@ -83,6 +85,14 @@ impl KeyPlace {
 }
 
 impl Keyring {
+    /// Makes a key that the config's daemon can read.
+    pub(crate) fn generate(&self, zone: &Name, spec: KeySpec<'_>) -> anyhow::Result<Key> {
+        let folder = self.folder.path();
+        server::daemon::make_folder_for_user(&self.server, folder)
+            .with_context(|| format!("cannot make {}", folder.display()))?;
+        Ok(self.folder.generate(zone, spec)?)
+    }
+
     /// The zone's keys, of which there must be one at least.
     pub(crate) fn keys(&self, zone: &Name) -> anyhow::Result<Vec<Key>> {
         let keys = self.folder.load(zone, self.token.as_ref())?;

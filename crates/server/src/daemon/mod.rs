@@ -20,6 +20,7 @@ use self::running::Running;
 use self::signals::Signals;
 use self::upgrade::Inheritance;
 use self::user::Account;
+pub use self::user::make_folder_for_user;
 use crate::config::{Config, Flags, Server};
 use crate::net::{self, Service, Sockets};
 use crate::zones::Zones;

@@ -1,10 +1,12 @@
 //! Gives up root for the `user` of the config.
 
-use std::os::unix::fs::lchown;
+use std::os::unix::fs::{DirBuilderExt, lchown};
 use std::path::Path;
 use std::{fs, io};
 
 use anyhow::{Context, ensure};
+use rustix::fs::{Access, access};
+use rustix::io::Errno;
 use rustix::process::geteuid;
 
 use crate::config::Server;
@@ -39,10 +41,37 @@ impl Account {
 
     pub(super) fn assume(&self, server: &Server) -> anyhow::Result<()> {
         self.own(&server.control_socket).context("cannot give the control socket to `user`")?;
-        self.0.assume().context("cannot give up root for `user`")
+        self.0.assume().context("cannot give up root for `user`")?;
+        let rights = Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK;
+        ensure!(
+            access(&server.state_dir, rights) != Err(Errno::ACCESS),
+            "`user` may not write to {}; give it that folder with `chown -R`, and a way there",
+            server.state_dir.display()
+        );
+        Ok(())
     }
 
     fn own(&self, path: &Path) -> io::Result<()> {
         lchown(path, Some(self.0.uid), Some(self.0.gid))
     }
+}
+
+/// Makes what is missing of `folder` as the daemon would have, if root runs a command for a config
+/// with a `user`. The daemon could not enter private folders that were root's.
+pub fn make_folder_for_user(server: &Server, folder: &Path) -> io::Result<()> {
+    let name = server.user.as_deref().filter(|_| geteuid().is_root());
+    let Some(account) = name.map(sys::User::named).transpose()?.flatten().map(Account) else {
+        return Ok(());
+    };
+    let folder = std::path::absolute(folder)?;
+    let missing: Vec<_> = folder.ancestors().take_while(|folder| !folder.exists()).collect();
+    let mut made = Vec::new();
+    for folder in missing.into_iter().rev() {
+        match fs::DirBuilder::new().mode(0o700).create(folder) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            result => made.push(result.map(|()| folder)?),
+        }
+    }
+    // From the inside out, so that the user cannot swap a link into a path that is still to come.
+    made.into_iter().rev().try_for_each(|folder| account.own(folder))
 }

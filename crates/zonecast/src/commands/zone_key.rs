@@ -101,7 +101,7 @@ fn generate(
     let ttls = times.ttls(zone, ring);
     times.refuse(spec.timing.check(before, ttls, false, now))?;
     let others = ring.folder.load(zone, ring.token.as_ref()).unwrap_or_default();
-    let key = ring.folder.generate(zone, spec)?;
+    let key = ring.generate(zone, spec)?;
     if let Some(old) = displaced(&key, &others, ttls, now) {
         let message = format!(
             "KSK {} signs the zone's data, and stops before all resolvers know the new key",

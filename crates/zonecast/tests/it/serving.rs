@@ -249,6 +249,22 @@ fn binds_and_then_becomes_the_user() {
     wait_until("the reload", || daemon.client().serial("example.org") == Some(2));
 }
 
+#[test]
+#[ignore = "needs root"]
+fn the_user_can_sign_with_a_key_that_root_made_before_the_first_start() {
+    let (scratch, zone) = example_zone("");
+    fs::set_permissions(scratch.path(), fs::Permissions::from_mode(0o755)).unwrap();
+    let config = format!("[server]\nuser = 'nobody'\nstate-dir = 'state'\n{zone}dnssec = {{}}");
+    scratch.write("zonecast.toml", &config);
+    scratch.zonecast(&["key", "generate", "example.org", "-c", "zonecast.toml"]).success();
+    let daemon = Daemon::start(&scratch, &config);
+    daemon.ctl(&["dump", "example.org"]).success().says("RRSIG");
+    scratch.zonecast(&["ctl", "-c", "zonecast.toml", "stop"]).success();
+
+    std::os::unix::fs::chown(scratch.join("state"), Some(0), Some(0)).unwrap();
+    scratch.zonecast(&["serve", "-c", "zonecast.toml"]).exits(1).says("`user` may not write to");
+}
+
 /// They name documentation addresses, so they are loaded and never served.
 #[test]
 fn the_example_configs_load() {

@@ -25,7 +25,7 @@ pub(crate) struct Args {
     #[arg(long, global = true, value_name = "PATH")]
     socket: Option<PathBuf>,
     /// Find the socket in this config
-    #[arg(long, global = true, value_name = "FILE")]
+    #[arg(short, long, global = true, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Queue the work, and return at once
     #[arg(long, global = true)]
