@@ -148,6 +148,18 @@ impl Name {
         name
     }
 
+    /// Lends the name in lower case, and copies it only if it has capitals.
+    #[inline]
+    pub fn with_lowercase<T>(&self, read: impl FnOnce(&Self) -> T) -> T {
+        let copy;
+        read(if crate::short::has_capitals(&self.0) {
+            copy = self.to_lowercase();
+            &copy
+        } else {
+            self
+        })
+    }
+
     /// The order of RFC 4034 §6.1.
     pub fn canonical_cmp(&self, other: &Self) -> Ordering {
         let (ours, theirs) = (self.label_count(), other.label_count());
@@ -252,6 +264,13 @@ impl NameArray {
         name.push_label(label)?;
         name.push(parent.as_bytes())?;
         Ok(name)
+    }
+
+    /// Unlike an assignment, this moves only the bytes that `name` has.
+    #[inline]
+    pub fn set(&mut self, name: &Name) {
+        self.0.clear();
+        self.push(&name.0).expect("a name has at most 255 bytes");
     }
 
     #[inline]

@@ -1,6 +1,5 @@
 //! NSEC3 records and their hash (RFC 5155).
 
-use data_encoding::BASE32_DNSSEC;
 use sha1::{Digest, Sha1};
 
 use crate::Name;
@@ -10,6 +9,9 @@ pub const MAX_ITERATIONS: u16 = 2500;
 pub const SHA1: u8 = 1;
 pub const OPT_OUT: u8 = 1;
 
+/// RFC 4648 §7.
+const DIGITS: &[u8; 32] = b"0123456789abcdefghijklmnopqrstuv";
+
 /// A hashed name. Its order is that of the owner names made from it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Hash(pub [u8; 20]);
@@ -17,10 +19,33 @@ pub struct Hash(pub [u8; 20]);
 impl Hash {
     /// The hash that `owner` spells, if it is an NSEC3 owner name of the zone at `apex`.
     pub fn of_owner(owner: &Name, apex: &Name) -> Option<Self> {
-        let label = owner.labels().next().filter(|label| label.len() == 32)?;
-        let mut hash = [0; 20];
-        BASE32_DNSSEC.decode_mut(label, &mut hash).ok()?;
-        (owner.parent()? == apex).then_some(Self(hash))
+        Self::from_label(owner.labels().next()?).filter(|_| owner.parent() == Some(apex))
+    }
+
+    /// Reads what [`Hash::label`] gives, in either letter case.
+    pub fn from_label(label: &[u8]) -> Option<Self> {
+        const VALUES: [u8; 256] = {
+            let mut values = [u8::MAX; 256];
+            let mut value = 0;
+            while value < DIGITS.len() {
+                values[DIGITS[value] as usize] = value as u8;
+                values[DIGITS[value].to_ascii_uppercase() as usize] = value as u8;
+                value += 1;
+            }
+            values
+        };
+        let label: &[u8; 32] = label.try_into().ok()?;
+        let (mut hash, mut seen) = ([0; 20], 0);
+        for (bytes, digits) in hash.as_chunks_mut().0.iter_mut().zip(label.as_chunks::<8>().0) {
+            let bits = digits.iter().fold(0, |bits, &digit| {
+                let value = VALUES[usize::from(digit)];
+                seen |= value;
+                bits << 5 | u64::from(value)
+            });
+            let [_, _, _, five @ ..] = bits.to_be_bytes();
+            *bytes = five;
+        }
+        (seen < 32).then_some(Self(hash))
     }
 
     /// The hash just before this one, wrapping round.
@@ -40,7 +65,6 @@ impl Hash {
     #[inline]
     pub fn label(&self) -> [u8; 32] {
         // A negative answer has three of these, and the general encoder takes thrice as long.
-        const DIGITS: &[u8; 32] = b"0123456789abcdefghijklmnopqrstuv";
         let mut label = [0; 32];
         for (digits, &[a, b, c, d, e]) in
             label.as_chunks_mut().0.iter_mut().zip(self.0.as_chunks().0)
@@ -99,7 +123,7 @@ impl<'a> Params<'a> {
             sha1.update(self.salt);
             sha1.finalize().into()
         };
-        let first = round(name.to_lowercase().as_bytes());
+        let first = name.with_lowercase(|name| round(name.as_bytes()));
         Hash((0..self.iterations).fold(first, |hash, _| round(&hash)))
     }
 }
@@ -126,6 +150,16 @@ impl<'a> Nsec3<'a> {
 mod tests {
     use super::*;
     use crate::NameBuf;
+
+    #[test]
+    fn a_label_is_read_as_by_the_general_decoder() {
+        for (at, byte) in (0..32).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+            let mut label = *b"0p9mhaveqvm6t7vbl5LOP2U3T2RP3TOM";
+            label[at] = byte;
+            let expected = data_encoding::BASE32_DNSSEC.decode(&label).ok();
+            assert_eq!(Hash::from_label(&label).map(|hash| hash.0.to_vec()), expected);
+        }
+    }
 
     #[test]
     fn matches_the_example_of_rfc_5155() {

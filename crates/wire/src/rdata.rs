@@ -11,6 +11,7 @@ use arrayvec::ArrayVec;
 
 pub use self::field::Field;
 use crate::rtype::Names;
+use crate::short::has_capitals;
 use crate::{Name, NameArray, Rtype};
 
 /// What a message has room for beside its header and one record of the root.
@@ -154,10 +155,11 @@ pub fn compressible_names(rtype: Rtype) -> (usize, usize) {
 /// The form that is signed and compared (RFC 4034 §6.2, RFC 6840 §5.1).
 #[inline]
 pub fn canonical(rtype: Rtype, rdata: &[u8]) -> Cow<'_, [u8]> {
-    // Without an early exit, the search is done with vector instructions.
-    let has_capitals = |bytes: &[u8]| bytes.iter().fold(false, |a, b| a | b.is_ascii_uppercase());
+    // Some byte of a signature nearly always looks like a capital.
+    let signer = || Name::split(rdata.get(18..).filter(|_| rtype == Rtype::RRSIG)?).ok();
+    let suspects = signer().map_or(rdata, |(signer, _)| signer.as_bytes());
     let mut canonical = Cow::Borrowed(rdata);
-    if rtype.layout().names != Names::Verbatim && has_capitals(rdata) {
+    if rtype.layout().names != Names::Verbatim && has_capitals(suspects) {
         for (field, range) in fields(rtype, rdata) {
             if matches!(field, Field::Name) && has_capitals(&rdata[range.clone()]) {
                 canonical.to_mut()[range].make_ascii_lowercase();
@@ -183,6 +185,8 @@ mod tests {
         assert_eq!(*canonical(Rtype::RP, b"\x01A\0\x01B\0"), *b"\x01a\0\x01b\0");
         assert_eq!(*canonical(Rtype::NAPTR, b"AAAA\x01U\0\0\x01N\0"), *b"AAAA\x01U\0\0\x01n\0");
         assert_eq!(*canonical(Rtype::A6, b"\x78A\x01N\0"), *b"\x78A\x01n\0");
+        let rrsig = |signer: &[u8]| [&[b'A'; 18], signer, b"S"].concat();
+        assert_eq!(*canonical(Rtype::RRSIG, &rrsig(b"\x01N\0")), rrsig(b"\x01n\0"));
         assert_eq!(*canonical(Rtype::HTTPS, b"\0\x01\x01N\0"), *b"\0\x01\x01N\0");
         assert_eq!(*canonical(Rtype::NSEC, b"\x01N\0\0\x01\x40"), *b"\x01N\0\0\x01\x40");
     }

@@ -214,6 +214,17 @@ table! {
 static UNKNOWN: Layout =
     Layout { rtype: Rtype(0), mnemonic: "", names: Names::Verbatim, fields: OPAQUE };
 
+/// A look-up takes no branch on the type, which the processor would often guess wrong.
+static BY_CODE: [&Layout; 256] = {
+    let mut layouts = [&UNKNOWN; 256];
+    let mut code = 0;
+    while code < layouts.len() {
+        layouts[code] = Rtype(code as u16).find_layout();
+        code += 1;
+    }
+    layouts
+};
+
 impl Rtype {
     /// Every type that has a mnemonic, in ascending order.
     pub fn known() -> impl Iterator<Item = Self> {
@@ -223,6 +234,10 @@ impl Rtype {
     /// The data of an unknown type is one opaque field, and its mnemonic is empty.
     #[inline]
     pub const fn layout(self) -> &'static Layout {
+        if self.0 < 256 { BY_CODE[self.0 as usize] } else { self.find_layout() }
+    }
+
+    const fn find_layout(self) -> &'static Layout {
         match self.row() {
             Some(row) => &TABLE[row],
             None => &UNKNOWN,

@@ -40,9 +40,33 @@ pub(crate) fn equal(left: &[u8], right: &[u8]) -> bool {
         }
 }
 
+/// Whole vectors are tested, the last overlapping, so that no loop runs for each byte.
+#[inline]
+pub(crate) fn has_capitals(bytes: &[u8]) -> bool {
+    let any = |bytes: &[u8]| bytes.iter().fold(false, |any, byte| any | byte.is_ascii_uppercase());
+    if let Some(last) = bytes.last_chunk::<16>() {
+        bytes.as_chunks::<16>().0.iter().any(|chunk| any(chunk)) | any(last)
+    } else if let (Some(first), Some(last)) = (bytes.first_chunk::<8>(), bytes.last_chunk::<8>()) {
+        any(first) | any(last)
+    } else {
+        any(bytes)
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_capital_is_found_anywhere() {
+        for len in 0..80 {
+            let plain: Vec<u8> = b"@[az\xc1".iter().copied().cycle().take(len).collect();
+            assert!(!has_capitals(&plain));
+            for at in 0..len {
+                assert!(has_capitals(&[&plain[..at], b"Z", &plain[at + 1..]].concat()));
+            }
+        }
+    }
 
     #[test]
     fn every_byte_counts_at_every_length() {
