@@ -37,6 +37,8 @@ pub(crate) trait Disk: Send + Sync {
 pub(crate) trait Appender: Write + Send {
     fn truncate(&mut self, len: u64) -> io::Result<()>;
     fn sync(&mut self) -> io::Result<()>;
+    /// A hint that a sync will come.
+    fn start_write_back(&self) {}
 }
 
 impl dyn Disk + '_ {
@@ -210,5 +212,9 @@ impl Appender for File {
 
     fn sync(&mut self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    fn start_write_back(&self) {
+        sys::start_write_back(self);
     }
 }

@@ -199,17 +199,21 @@ impl Output {
 
     /// Syncs the file's data. Its name is durable only after the folder's next sync.
     pub(crate) fn finish(mut self) -> Result<NewFile> {
-        self.drain(true).map_err(unwrap)?;
+        self.drain(&[], true).map_err(unwrap)?;
         self.file.nursery.succeeded(self.len);
         Ok(self.file)
     }
 
-    fn drain(&mut self, sync: bool) -> io::Result<()> {
+    /// Writes the buffer, and then `more`.
+    fn drain(&mut self, more: &[u8], sync: bool) -> io::Result<()> {
         if !self.file.is_current() {
             return Err(io::Error::other(Error::Released));
         }
-        let written = self.out.write_all(&self.buffer);
+        let written = self.out.write_all(&self.buffer).and_then(|()| self.out.write_all(more));
         self.buffer.clear();
+        if !sync {
+            self.out.start_write_back();
+        }
         let synced = written.and_then(|()| if sync { self.out.sync() } else { Ok(()) });
         let NewFile { nursery, name, .. } = &self.file;
         synced.map_err(|cause| io::Error::other(nursery.failed(name, self.len, cause)))
@@ -220,10 +224,15 @@ impl Output {
 impl Write for Output {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let len = bytes.len().min(WRITE_LEN - self.buffer.len());
-        self.buffer.extend_from_slice(&bytes[..len]);
         self.len += len as u64;
-        if self.buffer.len() == WRITE_LEN {
-            self.drain(self.len.is_multiple_of(SYNC_LEN))?;
+        let sync = self.len.is_multiple_of(SYNC_LEN);
+        if len == WRITE_LEN {
+            self.drain(&bytes[..len], sync)?;
+        } else {
+            self.buffer.extend_from_slice(&bytes[..len]);
+            if self.buffer.len() == WRITE_LEN {
+                self.drain(&[], sync)?;
+            }
         }
         Ok(len)
     }

@@ -61,12 +61,12 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn write(zones: &[Content], file: &mut File) -> io::Result<u64> {
-    let mut writer = ImageWriter::new(file);
+    let mut writer = ImageWriter::new(sys::WriteBack(file));
     for zone in zones {
         match zone {
             Content::Parsed(zone) => writer.add(zone, &[])?,
             Content::Compiled(image) => writer.copy(image, &[])?,
         }
     }
-    writer.finish()?.stream_position()
+    writer.finish()?.0.stream_position()
 }

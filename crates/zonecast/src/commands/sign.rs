@@ -1,7 +1,7 @@
 //! `zonecast sign`: a zone and its keys to a signed zone.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -211,9 +211,9 @@ fn warn(signer: &Signer, source: &Content, report: &mut Report) {
 
 fn write(zone: &Signed<'_>, path: &Path, file: &mut File) -> io::Result<()> {
     if !pipeline::is_image(path) {
-        return zonefile::write_zone(zone, file);
+        return zonefile::write_zone(zone, sys::WriteBack(file));
     }
-    let mut writer = ImageWriter::new(BufWriter::with_capacity(1 << 20, file));
+    let mut writer = ImageWriter::new(sys::WriteBack(file));
     writer.add(zone, &[])?;
     writer.finish()?.flush()
 }
