@@ -23,7 +23,7 @@ impl Content {
 
     pub fn record_count(&self) -> u64 {
         match self {
-            Self::Parsed(zone) => zone.iter().map(|node| node.records().count() as u64).sum(),
+            Self::Parsed(zone) => zone.record_count(),
             Self::Compiled(image) => image.tally().records,
         }
     }

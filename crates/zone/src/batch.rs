@@ -12,6 +12,8 @@ const BLOCK_LEN: usize = 2 << 20;
 /// The first block starts at what a small zone needs.
 const FIRST_BLOCK_LEN: usize = 1024;
 
+const WHOLE_PLACE: u32 = u32::MAX;
+
 /// Records in any order, from one thread. [`Zone::from_batches`](crate::Zone) joins batches.
 #[derive(Default)]
 pub struct Batch {
@@ -113,6 +115,8 @@ fn unify_ttls(owner: &Name, set: &mut [Pending], findings: &mut Findings) {
 }
 
 /// Nodes one after the other, each as `owner, length of the sets, sets, a place for each record`.
+/// A place is its line alone while the file stays the same, starting with the zone's own. Any
+/// other is `WHOLE_PLACE, file, line`.
 pub(crate) struct Block {
     packer: Packer,
     pub(crate) starts: Vec<u32>,
@@ -121,7 +125,7 @@ pub(crate) struct Block {
 impl Block {
     /// The most that a node takes beyond its owner and its records' data.
     const fn overhead(records: usize) -> usize {
-        4 + records * 21
+        4 + records * 25
     }
 
     #[inline]
@@ -137,10 +141,13 @@ impl Block {
         }
         let len = (packer.bytes.len() - start) as u32;
         packer.bytes[start - 4..start].copy_from_slice(&len.to_le_bytes());
+        let mut file = 0;
         for Pending { place, .. } in records {
-            packer
-                .bytes
-                .extend_from_slice([place.file, place.line].map(u32::to_le_bytes).as_flattened());
+            if place.file != file || place.line == WHOLE_PLACE {
+                file = place.file;
+                packer.bytes.extend([WHOLE_PLACE, file].map(u32::to_le_bytes).as_flattened());
+            }
+            packer.bytes.extend_from_slice(&place.line.to_le_bytes());
         }
     }
 
@@ -151,11 +158,22 @@ impl Block {
         let (owner, rest) = Name::split(&self.packer.bytes[start as usize..]).expect(written);
         let (&len, rest) = rest.split_first_chunk().expect(written);
         let (sets, rest) = rest.split_at(u32::from_le_bytes(len) as usize);
-        let places = rest.as_chunks().0.iter().map(|&place| {
-            let place = u64::from_le_bytes(place);
-            Place { file: place as u32, line: (place >> 32) as u32 }
+        let mut numbers = rest.as_chunks().0.iter().copied().map(u32::from_le_bytes);
+        let mut file = 0;
+        let places = std::iter::from_fn(move || {
+            let mut line = numbers.next()?;
+            if line == WHOLE_PLACE {
+                (file, line) = (numbers.next()?, numbers.next()?);
+            }
+            Some(Place { file, line })
         });
         (Node { owner, sets }, places)
+    }
+
+    /// Starts loading the first cache lines of the node at `start`.
+    #[inline]
+    pub(crate) fn prefetch(&self, start: u32, lines: usize) {
+        self.packer.bytes[start as usize..].iter().step_by(64).take(lines).for_each(sys::prefetch);
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -163,7 +181,7 @@ impl Block {
     }
 
     pub(crate) fn len_for(node: Node<'_>) -> usize {
-        let places = node.records().count() * size_of::<Place>();
+        let places = node.records().count() * size_of::<u32>();
         node.owner.as_bytes().len() + 4 + node.sets.len() + places
     }
 

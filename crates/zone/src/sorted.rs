@@ -34,6 +34,11 @@ struct Keyed {
     address: Address,
 }
 
+/// A walk starts loading a node this many steps before it reads it.
+const LOOK_AHEAD: usize = 12;
+/// Less than this is not worth handing to a thread.
+const NODES_A_THREAD: usize = 4096;
+
 /// Sorts after every key of a name in the zone, whose last byte is always 0.
 const OUTSIDE: [u64; 2] = [u64::MAX; 2];
 
@@ -60,7 +65,8 @@ impl Zone {
 
         // Runs of one owner that stood apart in the input are packed again, as one.
         let mut joined = Batch::default();
-        let mut order = Vec::with_capacity(inside.len());
+        let mut order = std::mem::take(&mut zone.order);
+        order.clear();
         for runs in inside.chunk_by(|a, b| zone.compare(a, b).is_eq()) {
             order.push(match runs {
                 [only] => only.address,
@@ -112,6 +118,12 @@ impl Zone {
         self.order.len()
     }
 
+    /// Counts on all cores.
+    pub fn record_count(&self) -> u64 {
+        let indexes = (0..self.order.len()).into_par_iter().with_min_len(NODES_A_THREAD);
+        indexes.map(|index| self.walk_to(index).records().count() as u64).sum()
+    }
+
     #[inline]
     pub fn node_at(&self, index: usize) -> Node<'_> {
         self.at(self.order[index]).0
@@ -143,6 +155,20 @@ impl Zone {
         self.blocks[address.block as usize].node(address.start)
     }
 
+    /// [`Zone::node_at`], for a caller that will go on to the following nodes.
+    #[inline]
+    fn walk_to(&self, index: usize) -> Node<'_> {
+        self.prefetch(index + LOOK_AHEAD, 4);
+        self.node_at(index)
+    }
+
+    #[inline]
+    fn prefetch(&self, index: usize, lines: usize) {
+        if let Some(address) = self.order.get(index) {
+            self.blocks[address.block as usize].prefetch(address.start, lines);
+        }
+    }
+
     fn take_blocks(&mut self, mut batch: Batch, findings: &mut Findings) {
         batch.end_run();
         batch.blocks.last_mut().map(Block::shrink_to_fit);
@@ -151,18 +177,19 @@ impl Zone {
         findings.append(batch.findings);
     }
 
+    /// Leaves the nodes in the order in which they came.
     fn keyed_nodes(&mut self) -> Vec<Keyed> {
-        let mut keyed = Vec::with_capacity(self.blocks.iter().map(|b| b.starts.len()).sum());
+        self.order.reserve_exact(self.blocks.iter().map(|block| block.starts.len()).sum());
         for (block, nodes) in (0..).zip(&mut self.blocks) {
-            let addresses = std::mem::take(&mut nodes.starts).into_iter();
-            keyed.extend(
-                addresses.map(|start| Keyed { key: OUTSIDE, address: Address { block, start } }),
-            );
+            let starts = std::mem::take(&mut nodes.starts).into_iter();
+            self.order.extend(starts.map(|start| Address { block, start }));
         }
-        keyed.par_iter_mut().with_min_len(4096).for_each(|node| {
-            node.key = sort_key(self.at(node.address).0.owner, &self.apex).unwrap_or(OUTSIDE);
-        });
-        keyed
+        let keyed = |(index, &address)| {
+            self.prefetch(index + LOOK_AHEAD, 2);
+            let key = sort_key(self.at(address).0.owner, &self.apex).unwrap_or(OUTSIDE);
+            Keyed { key, address }
+        };
+        self.order.par_iter().with_min_len(NODES_A_THREAD).enumerate().map(keyed).collect()
     }
 
     #[inline]
@@ -276,9 +303,9 @@ struct ZoneCursor<'a> {
 
 impl Cursor for ZoneCursor<'_> {
     fn next(&mut self) -> Option<Node<'_>> {
-        let address = *self.zone.order.get(self.next)?;
+        let node = (self.next < self.zone.order.len()).then(|| self.zone.walk_to(self.next))?;
         self.next += 1;
-        Some(self.zone.at(address).0)
+        Some(node)
     }
 }
 
@@ -326,6 +353,21 @@ mod tests {
         assert_eq!((node.owner.to_string(), records), ("A.org.".into(), vec![(600, 1), (600, 2)]));
         assert_eq!(findings.kept().iter().map(|f| f.place.line).collect::<Vec<_>>(), [3]);
         assert_eq!(zone.place(node.owner, SetKey::data(Rtype::A), Some(&[1; 4])).line, 3);
+    }
+
+    #[test]
+    fn each_record_keeps_its_place() {
+        let places = [(2, 5), (2, 6), (0, u32::MAX), (0, 0), (u32::MAX, 1), (0, 9)];
+        let (owner, mut batch) = (name("org"), Batch::default());
+        for (byte, (file, line)) in (0..).zip(places) {
+            let record = RecordRef { owner: &owner, rtype: Rtype::A, ttl: 1, rdata: &[byte; 4] };
+            batch.push(record, Place { file, line });
+        }
+        let (zone, _) = Zone::from_batches(&owner, vec![batch]);
+        for (byte, (file, line)) in (0..).zip(places) {
+            let found = zone.place(&owner, SetKey::data(Rtype::A), Some(&[byte; 4]));
+            assert_eq!(found, Place { file, line });
+        }
     }
 
     #[test]

@@ -2,7 +2,7 @@
 
 use std::ops::{AddAssign, SubAssign};
 
-use wire::rdata;
+use wire::{Name, rdata};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
 use crate::Node;
@@ -19,7 +19,11 @@ pub struct Tally {
 impl Tally {
     #[inline]
     pub fn of(node: Node<'_>) -> Self {
-        let owner = node.owner.to_lowercase();
+        node.owner.with_lowercase(|owner| Self::under(owner, node))
+    }
+
+    #[inline]
+    fn under(owner: &Name, node: Node<'_>) -> Self {
         let mut tally = Self::default();
         for set in node.rrsets() {
             let fields = u64::from(set.rtype().0) << 32 | u64::from(set.ttl);

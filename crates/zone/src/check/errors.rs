@@ -120,5 +120,7 @@ fn check_iterations(subject: Subject<'_>, node: Node<'_>, set: Rrset<'_>, findin
 }
 
 fn is_base32hex(label: &[u8]) -> bool {
-    label.iter().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'v' | b'A'..=b'V'))
+    let is_digit = |byte: &u8| byte.is_ascii_digit() | (b'a'..=b'v').contains(&(byte | 0x20));
+    // Without an early exit, this is done with vector instructions.
+    label.iter().fold(true, |all, byte| all & is_digit(byte))
 }
