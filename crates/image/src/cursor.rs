@@ -149,7 +149,7 @@ impl LooseEntry {
         let parted = Parted::new(node, zone.apex, zone.nsec3_params());
         let (mut encoder, mut bytes) = (Encoder::new(Unshared), Vec::new());
         if parted.needs_node() {
-            encoder.encode_node(&parted, zone.apex, None, &mut bytes);
+            encoder.encode_node(&parted, zone.apex, false, &mut bytes);
         }
         let node_len = bytes.len();
         if let Some(link) = parted.link {

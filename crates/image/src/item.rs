@@ -139,7 +139,7 @@ impl<P: Share> Encoder<P> {
             push_sized(&mut self.items, &[set.body]);
             // Servers named within their own domain serve no other.
             let may_repeat = set.rtype() == Rtype::NS && !set.body.ends_with(owner.as_bytes());
-            if may_repeat && let Some(reference) = self.pool.share(&self.items[start..]) {
+            if may_repeat && let Some(reference) = self.pool.share_servers(&self.items[start..]) {
                 self.items.truncate(start);
                 self.push_reference(SHARED_NS, reference);
             }

@@ -140,8 +140,10 @@ impl<P: Share> Encoder<P> {
 /// All ones for a label in upper case, so that a signer's labels share one template.
 #[inline]
 fn upper_case_mask(label: &[u8]) -> u32 {
-    let mask = |test: fn(&u8) -> bool| {
-        label.iter().rfold(0, |mask, byte| mask << 1 | u32::from(test(byte)))
-    };
-    if mask(u8::is_ascii_lowercase) == 0 { u32::MAX } else { mask(u8::is_ascii_uppercase) }
+    let any = |test: fn(&u8) -> bool| label.iter().fold(false, |any, byte| any | test(byte));
+    match (any(u8::is_ascii_lowercase), any(u8::is_ascii_uppercase)) {
+        (false, _) => u32::MAX,
+        (_, false) => 0,
+        _ => label.iter().rfold(0, |mask, byte| mask << 1 | u32::from(byte.is_ascii_uppercase())),
+    }
 }

@@ -155,6 +155,16 @@ pub(crate) fn bucket_count(nodes: usize) -> usize {
     if nodes > LANDMARK_EVERY { nodes.div_ceil(NAMES_A_BUCKET) } else { 0 }
 }
 
+/// Starts loading the bucket that [`enter`] will try first.
+#[inline]
+pub(crate) fn prefetch_entry(buckets: &[Bucket], hash: u64) {
+    if let Some(index) = probes(hash, buckets.len()).next() {
+        // On the heap a bucket may lie across two cache lines.
+        sys::prefetch(&buckets[index]);
+        sys::prefetch(&buckets[index].references[SLOTS - 1]);
+    }
+}
+
 /// Enters a node, unless all the buckets in which it would be looked for are full.
 #[inline]
 pub(crate) fn enter(buckets: &mut [Bucket], hash: u64, reference: u32) {

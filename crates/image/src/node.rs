@@ -24,6 +24,20 @@ pub(crate) struct LinkRef {
     pub(crate) matches: bool,
 }
 
+/// Where an encoded node waits for its link.
+pub(crate) struct LinkPlace {
+    flags_at: usize,
+    reference_at: usize,
+}
+
+impl LinkPlace {
+    #[inline]
+    pub(crate) fn fill(&self, link: LinkRef, out: &mut [u8]) {
+        out[self.flags_at] |= LINK_MATCHES * u8::from(link.matches);
+        out[self.reference_at..][..4].copy_from_slice(&link.reference.to_le_bytes());
+    }
+}
+
 /// A node without items is an empty non-terminal.
 #[derive(Clone, Copy)]
 pub struct NodeRef<'a> {
@@ -138,20 +152,21 @@ impl<'a> Parted<'a> {
 }
 
 impl<P: Share> Encoder<P> {
+    /// If the node `is_linked`, gives the place that is left for its link.
     #[inline]
     pub(crate) fn encode_node(
         &mut self,
         parted: &Parted<'_>,
         apex: &Name,
-        link: Option<LinkRef>,
+        is_linked: bool,
         out: &mut Vec<u8>,
-    ) {
+    ) -> Option<LinkPlace> {
+        let flags_at = out.len();
         let own_apex = parted.spelled_apex != apex.as_bytes();
         let flags = [
             (HIDDEN, !parted.is_visible),
             (OWN_APEX, own_apex),
-            (LINKED, link.is_some()),
-            (LINK_MATCHES, link.is_some_and(|link| link.matches)),
+            (LINKED, is_linked),
             (HAS_NS, parted.node.has(Rtype::NS)),
             (HAS_DNAME, parted.node.has(Rtype::DNAME)),
         ];
@@ -161,10 +176,12 @@ impl<P: Share> Encoder<P> {
         if own_apex {
             out.extend_from_slice(parted.spelled_apex);
         }
-        if let Some(link) = link {
-            out.extend_from_slice(&link.reference.to_le_bytes());
+        let place = is_linked.then_some(LinkPlace { flags_at, reference_at: out.len() });
+        if is_linked {
+            out.extend_from_slice(&[0; 4]);
         }
         self.encode_items(parted.node.owner, parted.node_sets());
         push_sized(out, &[&self.items]);
+        place
     }
 }

@@ -16,7 +16,7 @@ use crate::chain::{ChainSlot, SLOTS_A_RANGE};
 use crate::item::Encoder;
 use crate::layout::{CACHE_LINE, Trailer};
 use crate::names::{Bucket, LANDMARK_EVERY, bucket_count};
-use crate::node::{LinkRef, Parted};
+use crate::node::Parted;
 use crate::pool::{MAX_POOL_LEN, Share};
 use crate::{Sections, name_hash};
 
@@ -129,15 +129,15 @@ impl Estimator {
 
         // The pool is held as found and as laid out, with an end, a reference and a slot an entry.
         let pool_bytes = 2 * sections.shared + 18 * pool.seen.len() as u64;
+        let pool_bytes = pool_bytes + pool.server_sets * size_of::<U32>() as u64;
         let compiler_bytes = sections.indexes + pool_bytes + links * size_of::<Hash>() as u64;
         Estimate { sections, names, links, records, compiler_bytes }
     }
 
     fn node_len(&mut self, parted: &Parted<'_>) -> u32 {
         let is_linked = !self.params.is_empty() && needs_proof(parted);
-        let link = is_linked.then_some(LinkRef { reference: 0, matches: false });
         self.encoded.clear();
-        self.encoder.encode_node(parted, &self.apex, link, &mut self.encoded);
+        self.encoder.encode_node(parted, &self.apex, is_linked, &mut self.encoded);
         self.encoded.len() as u32
     }
 
@@ -170,6 +170,8 @@ impl Estimator {
 struct CountedPool {
     seen: HashSet<u64>,
     len: usize,
+    /// The compiler remembers the entry of each.
+    server_sets: u64,
 }
 
 impl Share for CountedPool {
@@ -182,5 +184,10 @@ impl Share for CountedPool {
             self.len += bytes.len();
         }
         Some(0)
+    }
+
+    fn share_servers(&mut self, bytes: &[u8]) -> Option<u32> {
+        self.server_sets += 1;
+        self.share(bytes)
     }
 }

@@ -7,7 +7,9 @@ mod survey;
 mod walk;
 
 use std::io::{self, Write};
+use std::ops::Range;
 
+use arrayvec::ArrayVec;
 use wire::nsec3::{Hash, Params};
 use wire::{Name, NameArray, Rtype};
 use zerocopy::IntoBytes;
@@ -22,12 +24,14 @@ use crate::chain::{ChainSlot, narrow, prefix, range_starts};
 use crate::item::Encoder;
 use crate::layout::{CACHE_LINE, Trailer};
 use crate::name_hash;
-use crate::names::{Bucket, LANDMARK_EVERY, buckets_for, enter};
-use crate::node::{LinkRef, Parted};
-use crate::pool::PlacedPool;
+use crate::names::{Bucket, LANDMARK_EVERY, buckets_for, enter, prefetch_entry};
+use crate::node::{LinkPlace, LinkRef, Parted};
+use crate::pool::{PlacedPool, Replay};
 
 /// A thread's part of the zone: enough to hide the cost of finding its start.
-const NODES_A_SPAN: usize = 8192;
+const NODES_A_SPAN: usize = 4096;
+/// So many searches of an index wait for memory together.
+const SEARCHES: usize = 32;
 
 /// A zone that has been surveyed.
 pub(crate) struct Plan<'a, Z> {
@@ -66,6 +70,8 @@ impl<'a, Z: ZoneRead> Plan<'a, Z> {
         let Self { zone, params, spans, survey, shift } = self;
         let (pool_section, pool) = survey.pool.lay_out(shift);
         out.write_all(&pool_section)?;
+        let pool_units = (pool_section.len() >> shift) as u32;
+        drop(pool_section);
         let mut passes = Passes {
             walk: Walk { zone, params: parse_params(&params), spans: &spans },
             pool,
@@ -76,17 +82,18 @@ impl<'a, Z: ZoneRead> Plan<'a, Z> {
         };
         let chain;
         (chain, passes.chain_index) = passes.write_chain(&survey.links_before, out)?;
-        let nodes = passes.write_nodes(survey.nodes, out)?;
+        let nodes = passes.write_nodes(survey.nodes, &survey.servers, out)?;
 
-        let wildcard =
-            NameArray::child(b"*", zone.apex()).ok().and_then(|name| passes.link_to(&name));
-        let pool = (pool_section.len() >> shift) as u32;
+        let wildcard = NameArray::child(b"*", zone.apex()).ok();
+        let wildcard = (wildcard.zip(passes.chain_params()))
+            .map(|(name, params)| params.hash(&name))
+            .map(|hash| passes.link_to(&hash, passes.slots_near(&hash)));
         let count = |len: usize| U32::new(len as u32);
         let trailer = Trailer {
             apex_len: zone.apex().as_bytes().len() as u8,
             shift,
             params_len: (params.len() as u16).into(),
-            pool: pool.into(),
+            pool: pool_units.into(),
             chain: chain.into(),
             nodes: nodes.units.into(),
             landmarks: count(nodes.landmarks.len()),
@@ -106,7 +113,7 @@ impl<'a, Z: ZoneRead> Plan<'a, Z> {
             passes.chain_index.as_bytes(),
             passes.chain_ranges.as_bytes(),
         ];
-        let sections = [pool, chain, nodes.units].map(|units| (units as usize) << shift);
+        let sections = [pool_units, chain, nodes.units].map(|units| (units as usize) << shift);
         let len: usize = sections.into_iter().chain(indexes.map(<[u8]>::len)).sum();
         let padding = if nodes.buckets.is_empty() { 0 } else { len.wrapping_neg() % CACHE_LINE };
         let padding = &[0; CACHE_LINE][..padding];
@@ -144,6 +151,29 @@ struct NodeIndexes {
     buckets: Vec<Bucket>,
 }
 
+/// The links or the nodes of a span, and what the indexes need of each.
+struct Encoded<T> {
+    bytes: Vec<u8>,
+    entries: Vec<T>,
+}
+
+impl<T> Default for Encoded<T> {
+    fn default() -> Self {
+        Self { bytes: Vec::new(), entries: Vec::new() }
+    }
+}
+
+impl<T> Encoded<T> {
+    /// Gives the size in units, and leaves it empty.
+    fn write(&mut self, shift: u8, out: &mut impl Write) -> io::Result<u32> {
+        let units = align(&mut self.bytes, shift);
+        out.write_all(&self.bytes)?;
+        self.bytes.clear();
+        self.entries.clear();
+        Ok(units)
+    }
+}
+
 /// A node that was encoded, by its reference within its span.
 struct Placed {
     reference: u32,
@@ -163,67 +193,115 @@ impl<Z: ZoneRead> Passes<'_, Z> {
         if self.hashes.is_empty() {
             return Ok((units, index));
         }
-        let encode = |span: usize| {
-            let (mut encoder, mut bytes, mut slots) =
-                (Encoder::new(&self.pool), Vec::new(), Vec::new());
+        let encode = |span: usize, Encoded { bytes, entries }: &mut Encoded<(u32, u32)>| {
+            if links_before[span] == links_before.get(span + 1).map_or(self.hashes.len(), |&n| n) {
+                return;
+            }
+            let mut encoder = Encoder::new(&self.pool);
             self.walk.records(span, |parted| {
                 let Some(link) = parted.link else { return };
-                slots.push((prefix(&link.0), align(&mut bytes, self.shift)));
-                let follower = self.hashes.get(links_before[span] + slots.len());
-                encoder.encode_link(parted, link, self.walk.zone.apex(), follower, &mut bytes);
+                entries.push((prefix(&link.0), align(bytes, self.shift)));
+                let follower = self.hashes.get(links_before[span] + entries.len());
+                encoder.encode_link(parted, link, self.walk.zone.apex(), follower, bytes);
             });
-            (align(&mut bytes, self.shift), bytes, slots)
         };
-        self.walk.in_waves(encode, |(added, bytes, slots)| {
-            index.extend(slots.into_iter().map(|(prefix, reference)| ChainSlot {
+        self.walk.in_waves(encode, |encoded| {
+            index.extend(encoded.entries.iter().map(|&(prefix, reference)| ChainSlot {
                 prefix: prefix.into(),
                 reference: (units + reference).into(),
             }));
-            units += added;
-            out.write_all(&bytes)
+            units += encoded.write(self.shift, out)?;
+            Ok(())
         })?;
         Ok((units, index))
     }
 
-    fn write_nodes(&self, count: usize, out: &mut (impl Write + Send)) -> io::Result<NodeIndexes> {
+    fn write_nodes(
+        &self,
+        count: usize,
+        servers: &[Vec<u32>],
+        out: &mut (impl Write + Send),
+    ) -> io::Result<NodeIndexes> {
         let mut indexes = NodeIndexes { buckets: buckets_for(count), ..NodeIndexes::default() };
-        let is_hashed = !indexes.buckets.is_empty();
-        let encode = |span: usize| {
-            let (mut encoder, mut bytes, mut placed) =
-                (Encoder::new(&self.pool), Vec::new(), Vec::new());
+        let (is_hashed, params) = (!indexes.buckets.is_empty(), self.chain_params());
+        let encode = |span: usize, Encoded { bytes, entries }: &mut Encoded<Placed>| {
+            let mut encoder = Encoder::new(Replay { pool: &self.pool, servers: &servers[span] });
+            let mut unlinked = ArrayVec::new();
             self.walk.names(span, |parted| {
                 if !parted.needs_node() {
                     return;
                 }
-                placed.push(Placed {
-                    reference: align(&mut bytes, self.shift),
-                    hash: (is_hashed && parted.is_visible).then(|| hash_of(parted)).flatten(),
+                entries.push(Placed {
+                    reference: align(bytes, self.shift),
+                    hash: (is_hashed && parted.is_visible).then_some(0),
                     has_nsec: parted.node.has(Rtype::NSEC),
                 });
-                let link = needs_proof(parted).then(|| self.link_to(parted.node.owner)).flatten();
-                encoder.encode_node(parted, self.walk.zone.apex(), link, &mut bytes);
+                let is_linked = params.is_some() && needs_proof(parted);
+                let place = encoder.encode_node(parted, self.walk.zone.apex(), is_linked, bytes);
+                if let Some((place, params)) = place.zip(params) {
+                    unlinked.push((place, params.hash(parted.node.owner)));
+                    if unlinked.is_full() {
+                        self.link(&mut unlinked, bytes);
+                    }
+                }
             });
-            (align(&mut bytes, self.shift), bytes, placed)
+            self.link(&mut unlinked, bytes);
+            // Each relative name now stands whole behind its node's flags.
+            for Placed { reference, hash, .. } in entries {
+                let name = || Name::split(&bytes[((*reference as usize) << self.shift) + 1..]).ok();
+                *hash = hash.and_then(|_| Some(name()?.0.with_lowercase(name_hash)));
+            }
         };
-        self.walk.in_waves(encode, |(added, bytes, placed)| {
-            placed.iter().for_each(|node| indexes.enter(node));
-            indexes.units += added;
-            out.write_all(&bytes)
+        self.walk.in_waves(encode, |encoded| {
+            for nodes in encoded.entries.chunks(SEARCHES) {
+                let hashes = nodes.iter().filter_map(|node| node.hash);
+                hashes.for_each(|hash| prefetch_entry(&indexes.buckets, hash));
+                nodes.iter().for_each(|node| indexes.enter(node));
+            }
+            indexes.units += encoded.write(self.shift, out)?;
+            Ok(())
         })?;
         Ok(indexes)
     }
 
+    /// Nothing unless the chain has a link.
+    fn chain_params(&self) -> Option<Params<'_>> {
+        self.walk.params.filter(|_| !self.hashes.is_empty())
+    }
+
+    /// Gives their links to the `unlinked` nodes of `bytes`.
+    fn link(&self, unlinked: &mut ArrayVec<(LinkPlace, Hash), SEARCHES>, bytes: &mut [u8]) {
+        let ranges: ArrayVec<_, SEARCHES> =
+            unlinked.iter().map(|(_, hash)| self.slots_near(hash)).collect();
+        for range in &ranges {
+            for end in [range.start, range.end] {
+                self.chain_index.get(end.saturating_sub(1)).map(sys::prefetch);
+            }
+        }
+        for ((place, hash), range) in unlinked.drain(..).zip(ranges) {
+            place.fill(self.link_to(&hash, range), bytes);
+        }
+    }
+
     #[inline]
-    fn link_to(&self, name: &Name) -> Option<LinkRef> {
-        let last = self.hashes.len().checked_sub(1)?;
-        let hash = self.walk.params?.hash(name);
-        let range = narrow(&self.chain_ranges, &hash, self.hashes.len());
-        let after = range.start + self.hashes[range].partition_point(|link| *link <= hash);
-        let index = after.checked_sub(1).unwrap_or(last);
-        Some(LinkRef {
+    fn slots_near(&self, hash: &Hash) -> Range<usize> {
+        narrow(&self.chain_ranges, hash, self.hashes.len())
+    }
+
+    /// The whole hashes are read only where their prefixes do not decide.
+    #[inline]
+    fn link_to(&self, hash: &Hash, near: Range<usize>) -> LinkRef {
+        let (wanted, slots) = (prefix(hash), &self.chain_index[near.clone()]);
+        let mut after = near.start + slots.partition_point(|slot| slot.prefix.get() <= wanted);
+        let is_tie = after > near.start && self.chain_index[after - 1].prefix.get() == wanted;
+        if is_tie {
+            after = near.start + self.hashes[near].partition_point(|link| link <= hash);
+        }
+        let index = after.checked_sub(1).unwrap_or(self.hashes.len() - 1);
+        LinkRef {
             reference: self.chain_index[index].reference.get(),
-            matches: self.hashes[index] == hash,
-        })
+            matches: is_tie && self.hashes[index] == *hash,
+        }
     }
 }
 
@@ -242,11 +320,6 @@ impl NodeIndexes {
             enter(&mut self.buckets, hash, reference);
         }
     }
-}
-
-#[inline]
-fn hash_of(parted: &Parted<'_>) -> Option<u64> {
-    Some(name_hash(&NameArray::join(parted.labels, Name::ROOT).ok()?.to_lowercase()))
 }
 
 /// Whether answers are likely to need the NSEC3 of this name: not for glue, nor for a delegation

@@ -1,6 +1,7 @@
 //! The compiler's first pass: what the zone holds, and what in it repeats.
 
 use std::io;
+use std::mem::take;
 
 use wire::nsec3::Hash;
 use zone::{Tally, ZoneRead};
@@ -8,7 +9,7 @@ use zone::{Tally, ZoneRead};
 use super::walk::Walk;
 use crate::item::Encoder;
 use crate::layout::MAX_SHIFT;
-use crate::pool::Pool;
+use crate::pool::{Offers, Pool};
 
 #[derive(Default)]
 pub(super) struct Survey {
@@ -18,7 +19,19 @@ pub(super) struct Survey {
     pub(super) hashes: Vec<Hash>,
     /// For each span, how many of them come before it.
     pub(super) links_before: Vec<usize>,
+    /// For each span, the pool's entries for its NS sets.
+    pub(super) servers: Vec<Vec<u32>>,
     pub(super) nodes: usize,
+    name_bytes: u64,
+}
+
+/// What one span holds.
+#[derive(Default)]
+struct Part {
+    tally: Tally,
+    offers: Offers,
+    hashes: Vec<Hash>,
+    nodes: usize,
     name_bytes: u64,
 }
 
@@ -26,7 +39,7 @@ impl Survey {
     pub(super) fn of(walk: &Walk<'_, impl ZoneRead>) -> io::Result<Self> {
         let mut whole = Self::default();
         walk.in_waves(
-            |span| Self::of_span(walk, span),
+            |span, part: &mut Part| part.survey(walk, span),
             |part| {
                 whole.absorb(part);
                 Ok(())
@@ -45,35 +58,31 @@ impl Survey {
         })
     }
 
-    fn of_span(walk: &Walk<'_, impl ZoneRead>, span: usize) -> Self {
-        let mut part = Self::default();
-        let (mut encoder, mut scratch) = (Encoder::new(Pool::default()), Vec::new());
+    fn absorb(&mut self, part: &mut Part) {
+        self.tally += take(&mut part.tally);
+        self.servers.push(self.pool.absorb(&mut part.offers));
+        self.links_before.push(self.hashes.len());
+        self.hashes.append(&mut part.hashes);
+        self.nodes += take(&mut part.nodes);
+        self.name_bytes += take(&mut part.name_bytes);
+    }
+}
+
+impl Part {
+    fn survey(&mut self, walk: &Walk<'_, impl ZoneRead>, span: usize) {
+        let (mut encoder, mut scratch) = (Encoder::new(&mut self.offers), Vec::new());
         walk.names(span, |parted| {
-            part.tally += Tally::of(parted.node);
+            self.tally += Tally::of(parted.node);
             if parted.needs_node() {
-                part.nodes += 1;
-                part.name_bytes += parted.node.owner.as_bytes().len() as u64;
+                self.nodes += 1;
+                self.name_bytes += parted.node.owner.as_bytes().len() as u64;
                 encoder.encode_items(parted.node.owner, parted.node_sets());
             }
             if let Some(link) = parted.link {
-                part.hashes.push(link.0);
+                self.hashes.push(link.0);
                 encoder.encode_link(parted, link, walk.zone.apex(), None, &mut scratch);
                 scratch.clear();
             }
         });
-        Self { pool: encoder.pool, ..part }
-    }
-
-    fn absorb(&mut self, part: Self) {
-        if self.links_before.is_empty() {
-            *self = Self { links_before: vec![0], ..part };
-            return;
-        }
-        self.tally += part.tally;
-        self.pool.absorb(&part.pool);
-        self.links_before.push(self.hashes.len());
-        self.hashes.extend(part.hashes);
-        self.nodes += part.nodes;
-        self.name_bytes += part.name_bytes;
     }
 }

@@ -17,25 +17,29 @@ pub(super) struct Walk<'a, Z> {
 
 impl<Z: ZoneRead> Walk<'_, Z> {
     /// Runs `work` on each span by its index, and gives the results to `take` in order.
-    /// Only two waves of results are held at a time.
-    pub(super) fn in_waves<T: Send>(
+    /// Two waves of results are held at a time. `take` leaves each empty, for its memory to be
+    /// used again.
+    pub(super) fn in_waves<T: Default + Send>(
         &self,
-        work: impl Fn(usize) -> T + Sync,
-        mut take: impl FnMut(T) -> io::Result<()> + Send,
+        work: impl Fn(usize, &mut T) + Sync,
+        mut take: impl FnMut(&mut T) -> io::Result<()> + Send,
     ) -> io::Result<()> {
         if self.spans.len() == 1 {
-            return take(work(0));
+            let mut only = T::default();
+            work(0, &mut only);
+            return take(&mut only);
         }
         let wave = 8 * rayon::current_num_threads();
-        let mut done: Vec<T> = Vec::new();
+        let (mut done, mut next) = (Vec::new(), Vec::new());
         for first in (0..self.spans.len() + wave).step_by(wave) {
-            let next = first..self.spans.len().min(first + wave);
-            let taken;
-            (taken, done) = rayon::join(
-                || done.into_iter().try_for_each(&mut take),
-                || next.into_par_iter().map(&work).collect(),
+            next.resize_with(wave.min(self.spans.len().saturating_sub(first)), T::default);
+            let results = next.par_iter_mut().with_max_len(1).enumerate();
+            let (taken, ()) = rayon::join(
+                || done.iter_mut().try_for_each(&mut take),
+                || results.for_each(|(index, result)| work(first + index, result)),
             );
             taken?;
+            std::mem::swap(&mut done, &mut next);
         }
         Ok(())
     }
@@ -57,6 +61,7 @@ impl<Z: ZoneRead> Walk<'_, Z> {
                 let owner = parted.node.owner;
                 let is_new = |ancestor: &&Name| match &previous {
                     _ if ancestor.as_bytes().len() < apex.as_bytes().len() => false,
+                    Some(_) if ancestor.as_bytes().len() == apex.as_bytes().len() => false,
                     Some(previous) => !previous.is_within(ancestor),
                     None => self.is_first_within(ancestor, owner),
                 };
@@ -64,7 +69,7 @@ impl<Z: ZoneRead> Walk<'_, Z> {
                 for ancestor in (1..=missing).rev().filter_map(|up| owner.ancestors().nth(up)) {
                     visit(&Parted::new(Node::empty(ancestor), apex, None));
                 }
-                previous = Some(owner.into());
+                previous.get_or_insert_with(|| Name::ROOT.into()).set(owner);
             }
             visit(parted);
         });
