@@ -51,6 +51,7 @@ impl Generated {
             return Err(parser.stop(Fault::new(line, message, advice)));
         }
 
+        parser.owner_text.clear();
         let owner = parser.context.scope.owner.take();
         let result = (start..=stop).step_by(step as usize).try_for_each(|value| {
             substitute(&template, value, line, &mut text)?;

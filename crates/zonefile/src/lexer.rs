@@ -3,6 +3,7 @@
 use memchr::{memchr, memchr3};
 
 use crate::fault::{Fault, Shown};
+use crate::marks::{self, WIDTH, pop};
 
 /// The longest line, or group of lines in parentheses. The longest record data takes 256 KiB
 /// with every byte escaped, and a bitmap of all types 640 KiB.
@@ -64,6 +65,46 @@ impl<'a> Lexer<'a> {
     /// Reads the next entry, which has no tokens if it is a blank line or a comment.
     #[inline]
     pub(crate) fn advance(&mut self) -> Lexed {
+        self.plain_line().unwrap_or_else(|| self.any_entry())
+    }
+
+    /// Reads a line of nothing but blanks and ordinary words, as most lines of a large zone are.
+    #[inline]
+    fn plain_line(&mut self) -> Option<Lexed> {
+        let Position { offset, line } = self.position;
+        let rest = &self.text[offset..];
+        let word = |text| Token { text, line, is_quoted: false, is_value: false };
+        self.tokens.clear();
+        // Where the word starts that the last block ended in.
+        let mut open = None;
+        for (index, block) in rest.as_chunks().0.iter().take(MAX_ENTRY_LEN / WIDTH - 1).enumerate()
+        {
+            let (base, (blanks, stops)) = (index * WIDTH, marks::blanks_and_stops(block));
+            let stop = base + stops.trailing_zeros() as usize;
+            let end = match rest[stop..] {
+                _ if stops == 0 => None,
+                [b'\n', ..] => Some(stop + 1),
+                [b'\r', b'\n', ..] => Some(stop + 2),
+                _ => return None,
+            };
+            let words = !blanks & !stops & stops.wrapping_sub(1);
+            let mut edges = words ^ (words << 1 | u64::from(open.is_some()));
+            while let Some(start) = open.take().or_else(|| pop(&mut edges).map(|at| base + at)) {
+                let Some(at) = pop(&mut edges) else {
+                    open = Some(start);
+                    break;
+                };
+                self.tokens.push(word(&rest[start..base + at]));
+            }
+            if let Some(end) = end {
+                self.position = Position { offset: offset + end, line: line.saturating_add(1) };
+                return Some(Lexed::Entry { is_indented: matches!(rest[0], b' ' | b'\t') });
+            }
+        }
+        None
+    }
+
+    fn any_entry(&mut self) -> Lexed {
         let rest = &self.text[self.position.offset..];
         let text = &rest[..rest.len().min(MAX_ENTRY_LEN)];
         // Files that were joined with `cat` have marks in the middle too.
@@ -229,4 +270,37 @@ pub(crate) fn stray(byte: u8, line: u32) -> Fault {
         ),
     };
     Fault::new(line, message, advice)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_plain_line_is_read_as_any_entry_is() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut plain = 0;
+        for _ in 0..5000 {
+            let mut text = Vec::new();
+            while text.len() < 300 {
+                match random.u8(..100) {
+                    0 => text.push(random.u8(..)),
+                    1 => text.extend(b"\r\n"),
+                    2 | 3 => text.push(b'\n'),
+                    4..40 => text.push(random.choice(*b" \t").unwrap()),
+                    _ => text.extend(vec![random.alphanumeric() as u8; random.usize(..9)]),
+                }
+            }
+            let start = Position { offset: 0, line: 7 };
+            let [mut quick, mut full] = [(); 2].map(|()| Lexer::new(&text, true, start));
+            let Some(Lexed::Entry { is_indented: expected }) = quick.plain_line() else { continue };
+            assert!(
+                matches!(full.any_entry(), Lexed::Entry { is_indented } if is_indented == expected)
+            );
+            assert_eq!(format!("{:?}", quick.tokens), format!("{:?}", full.tokens));
+            assert_eq!(quick.position, full.position);
+            plain += 1;
+        }
+        assert!(plain > 3000, "{plain}");
+    }
 }

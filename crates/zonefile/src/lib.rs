@@ -6,6 +6,7 @@ mod generate;
 mod include;
 mod lexer;
 mod load;
+mod marks;
 mod name;
 mod parallel;
 mod parser;

@@ -5,6 +5,7 @@ use zone::{Finding, Findings, Place, Severity};
 
 use crate::fault::Shown;
 use crate::final_dot;
+use crate::marks::{self, WIDTH};
 
 /// Appends a name in wire form, and warns if it is unlikely to be the one that was meant.
 #[inline]
@@ -46,17 +47,12 @@ fn append_plain(text: &[u8], origin: &Name, out: &mut Vec<u8>) -> Option<()> {
         let len = end - len_at - 1;
         (1..=Name::MAX_LABEL_LEN).contains(&len).then(|| name[len_at] = len as u8)
     };
-    for (index, &byte) in text.iter().enumerate() {
-        // Letters come after all three, so most bytes take one comparison.
-        if byte as i8 <= b'\\' as i8 {
-            match byte {
-                b'.' => {
-                    end_label(len_at, index + 1)?;
-                    len_at = index + 1;
-                }
-                b'\\' | 128.. => return None,
-                _ => {}
-            }
+    for (index, piece) in text.chunks(WIDTH).enumerate() {
+        let mut dots = marks::dots(piece)?;
+        while let Some(dot) = marks::pop(&mut dots) {
+            let end = index * WIDTH + dot + 1;
+            end_label(len_at, end)?;
+            len_at = end;
         }
     }
     if *text.last()? == b'.' {
@@ -88,7 +84,20 @@ mod tests {
     fn the_short_cut_reads_what_the_long_way_does() {
         let mut random = fastrand::Rng::with_seed(1);
         let (origin, long) = (NameArray::from_text(b"org", Name::ROOT).unwrap(), "x".repeat(62));
-        let pieces = ["a", "B", ".", ".", "\\", "\\.", "065", "é", &long, &format!("{long}.")];
+        let pieces = [
+            "a",
+            "B",
+            "seven-7",
+            "a.bc.d",
+            ".",
+            ".",
+            "\\",
+            "\\.",
+            "065",
+            "é",
+            &long,
+            &format!("{long}."),
+        ];
         for _ in 0..20_000 {
             let text: String =
                 (0..random.usize(..8)).map(|_| random.choice(pieces).unwrap()).collect();

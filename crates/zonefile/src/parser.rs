@@ -105,6 +105,8 @@ pub(crate) struct Parser<S> {
     /// Whether a record has stated a TTL, and whether one needed `last_ttl` before that.
     pub(crate) stated_ttl: bool,
     pub(crate) inherited_ttl: bool,
+    /// The text that gave the current owner, if reading it again would change nothing.
+    pub(crate) owner_text: Vec<u8>,
     buffers: Buffers,
 }
 
@@ -119,12 +121,15 @@ impl<S: Sink> Parser<S> {
             notes,
             stated_ttl: false,
             inherited_ttl: false,
+            owner_text: Vec::new(),
             buffers,
         }
     }
 
     /// Parses the entries that start before the offset `until`.
     pub(crate) fn run(&mut self, lexer: &mut Lexer<'_>, until: usize) -> Pause {
+        // The reader may have changed the context since the last run.
+        self.owner_text.clear();
         while lexer.position.offset < until && !self.notes.is_stopped {
             let result = match (lexer.advance(), &lexer.tokens[..]) {
                 (Lexed::Incomplete, _) => break,
@@ -189,7 +194,10 @@ impl<S: Sink> Parser<S> {
     }
 
     pub(crate) fn set_origin(&mut self, token: &Token<'_>) -> Result<(), Fault> {
-        self.context.scope.origin = Some(self.name(token, "origin")?.into());
+        self.owner_text.clear();
+        let (origin, out) = (self.context.origin(), &mut self.buffers.rdata);
+        let name = read_name(token, "origin", origin, self.file, out, &mut self.notes.findings)?;
+        self.context.scope.origin = Some(name.into());
         self.context.scope.origin_is_stated |= is_absolute(token.text);
         self.note_guess();
         Ok(())
@@ -214,6 +222,7 @@ impl<S: Sink> Parser<S> {
             is_soa || (head.is_err() && tokens.iter().take(4).any(|token| token.is("SOA")));
         if let Some(token) = owner {
             if is_soa && self.is_apex_without_dot(token) {
+                self.owner_text.clear();
                 self.context.scope.owner = Some(self.context.origin().into());
             } else {
                 self.set_owner(token)?;
@@ -281,26 +290,20 @@ impl<S: Sink> Parser<S> {
 
     #[inline]
     fn set_owner(&mut self, token: &Token<'_>) -> Result<(), Fault> {
-        match self.name(token, "owner") {
-            Ok(name) => self.context.scope.owner = Some(name.into()),
-            Err(fault) => {
-                // Any owner will do to find the errors of the indented lines that follow.
-                self.context.scope.owner = Some(self.context.apex.clone());
-                return Err(fault);
-            }
+        if !token.text.is_empty() && token.text == self.owner_text {
+            return Ok(());
         }
-        Ok(())
-    }
-
-    #[inline]
-    fn name(&mut self, token: &Token<'_>, role: &str) -> Result<&Name, Fault> {
-        let place = Place { file: self.file, line: token.line };
+        self.owner_text.clear();
+        let warnings = self.notes.findings.count(Severity::Warning);
         let (origin, out) = (self.context.origin(), &mut self.buffers.rdata);
-        out.clear();
-        name::append(token.text, origin, out, place, &mut self.notes.findings).map_err(|cause| {
-            let message = format!("{} is not a valid {role}", token.shown());
-            Fault::new(token.line, message, cause.to_string())
-        })
+        let name = read_name(token, "owner", origin, self.file, out, &mut self.notes.findings);
+        let owner = self.context.scope.owner.get_or_insert_with(|| Name::ROOT.into());
+        // Any owner will do to find the errors of the indented lines that follow.
+        owner.set(name.as_deref().unwrap_or(&self.context.apex));
+        if name.is_ok() && self.notes.findings.count(Severity::Warning) == warnings {
+            self.owner_text.extend_from_slice(token.text);
+        }
+        name.map(drop)
     }
 
     /// Some providers export the SOA's owner without its final dot. It can only mean the apex.
@@ -318,6 +321,7 @@ impl<S: Sink> Parser<S> {
     }
 
     fn settle_apex(&mut self, line: u32, token: Option<&Token<'_>>) -> Result<(), Fault> {
+        self.owner_text.clear();
         let context = &mut self.context;
         let Some(owner) = &context.scope.owner else { return Ok(()) };
         let is_absolute =
@@ -381,6 +385,23 @@ impl<S: Sink> Parser<S> {
 }
 
 type Head<'t, 'a> = (Option<u32>, Rtype, &'t [Token<'a>]);
+
+#[inline]
+fn read_name<'a>(
+    token: &Token<'_>,
+    role: &str,
+    origin: &Name,
+    file: u32,
+    out: &'a mut Vec<u8>,
+    findings: &mut Findings,
+) -> Result<&'a Name, Fault> {
+    out.clear();
+    let place = Place { file, line: token.line };
+    name::append(token.text, origin, out, place, findings).map_err(|cause| {
+        let message = format!("{} is not a valid {role}", token.shown());
+        Fault::new(token.line, message, cause.to_string())
+    })
+}
 
 fn no_owner(line: u32) -> Fault {
     let advice =

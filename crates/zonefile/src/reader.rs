@@ -1,9 +1,10 @@
 //! Reads a file, and those it includes, a window of text at a time.
 
 use std::fs::{File, Metadata};
-use std::io::{self, Read};
+use std::io::{self, Read, Take};
 use std::path::Path;
 
+use memchr::memrchr;
 use wire::Name;
 
 use crate::fault::Fault;
@@ -15,7 +16,7 @@ use crate::source::{SourceFile, Stamp, check_start};
 use crate::{Options, Origin};
 
 /// Far more work than handing it to a thread, and little enough to stay in a core's cache.
-const CHUNK_LEN: usize = 1 << 20;
+const CHUNK_LEN: usize = 1 << 19;
 /// Several chunks for each thread even out their speeds.
 const CHUNKS_PER_THREAD: usize = 4;
 const MAX_CHUNKS: usize = 64;
@@ -80,42 +81,50 @@ impl<'a, S: Sink> Reader<'a, S> {
         result
     }
 
-    /// Parses the first `left` bytes of `input`.
-    pub(crate) fn read_text(&mut self, mut input: impl Read, mut left: u64) -> io::Result<()> {
-        let mut window = Vec::new();
-        let mut line = 1;
-        // The first window is read on this thread. It is the whole of a small file, and gives
+    /// Parses the first `len` bytes of `input`.
+    pub(crate) fn read_text(&mut self, input: impl Read + Send, len: u64) -> io::Result<()> {
+        let mut input = input.take(len);
+        let (mut window, mut next) = (Vec::new(), Vec::new());
+        // The first window is parsed on this thread. It is the whole of a small file, and gives
         // the threads that share a large one its SOA and its directives.
-        let mut wanted = (self.chunk_len / 8).max(16);
-        let mut is_first = true;
+        let mut filled = fill(&mut window, &mut input, (self.chunk_len / 4).max(16))?;
+        if let Err(fault) = check_start(&window) {
+            self.fail(fault);
+        }
+        let (chunk_len, mut line, mut is_first) = (self.chunk_len, 1, true);
         loop {
-            let asked = left.min(wanted as u64);
-            window.reserve_exact(asked as usize);
-            let got = input.by_ref().take(asked).read_to_end(&mut window)? as u64;
-            left -= got;
-            let is_last = left == 0 || got < asked;
-            if is_first && let Err(fault) = check_start(&window) {
-                self.fail(fault);
+            let Filled { len, is_last } = filled;
+            next.clear();
+            if !is_last && let Some(end) = memrchr(b'\n', &window) {
+                next.extend_from_slice(&window[end + 1..]);
+                window.truncate(end + 1);
             }
-
+            let mut fill_next = || {
+                let chunks = MAX_CHUNKS.min(CHUNKS_PER_THREAD * rayon::current_num_threads());
+                fill(&mut next, &mut input, chunk_len * chunks)
+            };
+            let mut ahead = None;
             let mut lexer = Lexer::new(&window, is_last, Position { offset: 0, line });
-            if !is_first && window.len() >= 2 * self.chunk_len {
-                self.parse_in_parallel(&mut lexer, &window, is_last);
+            if !is_first && window.len() >= 2 * chunk_len {
+                rayon::in_place_scope(|scope| {
+                    scope.spawn(|_| ahead = (!is_last).then(&mut fill_next));
+                    self.parse_in_parallel(&mut lexer, &window, is_last);
+                });
             } else {
                 self.parse(&mut lexer, window.len());
             }
-            self.options.progress.inspect(|progress| progress(got));
+            self.options.progress.inspect(|progress| progress(len));
             if is_last || self.parser.notes.is_stopped {
                 return Ok(());
             }
 
             self.drain();
+            filled = ahead.unwrap_or_else(fill_next)?;
             let parsed = lexer.position;
-            line = parsed.line;
-            window.drain(..parsed.offset);
-            wanted =
-                self.chunk_len * MAX_CHUNKS.min(CHUNKS_PER_THREAD * rayon::current_num_threads());
-            is_first = false;
+            // Only an entry of several lines can be left over.
+            next.splice(..0, window[parsed.offset..].iter().copied());
+            std::mem::swap(&mut window, &mut next);
+            (line, is_first) = (parsed.line, false);
         }
     }
 
@@ -165,4 +174,18 @@ impl<'a, S: Sink> Reader<'a, S> {
         self.sinks.push(std::mem::take(&mut self.parser.sink));
         std::mem::take(&mut self.sinks)
     }
+}
+
+#[derive(Clone, Copy)]
+struct Filled {
+    len: u64,
+    is_last: bool,
+}
+
+/// Adds up to `wanted` bytes to `window`.
+fn fill(window: &mut Vec<u8>, input: &mut Take<impl Read>, wanted: usize) -> io::Result<Filled> {
+    let asked = input.limit().min(wanted as u64);
+    window.reserve_exact(asked as usize);
+    let len = input.take(asked).read_to_end(window)? as u64;
+    Ok(Filled { len, is_last: input.limit() == 0 || len < asked })
 }

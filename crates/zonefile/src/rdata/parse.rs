@@ -3,6 +3,7 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use data_encoding::{BASE32_DNSSEC, HEXUPPER_PERMISSIVE as HEX};
+use wire::nsec3::Hash;
 use wire::rdata::{self, Field};
 use wire::{Name, NameError, Rtype, bitmap};
 use zone::{Finding, Place};
@@ -150,7 +151,10 @@ impl<'a> Fields<'a> {
                 b"-" => Some(()),
                 _ => decode(&HEX, text, out),
             }),
-            Field::Hash => self.counted(|text, out| decode(&BASE32_DNSSEC, text, out)),
+            Field::Hash => self.counted(|text, out| {
+                let usual = Hash::from_label(text).map(|hash| out.extend_from_slice(&hash.0));
+                usual.or_else(|| decode(&BASE32_DNSSEC, text, out))
+            }),
             Field::Base64OrDash if self.skip("-") => Ok(()),
             Field::Base64 | Field::Base64OrDash => self.joined(base64),
             Field::Hex | Field::Digest(..) => self.joined(|text, out| decode(&HEX, text, out)),
@@ -219,9 +223,14 @@ impl<'a> Fields<'a> {
     #[inline]
     fn joined(&mut self, decode: impl Fn(&[u8], &mut Vec<u8>) -> Option<()>) -> Result<(), Cause> {
         let first = self.taken;
-        self.text.clear();
-        self.repeat(|fields| fields.word().map(|word| fields.text.extend_from_slice(word)))?;
-        decode(self.text, self.out).ok_or_else(|| {
+        let text = if self.tokens.len() == first + 1 {
+            self.word()?
+        } else {
+            self.text.clear();
+            self.repeat(|fields| fields.word().map(|word| fields.text.extend_from_slice(word)))?;
+            &self.text[..]
+        };
+        decode(text, self.out).ok_or_else(|| {
             let is_foreign = |byte: &u8| !byte.is_ascii_alphanumeric() && !b"+/=".contains(byte);
             let mut tokens = self.tokens[first..].iter();
             let at_fault = tokens.position(|token| token.text.iter().any(is_foreign));

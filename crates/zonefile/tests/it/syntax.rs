@@ -126,3 +126,13 @@ fn generate_follows_bind() {
     assert_eq!(data("$GENERATE 1-1 m MX 5 m$"), ["m 3600 IN MX 5 m1"]);
     assert_eq!(data("a TXT x\n$GENERATE 1-1 g$ TXT y\n TXT z")[2], "a 3600 IN TXT \"z\"");
 }
+
+#[test]
+fn a_repeated_owner_is_read_under_its_own_origin_and_warned_of_each_time() {
+    let text = "a TXT 1\n$ORIGIN sub\na TXT 2\n$GENERATE 3-3 a TXT $\nb TXT 4\n$GENERATE 5-5 c TXT $\nc TXT 6";
+    let owners: Vec<String> =
+        lines(text).iter().map(|line| line.split(".example").next().unwrap().into()).collect();
+    assert_eq!(owners, ["a", "a.sub", "a.sub", "b.sub", "c.sub", "c.sub"]);
+    let twice = read(format!("{HEAD}a.example.org TXT 1\na.example.org TXT 2\n"));
+    assert_eq!(warnings(&twice).len(), 2);
+}
