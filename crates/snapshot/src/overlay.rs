@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use image::{Entry, LooseEntry, NodeRef, View, name_hash};
+use image::{Entry, LooseEntry, NodeRef, View, ZoneImage, name_hash};
 use imbl::{HashMap, HashSet, OrdMap};
 use ref_cast::RefCast;
 use wire::nsec3::Hash;
@@ -65,9 +65,11 @@ fn has_visible_records(node: &NodeRef<'_>) -> bool {
 }
 
 impl Overlay {
-    pub(crate) fn new(tally: Tally) -> Self {
+    pub(crate) fn new(image: &ZoneImage) -> Self {
+        let tally = image.tally();
         // With a hundredth of the names changed, about one lookup in 5,000 searches in vain.
-        let filter = Filter::new(tally.records);
+        // The count is only what the image claims, so its size sets a bound.
+        let filter = Filter::new(tally.records.min(image.as_bytes().len() as u64));
         Self {
             tally,
             by_name: HashMap::new(),

@@ -76,7 +76,7 @@ impl ZoneVersion {
     fn overlaid(&self, change: &Changeset) -> Result<Self, ChangeError> {
         let replacements = change.replacements(self)?;
         let mut overlay =
-            self.overlay.as_deref().cloned().unwrap_or_else(|| Overlay::new(self.tally()));
+            self.overlay.as_deref().cloned().unwrap_or_else(|| Overlay::new(&self.image));
         for (old, new) in &replacements {
             overlay.tally -= Tally::of(old.view());
             overlay.tally += Tally::of(new.view());
@@ -165,5 +165,28 @@ impl<'a, R: Iterator<Item = &'a Replacement> + Send> Cursor for Merged<'a, R> {
     fn next(&mut self) -> Option<Node<'_>> {
         let entry = std::iter::from_fn(|| self.next_entry()).find(|entry| !entry.is_empty())?;
         entry.decode(&self.image, &mut self.node)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use wire::{Record, Rtype};
+    use zone::Zone;
+
+    use super::*;
+
+    #[test]
+    fn a_false_count_of_records_does_not_size_the_overlay() {
+        let mut bytes =
+            ZoneImage::compile(&Zone::from_records(Name::ROOT, [])).unwrap().as_bytes().to_vec();
+        let count_at = bytes.len() - 32;
+        bytes[count_at..][..8].fill(0x7f);
+        let version = ZoneVersion::from(ZoneImage::from_bytes(bytes).unwrap());
+        assert!(version.tally().records > 1 << 60);
+
+        let record =
+            Record { owner: Name::ROOT.into(), rtype: Rtype::A, ttl: 1, rdata: [0; 4].into() };
+        let changed = version.apply(&Changeset { removed: Vec::new(), added: vec![record] });
+        assert_eq!(changed.unwrap().tally().records, 1);
     }
 }

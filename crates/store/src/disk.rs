@@ -174,8 +174,13 @@ impl Disk for Folder {
     }
 
     fn read(&self, name: &str, range: Range<u64>) -> io::Result<Vec<u8>> {
+        let file = File::open(self.path.join(name))?;
+        // The range comes from another file's bytes, and must not size a buffer unchecked.
+        if range.end > file.metadata()?.len() {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
         let mut bytes = vec![0; (range.end - range.start) as usize];
-        File::open(self.path.join(name))?.read_exact_at(&mut bytes, range.start)?;
+        file.read_exact_at(&mut bytes, range.start)?;
         Ok(bytes)
     }
 

@@ -284,7 +284,8 @@ impl Blob {
     }
 
     pub(crate) fn read(self, disk: &dyn Disk) -> Result<Vec<u8>> {
-        let bytes = disk.read_range(self.file, self.offset..self.offset + self.len)?;
+        let bytes =
+            disk.read_range(self.file, self.offset..self.offset.saturating_add(self.len))?;
         if Self::of(&bytes, self.file, self.offset) != self {
             return Err(disk.damaged(self.file, format!("wrong checksum at byte {}", self.offset)));
         }

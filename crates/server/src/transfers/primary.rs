@@ -91,7 +91,7 @@ impl Engine {
         let (zones, apex, envelope) =
             (self.zones.clone(), request.apex.to_owned(), envelope.clone());
         let _reading = self.history_readers.acquire().await;
-        let worthwhile = version.tally().bytes.max(SMALL) * 2;
+        let worthwhile = version.tally().bytes.max(SMALL).saturating_mul(2);
         blocking(move || {
             let changes = zones.history_since(&apex, since)?;
             // The zone may have moved on since `version`, so the SOA must come from the history.

@@ -10,6 +10,7 @@ use image::ImageWriter;
 use zone::{Changeset, ZoneRead};
 
 use super::{WHY, advance, checkpoint, host, name, put, records, serial, zone};
+use crate::record::Blob;
 use crate::{Edit, Error, Store};
 
 fn open(path: &Path) -> Store {
@@ -105,4 +106,16 @@ fn a_grown_overlay_is_merged_unasked_and_reported() {
     }
     let version = store.get(&apex).unwrap().version.unwrap();
     assert_eq!((version.tally().records, version.heap_bytes()), (41, 0));
+}
+
+#[test]
+fn a_blob_that_claims_more_than_its_file_is_damage() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = open(folder.path());
+    let disk = &*store.shared().disk;
+    let (file, _) = disk.files().unwrap()[0];
+    for (offset, len) in [(0, 1 << 60), (2, u64::MAX)] {
+        let blob = Blob { file, offset, len, checksum: [0; 8] };
+        assert!(matches!(blob.read(disk), Err(Error::Damaged { .. })));
+    }
 }
