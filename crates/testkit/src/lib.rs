@@ -12,6 +12,7 @@
 
 mod client;
 mod daemon;
+pub mod format_1;
 mod network;
 mod output;
 mod peer;

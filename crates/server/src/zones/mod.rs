@@ -6,6 +6,8 @@
 mod added;
 mod catalog;
 mod commit;
+#[cfg(test)]
+mod format_1;
 mod lend;
 mod load;
 mod note;

@@ -1,6 +1,7 @@
 //! Tests of the real binary, one module a topic.
 
 mod conformance;
+mod format_1;
 mod import_nsd;
 mod monitoring;
 mod offline;
