@@ -1,21 +1,47 @@
 //! What the fuzz targets share.
 
+pub mod seed;
+
+use std::cell::RefCell;
 use std::io;
 use std::sync::LazyLock;
 
-use answer::{Client, Outcome, Responder, ServedZone, Settings, Snapshot, Transport};
+use answer::{
+    Client, CookieSecrets, Outcome, Responder, ServedZone, Settings, Snapshot, Transport,
+};
 use image::ZoneImage;
 use snapshot::ZoneVersion;
-use wire::{Message, Query};
+use wire::tsig::{Algorithm, Key};
+use wire::{Message, Name, Query};
 use zone::{Zone, ZoneRead};
 
-/// The example zones: one plain, and one signed with NSEC3.
-pub static ZONES: LazyLock<[Zone; 2]> = LazyLock::new(|| {
+const NSEC_ZONE: &str = include_str!("../samples/example.com.zone");
+
+/// One plain zone, one with NSEC3 and one with NSEC.
+pub static ZONES: LazyLock<[Zone; 3]> = LazyLock::new(|| {
     [
         zonefile::zone("example.org", include_str!("../../../zones/example.org.zone")),
         zonefile::zone("example.net", include_str!("../../../zones/example.net.zone")),
+        zonefile::zone("example.com", NSEC_ZONE),
     ]
 });
+
+pub static KEY: LazyLock<Key> =
+    LazyLock::new(|| Key::new(Name::ROOT.into(), Algorithm::Sha256, b"secret"));
+
+static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
+    nsid: Some(b"nsid".into()),
+    identity: Some("identity".into()),
+    version: Some("version".into()),
+    cookies: Some(CookieSecrets { active: [1; 16], accepted: vec![[2; 16]] }),
+    ..Settings::default()
+});
+
+thread_local! {
+    /// Kept between inputs, as a worker keeps them.
+    static WORKER: RefCell<(Responder, Vec<u8>)> =
+        RefCell::new((Responder::default(), vec![0; 65535]));
+}
 
 pub fn compile(zone: &Zone) -> ZoneImage {
     ZoneImage::compile(zone).expect("a small zone compiles")
@@ -30,11 +56,12 @@ pub fn replies(zones: &Snapshot, query: &[u8]) -> Vec<Vec<u8>> {
     let Some(query) = Query::parse(query) else { return Vec::new() };
     let reply = |transport| {
         let client = Client::new([127, 0, 0, 1].into(), transport, 0);
-        let mut out = vec![0; 65535];
-        match Responder::default().respond(&Settings::default(), zones, &query, &client, &mut out) {
-            Outcome::Reply(reply) => Some(out[..reply.len].to_vec()),
-            _ => None,
-        }
+        WORKER.with_borrow_mut(|(responder, out)| {
+            match responder.respond(&SETTINGS, zones, &query, &client, out) {
+                Outcome::Reply(reply) => Some(out[..reply.len].to_vec()),
+                Outcome::HandOff => None,
+            }
+        })
     };
     [Transport::Udp, Transport::Tcp].into_iter().filter_map(reply).collect()
 }

@@ -3,29 +3,44 @@
 
 use std::sync::LazyLock;
 
-use image::{Image, ZoneImage};
-use zone::ZoneRead;
-use zonecast_fuzz::{ZONES, compile, damage, read_all, replies, snapshot};
+use image::{Image, ImageWriter};
+use wire::Rtype;
+use xxhash_rust::xxh3::xxh3_64;
+use zonecast_fuzz::{ZONES, damage, read_all, replies, snapshot};
 
-static IMAGES: LazyLock<[ZoneImage; 2]> = LazyLock::new(|| ZONES.each_ref().map(compile));
+/// An image for each zone.
+static FILES: LazyLock<[Vec<u8>; 3]> = LazyLock::new(|| {
+    ZONES.each_ref().map(|zone| {
+        let mut writer = ImageWriter::new(Vec::new());
+        writer.add(zone, b"note").unwrap();
+        writer.finish().unwrap()
+    })
+});
 
 const HEADER: &[u8] = b"\0\0\0\0\0\x01\0\0\0\0\0\x01";
-/// The type A, the class IN, and an OPT record with DO.
-const TAIL: &[u8] = b"\0\x01\0\x01\0\0\x29\x04\xd0\0\0\x80\0\0\0";
+/// The class IN, and an OPT record with DO.
+const TAIL: &[u8] = b"\0\x01\0\0\x29\x04\xd0\0\0\x80\0\0\0";
+const QTYPES: [Rtype; 6] = [Rtype::A, Rtype::NS, Rtype::MX, Rtype::DS, Rtype::RRSIG, Rtype::ANY];
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    _ = Image::from_bytes(input.to_vec());
-    for (zone, image) in ZONES.iter().zip(&*IMAGES) {
-        let mut bytes = image.as_bytes().to_vec();
-        damage(&mut bytes, input);
-        let Ok(image) = ZoneImage::from_bytes(bytes) else { continue };
-        read_all(&image);
-        let served = snapshot([image]);
-        for (label, name) in [(&b"\x07missing"[..], zone.apex())]
-            .into_iter()
-            .chain(zone.iter().map(|node| (&b""[..], node.owner)))
-        {
-            replies(&served, &[HEADER, label, name.as_bytes(), TAIL].concat());
+libfuzzer_sys::fuzz_target!(init: zonecast_fuzz::seed::image(), |input: &[u8]| {
+    let [file, qtype, edits @ ..] = input else { return };
+    let file = usize::from(*file) % FILES.len();
+    let qtype = QTYPES[usize::from(*qtype) % QTYPES.len()].0.to_be_bytes();
+    let mut bytes = FILES[file].clone();
+    damage(&mut bytes, edits);
+    // A small image ends in one checksum and the length of what that covers.
+    let body_len = bytes.len() - 16;
+    let (body, trailer) = bytes.split_at_mut(body_len);
+    trailer[..8].copy_from_slice(&xxh3_64(body).to_le_bytes());
+
+    let Ok(image) = Image::from_bytes(bytes) else { return };
+    for (zone, _) in image.zones() {
+        read_all(&zone);
+        let served = snapshot([zone]);
+        for node in ZONES[file].iter() {
+            for label in [&b""[..], b"\x07missing"] {
+                replies(&served, &[HEADER, label, node.owner.as_bytes(), &qtype, TAIL].concat());
+            }
         }
     }
 });

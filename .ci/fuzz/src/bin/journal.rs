@@ -5,7 +5,8 @@ use std::ffi::OsString;
 use std::fs;
 use std::sync::LazyLock;
 
-use store::{Edit, Store, Why};
+use store::{Edit, Store, Timers, Why};
+use wire::Name;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use zone::{Changeset, ZoneRead};
 use zonecast_fuzz::{ZONES, damage, read_all};
@@ -29,6 +30,12 @@ static FILES: LazyLock<Vec<(OsString, Vec<u8>)>> = LazyLock::new(|| {
         store.commit(vec![edit().replace(store.stage(zone).unwrap(), why())]).unwrap();
         store.commit(vec![edit().change(vec![change], why()).note(vec![1])]).unwrap();
     }
+    let [replaced, noted] = [&ZONES[0], &ZONES[1]];
+    let edit = Edit::new(replaced.apex()).replace(store.stage(replaced).unwrap(), why());
+    store.commit(vec![edit.timers(Timers { refreshed_at: 1, expires_at: 2 })]).unwrap();
+    store
+        .commit(vec![Edit::new(Name::ROOT).clear(), Edit::new(noted.apex()).note(vec![2])])
+        .unwrap();
     let entries = fs::read_dir(folder.path()).unwrap().map(Result::unwrap);
     entries.filter_map(|entry| Some((entry.file_name(), fs::read(entry.path()).ok()?))).collect()
 });
@@ -37,8 +44,9 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let folder = tempfile::tempdir().unwrap();
     for (name, mut bytes) in FILES.clone() {
         if name.as_encoded_bytes().ends_with(b".journal") && bytes.len() > HEADER_LEN {
+            let intact = bytes.clone();
             damage(&mut bytes[HEADER_LEN..], input);
-            mend_checksums(&mut bytes);
+            mend_checksums(&mut bytes, &intact);
         }
         fs::write(folder.path().join(name), bytes).unwrap();
     }
@@ -47,19 +55,28 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         entry.version.iter().for_each(read_all);
         for step in store.history(&entry.apex) {
             _ = store.version_at(&entry.apex, step.sequence);
+            _ = store.changes_since(&entry.apex, step.serial);
         }
     }
 });
 
-fn mend_checksums(segment: &mut [u8]) -> Option<()> {
+/// Each frame of [`FILES`] has at most one blob, whose checksum stands among its operations.
+fn mend_checksums(segment: &mut [u8], intact: &[u8]) -> Option<()> {
     let word = |bytes: &[u8], at: usize| Some(u64::from_le_bytes(*bytes.get(at..)?.first_chunk()?));
     let salt = word(segment, SALT_AT)?;
-    let mut rest = &mut segment[HEADER_LEN..];
+    let (mut rest, mut intact) = (&mut segment[HEADER_LEN..], &intact[HEADER_LEN..]);
     loop {
         let (header, after) = rest.split_at_mut_checked(FRAME_HEADER_LEN)?;
-        let len = word(header, 8)?.checked_add(word(header, 16)?)?;
+        let blob_len = word(header, 8)? as usize;
+        let len = blob_len.checked_add(word(header, 16)? as usize)?;
         let body;
-        (body, rest) = after.split_at_mut_checked(len.try_into().ok()?)?;
+        (body, rest) = after.split_at_mut_checked(len)?;
+        let (blob, operations) = body.split_at_mut(blob_len);
+        let stale = xxh3_64(&intact[FRAME_HEADER_LEN..][..blob_len]).to_le_bytes();
+        if let Some(at) = operations.windows(8).position(|bytes| bytes == stale) {
+            operations[at..][..8].copy_from_slice(&xxh3_64(blob).to_le_bytes());
+        }
+        intact = &intact[FRAME_HEADER_LEN + len..];
         header[24..32].copy_from_slice(&xxh3_64(body).to_le_bytes());
         let checksum = xxh3_64_with_seed(&header[..32], salt);
         header[32..].copy_from_slice(&checksum.to_le_bytes());

@@ -3,7 +3,7 @@
 
 use std::fs;
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: zonecast_fuzz::seed::nsd_conf(), |input: &[u8]| {
     // The fuzzer is to read its own input, and not the machine's files.
     let names_a_file = |option: &[u8]| input.windows(option.len()).any(|text| text == option);
     if names_a_file(b"include:") || names_a_file(b"zonelistfile:") {

@@ -1,19 +1,31 @@
-//! Any query gets a well-formed reply or none, and any UPDATE a verdict.
+//! Any query gets a well-formed reply or none, and any TSIG or UPDATE a verdict.
 #![no_main]
 
 use std::sync::LazyLock;
 
 use answer::Snapshot;
-use transfer::update::Update;
-use wire::Message;
+use transfer::update::{Draft, Update};
+use wire::{Message, tsig};
 use zone::ZoneRead;
-use zonecast_fuzz::{ZONES, compile, is_well_formed, replies, snapshot};
+use zonecast_fuzz::{KEY, ZONES, compile, is_well_formed, replies, snapshot};
 
 static SERVED: LazyLock<Snapshot> = LazyLock::new(|| snapshot(ZONES.iter().map(compile)));
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: zonecast_fuzz::seed::query(), |input: &[u8]| {
     assert!(replies(&SERVED, input).iter().all(|reply| is_well_formed(reply)));
-    if let Ok(message) = Message::parse(input) {
-        _ = Update::parse(&message, ZONES[0].apex());
+    let Ok(message) = Message::parse(input) else { return };
+    if let Some(start) = message.tsig_start {
+        let mut reply = vec![0; 12];
+        match tsig::verify_request(input, start, |_| Some(&KEY), 0) {
+            Ok(mut signer) => signer.sign(&mut reply, 0, 0),
+            Err(rejection) => rejection.append(&mut reply, 0),
+        }
+    }
+    let zone = &ZONES[0];
+    let mut draft = Draft::new(zone);
+    if let Ok(update) = Update::parse(&message, zone.apex())
+        && draft.apply(&update, |_, _| true).is_ok()
+    {
+        _ = draft.into_changeset().exact(zone);
     }
 });

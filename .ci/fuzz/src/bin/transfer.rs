@@ -7,7 +7,7 @@ use zonecast_fuzz::{ZONES, compile, read_all};
 
 const MAX_ZONE_SIZE: u64 = 1 << 20;
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: zonecast_fuzz::seed::transfer(), |input: &[u8]| {
     let held = &ZONES[0];
     let serial = held.serial().expect("the example has an SOA");
     for request in [Request::Axfr, Request::Ixfr(serial)] {
