@@ -20,13 +20,14 @@ const IMAGE_FRAME: f64 = 40.0;
 const COMMAND: f64 = 7.5 * MIB;
 const DAEMON: f64 = 10.0 * MIB;
 const WORKER: f64 = 0.5 * MIB;
-/// A large file's text is read a window at a time.
-const TEXT_WINDOW: f64 = 16.0 * MIB;
+/// The windows of text and the parts of the image that are under way. For a small file they take
+/// up to twice its size.
+const BUFFERS: f64 = 10.5 * MIB;
 /// What each zone takes beside its image while it is served: in the manifest, and on the heap.
 const MANIFEST_A_ZONE: f64 = 130.0;
 const HEAP_A_ZONE: f64 = 175.0;
 /// What each zone adds while `compile` holds it, and while the daemon loads it.
-const COMPILING_A_ZONE: f64 = 550.0;
+const COMPILING_A_ZONE: f64 = 750.0;
 const LOADING_A_ZONE: f64 = 700.0;
 /// A small zone is replaced by a change, which takes this much more memory and disk.
 const CHANGE_A_ZONE: f64 = 750.0;
@@ -140,7 +141,7 @@ impl Tally {
         let state = image + zones * MANIFEST_A_ZONE;
 
         let one_image = one(heaviest.image.sections.total());
-        let reading = one(loading_heap(heaviest)) + one(*text_bytes).min(TEXT_WINDOW);
+        let reading = one(loading_heap(heaviest)) + BUFFERS.min(2.0 * one(*text_bytes));
         let loading = reading + zones * LOADING_A_ZONE;
         // `compile` streams a single zone to its file, but holds the images of several.
         let held = if self.zones == 1 { 0.0 } else { image + zones * COMPILING_A_ZONE };
