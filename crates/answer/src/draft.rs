@@ -3,6 +3,7 @@
 use arrayvec::ArrayVec;
 use image::{Item, NodeRef};
 use snapshot::Reader;
+use wire::nsec3::Hash;
 use wire::{Class, Full, Name, Owner, Rtype, Section, Writer};
 use zone::SetKey;
 
@@ -30,11 +31,13 @@ pub(crate) type Written = Result<(), Halt>;
 
 pub(crate) struct Draft<'a, 'w> {
     pub(crate) writer: &'a mut Writer<'w>,
-    pub(crate) zone: Reader<'a>,
-    pub(crate) apex_node: NodeRef<'a>,
+    pub(crate) zone: &'a Reader<'a>,
+    pub(crate) apex_node: &'a NodeRef<'a>,
     /// The question's name and the zone's apex within it, in lower case as they were written.
     pub(crate) qname: &'a Name,
     pub(crate) apex: &'a Name,
+    /// The NSEC3 hash of the question's ancestor right below the apex, if it is known.
+    pub(crate) top_hash: Option<&'a Hash>,
     pub(crate) qtype: Rtype,
     pub(crate) wants_dnssec: bool,
     /// Set if denials and wildcard answers are signed at query time.
@@ -106,11 +109,16 @@ impl<'a> Draft<'a, '_> {
     /// A name that was cut from the question needs no search.
     #[inline]
     pub(crate) fn owner<'n>(&self, name: &'n Name) -> Owner<'n> {
-        if self.qname.as_bytes().as_ptr_range().end == name.as_bytes().as_ptr_range().end {
+        if self.is_from_question(name) {
             Owner::in_question(name, self.qname)
         } else {
             Owner::new(name)
         }
+    }
+
+    #[inline]
+    pub(crate) fn is_from_question(&self, name: &Name) -> bool {
+        self.qname.as_bytes().as_ptr_range().end == name.as_bytes().as_ptr_range().end
     }
 
     /// The ancestor of `name` whose node this is.

@@ -1,6 +1,7 @@
 //! From query bytes to reply bytes. No I/O, and time is an argument.
 
 mod access;
+mod batch;
 mod chaos;
 mod compact;
 mod cookie;
@@ -8,7 +9,6 @@ mod draft;
 mod envelope;
 mod explain;
 mod locate;
-mod prefetch;
 mod proofs;
 mod resolve;
 mod respond;
@@ -17,9 +17,9 @@ mod served;
 mod signature_cache;
 
 pub use access::{AccessList, AccessRule};
+pub use batch::{Batch, MAX_BATCH, ROOM_A_QUERY};
 pub use cookie::{Cookie, CookieSecrets, Standing};
 pub use explain::{Explanation, Provenance, Rule};
-pub use prefetch::prefetch;
 pub use respond::{Client, Outcome, Reply, Responder, Settings, Transport};
 pub use served::{Content, OnlineSigner, Policy, ServedZone, Snapshot};
 pub use signature_cache::OnlineSigning;

@@ -27,8 +27,7 @@ impl<'a> Draft<'a, '_> {
         if !self.wants_dnssec || self.online.is_some() {
             Ok(())
         } else if self.zone.has_nsec3_chain() {
-            let proof =
-                self.zone.proof_of_name(next_closer(name, self.name_of(encloser, name)), None);
+            let proof = self.cover_of_next_closer(name, self.name_of(encloser, name));
             self.nsec3(proof, Rule::ProofOfAbsence)
         } else {
             self.nsec(name, None, Rule::ProofOfAbsence)
@@ -97,7 +96,7 @@ impl<'a> Draft<'a, '_> {
             cover = proof;
             encloser = encloser.parent().unwrap_or(Name::ROOT);
             let node = match encloser.as_bytes().len() == apex_len {
-                true => Some(self.apex_node),
+                true => Some(*self.apex_node),
                 false => lookup_name(encloser, self.apex).and_then(|name| self.zone.find(&name)),
             };
             proof = self.zone.proof_of_name(encloser, node.as_ref());
@@ -106,11 +105,19 @@ impl<'a> Draft<'a, '_> {
             self.nsec3(proof, Rule::ProofOfTypes)?;
         } else {
             self.nsec3(proof, Rule::ProofOfEncloser)?;
-            let cover =
-                cover.or_else(|| self.zone.proof_of_name(next_closer(name, encloser), None));
+            let cover = cover.or_else(|| self.cover_of_next_closer(name, encloser));
             self.nsec3(cover, Rule::ProofOfAbsence)?;
         }
         Ok(encloser)
+    }
+
+    #[inline]
+    fn cover_of_next_closer(&self, name: &Name, encloser: &Name) -> Option<Proof<'a>> {
+        let is_top = encloser.as_bytes().len() == self.apex.as_bytes().len();
+        match self.top_hash.filter(|_| is_top && self.is_from_question(name)) {
+            Some(hash) => self.zone.proof(hash),
+            None => self.zone.proof_of_name(next_closer(name, encloser), None),
+        }
     }
 
     #[inline]

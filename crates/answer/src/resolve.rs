@@ -52,14 +52,14 @@ impl Kind {
 
 impl<'a> Draft<'a, '_> {
     /// Writes the records, the rcode and AA. `kind` is set even if the reply is given up.
+    /// `relative` is the question's name without the apex.
     #[inline]
-    pub(crate) fn resolve(&mut self, kind: &mut Kind) -> Written {
+    pub(crate) fn resolve(&mut self, relative: &Name, kind: &mut Kind) -> Written {
         let mut hops = ArrayVec::<Hop<'a>, MAX_ALIASES>::new();
-        let mut alias: NameArray;
-        let mut name = self.qname;
-        // A chain that leaves the zone ends there (RFC 1034 §4.3.2 lets the resolver go on).
-        while let Some(relative) = lookup_name(name, self.apex) {
-            let found = locate(&self.zone, self.apex_node, &relative, self.qtype);
+        let mut alias: (NameArray, NameArray);
+        let (mut name, mut relative) = (self.qname, relative);
+        loop {
+            let found = locate(self.zone, *self.apex_node, relative, self.qtype);
             if hops.is_empty() {
                 *kind = self.kind_of(found);
                 self.writer.header.flags |= Header::AA * u16::from(!matches!(found, Found::Cut(_)));
@@ -94,14 +94,15 @@ impl<'a> Draft<'a, '_> {
             let Some(target) = target.filter(|target| !hops.is_full() && !is_loop(target)) else {
                 break;
             };
-            alias = target;
-            name = &alias;
+            // A chain that leaves the zone ends there (RFC 1034 §4.3.2 lets the resolver go on).
+            let Some(within) = lookup_name(&target, self.apex) else { break };
+            alias = (target, within);
+            (name, relative) = (&alias.0, &alias.1);
         }
         self.prove_expansions(&hops)?;
         // A resolver that primes itself needs the addresses (RFC 9609 §4.2).
         if self.qtype == Rtype::NS && self.qname.is_root() {
-            let apex = self.apex_node;
-            self.glue(None, &apex)?;
+            self.glue(None, self.apex_node)?;
         }
         Ok(())
     }
@@ -231,8 +232,8 @@ impl<'a> Draft<'a, '_> {
             self.writer.header.set_rcode(Rcode::NXDOMAIN);
         }
         let apex = self.apex_node;
-        self.set_capped(Section::Authority, self.apex, &apex, Rtype::SOA, self.negative_ttl()?)?;
-        self.explain(&apex, if is_missing { Rule::NoName } else { Rule::NoData });
+        self.set_capped(Section::Authority, self.apex, apex, Rtype::SOA, self.negative_ttl()?)?;
+        self.explain(apex, if is_missing { Rule::NoName } else { Rule::NoData });
         self.prove_denial(name, found)
     }
 

@@ -8,13 +8,13 @@ use wire::{
     Class, Compressor, Header, Name, Opcode, Query, Question, Rcode, Rtype, Section, Writer,
 };
 
+use crate::batch::{Batch, OpenZone, ROOM_A_QUERY, Request, Target};
 use crate::draft::{Draft, Halt};
 use crate::envelope::Envelope;
-use crate::locate::{Found, locate, lookup_name};
 use crate::resolve::Kind;
 use crate::rrl::Likeness;
 use crate::signature_cache::{Online, SignatureCache};
-use crate::{CookieSecrets, Explanation, OnlineSigning, ServedZone, Snapshot, Standing, chaos};
+use crate::{CookieSecrets, Explanation, OnlineSigning, Snapshot, Standing, chaos};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -115,7 +115,36 @@ impl Responder {
         out: &mut [u8],
         explanation: Option<&mut Explanation>,
     ) -> Outcome<'q> {
-        let room = out.len();
+        let mut room = [0; ROOM_A_QUERY];
+        let mut batch = Batch::new(zones, &mut room);
+        batch.fill(std::slice::from_ref(query));
+        self.exchange(settings, &batch, 0, client, out, explanation)
+    }
+
+    /// As [`Self::respond`], for the query at `index` of a batch.
+    #[inline]
+    pub fn respond_in<'q>(
+        &mut self,
+        settings: &Settings,
+        batch: &Batch<'_, 'q>,
+        index: usize,
+        client: &Client<'_>,
+        out: &mut [u8],
+    ) -> Outcome<'q> {
+        self.exchange(settings, batch, index, client, out, None)
+    }
+
+    fn exchange<'q>(
+        &mut self,
+        settings: &Settings,
+        batch: &Batch<'_, 'q>,
+        index: usize,
+        client: &Client<'_>,
+        out: &mut [u8],
+        explanation: Option<&mut Explanation>,
+    ) -> Outcome<'q> {
+        let request = &batch.requests[index];
+        let (query, room) = (request.query, out.len());
         let mut exchange = Exchange {
             settings,
             query,
@@ -128,13 +157,13 @@ impl Responder {
             apex_len: None,
             signing: OnlineSigning::default(),
         };
-        let Some(rcode) = exchange.run(zones) else { return Outcome::HandOff };
-        let Exchange { mut writer, envelope, kind, apex_len, signing, .. } = exchange;
+        let Some(rcode) = exchange.run(batch, request) else { return Outcome::HandOff };
+        let Exchange { ref mut writer, ref envelope, kind, apex_len, signing, .. } = exchange;
         writer.header.set_rcode(rcode);
-        envelope.close(rcode, &mut writer);
+        envelope.close(rcode, writer);
         let truncated = writer.header.has(Header::TC);
-        let cookie = envelope.cookie.map(|cookie| cookie.standing);
-        let len = writer.finish();
+        let cookie = envelope.cookie.as_ref().map(|cookie| cookie.standing);
+        let len = writer.message().len();
         // Names were compressed against the question in lower case. Now it gets its own back.
         if let Some(Question { name, .. }) = query.question {
             out[Header::LEN..][..name.as_bytes().len()].copy_from_slice(name.as_bytes());
@@ -168,10 +197,9 @@ struct Exchange<'a> {
 impl Exchange<'_> {
     /// Writes all but the OPT, and gives the rcode. Gives nothing for a hand-off.
     #[inline]
-    fn run(&mut self, zones: &Snapshot) -> Option<Rcode> {
+    fn run(&mut self, batch: &Batch<'_, '_>, request: &Request<'_, '_>) -> Option<Rcode> {
         let query = self.query;
-        let name = query.question.map_or(Name::ROOT, |question| question.name).to_lowercase();
-        let question = query.question.map(|question| Question { name: &name, ..question });
+        let question = query.question.map(|question| Question { name: request.name, ..question });
         if let Some(question) = question {
             self.writer.question(question).ok()?;
         }
@@ -209,7 +237,10 @@ impl Exchange<'_> {
             (_, Rtype::MAILA | Rtype::MAILB | Rtype::TKEY) => {
                 self.fail(Rcode::NOTIMP, ExtendedError::NOT_SUPPORTED)
             }
-            (Class::IN | Class::ANY, _) => self.answer(zones, question),
+            (Class::IN | Class::ANY, _) => match &request.target {
+                Some(target) => self.answer(batch, target, question),
+                None => self.fail(Rcode::REFUSED, ExtendedError::NOT_AUTHORITATIVE),
+            },
             (Class::CH, _)
                 if let Some(written) = chaos::answer(self.settings, question, &mut self.writer) =>
             {
@@ -222,20 +253,28 @@ impl Exchange<'_> {
     }
 
     #[inline]
-    fn answer(&mut self, zones: &Snapshot, question: Question<'_>) -> Option<Rcode> {
-        let Some((served, apex)) = responsible_zone(zones, question) else {
-            return self.fail(Rcode::REFUSED, ExtendedError::NOT_AUTHORITATIVE);
-        };
+    fn answer(
+        &mut self,
+        batch: &Batch<'_, '_>,
+        target: &Target<'_>,
+        question: Question<'_>,
+    ) -> Option<Rcode> {
+        let Target { served, apex, relative, .. } = *target;
         let (client, policy) = (self.client, &*served.policy);
         self.apex_len = Some(apex.as_bytes().len());
         if policy.allow_query.as_ref().is_some_and(|list| !list.allows(client.address, client.key))
         {
             return self.fail(Rcode::REFUSED, ExtendedError::PROHIBITED);
         }
-        let Some(zone) = served.version().map(|version| version.reader()) else {
-            return self.fail(Rcode::SERVFAIL, ExtendedError::INVALID_DATA);
+        let own;
+        let zone = match batch.opened(served) {
+            None => {
+                own = OpenZone::new(served);
+                own.as_ref()
+            }
+            shared => shared,
         };
-        let Some(apex_node) = zone.apex_node() else {
+        let Some(zone) = zone else {
             return self.fail(Rcode::SERVFAIL, ExtendedError::INVALID_DATA);
         };
         let asks_soa = question.qtype == Rtype::SOA && question.name == apex;
@@ -250,10 +289,11 @@ impl Exchange<'_> {
         let empty = self.writer.mark();
         let written = Draft {
             writer: &mut self.writer,
-            zone,
-            apex_node,
+            zone: &zone.reader,
+            apex_node: &zone.apex_node,
             qname: question.name,
             apex,
+            top_hash: target.top_hash.as_ref(),
             qtype: question.qtype,
             wants_dnssec,
             online: signer.map(|signer| Online {
@@ -266,11 +306,11 @@ impl Exchange<'_> {
             }),
             written: ArrayVec::new(),
             trace: self.explanation.as_deref_mut().map(|explanation| {
-                explanation.zone = Some(zone.image.apex.into());
+                explanation.zone = Some(zone.reader.image.apex.into());
                 &mut explanation.records
             }),
         }
-        .resolve(&mut self.kind);
+        .resolve(relative, &mut self.kind);
 
         if let Err(halt) = written {
             self.writer.rewind(empty);
@@ -289,25 +329,4 @@ impl Exchange<'_> {
         self.writer.header.flags &= !Header::AA;
         Some(rcode)
     }
-}
-
-/// The deepest zone that holds the name, but for a DS the zone that delegates it, if that is
-/// ours too (RFC 4035 §3.1.4.1).
-#[inline]
-fn responsible_zone<'z, 'n>(
-    zones: &'z Snapshot,
-    question: Question<'n>,
-) -> Option<(&'z ServedZone, &'n Name)> {
-    let Question { name, qtype, .. } = question;
-    let closest = zones.closest(name)?;
-    if qtype != Rtype::DS || closest.1 != name {
-        return Some(closest);
-    }
-    let delegates = |(parent, apex): &(&ServedZone, &Name)| {
-        let Some(zone) = parent.version().map(|version| version.reader()) else { return true };
-        let found = zone.apex_node().zip(lookup_name(name, apex));
-        let found = found.map(|(apex, relative)| locate(&zone, apex, &relative, qtype));
-        matches!(found, Some(Found::Exact(node)) if node.has_ns())
-    };
-    name.parent().and_then(|parent| zones.closest(parent)).filter(delegates).or(Some(closest))
 }

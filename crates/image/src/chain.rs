@@ -69,7 +69,12 @@ impl<'a> View<'a> {
         link.parts(self.params)
     }
 
-    /// The first of two steps that load what [`View::proof`] will read.
+    /// The first of three steps that load what [`View::proof`] will read.
+    #[inline]
+    pub fn prefetch_chain_range(&self, hash: &Hash) {
+        self.chain_ranges.get(range_of(hash, self.chain_ranges.len())).map(sys::prefetch);
+    }
+
     #[inline]
     pub fn prefetch_chain_index(&self, hash: &Hash) {
         let range = narrow(self.chain_ranges, hash, self.chain_index.len());

@@ -7,5 +7,5 @@ mod table;
 mod version;
 
 pub use reader::Reader;
-pub use table::{HasApex, ZoneTable};
+pub use table::{HasApex, Key, ZoneTable};
 pub use version::ZoneVersion;

@@ -18,6 +18,13 @@ const FAN_OUT: usize = 64;
 type Shard<T> = Arc<[(u64, T)]>;
 type Level<T> = Arc<[T; FAN_OUT]>;
 
+/// A name with its hash.
+#[derive(Clone, Copy)]
+pub struct Key<'n> {
+    name: &'n Name,
+    hash: u64,
+}
+
 #[derive(Clone)]
 pub struct ZoneTable<T> {
     shards: Level<Level<Shard<T>>>,
@@ -45,29 +52,56 @@ impl<T: HasApex + Clone> ZoneTable<T> {
     }
 
     pub fn get(&self, apex: &Name) -> Option<&T> {
-        self.get_lowercase(&apex.to_lowercase())
+        self.find(&self.key(&apex.to_lowercase()))
     }
 
     /// The deepest zone that holds `name`, which is in lower case, and its apex within `name`.
     #[inline]
     pub fn closest<'n>(&self, name: &'n Name) -> Option<(&T, &'n Name)> {
-        self.possible_apexes(name).find_map(|apex| Some((self.get_lowercase(apex)?, apex)))
+        self.closest_to(&self.key(self.deepest_possible_apex(name)?))
     }
 
-    /// The first of two steps that guess [`Self::closest`] without waiting for memory.
+    /// The longest ancestor of `name` that has as many labels as some apex.
     #[inline]
-    pub fn prefetch<'n>(&self, name: &'n Name) -> Option<(u64, &'n Name)> {
-        let apex = self.possible_apexes(name).next()?;
-        let hash = hash(apex);
-        let shard = self.shard(hash);
-        let guess = guess(shard, hash);
+    pub fn deepest_possible_apex<'n>(&self, name: &'n Name) -> Option<&'n Name> {
+        let labels = name.label_count();
+        let depth = (self.depths & u128::MAX >> (Name::MAX_LABELS - labels)).checked_ilog2()?;
+        name.ancestors().nth(labels - depth as usize)
+    }
+
+    /// `name` is in lower case.
+    #[inline]
+    pub fn key<'n>(&self, name: &'n Name) -> Key<'n> {
+        Key { name, hash: hash(name) }
+    }
+
+    /// [`Self::closest`] for a name that is likely an apex itself.
+    #[inline]
+    pub fn closest_to<'n>(&self, key: &Key<'n>) -> Option<(&T, &'n Name)> {
+        let mut key = *key;
+        loop {
+            if let Some(zone) = self.find(&key) {
+                return Some((zone, key.name));
+            }
+            key = self.key(self.deepest_possible_apex(key.name.parent()?)?);
+        }
+    }
+
+    /// The first of three steps that guess a key's zone without waiting for memory.
+    #[inline]
+    pub fn prefetch_shard(&self, key: &Key<'_>) {
+        sys::prefetch(self.shard(key.hash));
+    }
+
+    #[inline]
+    pub fn prefetch_entries(&self, key: &Key<'_>) {
+        let shard = self.shard(key.hash);
+        let guess = guess(shard, key.hash);
         shard[guess.saturating_sub(2)..shard.len().min(guess + 3)].iter().for_each(sys::prefetch);
-        Some((hash, apex))
     }
 
-    /// The zone that most likely has the hash that [`Self::prefetch`] gave.
     #[inline]
-    pub fn guess(&self, hash: u64) -> Option<&T> {
+    pub fn guess(&self, &Key { hash, .. }: &Key<'_>) -> Option<&T> {
         let shard = self.shard(hash);
         shard.get(position(shard, hash)).filter(|(found, _)| *found == hash).map(|(_, zone)| zone)
     }
@@ -101,23 +135,13 @@ impl<T: HasApex + Clone> ZoneTable<T> {
     }
 
     #[inline]
-    fn possible_apexes<'n>(&self, name: &'n Name) -> impl Iterator<Item = &'n Name> {
-        let depths = (0..=name.label_count()).rev();
-        name.ancestors()
-            .zip(depths)
-            .filter(|(_, depth)| self.depths >> depth & 1 != 0)
-            .map(|(apex, _)| apex)
-    }
-
-    #[inline]
-    fn get_lowercase(&self, apex: &Name) -> Option<&T> {
-        let hash = hash(apex);
+    fn find(&self, &Key { name, hash }: &Key<'_>) -> Option<&T> {
         let shard = self.shard(hash);
-        index_of(shard, hash, apex).map(|index| &shard[index].1)
+        index_of(shard, hash, name).map(|index| &shard[index].1)
     }
 
     #[inline]
-    fn shard(&self, hash: u64) -> &[(u64, T)] {
+    fn shard(&self, hash: u64) -> &Shard<T> {
         let index = shard_index(hash);
         &self.shards[index / FAN_OUT][index % FAN_OUT]
     }

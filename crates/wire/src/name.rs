@@ -10,6 +10,8 @@ use std::str::FromStr;
 use arrayvec::ArrayVec;
 use ref_cast::{RefCastCustom, ref_cast_custom};
 
+use crate::short;
+
 /// A valid name that keeps its letter case. Equality and hashing ignore the case.
 #[derive(RefCastCustom)]
 #[repr(transparent)]
@@ -152,12 +154,36 @@ impl Name {
     #[inline]
     pub fn with_lowercase<T>(&self, read: impl FnOnce(&Self) -> T) -> T {
         let copy;
-        read(if crate::short::has_capitals(&self.0) {
+        read(if short::has_capitals(&self.0) {
             copy = self.to_lowercase();
             &copy
         } else {
             self
         })
+    }
+
+    /// Copies the name in lower case to the front of `room`, and takes those bytes off it.
+    #[inline]
+    pub fn lowercase_in<'r>(&self, room: &mut &'r mut [u8]) -> &'r Self {
+        let copy = room.split_off_mut(..self.0.len()).expect("there is room for a name");
+        short::copy_lowercase(copy, &self.0);
+        Self::trusted(copy)
+    }
+
+    /// The same for the labels in front of [`Self::suffix`], as a name under the root.
+    #[inline]
+    pub fn prefix_in<'r>(&self, suffix_len: usize, room: &mut &'r mut [u8]) -> &'r Self {
+        let len = self.0.len() - self.suffix(suffix_len).0.len();
+        let copy = room.split_off_mut(..=len).expect("there is room for a name");
+        short::copy_lowercase(copy, &self.0[..len]);
+        copy[len] = 0;
+        Self::trusted(copy)
+    }
+
+    /// Whether the names are equal in their letter case too.
+    #[inline]
+    pub fn is_identical(&self, other: &Self) -> bool {
+        short::equal(&self.0, &other.0)
     }
 
     /// The order of RFC 4034 §6.1.
@@ -175,7 +201,7 @@ impl Name {
 impl PartialEq for Name {
     #[inline]
     fn eq(&self, other: &Self) -> bool {
-        crate::short::equal(&self.0, &other.0) || self.0.eq_ignore_ascii_case(&other.0)
+        self.is_identical(other) || self.0.eq_ignore_ascii_case(&other.0)
     }
 }
 

@@ -23,6 +23,27 @@ pub(crate) fn copy(to: &mut [u8], from: &[u8]) {
     }
 }
 
+/// Length bytes are at most 63, and so are not letters.
+#[inline(always)]
+pub(crate) fn copy_lowercase(to: &mut [u8], from: &[u8]) {
+    #[inline(always)]
+    fn in_chunks<const N: usize>(to: &mut [u8], from: &[u8]) {
+        let lower = |chunk: &[u8; N]| chunk.map(|byte| byte.to_ascii_lowercase());
+        for (to, from) in to.as_chunks_mut().0.iter_mut().zip(from.as_chunks().0) {
+            *to = lower(from);
+        }
+        if let Some((to, from)) = to.last_chunk_mut().zip(from.last_chunk()) {
+            *to = lower(from);
+        }
+    }
+    let to = &mut to[..from.len()];
+    match from.len() {
+        ..8 => in_chunks::<1>(to, from),
+        8..16 => in_chunks::<8>(to, from),
+        _ => in_chunks::<16>(to, from),
+    }
+}
+
 #[inline(always)]
 pub(crate) fn equal(left: &[u8], right: &[u8]) -> bool {
     #[inline(always)]
@@ -74,6 +95,9 @@ mod tests {
             let (from, mut to): (Vec<u8>, _) = ((1..=len).collect(), vec![0; len.into()]);
             copy(&mut to, &from);
             assert!(to == from && equal(&to, &from));
+            let letters: Vec<u8> = from.iter().map(|byte| byte + 60).collect();
+            copy_lowercase(&mut to, &letters);
+            assert_eq!(to, letters.to_ascii_lowercase());
             for at in 0..from.len() {
                 let mut other = from.clone();
                 other[at] = 0;

@@ -176,7 +176,7 @@ impl<'a> Writer<'a> {
     ) -> Result<(), Full> {
         let fields =
             (Rtype::OPT, Class(udp_size), u32::from(rcode.0 >> 4) << 24 | u32::from(flags));
-        self.framed(Section::Additional, &mut Owner::new(Name::ROOT), fields, |writer| {
+        self.framed(Section::Additional, &mut Owner(Spelling::At(ROOT)), fields, |writer| {
             options.iter().try_for_each(|(code, value)| {
                 writer.bytes([*code, value.len() as u16].map(u16::to_be_bytes).as_flattened())?;
                 writer.bytes(value)

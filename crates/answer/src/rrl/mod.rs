@@ -133,7 +133,7 @@ impl Limiter {
                 hasher.write_u128(prefix.to_bits());
             }
         }
-        hasher.write(name.to_lowercase().as_bytes());
+        name.with_lowercase(|name| hasher.write(name.as_bytes()));
         Stream(hasher.finish())
     }
 }

@@ -7,7 +7,9 @@ use snapshot::ZoneVersion;
 use wire::edns::Edns;
 use wire::{Class, Compressor, Header, Message, NameBuf, Query, Question, Rcode, Section, Writer};
 use zone::ZoneRead;
-use zonecast_answer::{Client, Outcome, Responder, ServedZone, Settings, Snapshot, Transport};
+use zonecast_answer::{
+    Batch, Client, Outcome, ROOM_A_QUERY, Responder, ServedZone, Settings, Snapshot, Transport,
+};
 
 pub(crate) const HEAD: &str =
     "$TTL 300\n@ SOA ns.invalid. admin.invalid. 1 2 3 4 60\n@ NS ns.invalid.\n";
@@ -94,11 +96,23 @@ impl Server {
     /// Nothing for silence or a hand-off.
     pub(crate) fn exchange(&mut self, query: &[u8]) -> Option<Vec<u8>> {
         let (query, mut out) = (Query::parse(query)?, vec![0; 65535]);
-        zonecast_answer::prefetch(&self.zones, [&query, &query]);
         match self.responder.respond(&self.settings, &self.zones, &query, &self.client, &mut out) {
             Outcome::Reply(reply) => Some(out[..reply.len].to_vec()),
             Outcome::HandOff => None,
         }
+    }
+
+    pub(crate) fn exchange_together(&mut self, queries: &[Vec<u8>]) -> Vec<Option<Vec<u8>>> {
+        let queries: Vec<_> = queries.iter().map(|bytes| Query::parse(bytes).unwrap()).collect();
+        let (mut room, mut out) = (vec![0; queries.len() * ROOM_A_QUERY], vec![0; 65535]);
+        let mut batch = Batch::new(&self.zones, &mut room);
+        batch.fill(&queries);
+        let Self { responder, settings, client, .. } = self;
+        let reply = |index| match responder.respond_in(settings, &batch, index, client, &mut out) {
+            Outcome::Reply(reply) => Some(out[..reply.len].to_vec()),
+            Outcome::HandOff => None,
+        };
+        (0..queries.len()).map(reply).collect()
     }
 
     pub(crate) fn send(&mut self, request: &Request) -> Answer {

@@ -1,4 +1,5 @@
 mod ask;
+mod batches;
 mod changes;
 mod compact;
 mod lookups;

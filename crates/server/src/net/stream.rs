@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
-use answer::{Client, Outcome, Responder, Transport};
+use answer::{Batch, Client, Outcome, ROOM_A_QUERY, Responder, Transport};
 use arrayvec::ArrayVec;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
@@ -32,8 +32,11 @@ const CROWDED_PATIENCE: Duration = Duration::from_secs(2);
 
 thread_local! {
     /// Kept by the thread, so that an idle connection holds no buffer.
-    static SCRATCH: RefCell<(Responder, Vec<u8>)> =
-        RefCell::new((Responder::default(), vec![0; Writer::MAX_LEN]));
+    static SCRATCH: RefCell<(Responder, Vec<u8>, Vec<u8>)> = RefCell::new((
+        Responder::default(),
+        vec![0; PREFETCH * ROOM_A_QUERY],
+        vec![0; Writer::MAX_LEN],
+    ));
 }
 
 pub(super) async fn serve(
@@ -152,7 +155,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         let arrival = if self.transport == Transport::Tcp { Event::Tcp } else { Event::Tls };
         let (counters, zone_queries) = (Counters::local(), self.front.zone_queries.load());
         let mut output = Vec::new();
-        let handed_off = SCRATCH.with_borrow_mut(|(responder, out)| {
+        let handed_off = SCRATCH.with_borrow_mut(|(responder, room, out)| {
             while let Some((_, after)) = split_frame(rest) {
                 let queries: ArrayVec<Query, PREFETCH> =
                     frames(rest).map_while(Query::parse).take(PREFETCH).collect();
@@ -160,13 +163,14 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
                     counters.add(Event::Ignored, 1);
                     *rest = after;
                 }
-                answer::prefetch(&snapshot, &queries);
-                for query in &queries {
+                let mut batch = Batch::new(&snapshot, room);
+                batch.fill(&queries);
+                for (index, query) in queries.iter().enumerate() {
                     *rest = &rest[2 + query.message.len()..];
                     counters.add(arrival, 1);
                     counters.add_query(query);
                     let outcome =
-                        responder.respond(&service.settings, &snapshot, query, &client, out);
+                        responder.respond_in(&service.settings, &batch, index, &client, out);
                     let Outcome::Reply(reply) = outcome else { return Some(query.message) };
                     counters.add_response(reply.rcode, reply.truncated);
                     counters.add_signing(&reply.signing);

@@ -10,7 +10,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use answer::rrl::Dice;
-use answer::{Client, Outcome, Responder, Standing, Transport};
+use answer::{Batch, Client, Outcome, ROOM_A_QUERY, Responder, Standing, Transport};
 use arrayvec::ArrayVec;
 use sys::{BATCH, Inbox, Outbox, Poller};
 use wire::Query;
@@ -59,6 +59,7 @@ struct Worker<'a> {
     inbox: Inbox,
     outbox: Outbox,
     responder: Responder,
+    room: Vec<u8>,
     dice: Dice,
     signing: SigningBudget,
     counters: Arc<Counters>,
@@ -71,6 +72,7 @@ impl<'a> Worker<'a> {
             inbox: Inbox::default(),
             outbox: Outbox::default(),
             responder: Responder::default(),
+            room: vec![0; BATCH * ROOM_A_QUERY],
             dice: Dice::default(),
             signing: SigningBudget::new(),
             counters: Counters::claim(),
@@ -103,7 +105,7 @@ impl<'a> Worker<'a> {
 
     /// The snapshot is held for one batch only. Its publisher runs its last drop.
     fn answer(&mut self, socket: &Arc<UdpSocket>, count: usize) {
-        let Self { front, inbox, outbox, responder, dice, signing, counters } = self;
+        let Self { front, inbox, outbox, responder, room, dice, signing, counters } = self;
         let mut queries = ArrayVec::<Query, BATCH>::new();
         let mut positions = [0; BATCH];
         for position in 0..count {
@@ -115,17 +117,18 @@ impl<'a> Worker<'a> {
         counters.add(Event::Ignored, count - queries.len());
 
         let (service, snapshot) = (front.service.load(), front.snapshot.load());
-        answer::prefetch(&snapshot, &queries);
+        let mut batch = Batch::new(&snapshot, room);
+        batch.fill(&queries);
         let (now, zone_queries) = (unix_now(), front.zone_queries.load());
         let mut gate = Gate::new(front, &service, dice, counters);
         let mut queued = ArrayVec::<_, BATCH>::new();
         signing.start_batch();
-        for (query, position) in queries.iter().zip(positions) {
+        for (index, (query, position)) in queries.iter().zip(positions).enumerate() {
             counters.add_query(query);
             let (path, out) = (inbox.return_path(position.into()), outbox.room());
             let client = Client::new(path.peer().ip(), Transport::Udp, now);
             let mut respond = |client: &Client| {
-                responder.respond(&service.settings, &snapshot, query, client, out)
+                responder.respond_in(&service.settings, &batch, index, client, out)
             };
             let Outcome::Reply(mut reply) = respond(&client) else {
                 hand_off::datagram(front, query.message, socket, path);
