@@ -12,6 +12,7 @@ use std::sync::Arc;
 use anyhow::Context;
 use pipeline::{Diagnostic, Diagnostics, Printable};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
 
 pub use self::handle::Handle;
@@ -58,12 +59,11 @@ fn serve(mut flags: Flags, inheritance: Option<&Inheritance>) -> anyhow::Result<
         // Wherever it ended up, a `reconfig` must not take that for a change.
         flags.control_socket = Some(config.server.control_socket.clone());
     }
+    // Clients' connections have threads of their own, so that they cannot hold up the control
+    // socket, and a single worker's never pass between two threads.
+    let streams = start_threads("tcp", config.server.worker_count())?;
     // A second thread keeps the control socket answering while the first is busy.
-    let threads = config.server.worker_count().max(2);
-    let runtime = (tokio::runtime::Builder::new_multi_thread().worker_threads(threads))
-        .enable_all()
-        .build()
-        .context("cannot start threads")?;
+    let runtime = start_threads("manage", config.server.worker_count().max(2))?;
     let result = runtime.block_on(async {
         let mut signals = Signals::catch()?;
         let mut not_ready = JoinSet::new();
@@ -79,16 +79,27 @@ fn serve(mut flags: Flags, inheritance: Option<&Inheritance>) -> anyhow::Result<
         not_ready.shutdown().await;
         let (daemon, upgrades) =
             Handle::new(program, flags, config, verbosity, sockets, service, zones);
-        let running = Running::start(daemon.clone(), control)?;
+        let running = Running::start(daemon.clone(), control, &streams)?;
         if let Some(inheritance) = inheritance {
-            inheritance.take_over(daemon, needs_restart);
+            inheritance.take_over(daemon, &streams, needs_restart);
         }
         running.run(signals, upgrades).await;
         Ok(())
     });
     // The store is safe against a crash, so a compile that is under way need not be waited for.
     runtime.shutdown_background();
+    streams.shutdown_background();
     result
+}
+
+fn start_threads(name: &str, count: usize) -> anyhow::Result<Runtime> {
+    let mut builder = tokio::runtime::Builder::new_multi_thread();
+    builder
+        .worker_threads(count)
+        .thread_name(name)
+        .enable_all()
+        .build()
+        .context("cannot start threads")
 }
 
 /// Does all that needs root, and gives it up.

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use sd_notify::NotifyState;
+use tokio::runtime::Runtime;
 use tokio::signal::unix::Signal;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -31,14 +32,19 @@ pub(super) struct Running {
 }
 
 impl Running {
-    pub(super) fn start(daemon: Arc<Handle>, control: control::Socket) -> anyhow::Result<Self> {
+    pub(super) fn start(
+        daemon: Arc<Handle>,
+        control: control::Socket,
+        streams: &Runtime,
+    ) -> anyhow::Result<Self> {
         daemon.meter_zones();
         let mut tasks = JoinSet::new();
         if let Some(listener) = &daemon.sockets.metrics {
             tasks.spawn(metrics::serve(net::for_tokio(listener)?, Some(daemon.clone())));
         }
         tasks.spawn(rotate_cookie_secrets(daemon.clone()));
-        let serving = daemon.front.serve(&daemon.sockets).context("cannot start the workers")?;
+        let serving =
+            daemon.front.serve(&daemon.sockets, streams).context("cannot start the workers")?;
         daemon.zones.start();
         control.set_owned(true);
         let (control, controlling) = (Arc::new(control), JoinSet::new());

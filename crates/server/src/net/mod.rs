@@ -19,6 +19,7 @@ use std::time::{Instant, SystemTime};
 
 use answer::Snapshot;
 use arc_swap::{ArcSwap, ArcSwapOption};
+use tokio::runtime::Runtime;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::JoinSet;
 
@@ -79,7 +80,13 @@ impl Front {
     }
 
     /// Starts answering. The sockets stay the caller's, so that they can outlive this.
-    pub(crate) fn serve(self: &Arc<Self>, sockets: &Sockets) -> io::Result<Serving> {
+    /// Connections run on the threads of `streams`.
+    pub(crate) fn serve(
+        self: &Arc<Self>,
+        sockets: &Sockets,
+        streams: &Runtime,
+    ) -> io::Result<Serving> {
+        let _entered = streams.enter();
         let mut tasks = JoinSet::new();
         for listener in &sockets.tcp {
             let front = self.clone();

@@ -6,6 +6,7 @@ use std::{env, io};
 
 use answer::CookieSecrets;
 use anyhow::{Context, bail, ensure};
+use tokio::runtime::Runtime;
 
 use super::MARKER;
 use super::channel::{Channel, Message, Role};
@@ -63,15 +64,23 @@ impl Inheritance {
     }
 
     /// Says that this process serves, and takes what the old one leaves until it has gone.
-    pub(in crate::daemon) fn take_over(&self, daemon: Arc<Handle>, needs_restart: Vec<String>) {
-        let channel = self.0.clone();
+    pub(in crate::daemon) fn take_over(
+        &self,
+        daemon: Arc<Handle>,
+        streams: &Runtime,
+        needs_restart: Vec<String>,
+    ) {
+        let (channel, streams) = (self.0.clone(), streams.handle().clone());
         tokio::task::spawn_blocking(move || {
             // If the old process has gone already, there is nobody to tell and nothing to take.
             let _ = channel.send(&Message::Serving { needs_restart }, None);
             let mut zones = Vec::new();
             while let Ok(message) = channel.receive() {
                 match message {
-                    (Message::Connection, Some(socket)) => daemon.front.adopt(socket.into()),
+                    (Message::Connection, Some(socket)) => {
+                        let _entered = streams.enter();
+                        daemon.front.adopt(socket.into());
+                    }
                     (Message::Refresh { zone }, _) => zones.push(zone),
                     _ => {}
                 }
