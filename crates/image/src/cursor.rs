@@ -56,7 +56,7 @@ impl<'a> Entry<'a> {
     }
 
     pub fn to_buf(self, zone: &View<'a>) -> Option<NodeBuf> {
-        let mut node = NodeBuf::new(Name::ROOT);
+        let mut node = NodeBuf::with_room();
         self.decode(zone, &mut node)?;
         Some(node)
     }

@@ -1,7 +1,7 @@
 //! The record sets of a node or a link, as a run of tagged items.
 
 use wire::{Name, Rtype};
-use zone::{NodeBuf, Rrset, SetKey};
+use zone::{NodeBuf, Rrset, SetKey, USUAL_NODE_LEN};
 
 use crate::bytes::{Bytes, Section, push_sized};
 use crate::pool::Share;
@@ -120,7 +120,7 @@ pub(crate) struct Encoder<P> {
 
 impl<P: Share> Encoder<P> {
     pub(crate) fn new(pool: P) -> Self {
-        Self { pool, items: Vec::new(), template: Vec::new() }
+        Self { pool, items: Vec::with_capacity(USUAL_NODE_LEN), template: Vec::new() }
     }
 
     /// Leaves the items for `sets` of `owner` in `self.items`.

@@ -42,7 +42,7 @@ const CHECKED: &str = "the layout was checked when the zone was opened";
 impl ZoneImage {
     /// Compiles a zone on the heap.
     pub fn compile(zone: &impl ZoneRead) -> io::Result<Self> {
-        let mut bytes = Vec::new();
+        let mut bytes = Vec::with_capacity(2 * zone::USUAL_NODE_LEN);
         Plan::new(zone)?.write(&mut bytes)?;
         Self::from_bytes(bytes).map_err(io::Error::other)
     }

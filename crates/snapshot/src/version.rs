@@ -9,7 +9,7 @@ use std::sync::Arc;
 use image::{Entries, Entry, View, ZoneImage};
 use ref_cast::RefCast;
 use wire::nsec3::Hash;
-use wire::{Name, NameBuf};
+use wire::{Name, NameBuf, Record, RecordRef, Rtype};
 use zone::{ChangeError, Changeset, Cursor, Node, NodeBuf, Tally, ZoneRead, active_nsec3_params};
 
 use crate::overlay::{Canonical, Overlay, Replacement};
@@ -110,6 +110,13 @@ impl ZoneRead for ZoneVersion {
             Some(replacement) => replacement.entry().to_buf(&self.image.view()),
             None => self.image.node(name),
         }
+    }
+
+    /// Without decoding the apex's other records.
+    fn soa(&self) -> Option<Record> {
+        let apex = self.reader().apex_node()?;
+        let owner = apex.owner(self.apex())?;
+        apex.rrset(Rtype::SOA)?.records(&owner).next().map(RecordRef::to_record)
     }
 
     fn nodes_from(&self, start: &Name) -> Box<dyn Cursor + '_> {

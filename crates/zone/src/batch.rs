@@ -25,7 +25,6 @@ pub struct Batch {
     run_bytes: Vec<u8>,
     run_owner_len: usize,
     run: Vec<Pending>,
-    bytes: u64,
 }
 
 struct Pending {
@@ -46,11 +45,6 @@ impl Batch {
         self.extend_run(record, place);
     }
 
-    /// The size of all records pushed so far, in a message without compression.
-    pub fn wire_len(&self) -> u64 {
-        self.bytes
-    }
-
     #[inline]
     pub(crate) fn extend_run(&mut self, record: RecordRef<'_>, place: Place) {
         if self.run.is_empty() {
@@ -61,7 +55,6 @@ impl Batch {
         self.run_bytes.extend_from_slice(record.rdata);
         let key = SetKey::of(record.rtype, record.rdata);
         self.run.push(Pending { key, ttl: record.ttl, rdata: start..self.run_bytes.len(), place });
-        self.bytes += record.wire_len() as u64;
     }
 
     pub(crate) fn end_run(&mut self) {

@@ -87,8 +87,4 @@ impl Findings {
     pub fn kept(&self) -> &[Finding] {
         &self.kept
     }
-
-    pub fn kept_mut(&mut self) -> &mut [Finding] {
-        &mut self.kept
-    }
 }

@@ -12,7 +12,7 @@ mod tally;
 pub use batch::Batch;
 pub use change::{ChangeError, Changeset};
 pub use finding::{Finding, Findings, Place, Severity};
-pub use node::{Node, NodeBuf, Rrset, SetKey};
+pub use node::{Node, NodeBuf, Rrset, SetKey, USUAL_NODE_LEN};
 pub use read::{Cursor, Span, ZoneRead, active_nsec3_params, chain_link};
 pub use sorted::Zone;
 pub use tally::Tally;

@@ -142,6 +142,9 @@ impl<'a> Node<'a> {
     }
 }
 
+/// Room for most nodes. Growing a buffer from nothing costs a small zone more than filling it.
+pub const USUAL_NODE_LEN: usize = 512;
+
 /// An owned [`Node`], which can be filled again without allocating.
 #[derive(Clone, Debug)]
 pub struct NodeBuf {
@@ -152,6 +155,11 @@ pub struct NodeBuf {
 impl NodeBuf {
     pub fn new(owner: &Name) -> Self {
         Node::empty(owner).to_buf()
+    }
+
+    /// For a node that is about to be filled.
+    pub fn with_room() -> Self {
+        Self { owner: Name::ROOT.into(), sets: Vec::with_capacity(USUAL_NODE_LEN).into() }
     }
 
     /// Sorts `records` and drops duplicates. A set takes the TTL of its first record, and the

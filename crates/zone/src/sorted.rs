@@ -135,6 +135,10 @@ impl Zone {
 
     /// The index of the node of `name`, or where it would stand.
     pub fn search(&self, name: &Name) -> Result<usize, usize> {
+        // Most searches of a small zone are for its apex.
+        if self.iter().next().is_some_and(|first| first.owner.is_identical(name)) {
+            return Ok(0);
+        }
         self.order.binary_search_by(|&address| self.at(address).0.owner.canonical_cmp(name))
     }
 

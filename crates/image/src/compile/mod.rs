@@ -159,7 +159,7 @@ struct Encoded<T> {
 
 impl<T> Default for Encoded<T> {
     fn default() -> Self {
-        Self { bytes: Vec::new(), entries: Vec::new() }
+        Self { bytes: Vec::with_capacity(zone::USUAL_NODE_LEN), entries: Vec::new() }
     }
 }
 

@@ -70,7 +70,8 @@ impl Survey {
 
 impl Part {
     fn survey(&mut self, walk: &Walk<'_, impl ZoneRead>, span: usize) {
-        let (mut encoder, mut scratch) = (Encoder::new(&mut self.offers), Vec::new());
+        let (mut encoder, mut scratch) =
+            (Encoder::new(&mut self.offers), Vec::with_capacity(zone::USUAL_NODE_LEN));
         walk.names(span, |parted| {
             self.tally += Tally::of(parted.node);
             if parted.needs_node() {

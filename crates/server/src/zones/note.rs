@@ -13,6 +13,7 @@ use super::signing::Signing;
 
 /// The first byte of a note. The rest is in postcard's format.
 const FORMAT: u8 = 1;
+const USUAL_LEN: usize = 96;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Note {
@@ -80,7 +81,9 @@ impl Note {
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        postcard::to_extend(self, vec![FORMAT]).expect("a Vec has room, and every length is known")
+        let mut bytes = Vec::with_capacity(USUAL_LEN);
+        bytes.push(FORMAT);
+        postcard::to_extend(self, bytes).expect("a Vec has room, and every length is known")
     }
 
     /// Whether the store holds the only copy of some update.

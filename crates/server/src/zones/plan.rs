@@ -154,6 +154,7 @@ impl Planner<'_> {
         }
         let staged = match staged.filter(|_| soa == offered) {
             Some(staged) => staged,
+            None if soa == offered => self.manager.store.stage(&content)?,
             None => self.manager.store.stage(&WithSoa::new(content, &soa))?,
         };
         let next = staged.version();
