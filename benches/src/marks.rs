@@ -148,5 +148,6 @@ const LIMIT: &[Mark] = &[
     mark("restart, nl", "nl.restart_s", BestPeer, Less(100.0)),
     mark("memory, tld1m", "tld1m.memory_mb", BestPeer, Less(6.0)),
     mark("memory, nl", "nl.memory_mb", BestPeer, Less(6.0)),
+    mark("memory, hosting", "hosting.memory_mb", BestPeer, Less(4.0)),
     mark("sign se, NSEC3, against the signatures alone", "sign-nsec3.2-threads_s", Same(Floor), at_most(1.25)),
 ];

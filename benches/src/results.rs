@@ -21,8 +21,13 @@ pub(crate) struct Results {
 }
 
 impl Results {
+    /// In the order of the turns.
+    pub(crate) fn samples(&self, figure: &str, who: Contender) -> Option<Vec<f64>> {
+        self.figures.get(figure)?.get(&who).cloned()
+    }
+
     pub(crate) fn median(&self, figure: &str, who: Contender) -> Option<f64> {
-        Some(quantile(&mut self.figures.get(figure)?.get(&who)?.clone(), 0.5))
+        self.samples(figure, who).map(|samples| median(&samples))
     }
 
     /// The peers' medians, lowest first.
@@ -32,6 +37,10 @@ impl Results {
         peers.sort_by(|a, b| a.1.total_cmp(&b.1));
         peers
     }
+}
+
+pub(crate) fn median(samples: &[f64]) -> f64 {
+    quantile(&mut samples.to_vec(), 0.5)
 }
 
 /// The value below which `share` of the samples lie, between neighbours where it falls on none.

@@ -16,6 +16,7 @@ use testkit::{
 };
 
 use crate::lab::Lab;
+use crate::load::SOCKET_BUFFER;
 use crate::workload::Workload;
 use crate::{probe, usage};
 
@@ -126,6 +127,7 @@ impl<'a> Server<'a> {
             &setup.zones.iter().map(|(apex, _)| apex.clone()).collect::<Vec<_>>(),
         )?;
         server.wait_until_idle()?;
+        server.level_socket_buffers()?;
         Ok(server)
     }
 
@@ -218,6 +220,14 @@ impl<'a> Server<'a> {
             sleep((waited / 100).clamp(Duration::from_micros(50), Duration::from_millis(20)));
         }
         Ok(())
+    }
+
+    /// Gives every server's UDP sockets the same room, which Knot has no setting for. Otherwise
+    /// the buffers would decide who loses queries in a stall.
+    fn level_socket_buffers(&self) -> Result<()> {
+        let sockets = usage::udp_sockets(&self.process.pids())?;
+        ensure!(!sockets.is_empty(), "it has no UDP socket");
+        Ok(sockets.iter().try_for_each(|socket| sys::set_buffer_sizes(socket, SOCKET_BUFFER))?)
     }
 
     /// Keeps every thread on the first `cores` cores.

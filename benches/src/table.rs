@@ -1,7 +1,9 @@
 //! The marks beside what was measured, in Markdown.
 
+use std::ops::{Div, Sub};
+
 use crate::marks::{Against, GROUPS, Goal, Mark};
-use crate::results::{Results, rounded};
+use crate::results::{Results, median, rounded};
 use crate::server::Contender::{self, Floor, Zonecast};
 
 /// The endings of figures' names.
@@ -54,33 +56,44 @@ pub(crate) fn render(results: &Results) -> String {
 }
 
 fn judge(mark: &Mark, results: &Results) -> Option<Verdict> {
-    let mut ours = results.median(mark.figure, Zonecast)?;
+    let mut ours = results.samples(mark.figure, Zonecast)?;
     let best_at = |figure| {
         let peers = results.peers(figure);
-        (if let Goal::More(_) = mark.goal { peers.last() } else { peers.first() }).copied()
+        (if let Goal::More(_) = mark.goal { peers.last() } else { peers.first() })
+            .map(|(who, _)| *who)
     };
-    let of = |who, figure| Some((who, results.median(figure, who)?));
+    let of = |who, figure| Some((who, results.samples(figure, who)?));
     let theirs = match mark.against {
         Against::Nothing => None,
-        Against::BestPeer => Some(best_at(mark.figure)?),
-        Against::BestPeerAt(figure) => Some(best_at(figure)?),
-        Against::PeerBestAt(figure) => Some(of(best_at(figure)?.0, mark.figure)?),
+        Against::BestPeer => Some(of(best_at(mark.figure)?, mark.figure)?),
+        Against::BestPeerAt(figure) => Some(of(best_at(figure)?, figure)?),
+        Against::PeerBestAt(figure) => Some(of(best_at(figure)?, mark.figure)?),
         Against::Same(who) => Some(of(who, mark.figure)?),
         Against::Own(figure) => Some(of(Zonecast, figure)?),
         Against::BestPeerOverFloor => {
-            let ((who, theirs), floor) =
-                (best_at(mark.figure)?, results.median(mark.figure, Floor)?);
-            ours = (ours - floor).max(0.0);
-            Some((who, theirs - floor))
+            let (who, theirs) = of(best_at(mark.figure)?, mark.figure)?;
+            let floor = results.samples(mark.figure, Floor)?;
+            ours = turn_by_turn(&ours, &floor, f64::sub);
+            Some((who, turn_by_turn(&theirs, &floor, f64::sub)))
         }
     };
-    let reference = theirs.map_or(1.0, |(_, value)| value);
-    let (ratio, wanted) = match mark.goal {
-        Goal::Less(times) => (reference / ours, times..=f64::INFINITY),
-        Goal::More(times) => (ours / reference, times..=f64::INFINITY),
-        Goal::Within(least, most) => (ours / reference, least..=most),
+    let reference = theirs.as_ref().map_or(&[1.0][..], |(_, samples)| samples);
+    let (ratios, wanted) = match mark.goal {
+        Goal::Less(times) => (turn_by_turn(reference, &ours, f64::div), times..=f64::INFINITY),
+        Goal::More(times) => (turn_by_turn(&ours, reference, f64::div), times..=f64::INFINITY),
+        Goal::Within(least, most) => (turn_by_turn(&ours, reference, f64::div), least..=most),
     };
-    Some(Verdict { ours, theirs, ratio, is_met: wanted.contains(&ratio) })
+    let (ratio, theirs) = (median(&ratios), theirs.map(|(who, samples)| (who, median(&samples))));
+    Some(Verdict { ours: median(&ours), theirs, ratio, is_met: wanted.contains(&ratio) })
+}
+
+/// Pairing the samples of each turn cancels the machine's drift. Those that do not pair up stand
+/// for their medians.
+fn turn_by_turn(left: &[f64], right: &[f64], combine: fn(f64, f64) -> f64) -> Vec<f64> {
+    if left.len() != right.len() {
+        return vec![combine(median(left), median(right))];
+    }
+    left.iter().zip(right).map(|(&left, &right)| combine(left, right)).collect()
 }
 
 fn line(mark: &Mark, verdict: &Verdict) -> [String; 6] {
@@ -149,6 +162,16 @@ mod tests {
             verdict(Against::BestPeerOverFloor, Goal::Within(0.0, 0.1)),
             Some((0.25, false))
         );
+    }
+
+    #[test]
+    fn turns_are_compared_in_pairs() {
+        let samples = [(Zonecast, vec![1.0, 5.0, 4.0]), (Knot, vec![2.0, 10.0, 3.0])];
+        let results =
+            Results { figures: [("x".into(), samples.into())].into(), ..Results::default() };
+        let mark =
+            Mark { label: "", figure: "x", against: Against::BestPeer, goal: Goal::Less(2.0) };
+        assert_eq!(judge(&mark, &results).unwrap().ratio, 2.0);
     }
 
     #[test]

@@ -2,12 +2,16 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Seek};
+use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use rustix::net::ipproto;
+use rustix::net::sockopt::socket_protocol;
+use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
 pub(crate) const MEGABYTE: f64 = 1e6;
@@ -109,6 +113,21 @@ pub(crate) fn pin(pids: &[u32], cores: &[usize]) {
 
 pub(crate) fn pin_this_thread(cores: &[usize]) {
     sched_setaffinity(None, &cpu_set(cores)).expect("these cores were allowed at the start");
+}
+
+/// Copies of these processes' descriptors.
+pub(crate) fn udp_sockets(pids: &[u32]) -> Result<Vec<OwnedFd>> {
+    let mut sockets = Vec::new();
+    for &pid in pids {
+        let process =
+            pidfd_open(Pid::from_raw(pid as i32).context("no process")?, PidfdFlags::empty())?;
+        let numbers = fs::read_dir(format!("/proc/{pid}/fd"))?
+            .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+        let copies = numbers
+            .filter_map(|number| pidfd_getfd(&process, number, PidfdGetfdFlags::empty()).ok());
+        sockets.extend(copies.filter(|copy| socket_protocol(copy) == Ok(Some(ipproto::UDP))));
+    }
+    Ok(sockets)
 }
 
 pub(crate) fn machine(cores: usize) -> Result<String> {

@@ -17,12 +17,14 @@ use crate::server::Server;
 use crate::usage::pin_this_thread;
 
 /// As much as zonecast asks for: room for what arrives while a process is not running.
-const SOCKET_BUFFER: i32 = 4 << 20;
+pub(crate) const SOCKET_BUFFER: i32 = 4 << 20;
 
 /// What became of the queries of one run.
 #[derive(Default)]
 pub(crate) struct Tally {
     pub(crate) sent: usize,
+    /// Those of them that our own kernel did not take. They count as lost.
+    refused: usize,
     /// Whole replies with the right rcode, and their bytes.
     pub(crate) answered: usize,
     pub(crate) bytes: usize,
@@ -52,7 +54,7 @@ impl Tally {
 
     /// Whether the generator managed the rate that it was asked for.
     pub(crate) fn kept_up(&self, rate: f64) -> bool {
-        self.per_second(self.sent) >= 0.97 * rate
+        self.refused == 0 && self.per_second(self.sent) >= 0.97 * rate
     }
 
     /// In microseconds. Lost queries count as the slowest.

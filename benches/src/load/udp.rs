@@ -157,8 +157,7 @@ impl<'a> Generator<'a> {
             port.awaited[usize::from(port.next_id)] = Some((now, rcode));
             port.next_id = (port.next_id + 1) % Self::IDS;
         }
-        // What the kernel refuses is never answered, and so counts as lost.
-        self.outbox.send(&port.socket);
+        self.tally.refused += self.outbox.send(&port.socket);
         port.in_flight += count;
         self.in_flight += count;
         self.tally.sent += count;

@@ -8,10 +8,9 @@ use anyhow::{Context, Result, ensure};
 use crate::lab::Lab;
 use crate::load::{self, Tally, udp};
 use crate::queries::Queries;
-use crate::server::{Contender, Server};
+use crate::server::Server;
 
-/// A shared machine drifts by this factor, so a smaller difference needs more turns.
-const CLOSE: f64 = 1.2;
+/// A shared machine drifts by a fifth, so a smaller difference needs this many turns.
 pub(super) const TURNS_WHEN_CLOSE: usize = 15;
 
 pub(super) type Load = fn(SocketAddr, &Queries, Range<usize>) -> Result<Tally>;
@@ -57,11 +56,11 @@ pub(super) fn beside_the_floor(
     Ok(())
 }
 
-/// Compares the first entrant with the others, on `per_turn` queries a turn.
+/// Gives each entrant `per_turn` queries a turn. Of the peers, only the best takes all the turns.
 pub(super) fn compare(lab: &Lab, mut entrants: Vec<Entrant>, load: Load, per_turn: usize) {
     for turn in 0..lab.turns().max(TURNS_WHEN_CLOSE) {
         if turn == lab.turns() {
-            keep_close_ones(lab, &mut entrants);
+            drop_slower_peers(lab, &mut entrants);
         }
         let range = turn * per_turn..(turn + 1) * per_turn;
         entrants.retain(|entrant| {
@@ -101,21 +100,9 @@ fn take_turn(
     Ok(())
 }
 
-/// Keeps the first entrant and those close to it, if there are any. Of the peers only the best counts.
-fn keep_close_ones(lab: &Lab, entrants: &mut Vec<Entrant>) {
-    let results = lab.results();
-    let figure = |entrant: &Entrant| format!("{}.cpu_us", entrant.name);
-    let cost = |entrant: &Entrant| {
-        results.median(&figure(entrant), entrant.server.who).unwrap_or(f64::NAN)
-    };
-    let Some(first) = entrants.first().map(cost) else { return };
-    entrants.retain(|entrant| {
-        let who = entrant.server.who;
-        let counts =
-            !Contender::PEERS.contains(&who) || results.peers(&figure(entrant))[0].0 == who;
-        counts && (1.0 / CLOSE..CLOSE).contains(&(cost(entrant) / first))
+fn drop_slower_peers(lab: &Lab, entrants: &mut Vec<Entrant>) {
+    entrants.retain(|Entrant { name, server, .. }| {
+        let peers = lab.results().peers(&format!("{name}.cpu_us"));
+        !peers.iter().skip(1).any(|(who, _)| *who == server.who)
     });
-    if entrants.len() == 1 {
-        entrants.clear();
-    }
 }

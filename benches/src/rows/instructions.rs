@@ -14,8 +14,10 @@ use crate::server::{Server, zonecast_config};
 use crate::usage::run_to_end;
 use crate::workload::{HOSTING, TLD1M, Workload};
 
-const NAMES: usize = 1000;
-const QUERIES: usize = 2000;
+/// Enough delegations, and a twentieth as many hosted zones, for a batch to prefetch.
+const NAMES: usize = 6000;
+const QUERIES: usize = 8000;
+const BURST: usize = 32;
 
 /// The row fails above these. Each is about a third over what a release build for x86-64 takes.
 const REFERRAL_BUDGET: f64 = 13_500.0;
@@ -23,8 +25,8 @@ const NXDOMAIN_BUDGET: f64 = 19_500.0;
 const HOSTING_BUDGET: f64 = 8500.0;
 const RECORD_BUDGET: f64 = 9000.0;
 
-/// Timers allocate a little as time passes. One allocation for each batch would be 1.
-const ALLOCATION_BUDGET: f64 = 0.1;
+/// Timers allocate a little as time passes. One allocation for each batch would be at least 0.03.
+const ALLOCATION_BUDGET: f64 = 0.015;
 
 const ALLOCATORS: [&str; 4] = ["malloc", "calloc", "realloc", "posix_memalign"];
 
@@ -35,7 +37,7 @@ struct Counts {
 
 pub(super) fn count(lab: &Lab) -> Result<()> {
     let (tld, hosting) =
-        (Workload::of_size(lab, TLD1M, NAMES)?, Workload::of_size(lab, HOSTING, NAMES / 10)?);
+        (Workload::of_size(lab, TLD1M, NAMES)?, Workload::of_size(lab, HOSTING, NAMES / 20)?);
     let within = |figure: &str, value: f64, budget: f64| {
         lab.record(figure, Zonecast, value);
         lab.attempt(figure, || {
@@ -62,12 +64,12 @@ pub(super) fn count(lab: &Lab) -> Result<()> {
         );
     }
     let (short, long) =
-        (compile(lab, &tld)?, compile(lab, &Workload::of_size(lab, TLD1M, 5 * NAMES)?)?);
+        (compile(lab, &tld)?, compile(lab, &Workload::of_size(lab, TLD1M, 2 * NAMES)?)?);
     within("counts.record_instructions", (long.0 - short.0) / (long.1 - short.1), RECORD_BUDGET);
     Ok(())
 }
 
-/// Asks one query at a time, so that every batch has the same size.
+/// Asks in bursts. Under callgrind the server is so slow that each makes one or two batches.
 fn serve(lab: &Lab, workload: &Workload, queries: &Queries, count: usize) -> Result<Counts> {
     let scratch = lab.scratch();
     let setup =
@@ -81,13 +83,16 @@ fn serve(lab: &Lab, workload: &Workload, queries: &Queries, count: usize) -> Res
     let (socket, queries, mut reply) =
         (server.client().socket()?, queries.with_cookies(), [0; 1232]);
     socket.set_read_timeout(Some(DEADLINE))?;
-    for (query, rcode) in (0..count).map(|index| queries.get(index)) {
-        socket.send(query)?;
-        socket.recv(&mut reply)?;
-        ensure!(
-            reply[2] & 2 == 0 && reply[3] & 0xf == rcode,
-            "a reply was truncated, or had the wrong rcode"
-        );
+    for first in (0..count).step_by(BURST) {
+        let burst = || (first..first + BURST).map(|index| queries.get(index));
+        burst().try_for_each(|(query, _)| socket.send(query).map(drop))?;
+        for (_, rcode) in burst() {
+            socket.recv(&mut reply)?;
+            ensure!(
+                reply[2] & 2 == 0 && reply[3] & 0xf == rcode,
+                "a reply was truncated, or had the wrong rcode"
+            );
+        }
     }
     server.stop()?;
     parse(&server.scratch.read("callgrind.out"))

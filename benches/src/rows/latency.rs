@@ -64,7 +64,10 @@ fn measure(server: &Server, workload: &Workload, queries: &Queries, rate: f64) -
         server.process.signal(Signal::HUP);
         server.wait("the new serial", || Ok(client.serial(TLD) == Some(serial)))?;
         // What a server does after the switch, such as a merge or freeing the old zone, counts too.
-        std::thread::sleep(lab.seconds(3.0));
+        server.wait("the merge", || {
+            std::thread::sleep(lab.seconds(3.0));
+            Ok(server.who != Zonecast || server.counter("overlay_bytes")? == 0.0)
+        })?;
         Ok(())
     })?;
     for (name, mut tally) in [("latency-rest", at_rest), ("latency-reload", reloading)] {

@@ -18,6 +18,9 @@ const STEP: f64 = 25_000.0;
 /// The ramp ends once less than this is answered: enough to show the fall.
 const LEAST_SHARE: f64 = 0.85;
 
+/// A server 1% short of the rate hides that in its socket's buffer, but reaches this median latency.
+const BACKLOG_MICROSECONDS: f64 = 2500.0;
+
 /// For 1, 2, 4 and so on workers, each with a core. The last count shares one with the generator.
 pub(super) fn local(lab: &Lab) -> Result<()> {
     let workload = Workload::open(lab, ROOT500)?;
@@ -48,16 +51,14 @@ pub(super) fn local(lab: &Lab) -> Result<()> {
 pub(crate) fn remote(lab: &Lab, target: SocketAddr) -> Result<()> {
     lab.begin("target");
     let queries = Queries::hits(lab, &Workload::open(lab, ROOT500)?);
-    let highest = climb(lab, "ramp-target", &target.to_string(), target, &queries)?;
-    println!("{target} answered all of {highest} queries a second");
-    Ok(())
+    climb(lab, "ramp-target", &target.to_string(), target, &queries).map(drop)
 }
 
 /// Gives the highest rate at which every query was answered.
 fn climb(lab: &Lab, ramp: &str, label: &str, server: SocketAddr, queries: &Queries) -> Result<f64> {
     let (mut points, mut highest) = (Vec::new(), 0.0);
     for rate in (1..).map(|step| f64::from(step) * STEP) {
-        let tally = load::generate(lab, || {
+        let mut tally = load::generate(lab, || {
             udp::offer(server, queries, rate, |elapsed| elapsed < lab.seconds(0.5))
         })?;
         let (sent, share) = (tally.per_second(tally.sent), tally.share(tally.answered));
@@ -68,12 +69,13 @@ fn climb(lab: &Lab, ramp: &str, label: &str, server: SocketAddr, queries: &Queri
             ));
             break;
         }
-        if tally.lost() == 0 {
+        if tally.lost() == 0 && tally.latency(0.5) < BACKLOG_MICROSECONDS {
             highest = rate;
         } else if share < LEAST_SHARE {
             break;
         }
     }
+    lab.note(format!("{ramp}, {label}: all answered at up to {highest} a second"));
     lab.results().ramps.entry(ramp.into()).or_default().insert(label.into(), points);
     Ok(highest)
 }

@@ -32,12 +32,25 @@ pub(super) fn offline(lab: &Lab) -> Result<()> {
     for _ in 0..lab.options.starts {
         for denial in DENIALS {
             for who in signers(lab) {
-                lab.attempt(who, || sign(lab, who, &zone, denial, THREADS));
+                lab.attempt(who, || match (who, denial) {
+                    (Zonecast, "nsec3") => beside_the_floor(lab, &zone),
+                    _ => sign(lab, who, &zone, denial, THREADS).map(drop),
+                });
             }
         }
-        let summary = sign(lab, Zonecast, &zone, "nsec3", 1)?;
+    }
+    Ok(())
+}
+
+/// In turns: one thread, two threads, and the signatures alone.
+fn beside_the_floor(lab: &Lab, zone: &Path) -> Result<()> {
+    for _ in 0..lab.turns().min(3) {
+        sign(lab, Zonecast, zone, "nsec3", 1)?;
+        let before = seconds_a_signature(lab)?;
+        let summary = sign(lab, Zonecast, zone, "nsec3", THREADS)?;
+        let each = before.midpoint(seconds_a_signature(lab)?);
         let signatures = number(&serde_json::from_str(&summary)?, "signatures_new")?;
-        lab.record("sign-nsec3.2-threads_s", Floor, signatures * seconds_a_signature(lab)?);
+        lab.record("sign-nsec3.2-threads_s", Floor, signatures * each);
     }
     Ok(())
 }
