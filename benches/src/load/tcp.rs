@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use anyhow::Result;
+use rustix::net::sockopt::set_tcp_quickack;
 use testkit::{Client, read_frame, write_frame};
 
 use super::Tally;
@@ -55,7 +56,11 @@ fn exchange(
     while !range.is_empty() || connections.iter().any(Option::is_some) {
         for slot in &mut connections {
             if let Some(Connection { stream, in_flight }) = slot {
-                for _ in 0..*in_flight {
+                for reply in 0..*in_flight {
+                    if reply > 0 && stream.buffer().is_empty() {
+                        // A server under Nagle's rule would wait 40 ms for our delayed ACK.
+                        set_tcp_quickack(stream.get_ref(), true)?;
+                    }
                     tally.count(&read_frame(stream)?, rcode);
                 }
             }

@@ -19,11 +19,11 @@ const NAMES: usize = 6000;
 const QUERIES: usize = 8000;
 const BURST: usize = 32;
 
-/// The row fails above these. Each is about a third over what a release build for x86-64 takes.
-const REFERRAL_BUDGET: f64 = 13_500.0;
-const NXDOMAIN_BUDGET: f64 = 19_500.0;
-const HOSTING_BUDGET: f64 = 8500.0;
-const RECORD_BUDGET: f64 = 9000.0;
+/// The row fails above these. Each is about a fifth over what a release build for x86-64 takes.
+const REFERRAL_BUDGET: f64 = 9600.0;
+const NXDOMAIN_BUDGET: f64 = 13_800.0;
+const HOSTING_BUDGET: f64 = 6400.0;
+const RECORD_BUDGET: f64 = 6100.0;
 
 /// Timers allocate a little as time passes. One allocation for each batch would be at least 0.03.
 const ALLOCATION_BUDGET: f64 = 0.015;
