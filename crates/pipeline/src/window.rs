@@ -2,11 +2,11 @@
 
 use rayon::prelude::*;
 
-/// Enough work to keep all cores busy, whose results still take only a few megabytes.
-const WINDOW_ITEMS: usize = 2048;
-const WINDOW_BYTES: u64 = 8 << 20;
+/// Enough work to keep all cores busy. The results of two windows still take only a few megabytes.
+const WINDOW_ITEMS: usize = 1024;
+const WINDOW_BYTES: u64 = 4 << 20;
 
-/// Does `work` on all cores, and hands the results to `sink` in the order of `items`.
+/// Does `work` on all cores, and meanwhile hands the results to `sink` in the order of `items`.
 ///
 /// `weight` is an item's size in bytes. A heavy item is worked on alone, so that two large zones
 /// are never in memory together; reading it uses all cores by itself.
@@ -16,18 +16,32 @@ pub fn in_order<'a, I: Sync, T: Send, E>(
     work: impl Fn(&'a I) -> T + Sync,
     mut sink: impl FnMut(&'a I, T) -> Result<(), E>,
 ) -> Result<(), E> {
+    let mut hand_over = |done: &mut Vec<(&'a I, T)>| {
+        done.drain(..).try_for_each(|(item, result)| sink(item, result))
+    };
+    let mut done = Vec::new();
     while !items.is_empty() {
         let mut bytes = 0;
         let fitting = items.iter().take(WINDOW_ITEMS).take_while(|item| {
             bytes += weight(item);
             bytes <= WINDOW_BYTES
         });
-        let window;
-        (window, items) = items.split_at(fitting.count().max(1));
-        let results: Vec<T> = window.par_iter().map(&work).collect();
-        window.iter().zip(results).try_for_each(|(item, result)| sink(item, result))?;
+        let fitting = fitting.count();
+        if fitting == 0 {
+            hand_over(&mut done)?;
+        }
+        let window = items.split_off(..fitting.max(1)).unwrap_or_default();
+        let mut next = Vec::new();
+        rayon::in_place_scope(|scope| {
+            scope.spawn(|_| next = window.par_iter().map(|item| (item, work(item))).collect());
+            hand_over(&mut done)
+        })?;
+        done = next;
+        if fitting == 0 {
+            hand_over(&mut done)?;
+        }
     }
-    Ok(())
+    hand_over(&mut done)
 }
 
 #[cfg(test)]
@@ -42,7 +56,7 @@ mod tests {
         let (held, mut seen) = (AtomicU64::new(0), Vec::new());
         let work = |&item: &u64| (item, held.fetch_add(item, SeqCst) + item);
         let sink = |_, (item, held_then)| {
-            assert!(held_then <= WINDOW_BYTES || held_then == item);
+            assert!(held_then <= 2 * WINDOW_BYTES || held_then == item);
             held.fetch_sub(item, SeqCst);
             seen.push(item);
             Ok::<(), ()>(())

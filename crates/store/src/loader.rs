@@ -115,7 +115,7 @@ impl Load {
     fn sort(&mut self) {
         // An operation starts with its key.
         let key = |&start: &usize| postcard::from_bytes::<&[u8]>(&self.bytes[start..]).ok();
-        self.starts.sort_by_key(key);
+        self.starts.sort_by_cached_key(key);
     }
 
     /// In the order of their keys.

@@ -40,6 +40,7 @@ pub(crate) struct Record {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Head {
     pub(crate) content: Option<Content>,
+    #[serde(with = "serde_bytes")]
     pub(crate) note: Vec<u8>,
     pub(crate) timers: Option<Timers>,
     pub(crate) has_updates: bool,
@@ -121,8 +122,10 @@ pub(crate) struct Change {
 /// One zone's part of a commit.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Operation {
+    #[serde(with = "serde_bytes")]
     pub(crate) key: Key,
     pub(crate) action: Action,
+    #[serde(with = "serde_bytes")]
     pub(crate) note: Option<Vec<u8>>,
     pub(crate) timers: Option<Timers>,
     pub(crate) has_updates: Option<bool>,

@@ -111,6 +111,10 @@ fn for_each_zone(
 
 /// The files that are at least half dead, or small and many.
 fn doomed_files(shared: &Shared, state: &State, extra: Extra<'_>) -> Result<HashSet<FileId>> {
+    // The files of a first load are all new.
+    if state.iter().next().is_none() {
+        return Ok(HashSet::new());
+    }
     let mut live: HashMap<FileId, u64> = HashMap::new();
     for_each_zone(state, extra, |_, record, version| {
         let packed = (record.head.content.as_ref().zip(version))
