@@ -1,5 +1,5 @@
 //! The store's two threads, and when they work: one saves timers and makes checkpoints, the other
-//! merges large zones at low priority.
+//! merges large zones.
 
 use std::io;
 use std::sync::Arc;
@@ -29,8 +29,6 @@ const MAX_BACKLOG: u64 = 8 << 20;
 const IDLE_BACKLOG: u64 = 256 << 10;
 /// About the heap that the record of an edited zone takes.
 const RECORD_COST: u64 = 512;
-/// Low enough to yield to queries, and high enough to finish on a machine that they saturate.
-const MERGE_NICENESS: i32 = 10;
 
 #[derive(Default)]
 pub(crate) struct Alarm {
@@ -125,7 +123,7 @@ impl Shared {
         let mut pause = TICK;
         while self.alarm.wait(pause, false) {
             let merge = |key| {
-                let merged = at_low_priority(|| self.merge(key))
+                let merged = on_one_thread(|| self.merge(key))
                     .map_err(|cause| Error::io("start a thread for", self.disk.folder(), cause))?;
                 merged?.map_or(Ok(()), |merged| self.install(&merged))
             };
@@ -192,11 +190,8 @@ fn succeeded(work: &str, result: Result<()>) -> bool {
     }
 }
 
-/// Runs `work`, and all that it hands to rayon, on one thread of low priority. The caller keeps
-/// its own priority for the locks that commits need.
-fn at_low_priority<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
-    // On Linux this renices the calling thread alone. If it fails, the merge is only less polite.
-    let renice = |_| _ = rustix::process::nice(MERGE_NICENESS);
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).start_handler(renice).build();
+/// Runs `work`, and all that it hands to rayon, without taking more than a core from queries.
+fn on_one_thread<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build();
     Ok(pool.map_err(io::Error::other)?.install(work))
 }

@@ -11,7 +11,9 @@ use std::sync::Arc;
 
 use anyhow::Context;
 use pipeline::{Diagnostic, Diagnostics, Printable};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{
+    Resource, Rlimit, getpriority_process, getrlimit, setpriority_process, setrlimit,
+};
 use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
 
@@ -26,6 +28,10 @@ use crate::config::{Config, Flags, Server};
 use crate::net::{self, Service, Sockets};
 use crate::zones::Zones;
 use crate::{control, log, metrics};
+
+/// All but answering runs at this much lower a priority. On a core that they share, two such
+/// threads leave a worker 70%, and a flood of queries still leaves each of them 15%.
+const MANAGING_NICENESS: i32 = 7;
 
 /// What a daemon has before it reads any zone: bound by itself, or inherited in an upgrade.
 struct Start {
@@ -61,9 +67,9 @@ fn serve(mut flags: Flags, inheritance: Option<&Inheritance>) -> anyhow::Result<
     }
     // Clients' connections have threads of their own, so that they cannot hold up the control
     // socket, and a single worker's never pass between two threads.
-    let streams = start_threads("tcp", config.server.worker_count())?;
+    let streams = start_threads("tcp", config.server.worker_count(), 0)?;
     // A second thread keeps the control socket answering while the first is busy.
-    let runtime = start_threads("manage", config.server.worker_count().max(2))?;
+    let runtime = start_threads("manage", config.server.worker_count().max(2), MANAGING_NICENESS)?;
     let result = runtime.block_on(async {
         let mut signals = Signals::catch()?;
         let mut not_ready = JoinSet::new();
@@ -92,11 +98,17 @@ fn serve(mut flags: Flags, inheritance: Option<&Inheritance>) -> anyhow::Result<
     result
 }
 
-fn start_threads(name: &str, count: usize) -> anyhow::Result<Runtime> {
+/// On Linux each thread has its own priority, and passes it to the threads that it starts.
+fn start_threads(name: &str, count: usize, niceness: i32) -> anyhow::Result<Runtime> {
+    let priority = getpriority_process(None).map(|ours| ours + niceness);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
     builder
         .worker_threads(count)
         .thread_name(name)
+        // If that fails, they are only less polite.
+        .on_thread_start(move || {
+            _ = priority.and_then(|priority| setpriority_process(None, priority))
+        })
         .enable_all()
         .build()
         .context("cannot start threads")

@@ -113,6 +113,28 @@ fn if_the_new_process_fails_the_old_one_goes_on_and_says_why() {
 }
 
 #[test]
+fn queries_go_first_also_after_an_upgrade() {
+    let (scratch, zone) = example_zone("");
+    install(&scratch, binary());
+    let daemon = start(&scratch, free_port(), zone);
+    let niceness = |pid: u32| {
+        let threads = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+        let stats: Vec<_> = threads
+            .filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok())
+            .collect();
+        ["(udp-0) ", "(tcp) ", "(store-merge) "].map(|name| {
+            let (_, fields) = stats.iter().find_map(|stat| stat.split_once(name)).unwrap();
+            fields.split(' ').nth(16).unwrap().parse::<i32>().unwrap()
+        })
+    };
+    let [udp, tcp, merge] = niceness(daemon.pids()[0]);
+    assert_eq!((tcp, merge), (udp, (udp + 7).min(19)));
+    let pid = upgrade(&daemon);
+    daemon.client().wait_for_serial("example.org", 1);
+    assert_eq!(niceness(pid), [udp, tcp, merge]);
+}
+
+#[test]
 fn systemd_is_told_and_settings_that_need_a_restart_are_named() {
     let (scratch, zone) = example_zone("");
     install(&scratch, binary());
