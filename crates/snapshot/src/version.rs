@@ -36,16 +36,27 @@ impl ZoneVersion {
     /// The version after `change`, in time proportional to the change. Only a switch to another
     /// NSEC3 chain costs as much as the zone is large.
     pub fn apply(&self, change: &Changeset) -> Result<Self, ChangeError> {
-        let changed = self.overlaid(change)?;
-        let apex = changed.node(self.image.apex());
+        self.clone().into_applied(change)
+    }
+
+    /// The same, but copies only those parts of the overlay that another version shares.
+    pub fn into_applied(mut self, change: &Changeset) -> Result<Self, ChangeError> {
+        self.overlay_with(change)?;
+        let apex = self.node(self.image.apex());
         let params = apex.as_ref().and_then(|apex| active_nsec3_params(apex.view()));
         if self.image.as_bytes().len() > SMALL_ZONE_LEN
             && params == self.image.view().nsec3_params()
         {
-            return Ok(changed);
+            return Ok(self);
         }
         let too_large = |_| ChangeError::TooLarge { owner: self.image.apex().into() };
-        ZoneImage::compile(&changed).map(Self::from).map_err(too_large)
+        ZoneImage::compile(&self).map(Self::from).map_err(too_large)
+    }
+
+    /// Whether one is a clone of the other.
+    pub fn is_same(&self, other: &Self) -> bool {
+        std::ptr::eq(self.image.as_bytes(), other.image.as_bytes())
+            && self.overlay.as_ref().map(Arc::as_ptr) == other.overlay.as_ref().map(Arc::as_ptr)
     }
 
     #[inline]
@@ -73,16 +84,16 @@ impl ZoneVersion {
         self.overlay.as_ref().map_or_else(|| self.image.tally(), |overlay| overlay.tally)
     }
 
-    fn overlaid(&self, change: &Changeset) -> Result<Self, ChangeError> {
+    fn overlay_with(&mut self, change: &Changeset) -> Result<(), ChangeError> {
         let replacements = change.replacements(self)?;
-        let mut overlay =
-            self.overlay.as_deref().cloned().unwrap_or_else(|| Overlay::new(&self.image));
+        let overlay =
+            Arc::make_mut(self.overlay.get_or_insert_with(|| Overlay::new(&self.image).into()));
         for (old, new) in &replacements {
             overlay.tally -= Tally::of(old.view());
             overlay.tally += Tally::of(new.view());
         }
         overlay.replace(&self.image.view(), replacements.iter().map(|(_, new)| new.view()));
-        Ok(Self { image: self.image.clone(), overlay: Some(Arc::new(overlay)) })
+        Ok(())
     }
 }
 

@@ -42,7 +42,7 @@ pub(crate) fn replay(
 ) -> Result<ZoneVersion> {
     changes.iter().try_fold(version, |version, &(_, blob)| {
         version
-            .apply(&read(disk, blob)?)
+            .into_applied(&read(disk, blob)?)
             .map_err(|error| disk.damaged(blob.file, error.to_string()))
     })
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::MutexGuard;
 use snapshot::ZoneVersion;
+use zone::Changeset;
 
 use crate::changes;
 use crate::disk::{FileId, Kind};
@@ -84,13 +85,23 @@ impl Shared {
                 let mut version = version.ok_or_else(|| Error::NoContent(edit.apex.clone()))?;
                 request.premises.push((key, identity));
                 let mut steps = Vec::new();
-                for changeset in changesets {
-                    // Only an exact change can be undone.
-                    let exact = changeset.exact(&version)?;
-                    version = version.apply(&exact)?;
-                    let blob = request.blob(|bytes| changes::encode(&exact, bytes));
-                    let (removed, added) = (exact.removed.len() as u64, exact.added.len() as u64);
-                    steps.push((Change { blob, removed, added }, edit.facts(&version)?));
+                if let Some((before, after)) = &edit.foreseen
+                    && before.is_same(&version)
+                {
+                    let mut facts = edit.facts(before)?;
+                    for exact in changesets {
+                        facts = facts.after(exact);
+                        steps.push((request.change(exact), facts));
+                    }
+                    debug_assert_eq!(facts, edit.facts(after)?);
+                    version = after.clone();
+                } else {
+                    for changeset in changesets {
+                        // Only an exact change can be undone.
+                        let exact = changeset.exact(&version)?;
+                        version = version.into_applied(&exact)?;
+                        steps.push((request.change(&exact), edit.facts(&version)?));
+                    }
                 }
                 (Action::Change(reason.clone(), steps), Some(version))
             }
@@ -192,6 +203,11 @@ impl Request {
         let start = self.blobs.len();
         write(&mut self.blobs);
         Blob::of(&self.blobs[start..], UNPLACED, start as u64)
+    }
+
+    fn change(&mut self, exact: &Changeset) -> Change {
+        let blob = self.blob(|bytes| changes::encode(exact, bytes));
+        Change { blob, removed: exact.removed.len() as u64, added: exact.added.len() as u64 }
     }
 
     fn place_blobs(&mut self, file: FileId, offset: u64) {

@@ -3,7 +3,7 @@
 use std::time::SystemTime;
 
 use snapshot::ZoneVersion;
-use wire::{Name, NameBuf};
+use wire::{Name, NameBuf, Rtype, Soa};
 use zone::{Changeset, ZoneRead};
 
 use crate::error::{Error, Result};
@@ -19,6 +19,7 @@ pub struct Edit {
     note: Option<Vec<u8>>,
     timers: Option<Timers>,
     pub(crate) has_updates: Option<bool>,
+    pub(crate) foreseen: Option<(ZoneVersion, ZoneVersion)>,
 }
 
 #[derive(Clone)]
@@ -41,7 +42,14 @@ impl Edit {
     /// Creates the zone, without content, if the store does not have it.
     pub fn new(apex: &Name) -> Self {
         let work = Work::Plain(Action::Create);
-        Self { apex: apex.into(), work, note: None, timers: None, has_updates: None }
+        Self {
+            apex: apex.into(),
+            work,
+            note: None,
+            timers: None,
+            has_updates: None,
+            foreseen: None,
+        }
     }
 
     /// Forgets the zone, with its note and history.
@@ -56,6 +64,12 @@ impl Edit {
     /// Applies all of `changes` in turn, or none. Each becomes a step of history.
     pub fn change(self, changes: Vec<Changeset>, why: Why<'_>) -> Self {
         Self { work: Work::Change(why.into(), changes), ..self }
+    }
+
+    /// Promises that the changes are exact, and turn `before` into `after`. If the store still has
+    /// `before`, that saves applying them again.
+    pub fn foreseeing(self, before: ZoneVersion, after: ZoneVersion) -> Self {
+        Self { foreseen: Some((before, after)), ..self }
     }
 
     /// Drops the content and the history.
@@ -88,6 +102,18 @@ impl Edit {
         }
         let serial = version.serial().ok_or_else(|| Error::NoSoa(self.apex.clone()))?;
         Ok(Facts { serial: serial.0, records: version.tally().records })
+    }
+}
+
+impl Facts {
+    pub(crate) fn after(self, exact: &Changeset) -> Self {
+        let soa = exact.added.iter().find(|record| record.rtype == Rtype::SOA);
+        Self {
+            serial: soa
+                .and_then(|soa| Soa::parse(&soa.rdata))
+                .map_or(self.serial, |soa| soa.serial.0),
+            records: self.records + exact.added.len() as u64 - exact.removed.len() as u64,
+        }
     }
 }
 

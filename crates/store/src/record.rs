@@ -98,7 +98,7 @@ pub(crate) struct Step {
     pub(crate) link: Link,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Facts {
     pub(crate) serial: u32,
     pub(crate) records: u64,

@@ -23,6 +23,8 @@ const MIN_PROGRESS: u64 = 1024;
 const PROGRESS_PATIENCE: Duration = Duration::from_secs(20);
 /// A transfer of up to this many bytes gives up its slot while it waits for the disk.
 const SMALL: u64 = 256 << 10;
+/// Sorting this many bytes costs less than waking another thread for it.
+const TINY: u64 = 4 << 10;
 
 /// Without `max-zone-size`, an endless transfer still ends before the memory does.
 static MEMORY_LIMIT: LazyLock<u64> = LazyLock::new(|| {
@@ -213,7 +215,8 @@ impl Fetch<'_> {
             Content::Whole(batch) => {
                 let name = apex.clone();
                 let commit = async {
-                    let zone = blocking(move || Zone::from_batches(&name, vec![batch]).0).await;
+                    let sort = move || Zone::from_batches(&name, vec![batch]).0;
+                    let zone = if size <= TINY { sort() } else { blocking(sort).await };
                     zones.replace(&apex, zone, Cause::Transfer).await
                 };
                 ("AXFR", &counters.axfr_in, self.in_turn(size, commit).await)

@@ -23,7 +23,7 @@ use crate::zones::{Timers, unix_time};
 const CATCH_UP_DELAY: u32 = 15;
 const CATCH_UP_RATE: u32 = 500;
 /// Small transfers that wait for the disk together. The more there are, the fewer syncs they take.
-const MAX_SMALL_COMMITS: usize = 128;
+const MAX_SMALL_COMMITS: usize = 256;
 
 /// Hears the error with which a round ended, if any.
 type Waiter = oneshot::Sender<Option<Arc<str>>>;

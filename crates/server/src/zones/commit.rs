@@ -7,7 +7,7 @@ use pipeline::{Diagnostic, Diagnostics};
 use snapshot::ZoneVersion;
 use store::{Edit, Staged, Why};
 use wire::{Name, Serial};
-use zone::{Changeset, Finding, ZoneRead};
+use zone::{Changeset, Finding, Severity, Zone, ZoneRead};
 
 use super::catalog::{self, Touched};
 use super::note::{Home, Note, Reading};
@@ -21,6 +21,9 @@ use crate::config::CatalogRole;
 
 /// Thousands of everyday changes, so that a secondary which was away for long still gets an IXFR.
 const DEFAULT_HISTORY_SIZE: u64 = 16 << 20;
+
+/// The records of a smaller zone are not worth giving back to the system at once.
+const LARGE_IMAGE_LEN: usize = 4 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -130,6 +133,20 @@ impl Manager {
         Ok(Draft { turn, group, note, current: entry.and_then(|entry| entry.version) })
     }
 
+    /// Proposes a zone that no file's checks have seen.
+    pub(super) fn checked(
+        &self,
+        draft: &Draft<'_>,
+        zone: Zone,
+        cause: Cause,
+    ) -> Result<Proposal, CommitError> {
+        match zone::check::zone(&zone).kept().iter().find(|found| found.severity == Severity::Error)
+        {
+            Some(error) => Err(self.fail(draft.apex(), cause, error.clone().into())),
+            None => Ok(Proposal::new(cause, Revision::whole(zone))),
+        }
+    }
+
     pub(super) fn commit(
         &self,
         draft: &Draft<'_>,
@@ -163,6 +180,11 @@ impl Manager {
 
         let Plan { step, next, mut note, warnings } = plan;
         let changed = !matches!(step, Step::Stay);
+        // The store is about to make the new image resident, so its source must leave first.
+        drop(proposal.revision);
+        if is_whole && next.image().as_bytes().len() >= LARGE_IMAGE_LEN {
+            sys::trim_heap();
+        }
         if let Some(FileFacts { home, reading, .. }) = proposal.file {
             (note.home, note.reading) = (home, reading);
         }
@@ -177,7 +199,9 @@ impl Manager {
         }
         let edit = match step {
             Step::Stay => (note != draft.note).then_some(edit),
-            Step::Change(changes) => Some(edit.change(changes, why)),
+            Step::Change(changes) => {
+                Some(edit.change(changes, why).foreseeing(draft.version()?.clone(), next.clone()))
+            }
             Step::Replace(staged) => Some(edit.replace(staged, why)),
         };
         let serial = next.serial().expect("a planned version has an SOA");

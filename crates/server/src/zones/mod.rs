@@ -4,6 +4,7 @@
 //! zone takes its turn, and goes through `commit`. The manager blocks; [`Zones`] lends it threads.
 
 mod added;
+mod arrivals;
 mod catalog;
 mod commit;
 #[cfg(test)]
@@ -80,6 +81,7 @@ pub(crate) struct Manager {
     /// How many zones have been enrolled since the roster was packed.
     unpacked: AtomicUsize,
     turns: Turns,
+    arrivals: arrivals::Arrivals,
     /// Held while a secondary's file is written. It is taken before the zone's turn.
     writing: Turns,
     /// Read through each piece of work, and written while the state folder is lent.
@@ -124,6 +126,7 @@ impl Zones {
             roster: RwLock::default(),
             unpacked: AtomicUsize::new(0),
             turns: Turns::default(),
+            arrivals: arrivals::Arrivals::default(),
             writing: Turns::default(),
             working: Arc::default(),
             scanning: Mutex::default(),

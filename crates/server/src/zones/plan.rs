@@ -169,7 +169,7 @@ impl Planner<'_> {
         let (mut version, mut made) = (current.clone(), Vec::new());
         for change in changes {
             if let Some(change) = self.extend(&version, change)? {
-                version = version.apply(&change).map_err(|error| self.misfit(&error))?;
+                version = version.into_applied(&change).map_err(|error| self.misfit(&error))?;
                 made.push(change);
             }
         }

@@ -14,6 +14,9 @@ use super::trouble::Trouble;
 use super::{Zones, publish};
 use crate::config::ZoneSettings;
 
+/// A zone of up to so many names compiles in less time than a sync takes.
+const FEW_NODES: usize = 100;
+
 impl Zones {
     /// The serial of the last version that the source gave, even if that one is held.
     pub fn source_serial(&self, apex: &Name) -> Option<Serial> {
@@ -53,18 +56,20 @@ impl Zones {
         cause: Cause,
     ) -> Result<Committed, CommitError> {
         let apex = apex.to_owned();
+        let is_plain = |settings: Arc<ZoneSettings>| {
+            settings.dnssec.is_none() && settings.catalog.is_none() && !settings.verify
+        };
+        if cause == Cause::Transfer
+            && zone.node_count() <= FEW_NODES
+            && self.settings(&apex).is_some_and(is_plain)
+        {
+            return self.replace_among_others(apex, zone).await;
+        }
         self.run(move |manager| {
-            let findings = zone::check::zone(&zone);
             let is_large = zone.node_count() > publish::MANY;
-            let committed =
-                match findings.kept().iter().find(|f| f.severity == zone::Severity::Error) {
-                    Some(finding) => manager.with_draft(&apex, |_| {
-                        Err(manager.fail(&apex, cause, finding.clone().into()))
-                    }),
-                    None => manager.with_draft(&apex, |draft| {
-                        manager.commit(draft, Proposal::new(cause, Revision::whole(zone)))
-                    }),
-                };
+            let committed = manager.with_draft(&apex, |draft| {
+                manager.commit(draft, manager.checked(draft, zone, cause)?)
+            });
             if is_large {
                 manager.pack_roster();
                 sys::trim_heap();

@@ -157,12 +157,14 @@ fn net_change(old: &ZoneVersion, new: &ZoneVersion, changes: &[Changeset]) -> Ch
     net
 }
 
-/// Puts the two SOAs first, as the store and IXFR want them.
+/// Makes the change exact, and puts the two SOAs first, as the store and IXFR want them.
 fn as_step(current: &ZoneVersion, mut change: Changeset, soa: Option<Record>) -> Planned {
-    for (records, soa) in [(&mut change.removed, current.soa()), (&mut change.added, soa)] {
+    for records in [&mut change.removed, &mut change.added] {
         records.retain(|record| record.rtype != Rtype::SOA || *record.owner != *current.apex());
-        records.splice(..0, soa);
     }
+    let mut change = change.exact(current).map_err(dnssec::Error::from)?;
+    change.removed.splice(..0, current.soa());
+    change.added.splice(..0, soa);
     let next = current.apply(&change).map_err(dnssec::Error::from)?;
     Ok((Step::Change(vec![change]), next))
 }
