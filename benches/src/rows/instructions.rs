@@ -2,6 +2,7 @@
 //!
 //! Each count is the difference between a longer and a shorter run, so start-up cancels out.
 
+use std::fs;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
@@ -25,9 +26,6 @@ const NXDOMAIN_BUDGET: f64 = 13_800.0;
 const HOSTING_BUDGET: f64 = 6400.0;
 const RECORD_BUDGET: f64 = 6100.0;
 
-/// Timers allocate a little as time passes. One allocation for each batch would be at least 0.03.
-const ALLOCATION_BUDGET: f64 = 0.015;
-
 const ALLOCATORS: [&str; 4] = ["malloc", "calloc", "realloc", "posix_memalign"];
 
 struct Counts {
@@ -41,7 +39,7 @@ pub(super) fn count(lab: &Lab) -> Result<()> {
     let within = |figure: &str, value: f64, budget: f64| {
         lab.record(figure, Zonecast, value);
         lab.attempt(figure, || {
-            ensure!(value <= budget, "{value:.2} is over the budget of {budget}");
+            ensure!(value <= budget, "{value} is over the budget of {budget}");
             Ok(())
         });
     };
@@ -57,11 +55,7 @@ pub(super) fn count(lab: &Lab) -> Result<()> {
         let each =
             |count: fn(&Counts) -> f64| (count(&long) - count(&short)).abs() / QUERIES as f64;
         within(&format!("counts.{name}_instructions"), each(|counts| counts.instructions), budget);
-        within(
-            &format!("counts.{name}_allocations"),
-            each(|counts| counts.allocations),
-            ALLOCATION_BUDGET,
-        );
+        within(&format!("counts.{name}_allocations"), each(|counts| counts.allocations), 0.0);
     }
     let (short, long) =
         (compile(lab, &tld)?, compile(lab, &Workload::of_size(lab, TLD1M, 2 * NAMES)?)?);
@@ -75,7 +69,8 @@ fn serve(lab: &Lab, workload: &Workload, queries: &Queries, count: usize) -> Res
     let setup =
         Setup { sections: "[rrl]\nrate = 1000000\n".into(), ..Zonecast.primary(lab, workload) };
     scratch.write("zonecast.toml", zonecast_config(&setup));
-    let command = callgrind(lab, &scratch, &["serve", "--config", "zonecast.toml"]);
+    let mut command = callgrind(lab, &scratch, &["serve", "--config", "zonecast.toml"]);
+    command.env("VALGRIND_OPTS", "--separate-threads=yes");
     let server = Server::spawn(lab, Zonecast, scratch, setup.port, command);
     server.wait("its start", || Ok(server.scratch.join("control.sock").exists()))?;
     server.seconds_to_serve(&workload.apexes()[..1])?;
@@ -95,7 +90,14 @@ fn serve(lab: &Lab, workload: &Workload, queries: &Queries, count: usize) -> Res
         }
     }
     server.stop()?;
-    parse(&server.scratch.read("callgrind.out"))
+    // The other threads run timers, whose work depends on how long all this took.
+    let files = fs::read_dir(server.scratch.path())?.flatten();
+    let mut profiles = files.filter_map(|file| fs::read_to_string(file.path()).ok());
+    parse(
+        &profiles
+            .find(|profile| profile.contains("recvmmsg"))
+            .context("no thread took datagrams")?,
+    )
 }
 
 /// The instructions of a compile, and its records.

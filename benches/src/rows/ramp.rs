@@ -15,6 +15,9 @@ use crate::workload::{ROOT500, Workload};
 /// Queries a second that each step adds.
 const STEP: f64 = 25_000.0;
 
+/// A step in which the generator stalled says nothing of the server, and is made again.
+const REPEATS: usize = 3;
+
 /// The ramp ends once less than this is answered: enough to show the fall.
 const LEAST_SHARE: f64 = 0.85;
 
@@ -58,9 +61,13 @@ pub(crate) fn remote(lab: &Lab, target: SocketAddr) -> Result<()> {
 fn climb(lab: &Lab, ramp: &str, label: &str, server: SocketAddr, queries: &Queries) -> Result<f64> {
     let (mut points, mut highest) = (Vec::new(), 0.0);
     for rate in (1..).map(|step| f64::from(step) * STEP) {
-        let mut tally = load::generate(lab, || {
-            udp::offer(server, queries, rate, |elapsed| elapsed < lab.seconds(0.5))
-        })?;
+        let step = || udp::offer(server, queries, rate, |elapsed| elapsed < lab.seconds(0.5));
+        let mut tally = load::generate(lab, step)?;
+        for _ in 0..REPEATS {
+            if !tally.kept_up(rate) {
+                tally = load::generate(lab, step)?;
+            }
+        }
         let (sent, share) = (tally.per_second(tally.sent), tally.share(tally.answered));
         points.push((sent, share));
         if !tally.kept_up(rate) {
