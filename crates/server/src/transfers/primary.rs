@@ -18,7 +18,7 @@ use super::{Engine, blocking, joined};
 /// A transfer of up to this many bytes goes in one piece, and counts against no limit.
 const SMALL: u64 = 32 << 10;
 /// How many parts of one AXFR are written at once, ahead of the client.
-const PARTS_AHEAD: usize = 8;
+const PARTS_AHEAD: usize = 3;
 /// How long a request waits for a slot under `max-transfers-out`: less than secondaries wait.
 const SLOT_PATIENCE: Duration = Duration::from_secs(5);
 
