@@ -10,6 +10,7 @@ mod online;
 pub(crate) mod ramp;
 mod serving;
 mod signing;
+mod stream;
 mod transfers;
 mod updates;
 
@@ -34,11 +35,9 @@ pub(crate) const ROWS: &[Row] = &[
     row("nl", serving::nl, "Load, memory, size, restart"),
     row("growth", loading::growth, "Compiling a zone, and one ten times as large"),
     row("ixfr", transfers::ixfr, "AXFR in, and NOTIFY to served at each zone size"),
-    row(
-        "overlay",
-        transfers::overlay,
-        "Cost of an answer after changes; a stream of IXFRs through merges",
-    ),
+    row("overlay", transfers::overlay, "Cost of an answer after changes"),
+    row("stream", stream::ordinary, "100 IXFRs a second through merges, under load"),
+    row("heavy-stream", stream::heavy, "The same with ten times the records"),
     row(
         "catalog",
         catalog::fill_and_restart,

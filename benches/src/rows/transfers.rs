@@ -1,7 +1,6 @@
 //! Secondaries of one large zone.
 
 use std::sync::Arc;
-use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -15,20 +14,14 @@ use crate::queries::Queries;
 use crate::server::Contender::{self, Zonecast};
 use crate::server::Server;
 use crate::workload::{NL, NL_TENTH, ROOT500, TLD, TLD1M, Workload};
-use crate::{load, usage};
 
 /// A change adds a record to five delegations and removes one from five others.
-const NAMES_A_CHANGE: usize = 5;
-
-/// The stream's changes are ten times that size, so that a merge comes every few seconds.
-const NAMES_A_STREAMED_CHANGE: usize = 50;
-const CHANGES_A_SECOND: usize = 100;
-const MERGES: usize = 4;
+pub(super) const NAMES_A_CHANGE: usize = 5;
 
 /// A secondary with a primary of its own.
 pub(super) struct Secondary<'a> {
     pub(super) server: Server<'a>,
-    feeder: Feeder,
+    pub(super) feeder: Feeder,
     /// From its start until it served the zone.
     seconds: f64,
 }
@@ -116,53 +109,6 @@ pub(super) fn overlay(lab: &Lab) -> Result<()> {
         changed.server.counter("overlay_bytes")? > 0.0,
         "the overlay was merged before it was measured"
     );
-    drop(changed);
-
-    let server = &fresh.server;
-    let rate = cost::capacity(server, &queries)? / 2.0;
-    let (mut tally, ()) = load::during(server, &queries, rate, || stream(&fresh, &workload))?;
-    server.record("stream.lost_queries", tally.lost() as f64);
-    server.record("stream.offered_per_s", tally.per_second(tally.sent));
-    server.record("stream.p99_us", tally.latency(0.99));
-    Ok(())
-}
-
-/// Sends changes at a fixed pace through several merges, and records how much the peaks of memory
-/// and disk grow from the second merge's period to the last one's.
-fn stream(Secondary { server, feeder, .. }: &Secondary, workload: &Workload) -> Result<()> {
-    let (start, merged_before) = (Instant::now(), server.counter("merges")?);
-    let mut labels = workload.labels.iter().cycle();
-    let mut peaks = [(0.0_f64, 0.0_f64); MERGES];
-    let mut sent = 0;
-    loop {
-        sleep(
-            (Duration::from_secs(sent as u64) / CHANGES_A_SECOND as u32)
-                .saturating_sub(start.elapsed()),
-        );
-        let change = feeder.change(labels.by_ref().take(NAMES_A_STREAMED_CHANGE))?;
-        feeder.notify(server)?;
-        sent += 1;
-        if sent % (CHANGES_A_SECOND / 4) > 0 {
-            continue;
-        }
-        let merges = (server.counter("merges")? - merged_before) as usize;
-        let Some((memory, disk)) = peaks.get_mut(merges) else {
-            feeder.wait_until_served(server, &change)?;
-            break;
-        };
-        *memory = memory.max(server.memory_megabytes());
-        *disk = disk.max(usage::disk_megabytes(&server.scratch.join("state")));
-        ensure!(
-            start.elapsed() < server.lab.patience(),
-            "only {merges} merges in {sent} changes, at serial {:?}",
-            server.client().serial(TLD)
-        );
-    }
-    server.record("stream.changes_per_s", sent as f64 / start.elapsed().as_secs_f64());
-    for (period, (memory, disk)) in [("early", peaks[1]), ("late", peaks[MERGES - 1])] {
-        server.record(format!("stream.{period}_memory_mb"), memory);
-        server.record(format!("stream.{period}_disk_mb"), disk);
-    }
     Ok(())
 }
 
