@@ -53,6 +53,10 @@ pub fn run(flags: Flags) -> anyhow::Result<()> {
 }
 
 fn serve(mut flags: Flags, inheritance: Option<&Inheritance>) -> anyhow::Result<()> {
+    // Before the config is read, which would start the pool at this thread's priority.
+    let renice = renicer(MANAGING_NICENESS);
+    let pool = rayon::ThreadPoolBuilder::new().thread_name(|_| "compile".into());
+    pool.start_handler(move |_| renice()).build_global().context("cannot start threads")?;
     let program = upgrade::program().ok();
     let config = Config::from_flags(&flags)?;
     let verbosity = log::start(config.log)?;
@@ -98,20 +102,17 @@ fn serve(mut flags: Flags, inheritance: Option<&Inheritance>) -> anyhow::Result<
     result
 }
 
-/// On Linux each thread has its own priority, and passes it to the threads that it starts.
 fn start_threads(name: &str, count: usize, niceness: i32) -> anyhow::Result<Runtime> {
-    let priority = getpriority_process(None).map(|ours| ours + niceness);
     let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder
-        .worker_threads(count)
-        .thread_name(name)
-        // If that fails, they are only less polite.
-        .on_thread_start(move || {
-            _ = priority.and_then(|priority| setpriority_process(None, priority))
-        })
-        .enable_all()
-        .build()
-        .context("cannot start threads")
+    builder.worker_threads(count).thread_name(name).on_thread_start(renicer(niceness));
+    builder.enable_all().build().context("cannot start threads")
+}
+
+/// Puts the thread that calls it so far below this one. On Linux each thread has its own priority,
+/// and passes it to the threads that it starts. If it fails, the thread is only less polite.
+fn renicer(niceness: i32) -> impl Fn() + Send + Sync {
+    let priority = getpriority_process(None).map(|ours| ours + niceness);
+    move || _ = priority.and_then(|priority| setpriority_process(None, priority))
 }
 
 /// Does all that needs root, and gives it up.

@@ -33,15 +33,15 @@ impl Zones {
     ) -> Result<Committed, CommitError> {
         let (reply, mut result) = oneshot::channel();
         self.0.arrivals.waiting.lock().push(Arrival { apex, zone, reply });
-        let leading = self.0.arrivals.leading.lock().await;
-        if let Ok(result) = result.try_recv() {
-            return result;
-        }
-        self.run(Manager::commit_arrivals).await;
-        drop(leading);
-        result
-            .await
-            .unwrap_or_else(|_| Err(CommitError::refused("storing the zone was cut short", "")))
+        let result = tokio::select! {
+            biased;
+            result = &mut result => result,
+            _leading = self.0.arrivals.leading.lock() => {
+                self.run(Manager::commit_arrivals).await;
+                result.await
+            }
+        };
+        result.unwrap_or_else(|_| Err(CommitError::refused("storing the zone was cut short", "")))
     }
 }
 

@@ -199,6 +199,12 @@ impl Manager {
         }
         let edit = match step {
             Step::Stay => (note != draft.note).then_some(edit),
+            // An SOA that stays is listed as both removed and added, which is not exact.
+            Step::Change(changes)
+                if changes.iter().any(|c| c.removed.first() == c.added.first()) =>
+            {
+                Some(edit.change(changes, why))
+            }
             Step::Change(changes) => {
                 Some(edit.change(changes, why).foreseeing(draft.version()?.clone(), next.clone()))
             }
