@@ -18,8 +18,6 @@ pub(crate) enum Against {
     BestPeer,
     /// The peer that is best at another figure.
     BestPeerAt(&'static str),
-    /// The same figure of the peer that is best at another.
-    PeerBestAt(&'static str),
     /// The best peer, with the floor taken off both sides.
     BestPeerOverFloor,
     Same(Contender),
@@ -37,7 +35,7 @@ pub(crate) enum Goal {
     Within(f64, f64),
 }
 
-use Against::{BestPeer, BestPeerAt, BestPeerOverFloor, Nothing, Own, PeerBestAt, Same};
+use Against::{BestPeer, BestPeerAt, BestPeerOverFloor, Nothing, Own, Same};
 use Goal::{Less, More, Within};
 
 const fn mark(label: &'static str, figure: &'static str, against: Against, goal: Goal) -> Mark {
@@ -99,7 +97,7 @@ const CHANGES: &[Mark] = &[
 #[rustfmt::skip]
 const SIGNING: &[Mark] = &[
     mark("sign se, NSEC3", "sign-nsec3.2-threads_s", BestPeer, Less(3.0)),
-    mark("sign se, NSEC3: memory", "sign-nsec3.2-threads_peak_mb", PeerBestAt("sign-nsec3.2-threads_s"), Less(2.0)),
+    mark("sign se, NSEC3: memory", "sign-nsec3.2-threads_peak_mb", BestPeer, Less(2.0)),
     mark("sign se, NSEC", "sign-nsec.2-threads_s", BestPeer, Less(2.5)),
     mark("sign se, opt-out", "sign-nsec3-opt-out.2-threads_s", BestPeer, Less(3.0)),
     mark("signing phase, 2 threads against 1", "sign-nsec3.2-threads_phase_s", Own("sign-nsec3.1-threads_phase_s"), Less(1.8)),

@@ -67,7 +67,6 @@ fn judge(mark: &Mark, results: &Results) -> Option<Verdict> {
         Against::Nothing => None,
         Against::BestPeer => Some(of(best_at(mark.figure)?, mark.figure)?),
         Against::BestPeerAt(figure) => Some(of(best_at(figure)?, figure)?),
-        Against::PeerBestAt(figure) => Some(of(best_at(figure)?, mark.figure)?),
         Against::Same(who) => Some(of(who, mark.figure)?),
         Against::Own(figure) => Some(of(Zonecast, figure)?),
         Against::BestPeerOverFloor => {

@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 use crate::lab::Lab;
 use crate::load::{self, Tally, udp};
 use crate::queries::Queries;
+use crate::results::median;
 use crate::server::Server;
 
 /// A shared machine drifts by a fifth, so a smaller difference needs this many turns.
@@ -72,11 +73,13 @@ pub(super) fn compare(lab: &Lab, mut entrants: Vec<Entrant>, load: Load, per_tur
 /// Answers a second of a server on one core, as fast as it can.
 pub(super) fn capacity(server: &Server, queries: &Queries) -> Result<f64> {
     server.pin(1);
-    let tally = load::generate(server.lab, || {
-        over_udp(server.address, queries, 0..queries.len().min(100_000))
-    })?;
-    ensure!(tally.answered > 0, "no query was answered");
-    Ok(tally.per_second(tally.answered))
+    let turn = |_| {
+        let all = || over_udp(server.address, queries, 0..queries.len().min(100_000));
+        let tally = load::generate(server.lab, all)?;
+        ensure!(tally.answered > 0, "no query was answered");
+        Ok(tally.per_second(tally.answered))
+    };
+    Ok(median(&(0..server.lab.turns()).map(turn).collect::<Result<Vec<_>>>()?))
 }
 
 fn take_turn(
