@@ -4,9 +4,10 @@ use std::collections::{BTreeMap, HashMap};
 
 use data_encoding::BASE64;
 use pipeline::Diagnostic;
+use toml_writer::ToTomlKey;
 use wire::{NameBuf, tsig};
 
-use crate::output::{Output, Table, header_key};
+use crate::output::{Output, Table};
 use crate::server::Shared;
 use crate::syntax::{Clause, Statement};
 use crate::{clauses_of, unsupported};
@@ -71,7 +72,7 @@ impl Keys {
             let mut table = Table::default();
             table.set("algorithm", algorithm);
             table.set("secret", text);
-            out.table(format_args!("[key.{}]", header_key(&name)), &table);
+            out.table(format_args!("[key.{}]", name.to_toml_key()), &table);
         }
         Ok(())
     }

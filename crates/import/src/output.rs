@@ -43,16 +43,6 @@ impl Table {
     }
 }
 
-/// A user's name as a part of a table's header.
-pub(crate) fn header_key(name: &str) -> String {
-    let is_bare = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
-    if !name.is_empty() && name.chars().all(is_bare) {
-        name.into()
-    } else {
-        Value::from(name).to_string()
-    }
-}
-
 #[derive(Default)]
 pub(crate) struct Output {
     toml: String,

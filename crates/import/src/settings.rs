@@ -5,9 +5,11 @@ use std::net::IpAddr;
 use pipeline::Diagnostic;
 use wire::NameBuf;
 
+use toml_writer::ToTomlKey;
+
 use crate::access::{self, Peer, Rule};
 use crate::keys::{Keys, plain};
-use crate::output::{Output, Table, header_key};
+use crate::output::{Output, Table};
 use crate::server::Shared;
 use crate::syntax::Statement;
 use crate::unsupported;
@@ -191,7 +193,7 @@ impl Settings {
                 catalog.set("pattern", self.member_pattern.as_deref().unwrap_or(UNSERVED));
                 // To NSD, a member's group is the name of its pattern.
                 let pair =
-                    |name: &&str| format!("{} = {}", header_key(name), toml::Value::from(*name));
+                    |name: &&str| format!("{} = {}", name.to_toml_key(), toml::Value::from(*name));
                 let pairs: Vec<String> = scope.groups.iter().map(pair).collect();
                 catalog.set_toml("groups", format!("{{ {} }}", pairs.join(", ")));
             }

@@ -6,11 +6,12 @@ use std::path::Path;
 use std::rc::Rc;
 
 use pipeline::Diagnostic;
+use toml_writer::ToTomlKey;
 use wire::NameBuf;
 
 use crate::clauses_of;
 use crate::keys::{Keys, plain};
-use crate::output::{Output, Table, header_key};
+use crate::output::{Output, Table};
 use crate::server::Shared;
 use crate::settings::{Role, Scope, Settings, UNSERVED};
 use crate::syntax::{Clause, Statement, read_text};
@@ -68,7 +69,7 @@ impl<'a> Converter<'a> {
             // Without it, a zone that `addzone` brings could include nothing.
             written.set("include-dirs", vec![&*self.scope.shared.zones_dir.to_string_lossy()]);
         }
-        self.out.table(format_args!("[pattern.{}]", header_key(name)), &written);
+        self.out.table(format_args!("[pattern.{}]", name.to_toml_key()), &written);
         match self.patterns.insert(name, (settings, table)) {
             Some(_) => Err(named.error("this pattern is defined twice".into())),
             None => Ok(()),

@@ -36,6 +36,22 @@ fn client(address: &str, key: Option<&str>) -> (IpAddr, Option<NameBuf>) {
 }
 
 #[test]
+fn a_pattern_may_have_quotes_and_backslashes_in_its_name() {
+    let scratch = Scratch::new();
+    let text = head(&scratch, "")
+        + r"
+pattern:
+  name: it's\x
+  zonefile: odd.zone
+zone:
+  name: example.org
+  include-pattern: it's\x
+";
+    let (_, config) = import(&scratch, &text);
+    assert!(zone(&config, "example.org").file.is_some());
+}
+
+#[test]
 fn server_options_are_carried_over() {
     let scratch = Scratch::new();
     let lines = "ip-address: 192.0.2.1 ip-address: 2001:db8::@5353 # a comment\r\n\
