@@ -50,6 +50,12 @@ pub(crate) fn convert(
     clauses_of(clauses, "zone").try_for_each(|clause| converter.zone(clause))?;
     shared.zone_list.iter().try_for_each(|path| converter.zone_list(path))?;
     if converter.has_unserved {
+        let mut names = clauses_of(clauses, "pattern").filter_map(|clause| clause.option("name"));
+        if let Some(named) = names.find(|named| named.value().is_ok_and(|name| name == UNSERVED)) {
+            return Err(named.error(
+                "the import needs this name for a pattern of its own; rename yours".into(),
+            ));
+        }
         let (mut nobody, mut table) = (Table::default(), Table::default());
         nobody.set("deny", true);
         table.set_list("allow-query", &[nobody]);

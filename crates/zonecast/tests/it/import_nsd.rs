@@ -52,6 +52,20 @@ zone:
 }
 
 #[test]
+fn a_pattern_named_like_the_one_for_unserved_members_is_refused() {
+    let scratch = Scratch::new();
+    let clauses = "pattern:\n name: unserved-member\nzone:\n name: catalog.invalid\n \
+                   catalog: consumer\n request-xfr: 127.0.0.1 NOKEY\n";
+    scratch.write("nsd.conf", head(&scratch, "") + clauses);
+    let output = scratch.zonecast(&["import-nsd", "nsd.conf"]);
+    assert!(
+        output.stdout.is_empty() && output.stderr.contains("rename yours"),
+        "{}",
+        output.stderr
+    );
+}
+
+#[test]
 fn server_options_are_carried_over() {
     let scratch = Scratch::new();
     let lines = "ip-address: 192.0.2.1 ip-address: 2001:db8::@5353 # a comment\r\n\
