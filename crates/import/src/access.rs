@@ -2,8 +2,8 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use diagnostic::Diagnostic;
 use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
-use pipeline::Diagnostic;
 
 use crate::keys::Keys;
 use crate::output::{Output, Table};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use data_encoding::BASE64;
-use pipeline::Diagnostic;
+use diagnostic::Diagnostic;
 use toml_writer::ToTomlKey;
 use wire::{NameBuf, tsig};
 

@@ -12,7 +12,7 @@ mod zones;
 
 use std::path::Path;
 
-use pipeline::{Diagnostic, Diagnostics};
+use diagnostic::{Diagnostic, Diagnostics};
 
 use crate::keys::Keys;
 use crate::output::Output;

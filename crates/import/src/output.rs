@@ -2,7 +2,7 @@
 
 use std::fmt::Display;
 
-use pipeline::{Diagnostic, Diagnostics, Printable};
+use diagnostic::{Diagnostic, Diagnostics, Printable};
 use toml::Value;
 
 use crate::syntax::Statement;

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use data_encoding::{HEXLOWER, HEXLOWER_PERMISSIVE};
-use pipeline::Diagnostic;
+use diagnostic::Diagnostic;
 
 use crate::access::split_port;
 use crate::output::{Output, Table};

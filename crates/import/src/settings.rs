@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use pipeline::Diagnostic;
+use diagnostic::Diagnostic;
 use wire::NameBuf;
 
 use toml_writer::ToTomlKey;
@@ -213,8 +213,7 @@ fn add<T: PartialEq>(list: &mut Vec<T>, more: impl IntoIterator<Item = T>) {
 /// NSD's `%s` keeps the case and the final dot that the config gave the name. Ours does not, so
 /// for such a zone those parts are filled in here.
 fn template(file: &str, zone: Option<(&str, &NameBuf)>, shared: &Shared) -> String {
-    let spelling =
-        zone.filter(|(text, name)| *text != pipeline::file_name_of(name)).map(|zone| zone.0);
+    let spelling = zone.filter(|(text, name)| *text != load::file_name_of(name)).map(|zone| zone.0);
     let literal = |text: &str| text.replace('%', "%%");
     let mut parts = file.split('%');
     let mut template = String::from(parts.next().unwrap_or_default());

@@ -6,7 +6,7 @@ use std::path::{self, Path, PathBuf};
 use std::rc::Rc;
 use std::str::FromStr;
 
-use pipeline::Diagnostic;
+use diagnostic::Diagnostic;
 
 const CLAUSES: [&str; 8] =
     ["server", "remote-control", "verify", "dnstap", "key", "tls-auth", "pattern", "zone"];

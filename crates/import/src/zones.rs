@@ -5,7 +5,7 @@ use std::io::ErrorKind;
 use std::path::Path;
 use std::rc::Rc;
 
-use pipeline::Diagnostic;
+use diagnostic::Diagnostic;
 use toml_writer::ToTomlKey;
 use wire::NameBuf;
 

@@ -1,6 +1,5 @@
 //! The daemon.
 
-pub mod config;
 pub mod control;
 pub mod daemon;
 mod log;

@@ -7,7 +7,7 @@ use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Layer, Registry, fmt, reload};
 
-use crate::config::{Level, Log, LogFormat};
+use config::{Level, Log, LogFormat};
 
 /// Changes how much is logged.
 pub(crate) struct Verbosity(reload::Handle<LevelFilter, Registry>);

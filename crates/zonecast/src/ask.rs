@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use answer::{Client, Explanation, Outcome, Reply, Responder, ServedZone, Settings};
 use answer::{Snapshot, Transport};
 use anyhow::{Context, bail};
-use pipeline::Content;
+use load::Content;
 use serde::Serialize;
 use snapshot::ZoneVersion;
 use wire::edns::Edns;

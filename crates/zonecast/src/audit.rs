@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use answer::AccessList;
+use config::{Config, Dnssec, ZoneSettings};
 use dnssec::{Denial, Dnskey, KeyFolder, Signer, Time, Verifier};
-use pipeline::Content;
+use load::Content;
 use serde::Serialize;
-use server::config::{Config, Dnssec, ZoneSettings};
 use wire::{Name, Rtype, Serial};
 use zone::{Finding, Findings, Place, ZoneRead};
 

@@ -3,8 +3,9 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use pipeline::{Content, Diagnostic, Found, Input, Options, Origin, Role, Yield};
-use server::config::{Config, SourceOrigin, ZoneSettings};
+use config::{Config, SourceOrigin, ZoneSettings};
+use diagnostic::Diagnostic;
+use load::{Content, Found, Input, Options, Origin, Role, Yield};
 use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
 
@@ -158,7 +159,7 @@ impl<'a> Plan<'a> {
         let inputs = self.list(&options, report);
         bar.set_length(inputs.iter().map(|input| input.size).sum());
         let mut zones = 0;
-        pipeline::gather(&inputs, &self.configured, read, |input, gave| {
+        load::gather(&inputs, &self.configured, read, |input, gave| {
             let is_ignored = || gave.zones.is_empty() && self.is_overridden(input);
             if !gave.diagnostics.is_empty() && !is_ignored() {
                 bar.suspend(|| report.add(gave.diagnostics));
@@ -193,6 +194,6 @@ impl<'a> Plan<'a> {
     fn is_overridden(&self, input: &Input<'_>) -> bool {
         input.role == Role::InFolder
             && !self.configured.is_empty()
-            && pipeline::name_of_file(&input.path).is_some_and(|n| self.configured.contains(&*n))
+            && load::name_of_file(&input.path).is_some_and(|n| self.configured.contains(&*n))
     }
 }

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
+use config::{Config, Dnssec, Server, ZoneSettings};
 use dnssec::{Key, KeyFolder, KeySpec, Token};
-use server::config::{Config, Dnssec, Server, ZoneSettings};
 use wire::Name;
 
 use crate::terminal::Failure;

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use pipeline::Diagnostics;
+use diagnostic::Diagnostics;
 use serde::Serialize;
 
 use crate::terminal::{self, Failure, Format};

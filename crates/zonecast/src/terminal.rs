@@ -5,8 +5,8 @@ use std::io::{self, BufWriter, ErrorKind, Write};
 use std::process::ExitCode;
 
 use anyhow::Context;
-pub use pipeline::progress;
-use pipeline::{Diagnostic, Diagnostics};
+use diagnostic::{Diagnostic, Diagnostics};
+pub use load::progress;
 use serde::Serialize;
 
 /// The `--json` flag, for `#[command(flatten)]`.

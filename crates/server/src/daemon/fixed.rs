@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::Config;
+use config::Config;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Fixed {

@@ -11,12 +11,12 @@ use wire::NameBuf;
 
 use super::fixed::{Fixed, keep};
 use super::one_line;
-use crate::config::{Config, Flags};
 use crate::log::Verbosity;
 use crate::metrics::{self, Sheet};
 use crate::net::{Front, Service, Sockets};
 use crate::transfers::Transfers;
 use crate::zones::{Report, Zones};
+use config::{Config, Flags};
 
 pub struct Handle {
     pub zones: Zones,

@@ -10,7 +10,7 @@ mod user;
 use std::sync::Arc;
 
 use anyhow::Context;
-use pipeline::{Diagnostic, Diagnostics, Printable};
+use diagnostic::{Diagnostic, Diagnostics, Printable};
 use rustix::process::{
     Resource, Rlimit, getpriority_process, getrlimit, setpriority_process, setrlimit,
 };
@@ -24,10 +24,10 @@ use self::signals::Signals;
 use self::upgrade::Inheritance;
 use self::user::Account;
 pub use self::user::make_folder_for_user;
-use crate::config::{Config, Flags, Server};
 use crate::net::{self, Service, Sockets};
 use crate::zones::Zones;
 use crate::{control, log, metrics};
+use config::{Config, Flags, Server};
 
 /// All but answering runs at this much lower a priority. On a core that they share, two such
 /// threads leave a worker 70%, and a flood of queries still leaves each of them 15%.

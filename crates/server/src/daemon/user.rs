@@ -9,7 +9,7 @@ use rustix::fs::{Access, access};
 use rustix::io::Errno;
 use rustix::process::geteuid;
 
-use crate::config::Server;
+use config::Server;
 
 pub(super) struct Account(sys::User);
 

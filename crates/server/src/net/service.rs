@@ -13,7 +13,7 @@ use tokio_rustls::TlsAcceptor;
 use wire::{Query, edns};
 
 use super::{tls, unix_now};
-use crate::config::Config;
+use config::Config;
 
 /// Descriptors kept from clients, for zone files, transfers and the control socket.
 const RESERVED_DESCRIPTORS: u64 = 1024;

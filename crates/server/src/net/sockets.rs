@@ -4,11 +4,11 @@ use std::io::{self, ErrorKind};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener, UdpSocket};
 use std::sync::Arc;
 
-use pipeline::Diagnostic;
+use diagnostic::Diagnostic;
 use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 
-use crate::config::Config;
+use config::Config;
 
 /// Holds some 10,000 queries: what one worker answers in a few scheduler slices.
 const UDP_BUFFER_BYTES: i32 = 4 << 20;

@@ -20,8 +20,8 @@ use super::Front;
 use super::accept::Seat;
 use super::close::Closer;
 use super::stream::{Connection, End};
-use crate::config::Tls;
 use crate::metrics::{Counters, Event};
+use config::Tls;
 
 /// RFC 9103 §7.1.
 pub(crate) const ALPN: &[u8] = b"dot";

@@ -13,8 +13,8 @@ use zone::Zone;
 use super::link::Link;
 use super::secondary::{Plan, bounded};
 use super::{Engine, blocking, message_id};
-use crate::config::{Peer, ZoneSettings};
 use crate::zones::{Cause, CommitError, unix_time};
+use config::{Peer, ZoneSettings};
 
 /// How long a primary has to begin its reply.
 const REPLY_PATIENCE: Duration = Duration::from_secs(10);

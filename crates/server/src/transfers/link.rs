@@ -15,7 +15,7 @@ use tokio_rustls::TlsConnector;
 use transfer::Frames;
 
 use super::tls;
-use crate::config::{Peer, PeerTls};
+use config::{Peer, PeerTls};
 
 /// Enough for a lost SYN to be sent twice more.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(5);

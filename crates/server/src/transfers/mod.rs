@@ -26,9 +26,9 @@ use wire::tsig::Key;
 use self::clock::{Clock, LogBudget};
 use self::counters::Counters;
 pub use self::secondary::Status;
-use crate::config::{Config, Peer};
 use crate::net::Service;
 use crate::zones::{Event, Zones};
+use config::{Config, Peer};
 
 /// Requests over UDP that wait for their answer. More are dropped, and their senders ask again.
 const MAX_DATAGRAMS: usize = 4096;

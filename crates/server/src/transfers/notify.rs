@@ -15,8 +15,8 @@ use wire::{Name, NameBuf, Record, edns};
 use zone::ZoneRead;
 
 use super::{Engine, message_id};
-use crate::config::Peer;
 use crate::zones::unix_time;
+use config::Peer;
 
 /// How long one try waits for its answer.
 const PATIENCE: Duration = Duration::from_secs(2);

@@ -13,8 +13,8 @@ use wire::tsig::{self, Signer};
 use wire::{Class, Message, Name, Opcode, Query, Rcode, Rtype, Writer};
 
 use super::Engine;
-use crate::config::ZoneSettings;
 use crate::zones::unix_time;
+use config::ZoneSettings;
 
 /// A well-formed request whose TSIG, if it has one, is good.
 pub(super) struct Request<'a> {

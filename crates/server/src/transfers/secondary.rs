@@ -15,8 +15,8 @@ use zone::ZoneRead;
 
 use super::request::{Denial, Request};
 use super::{Engine, Transfers};
-use crate::config::{Peer, ZoneSettings};
 use crate::zones::{Timers, unix_time};
+use config::{Peer, ZoneSettings};
 
 /// A NOTIFY may have come while the daemon was stopped. So every zone is checked soon after a
 /// start, once those that are overdue have had these seconds, at this many zones a second.

@@ -8,8 +8,8 @@ use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
 
-use crate::config::PeerTls;
 use crate::net::tls::{ALPN, certificates, private_key, provider, roots};
+use config::PeerTls;
 
 /// Reads the CA, and our own certificate and key, as they are on disk now.
 pub(super) fn connector(tls: &PeerTls) -> anyhow::Result<TlsConnector> {

@@ -13,8 +13,8 @@ use wire::{Name, NameBuf, Rcode, Rtype};
 
 use super::Engine;
 use super::request::{Denial, Request};
-use crate::config::{UpdateRule, ZoneSettings};
 use crate::zones::{Cause, CommitError};
+use config::{UpdateRule, ZoneSettings};
 
 /// Updates in one commit: enough to make the sync cheap, and few enough to keep the wait short.
 const MAX_BATCH: usize = 256;

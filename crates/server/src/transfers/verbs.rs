@@ -1,6 +1,6 @@
 //! The work behind `ctl notify`, `transfer` and `force_transfer`.
 
-use pipeline::{Diagnostic, Diagnostics};
+use diagnostic::{Diagnostic, Diagnostics};
 use wire::{Name, NameBuf};
 use zone::ZoneRead;
 

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use pipeline::Diagnostic;
+use diagnostic::Diagnostic;
 use store::Edit;
 use wire::{Name, NameBuf};
 
@@ -12,7 +12,7 @@ use super::note::{Home, Note};
 use super::read::{Depth, Job};
 use super::roster::{Enrolment, Group, Groups, Kind};
 use super::{Event, Manager, Outcome, Report, Verdict};
-use crate::config::{CatalogRole, Config, ZoneSettings};
+use config::{CatalogRole, Config, ZoneSettings};
 
 /// A zone to put on the roster, or to give other settings.
 pub(super) struct Admission {

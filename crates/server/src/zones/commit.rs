@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use diagnostic::{Diagnostic, Diagnostics};
 use image::ZoneImage;
-use pipeline::{Diagnostic, Diagnostics};
 use snapshot::ZoneVersion;
 use store::{Edit, Staged, Why};
 use wire::{Name, Serial};
@@ -17,7 +17,7 @@ use super::signing::Order;
 use super::trouble::{Held, Trouble};
 use super::turns::Turn;
 use super::{Event, Manager, Timers, unix_time};
-use crate::config::CatalogRole;
+use config::CatalogRole;
 
 /// Thousands of everyday changes, so that a secondary which was away for long still gets an IXFR.
 const DEFAULT_HISTORY_SIZE: u64 = 16 << 20;

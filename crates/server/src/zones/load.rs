@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::convert::Infallible;
 use std::fs;
 
-use pipeline::Diagnostic;
+use diagnostic::Diagnostic;
 use rayon::prelude::*;
 use store::{Edit, Loader};
 use wire::{Name, NameBuf};
@@ -85,10 +85,10 @@ impl Manager {
 
         let (mut batch, mut bytes) = (Vec::new(), 0);
         let bar = (depth == Depth::Start && !due.is_empty())
-            .then(|| pipeline::progress("loading", Some(due.iter().map(|(_, len)| len).sum())));
+            .then(|| load::progress("loading", Some(due.iter().map(|(_, len)| len).sum())));
         let advance = |bytes| bar.iter().for_each(|bar| bar.inc(bytes));
         let read = |(job, _): &(Job, u64)| self.read(job, &advance);
-        let Ok(()) = pipeline::in_order(
+        let Ok(()) = load::in_order(
             &due,
             |&(_, len)| len,
             read,

@@ -55,7 +55,7 @@ pub use self::status::{Expiries, Figures};
 use self::trouble::Trouble;
 use self::turns::Turns;
 pub use self::undo::Version;
-use crate::config::{Config, ZoneSettings};
+use config::{Config, ZoneSettings};
 
 /// How often files that are due are written, and snapshots that nobody reads are freed.
 const TICK: Duration = Duration::from_secs(1);

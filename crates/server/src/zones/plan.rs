@@ -2,7 +2,7 @@
 //!
 //! Every whole version passes through `stage`, and every change through `extend`.
 
-use pipeline::Diagnostic;
+use diagnostic::Diagnostic;
 use snapshot::ZoneVersion;
 use store::Staged;
 use wire::{Record, Rtype, Serial};
@@ -13,7 +13,7 @@ use super::note::Note;
 use super::signing::Pen;
 use super::with_soa::WithSoa;
 use super::{Manager, serial, unix_time};
-use crate::config::SerialPolicy;
+use config::SerialPolicy;
 
 /// A difference of up to an eighth of a zone is kept as a change, within these bounds. Below the
 /// first, an IXFR is always worth having; above the second, the overlay would outweigh an image.

@@ -5,7 +5,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pipeline::{Diagnostic, Diagnostics, Origin, Refusal};
+use diagnostic::{Diagnostic, Diagnostics};
+use load::{Origin, Refusal};
 use wire::{Name, NameBuf};
 use xxhash_rust::xxh3::xxh3_64;
 use zone::ZoneRead;
@@ -15,7 +16,7 @@ use super::Manager;
 use super::commit::Revision;
 use super::note::{Home, Note, Reading};
 use super::roster::{Group, Kind};
-use crate::config::SourceOrigin;
+use config::SourceOrigin;
 
 /// Which files are read.
 #[derive(Clone, Copy, PartialEq)]
@@ -66,7 +67,7 @@ impl Job {
         Some(Self { path, group, home, known, is_open: false, is_urgent: false })
     }
 
-    fn options(&self) -> pipeline::Options<'_> {
+    fn options(&self) -> load::Options<'_> {
         let settings = &self.group.settings;
         let is_in_folder = matches!(self.home, Home::Source { file: Some(_), .. });
         let (origin, is_confined) = match &self.group.kind {
@@ -80,12 +81,12 @@ impl Job {
             }
             kind => (Origin::Soa, *kind != Kind::Config),
         };
-        pipeline::Options {
+        load::Options {
             origin: if self.is_open { origin } else { Origin::Given(&self.known[0]) },
             include_base: settings.include_base.as_deref(),
             include_dirs: is_confined.then_some(&settings.include_dirs),
             max_size: settings.max_zone_size,
-            ..pipeline::Options::default()
+            ..load::Options::default()
         }
     }
 
@@ -128,11 +129,11 @@ impl Manager {
     }
 
     pub(super) fn read(&self, job: &Job, progress: &(dyn Fn(u64) + Sync)) -> Contents {
-        if pipeline::is_image(&job.path) {
+        if load::is_image(&job.path) {
             return self.read_image(job).unwrap_or_else(|error| job.failed(error.into(), None));
         }
-        let options = pipeline::Options { progress: Some(progress), ..job.options() };
-        let pipeline::Loaded { zone, files, diagnostics, .. } = pipeline::load(&job.path, &options);
+        let options = load::Options { progress: Some(progress), ..job.options() };
+        let load::Loaded { zone, files, diagnostics, .. } = load::load(&job.path, &options);
         let zone = match zone {
             Ok(zone) => zone,
             Err(Refusal::NoSoa)
@@ -144,7 +145,7 @@ impl Manager {
             Err(_) => {
                 let guess = match options.origin {
                     Origin::Given(name) => Some(name.to_owned()),
-                    _ => pipeline::name_of_file(&job.path).filter(|name| name.label_count() > 1),
+                    _ => load::name_of_file(&job.path).filter(|name| name.label_count() > 1),
                 };
                 return job.failed(diagnostics, guess);
             }

@@ -12,7 +12,7 @@ use super::commit::{Cause, CommitError, Committed, Proposal, Revision};
 use super::note::Note;
 use super::trouble::Trouble;
 use super::{Zones, publish};
-use crate::config::ZoneSettings;
+use config::ZoneSettings;
 
 /// A zone of up to so many names compiles in less time than a sync takes.
 const FEW_NODES: usize = 100;

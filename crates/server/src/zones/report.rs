@@ -1,6 +1,6 @@
 //! What a piece of work did to each zone, for the person who asked and for the log.
 
-use pipeline::{Diagnostic, Diagnostics};
+use diagnostic::{Diagnostic, Diagnostics};
 use serde::{Deserialize, Serialize};
 use wire::{Name, NameBuf, Serial};
 use zone::Severity;

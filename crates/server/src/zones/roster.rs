@@ -12,7 +12,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::Manager;
 use super::note::Home;
 use super::publish::MANY;
-use crate::config::{Source, ZoneSettings};
+use config::{Source, ZoneSettings};
 
 pub(super) type Roster = HashMap<NameBuf, Arc<Group>>;
 

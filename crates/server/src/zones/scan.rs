@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pipeline::Diagnostic;
+use diagnostic::Diagnostic;
 use wire::{Name, NameBuf};
 
 use super::added::pattern_of;
@@ -15,7 +15,7 @@ use super::note::{Home, Note, path_id};
 use super::read::{Depth, Found, Job};
 use super::roster::{Enrolment, Group, Groups, Kind};
 use super::{Event, Manager, Outcome, Report, Verdict};
-use crate::config::{CatalogRole, Config, Source};
+use config::{CatalogRole, Config, Source};
 
 /// The zones that each file of a source held, by the source's id and the file's name.
 type Held = HashMap<u64, HashMap<Option<OsString>, Vec<NameBuf>>>;
@@ -207,7 +207,7 @@ impl Scan<'_> {
         let mut held = self.held.remove(&id).unwrap_or_default();
         let was_folder = held.keys().any(Option::is_some);
         let files = if source.path.is_dir() || (was_folder && !source.path.is_file()) {
-            match pipeline::list_folder(&source.path) {
+            match load::list_folder(&source.path) {
                 Ok(paths) => {
                     paths.into_iter().map(|path| (path.file_name().map(Into::into), path)).collect()
                 }
@@ -217,7 +217,7 @@ impl Scan<'_> {
             vec![(None, source.path.clone())]
         };
         // A zone that has left the config may have hidden one of an image.
-        let may_uncover = self.has_config_lost_zones && pipeline::is_image(&source.path);
+        let may_uncover = self.has_config_lost_zones && load::is_image(&source.path);
         self.jobs.reserve(files.len());
         self.claimed.reserve(files.len().saturating_sub(held.len()));
         self.manager.reserve(files.len());

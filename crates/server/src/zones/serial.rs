@@ -2,7 +2,7 @@
 
 use wire::{Record, Rtype, Serial, Soa};
 
-use crate::config::SerialPolicy;
+use config::SerialPolicy;
 
 /// Picks a serial after `served` for a version whose own is `offered`. Serials lie on a circle
 /// (RFC 1982), so a candidate counts only if it is after `served` itself.

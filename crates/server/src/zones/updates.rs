@@ -8,8 +8,8 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Read};
 use std::path::{Path, PathBuf};
 
+use diagnostic::Diagnostic;
 use image::{Image, ImageWriter, ZoneImage};
-use pipeline::Diagnostic;
 use snapshot::ZoneVersion;
 use wire::{Name, NameBuf, Record, RecordRef, Rtype};
 use zone::{Changeset, SetKey, ZoneRead};
@@ -183,7 +183,7 @@ impl Manager {
     ) -> Result<Base, CommitError> {
         let base = Base { digest: plan::digest(zone), mark };
         let saved = fs::create_dir_all(&self.bases_dir).and_then(|()| {
-            pipeline::replace_file(&self.base_path(base), |file| {
+            load::replace_file(&self.base_path(base), |file| {
                 let mut writer = ImageWriter::new(BufWriter::new(file));
                 writer.add(&zone, &[])?;
                 writer.finish()?.into_inner().map(drop).map_err(io::Error::from)

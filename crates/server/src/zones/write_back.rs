@@ -7,7 +7,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use pipeline::Diagnostic;
+use diagnostic::Diagnostic;
 use snapshot::ZoneVersion;
 use store::Edit;
 use wire::{Name, NameBuf, Serial};
@@ -215,12 +215,12 @@ fn write_text(
             false => Err(io::Error::other("someone has just edited the file; try again")),
         }
     };
-    let written = match pipeline::is_image(path) {
+    let written = match load::is_image(path) {
         true => Err(io::Error::other("its file is an image, and only text is written back")),
         false => path
             .parent()
             .map_or(Ok(()), fs::create_dir_all)
-            .and_then(|()| pipeline::replace_file(path, fill)),
+            .and_then(|()| load::replace_file(path, fill)),
     };
     written.map_err(|error| {
         let error = Diagnostic::error(format!("cannot write the zone: {error}"), "");

@@ -5,9 +5,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use pipeline::{Content, Diagnostic, Input, OriginFrom, Printable};
+use config::Config;
+use diagnostic::{Diagnostic, Printable};
+use load::{Content, Input, OriginFrom};
 use serde::Serialize;
-use server::config::Config;
 use wire::{NameBuf, Rtype, Serial};
 use zone::ZoneRead;
 

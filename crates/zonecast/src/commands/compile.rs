@@ -5,8 +5,9 @@ use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
+use diagnostic::{Diagnostic, Printable};
 use image::ImageWriter;
-use pipeline::{Content, Diagnostic, Printable};
+use load::Content;
 use serde::Serialize;
 
 use crate::input::Reading;
@@ -37,14 +38,14 @@ struct Compiled {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     // Only a .zdb is read back as an image, and any other file may be somebody's zone text.
-    if !pipeline::is_image(&args.output) && args.output != Path::new("/dev/null") {
+    if !load::is_image(&args.output) && args.output != Path::new("/dev/null") {
         return Err(Failure::Usage("the name of the output must end in .zdb".into()).into());
     }
     let mut report = Report::new(args.format);
     let zones = args.reading.zones(&args.sources, &mut report)?;
 
     let spinner = terminal::progress("compiling", None);
-    let written = pipeline::replace_file(&args.output, |file| write(&zones, file));
+    let written = load::replace_file(&args.output, |file| write(&zones, file));
     drop(spinner);
     let image_bytes = report.require(written.map_err(|error| {
         Diagnostic::error(format!("cannot write the image: {error}"), "").in_file(&args.output)

@@ -7,7 +7,8 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::slice;
 
-use pipeline::{Content, Diagnostic};
+use diagnostic::Diagnostic;
+use load::Content;
 use rayon::prelude::*;
 use serde::Serialize;
 use wire::{Name, NameBuf, Record};

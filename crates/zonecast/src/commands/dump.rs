@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::slice;
 
-use pipeline::Content;
+use load::Content;
 use serde::ser::SerializeSeq;
 use serde::{Serialize, Serializer};
 use wire::{Name, NameBuf};

@@ -4,7 +4,7 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::builder::RangedU64ValueParser;
-use server::config::{Address, Flags, Server};
+use config::{Address, Flags, Server};
 use wire::NameBuf;
 
 const DEFAULTS: &str = "Without a config it listens on port 5300 of loopback, needs no root, and \

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use config::{Dnssec, Salt};
+use diagnostic::{Diagnostic, Printable};
 use dnssec::{Counts, Denial, Previous, Signed, Signer, Time};
 use image::ImageWriter;
-use pipeline::{Content, Diagnostic, Printable};
+use load::Content;
 use serde::Serialize;
-use server::config::{Dnssec, Salt};
 use wire::{NameBuf, Rtype};
 use zone::ZoneRead;
 
@@ -118,7 +119,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let sign = lap();
 
     spinner.set_message("writing");
-    let written = pipeline::replace_file(&args.output, |file| write(&signed, &args.output, file));
+    let written = load::replace_file(&args.output, |file| write(&signed, &args.output, file));
     drop(spinner);
     report.require(written.map_err(|error| {
         Diagnostic::error(format!("cannot write the signed zone: {error}"), "")
@@ -210,7 +211,7 @@ fn warn(signer: &Signer, source: &Content, report: &mut Report) {
 }
 
 fn write(zone: &Signed<'_>, path: &Path, file: &mut File) -> io::Result<()> {
-    if !pipeline::is_image(path) {
+    if !load::is_image(path) {
         return zonefile::write_zone(zone, sys::WriteBack(file));
     }
     let mut writer = ImageWriter::new(sys::WriteBack(file));

@@ -8,10 +8,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use bytesize::ByteSize;
+use config::{Config, Dnssec};
 use dnssec::{KeyFolder, Mimic, Time};
-use pipeline::{Footprint, Input};
+use load::{Footprint, Input};
 use serde::Serialize;
-use server::config::{Config, Dnssec};
 use wire::{Name, NameBuf};
 
 use self::model::{Needs, Tally};

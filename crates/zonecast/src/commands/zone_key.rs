@@ -5,8 +5,8 @@ mod times;
 
 use anyhow::{Context, bail};
 use data_encoding::HEXUPPER;
+use diagnostic::Diagnostic;
 use dnssec::{Algorithm, Key, KeySpec, Role, State, Time, Timing, Ttls, check_schedule};
-use pipeline::Diagnostic;
 use serde_json::json;
 use wire::{Name, NameBuf};
 

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use server::config::{Config, ZoneSettings};
+use config::{Config, ZoneSettings};
 use testkit::{Daemon, Output, Peer, Scratch, free_port, isolate, wait_until, zone_text};
 use wire::NameBuf;
 

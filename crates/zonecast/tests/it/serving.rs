@@ -7,7 +7,7 @@ use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::{fs, thread};
 
-use server::config::Config;
+use config::Config;
 use testkit::{
     Client, DEADLINE, Daemon, Process, Response, Scratch, Signal, binary, free_port, isolate,
     loopback, read_frame, tsig_table, wait_for, wait_until, write_frame, zone_text,

@@ -10,10 +10,10 @@ use tokio::runtime::Runtime;
 
 use super::MARKER;
 use super::channel::{Channel, Message, Role};
-use crate::config::Config;
 use crate::control;
 use crate::daemon::{Handle, Start, one_line};
 use crate::net::{Service, Sockets};
+use config::Config;
 
 pub(in crate::daemon) struct Inheritance(Channel);
 

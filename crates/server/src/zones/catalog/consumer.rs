@@ -5,18 +5,18 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use pipeline::Diagnostic;
+use diagnostic::Diagnostic;
 use wire::{Name, NameBuf, Rtype};
 use zone::Changeset;
 
 use super::listing::{Listing, Member, listed_twice};
-use crate::config::{Catalog, CatalogRole, Config, ZoneSettings};
 use crate::zones::added::{Admission, pattern_of};
 use crate::zones::commit::{CommitError, Draft};
 use crate::zones::note::Home;
 use crate::zones::plan::{Plan, Step};
 use crate::zones::roster::{Group, Kind};
 use crate::zones::{Manager, Outcome, Report, Verdict};
+use config::{Catalog, CatalogRole, Config, ZoneSettings};
 
 /// Which members a catalog's commits may have affected.
 pub(in crate::zones) enum Touched {

@@ -6,7 +6,7 @@ mod producer;
 
 pub(super) use self::consumer::{MemberGroups, Touched, check};
 use super::roster::Group;
-use crate::config::{Catalog, CatalogRole};
+use config::{Catalog, CatalogRole};
 
 /// The SOA, the NS and the version, which a catalog has even when it lists nothing.
 pub(super) const FIXED_RECORDS: u64 = 3;

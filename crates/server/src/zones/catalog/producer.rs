@@ -5,10 +5,10 @@ use wire::{Name, NameArray, NameBuf, Record, RecordRef, Rtype, Serial, Soa};
 use zone::{Changeset, Zone, ZoneRead};
 
 use super::listing::VERSION;
-use crate::config::{Catalog, CatalogRole};
 use crate::zones::commit::{Cause, CommitError, Committed, Draft, Proposal, Revision};
 use crate::zones::roster::Group;
 use crate::zones::{Manager, Outcome, Report, Verdict, unix_time};
+use config::{Catalog, CatalogRole};
 
 /// RFC 9432 §4 recommends this name for the NS, since nobody resolves a catalog.
 const INVALID: &[u8] = b"\x07invalid\0";

@@ -11,10 +11,10 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use zone::ZoneRead;
 
 use super::{Order, Signing};
-use crate::config::{Dnssec, Hsm};
 use crate::zones::Manager;
 use crate::zones::commit::{Cause, CommitError, Draft, Revision};
 use crate::zones::plan::has_signed_soa;
+use config::{Dnssec, Hsm};
 
 /// The key folders and tokens that zones share.
 #[derive(Default)]

@@ -7,9 +7,9 @@ mod upkeep;
 mod verify;
 mod watch;
 
+use diagnostic::Diagnostic;
 use dnssec::Sweep;
 use image::ZoneImage;
-use pipeline::Diagnostic;
 use serde::{Deserialize, Serialize};
 use snapshot::ZoneVersion;
 use wire::Name;

@@ -11,9 +11,9 @@ use wire::{Name, NameBuf, Rtype};
 use zone::ZoneRead;
 
 use super::Signing;
-use crate::config::ZoneSettings;
 use crate::online::Online;
 use crate::zones::commit::CommitError;
+use config::ZoneSettings;
 
 /// A key file that is edited in place, or a token's return, shows in no folder's time.
 const RECHECK_SECONDS: u32 = 3600;

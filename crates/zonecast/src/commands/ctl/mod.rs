@@ -7,9 +7,8 @@ use std::os::unix::net::UnixStream;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::Context;
-use pipeline::Diagnostic;
+use diagnostic::Diagnostic;
 use serde_json::Value;
-use server::config;
 use server::control::{Addition, Request, Verb};
 use wire::NameBuf;
 

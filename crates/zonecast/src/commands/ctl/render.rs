@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use pipeline::Printable;
+use diagnostic::Printable;
 use serde::Deserialize;
 use serde_json::Value;
 use server::control::Verb;

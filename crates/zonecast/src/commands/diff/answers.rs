@@ -5,7 +5,8 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::path::Path;
 
-use pipeline::{Content, Diagnostic, Diagnostics};
+use diagnostic::{Diagnostic, Diagnostics};
+use load::Content;
 use serde::Serialize;
 use wire::{Name, NameArray, Record, Rtype, Serial, Soa};
 use zone::{Finding, Findings, Place, SetKey};

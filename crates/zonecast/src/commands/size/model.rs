@@ -3,9 +3,9 @@
 //! The zones' own bytes are counted. The constants here are what the program adds to them, as
 //! measured on a release build for x86-64 with glibc.
 
-use pipeline::Footprint;
+use config::Config;
+use load::Footprint;
 use serde::Serialize;
-use server::config::Config;
 
 const MIB: f64 = (1 << 20) as f64;
 

@@ -2,8 +2,8 @@
 
 use std::io::{self, Write};
 
+use diagnostic::Printable;
 use dnssec::{Key, Time, Timing};
-use pipeline::Printable;
 use serde::Serialize;
 use wire::Name;
 

@@ -2,8 +2,9 @@
 
 use std::time::Duration;
 
+use diagnostic::{Diagnostic, Diagnostics};
 use dnssec::{Time, Timing, Ttls};
-use pipeline::{Diagnostic, Diagnostics, Options, Origin};
+use load::{Options, Origin};
 use wire::Name;
 
 use crate::keyring::Keyring;
@@ -73,7 +74,7 @@ impl Times {
         let dnskey = self.dnskey_ttl.map_or(ring.table.policy().dnskey_ttl, seconds);
         let of_file = || {
             let options = Options { origin: Origin::Given(zone), ..Options::default() };
-            let zone = pipeline::load(ring.zone_file.as_ref()?, &options).zone.ok()?;
+            let zone = load::load(ring.zone_file.as_ref()?, &options).zone.ok()?;
             zone.iter().flat_map(|node| node.rrsets()).map(|set| set.ttl).chain([dnskey]).max()
         };
         Ttls {

@@ -12,9 +12,10 @@ use wire::{Name, NameBuf};
 use zone::check::{self, Subject};
 use zone::{Findings, ZoneRead};
 
-use crate::load::describe;
-use crate::{Content, Diagnostic, Diagnostics, Loaded, Options, Origin, OriginFrom, Refusal};
+use crate::zone_file::describe;
+use crate::{Content, Loaded, Options, Origin, OriginFrom, Refusal};
 use crate::{in_order, is_image, list_folder, load};
+use diagnostic::{Diagnostic, Diagnostics};
 
 /// One file to read: zone text or an image.
 pub struct Input<'a> {

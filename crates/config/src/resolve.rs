@@ -4,21 +4,21 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use pipeline::{Diagnostic, Diagnostics};
+use diagnostic::{Diagnostic, Diagnostics};
 use toml::Spanned;
 use wire::{Name, NameBuf};
 
-use super::document::{Document, Part, Tables, anchored};
-use super::problem::{File, Place, suggest};
-use super::zone::{CatalogRole, OriginRule, ZoneSettings, ZoneTable};
-use super::{Config, Source, SourceOrigin, Zone};
+use crate::document::{Document, Part, Tables, anchored};
+use crate::problem::{File, Place, suggest};
+use crate::zone::{CatalogRole, OriginRule, ZoneSettings, ZoneTable};
+use crate::{Config, Source, SourceOrigin, Zone};
 
 /// Finding a line takes a pass over its file, and nobody reads more errors than this.
 const MAX_ERRORS_SHOWN: usize = 20;
 /// Patterns that build on patterns do so two or three deep; beyond this it is a loop.
 const MAX_PATTERN_DEPTH: usize = 16;
 
-pub(super) fn resolve(documents: Vec<Document>) -> Result<Config, Diagnostics> {
+pub(crate) fn resolve(documents: Vec<Document>) -> Result<Config, Diagnostics> {
     let (files, parts): (Vec<_>, Vec<_>) = documents.into_iter().map(|d| (d.file, d.parts)).unzip();
     let mut parts: Vec<(&File, Part)> = (files.iter().zip(parts))
         .flat_map(|(file, parts)| parts.into_iter().map(move |part| (file, part)))

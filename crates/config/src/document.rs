@@ -8,16 +8,16 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytesize::ByteSize;
-use pipeline::Diagnostic;
+use diagnostic::Diagnostic;
 use rayon::prelude::*;
 use serde::Deserialize;
 use toml::Spanned;
 use wire::NameBuf;
 
-use super::problem::{File, Place};
-use super::secrets::KeyTable;
-use super::server::{Hsm, Log, Rrl, Server, Tls};
-use super::zone::ZoneTable;
+use crate::problem::{File, Place};
+use crate::secrets::KeyTable;
+use crate::server::{Hsm, Log, Rrl, Server, Tls};
+use crate::zone::ZoneTable;
 
 /// Room for millions of `[[zone]]` tables, and an end to reading `/dev/zero`.
 const MAX_FILE_BYTES: u64 = 256 << 20;
@@ -27,43 +27,43 @@ const MAX_INCLUDE_DEPTH: usize = 16;
 /// in parts of this size, which stay in the cache and spread over the cores.
 const PART_BYTES: usize = 16 << 10;
 
-pub(super) struct Document {
-    pub(super) file: File,
-    pub(super) parts: Vec<Part>,
+pub(crate) struct Document {
+    pub(crate) file: File,
+    pub(crate) parts: Vec<Part>,
 }
 
 /// A stretch of a file. Spans in it count from `start`.
-pub(super) struct Part {
-    pub(super) start: usize,
-    pub(super) tables: Tables,
+pub(crate) struct Part {
+    pub(crate) start: usize,
+    pub(crate) tables: Tables,
     /// The distinct `[[zone]]` tables without their names, and where each first stands.
-    pub(super) zone_tables: Vec<(usize, ZoneTable)>,
-    pub(super) zones: Vec<ZoneEntry>,
+    pub(crate) zone_tables: Vec<(usize, ZoneTable)>,
+    pub(crate) zones: Vec<ZoneEntry>,
 }
 
-pub(super) struct ZoneEntry {
-    pub(super) name: NameBuf,
-    pub(super) offset: usize,
+pub(crate) struct ZoneEntry {
+    pub(crate) name: NameBuf,
+    pub(crate) offset: usize,
     /// An index into [`Part::zone_tables`].
-    pub(super) table: usize,
+    pub(crate) table: usize,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Tables {
+pub(crate) struct Tables {
     include: Vec<Spanned<String>>,
-    pub(super) server: Option<Spanned<Server>>,
-    pub(super) log: Option<Spanned<Log>>,
-    pub(super) tls: Option<Spanned<Tls>>,
-    pub(super) rrl: Option<Spanned<Rrl>>,
-    pub(super) hsm: BTreeMap<Spanned<String>, Hsm>,
-    pub(super) key: BTreeMap<Spanned<String>, KeyTable>,
-    pub(super) pattern: BTreeMap<Spanned<String>, ZoneTable>,
-    pub(super) source: Vec<Spanned<ZoneTable>>,
+    pub(crate) server: Option<Spanned<Server>>,
+    pub(crate) log: Option<Spanned<Log>>,
+    pub(crate) tls: Option<Spanned<Tls>>,
+    pub(crate) rrl: Option<Spanned<Rrl>>,
+    pub(crate) hsm: BTreeMap<Spanned<String>, Hsm>,
+    pub(crate) key: BTreeMap<Spanned<String>, KeyTable>,
+    pub(crate) pattern: BTreeMap<Spanned<String>, ZoneTable>,
+    pub(crate) source: Vec<Spanned<ZoneTable>>,
     zone: Vec<Spanned<ZoneTable>>,
 }
 
-pub(super) fn read(path: &Path) -> Result<Vec<Document>, Diagnostic> {
+pub(crate) fn read(path: &Path) -> Result<Vec<Document>, Diagnostic> {
     let mut reader = Reader::default();
     reader.read(path, None)?;
     Ok(reader.documents)
@@ -123,7 +123,7 @@ impl Reader {
     }
 }
 
-pub(super) fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+pub(crate) fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::new();
     if fs::File::open(path)?.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
         return Err(io::Error::other(format!("it is larger than {}", ByteSize(limit))));
@@ -186,7 +186,7 @@ fn parse(file: &File, range: Range<usize>) -> Result<Part, Diagnostic> {
     Ok(Part { start, tables, zone_tables, zones })
 }
 
-pub(super) fn anchored(mut table: ZoneTable, folder: &Arc<Path>) -> ZoneTable {
+pub(crate) fn anchored(mut table: ZoneTable, folder: &Arc<Path>) -> ZoneTable {
     table.anchor(folder);
     table
 }

@@ -6,10 +6,10 @@ use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use pipeline::{Diagnostic, Diagnostics};
+use diagnostic::{Diagnostic, Diagnostics};
 use wire::NameBuf;
 
-use super::{Config, Server, Source, SourceOrigin, ZoneSettings, absolute};
+use crate::{Config, Server, Source, SourceOrigin, ZoneSettings, absolute};
 
 /// Where `serve` listens without a config. It needs no privilege.
 pub const TRIAL_PORT: u16 = 5300;

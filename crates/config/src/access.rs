@@ -8,12 +8,12 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use wire::{Name, NameBuf, Rtype};
 
-use super::value::{Prefix, deserialize_from_text};
+use crate::value::{Prefix, deserialize_from_text};
 
 /// An entry of `allow-query`, `allow-transfer` or `allow-notify`.
 #[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
 #[serde(try_from = "EntryTable")]
-pub(super) struct Entry(EntryTable);
+pub(crate) struct Entry(EntryTable);
 
 #[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"an entry such as { from = "192.0.2.0/24" }"#)]
@@ -41,11 +41,11 @@ impl TryFrom<EntryTable> for Entry {
 }
 
 impl Entry {
-    pub(super) fn key(&self) -> Option<&NameBuf> {
+    pub(crate) fn key(&self) -> Option<&NameBuf> {
         self.0.key.as_ref()
     }
 
-    pub(super) fn list(entries: Vec<Self>) -> AccessList {
+    pub(crate) fn list(entries: Vec<Self>) -> AccessList {
         let rule = |Self(EntryTable { from, key, unsigned, deny })| AccessRule {
             from: from.map(|prefix| prefix.0),
             key,

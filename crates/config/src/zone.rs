@@ -11,10 +11,10 @@ use answer::AccessList;
 use serde::{Deserialize, Deserializer};
 use wire::NameBuf;
 
-use super::access::{Entry, UpdateRule};
-use super::signing::Dnssec;
-use super::template::FileTemplate;
-use super::value::{self, Address, Percent, Size, Time, anchor};
+use crate::access::{Entry, UpdateRule};
+use crate::signing::Dnssec;
+use crate::template::FileTemplate;
+use crate::value::{self, Address, Percent, Size, Time, anchor};
 
 /// Enough to bring the largest zones in over a slow link.
 const DEFAULT_MAX_TRANSFER_TIME: Duration = Duration::from_secs(3600);
@@ -164,17 +164,17 @@ macro_rules! zone_table {
     ($($key:ident: $type:ty,)*) => {
         #[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
         #[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
-        pub(super) struct ZoneTable {
-            pub(super) name: Option<NameBuf>,
-            pub(super) path: Option<PathBuf>,
-            pub(super) origin: Option<OriginRule>,
-            pub(super) pattern: Option<String>,
-            $(pub(super) $key: Option<$type>,)*
+        pub(crate) struct ZoneTable {
+            pub(crate) name: Option<NameBuf>,
+            pub(crate) path: Option<PathBuf>,
+            pub(crate) origin: Option<OriginRule>,
+            pub(crate) pattern: Option<String>,
+            $(pub(crate) $key: Option<$type>,)*
         }
 
         impl ZoneTable {
             /// Takes from `pattern` each value that this table does not give.
-            pub(super) fn inherit(&mut self, pattern: &Self) {
+            pub(crate) fn inherit(&mut self, pattern: &Self) {
                 $(self.$key = self.$key.take().or_else(|| pattern.$key.clone());)*
             }
         }
@@ -210,13 +210,13 @@ zone_table! {
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum OriginRule {
+pub(crate) enum OriginRule {
     FileName,
     Soa,
 }
 
 impl ZoneTable {
-    pub(super) fn anchor(&mut self, folder: &Arc<Path>) {
+    pub(crate) fn anchor(&mut self, folder: &Arc<Path>) {
         if let Some(file) = &mut self.file {
             file.anchor(folder);
         }
@@ -229,7 +229,7 @@ impl ZoneTable {
         }
     }
 
-    pub(super) fn key_names(&self) -> impl Iterator<Item = &NameBuf> {
+    pub(crate) fn key_names(&self) -> impl Iterator<Item = &NameBuf> {
         let peers = self.notify.iter().chain(&self.primaries).flatten();
         let lists = [&self.allow_query, &self.allow_transfer, &self.allow_notify];
         (peers.flat_map(|peer| &peer.key))
@@ -237,7 +237,7 @@ impl ZoneTable {
             .chain(self.allow_update.iter().flatten().flat_map(|rule| &rule.key))
     }
 
-    pub(super) fn pattern_names(&self) -> impl Iterator<Item = &String> {
+    pub(crate) fn pattern_names(&self) -> impl Iterator<Item = &String> {
         let of_members = self.catalog.iter().flat_map(|c| c.groups.values().chain(&c.pattern));
         self.pattern.iter().chain(of_members)
     }

@@ -9,7 +9,8 @@ use zone::check::{self, Subject};
 use zone::{Finding, Findings, Place, Zone, ZoneRead};
 use zonefile::{Failure, Parsed, SourceFile};
 
-use crate::{Diagnostics, name_of_file};
+use crate::name_of_file;
+use diagnostic::Diagnostics;
 
 /// A file that is still changing at the third reading is being written slowly, and is refused.
 const READINGS: usize = 3;

@@ -51,7 +51,7 @@ impl FromStr for Address {
 
 /// An address or a prefix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Prefix(pub(super) IpNet);
+pub(crate) struct Prefix(pub(crate) IpNet);
 
 impl FromStr for Prefix {
     type Err = String;
@@ -96,7 +96,7 @@ impl Display for Percent {
 
 /// A duration: `"30s"`, `"14d"`, or a number of seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Time(pub(super) Duration);
+pub(crate) struct Time(pub(crate) Duration);
 
 impl FromStr for Time {
     type Err = String;
@@ -113,7 +113,7 @@ impl FromStr for Time {
 
 /// A size: `"64MiB"`, or a number of bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Size(pub(super) u64);
+pub(crate) struct Size(pub(crate) u64);
 
 impl FromStr for Size {
     type Err = String;
@@ -128,17 +128,17 @@ macro_rules! deserialize_from_text {
     ($($type:ty),*) => {$(
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-                $crate::config::value::parsed(from)
+                $crate::value::parsed(from)
             }
         }
     )*};
 }
-pub(super) use deserialize_from_text;
+pub(crate) use deserialize_from_text;
 
 deserialize_from_text!(Address, Prefix, Percent, Time, Size);
 
 /// Reads a string, or a number as its digits, through [`FromStr`].
-pub(super) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
+pub(crate) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
     from: D,
 ) -> Result<T, D::Error> {
     struct Text<T>(PhantomData<T>);
@@ -163,7 +163,7 @@ pub(super) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
 }
 
 /// Reads a table, or a string that stands for the table with its main key alone.
-pub(super) fn table_or_text<'de, D, T>(from: D) -> Result<T, D::Error>
+pub(crate) fn table_or_text<'de, D, T>(from: D) -> Result<T, D::Error>
 where
     D: Deserializer<'de>,
     T: Deserialize<'de> + FromStr<Err: Display>,
@@ -189,32 +189,32 @@ where
     from.deserialize_any(Either(PhantomData))
 }
 
-pub(super) fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
+pub(crate) fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
     match Time::deserialize(from)? {
         Time(Duration::ZERO) => Err(Error::custom("this duration may not be zero")),
         Time(time) => Ok(time),
     }
 }
 
-pub(super) fn some_duration<'de, D: Deserializer<'de>>(
+pub(crate) fn some_duration<'de, D: Deserializer<'de>>(
     from: D,
 ) -> Result<Option<Duration>, D::Error> {
     Ok(Some(Time::deserialize(from)?.0))
 }
 
 /// Reads a list of addresses whose port defaults to `PORT`.
-pub(super) fn addresses<'de, const PORT: u16, D: Deserializer<'de>>(
+pub(crate) fn addresses<'de, const PORT: u16, D: Deserializer<'de>>(
     from: D,
 ) -> Result<Vec<SocketAddr>, D::Error> {
     Ok(Vec::<Address>::deserialize(from)?.into_iter().map(|given| given.or_port(PORT)).collect())
 }
 
-pub(super) fn prefixes<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<IpNet>, D::Error> {
+pub(crate) fn prefixes<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<IpNet>, D::Error> {
     Ok(Vec::<Prefix>::deserialize(from)?.into_iter().map(|prefix| prefix.0).collect())
 }
 
 /// Reads a number from `MIN` to `MAX`.
-pub(super) fn within<'de, const MIN: i64, const MAX: i64, D: Deserializer<'de>, T: TryFrom<i64>>(
+pub(crate) fn within<'de, const MIN: i64, const MAX: i64, D: Deserializer<'de>, T: TryFrom<i64>>(
     from: D,
 ) -> Result<T, D::Error> {
     let number = i64::deserialize(from)?;
@@ -223,7 +223,7 @@ pub(super) fn within<'de, const MIN: i64, const MAX: i64, D: Deserializer<'de>, 
 }
 
 /// Makes relative paths start at `folder`.
-pub(super) fn anchor<'a>(folder: &Path, paths: impl IntoIterator<Item = &'a mut PathBuf>) {
+pub(crate) fn anchor<'a>(folder: &Path, paths: impl IntoIterator<Item = &'a mut PathBuf>) {
     for path in paths {
         *path = folder.join(&*path);
     }

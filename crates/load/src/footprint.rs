@@ -7,8 +7,9 @@ use image::{Estimate, Estimator};
 use wire::{Name, NameBuf};
 use zone::{Batch, Node, Place, Span, Zone, ZoneRead};
 
-use crate::load::{conclude, with_reading};
-use crate::{Content, Diagnostic, Found, Input, Loaded, Yield, is_image};
+use crate::zone_file::{conclude, with_reading};
+use crate::{Content, Found, Input, Loaded, Yield, is_image};
+use diagnostic::Diagnostic;
 
 /// A scattered zone is read again so many times, each for a share of its names.
 const SHARES: u64 = 4;

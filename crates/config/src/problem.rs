@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use pipeline::Diagnostic;
+use diagnostic::Diagnostic;
 
 /// More than this of a line helps nobody to find it.
 const MAX_EXCERPT_CHARS: usize = 200;
@@ -12,22 +12,22 @@ const MIN_LIKENESS: f64 = 0.8;
 /// What word processors and web pages put in place of spaces and quotes.
 const LOOKALIKES: [char; 6] = ['\u{a0}', '\u{200b}', '‘', '’', '“', '”'];
 
-pub(super) struct File {
-    pub(super) path: PathBuf,
+pub(crate) struct File {
+    pub(crate) path: PathBuf,
     /// Where its relative paths start.
-    pub(super) folder: Arc<Path>,
-    pub(super) text: String,
+    pub(crate) folder: Arc<Path>,
+    pub(crate) text: String,
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Place<'a> {
-    pub(super) file: &'a File,
-    pub(super) offset: usize,
+pub(crate) struct Place<'a> {
+    pub(crate) file: &'a File,
+    pub(crate) offset: usize,
 }
 
 impl<'a> Place<'a> {
     /// `problem` is "what" or "what; what to do".
-    pub(super) fn error(self, problem: &str) -> Diagnostic {
+    pub(crate) fn error(self, problem: &str) -> Diagnostic {
         let (message, advice) = problem.split_once("; ").unwrap_or((problem, ""));
         let line = self.line();
         let excerpt = match line.split_once('=') {
@@ -41,7 +41,7 @@ impl<'a> Place<'a> {
     }
 
     /// Says what serde says in the words of a config file.
-    pub(super) fn toml_error(self, message: &str) -> Diagnostic {
+    pub(crate) fn toml_error(self, message: &str) -> Diagnostic {
         let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
         let expected = message.rsplit_once(", expected ").map_or("", |(_, expected)| expected);
         self.error(&match (message.split_once(['`', ':']), &quoted[..]) {
@@ -65,7 +65,7 @@ impl<'a> Place<'a> {
     }
 
     /// The next place, from here on, where `word` stands in quotes or as a key, outside a comment.
-    pub(super) fn at_word(self, word: &str) -> Self {
+    pub(crate) fn at_word(self, word: &str) -> Self {
         let rest = &self.file.text[self.offset..];
         let found = rest.match_indices(word).map(|(at, _)| at).find(|&at| {
             let (before, after) = (&rest[..at], &rest[at + word.len()..]);
@@ -79,7 +79,7 @@ impl<'a> Place<'a> {
     }
 
     /// `path:line`.
-    pub(super) fn describe(self) -> String {
+    pub(crate) fn describe(self) -> String {
         format!("{}:{}", self.file.path.display(), self.line_number())
     }
 
@@ -108,7 +108,7 @@ impl<'a> Place<'a> {
 }
 
 /// Advice for a mistyped `word`: the nearest known one, or else all of them.
-pub(super) fn suggest<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
+pub(crate) fn suggest<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clone) -> String {
     /// A list longer than this is no help.
     const MAX_LISTED: usize = 40;
     let word = word.to_lowercase().replace('_', "-");

@@ -13,8 +13,8 @@ use ipnet::IpNet;
 use serde::de::{Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
 
-use super::value::{self, Address, anchor};
-use super::{SYSTEM_CONTROL_SOCKET, SYSTEM_STATE_DIR};
+use crate::value::{self, Address, anchor};
+use crate::{SYSTEM_CONTROL_SOCKET, SYSTEM_STATE_DIR};
 
 /// Leaves room for an answer beside the option in a reply of 512 bytes.
 const MAX_NSID_LEN: usize = 128;
@@ -64,7 +64,7 @@ impl Server {
         self.workers.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
     }
 
-    pub(super) fn anchor(&mut self, folder: &Path) {
+    pub(crate) fn anchor(&mut self, folder: &Path) {
         let paths = [&mut self.state_dir, &mut self.control_socket];
         anchor(folder, paths.into_iter().chain(&mut self.cookie_secret_file));
     }
@@ -148,7 +148,7 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub(super) fn anchor(&mut self, folder: &Path) {
+    pub(crate) fn anchor(&mut self, folder: &Path) {
         let paths = [&mut self.certificate, &mut self.key];
         anchor(folder, paths.into_iter().chain(&mut self.client_ca));
     }
@@ -176,7 +176,7 @@ impl Hsm {
         dnssec::Token::new(&self.module, &self.token, &self.pin_file)
     }
 
-    pub(super) fn anchor(&mut self, folder: &Path) {
+    pub(crate) fn anchor(&mut self, folder: &Path) {
         anchor(folder, [&mut self.module, &mut self.pin_file]);
     }
 }
@@ -184,7 +184,7 @@ impl Hsm {
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
 pub struct Rrl {
-    pub(super) enabled: bool,
+    pub(crate) enabled: bool,
     #[serde(deserialize_with = "value::within::<1, { u32::MAX as i64 }, _, _>")]
     pub rate: u32,
     #[serde(deserialize_with = "value::within::<0, 1000, _, _>")]
@@ -199,7 +199,7 @@ pub struct Rrl {
 }
 
 impl Rrl {
-    pub(crate) fn limits(&self) -> Limits {
+    pub fn limits(&self) -> Limits {
         let Self { rate, slip, dry_run, ipv4_prefix_length, ipv6_prefix_length, .. } = *self;
         let exempt = self.exempt.clone();
         Limits { rate, slip, exempt, dry_run, ipv4_prefix_length, ipv6_prefix_length }

@@ -23,7 +23,7 @@ impl FileTemplate {
 
     /// The file of this zone. No name can lead it out of the template's folder.
     pub fn path(&self, zone: &Name) -> PathBuf {
-        let name = pipeline::file_name_of(zone);
+        let name = load::file_name_of(zone);
         let components = self.text.split('/').map(|template| match expand(template, &name) {
             component if component == ".." && template != ".." => "__".into(),
             component => component,
@@ -37,15 +37,15 @@ impl FileTemplate {
         self.text.split("%%").any(|part| part.contains("%s"))
     }
 
-    pub(super) fn anchor(&mut self, folder: &Arc<Path>) {
+    pub(crate) fn anchor(&mut self, folder: &Arc<Path>) {
         self.folder = Some(folder.clone());
     }
 
     /// Writes `%s` for the zone's name, so that zones whose files differ only in that have equal
     /// settings.
-    pub(super) fn generalize(&mut self, zone: &Name) {
+    pub(crate) fn generalize(&mut self, zone: &Name) {
         if !self.text.contains('%') {
-            self.text = self.text.replace(&pipeline::file_name_of(zone), "%s");
+            self.text = self.text.replace(&load::file_name_of(zone), "%s");
         }
     }
 }

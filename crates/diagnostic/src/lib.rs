@@ -1,5 +1,7 @@
 //! Errors and warnings as people and scripts read them: where, what, and what to do.
 
+mod excerpt;
+
 use std::fmt::{self, Display, Write};
 use std::path::Path;
 

@@ -8,7 +8,7 @@ use data_encoding::HEXLOWER_PERMISSIVE;
 use dnssec::{Algorithm, Denial, Policy};
 use serde::Deserialize;
 
-use super::value;
+use crate::value;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]

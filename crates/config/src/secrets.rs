@@ -8,8 +8,8 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use wire::{NameBuf, tsig};
 
-use super::document::read_bytes;
-use super::{Server, value};
+use crate::document::read_bytes;
+use crate::{Server, value};
 
 /// A rotation needs three at most, and each costs a hash for every cookie that is not ours.
 const MAX_COOKIE_SECRETS: usize = 4;
@@ -19,7 +19,7 @@ const MAX_SECRET_FILE_BYTES: u64 = 64 << 10;
 /// A `[key.NAME]`. It has no `Debug`, so that the secret cannot be printed.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
-pub(super) struct KeyTable {
+pub(crate) struct KeyTable {
     #[serde(default = "default_algorithm", deserialize_with = "value::parsed")]
     algorithm: tsig::Algorithm,
     #[serde(default, deserialize_with = "secret")]
@@ -28,7 +28,7 @@ pub(super) struct KeyTable {
 }
 
 impl KeyTable {
-    pub(super) fn into_key(self, name: NameBuf, folder: &Path) -> Result<tsig::Key, String> {
+    pub(crate) fn into_key(self, name: NameBuf, folder: &Path) -> Result<tsig::Key, String> {
         let secret = match (self.secret, self.secret_file) {
             (Some(secret), None) => secret,
             (None, Some(file)) => {
@@ -44,7 +44,7 @@ impl KeyTable {
 
 impl Server {
     /// The file has NSD's form: secrets in hexadecimal, of which the first makes cookies.
-    pub(super) fn cookie_secrets(&self) -> Result<Option<CookieSecrets>, String> {
+    pub(crate) fn cookie_secrets(&self) -> Result<Option<CookieSecrets>, String> {
         let Some(path) = &self.cookie_secret_file else { return Ok(None) };
         let text = read_secret_file("cookie-secret-file", path)?;
         let lines = text.lines().map(str::trim).filter(|l| !l.is_empty() && !l.starts_with('#'));

@@ -2,11 +2,12 @@
 
 use std::fmt::Write;
 
+use diagnostic::Diagnostics;
 use image::ZoneImage;
 use wire::Serial;
 use zone::check::{self, Subject};
 use zone::{Changeset, Severity};
-use zonecast_pipeline::{Diagnostics, Options, load};
+use zonecast_load::{Options, load};
 
 /// In 2030.
 const NOW: Serial = Serial(1_900_000_000);

@@ -20,7 +20,7 @@ use std::io::{BufRead, BufReader};
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
-use pipeline::{Diagnostic, Diagnostics};
+use diagnostic::{Diagnostic, Diagnostics};
 use wire::{NameBuf, tsig};
 
 pub use self::access::{NamePattern, UpdateRule};
