@@ -2,9 +2,11 @@
 
 pub mod control;
 pub mod daemon;
+mod listen;
 mod log;
 pub mod metrics;
-mod net;
 pub mod online;
+mod service;
+mod tls;
 pub mod transfers;
 pub mod zones;

@@ -11,9 +11,10 @@ use wire::NameBuf;
 
 use super::fixed::{Fixed, keep};
 use super::one_line;
+use crate::listen::{Listeners, Sockets};
 use crate::log::Verbosity;
 use crate::metrics::{self, Sheet};
-use crate::net::{Front, Service, Sockets};
+use crate::service::Service;
 use crate::transfers::Transfers;
 use crate::zones::{Report, Zones};
 use config::{Config, Flags};
@@ -22,7 +23,7 @@ pub struct Handle {
     pub zones: Zones,
     pub transfers: Transfers,
     pub started: Instant,
-    pub(crate) front: Arc<Front>,
+    pub(crate) listeners: Arc<Listeners>,
     pub(crate) sockets: Sockets,
     pub(super) stopping: Notify,
     /// The binary that an upgrade starts.
@@ -55,7 +56,7 @@ impl Handle {
         let service = Arc::new(ArcSwap::from_pointee(service));
         let transfers = Transfers::start(zones.clone(), config.clone(), service.clone());
         let handle = Self {
-            front: Front::new(service, zones.snapshot(), transfers.clone()),
+            listeners: Listeners::new(service, zones.snapshot(), transfers.clone()),
             zones,
             transfers,
             started: Instant::now(),
@@ -74,7 +75,8 @@ impl Handle {
     /// changed settings that need a restart.
     pub async fn reconfig(&self) -> anyhow::Result<(Vec<String>, Report)> {
         let mut running = self.config.lock().await;
-        let (flags, old, old_service) = (self.flags.clone(), running.clone(), self.front.service());
+        let (flags, old, old_service) =
+            (self.flags.clone(), running.clone(), self.listeners.service());
         let prepared = tokio::task::spawn_blocking(move || {
             let mut config = Config::from_flags(&flags)?;
             let pending = keep_what_needs_a_restart(&mut config, &old);
@@ -89,7 +91,7 @@ impl Handle {
         if config.log.level != running.log.level {
             self.verbosity.set(config.log.level)?;
         }
-        self.front.replace_service(service);
+        self.listeners.replace_service(service);
         self.transfers.reconfigure(config.clone());
         *running = config.clone();
         let report = self.zones.reconfigure(config).await;
@@ -105,7 +107,7 @@ impl Handle {
     /// Counts queries from now on for the zones that have `metrics = true`, and gives them.
     pub(crate) fn meter_zones(&self) -> Vec<NameBuf> {
         let zones = self.zones.metered();
-        self.front.zone_queries.rcu(|old| old.continued_for(&zones));
+        self.listeners.zone_queries.rcu(|old| old.continued_for(&zones));
         zones
     }
 
@@ -133,7 +135,7 @@ impl Handle {
     pub(super) async fn rotate_cookie_secret(&self) -> anyhow::Result<()> {
         let config = self.config.lock().await;
         if config.cookie_secrets.is_none() {
-            self.front.replace_service(self.front.service().with_new_secret()?);
+            self.listeners.replace_service(self.listeners.service().with_new_secret()?);
         }
         Ok(())
     }

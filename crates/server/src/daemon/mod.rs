@@ -24,7 +24,8 @@ use self::signals::Signals;
 use self::upgrade::Inheritance;
 use self::user::Account;
 pub use self::user::make_folder_for_user;
-use crate::net::{self, Service, Sockets};
+use crate::listen::{self, Sockets};
+use crate::service::Service;
 use crate::zones::Zones;
 use crate::{control, log, metrics};
 use config::{Config, Flags, Server};
@@ -79,7 +80,7 @@ fn serve(mut flags: Flags, inheritance: Option<&Inheritance>) -> anyhow::Result<
         let mut not_ready = JoinSet::new();
         // In an upgrade the old process answers on this socket meanwhile, and it is ready.
         if let (Some(listener), None) = (&sockets.metrics, inheritance) {
-            not_ready.spawn(metrics::serve(net::for_tokio(listener)?, None));
+            not_ready.spawn(metrics::serve(listen::for_tokio(listener)?, None));
         }
         let for_zones = config.clone();
         let zones = tokio::select! {

@@ -14,7 +14,7 @@ use super::handle::{UpgradeRequest, Upgraded};
 use super::signals::{Signals, notify};
 use super::upgrade::Heir;
 use super::{Handle, one_line};
-use crate::net::{self, Serving};
+use crate::listen::{self, ListenerTasks};
 use crate::{control, metrics};
 
 /// RFC 7873 §7.1 suggests a day.
@@ -24,7 +24,7 @@ const FAREWELL: Duration = Duration::from_secs(1);
 
 pub(super) struct Running {
     daemon: Arc<Handle>,
-    serving: Serving,
+    serving: ListenerTasks,
     control: Arc<control::Socket>,
     /// Apart from the other tasks, since it rests while an upgrade has the state folder.
     controlling: JoinSet<()>,
@@ -40,11 +40,11 @@ impl Running {
         daemon.meter_zones();
         let mut tasks = JoinSet::new();
         if let Some(listener) = &daemon.sockets.metrics {
-            tasks.spawn(metrics::serve(net::for_tokio(listener)?, Some(daemon.clone())));
+            tasks.spawn(metrics::serve(listen::for_tokio(listener)?, Some(daemon.clone())));
         }
         tasks.spawn(rotate_cookie_secrets(daemon.clone()));
         let serving =
-            daemon.front.serve(&daemon.sockets, streams).context("cannot start the workers")?;
+            daemon.listeners.serve(&daemon.sockets, streams).context("cannot start the workers")?;
         daemon.zones.start();
         control.set_owned(true);
         let (control, controlling) = (Arc::new(control), JoinSet::new());

@@ -8,7 +8,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::daemon::Handle;
-use crate::net::{Seats, accept};
+use crate::listen::{ConnectionTable, accept};
 
 /// Scrapers and load balancers are few, and their requests are short and prompt.
 const MAX_CONNECTIONS: usize = 64;
@@ -19,7 +19,7 @@ const UNAVAILABLE: &str = "503 Service Unavailable";
 
 /// There is no `daemon` until the zones are loaded.
 pub(crate) async fn serve(listener: TcpListener, daemon: Option<Arc<Handle>>) {
-    accept(listener, Seats::new(MAX_CONNECTIONS), |socket, _, seat| {
+    accept(listener, ConnectionTable::new(MAX_CONNECTIONS), |socket, _, seat| {
         let daemon = daemon.clone();
         async move {
             // A client that fails here has only itself to tell.

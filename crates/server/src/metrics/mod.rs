@@ -51,7 +51,11 @@ fn add_traffic(sheet: &mut Sheet, daemon: &Handle) {
     }
     let help = "Datagrams that the kernel dropped before a worker could take them.";
     sheet.add("udp_receive_drops_total", help, daemon.sockets.receive_drops());
-    sheet.add("tcp_open_connections", "Open TCP and TLS connections.", daemon.front.seats.open());
+    sheet.add(
+        "tcp_open_connections",
+        "Open TCP and TLS connections.",
+        daemon.listeners.connections.open(),
+    );
 }
 
 fn add_zones(sheet: &mut Sheet, daemon: &Handle) {

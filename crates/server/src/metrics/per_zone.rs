@@ -37,7 +37,7 @@ pub(super) fn add(sheet: &mut Sheet, daemon: &Handle) {
     if zones.is_empty() {
         return;
     }
-    let queries = daemon.front.zone_queries.load();
+    let queries = daemon.listeners.zone_queries.load();
     let counts = zones.iter().filter_map(|zone| Some((zone, queries.0.get(zone)?.load(Relaxed))));
     sheet.add_by("zone_queries_total", "Ordinary queries answered from the zone.", "zone", counts);
     let versions: Vec<_> = zones.iter().map(|zone| (zone, daemon.zones.version(zone))).collect();

@@ -26,7 +26,7 @@ use wire::tsig::Key;
 use self::clock::{Clock, LogBudget};
 use self::counters::Counters;
 pub use self::secondary::Status;
-use crate::net::Service;
+use crate::service::Service;
 use crate::zones::{Event, Zones};
 use config::{Config, Peer};
 

@@ -8,7 +8,7 @@ use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
 
-use crate::net::tls::{ALPN, certificates, private_key, provider, roots};
+use crate::tls::{ALPN, certificates, private_key, provider, roots};
 use config::PeerTls;
 
 /// Reads the CA, and our own certificate and key, as they are on disk now.

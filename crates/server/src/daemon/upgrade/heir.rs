@@ -12,7 +12,8 @@ use super::MARKER;
 use super::channel::{Channel, Message, Role};
 use crate::control;
 use crate::daemon::{Handle, Start, one_line};
-use crate::net::{Service, Sockets};
+use crate::listen::Sockets;
+use crate::service::Service;
 use config::Config;
 
 pub(in crate::daemon) struct Inheritance(Channel);
@@ -79,7 +80,7 @@ impl Inheritance {
                 match message {
                     (Message::Connection, Some(socket)) => {
                         let _entered = streams.enter();
-                        daemon.front.adopt(socket.into());
+                        daemon.listeners.adopt(socket.into());
                     }
                     (Message::Refresh { zone }, _) => zones.push(zone),
                     _ => {}

@@ -16,7 +16,7 @@ use super::channel::{Channel, Message, Role};
 use crate::control;
 use crate::daemon::Handle;
 use crate::daemon::fixed::Fixed;
-use crate::net::Serving;
+use crate::listen::ListenerTasks;
 
 /// Reading even a huge config takes seconds.
 const PREPARE_PATIENCE: Duration = Duration::from_secs(30);
@@ -89,11 +89,11 @@ impl Heir {
     }
 
     /// Stops answering, and passes on the open connections and the unfinished refreshes.
-    pub(in crate::daemon) async fn bequeath(self, daemon: &Arc<Handle>, serving: Serving) {
+    pub(in crate::daemon) async fn bequeath(self, daemon: &Arc<Handle>, serving: ListenerTasks) {
         let Self { child, channel } = self;
         std::mem::forget(child);
         serving.stop().await;
-        let mut connections = daemon.front.recall_connections();
+        let mut connections = daemon.listeners.recall_connections();
         let passing = channel.clone();
         let passed = spawn_blocking(move || {
             while let Some(connection) = connections.blocking_recv() {
@@ -101,7 +101,7 @@ impl Heir {
             }
             io::Result::Ok(())
         });
-        daemon.front.drain().await;
+        daemon.listeners.drain().await;
         let zones = daemon.transfers.refreshing();
         let told = spawn_blocking(move || {
             zones.into_iter().try_for_each(|zone| channel.send(&Message::Refresh { zone }, None))
@@ -152,7 +152,7 @@ fn offer(
     daemon: &Handle,
     control: &control::Socket,
 ) -> io::Result<()> {
-    let (service, sockets) = (daemon.front.service(), &daemon.sockets);
+    let (service, sockets) = (daemon.listeners.service(), &daemon.sockets);
     let secrets = service.settings.cookies.iter();
     let secrets = secrets.flat_map(|all| [&all.active].into_iter().chain(&all.accepted));
     channel.send(&Message::Offer { fixed, cookie_secrets: secrets.copied().collect() }, None)?;

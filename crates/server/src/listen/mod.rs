@@ -1,21 +1,20 @@
 //! Sockets, and the threads and tasks that answer on them.
 
-mod accept;
 mod close;
+mod connections;
 mod hand_off;
-mod leave;
-mod limit;
-mod service;
-mod signing;
+mod handover;
+mod rrl;
+mod signing_budget;
 mod sockets;
-mod stream;
-pub(crate) mod tls;
+mod tcp;
+mod tls;
 mod udp;
 
 use std::io;
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use answer::Snapshot;
 use arc_swap::{ArcSwap, ArcSwapOption};
@@ -23,22 +22,22 @@ use tokio::runtime::Runtime;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::JoinSet;
 
-pub(crate) use self::accept::{Seats, accept};
-use self::limit::LimitLog;
-pub(crate) use self::service::Service;
+pub(crate) use self::connections::{ConnectionTable, accept};
+use self::rrl::RrlLog;
 pub(crate) use self::sockets::Sockets;
 use self::udp::Workers;
 use crate::metrics::ZoneQueries;
+use crate::service::{Service, unix_now};
 use crate::transfers::Transfers;
 
 /// What all who answer share.
-pub(crate) struct Front {
-    pub(crate) seats: Arc<Seats>,
+pub(crate) struct Listeners {
+    pub(crate) connections: Arc<ConnectionTable>,
     pub(crate) zone_queries: ArcSwap<ZoneQueries>,
     service: Arc<ArcSwap<Service>>,
     snapshot: Arc<ArcSwap<Snapshot>>,
     transfers: Transfers,
-    limit_log: LimitLog,
+    rrl_log: RrlLog,
     /// Where TCP connections go once another process serves.
     successor: ArcSwapOption<UnboundedSender<TcpStream>>,
     /// What the rate limiter's times count from.
@@ -46,25 +45,25 @@ pub(crate) struct Front {
 }
 
 /// The running workers and listeners.
-pub(crate) struct Serving {
+pub(crate) struct ListenerTasks {
     workers: Workers,
     tasks: JoinSet<()>,
 }
 
-impl Front {
+impl Listeners {
     pub(crate) fn new(
         service: Arc<ArcSwap<Service>>,
         snapshot: Arc<ArcSwap<Snapshot>>,
         transfers: Transfers,
     ) -> Arc<Self> {
-        let seats = Seats::new(service.load().max_connections);
+        let connections = ConnectionTable::new(service.load().max_connections);
         Arc::new(Self {
-            seats,
+            connections,
             zone_queries: ArcSwap::default(),
             service,
             snapshot,
             transfers,
-            limit_log: LimitLog::default(),
+            rrl_log: RrlLog::default(),
             successor: ArcSwapOption::empty(),
             epoch: Instant::now(),
         })
@@ -75,7 +74,7 @@ impl Front {
     }
 
     pub(crate) fn replace_service(&self, service: Service) {
-        self.seats.resize(service.max_connections);
+        self.connections.resize(service.max_connections);
         self.service.store(Arc::new(service));
     }
 
@@ -85,25 +84,27 @@ impl Front {
         self: &Arc<Self>,
         sockets: &Sockets,
         streams: &Runtime,
-    ) -> io::Result<Serving> {
+    ) -> io::Result<ListenerTasks> {
         let _entered = streams.enter();
         let mut tasks = JoinSet::new();
         for listener in &sockets.tcp {
-            let front = self.clone();
-            let serve = move |socket, peer, seat| stream::serve(socket, peer, seat, front.clone());
-            tasks.spawn(accept(for_tokio(listener)?, self.seats.clone(), serve));
+            let listeners = self.clone();
+            let serve =
+                move |socket, peer, entry| tcp::serve(socket, peer, entry, listeners.clone());
+            tasks.spawn(accept(for_tokio(listener)?, self.connections.clone(), serve));
         }
         for listener in &sockets.tls {
-            let front = self.clone();
-            let serve = move |socket, peer, seat| tls::serve(socket, peer, seat, front.clone());
-            tasks.spawn(accept(for_tokio(listener)?, self.seats.clone(), serve));
+            let listeners = self.clone();
+            let serve =
+                move |socket, peer, entry| tls::serve(socket, peer, entry, listeners.clone());
+            tasks.spawn(accept(for_tokio(listener)?, self.connections.clone(), serve));
         }
-        tasks.spawn(limit::keep_log(self.clone()));
-        Ok(Serving { workers: Workers::start(self, &sockets.udp)?, tasks })
+        tasks.spawn(rrl::run_log(self.clone()));
+        Ok(ListenerTasks { workers: Workers::start(self, &sockets.udp)?, tasks })
     }
 }
 
-impl Serving {
+impl ListenerTasks {
     /// Returns once every datagram that was taken from a socket is answered or handed off.
     /// What has not been taken stays in the sockets.
     pub(crate) async fn stop(mut self) {
@@ -114,9 +115,4 @@ impl Serving {
 
 pub(crate) fn for_tokio(listener: &TcpListener) -> io::Result<tokio::net::TcpListener> {
     tokio::net::TcpListener::from_std(listener.try_clone()?)
-}
-
-/// Seconds of Unix time, as cookies and signatures count them.
-fn unix_now() -> u32 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as u32)
 }

@@ -8,12 +8,12 @@ use socket2::SockRef;
 use tokio::net::TcpStream;
 
 /// Dropped with replies unsent, as in an eviction, it makes the connection end with a reset.
-pub(super) struct Closer<'a> {
+pub(super) struct CloseGuard<'a> {
     pub(super) socket: &'a mut TcpStream,
     is_released: bool,
 }
 
-impl<'a> Closer<'a> {
+impl<'a> CloseGuard<'a> {
     pub(super) fn new(socket: &'a mut TcpStream) -> Self {
         Self { socket, is_released: false }
     }
@@ -44,7 +44,7 @@ impl<'a> Closer<'a> {
     }
 }
 
-impl Drop for Closer<'_> {
+impl Drop for CloseGuard<'_> {
     fn drop(&mut self) {
         if !self.is_released && self.unsent() > 0 {
             let _ = SockRef::from(&*self.socket).set_linger(Some(Duration::ZERO));

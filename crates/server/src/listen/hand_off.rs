@@ -8,20 +8,20 @@ use answer::rrl::{Dice, Likeness};
 use sys::ReturnPath;
 use wire::{Header, Opcode, Query, Rcode, Section};
 
-use super::Front;
-use super::limit::Gate;
+use super::Listeners;
+use super::rrl::RateLimiter;
 use crate::metrics::{Counters, Event};
 
 /// Queues the request without waiting. Its reply leaves by the way that a worker's would.
 #[cold]
 pub(super) fn datagram(
-    front: &Arc<Front>,
+    listeners: &Arc<Listeners>,
     request: &[u8],
     socket: &Arc<UdpSocket>,
     path: ReturnPath,
 ) {
-    let (sender, socket, kept) = (front.clone(), socket.clone(), request.to_vec());
-    front.transfers.datagram(request.to_vec(), path.peer(), move |reply, is_signed| {
+    let (sender, socket, kept) = (listeners.clone(), socket.clone(), request.to_vec());
+    listeners.transfers.datagram(request.to_vec(), path.peer(), move |reply, is_signed| {
         let (Some(query), Some(header)) = (Query::parse(&kept), Header::parse(reply)) else {
             return;
         };
@@ -32,9 +32,11 @@ pub(super) fn datagram(
         // A slipped reply is no longer than the request, but may be longer than a bare refusal.
         out.resize(out.len().max(kept.len()), 0);
         let mut dice = Dice::default();
-        let mut gate = Gate::new(&sender, &service, &mut dice, &counters);
-        let passage = gate.judge(client, likeness(&query, &header), is_proved);
-        if let Some(len) = gate.finish(passage, &query, header.rcode(), &mut out, reply.len()) {
+        let mut rate_limiter = RateLimiter::new(&sender, &service, &mut dice, &counters);
+        let action = rate_limiter.judge(client, likeness(&query, &header), is_proved);
+        if let Some(len) =
+            rate_limiter.finish(action, &query, header.rcode(), &mut out, reply.len())
+        {
             counters.add(Event::SendError, path.send(&socket, &out[..len]).is_err().into());
         }
     });

@@ -9,8 +9,9 @@ use answer::rrl::{self, Dice, Likeness, Limiter, Stream, Verdict};
 use ipnet::IpNet;
 use wire::{Header, Name, NameArray, Query, Rcode, Rtype};
 
-use super::{Front, Service};
+use super::Listeners;
 use crate::metrics::{Counters, Event};
+use crate::service::Service;
 
 const TICK: Duration = Duration::from_millis(250);
 /// The log names at most this many new streams in each period, and counts the rest.
@@ -20,36 +21,37 @@ const TICKS_A_PERIOD: usize = 240;
 const MAX_WATCHED: usize = 1000;
 
 /// The way out for one batch of UDP replies.
-pub(super) struct Gate<'a> {
+pub(super) struct RateLimiter<'a> {
     /// With the time of the batch.
     limiter: Option<(&'a Limiter, Duration)>,
-    log: &'a LimitLog,
+    log: &'a RrlLog,
     edns_size: u16,
     dice: &'a mut Dice,
     counters: &'a Counters,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Passage {
-    Whole,
+pub(super) enum RrlAction {
+    Send,
     Slip,
     Drop,
 }
 
-impl<'a> Gate<'a> {
+impl<'a> RateLimiter<'a> {
     #[inline]
     pub(super) fn new(
-        front: &'a Front,
+        listeners: &'a Listeners,
         service: &'a Service,
         dice: &'a mut Dice,
         counters: &'a Counters,
     ) -> Self {
-        let limiter = service.limiter.as_deref().map(|limiter| (limiter, front.epoch.elapsed()));
+        let limiter =
+            service.limiter.as_deref().map(|limiter| (limiter, listeners.epoch.elapsed()));
         let edns_size = service.settings.edns_size;
-        Self { limiter, log: &front.limit_log, edns_size, dice, counters }
+        Self { limiter, log: &listeners.rrl_log, edns_size, dice, counters }
     }
 
-    pub(super) fn judge(&mut self, client: IpAddr, like: Likeness, is_proved: bool) -> Passage {
+    pub(super) fn judge(&mut self, client: IpAddr, like: Likeness, is_proved: bool) -> RrlAction {
         let stream = self.announce(client, like, is_proved);
         self.charge(stream, client, like)
     }
@@ -71,38 +73,42 @@ impl<'a> Gate<'a> {
         stream: Option<Stream>,
         client: IpAddr,
         like: Likeness,
-    ) -> Passage {
+    ) -> RrlAction {
         let Some(((limiter, now), stream)) = self.limiter.zip(stream) else {
-            return Passage::Whole;
+            return RrlAction::Send;
         };
         let Verdict::Limit { slips, began } = limiter.charge(stream, now, self.dice) else {
-            return Passage::Whole;
+            return RrlAction::Send;
         };
         if let Some(stream) = began {
             self.counters.add(Event::RrlStart, 1);
             // If the queue is full, the log gives only the count.
-            let _ = self.log.sender.try_send(Episode::new(stream, limiter.prefix(client), like));
+            let _ =
+                self.log.sender.try_send(LimitedStream::new(stream, limiter.prefix(client), like));
         }
-        let (event, passage) =
-            if slips { (Event::RrlSlip, Passage::Slip) } else { (Event::RrlDrop, Passage::Drop) };
+        let (event, action) = if slips {
+            (Event::RrlSlip, RrlAction::Slip)
+        } else {
+            (Event::RrlDrop, RrlAction::Drop)
+        };
         self.counters.add(event, 1);
-        if limiter.limits().dry_run { Passage::Whole } else { passage }
+        if limiter.limits().dry_run { RrlAction::Send } else { action }
     }
 
     /// Takes the reply of `len` bytes in `out`, counts it, and gives how much to send.
     #[inline]
     pub(super) fn finish(
         &self,
-        passage: Passage,
+        action: RrlAction,
         query: &Query,
         rcode: Rcode,
         out: &mut [u8],
         len: usize,
     ) -> Option<usize> {
-        let len = match passage {
-            Passage::Whole => len,
-            Passage::Slip => rrl::slip(query, rcode, self.edns_size, out),
-            Passage::Drop => return None,
+        let len = match action {
+            RrlAction::Send => len,
+            RrlAction::Slip => rrl::slip(query, rcode, self.edns_size, out),
+            RrlAction::Drop => return None,
         };
         self.counters.add_response(rcode, Header::parse(out)?.has(Header::TC));
         Some(len)
@@ -110,26 +116,26 @@ impl<'a> Gate<'a> {
 }
 
 /// A queue from the workers, who may neither wait nor allocate, to the log.
-pub(super) struct LimitLog {
-    sender: SyncSender<Episode>,
-    receiver: Mutex<Receiver<Episode>>,
+pub(super) struct RrlLog {
+    sender: SyncSender<LimitedStream>,
+    receiver: Mutex<Receiver<LimitedStream>>,
 }
 
-impl Default for LimitLog {
+impl Default for RrlLog {
     fn default() -> Self {
         let (sender, receiver) = sync_channel(MAX_LOGGED);
         Self { sender, receiver: Mutex::new(receiver) }
     }
 }
 
-impl LimitLog {
-    fn next(&self) -> Option<Episode> {
+impl RrlLog {
+    fn next(&self) -> Option<LimitedStream> {
         self.receiver.lock().ok()?.try_recv().ok()
     }
 }
 
 /// The time for which one stream is limited.
-struct Episode {
+struct LimitedStream {
     stream: Stream,
     prefix: IpNet,
     responses: &'static str,
@@ -137,7 +143,7 @@ struct Episode {
     rtype: Option<Rtype>,
 }
 
-impl Episode {
+impl LimitedStream {
     #[cold]
     fn new(stream: Stream, prefix: IpNet, like: Likeness) -> Self {
         let (responses, name, rtype): (_, Option<&Name>, _) = match like {
@@ -162,23 +168,24 @@ impl Episode {
     }
 }
 
-pub(super) async fn keep_log(front: Arc<Front>) {
+pub(super) async fn run_log(listeners: Arc<Listeners>) {
     let starts = || Counters::total().event(Event::RrlStart);
-    let mut watched: Vec<Episode> = Vec::new();
+    let mut watched: Vec<LimitedStream> = Vec::new();
     loop {
         let (starts_before, mut logged) = (starts(), 0);
         for _ in 0..TICKS_A_PERIOD {
             tokio::time::sleep(TICK).await;
-            let (limiter, now) = (front.service.load().limiter.clone(), front.epoch.elapsed());
+            let (limiter, now) =
+                (listeners.service.load().limiter.clone(), listeners.epoch.elapsed());
             let dry_run = limiter.as_ref().is_some_and(|limiter| limiter.limits().dry_run);
-            let is_over = |episode: &mut Episode| {
-                limiter.as_ref().is_none_or(|limiter| !limiter.is_limiting(episode.stream, now))
+            let is_over = |limited: &mut LimitedStream| {
+                limiter.as_ref().is_none_or(|limiter| !limiter.is_limiting(limited.stream, now))
             };
-            watched.extract_if(.., is_over).for_each(|episode| episode.log("ends", dry_run));
-            for episode in std::iter::from_fn(|| front.limit_log.next()).take(MAX_LOGGED) {
+            watched.extract_if(.., is_over).for_each(|limited| limited.log("ends", dry_run));
+            for limited in std::iter::from_fn(|| listeners.rrl_log.next()).take(MAX_LOGGED) {
                 if logged < MAX_LOGGED && watched.len() < MAX_WATCHED {
-                    episode.log("starts", dry_run);
-                    watched.push(episode);
+                    limited.log("starts", dry_run);
+                    watched.push(limited);
                     logged += 1;
                 }
             }
@@ -186,8 +193,8 @@ pub(super) async fn keep_log(front: Arc<Front>) {
         if let more @ 1.. = (starts() - starts_before).saturating_sub(logged as u64) {
             tracing::warn!("rate limiting started {more} more times in the last minute");
         }
-        if let Some(limiter) = &front.service.load().limiter {
-            limiter.sweep(front.epoch.elapsed());
+        if let Some(limiter) = &listeners.service.load().limiter {
+            limiter.sweep(listeners.epoch.elapsed());
         }
     }
 }

@@ -21,13 +21,13 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 /// Runs `serve` for each connection, until it ends or is evicted.
 pub(crate) async fn accept<F: Future<Output = ()> + Send + 'static>(
     listener: TcpListener,
-    seats: Arc<Seats>,
-    serve: impl Fn(TcpStream, SocketAddr, Seat) -> F,
+    connections: Arc<ConnectionTable>,
+    serve: impl Fn(TcpStream, SocketAddr, TableEntry) -> F,
 ) {
     let mut warned_at: Option<Instant> = None;
     loop {
         match listener.accept().await {
-            Ok((socket, peer)) => seats.spawn(|seat| serve(socket, peer, seat)),
+            Ok((socket, peer)) => connections.spawn(|entry| serve(socket, peer, entry)),
             // Linux reports here what went wrong with one connection, and the next may be fine.
             Err(error) if Errno::from_io_error(&error) == Some(Errno::CONNABORTED) => {}
             Err(error) => {
@@ -35,7 +35,7 @@ pub(crate) async fn accept<F: Future<Output = ()> + Send + 'static>(
                     tracing::warn!("cannot accept connections: {error}");
                     warned_at = Some(Instant::now());
                 }
-                let made_room = seats.order().evict_oldest();
+                let made_room = connections.order().evict_oldest();
                 tokio::time::sleep(if made_room { EVICTION_PAUSE } else { SHORTAGE_PAUSE }).await;
             }
         }
@@ -43,7 +43,7 @@ pub(crate) async fn accept<F: Future<Output = ()> + Send + 'static>(
 }
 
 /// The open connections, in the order of their last activity.
-pub(crate) struct Seats(Mutex<Order>);
+pub(crate) struct ConnectionTable(Mutex<Order>);
 
 #[derive(Default)]
 struct Order {
@@ -51,23 +51,23 @@ struct Order {
     /// Counts the shielded connections too.
     open: usize,
     next_turn: u64,
-    bells: BTreeMap<u64, Arc<Bells>>,
+    wakers: BTreeMap<u64, Arc<Wakers>>,
 }
 
 /// The ways to wake a connection's task.
 #[derive(Default)]
-struct Bells {
+struct Wakers {
     eviction: Notify,
     recall: Notify,
 }
 
-pub(crate) struct Seat {
-    seats: Arc<Seats>,
+pub(crate) struct TableEntry {
+    connections: Arc<ConnectionTable>,
     turn: u64,
-    bells: Arc<Bells>,
+    wakers: Arc<Wakers>,
 }
 
-impl Seats {
+impl ConnectionTable {
     pub(crate) fn new(capacity: usize) -> Arc<Self> {
         Arc::new(Self(Mutex::new(Order { capacity, ..Order::default() })))
     }
@@ -78,7 +78,7 @@ impl Seats {
 
     /// The open connections that count against the capacity.
     pub(super) fn taken(&self) -> usize {
-        self.order().bells.len()
+        self.order().wakers.len()
     }
 
     pub(super) fn resize(&self, capacity: usize) {
@@ -86,24 +86,24 @@ impl Seats {
     }
 
     pub(super) fn recall_all(&self) {
-        self.order().bells.values().for_each(|bells| bells.recall.notify_one());
+        self.order().wakers.values().for_each(|wakers| wakers.recall.notify_one());
     }
 
     pub(super) fn spawn<F: Future<Output = ()> + Send + 'static>(
         self: &Arc<Self>,
-        serve: impl FnOnce(Seat) -> F,
+        serve: impl FnOnce(TableEntry) -> F,
     ) {
-        let bells = Arc::new(Bells::default());
+        let wakers = Arc::new(Wakers::default());
         let mut order = self.order();
-        while order.bells.len() >= order.capacity && order.evict_oldest() {}
+        while order.wakers.len() >= order.capacity && order.evict_oldest() {}
         order.open += 1;
-        let turn = order.push(bells.clone());
+        let turn = order.push(wakers.clone());
         drop(order);
-        let work = serve(Seat { seats: self.clone(), turn, bells: bells.clone() });
+        let work = serve(TableEntry { connections: self.clone(), turn, wakers: wakers.clone() });
         tokio::spawn(async move {
             tokio::select! {
                 biased;
-                () = bells.eviction.notified() => {}
+                () = wakers.eviction.notified() => {}
                 () = work => {}
             }
         });
@@ -115,42 +115,42 @@ impl Seats {
 }
 
 impl Order {
-    fn push(&mut self, bells: Arc<Bells>) -> u64 {
+    fn push(&mut self, wakers: Arc<Wakers>) -> u64 {
         self.next_turn += 1;
-        self.bells.insert(self.next_turn, bells);
+        self.wakers.insert(self.next_turn, wakers);
         self.next_turn
     }
 
     fn evict_oldest(&mut self) -> bool {
-        let Some((_, bells)) = self.bells.pop_first() else { return false };
-        bells.eviction.notify_one();
+        let Some((_, wakers)) = self.wakers.pop_first() else { return false };
+        wakers.eviction.notify_one();
         Counters::local().add(Event::TcpEviction, 1);
         true
     }
 }
 
-impl Seat {
+impl TableEntry {
     /// Makes this connection the last to be evicted.
     pub(super) fn touch(&mut self) {
-        let mut order = self.seats.order();
-        let bells = order.bells.remove(&self.turn).unwrap_or_else(|| self.bells.clone());
-        self.turn = order.push(bells);
+        let mut order = self.connections.order();
+        let wakers = order.wakers.remove(&self.turn).unwrap_or_else(|| self.wakers.clone());
+        self.turn = order.push(wakers);
     }
 
     /// Keeps this connection from being evicted, until it is next touched.
     pub(super) fn shield(&self) {
-        self.seats.order().bells.remove(&self.turn);
+        self.connections.order().wakers.remove(&self.turn);
     }
 
     pub(super) async fn recalled(&self) {
-        self.bells.recall.notified().await;
+        self.wakers.recall.notified().await;
     }
 }
 
-impl Drop for Seat {
+impl Drop for TableEntry {
     fn drop(&mut self) {
-        let mut order = self.seats.order();
-        order.bells.remove(&self.turn);
+        let mut order = self.connections.order();
+        order.wakers.remove(&self.turn);
         order.open -= 1;
     }
 }

@@ -3,7 +3,7 @@
 use std::fs;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use answer::rrl::Limiter;
 use answer::{Cookie, CookieSecrets, Settings};
@@ -12,7 +12,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 use tokio_rustls::TlsAcceptor;
 use wire::{Query, edns};
 
-use super::{tls, unix_now};
+use crate::tls;
 use config::Config;
 
 /// Descriptors kept from clients, for zone files, transfers and the control socket.
@@ -21,10 +21,10 @@ const RESERVED_DESCRIPTORS: u64 = 1024;
 #[derive(Clone)]
 pub(crate) struct Service {
     pub(crate) settings: Settings,
-    pub(super) limiter: Option<Arc<Limiter>>,
-    pub(super) tls: Option<TlsAcceptor>,
-    pub(super) idle_timeout: Duration,
-    pub(super) max_connections: usize,
+    pub(crate) limiter: Option<Arc<Limiter>>,
+    pub(crate) tls: Option<TlsAcceptor>,
+    pub(crate) idle_timeout: Duration,
+    pub(crate) max_connections: usize,
 }
 
 impl Service {
@@ -83,6 +83,11 @@ impl Service {
         }
         Ok(service)
     }
+}
+
+/// Seconds of Unix time, as cookies and signatures count them.
+pub(crate) fn unix_now() -> u32 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs() as u32)
 }
 
 fn random_secret() -> rustix::io::Result<[u8; 16]> {

@@ -15,9 +15,9 @@ use arrayvec::ArrayVec;
 use sys::{BATCH, Inbox, Outbox, Poller};
 use wire::Query;
 
-use super::limit::{Gate, Passage};
-use super::signing::SigningBudget;
-use super::{Front, hand_off, unix_now};
+use super::rrl::{RateLimiter, RrlAction};
+use super::signing_budget::SigningBudget;
+use super::{Listeners, hand_off, unix_now};
 use crate::metrics::{Counters, Event};
 
 /// How many full batches one socket gets in a row while its worker has others.
@@ -29,14 +29,17 @@ pub(super) struct Workers {
 }
 
 impl Workers {
-    pub(super) fn start(front: &Arc<Front>, sockets: &[Vec<Arc<UdpSocket>>]) -> io::Result<Self> {
+    pub(super) fn start(
+        listeners: &Arc<Listeners>,
+        sockets: &[Vec<Arc<UdpSocket>>],
+    ) -> io::Result<Self> {
         let is_stopping = Arc::new(AtomicBool::new(false));
         let threads = sockets.iter().enumerate().map(|(index, sockets)| {
-            let (front, sockets, is_stopping) =
-                (front.clone(), sockets.clone(), is_stopping.clone());
+            let (listeners, sockets, is_stopping) =
+                (listeners.clone(), sockets.clone(), is_stopping.clone());
             thread::Builder::new().name(format!("udp-{index}")).spawn(move || {
                 // The kernel would go on giving a dead worker its share of the clients.
-                let run = || Worker::new(&front).run(&sockets, &is_stopping);
+                let run = || Worker::new(&listeners).run(&sockets, &is_stopping);
                 while panic::catch_unwind(AssertUnwindSafe(run)).is_err() {}
             })
         });
@@ -55,7 +58,7 @@ impl Workers {
 }
 
 struct Worker<'a> {
-    front: &'a Arc<Front>,
+    listeners: &'a Arc<Listeners>,
     inbox: Inbox,
     outbox: Outbox,
     responder: Responder,
@@ -66,9 +69,9 @@ struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    fn new(front: &'a Arc<Front>) -> Self {
+    fn new(listeners: &'a Arc<Listeners>) -> Self {
         Self {
-            front,
+            listeners,
             inbox: Inbox::default(),
             outbox: Outbox::default(),
             responder: Responder::default(),
@@ -105,7 +108,7 @@ impl<'a> Worker<'a> {
 
     /// The snapshot is held for one batch only. Its publisher runs its last drop.
     fn answer(&mut self, socket: &Arc<UdpSocket>, count: usize) {
-        let Self { front, inbox, outbox, responder, room, dice, signing, counters } = self;
+        let Self { listeners, inbox, outbox, responder, room, dice, signing, counters } = self;
         let mut queries = ArrayVec::<Query, BATCH>::new();
         let mut positions = [0; BATCH];
         for position in 0..count {
@@ -116,11 +119,11 @@ impl<'a> Worker<'a> {
         counters.add(Event::Udp, queries.len());
         counters.add(Event::Ignored, count - queries.len());
 
-        let (service, snapshot) = (front.service.load(), front.snapshot.load());
+        let (service, snapshot) = (listeners.service.load(), listeners.snapshot.load());
         let mut batch = Batch::new(&snapshot, room);
         batch.fill(&queries);
-        let (now, zone_queries) = (unix_now(), front.zone_queries.load());
-        let mut gate = Gate::new(front, &service, dice, counters);
+        let (now, zone_queries) = (unix_now(), listeners.zone_queries.load());
+        let mut rate_limiter = RateLimiter::new(listeners, &service, dice, counters);
         let mut queued = ArrayVec::<_, BATCH>::new();
         signing.start_batch();
         for (index, (query, position)) in queries.iter().zip(positions).enumerate() {
@@ -131,17 +134,17 @@ impl<'a> Worker<'a> {
                 responder.respond_in(&service.settings, &batch, index, client, out)
             };
             let Outcome::Reply(mut reply) = respond(&client) else {
-                hand_off::datagram(front, query.message, socket, path);
+                hand_off::datagram(listeners, query.message, socket, path);
                 continue;
             };
             let is_proved = reply.cookie == Some(Standing::Valid);
-            let mut stream = gate.announce(client.address, reply.likeness, is_proved);
-            let mut passage = Passage::Whole;
+            let mut stream = rate_limiter.announce(client.address, reply.likeness, is_proved);
+            let mut action = RrlAction::Send;
             // A response that will be limited is not worth a signature.
             if reply.signing.is_wanted {
-                passage = gate.charge(stream.take(), client.address, reply.likeness);
+                action = rate_limiter.charge(stream.take(), client.address, reply.likeness);
             }
-            if reply.signing.is_wanted && passage == Passage::Whole {
+            if reply.signing.is_wanted && action == RrlAction::Send {
                 match signing.spend(socket, || respond(&Client { may_sign: true, ..client })) {
                     Some(Outcome::Reply(signed)) => reply = signed,
                     _ => counters.add(Event::SigningOverBudget, 1),
@@ -150,15 +153,15 @@ impl<'a> Worker<'a> {
             counters.add_signing(&reply.signing);
             zone_queries.count(reply.zone);
             outbox.push(reply.len, Some(&path));
-            queued.push((query, reply.rcode, reply.likeness, client.address, stream, passage));
+            queued.push((query, reply.rcode, reply.likeness, client.address, stream, action));
         }
         // The rate limiter's counts have come from memory meanwhile.
         let mut queued = queued.into_iter();
         outbox.revise(|out| {
-            let (query, rcode, like, client, stream, passage) = queued.next()?;
-            let passage =
-                if stream.is_some() { gate.charge(stream, client, like) } else { passage };
-            gate.finish(passage, query, rcode, out, out.len())
+            let (query, rcode, like, client, stream, action) = queued.next()?;
+            let action =
+                if stream.is_some() { rate_limiter.charge(stream, client, like) } else { action };
+            rate_limiter.finish(action, query, rcode, out, out.len())
         });
         counters.add(Event::SendError, outbox.send(socket));
     }

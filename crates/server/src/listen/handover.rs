@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-use super::{Front, stream};
+use super::{Listeners, tcp};
 
 /// For what cannot be passed on: TLS sessions, and requests that are half read or half answered.
 const GRACE: Duration = Duration::from_secs(2);
@@ -14,12 +14,12 @@ const GRACE: Duration = Duration::from_secs(2);
 const TRANSFER_GRACE: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
-impl Front {
-    /// Gives each TCP connection as soon as it is between two queries, until [`Front::drain`] ends.
+impl Listeners {
+    /// Gives each TCP connection as soon as it is between two queries, until [`Listeners::drain`] ends.
     pub(crate) fn recall_connections(&self) -> UnboundedReceiver<TcpStream> {
         let (sender, connections) = unbounded_channel();
         self.successor.store(Some(Arc::new(sender)));
-        self.seats.recall_all();
+        self.connections.recall_all();
         connections
     }
 
@@ -27,8 +27,12 @@ impl Front {
     pub(crate) async fn drain(&self) {
         let start = Instant::now();
         loop {
-            let is_busy = self.seats.open() > 0 || self.transfers.has_datagrams();
-            let grace = if self.seats.open() > self.seats.taken() { TRANSFER_GRACE } else { GRACE };
+            let is_busy = self.connections.open() > 0 || self.transfers.has_datagrams();
+            let grace = if self.connections.open() > self.connections.taken() {
+                TRANSFER_GRACE
+            } else {
+                GRACE
+            };
             if !is_busy || start.elapsed() > grace {
                 return self.successor.store(None);
             }
@@ -39,7 +43,7 @@ impl Front {
     /// Serves a connection that the last process accepted, unless its client has gone.
     pub(crate) fn adopt(self: &Arc<Self>, socket: TcpStream) {
         if let (Ok(peer), Ok(socket)) = (socket.peer_addr(), socket.try_into()) {
-            self.seats.spawn(|seat| stream::serve(socket, peer, seat, self.clone()));
+            self.connections.spawn(|entry| tcp::serve(socket, peer, entry, self.clone()));
         }
     }
 }

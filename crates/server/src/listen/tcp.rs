@@ -16,9 +16,9 @@ use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 use wire::{Header, Query, Writer};
 
-use super::accept::Seat;
-use super::close::Closer;
-use super::{Front, unix_now};
+use super::close::CloseGuard;
+use super::connections::TableEntry;
+use super::{Listeners, unix_now};
 use crate::metrics::{Counters, Event};
 
 const READ_BYTES: usize = 16 << 10;
@@ -42,22 +42,25 @@ thread_local! {
 pub(super) async fn serve(
     mut socket: TcpStream,
     peer: SocketAddr,
-    mut seat: Seat,
-    front: Arc<Front>,
+    mut entry: TableEntry,
+    listeners: Arc<Listeners>,
 ) {
-    let closer = Closer::new(&mut socket);
-    match Connection::new(&mut *closer.socket, peer, Transport::Tcp, &mut seat, &front).run().await
+    let guard = CloseGuard::new(&mut socket);
+    match Connection::new(&mut *guard.socket, peer, Transport::Tcp, &mut entry, &listeners)
+        .run()
+        .await
     {
         End::Recalled => {
-            closer.release();
-            if let (Some(successor), Ok(socket)) = (front.successor.load_full(), socket.into_std())
+            guard.release();
+            if let (Some(successor), Ok(socket)) =
+                (listeners.successor.load_full(), socket.into_std())
             {
                 // If that fails, the connection closes as it would at any stop.
                 let _ = successor.send(socket);
             }
         }
-        End::Stalled => drop(closer),
-        End::Closed | End::Idle => closer.drain(front.service().idle_timeout).await,
+        End::Stalled => drop(guard),
+        End::Closed | End::Idle => guard.drain(listeners.service().idle_timeout).await,
     }
 }
 
@@ -75,8 +78,8 @@ pub(super) struct Connection<'a, S> {
     stream: &'a mut S,
     peer: SocketAddr,
     transport: Transport,
-    seat: &'a mut Seat,
-    front: &'a Front,
+    entry: &'a mut TableEntry,
+    listeners: &'a Listeners,
 }
 
 impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
@@ -84,10 +87,10 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         stream: &'a mut S,
         peer: SocketAddr,
         transport: Transport,
-        seat: &'a mut Seat,
-        front: &'a Front,
+        entry: &'a mut TableEntry,
+        listeners: &'a Listeners,
     ) -> Self {
-        Self { stream, peer, transport, seat, front }
+        Self { stream, peer, transport, entry, listeners }
     }
 
     pub(super) async fn run(mut self) -> End {
@@ -101,7 +104,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         let mut input = Vec::new();
         loop {
             self.read(&mut input).await?;
-            self.seat.touch();
+            self.entry.touch();
             let mut rest = &input[..];
             while split_frame(rest).is_some() {
                 let (output, handed_off) = self.answer(&mut rest);
@@ -121,12 +124,12 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     /// Waits for one whole message. Bytes that trickle in do not put off the deadline.
     async fn read(&mut self, input: &mut Vec<u8>) -> Result<(), End> {
         let patience = self.patience();
-        let mut recalled = pin!(self.seat.recalled());
+        let mut recalled = pin!(self.entry.recalled());
         let can_move = self.transport == Transport::Tcp;
         let whole_message = poll_fn(|context| {
             while split_frame(input).is_none() {
                 let can_move = can_move && input.is_empty();
-                if can_move && self.front.successor.load().is_some() {
+                if can_move && self.listeners.successor.load().is_some() {
                     return Poll::Ready(Err(End::Recalled));
                 }
                 let mut room = [MaybeUninit::uninit(); READ_BYTES];
@@ -150,10 +153,10 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     /// Answers messages from the start of `rest`, until there is enough to write or one of them
     /// must be handed off.
     fn answer<'i>(&self, rest: &mut &'i [u8]) -> (Vec<u8>, Option<&'i [u8]>) {
-        let (service, snapshot) = (self.front.service.load(), self.front.snapshot.load());
+        let (service, snapshot) = (self.listeners.service.load(), self.listeners.snapshot.load());
         let client = Client::new(self.peer.ip(), self.transport, unix_now());
         let arrival = if self.transport == Transport::Tcp { Event::Tcp } else { Event::Tls };
-        let (counters, zone_queries) = (Counters::local(), self.front.zone_queries.load());
+        let (counters, zone_queries) = (Counters::local(), self.listeners.zone_queries.load());
         let mut output = Vec::new();
         let handed_off = SCRATCH.with_borrow_mut(|(responder, room, out)| {
             while let Some((_, after)) = split_frame(rest) {
@@ -190,23 +193,24 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     /// Writes the reply to a request that was handed off. Only a zone transfer has more than one
     /// piece, and transfers have a bound of their own, so one that is under way is not evicted.
     async fn relay(&mut self, request: &[u8]) -> Result<(), End> {
-        let mut pieces = self.front.transfers.stream(request.to_vec(), self.peer, self.transport);
+        let mut pieces =
+            self.listeners.transfers.stream(request.to_vec(), self.peer, self.transport);
         let first = pieces.recv().await.ok_or(End::Closed)?;
         if let Some(header) = first.get(2..).and_then(Header::parse) {
             Counters::local().add_response(header.rcode(), false);
         }
         self.write_piece(&first).await?;
         while let Some(piece) = pieces.recv().await {
-            self.seat.shield();
+            self.entry.shield();
             self.write_piece(&piece).await?;
         }
-        self.seat.touch();
+        self.entry.touch();
         Ok(())
     }
 
     /// Each part has a deadline of its own, so a client is stalled only if it stops reading.
     async fn write_piece(&mut self, piece: &[u8]) -> Result<(), End> {
-        let transfers = &self.front.transfers;
+        let transfers = &self.listeners.transfers;
         for part in piece.chunks(2 * WRITE_BYTES) {
             let in_the_way = async {
                 sleep(CROWDED_PATIENCE).await;
@@ -233,7 +237,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     }
 
     fn patience(&self) -> Duration {
-        self.front.service.load().idle_timeout
+        self.listeners.service.load().idle_timeout
     }
 }
 

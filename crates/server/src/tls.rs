@@ -1,61 +1,22 @@
-//! DNS over TLS (RFC 7858), which also carries outgoing zone transfers (RFC 9103).
+//! Reads TLS certificates and keys, for the listeners and for transfers from primaries.
 
-use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 
-use answer::Transport;
 use anyhow::{Context, ensure};
+use config::Tls;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
 use rustls::{RootCertStore, ServerConfig};
-use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
-use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
-
-use super::Front;
-use super::accept::Seat;
-use super::close::Closer;
-use super::stream::{Connection, End};
-use crate::metrics::{Counters, Event};
-use config::Tls;
 
 /// RFC 9103 §7.1.
 pub(crate) const ALPN: &[u8] = b"dot";
 
-pub(super) async fn serve(
-    mut socket: TcpStream,
-    peer: SocketAddr,
-    mut seat: Seat,
-    front: Arc<Front>,
-) {
-    let (acceptor, patience) = {
-        let service = front.service.load();
-        (service.tls.clone(), service.idle_timeout)
-    };
-    let Some(acceptor) = acceptor else { return };
-    let closer = Closer::new(&mut socket);
-    let handshake = timeout(patience, acceptor.accept(&mut *closer.socket)).await;
-    let mut stream = match handshake.unwrap_or_else(|elapsed| Err(elapsed.into())) {
-        Ok(stream) => stream,
-        Err(error) => {
-            Counters::local().add(Event::TlsFailure, 1);
-            return tracing::debug!(%peer, "a TLS handshake failed: {error}");
-        }
-    };
-    let end = Connection::new(&mut stream, peer, Transport::Tls, &mut seat, &front).run().await;
-    if end != End::Stalled {
-        let _ = timeout(patience, stream.shutdown()).await;
-        drop(stream);
-        closer.drain(patience).await;
-    }
-}
-
 /// Reads the certificate, the key and the clients' CA as they are on disk now.
-pub(super) fn acceptor(tls: &Tls) -> anyhow::Result<TlsAcceptor> {
+pub(crate) fn acceptor(tls: &Tls) -> anyhow::Result<TlsAcceptor> {
     let verifier = match &tls.client_ca {
         Some(path) => {
             WebPkiClientVerifier::builder_with_provider(Arc::new(roots(path)?), provider())
