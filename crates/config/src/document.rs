@@ -64,34 +64,47 @@ pub(crate) struct Tables {
 }
 
 pub(crate) fn read(path: &Path) -> Result<Vec<Document>, Diagnostic> {
+    from_text(path, read_text(path, None)?)
+}
+
+pub(crate) fn from_text(path: &Path, text: String) -> Result<Vec<Document>, Diagnostic> {
     let mut reader = Reader::default();
-    reader.read(path, None)?;
+    reader.parse_file(path, text)?;
     Ok(reader.documents)
 }
 
 #[derive(Default)]
 struct Reader {
     documents: Vec<Document>,
+    /// The canonical paths of the files that have been included, or that include others.
     seen: HashSet<PathBuf>,
     depth: usize,
 }
 
 impl Reader {
     /// A file that is reached again is passed over, so `include = ["*.toml"]` works.
-    fn read(&mut self, path: &Path, included_at: Option<Place<'_>>) -> Result<(), Diagnostic> {
-        if !self.seen.insert(fs::canonicalize(path).unwrap_or_else(|_| path.into())) {
+    fn read(&mut self, path: &Path, included_at: Place<'_>) -> Result<(), Diagnostic> {
+        if !self.mark_seen(path) {
             return Ok(());
         }
-        let bytes = read_bytes(path, MAX_FILE_BYTES).map_err(|error| {
-            let message = format!("cannot read {}: {error}", path.display());
-            included_at.map_or_else(|| Diagnostic::error(&message, ""), |at| at.error(&message))
-        })?;
-        let folder = path.parent().unwrap_or(path).into();
-        let file = File { path: path.into(), folder, text: decode(bytes, path)? };
+        self.parse_file(path, read_text(path, Some(included_at))?)
+    }
+
+    /// Returns whether the file is new.
+    fn mark_seen(&mut self, path: &Path) -> bool {
+        self.seen.insert(fs::canonicalize(path).unwrap_or_else(|_| path.into()))
+    }
+
+    fn parse_file(&mut self, path: &Path, mut text: String) -> Result<(), Diagnostic> {
+        if text.starts_with('\u{feff}') {
+            text.remove(0);
+        }
+        let file = File { path: path.into(), folder: path.parent().unwrap_or(path).into(), text };
         let parts: Vec<_> = split(&file.text).into_par_iter().map(|at| parse(&file, at)).collect();
         let parts = parts.into_iter().collect::<Result<Vec<_>, _>>()?;
         let position = self.documents.len();
         for include in &parts[0].tables.include {
+            self.mark_seen(path);
             self.include(include.get_ref(), Place { file: &file, offset: include.span().start })?;
         }
         self.documents.insert(position, Document { file, parts });
@@ -112,11 +125,11 @@ impl Reader {
                 let path = path.map_err(|error| place.error(&error.to_string()))?;
                 let name = path.file_name().unwrap_or_default().as_encoded_bytes();
                 if !name.starts_with(b".") && !name.ends_with(b"~") {
-                    self.read(&path, Some(place))?;
+                    self.read(&path, place)?;
                 }
             }
         } else {
-            self.read(&place.file.folder.join(pattern), Some(place))?;
+            self.read(&place.file.folder.join(pattern), place)?;
         }
         self.depth -= 1;
         Ok(())
@@ -131,17 +144,17 @@ pub(crate) fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn decode(bytes: Vec<u8>, path: &Path) -> Result<String, Diagnostic> {
-    let mut text = String::from_utf8(bytes).map_err(|error| {
+fn read_text(path: &Path, included_at: Option<Place<'_>>) -> Result<String, Diagnostic> {
+    let bytes = read_bytes(path, MAX_FILE_BYTES).map_err(|error| {
+        let message = format!("cannot read {}: {error}", path.display());
+        included_at.map_or_else(|| Diagnostic::error(&message, ""), |at| at.error(&message))
+    })?;
+    String::from_utf8(bytes).map_err(|error| {
         let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
         let line = valid.split(|&byte| byte == b'\n').count() as u32;
         let diagnostic = Diagnostic::error("the file's encoding is not UTF-8", "save it as UTF-8");
         diagnostic.in_file(path).on_line(line, None)
-    })?;
-    if text.starts_with('\u{feff}') {
-        text.remove(0);
-    }
-    Ok(text)
+    })
 }
 
 /// Cuts before `[[zone]]` headers. Only inside a string of several lines could that be wrong.

@@ -91,6 +91,14 @@ impl Config {
         Ok(Self { path: Some(path), ..config })
     }
 
+    /// As [`Config::read`], if the file at `path` held `text`. The files that `text` names, such as
+    /// includes and secrets, are still read from the disk.
+    pub fn from_text(path: &Path, text: &str) -> Result<Self, Diagnostics> {
+        let path = absolute(path)?;
+        let config = resolve::resolve(document::from_text(&path, text.into())?)?;
+        Ok(Self { path: Some(path), ..config })
+    }
+
     /// The folder that holds the DNSSEC keys of zones with these settings.
     pub fn key_dir(&self, dnssec: &Dnssec) -> PathBuf {
         dnssec.key_dir.clone().unwrap_or_else(|| self.server.state_dir.join("keys"))

@@ -15,8 +15,6 @@ use crate::{Config, Source, SourceOrigin, Zone};
 
 /// Finding a line takes a pass over its file, and nobody reads more errors than this.
 const MAX_ERRORS_SHOWN: usize = 20;
-/// Patterns that build on patterns do so two or three deep; beyond this it is a loop.
-const MAX_PATTERN_DEPTH: usize = 16;
 
 pub(crate) fn resolve(documents: Vec<Document>) -> Result<Config, Diagnostics> {
     let (files, parts): (Vec<_>, Vec<_>) = documents.into_iter().map(|d| (d.file, d.parts)).unzip();
@@ -106,12 +104,32 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    /// Gives each pattern the values of those that it builds on. Each is visited once, so that
+    /// patterns may nest to any depth.
     fn resolve_patterns(&mut self) {
-        for (name, (place, table)) in self.patterns.clone() {
-            let settings = self.settings(place, table);
-            let settings =
-                ZoneSettings { pattern: Some(name.clone()), ..ZoneSettings::clone(&settings) };
-            self.config.patterns.insert(name, Arc::new(settings));
+        let mut unresolved = std::mem::take(&mut self.patterns);
+        while let Some(first) = unresolved.pop_first() {
+            let mut chain = vec![first];
+            while let Some(parent) = (chain.last())
+                .and_then(|(_, (_, table))| unresolved.remove_entry(table.pattern.as_ref()?))
+            {
+                chain.push(parent);
+            }
+            if let Some((name, (place, ZoneTable { pattern: Some(parent), .. }))) = chain.last()
+                && chain.iter().any(|(name, _)| name == parent)
+            {
+                let problem = format!(
+                    "patterns name each other in a loop, which leads from `{name}` back to \
+                     `{parent}`; remove one `pattern` key"
+                );
+                self.report(|| place.at_word("pattern").error(&problem));
+            }
+            for (name, (place, table)) in chain.into_iter().rev() {
+                let table = self.with_pattern(place, table);
+                let settings = ZoneSettings { pattern: Some(name.clone()), ..table.clone().into() };
+                self.config.patterns.insert(name.clone(), Arc::new(settings));
+                self.patterns.insert(name, (place, table));
+            }
         }
     }
 
@@ -170,21 +188,19 @@ impl<'a> Resolver<'a> {
         settings
     }
 
-    fn settings(&mut self, place: Place<'a>, mut table: ZoneTable) -> Arc<ZoneSettings> {
-        self.check_references(place, &table);
-        let mut next = table.pattern.clone();
-        for depth in 0.. {
-            let Some((_, pattern)) = next.and_then(|name| self.patterns.get(&name)) else { break };
-            if depth == MAX_PATTERN_DEPTH {
-                self.report(|| {
-                    place.at_word("pattern").error("patterns name each other in a loop")
-                });
-                break;
-            }
-            table.inherit(pattern);
-            next = pattern.pattern.clone();
-        }
+    fn settings(&mut self, place: Place<'a>, table: ZoneTable) -> Arc<ZoneSettings> {
+        let table = self.with_pattern(place, table);
         self.shared.entry(table).or_insert_with_key(|table| Arc::new(table.clone().into())).clone()
+    }
+
+    /// Checks `table`, and fills it in from its pattern, which must be resolved already.
+    fn with_pattern(&mut self, place: Place<'a>, mut table: ZoneTable) -> ZoneTable {
+        self.check_references(place, &table);
+        if let Some((_, pattern)) = table.pattern.as_ref().and_then(|name| self.patterns.get(name))
+        {
+            table.inherit(pattern);
+        }
+        table
     }
 
     fn check_references(&mut self, place: Place<'a>, table: &ZoneTable) {

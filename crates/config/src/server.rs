@@ -52,6 +52,9 @@ pub struct Server {
     pub max_transfers_in: usize,
     #[serde(deserialize_with = "value::within::<1, 10_000, _, _>")]
     pub max_transfers_out: usize,
+    /// How long a zone that is no longer served keeps its content.
+    #[serde(deserialize_with = "value::duration_or_zero")]
+    pub keep_removed: Duration,
 }
 
 impl Server {
@@ -91,6 +94,8 @@ impl Default for Server {
             tcp_idle_timeout: Duration::from_secs(10),
             max_transfers_in: 32,
             max_transfers_out: 64,
+            // Long enough for a removal by mistake to be noticed after a holiday.
+            keep_removed: Duration::from_secs(30 * 86_400),
         }
     }
 }

@@ -46,6 +46,30 @@ fn a_zones_own_value_replaces_its_patterns() {
 }
 
 #[test]
+fn a_config_in_memory_needs_no_file() {
+    let parse = |text| Config::from_text(Path::new("/absent/main.toml"), text).unwrap();
+    let config = parse(
+        "[server]\nstate-dir = 's'\nkeep-removed = 0
+        [[zone]]\nname = 'a'\nprimaries = ['::1', { address = '::2', ixfr = false }]",
+    );
+    assert_eq!(config.server.state_dir, Path::new("/absent/s"));
+    assert_eq!(config.server.keep_removed, Duration::ZERO);
+    let primaries = &config.zones[0].settings.primaries;
+    assert_eq!([primaries[0].ixfr, primaries[1].ixfr], [true, false]);
+    assert_eq!(parse("").server.keep_removed, Duration::from_secs(2_592_000));
+}
+
+#[test]
+fn patterns_nest_to_any_depth() {
+    let chain: String =
+        (0..1000).map(|n| format!("[pattern.p{n}]\npattern = 'p{}'\n", n + 1)).collect();
+    let zone = "[[zone]]\nname = 'a'\npattern = 'p0'";
+    let config = load(&format!("{chain}[pattern.p1000]\nprimaries = ['::1']\n{zone}")).unwrap();
+    assert!(config.zones[0].settings.is_secondary());
+    assert!(config.patterns.values().all(|settings| settings.is_secondary()));
+}
+
+#[test]
 fn paths_start_at_the_file_that_gives_them() {
     let main = format!("\u{feff}include = ['conf.d/*.toml', '*.toml']\r\n{SERVER}state-dir = 's'");
     let (folder, config) = load_files(&[
@@ -88,6 +112,7 @@ fn errors_give_the_line_and_a_way_out() {
         ("[[zone]]\nname = 'a'", 3, "give it a `file` or `primaries`"),
         ("[[zone]]\nfile = 'a'", 3, "needs a `name`"),
         ("[pattern.a]\npattern = 'a'", 4, "in a loop"),
+        ("[pattern.a]\npattern='b'\n[pattern.b]\npattern='c'\n[pattern.c]\npattern='b'", 8, "loop"),
         ("[pattern.a]\nname = 'a'", 4, "`name` belongs in a [[zone]]"),
         ("[key.a]\nalgorithm = 'hmac-sha256'", 3, "give `secret` or `secret-file`"),
         (&format!("{zone}{zone}"), 6, "zone a. is given twice"),
@@ -96,6 +121,7 @@ fn errors_give_the_line_and_a_way_out() {
         (&format!("{zone}allow-transfer = [{{}}]"), 6, "an entry is empty"),
         (&format!("{zone}allow-update = [{{ from = '::1' }}]"), 6, "needs a key"),
         (&format!("{zone}notify = [{{ adress = '::1' }}]"), 6, "did you mean `address`?"),
+        (&format!("{zone}notify = [{{ address = '::1', ixfr = true }}]"), 6, "in `primaries`"),
     ] {
         let error = &load(text).unwrap_err().shown[0];
         assert!(error.one_line().contains(expected) && error.line == Some(line), "{error}");

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use answer::AccessList;
+use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use wire::NameBuf;
 
@@ -91,7 +92,13 @@ pub struct Peer {
     /// The address to send from, with port 0.
     pub source: Option<SocketAddr>,
     pub tls: Option<Box<PeerTls>>,
+    /// Whether a primary is asked for an IXFR before an AXFR.
+    pub ixfr: bool,
 }
+
+/// An entry of `notify`: a [`Peer`] without the keys that concern a primary alone.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct NotifyPeer(Peer);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -100,29 +107,47 @@ struct PeerTable {
     key: Option<NameBuf>,
     source: Option<Address>,
     tls: Option<Box<PeerTls>>,
+    ixfr: Option<bool>,
 }
 
 impl FromStr for PeerTable {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Ok(Self { address: text.parse()?, key: None, source: None, tls: None })
+        Ok(Self { address: text.parse()?, key: None, source: None, tls: None, ixfr: None })
+    }
+}
+
+impl TryFrom<PeerTable> for Peer {
+    type Error = &'static str;
+
+    fn try_from(table: PeerTable) -> Result<Self, Self::Error> {
+        let PeerTable { address, key, source, tls, ixfr } = table;
+        let port = if tls.is_some() { Address::TLS_PORT } else { Address::DNS_PORT };
+        let (address, source) = (address.or_port(port), source.map(|source| source.or_port(0)));
+        if source.is_some_and(|source| source.is_ipv4() != address.is_ipv4()) {
+            return Err("`source` and `address` mix IPv4 and IPv6");
+        }
+        if source.is_some_and(|source| source.port() != 0) {
+            return Err("`source` takes no port, since many requests may be under way at once");
+        }
+        Ok(Self { address, key, source, tls, ixfr: ixfr.unwrap_or(true) })
     }
 }
 
 impl<'de> Deserialize<'de> for Peer {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let PeerTable { address, key, source, tls } = value::table_or_text(from)?;
-        let port = if tls.is_some() { Address::TLS_PORT } else { Address::DNS_PORT };
-        let (address, source) = (address.or_port(port), source.map(|source| source.or_port(0)));
-        if source.is_some_and(|source| source.is_ipv4() != address.is_ipv4()) {
-            return Err(serde::de::Error::custom("`source` and `address` mix IPv4 and IPv6"));
+        value::table_or_text::<_, PeerTable>(from)?.try_into().map_err(Error::custom)
+    }
+}
+
+impl<'de> Deserialize<'de> for NotifyPeer {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        let table: PeerTable = value::table_or_text(from)?;
+        if table.ixfr.is_some() {
+            return Err(Error::custom("`ixfr` belongs in `primaries`; remove it from `notify`"));
         }
-        if source.is_some_and(|source| source.port() != 0) {
-            let fault = "`source` takes no port, since many requests may be under way at once";
-            return Err(serde::de::Error::custom(fault));
-        }
-        Ok(Self { address, key, source, tls })
+        table.try_into().map(Self).map_err(Error::custom)
     }
 }
 
@@ -188,7 +213,7 @@ zone_table! {
     max_zone_size: Size,
     serial: SerialPolicy,
     max_shrink: Percent,
-    notify: Vec<Peer>,
+    notify: Vec<NotifyPeer>,
     primaries: Vec<Peer>,
     allow_query: Vec<Entry>,
     allow_transfer: Vec<Entry>,
@@ -223,14 +248,16 @@ impl ZoneTable {
         anchor(folder, self.path.iter_mut().chain(&mut self.include_base));
         anchor(folder, self.include_dirs.iter_mut().flatten());
         anchor(folder, self.dnssec.iter_mut().flat_map(|dnssec| &mut dnssec.key_dir));
-        let peers = self.notify.iter_mut().chain(&mut self.primaries).flatten();
+        let notify = self.notify.iter_mut().flatten().map(|peer| &mut peer.0);
+        let peers = notify.chain(self.primaries.iter_mut().flatten());
         for tls in peers.flat_map(|peer| &mut peer.tls) {
             anchor(folder, [&mut tls.ca, &mut tls.certificate, &mut tls.key].into_iter().flatten());
         }
     }
 
     pub(crate) fn key_names(&self) -> impl Iterator<Item = &NameBuf> {
-        let peers = self.notify.iter().chain(&self.primaries).flatten();
+        let notify = self.notify.iter().flatten().map(|peer| &peer.0);
+        let peers = notify.chain(self.primaries.iter().flatten());
         let lists = [&self.allow_query, &self.allow_transfer, &self.allow_notify];
         (peers.flat_map(|peer| &peer.key))
             .chain(lists.into_iter().flatten().flatten().flat_map(Entry::key))
@@ -254,7 +281,7 @@ impl From<ZoneTable> for ZoneSettings {
             max_zone_size: table.max_zone_size.map(|size| size.0),
             serial: table.serial,
             max_shrink: table.max_shrink,
-            notify: table.notify.unwrap_or_default(),
+            notify: table.notify.into_iter().flatten().map(|peer| peer.0).collect(),
             primaries: table.primaries.unwrap_or_default(),
             allow_query: table.allow_query.map(Entry::list),
             allow_transfer: Entry::list(table.allow_transfer.unwrap_or_default()),

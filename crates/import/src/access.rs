@@ -141,6 +141,7 @@ pub(crate) struct Peer {
     address: SocketAddr,
     key: Option<String>,
     tls: Option<Table>,
+    ixfr: bool,
 }
 
 impl Peer {
@@ -150,8 +151,10 @@ impl Peer {
         keys: &Keys,
         out: &mut Output,
     ) -> Result<Option<Self>, Diagnostic> {
-        let has_mode = option.values.first().is_some_and(|mode| mode == "AXFR" || mode == "UDP");
-        let (address, key, tls) = match &option.values[usize::from(has_mode)..] {
+        let mode = option.values.first().map(String::as_str);
+        let mode =
+            mode.filter(|mode| option.name == "request-xfr" && ["AXFR", "UDP"].contains(mode));
+        let (address, key, tls) = match &option.values[usize::from(mode.is_some())..] {
             [address, key] => (address, key, None),
             [address, key, tls] => (address, key, Some(keys.tls(option, tls)?.clone())),
             _ => {
@@ -165,10 +168,10 @@ impl Peer {
         if key == Some(None) {
             out.leave(option, NO_KEY);
             return Ok(None);
-        } else if has_mode {
-            out.alter(option, "IXFR over TCP is always tried first, and then AXFR");
+        } else if mode == Some("UDP") {
+            out.alter(option, "an IXFR is always asked for over TCP");
         }
-        Ok(Some(Self { address, key: key.flatten(), tls }))
+        Ok(Some(Self { address, key: key.flatten(), tls, ixfr: mode != Some("AXFR") }))
     }
 
     /// Sends from the first of `sources` that is of the peer's family.
@@ -179,6 +182,9 @@ impl Peer {
         let source = sources.iter().find(|source| source.is_ipv4() == self.address.is_ipv4());
         source.inspect(|source| table.set("source", source.to_string()));
         self.tls.as_ref().inspect(|tls| table.set_toml("tls", tls.inline()));
+        if !self.ixfr {
+            table.set("ixfr", false);
+        }
         table
     }
 }
