@@ -12,9 +12,24 @@ use crate::{Diagnostic, Diagnostics};
 /// Enough to recognise a line by. One with a key or a signature is far longer.
 const QUOTED_BYTES: usize = 160;
 
+type Quotes = BTreeMap<Place, String>;
+
 impl Diagnostics {
     /// Errors first, then by place. `files` are those that places count, the zone's own first.
     pub fn from_findings(findings: &Findings, files: &[&Path]) -> Self {
+        Self::with_quotes(findings, files, quote_file)
+    }
+
+    /// The same for one file whose `text` is in memory.
+    pub fn from_text(findings: &Findings, path: &Path, text: &[u8]) -> Self {
+        Self::with_quotes(findings, &[path], |_, places, quotes| quote(text, places, quotes))
+    }
+
+    fn with_quotes(
+        findings: &Findings,
+        files: &[&Path],
+        quote: impl Fn(&Path, &[Place], &mut Quotes) -> io::Result<()>,
+    ) -> Self {
         let mut kept: Vec<&Finding> = findings.kept().iter().collect();
         kept.sort_by_key(|finding| (finding.severity, finding.place));
         let places: BTreeSet<Place> = kept.iter().map(|finding| finding.place).collect();
@@ -51,13 +66,16 @@ fn advice(finding: &Finding, files: &[&Path]) -> String {
     format!("{what} is on line {}{file}; {}", place.line, finding.advice)
 }
 
-/// Reads the starts of the lines at `places`, which ascend.
-fn quote(path: &Path, places: &[Place], quotes: &mut BTreeMap<Place, String>) -> io::Result<()> {
+fn quote_file(path: &Path, places: &[Place], quotes: &mut Quotes) -> io::Result<()> {
     // A pipe cannot be read again, and a device may never end.
     if !fs::metadata(path)?.is_file() {
         return Ok(());
     }
-    let mut reader = BufReader::with_capacity(1 << 16, File::open(path)?);
+    quote(BufReader::with_capacity(1 << 16, File::open(path)?), places, quotes)
+}
+
+/// Reads the starts of the lines at `places`, which ascend.
+fn quote(mut reader: impl BufRead, places: &[Place], quotes: &mut Quotes) -> io::Result<()> {
     let mut next_line = 1;
     let mut line_is_open = false;
     for &place in places {

@@ -8,12 +8,12 @@ mod time;
 mod token;
 mod verify;
 mod walk;
-mod zonemd;
+pub mod zonemd;
 
 pub use algorithm::Algorithm;
 pub use error::Error;
 pub use key::{Dnskey, Key, KeyFolder, KeySpec, Role, State, Timing, Ttls, check_schedule};
-pub use sign::{Counts, Denial, Mimic, Policy, Previous, Signed, Signer, Sweep, without_dnssec};
+pub use sign::{Counts, Denial, Mimic, Policy, Previous, Renewal, Signed, Signer, without_dnssec};
 pub use time::Time;
 pub use token::Token;
 pub use verify::{Verdict, Verifier};

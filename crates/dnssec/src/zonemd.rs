@@ -1,15 +1,42 @@
 //! The digest of a whole zone (RFC 8976).
 
 use std::cmp::Ordering;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
-use ring::digest::{Context, SHA384, SHA512};
+use ring::digest::{self, Context, SHA384, SHA512};
 use wire::{Name, Record, RecordRef, Rtype, Serial};
-use zone::Node;
+use zone::{Node, Span, ZoneRead};
 
 use crate::walk::write_canonical_record;
 
 const SIMPLE: u8 = 1;
+
+/// The apex ZONEMD records of the unsigned `zone`, computed afresh for its SOA's serial: one for
+/// each scheme and hash that the apex has and that is known. Without any, the zone is not read.
+pub fn records(zone: &dyn ZoneRead) -> Vec<Record> {
+    let Some(apex) = zone.node(zone.apex()) else { return Vec::new() };
+    let apex = apex.view();
+    let mut records = placeholders(apex);
+    let Some(serial) = records.first().and_then(|_| zone.serial()) else { return Vec::new() };
+    for record in &mut records {
+        if let Some(kind) = Zonemd::parse(&record.rdata)
+            && let Some(mut digester) = Digester::like(&kind, apex.owner, &[])
+        {
+            Span { start: apex.owner.into(), end: None }.for_each(zone, |node| digester.add(node));
+            record.rdata = Zonemd { serial, digest: &digester.finish(), ..kind }.to_rdata().into();
+        }
+    }
+    records
+}
+
+/// The same records as [`records`] gives, with serial and digest zeroed (RFC 8976 §3.1).
+pub fn placeholders(apex: Node<'_>) -> Vec<Record> {
+    let Some(set) = apex.rrset(Rtype::ZONEMD) else { return Vec::new() };
+    let known = Zonemd::all_at(apex).filter(|zonemd| zonemd.algorithm().is_some());
+    let rdatas: BTreeSet<_> = known.map(|zonemd| zonemd.placeholder()).collect();
+    let (owner, rtype, ttl) = (apex.owner, Rtype::ZONEMD, set.ttl);
+    rdatas.iter().map(|rdata| RecordRef { owner, rtype, ttl, rdata }.to_record()).collect()
+}
 
 /// The data of a ZONEMD record.
 pub(crate) struct Zonemd<'a> {
@@ -31,9 +58,18 @@ impl<'a> Zonemd<'a> {
         Some(Self { serial: Serial(u32::from_be_bytes(serial)), scheme, hash, digest })
     }
 
+    /// The hash function, if the scheme and the hash number are known (RFC 8976 §5.2, §5.3).
+    fn algorithm(&self) -> Option<&'static digest::Algorithm> {
+        match (self.scheme, self.hash) {
+            (SIMPLE, 1) => Some(&SHA384),
+            (SIMPLE, 2) => Some(&SHA512),
+            _ => None,
+        }
+    }
+
     /// The data of a record of this kind that is still to be computed (RFC 8976 §3.1).
     pub(crate) fn placeholder(&self) -> Vec<u8> {
-        let len = if self.hash == 1 { SHA384.output_len() } else { SHA512.output_len() };
+        let len = self.algorithm().map_or(self.digest.len(), digest::Algorithm::output_len);
         Zonemd { serial: Serial(0), digest: &vec![0; len], ..*self }.to_rdata()
     }
 
@@ -60,12 +96,7 @@ impl<'a> Digester<'a> {
     ) -> Option<Self> {
         let ttls =
             odd_ttls.iter().map(|odd| ((&*odd.owner, odd.rtype, &*odd.rdata), odd.ttl)).collect();
-        let hash = match (record.scheme, record.hash) {
-            (SIMPLE, 1) => &SHA384,
-            (SIMPLE, 2) => &SHA512,
-            _ => return None,
-        };
-        Some(Self { apex, context: Context::new(hash), buffer: Vec::new(), ttls })
+        Some(Self { apex, context: Context::new(record.algorithm()?), buffer: Vec::new(), ttls })
     }
 
     /// RFC 8976 §3.3.1.

@@ -16,4 +16,4 @@ pub use progress::progress;
 pub use replace::replace_file;
 pub use source::{Found, Input, Role, Yield, gather};
 pub use window::in_order;
-pub use zone_file::{Loaded, Options, Origin, OriginFrom, Refusal, load};
+pub use zone_file::{Loaded, Options, Origin, OriginFrom, Refusal, load, load_text};

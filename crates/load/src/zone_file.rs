@@ -7,7 +7,7 @@ use serde::Serialize;
 use wire::{Name, Rtype, Serial};
 use zone::check::{self, Subject};
 use zone::{Finding, Findings, Place, Zone, ZoneRead};
-use zonefile::{Failure, Parsed, SourceFile};
+use zonefile::{Failure, Parsed, SourceFile, Stamp};
 
 use crate::name_of_file;
 use diagnostic::Diagnostics;
@@ -81,6 +81,13 @@ pub fn load(path: &Path, options: &Options<'_>) -> Loaded {
     conclude(path, options, parsed, true)
 }
 
+/// Like [`load`], as if the file at `path` held `text`. No file is opened, so `$INCLUDE` is an error.
+pub fn load_text(path: &Path, text: &[u8], options: &Options<'_>) -> Loaded {
+    let mut parsed = with_reading(path, options, |reading| zonefile::read_text(text, reading));
+    parsed.files.push(SourceFile { path: path.into(), stamp: Stamp::default() });
+    check_parsed(path, options, parsed, true, |found, _| Diagnostics::from_text(found, path, text))
+}
+
 pub(crate) fn with_reading(
     path: &Path,
     options: &Options<'_>,
@@ -103,6 +110,16 @@ pub(crate) fn conclude(
     options: &Options<'_>,
     parsed: Parsed,
     is_whole: bool,
+) -> Loaded {
+    check_parsed(path, options, parsed, is_whole, |found, files| describe(found, path, files))
+}
+
+fn check_parsed(
+    path: &Path,
+    options: &Options<'_>,
+    parsed: Parsed,
+    is_whole: bool,
+    describe: impl FnOnce(&Findings, &[SourceFile]) -> Diagnostics,
 ) -> Loaded {
     let Parsed { zone, partial, origin_from_soa, mut findings, files } = parsed;
     // If the NS records are missing from what could be read, they may stand on a bad line.
@@ -133,7 +150,7 @@ pub(crate) fn conclude(
         Err(Failure::Changed) => Err(Refusal::Changed),
         _ => Err(Refusal::Invalid),
     };
-    Loaded { zone, origin_from, diagnostics: describe(&findings, path, &files), files }
+    Loaded { zone, origin_from, diagnostics: describe(&findings, &files), files }
 }
 
 pub(crate) fn describe(findings: &Findings, path: &Path, files: &[SourceFile]) -> Diagnostics {

@@ -1,10 +1,10 @@
 //! Dynamic UPDATE (RFC 2136): reads a request, and works out its change to a zone.
 
-mod draft;
+mod apply;
 
 use wire::{Class, Entry, Message, Name, NameBuf, Rcode, Record, RecordRef, Rtype, Section};
 
-pub use self::draft::Draft;
+pub use self::apply::UpdatedZone;
 
 /// Why an update changes nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

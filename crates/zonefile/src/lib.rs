@@ -15,7 +15,9 @@ mod rdata;
 mod reader;
 mod source;
 
-pub use load::{Failure, Options, Origin, Parsed, parse_records, read, records, scan, zone};
+pub use load::{
+    Failure, Options, Origin, Parsed, parse_records, read, read_text, records, scan, zone,
+};
 pub use print::{print, to_text, write_zone};
 pub use rdata::{parse_time, print_rdata};
 pub use source::{SourceFile, Stamp};

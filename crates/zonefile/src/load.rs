@@ -1,4 +1,4 @@
-//! The ways in: a whole zone from a file, or some records from a string.
+//! The ways in: a whole zone from a file or from memory, or some records from a string.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use zone::{Batch, Finding, Findings, Place, Zone};
 
 use crate::SourceFile;
 use crate::parser::{Apex, Context, Parser, Sink};
-use crate::reader::{Drain, Reader};
+use crate::reader::{Drain, Input, Reader};
 
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
@@ -62,23 +62,33 @@ pub enum Failure {
 
 /// Reads and sorts the zone in the file at `path`. A large one takes all cores.
 pub fn read(path: &Path, options: &Options<'_>) -> Parsed {
-    load(path, options, None)
+    load(Input::File(path), options, None)
+}
+
+/// Like [`read`], for text in memory. No file is opened: `$INCLUDE` is an error, and the result's
+/// `files` is empty.
+pub fn read_text(text: &[u8], options: &Options<'_>) -> Parsed {
+    load(Input::Text(text), &Options { include_dirs: Some(&[]), ..*options }, None)
 }
 
 /// Like [`read`], but in bounded memory: `visit` gets the records in sorted parts, in the file's
 /// order, and the result holds only the last part. The records of a name may lie in two parts.
 pub fn scan(path: &Path, options: &Options<'_>, visit: &mut dyn FnMut(Zone)) -> Parsed {
-    load(path, options, Some(&mut |apex, batches| visit(Zone::from_batches(apex, batches).0)))
+    load(
+        Input::File(path),
+        options,
+        Some(&mut |apex, batches| visit(Zone::from_batches(apex, batches).0)),
+    )
 }
 
-fn load(path: &Path, options: &Options<'_>, mut drain: Option<Drain<'_, Batch>>) -> Parsed {
+fn load(input: Input<'_>, options: &Options<'_>, mut drain: Option<Drain<'_, Batch>>) -> Parsed {
     let (context, fallback) = match options.origin {
         Origin::Binding(apex) => (Context::new(apex, Apex::Given), Some(apex)),
         Origin::Fallback(apex) => (Context::new(apex.unwrap_or(Name::ROOT), Apex::Guessed), apex),
     };
     let mut reader = Reader::<Batch>::new(options, context);
     reader.drain = drain.as_mut().map(|drain| &mut **drain as Drain<'_, Batch>);
-    let result = reader.read_first(path);
+    let result = reader.read_first(input);
     let batches = reader.take_sinks();
     let guessed_wrong = reader.guessed_wrong();
     let Reader { parser: Parser { context, notes, .. }, files, has_changed, .. } = reader;
@@ -93,7 +103,7 @@ fn load(path: &Path, options: &Options<'_>, mut drain: Option<Drain<'_, Batch>>)
         Ok(true) if guessed_wrong => {
             drop(batches);
             let origin = Origin::Binding(&context.apex);
-            let again = load(path, &Options { origin, progress: None, ..*options }, drain);
+            let again = load(input, &Options { origin, progress: None, ..*options }, drain);
             return Parsed { origin_from_soa, ..again };
         }
         Ok(false) if guessed_wrong => Some(Failure::NoOrigin),

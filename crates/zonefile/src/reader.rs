@@ -24,6 +24,12 @@ const MAX_CHUNKS: usize = 64;
 /// Takes the records read so far, with the zone's apex.
 pub(crate) type Drain<'a, S> = &'a mut dyn FnMut(&Name, Vec<S>);
 
+#[derive(Clone, Copy)]
+pub(crate) enum Input<'a> {
+    File(&'a Path),
+    Text(&'a [u8]),
+}
+
 pub(crate) struct Reader<'a, S> {
     pub(crate) options: &'a Options<'a>,
     pub(crate) parser: Parser<S>,
@@ -52,8 +58,12 @@ impl<'a, S: Sink> Reader<'a, S> {
         }
     }
 
-    /// Reads the zone's own file, which may be a pipe. Says whether it could be read again.
-    pub(crate) fn read_first(&mut self, path: &Path) -> io::Result<bool> {
+    /// Reads the zone's own text. Says whether it could be read again, which a pipe cannot.
+    pub(crate) fn read_first(&mut self, input: Input<'_>) -> io::Result<bool> {
+        let path = match input {
+            Input::File(path) => path,
+            Input::Text(text) => return self.read_text(text, text.len() as u64).map(|()| true),
+        };
         self.files.push(SourceFile { path: path.into(), stamp: Stamp::default() });
         let file = File::open(path)?;
         let metadata = file.metadata()?;

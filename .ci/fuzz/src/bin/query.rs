@@ -4,7 +4,7 @@
 use std::sync::LazyLock;
 
 use answer::Snapshot;
-use transfer::update::{Draft, Update};
+use transfer::update::{UpdatedZone, Update};
 use wire::{Message, tsig};
 use zone::ZoneRead;
 use zonecast_fuzz::{KEY, ZONES, compile, is_well_formed, replies, snapshot};
@@ -22,10 +22,10 @@ libfuzzer_sys::fuzz_target!(init: zonecast_fuzz::seed::query(), |input: &[u8]| {
         }
     }
     let zone = &ZONES[0];
-    let mut draft = Draft::new(zone);
+    let mut updated = UpdatedZone::new(zone);
     if let Ok(update) = Update::parse(&message, zone.apex())
-        && draft.apply(&update, |_, _| true).is_ok()
+        && updated.apply(&update, |_, _| true).is_ok()
     {
-        _ = draft.into_changeset().exact(zone);
+        _ = updated.into_changeset().exact(zone);
     }
 });

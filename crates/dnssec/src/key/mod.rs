@@ -12,6 +12,7 @@ use std::sync::Arc;
 pub use dnskey::Dnskey;
 pub(crate) use dnskey::rsa_public;
 pub use folder::KeyFolder;
+use ring::signature::{Ed25519KeyPair, KeyPair};
 pub use schedule::{Ttls, check_schedule};
 pub(crate) use secret::Secret;
 use wire::Name;
@@ -52,6 +53,14 @@ impl Key {
     /// A key that is held in no folder.
     pub fn generate(zone: &Name, spec: KeySpec<'_>) -> Result<Self, Error> {
         Self::generate_with_fields(zone, spec).map(|(key, _)| key)
+    }
+
+    /// The Ed25519 key with this private seed (RFC 8032 §5.1.5). Ed25519 signs without randomness,
+    /// so with such keys the same zone and time always give the same signatures.
+    pub fn from_ed25519_seed(seed: [u8; 32], role: Role, timing: Timing) -> Self {
+        let pair = Ed25519KeyPair::from_seed_unchecked(&seed).expect("any 32 bytes are a seed");
+        let dnskey = Dnskey::new(role != Role::Zsk, Algorithm::ED25519, pair.public_key().as_ref());
+        Self { dnskey, role, timing, secret: Ok(Arc::new(Secret::Ed25519(pair))) }
     }
 
     /// Why this key cannot sign.

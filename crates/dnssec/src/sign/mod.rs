@@ -6,9 +6,9 @@ mod draft;
 mod mimic;
 mod policy;
 mod relink;
+mod renew;
 mod scribe;
 mod signed;
-mod sweep;
 mod whole;
 
 use std::sync::Arc;
@@ -16,9 +16,9 @@ use std::sync::Arc;
 pub use apex::without_dnssec;
 pub use mimic::Mimic;
 pub use policy::{Denial, Policy};
+pub use renew::Renewal;
 pub use scribe::{Counts, Previous};
 pub use signed::Signed;
-pub use sweep::Sweep;
 use wire::{Name, NameArray, NameBuf, Rrsig, Rtype};
 use zone::Rrset;
 
@@ -145,7 +145,7 @@ impl Signer {
         message: &mut Vec<u8>,
         out: &mut Vec<u8>,
     ) -> Result<(), Error> {
-        let (inception, expiration) = self.policy.validity(now);
+        let (inception, expiration) = self.policy.validity(owner, set.rtype(), now);
         let rrsig = Rrsig {
             covered: set.rtype(),
             algorithm: key.dnskey.algorithm().0,

@@ -4,6 +4,8 @@ use std::convert::Infallible;
 
 use serde::{Deserialize, Serialize};
 use wire::nsec3::{self, Params};
+use wire::{Name, Rtype};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 use zone::{Finding, Place, Span, ZoneRead};
 
 use super::apex::KEY_TYPES;
@@ -115,9 +117,12 @@ impl Policy {
         if self.denial == Denial::Nsec3OptOut { nsec3::OPT_OUT } else { 0 }
     }
 
-    /// The inception and expiration of a signature made `now`.
-    pub(super) fn validity(&self, now: Time) -> (Time, Time) {
-        (now - INCEPTION_OFFSET, now + (self.lifetime - fastrand::u32(..=self.jitter())))
+    /// The inception and expiration of a signature made `now`. The jitter is a hash of the set's
+    /// name, its type and the time, so signing is repeatable whichever thread takes the set.
+    pub(super) fn validity(&self, owner: &Name, rtype: Rtype, now: Time) -> (Time, Time) {
+        let seed = now.0.cast_unsigned() << 16 | u64::from(rtype.0);
+        let jitter = xxh3_64_with_seed(owner.as_bytes(), seed) as u32 % (self.jitter() + 1);
+        (now - INCEPTION_OFFSET, now + (self.lifetime - jitter))
     }
 
     /// The most by which a signature's life is cut short, so that not all expire together.

@@ -2,7 +2,7 @@
 
 use wire::{Rrsig, Rtype};
 use zone::Changeset;
-use zonecast_dnssec::{Dnskey, Previous, Sweep};
+use zonecast_dnssec::{Dnskey, Previous, Renewal};
 
 use crate::*;
 
@@ -37,31 +37,31 @@ fn a_year_with_rollovers_and_restarts_never_has_an_expired_signature() {
     let policy = Policy { denial: Denial::Nsec3, ..Policy::default() };
     let mut random = Rng::with_seed(7);
     let mut served = sign(&signer(&keys, policy.denial), &zone("a A 192.0.2.1\nb.c NS x."));
-    let (mut sweep, mut now, mut batches) = (Sweep::new(&served, NOW), NOW, 0);
+    let (mut renewal, mut now, mut batches) = (Renewal::new(&served, NOW), NOW, 0);
     while now < NOW + 365 * DAY {
         let is_restart = random.u8(..40) == 0;
         now = now + if is_restart { random.u32(..4 * DAY) } else { random.u32(..24 * HOUR) };
         if is_restart {
-            sweep = Sweep::new(&served, now);
+            renewal = Renewal::new(&served, now);
         }
         assert_valid(&served, now);
-        assert!(sweep.earliest_expiry() <= Sweep::new(&served, now).earliest_expiry());
+        assert!(renewal.earliest_expiry() <= Renewal::new(&served, now).earliest_expiry());
 
         let (signer, before) =
             (Signer::new(served.apex(), &keys, policy.clone(), now).unwrap(), copy(&served));
         let none = Changeset::default();
-        if !signer.continues(&served, now) || sweep.is_late(&policy, now) {
+        if !signer.continues(&served, now) || renewal.is_late(&policy, now) {
             let previous = Some(Previous { zone: &before, is_trusted: true });
             served = copy(&signer.sign_zone(&before, previous, now).unwrap().0);
-            sweep = Sweep::new(&served, now);
-        } else if sweep.due(&policy) <= now {
+            renewal = Renewal::new(&served, now);
+        } else if renewal.due(&policy) <= now {
             let change;
-            (change, sweep) = sweep.batch(&signer, &served, &none, now).unwrap().unwrap();
+            (change, renewal) = renewal.batch(&signer, &served, &none, now).unwrap().unwrap();
             served = served.with(&change).unwrap();
             batches += 1;
         } else if !signer.is_current(&served, now) {
             let change = signer.sign_change(&served, &none, now).unwrap().unwrap();
-            sweep.note(&change, now);
+            renewal.record_change(&change, now);
             served = served.with(&change).unwrap();
         }
         assert!(signer.is_current(&served, now));
@@ -75,16 +75,30 @@ fn a_year_with_rollovers_and_restarts_never_has_an_expired_signature() {
 fn a_large_zone_is_renewed_in_small_batches() {
     let signer = any_signer(Denial::Nsec);
     let mut served = sign(&signer, &zone("$GENERATE 1-600 h$ A 192.0.2.1"));
-    let mut sweep = Sweep::new(&served, NOW);
-    let (now, mut sizes) = (sweep.due(signer.policy()), Vec::new());
-    while sweep.due(signer.policy()) <= now {
+    let mut renewal = Renewal::new(&served, NOW);
+    let (now, mut sizes) = (renewal.due(signer.policy()), Vec::new());
+    while renewal.due(signer.policy()) <= now {
         let change;
-        (change, sweep) =
-            sweep.batch(&signer, &served, &Changeset::default(), now).unwrap().unwrap();
+        (change, renewal) =
+            renewal.batch(&signer, &served, &Changeset::default(), now).unwrap().unwrap();
         served = served.with(&change).unwrap();
         sizes.push(change.added.len());
     }
     assert_eq!(sizes, [1000, 206]);
-    assert!(sweep.earliest_expiry() > Some(now + 13 * DAY));
+    assert!(renewal.earliest_expiry() > Some(now + 13 * DAY));
     assert_valid(&served, NOW + 15 * DAY);
+}
+
+#[test]
+fn seeded_keys_sign_repeatably_on_many_threads_and_expiries_are_spread() {
+    let source = zone("$GENERATE 1-600 h$ A 192.0.2.1");
+    let sign_afresh = || {
+        let key = Key::from_ed25519_seed([7; 32], Role::Csk, Timing::active_from(NOW));
+        records(&sign(&signer(&[key], Denial::Nsec3), &source))
+    };
+    let signed = sign_afresh();
+    assert!(signed == sign_afresh());
+    let signatures = signed.iter().filter(|record| record.rtype == Rtype::RRSIG);
+    let expiries = signatures.map(|record| Rrsig::parse(&record.rdata).unwrap().expiration.0);
+    assert!(expiries.collect::<std::collections::BTreeSet<_>>().len() > 1000);
 }

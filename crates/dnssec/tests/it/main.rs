@@ -5,6 +5,7 @@ mod changes;
 mod clock;
 mod keys;
 mod tampering;
+mod zonemd;
 
 use fastrand::Rng;
 use wire::{NameBuf, Record, RecordRef};

@@ -7,7 +7,7 @@ use image::ZoneImage;
 use wire::Serial;
 use zone::check::{self, Subject};
 use zone::{Changeset, Severity};
-use zonecast_load::{Options, load};
+use zonecast_load::{Options, load, load_text};
 
 /// In 2030.
 const NOW: Serial = Serial(1_900_000_000);
@@ -18,7 +18,10 @@ fn diagnose(file: &str, text: &str, now: Serial) -> Diagnostics {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join(file);
     std::fs::write(&path, text).unwrap();
-    let loaded = load(&path, &Options { thorough: Some(now), ..Options::default() });
+    let options = Options { thorough: Some(now), ..Options::default() };
+    let loaded = load(&path, &options);
+    std::fs::remove_file(&path).unwrap();
+    assert_eq!(load_text(&path, text.as_bytes(), &options).diagnostics, loaded.diagnostics);
     assert_eq!(loaded.zone.is_err(), loaded.diagnostics.has_errors());
     loaded.diagnostics
 }

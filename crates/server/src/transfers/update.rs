@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use snapshot::ZoneVersion;
 use tokio::sync::oneshot;
 use transfer::Frames;
-use transfer::update::{Draft, Rejected, Update};
+use transfer::update::{Rejected, Update, UpdatedZone};
 use wire::{Name, NameBuf, Rcode, Rtype};
 
 use super::Engine;
@@ -102,12 +102,14 @@ impl Engine {
         let jobs: Vec<_> = batch.iter().map(|waiting| waiting.job.clone()).collect();
         let name = apex.to_owned();
         let edit = move |version: &ZoneVersion| {
-            let mut draft = Draft::new(version);
+            let mut updated = UpdatedZone::new(version);
             let apply = |job: &Arc<Job>| {
-                draft.apply(&job.update, |owner, rtype| job.may_change(&name, owner, rtype))
+                updated
+                    .apply(&job.update, |owner, rtype| job.may_change(&name, owner, rtype))
+                    .map(drop)
             };
             let verdicts = jobs.iter().map(apply).collect();
-            (draft.into_changeset(), verdicts)
+            (updated.into_changeset(), verdicts)
         };
         self.zones.edit(apex, edit, Cause::Update).await
     }

@@ -29,7 +29,7 @@ fn every_zone_note_and_version_is_read() {
 fn a_note_from_the_middle_of_a_renewal_is_read() {
     let note = Note::decode(b"\x01\0\0\0\0\0\0\0\0\0\x01\x02\x01\x02a.\x04\x06\0");
     let pass = "Pass { resume: a., horizon: Time(2), earliest: Time(3) }";
-    let sweep = format!("On(Sweep {{ earliest: Time(1), pass: Some({pass}) }})");
+    let sweep = format!("On(Renewal {{ earliest: Time(1), pass: Some({pass}) }})");
     assert_eq!(format!("{:?}", note.signing), sweep);
 }
 

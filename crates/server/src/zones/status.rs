@@ -247,7 +247,7 @@ impl Manager {
             file: file.map(|path| path.display().to_string()),
             rolled_back: note.undone.is_some(),
             signed: note.signing.sweep().is_some(),
-            signatures_expire_at: note.signing.sweep().and_then(dnssec::Sweep::earliest_expiry),
+            signatures_expire_at: note.signing.sweep().and_then(dnssec::Renewal::earliest_expiry),
             refreshed_at: timers.map(|timers| timers.refreshed_at).filter(|&at| at != 0),
             expires_at: timers.map(|timers| timers.expires_at),
         }

@@ -1,6 +1,6 @@
 use wire::{Class, Message, Name, Rcode, Record, Rtype, Section};
 use zone::Zone;
-use zonecast_transfer::update::{Draft, Update};
+use zonecast_transfer::update::{Update, UpdatedZone};
 
 use crate::{apex, message, record};
 
@@ -36,10 +36,11 @@ fn parse(script: &str) -> Result<Update, Rcode> {
 /// The rcode of each script, and the sorted lines of the change that they make together.
 fn run(scripts: &[&str], may_change: fn(&Name, Rtype) -> bool) -> (Vec<Rcode>, String) {
     let zone: Zone = zonefile::zone("example.org", ZONE);
-    let mut draft = Draft::new(&zone);
-    let mut apply = |script| draft.apply(&parse(script)?, may_change).map_err(|error| error.rcode);
+    let mut updated = UpdatedZone::new(&zone);
+    let mut apply =
+        |script| updated.apply(&parse(script)?, may_change).map_err(|error| error.rcode);
     let rcodes = scripts.iter().map(|s| apply(s).err().unwrap_or(Rcode::NOERROR)).collect();
-    let change = draft.into_changeset();
+    let change = updated.into_changeset();
     let line = |sign, r: &Record| {
         let text =
             zonefile::to_text(r.view()).replace(".example.org.", "").replace("example.org.", "@");
@@ -113,4 +114,19 @@ fn updates_of_one_commit_see_those_before_them() {
     let (rcodes, change) = run(&scripts, |_, _| true);
     assert_eq!((rcodes, &*change), (vec![Rcode::NOERROR, Rcode::YXDOMAIN], r#"+lock TXT "a""#));
     assert!(parse("need @ SOA ns admin 5 1 1 1 1").unwrap().concerns_soa());
+}
+
+#[test]
+fn each_ignored_operation_is_named() {
+    let zone: Zone = zonefile::zone("example.org", ZONE);
+    let script = "add alias TXT x; add new TXT x; add ns CNAME a; delete @ NS ns; \
+        add @ SOA ns b 5 1 1 1 1; delete ns TXT";
+    let ignored = UpdatedZone::new(&zone).apply(&parse(script).unwrap(), |_, _| true).unwrap();
+    let expected = [
+        "adding `alias.example.org.` TXT: the name has a CNAME",
+        "adding `ns.example.org.` CNAME: the name has other data",
+        "deleting `example.org.` NS: the apex keeps its SOA and at least one NS",
+        "adding `example.org.` SOA: its serial is not higher",
+    ];
+    assert_eq!(ignored, expected);
 }

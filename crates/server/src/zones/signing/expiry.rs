@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use answer::ServedZone;
-use dnssec::{Sweep, Time};
+use dnssec::{Renewal, Time};
 use parking_lot::Mutex;
 use snapshot::ZoneVersion;
 use wire::NameBuf;
@@ -50,7 +50,7 @@ impl Survey {
         let start = Instant::now();
         Self {
             digest: zone.tally().digest,
-            earliest: Sweep::new(zone, Time::now()).earliest_expiry(),
+            earliest: Renewal::new(zone, Time::now()).earliest_expiry(),
             rest_until: start + start.elapsed() * REST_FACTOR,
         }
     }

@@ -8,7 +8,7 @@ mod verify;
 mod watch;
 
 use diagnostic::Diagnostic;
-use dnssec::Sweep;
+use dnssec::Renewal;
 use image::ZoneImage;
 use serde::{Deserialize, Serialize};
 use snapshot::ZoneVersion;
@@ -27,7 +27,7 @@ use super::{Manager, Outcome, Report, Verdict, serial};
 pub(super) enum Signing {
     #[default]
     Off,
-    On(Sweep),
+    On(Renewal),
     /// `unsign` overrides the zone's `dnssec` table.
     Withdrawn,
 }
@@ -107,7 +107,7 @@ impl Manager {
 }
 
 impl Signing {
-    pub(super) fn sweep(&self) -> Option<&Sweep> {
+    pub(super) fn sweep(&self) -> Option<&Renewal> {
         match self {
             Self::On(sweep) => Some(sweep),
             Self::Off | Self::Withdrawn => None,

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use dnssec::{Previous, Sweep, Time};
+use dnssec::{Previous, Renewal, Time};
 use snapshot::ZoneVersion;
 use wire::{Name, Record, Rtype};
 use zone::{Changeset, Node, NodeBuf, ZoneRead};
@@ -78,7 +78,7 @@ impl Planner<'_> {
             None => Ok(None),
             Some(sweep) if is_due => sweep.batch(signer, current, &change, now),
             Some(mut sweep) => Ok(signer.sign_change(current, &change, now)?.map(|signed| {
-                sweep.note(&signed, now);
+                sweep.record_change(&signed, now);
                 (signed, sweep)
             })),
         });
@@ -111,7 +111,7 @@ impl Planner<'_> {
     ) -> Planned {
         let signed = pen.run(|signer| signer.sign_zone(source, previous, pen.now));
         let (step, next) = self.install(&signed.map_err(|error| self.failed(error))?.0)?;
-        self.note.signing = Signing::On(Sweep::new(&next, Time::now()));
+        self.note.signing = Signing::On(Renewal::new(&next, Time::now()));
         self.is_signed = true;
         Ok((step, next))
     }

@@ -14,7 +14,7 @@ const NODES_A_BATCH: usize = 100_000;
 
 /// Where the renewal of one zone stands. Stored with the zone, it saves reading that at a start.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
-pub struct Sweep {
+pub struct Renewal {
     /// No signature of the zone expires before this.
     earliest: Time,
     pass: Option<Box<Pass>>,
@@ -31,7 +31,7 @@ struct Pass {
 
 const NEVER: Time = Time(i64::MAX);
 
-impl Sweep {
+impl Renewal {
     /// Reads the whole zone once.
     pub fn new(zone: &dyn ZoneRead, now: Time) -> Self {
         let mut earliest = NEVER;
@@ -46,7 +46,7 @@ impl Sweep {
         Some(self.earliest).filter(|&time| time != NEVER)
     }
 
-    /// From when [`Sweep::batch`] has work.
+    /// From when [`Renewal::batch`] has work.
     pub fn due(&self, policy: &Policy) -> Time {
         self.earliest - policy.refresh
     }
@@ -57,7 +57,7 @@ impl Sweep {
     }
 
     /// Takes account of the signatures that a change adds.
-    pub fn note(&mut self, change: &Changeset, now: Time) {
+    pub fn record_change(&mut self, change: &Changeset, now: Time) {
         let added = change.added.iter().filter(|record| record.rtype == Rtype::RRSIG);
         let expiry = |record: &Record| Some(now.resolve(Rrsig::parse(&record.rdata)?.expiration));
         let first = added.filter_map(expiry).fold(NEVER, Time::min);
@@ -68,7 +68,7 @@ impl Sweep {
     }
 
     /// Signs the next batch together with `change`, as [`Signer::sign_change`] does. Gives also
-    /// the sweep to go on with, once the result is part of the zone.
+    /// the renewal to go on with, once the result is part of the zone.
     pub fn batch(
         &self,
         signer: &Signer,
@@ -99,7 +99,7 @@ impl Sweep {
                 true => Self { earliest: pass.earliest, pass: None },
                 false => Self { earliest: self.earliest, pass: Some(pass) },
             };
-            next.note(&signed, now);
+            next.record_change(&signed, now);
             (signed, next)
         }))
     }

@@ -7,7 +7,8 @@ use zone::{Changeset, NodeBuf, SetKey, ZoneRead};
 
 use super::{Condition, Operation, Rejected, Update};
 
-pub struct Draft<'a, Z> {
+/// A zone as it stands after the updates applied so far. The zone itself is only read.
+pub struct UpdatedZone<'a, Z> {
     zone: &'a Z,
     names: HashMap<NameBuf, Records>,
 }
@@ -26,33 +27,40 @@ struct Set {
     rdatas: BTreeMap<Box<[u8]>, Box<[u8]>>,
 }
 
-impl<'a, Z: ZoneRead> Draft<'a, Z> {
+impl<'a, Z: ZoneRead> UpdatedZone<'a, Z> {
     pub fn new(zone: &'a Z) -> Self {
         Self { zone, names: HashMap::new() }
     }
 
     /// Applies all of `update` or none of it. `may_change` says which sets are the client's.
+    /// Gives a phrase for each operation that RFC 2136 §3.4.2 says to ignore.
     pub fn apply(
         &mut self,
         update: &Update,
         may_change: impl Fn(&Name, Rtype) -> bool,
-    ) -> Result<(), Rejected> {
+    ) -> Result<Vec<String>, Rejected> {
         update.conditions.iter().try_for_each(|condition| self.check(condition))?;
         self.check_required(&update.required)?;
         for (operation, record) in &update.operations {
             self.check_permission(*operation, record, &may_change)?;
         }
+        let mut ignored = Vec::new();
         for (operation, record) in &update.operations {
             let is_apex = *record.owner == *self.zone.apex();
-            self.at(&record.owner).change(*operation, record, is_apex);
+            if let Err(reason) = self.at(&record.owner).change(*operation, record, is_apex) {
+                let verb = if *operation == Operation::Add { "adding" } else { "deleting" };
+                ignored.push(format!("{verb} `{}` {}: {reason}", record.owner, record.rtype));
+            }
         }
-        Ok(())
+        Ok(ignored)
     }
 
-    /// What all the applied updates add up to.
+    /// What all the applied updates add up to, with the names in canonical order.
     pub fn into_changeset(self) -> Changeset {
         let mut change = Changeset::default();
-        for Records { before, sets } in self.names.values() {
+        let mut names = Vec::from_iter(&self.names);
+        names.sort_unstable_by(|a, b| a.0.canonical_cmp(b.0));
+        for (_, Records { before, sets }) in names {
             let owner = before.view().owner;
             let records = sets.iter().flat_map(|(key, set)| {
                 let (rtype, ttl) = (key.rtype(), set.ttl);
@@ -85,7 +93,9 @@ impl<'a, Z: ZoneRead> Draft<'a, Z> {
             let set = sets.entry((owner, SetKey::of(*rtype, rdata))).or_default();
             set.insert(rdata::canonical(*rtype, rdata).into());
         }
-        for ((owner, key), wanted) in sets {
+        for Record { owner, rtype, rdata, .. } in required {
+            let key = SetKey::of(*rtype, rdata);
+            let Some(wanted) = sets.remove(&(owner, key)) else { continue };
             if !self.at(owner).sets.get(&key).is_some_and(|set| set.rdatas.keys().eq(&wanted)) {
                 return Err(Rejected::at(Rcode::NXRRSET, owner, key.rtype(), "has other data"));
             }
@@ -137,11 +147,18 @@ impl Records {
         self.sets.keys().map(|key| key.rtype())
     }
 
-    /// RFC 2136 §3.4.2, which has what would break the zone passed over in silence.
-    fn change(&mut self, operation: Operation, record: &Record, is_apex: bool) {
+    /// RFC 2136 §3.4.2. An operation that would break the zone is ignored, for the reason given.
+    fn change(
+        &mut self,
+        operation: Operation,
+        record: &Record,
+        is_apex: bool,
+    ) -> Result<(), &'static str> {
+        const APEX_SET: &str = "the apex keeps its SOA and at least one NS";
         let key = SetKey::data(record.rtype);
         match operation {
-            Operation::Add if self.admits(record) => {
+            Operation::Add => {
+                self.check_addition(record)?;
                 let set = self.sets.entry(key).or_default();
                 if matches!(record.rtype, Rtype::SOA | Rtype::CNAME | Rtype::DNAME) {
                     set.rdatas.clear();
@@ -149,29 +166,37 @@ impl Records {
                 set.insert(record.view());
             }
             Operation::DeleteName => self.sets.retain(|key, _| is_kept(key.rtype(), is_apex)),
-            Operation::DeleteSet if !is_kept(record.rtype, is_apex) => drop(self.sets.remove(&key)),
+            Operation::DeleteSet if is_kept(record.rtype, is_apex) => return Err(APEX_SET),
+            Operation::DeleteSet => drop(self.sets.remove(&key)),
             Operation::DeleteRecord => {
-                let Some(set) = self.sets.get_mut(&key) else { return };
-                if set.rdatas.len() > 1 || !is_kept(record.rtype, is_apex) {
-                    set.rdatas.remove(&*rdata::canonical(record.rtype, &record.rdata));
-                }
-                if set.rdatas.is_empty() {
-                    self.sets.remove(&key);
+                let rdata = rdata::canonical(record.rtype, &record.rdata);
+                match self.sets.get_mut(&key).filter(|set| set.rdatas.contains_key(&*rdata)) {
+                    Some(set) if set.rdatas.len() > 1 => drop(set.rdatas.remove(&*rdata)),
+                    Some(_) if is_kept(record.rtype, is_apex) => return Err(APEX_SET),
+                    Some(_) => drop(self.sets.remove(&key)),
+                    None => {}
                 }
             }
-            Operation::Add | Operation::DeleteSet => {}
         }
+        Ok(())
     }
 
-    fn admits(&self, record: &Record) -> bool {
+    /// RFC 2136 §3.4.2.2.
+    fn check_addition(&self, record: &Record) -> Result<(), &'static str> {
         let serial = |rdata| Soa::parse(rdata).map(|soa| soa.serial);
-        match record.rtype {
-            Rtype::SOA => (self.sets.get(&SetKey::data(Rtype::SOA)))
-                .and_then(|set| set.rdatas.values().next())
-                .is_some_and(|held| serial(&record.rdata) > serial(held)),
-            Rtype::CNAME => self.types().all(|rtype| rtype == Rtype::CNAME || is_proof(rtype)),
-            _ => !self.sets.contains_key(&SetKey::data(Rtype::CNAME)),
-        }
+        let held = |rtype| self.sets.get(&SetKey::data(rtype))?.rdatas.values().next();
+        let (is_allowed, reason) = match record.rtype {
+            Rtype::SOA => match held(Rtype::SOA) {
+                Some(soa) => (serial(&record.rdata) > serial(soa), "its serial is not higher"),
+                None => (false, "the name is not the apex"),
+            },
+            Rtype::CNAME => (
+                self.types().all(|rtype| rtype == Rtype::CNAME || is_proof(rtype)),
+                "the name has other data",
+            ),
+            _ => (held(Rtype::CNAME).is_none(), "the name has a CNAME"),
+        };
+        if is_allowed { Ok(()) } else { Err(reason) }
     }
 }
 
