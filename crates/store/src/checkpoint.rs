@@ -127,7 +127,6 @@ impl Shared {
         let _old = std::mem::replace(&mut *self.state.write(), next);
         drop(timers);
         self.moved.lock().extend(draft.moved);
-        self.alarm.ring();
         Ok(())
     }
 }

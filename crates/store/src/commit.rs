@@ -1,6 +1,6 @@
 //! Commits. Each thread prepares its own, and one of them writes and syncs all that are waiting.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
@@ -8,13 +8,16 @@ use parking_lot::MutexGuard;
 use snapshot::ZoneVersion;
 use zone::Changeset;
 
+use crate::bases::{BaseContent, is_base};
 use crate::changes;
 use crate::disk::{FileId, Kind};
 use crate::edit::{Edit, Work};
 use crate::error::{Error, Result};
+use crate::manifest::Manifest;
 use crate::new_file::NewImage;
 use crate::record::{Action, Base, Blob, Change, Key, Operation, Timers, key_of};
 use crate::shared::{Shared, Writer};
+use crate::stage::Staged;
 use crate::state::{Identity, State};
 
 /// Stands in a blob until its frame is laid out.
@@ -31,11 +34,13 @@ pub(crate) struct Queue {
 pub(crate) struct Request {
     pub(crate) operations: Vec<Operation>,
     /// For each operation, the version that it leads to.
-    pub(crate) versions: Vec<Option<ZoneVersion>>,
-    pub(crate) images: Vec<Arc<NewImage>>,
+    versions: Vec<Option<ZoneVersion>>,
+    images: Vec<Arc<NewImage>>,
     blobs: Vec<u8>,
     /// The versions that its changes were applied to.
     premises: Vec<(Key, Identity)>,
+    /// Set if it refers to stored blobs and images, which the next checkpoint may move.
+    manifest: Option<Arc<Manifest>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,9 +63,12 @@ impl Shared {
             let mut request = Request::default();
             edits.iter().try_for_each(|edit| self.prepare(edit, &mut request))?;
             if self.submit(request)? == Outcome::Done {
-                return Ok(());
+                break;
             }
         }
+        let bases = edits.iter().flat_map(|edit| &edit.bases);
+        self.drop_base_files(bases.filter(|(_, content)| content.is_none()).map(|&(id, _)| id));
+        Ok(())
     }
 
     pub(crate) fn flush_timers(&self) -> Result<()> {
@@ -69,23 +77,22 @@ impl Shared {
     }
 
     fn prepare(&self, edit: &Edit, request: &mut Request) -> Result<()> {
+        self.prepare_bases(edit, request)?;
         let (action, version) = match &edit.work {
             Work::Plain(action) => (action.clone(), None),
             Work::Replace(reason, staged) => {
                 let version = staged.version();
-                let base = staged.ready_base().unwrap_or_else(|| {
-                    Base::Blob(request.blob(|bytes| bytes.extend(staged.zone.as_bytes())))
-                });
-                request.images.extend(staged.home.iter().map(|(image, _)| image.clone()));
+                staged.preload();
+                let base = request.staged(staged);
                 (Action::Replace(reason.clone(), base, edit.facts(&version)?), Some(version))
             }
-            Work::Change(reason, changesets) => {
+            Work::Change { reason, changes: changesets, foreseen } => {
                 let key = key_of(&edit.apex);
                 let (identity, version) = self.state.read().current(&key);
                 let mut version = version.ok_or_else(|| Error::NoContent(edit.apex.clone()))?;
                 request.premises.push((key, identity));
                 let mut steps = Vec::new();
-                if let Some((before, after)) = &edit.foreseen
+                if let Some((before, after)) = foreseen
                     && before.is_same(&version)
                 {
                     let mut facts = edit.facts(before)?;
@@ -106,8 +113,29 @@ impl Shared {
                 (Action::Change(reason.clone(), steps), Some(version))
             }
         };
-        request.operations.push(edit.operation(action));
-        request.versions.push(version);
+        request.push(edit.operation(action), version);
+        Ok(())
+    }
+
+    fn prepare_bases(&self, edit: &Edit, request: &mut Request) -> Result<()> {
+        for (id, content) in &edit.bases {
+            match content {
+                None => request.drop_base(*id),
+                Some(BaseContent::Staged(staged)) => {
+                    let compiled = request.staged(staged);
+                    request.keep_base(*id, compiled, &[]);
+                }
+                Some(BaseContent::Current) => {
+                    let (key, state) = (key_of(&edit.apex), self.state.read());
+                    let content = |slot| state.view(slot, |head, _| head.content.clone());
+                    let content = state.slot(&key).and_then(content);
+                    let content = content.ok_or_else(|| Error::NoContent(edit.apex.clone()))?;
+                    request.premises.push((key, Some((content.base, content.sequence()))));
+                    request.manifest.get_or_insert_with(|| state.manifest.clone());
+                    request.keep_base(*id, content.base, &content.changes);
+                }
+            }
+        }
         Ok(())
     }
 
@@ -180,7 +208,9 @@ impl Shared {
         let mut waiting = self.timers.lock();
         let mut state = self.state.write();
         state.journal_bytes += frame.len() as u64;
-        state.images.extend(images().map(|image| (image.id, image.image.clone())));
+        let served: HashSet<_> = operations.iter().filter_map(served_file).collect();
+        let served = images().filter(|image| served.contains(&image.id));
+        state.images.extend(served.map(|image| (image.id, image.image.clone())));
         for (operation, version) in operations.into_iter().zip(versions) {
             forget_timers(&mut waiting, &operation);
             if self.frees_large_image(&state, &operation) {
@@ -199,6 +229,17 @@ impl Shared {
 }
 
 impl Request {
+    pub(crate) fn push(&mut self, operation: Operation, version: Option<ZoneVersion>) {
+        self.operations.push(operation);
+        self.versions.push(version);
+    }
+
+    fn staged(&mut self, staged: &Staged) -> Base {
+        self.images.extend(staged.home.iter().map(|(image, _)| image.clone()));
+        (staged.location())
+            .unwrap_or_else(|| Base::Blob(self.blob(|bytes| bytes.extend(staged.zone.as_bytes()))))
+    }
+
     fn blob(&mut self, write: impl FnOnce(&mut Vec<u8>)) -> Blob {
         let start = self.blobs.len();
         write(&mut self.blobs);
@@ -211,7 +252,11 @@ impl Request {
     }
 
     fn place_blobs(&mut self, file: FileId, offset: u64) {
-        let place = |blob: &mut Blob| (blob.file, blob.offset) = (file, blob.offset + offset);
+        let place = |blob: &mut Blob| {
+            if blob.file == UNPLACED {
+                (blob.file, blob.offset) = (file, blob.offset + offset);
+            }
+        };
         for operation in &mut self.operations {
             match &mut operation.action {
                 Action::Replace(_, Base::Blob(blob), _) => place(blob),
@@ -224,18 +269,26 @@ impl Request {
     }
 
     fn is_overtaken(&self, state: &State, edited: &HashSet<Key>) -> bool {
-        (self.premises.iter())
-            .any(|(key, identity)| edited.contains(key) || state.current(key).0 != *identity)
+        self.manifest.as_ref().is_some_and(|manifest| !Arc::ptr_eq(manifest, &state.manifest))
+            || (self.premises.iter())
+                .any(|(key, identity)| edited.contains(key) || state.current(key).0 != *identity)
     }
 }
 
 fn touch((key, &timers): (&Key, &Timers)) -> Operation {
-    let (key, timers) = (key.clone(), Some(timers));
-    Operation { key, action: Action::Touch, note: None, timers, has_updates: None }
+    Operation { timers: Some(timers), ..Operation::new(key.clone(), Action::Touch) }
+}
+
+/// The file from which `operation` has a zone served.
+fn served_file(operation: &Operation) -> Option<FileId> {
+    match operation.action {
+        Action::Replace(_, base, _) if !is_base(&operation.key) => Some(base.file()),
+        _ => None,
+    }
 }
 
 /// Drops the waiting timers that `operation` has saved or overridden.
-pub(crate) fn forget_timers(waiting: &mut HashMap<Key, Timers>, operation: &Operation) {
+pub(crate) fn forget_timers(waiting: &mut BTreeMap<Key, Timers>, operation: &Operation) {
     let is_outdated = match operation.action {
         Action::Touch => waiting.get(&operation.key) == operation.timers.as_ref(),
         Action::Delete => true,
@@ -243,8 +296,5 @@ pub(crate) fn forget_timers(waiting: &mut HashMap<Key, Timers>, operation: &Oper
     };
     if is_outdated {
         waiting.remove(&operation.key);
-        if waiting.is_empty() {
-            waiting.shrink_to_fit();
-        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::fs::{self, DirBuilder, File, TryLockError};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Write};
 use std::ops::{Deref, Range};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
@@ -15,14 +16,15 @@ use crate::error::{Error, Result};
 pub(crate) type MapImage = fn(&File) -> std::result::Result<Image, image::Error>;
 pub(crate) type Bytes = Box<dyn Deref<Target = [u8]> + Send + Sync>;
 
-/// One flat folder. Data is durable after its file's `sync`, and names after the folder's.
-pub(crate) trait Disk: Send + Sync {
+/// One folder. Data is durable after its file's `sync`, and names after the folder's.
+pub trait Disk: Send + Sync {
     fn folder(&self) -> &Path;
     /// Returns false if another store has the lock.
     fn lock(&self) -> io::Result<bool>;
     fn unlock(&self) -> io::Result<()>;
-    /// The name and length of each plain file.
-    fn list(&self) -> io::Result<Vec<(String, u64)>>;
+    /// The name and length of each plain file in a subfolder, or with "" in the folder itself.
+    /// Names include the subfolder. A missing subfolder is empty.
+    fn list(&self, subfolder: &str) -> io::Result<Vec<(String, u64)>>;
     /// Opens a file to add to its end, and creates it if need be.
     fn append(&self, name: &str) -> io::Result<Box<dyn Appender>>;
     fn read(&self, name: &str, range: Range<u64>) -> io::Result<Vec<u8>>;
@@ -32,9 +34,11 @@ pub(crate) trait Disk: Send + Sync {
     fn remove(&self, name: &str) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
     fn free_bytes(&self) -> io::Result<u64>;
+    /// The salt for a new journal segment, which nobody who sends records can predict.
+    fn salt(&self) -> u64;
 }
 
-pub(crate) trait Appender: Write + Send {
+pub trait Appender: Write + Send + Sync {
     fn truncate(&mut self, len: u64) -> io::Result<()>;
     fn sync(&mut self) -> io::Result<()>;
     /// A hint that a sync will come.
@@ -50,14 +54,14 @@ impl dyn Disk + '_ {
         Error::Damaged { file: self.path(name), cause: cause.into() }
     }
 
-    pub(crate) fn listing(&self) -> Result<Vec<(String, u64)>> {
-        self.list().map_err(|cause| Error::io("list", self.folder(), cause))
+    pub(crate) fn listing(&self, subfolder: &str) -> Result<Vec<(String, u64)>> {
+        self.list(subfolder).map_err(|cause| Error::io("list", self.path(subfolder), cause))
     }
 
     /// The numbered files and their lengths, oldest first.
     pub(crate) fn files(&self) -> Result<Vec<(FileId, u64)>> {
         let parse = |(name, len): (String, u64)| Some((FileId::parse(&name)?, len));
-        let mut files: Vec<_> = self.listing()?.into_iter().filter_map(parse).collect();
+        let mut files: Vec<_> = self.listing("")?.into_iter().filter_map(parse).collect();
         files.sort_unstable_by_key(|(file, _)| file.number);
         Ok(files)
     }
@@ -66,11 +70,11 @@ impl dyn Disk + '_ {
         self.read(&file.to_string(), range).map_err(|cause| Error::reading(self.path(file), cause))
     }
 
-    pub(crate) fn image(&self, file: FileId) -> Result<Image> {
+    pub(crate) fn image(&self, file: impl fmt::Display) -> Result<Image> {
         self.image_by(Image::open, file)
     }
 
-    pub(crate) fn image_by(&self, map: MapImage, file: FileId) -> Result<Image> {
+    pub(crate) fn image_by(&self, map: MapImage, file: impl fmt::Display) -> Result<Image> {
         let opened = self.open(&file.to_string()).map_err(image::Error::Io);
         opened.and_then(|opened| map(&opened)).map_err(|error| match error {
             image::Error::Io(cause) => Error::reading(self.path(file), cause),
@@ -119,13 +123,14 @@ impl fmt::Display for FileId {
 }
 
 /// A folder of the real file system.
-pub(crate) struct Folder {
+pub struct Folder {
     path: PathBuf,
     handle: File,
 }
 
 impl Folder {
-    pub(crate) fn create(path: &Path) -> Result<Self> {
+    /// Opens the folder, and creates it and its parents if need be.
+    pub fn create(path: &Path) -> Result<Self> {
         let open = || {
             let absolute = std::path::absolute(path)?;
             let new_folders = absolute.ancestors().take_while(|folder| !folder.exists()).count();
@@ -156,11 +161,18 @@ impl Disk for Folder {
         self.handle.unlock()
     }
 
-    fn list(&self) -> io::Result<Vec<(String, u64)>> {
+    fn list(&self, subfolder: &str) -> io::Result<Vec<(String, u64)>> {
+        let entries = match fs::read_dir(self.path.join(subfolder)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound && !subfolder.is_empty() => {
+                return Ok(Vec::new());
+            }
+            entries => entries?,
+        };
         let mut files = Vec::new();
-        for entry in fs::read_dir(&self.path)? {
+        for entry in entries {
             let entry = entry?;
-            match (entry.file_name().into_string(), fs::metadata(entry.path())) {
+            let name = Path::new(subfolder).join(entry.file_name());
+            match (name.into_os_string().into_string(), fs::metadata(entry.path())) {
                 (Ok(name), Ok(facts)) if facts.is_file() => files.push((name, facts.len())),
                 (_, Err(error)) if error.kind() != io::ErrorKind::NotFound => return Err(error),
                 _ => {}
@@ -207,6 +219,10 @@ impl Disk for Folder {
     fn free_bytes(&self) -> io::Result<u64> {
         let facts = rustix::fs::fstatvfs(&self.handle)?;
         Ok(facts.f_bavail.saturating_mul(facts.f_frsize))
+    }
+
+    fn salt(&self) -> u64 {
+        RandomState::new().hash_one(())
     }
 }
 

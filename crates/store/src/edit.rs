@@ -1,11 +1,10 @@
 //! What a commit does to one zone.
 
-use std::time::SystemTime;
-
 use snapshot::ZoneVersion;
 use wire::{Name, NameBuf, Rtype, Soa};
 use zone::{Changeset, ZoneRead};
 
+use crate::bases::BaseContent;
 use crate::error::{Error, Result};
 use crate::record::{Action, Facts, Operation, Reason, Timers, key_of};
 use crate::stage::Staged;
@@ -16,10 +15,11 @@ use crate::stage::Staged;
 pub struct Edit {
     pub(crate) apex: NameBuf,
     pub(crate) work: Work,
-    note: Option<Vec<u8>>,
+    metadata: Option<Vec<u8>>,
     timers: Option<Timers>,
     pub(crate) has_updates: Option<bool>,
-    pub(crate) foreseen: Option<(ZoneVersion, ZoneVersion)>,
+    /// The bases to keep, or with `None` to drop, in the order of the calls.
+    pub(crate) bases: Vec<(u128, Option<BaseContent>)>,
 }
 
 #[derive(Clone)]
@@ -27,13 +27,20 @@ pub(crate) enum Work {
     /// An action that needs no content.
     Plain(Action),
     Replace(Reason, Staged),
-    Change(Reason, Vec<Changeset>),
+    Change {
+        reason: Reason,
+        changes: Vec<Changeset>,
+        /// The versions before and after the changes, if the caller has both.
+        foreseen: Option<(ZoneVersion, ZoneVersion)>,
+    },
 }
 
 /// What the history of a zone says of a new version, and how much of it is kept.
 #[derive(Clone, Copy, Debug)]
 pub struct Why<'a> {
     pub cause: &'a str,
+    /// In seconds since 1970.
+    pub time: u64,
     /// In bytes. Unless it is 0, the version before this one is kept whatever its size.
     pub history_size: u64,
 }
@@ -45,14 +52,14 @@ impl Edit {
         Self {
             apex: apex.into(),
             work,
-            note: None,
+            metadata: None,
             timers: None,
             has_updates: None,
-            foreseen: None,
+            bases: Vec::new(),
         }
     }
 
-    /// Forgets the zone, with its note and history.
+    /// Forgets the zone, with its metadata and history. Its bases stay until they are dropped.
     pub fn delete(apex: &Name) -> Self {
         Self { work: Work::Plain(Action::Delete), ..Self::new(apex) }
     }
@@ -63,13 +70,16 @@ impl Edit {
 
     /// Applies all of `changes` in turn, or none. Each becomes a step of history.
     pub fn change(self, changes: Vec<Changeset>, why: Why<'_>) -> Self {
-        Self { work: Work::Change(why.into(), changes), ..self }
+        Self { work: Work::Change { reason: why.into(), changes, foreseen: None }, ..self }
     }
 
     /// Promises that the changes are exact, and turn `before` into `after`. If the store still has
-    /// `before`, that saves applying them again.
-    pub fn foreseeing(self, before: ZoneVersion, after: ZoneVersion) -> Self {
-        Self { foreseen: Some((before, after)), ..self }
+    /// `before`, that saves applying them again. Call it after [`Edit::change`].
+    pub fn foreseeing(mut self, before: ZoneVersion, after: ZoneVersion) -> Self {
+        if let Work::Change { foreseen, .. } = &mut self.work {
+            *foreseen = Some((before, after));
+        }
+        self
     }
 
     /// Drops the content and the history.
@@ -77,8 +87,21 @@ impl Edit {
         Self { work: Work::Plain(Action::Clear), ..self }
     }
 
-    pub fn note(self, note: Vec<u8>) -> Self {
-        Self { note: Some(note), ..self }
+    /// Sets the caller's own bytes about the zone.
+    pub fn metadata(self, metadata: Vec<u8>) -> Self {
+        Self { metadata: Some(metadata), ..self }
+    }
+
+    /// Keeps a version for [`Store::base`](crate::Store::base), in place of any that has this id.
+    pub fn keep_base(mut self, id: u128, content: BaseContent) -> Self {
+        self.bases.push((id, Some(content)));
+        self
+    }
+
+    /// Forgets a base, if the store has it.
+    pub fn drop_base(mut self, id: u128) -> Self {
+        self.bases.push((id, None));
+        self
     }
 
     pub fn timers(self, timers: Timers) -> Self {
@@ -92,7 +115,13 @@ impl Edit {
 
     pub(crate) fn operation(&self, action: Action) -> Operation {
         let Self { timers, has_updates, .. } = *self;
-        Operation { key: key_of(&self.apex), action, note: self.note.clone(), timers, has_updates }
+        Operation {
+            key: key_of(&self.apex),
+            action,
+            metadata: self.metadata.clone(),
+            timers,
+            has_updates,
+        }
     }
 
     /// What history shows of `version`, if that can be this zone's content.
@@ -119,7 +148,6 @@ impl Facts {
 
 impl From<Why<'_>> for Reason {
     fn from(why: Why<'_>) -> Self {
-        let time = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        Self { time, cause: why.cause.into(), history_size: why.history_size }
+        Self { time: why.time, cause: why.cause.into(), history_size: why.history_size }
     }
 }

@@ -40,6 +40,8 @@ pub enum Error {
     NoSoa(NameBuf),
     #[error("the content given for `{0}` is another zone's")]
     WrongZone(NameBuf),
+    #[error("the base {0:032x} is missing from the state folder, or was lost to damage")]
+    NoBase(u128),
     #[error("one commit edits the zone `{0}` twice")]
     Twice(NameBuf),
     #[error("the server is stopping or being upgraded, and takes no changes; try again")]

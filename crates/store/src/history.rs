@@ -114,7 +114,7 @@ impl Shared {
         (steps.range(start..).cloned().collect(), state.current(&key).1)
     }
 
-    fn rebuild(&self, content: &Content) -> Result<ZoneVersion> {
+    pub(crate) fn rebuild(&self, content: &Content) -> Result<ZoneVersion> {
         let mapped = self.state.read().images.get(&content.base.file()).cloned();
         let image = match (content.base, mapped) {
             (Base::Image { file, .. }, None) => Some(self.disk.image(file)?),

@@ -3,7 +3,6 @@
 //! A segment is `magic, version, salt, checksum, frames`. A frame is `number, length of the blobs,
 //! length of the operations, checksum of both, checksum of this header, blobs, operations`.
 
-use std::hash::{BuildHasher, RandomState};
 use std::io;
 
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
@@ -40,7 +39,7 @@ impl Journal {
     /// Starts a segment, durably.
     pub(crate) fn create(nursery: &Nursery, frame: u64) -> Result<Self> {
         let (disk, file) = (&nursery.disk, nursery.next_id(Kind::Journal));
-        let salt = RandomState::new().hash_one(file);
+        let salt = disk.salt();
         let mut header = preamble(MAGIC);
         header.extend(salt.to_le_bytes());
         header.extend(xxh3_64(&header).to_le_bytes());

@@ -1,9 +1,10 @@
 //! The state folder: manifest, journal, merge and history.
 //!
-//! A [`Store`] keeps every zone's content, a note of its caller's, and its history. All calls
+//! A [`Store`] keeps every zone's content, its caller's metadata, and its history. All calls
 //! block. `docs/state-folder.md` has the formats and the crash argument.
 
 mod backup;
+mod bases;
 mod changes;
 mod checkpoint;
 mod commit;
@@ -12,8 +13,8 @@ mod edit;
 mod error;
 mod history;
 mod journal;
-mod keeper;
 mod loader;
+mod maintenance;
 mod manifest;
 mod new_file;
 mod packer;
@@ -21,12 +22,18 @@ mod record;
 mod recover;
 mod rewrite;
 mod shared;
+#[cfg(any(test, feature = "simulated"))]
+pub mod simulated;
 mod stage;
 mod state;
 mod store;
 #[cfg(test)]
 mod tests;
+mod threads;
+mod tuning;
 
+pub use bases::BaseContent;
+pub use disk::{Appender, Disk, Folder};
 pub use edit::{Edit, Why};
 pub use error::Error;
 pub use history::Step;
@@ -35,3 +42,4 @@ pub use record::Timers;
 pub use recover::{Damage, LostZone};
 pub use stage::Staged;
 pub use store::{Entry, Figures, Store};
+pub use tuning::Tuning;

@@ -1,9 +1,7 @@
 //! Loads many zones at once: straight into packs, with one new manifest as the commit.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-
-use parking_lot::Mutex;
 
 use crate::checkpoint::Extra;
 use crate::disk::FileId;
@@ -14,18 +12,18 @@ use crate::packer::Packer;
 use crate::record::{self, Action, Operation};
 use crate::shared::Shared;
 
-/// Takes edits from many threads, one for each zone, and keeps about 100 bytes of heap for each.
+/// Takes one edit for each zone, and keeps about 100 bytes of heap for each.
 /// Nothing is stored before [`Loader::finish`].
 pub struct Loader<'a> {
     shared: &'a Shared,
-    inner: Mutex<Result<Inner<'a>>>,
+    inner: Result<Inner<'a>>,
 }
 
 struct Inner<'a> {
     /// The first edits, until there are too many for the journal.
     few: Vec<Edit>,
     few_bytes: u64,
-    /// Changes, which always go through the journal.
+    /// Changes and edits of bases, which always go through the journal.
     changes: Vec<Edit>,
     packer: Packer<'a>,
     load: Load,
@@ -37,7 +35,7 @@ struct Inner<'a> {
 pub(crate) struct Load {
     bytes: Vec<u8>,
     starts: Vec<usize>,
-    pub(crate) images: HashMap<FileId, Arc<NewImage>>,
+    pub(crate) images: BTreeMap<FileId, Arc<NewImage>>,
 }
 
 impl<'a> Loader<'a> {
@@ -45,19 +43,19 @@ impl<'a> Loader<'a> {
         let (few, changes, load) = Default::default();
         let packer = Packer::new(shared);
         let inner = Inner { few, few_bytes: 0, changes, packer, load, has_updates: false };
-        Self { shared, inner: Mutex::new(Ok(inner)) }
+        Self { shared, inner: Ok(inner) }
     }
 
     /// After one failure, the whole load fails.
-    pub fn add(&self, edit: Edit) -> Result<()> {
-        let mut inner = self.inner.lock();
-        let added = inner.as_mut().map_err(|error| error.clone())?.add(self.shared, edit);
-        added.inspect_err(|error| *inner = Err(error.clone()))
+    pub fn add(&mut self, edit: Edit) -> Result<()> {
+        let added = self.inner.as_mut().map_err(|error| error.clone())?.add(self.shared, edit);
+        added.inspect_err(|error| self.inner = Err(error.clone()))
     }
 
-    /// Stores the whole zones, notes and deletions as one commit, and then the changes as another.
+    /// Stores the whole zones, metadata and deletions as one commit. Changes, and edits that keep
+    /// or drop a base, follow as another.
     pub fn finish(self) -> Result<()> {
-        let Inner { few, changes, packer, mut load, has_updates, .. } = self.inner.into_inner()?;
+        let Inner { few, changes, packer, mut load, has_updates, .. } = self.inner?;
         if !load.starts.is_empty() {
             if has_updates {
                 self.shared.protect()?;
@@ -74,7 +72,8 @@ impl<'a> Loader<'a> {
 impl Inner<'_> {
     fn add(&mut self, shared: &Shared, edit: Edit) -> Result<()> {
         match &edit.work {
-            Work::Change(..) => self.changes.push(edit),
+            Work::Change { .. } => self.changes.push(edit),
+            _ if !edit.bases.is_empty() => self.changes.push(edit),
             work => {
                 if let Work::Replace(_, staged) = work
                     && staged.home.is_none()
@@ -99,10 +98,11 @@ impl Inner<'_> {
             Work::Replace(reason, staged) => {
                 let facts = edit.facts(&staged.version())?;
                 self.load.images.extend(staged.home.iter().map(|(new, _)| (new.id, new.clone())));
-                let base = staged.ready_base().map_or_else(|| self.packer.add(&staged.zone), Ok)?;
+                staged.preload();
+                let base = staged.location().map_or_else(|| self.packer.add(&staged.zone), Ok)?;
                 Action::Replace(reason.clone(), base, facts)
             }
-            Work::Change(..) => return Err(Error::NoContent(edit.apex.clone())),
+            Work::Change { .. } => return Err(Error::NoContent(edit.apex.clone())),
         };
         self.has_updates |= edit.has_updates == Some(true);
         self.load.starts.push(self.load.bytes.len());

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use wire::Name;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
+use crate::bases::is_base;
 use crate::disk::{Bytes, Disk, FileId};
 use crate::error::{Error, Result};
 use crate::record::{self, Record};
@@ -105,6 +106,11 @@ impl Manifest {
         self.offsets().binary_search_by_key(&Some(key), key_at).ok()
     }
 
+    /// The index of the first key that is not less than `key`.
+    pub(crate) fn lower_bound(&self, key: &[u8]) -> usize {
+        self.offsets().partition_point(|offset| self.split(offset).is_some_and(|(at, _)| at < key))
+    }
+
     fn offsets(&self) -> &[[u8; 8]] {
         &self.bytes[self.offsets_start..].as_chunks().0[..self.zone_count]
     }
@@ -136,6 +142,7 @@ impl<W: Write> ManifestWriter<W> {
     pub(crate) fn push(&mut self, key: &[u8], record: &Record) -> io::Result<()> {
         record.for_each_use(|file, _| _ = self.summary.files.entry(file).or_default());
         match &record.head.content {
+            Some(_) if is_base(key) => {}
             Some(content) if content.is_at_rest() => {
                 self.summary.files.insert(content.base.file(), true);
             }

@@ -41,7 +41,7 @@ pub(crate) struct Record {
 pub(crate) struct Head {
     pub(crate) content: Option<Content>,
     #[serde(with = "serde_bytes")]
-    pub(crate) note: Vec<u8>,
+    pub(crate) metadata: Vec<u8>,
     pub(crate) timers: Option<Timers>,
     pub(crate) has_updates: bool,
     pub(crate) is_damaged: bool,
@@ -126,7 +126,7 @@ pub(crate) struct Operation {
     pub(crate) key: Key,
     pub(crate) action: Action,
     #[serde(with = "serde_bytes")]
-    pub(crate) note: Option<Vec<u8>>,
+    pub(crate) metadata: Option<Vec<u8>>,
     pub(crate) timers: Option<Timers>,
     pub(crate) has_updates: Option<bool>,
 }
@@ -151,6 +151,10 @@ pub(crate) struct Reason {
 }
 
 impl Operation {
+    pub(crate) fn new(key: Key, action: Action) -> Self {
+        Self { key, action, metadata: None, timers: None, has_updates: None }
+    }
+
     /// Applies the operation to a zone's record. `sequence` is the last number given to a step.
     pub(crate) fn apply(self, record: Option<Record>, sequence: &mut u64) -> Option<Record> {
         let mut record = match self.action {
@@ -179,7 +183,7 @@ impl Operation {
             }
         }
         let head = &mut record.head;
-        head.note = self.note.unwrap_or_else(|| std::mem::take(&mut head.note));
+        head.metadata = self.metadata.unwrap_or_else(|| std::mem::take(&mut head.metadata));
         head.timers = self.timers.or(head.timers);
         head.has_updates = self.has_updates.unwrap_or(head.has_updates);
         Some(record)

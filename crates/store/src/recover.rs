@@ -2,19 +2,22 @@
 //!
 //! Nothing is written until everything has been read, so a refusal leaves the folder untouched.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use image::Image;
 use wire::NameBuf;
 
+use crate::bases::{self, BaseFiles, is_base};
+use crate::changes;
 use crate::disk::{Disk, FileId, Kind};
 use crate::error::{Error, Result};
 use crate::journal::{Ending, HEADER_LEN, Journal, Position};
 use crate::manifest::{self, Manifest, ManifestWriter};
 use crate::new_file::{self, Nursery, Output};
-use crate::record::{Key, apex_of};
+use crate::record::{Base, Content, Key, apex_of};
 use crate::shared::{RESTORED, Writer};
 use crate::state::State;
 
@@ -26,7 +29,8 @@ pub(crate) const MARKER: &str = "irreplaceable";
 pub struct Damage {
     pub file: PathBuf,
     pub cause: String,
-    /// Empty if the file was the manifest or the journal, without which they cannot be told.
+    /// Empty if the file held only bases, or if it was the manifest or the journal, without which
+    /// the zones cannot be told.
     pub zones: Vec<LostZone>,
 }
 
@@ -42,7 +46,14 @@ impl fmt::Display for Damage {
     }
 }
 
-pub(crate) fn open(nursery: &Arc<Nursery>) -> Result<(State, Writer, Vec<Damage>)> {
+pub(crate) struct Recovered {
+    pub(crate) state: State,
+    pub(crate) writer: Writer,
+    pub(crate) base_files: BaseFiles,
+    pub(crate) damage: Vec<Damage>,
+}
+
+pub(crate) fn open(nursery: &Arc<Nursery>) -> Result<Recovered> {
     let disk = &*nursery.disk;
     if !disk.lock().map_err(|cause| Error::io("lock", disk.folder(), cause))? {
         return Err(Error::Locked(disk.folder().into()));
@@ -58,25 +69,27 @@ pub(crate) fn open(nursery: &Arc<Nursery>) -> Result<(State, Writer, Vec<Damage>
 struct Recovery<'a> {
     nursery: &'a Arc<Nursery>,
     disk: &'a dyn Disk,
-    names: Vec<String>,
+    names: BTreeSet<String>,
     files: Vec<(FileId, u64)>,
     damage: BTreeMap<PathBuf, Damage>,
     /// The files to set aside.
-    aside: Vec<String>,
+    aside: BTreeSet<String>,
 }
 
 impl<'a> Recovery<'a> {
     fn new(nursery: &'a Arc<Nursery>) -> Result<Self> {
         let disk = &*nursery.disk;
-        let names = disk.listing()?.into_iter().map(|(name, _)| name).collect();
-        let (files, damage, aside) = (disk.files()?, BTreeMap::new(), Vec::new());
+        let listings = [disk.listing("")?, disk.listing(bases::FOLDER)?];
+        let names = listings.into_iter().flatten().map(|(name, _)| name).collect();
+        let (files, damage, aside) = (disk.files()?, BTreeMap::new(), BTreeSet::new());
         Ok(Self { nursery, disk, names, files, damage, aside })
     }
 
-    fn run(mut self) -> Result<(State, Writer, Vec<Damage>)> {
+    fn run(mut self) -> Result<Recovered> {
         let files =
             self.names.iter().filter_map(|name| FileId::parse(name.trim_end_matches(".damaged")));
         files.for_each(|file| self.nursery.skip_numbers_to(file.number));
+        let base_files = self.check_base_files()?;
         let (state, journal) = match self.read_manifest()? {
             Some(manifest) => self.resume(State::new(manifest))?,
             None => self.start_afresh()?,
@@ -85,7 +98,7 @@ impl<'a> Recovery<'a> {
             _ = self.disk.remove(draft);
         }
         let writer = Writer { journal, doubts_manifest: false, is_protected: self.has(MARKER) };
-        Ok((state, writer, self.damage.into_values().collect()))
+        Ok(Recovered { state, writer, base_files, damage: self.damage.into_values().collect() })
     }
 
     fn read_manifest(&mut self) -> Result<Option<Manifest>> {
@@ -97,7 +110,7 @@ impl<'a> Recovery<'a> {
         Manifest::open(self.disk, manifest::NAME).map(Some).or_else(|error| {
             self.lose_unknown_zones(error)?;
             self.aside.extend(self.files.iter().map(|(file, _)| file.to_string()));
-            self.aside.push(manifest::NAME.into());
+            self.aside.insert(manifest::NAME.into());
             Ok(None)
         })
     }
@@ -119,6 +132,7 @@ impl<'a> Recovery<'a> {
         for (key, error) in state.build(self.disk) {
             self.lose_zones(&mut state, error, vec![key])?;
         }
+        self.check_bases(&mut state)?;
         let known = summary.files.keys().chain(&state.named).chain([&summary.journal]);
         known.for_each(|file| self.nursery.skip_numbers_to(file.number));
 
@@ -195,11 +209,55 @@ impl<'a> Recovery<'a> {
                     };
                     let keys = state.iter().filter(is_in_file).map(|(key, _)| key.into()).collect();
                     self.lose_zones(state, error, keys)?;
-                    self.aside.push(file.to_string());
+                    self.aside.insert(file.to_string());
                 }
             }
         }
         Ok(())
+    }
+
+    fn check_bases(&mut self, state: &mut State) -> Result<()> {
+        let mut bases: Vec<(Key, Content)> = (state.bases())
+            .filter_map(|(key, slot)| Some((key.into(), state.record(slot).head.content.clone()?)))
+            .collect();
+        // An image is verified once, and unmapped before the next is opened.
+        bases.sort_by_key(|(_, content)| content.base.file());
+        for bases in bases.chunk_by(|a, b| a.1.base.file() == b.1.base.file()) {
+            let file = bases[0].1.base.file();
+            let image = match (bases[0].1.base, state.images.get(&file)) {
+                (Base::Image { .. }, None) => self.disk.image(file).map(Some),
+                (_, mapped) => Ok(mapped.cloned()),
+            };
+            if image.is_err() {
+                self.aside.insert(file.to_string());
+            }
+            for (key, content) in bases {
+                if let Err(error) = image.clone().and_then(|image| self.check(content, image)) {
+                    self.lose_zones(state, error, vec![key.clone()])?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn check(&self, content: &Content, image: Option<Image>) -> Result<()> {
+        changes::read_base(self.disk, content.base, image.as_ref())?;
+        content.changes.iter().try_for_each(|(_, blob)| blob.read(self.disk).map(drop))
+    }
+
+    fn check_base_files(&mut self) -> Result<BaseFiles> {
+        let mut files = BaseFiles::default();
+        for id in self.names.iter().filter_map(|name| bases::id_of_file(name)) {
+            match bases::read_file(self.disk, id) {
+                Ok(_) => _ = files.ids.insert(id),
+                Err(Error::Damaged { file, cause }) => {
+                    self.damage.insert(file.clone(), Damage { file, cause, zones: Vec::new() });
+                    self.aside.insert(bases::file_name(id));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(files)
     }
 
     /// Any error but damage is passed on.
@@ -210,7 +268,9 @@ impl<'a> Recovery<'a> {
         for key in keys {
             let has_updates = |slot| state.view(slot, |head, _| head.has_updates);
             let had_updates = state.slot(&key).is_some_and(has_updates);
-            zones.push(LostZone { apex: apex_of(&key), had_updates });
+            if !is_base(&key) {
+                zones.push(LostZone { apex: apex_of(&key), had_updates });
+            }
             state.mark_damaged(&key);
         }
         Ok(())
@@ -233,6 +293,6 @@ impl<'a> Recovery<'a> {
     }
 
     fn has(&self, name: &str) -> bool {
-        self.names.iter().any(|other| other == name)
+        self.names.contains(name)
     }
 }

@@ -1,6 +1,6 @@
 //! What the threads of a store share, and the order in which they lock it.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -8,16 +8,18 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard, RwLock};
 use wire::NameBuf;
 
+use crate::bases::BaseFiles;
 use crate::commit::Queue;
 use crate::disk::Disk;
 use crate::error::{Error, Result};
 use crate::journal::Journal;
-use crate::keeper::Alarm;
+use crate::maintenance::Schedule;
 use crate::manifest;
 use crate::new_file::{self, Nursery, Output};
 use crate::record::{Key, Timers};
-use crate::recover::{self, Damage};
+use crate::recover::{self, Damage, Recovered};
 use crate::state::State;
+use crate::tuning::Tuning;
 
 /// Locks are taken in the order of the fields.
 pub(crate) struct Shared {
@@ -30,35 +32,18 @@ pub(crate) struct Shared {
     /// `None` while the folder is released. Only its holder changes `state`.
     pub(crate) writer: Mutex<Option<Writer>>,
     /// Timers that wait for the next frame.
-    pub(crate) timers: Mutex<HashMap<Key, Timers>>,
+    pub(crate) timers: Mutex<BTreeMap<Key, Timers>>,
     pub(crate) state: RwLock<State>,
     pub(crate) queue: Mutex<Queue>,
     pub(crate) group_done: Condvar,
     pub(crate) nursery: Arc<Nursery>,
     /// Zones whose versions moved to other files, of which the caller has not been told.
     pub(crate) moved: Mutex<Vec<NameBuf>>,
-    pub(crate) alarm: Alarm,
+    pub(crate) base_files: Mutex<BaseFiles>,
+    pub(crate) schedule: Schedule,
     /// Set when a checkpoint would free a large file, or record damage.
     pub(crate) wants_checkpoint: AtomicBool,
     pub(crate) merges: AtomicU64,
-}
-
-/// Sizes in bytes, which tests shrink.
-#[derive(Clone, Copy)]
-pub(crate) struct Tuning {
-    /// A compiled zone up to this size goes through the journal, and then into a pack. With a
-    /// mapping for each larger one, Linux's 65,000 mappings hold at least 60 GiB.
-    pub(crate) small_zone: u64,
-    /// A pack ends after this size: few syncs at a first start, and a short wait for a rewrite.
-    pub(crate) pack: u64,
-    /// A load of up to this many zones is journalled, and does not rewrite the manifest.
-    pub(crate) small_load: usize,
-}
-
-impl Default for Tuning {
-    fn default() -> Self {
-        Self { small_zone: 1 << 20, pack: 32 << 20, small_load: 1024 }
-    }
 }
 
 pub(crate) struct Writer {
@@ -78,7 +63,7 @@ impl Writer {
 impl Shared {
     pub(crate) fn open(disk: Arc<dyn Disk>, tuning: Tuning) -> Result<(Self, Vec<Damage>)> {
         let nursery = Arc::new(Nursery::new(disk.clone()));
-        let (state, writer, damage) = recover::open(&nursery)?;
+        let Recovered { state, writer, base_files, damage } = recover::open(&nursery)?;
         let shared = Self {
             disk,
             tuning,
@@ -91,7 +76,8 @@ impl Shared {
             group_done: Condvar::new(),
             nursery,
             moved: Mutex::default(),
-            alarm: Alarm::default(),
+            base_files: Mutex::new(base_files),
+            schedule: Schedule::default(),
             wants_checkpoint: AtomicBool::new(!damage.is_empty()),
             merges: AtomicU64::new(0),
         };
@@ -120,9 +106,11 @@ impl Shared {
         if writer.is_some() {
             return Ok(Vec::new());
         }
-        let (state, new_writer, damage) = recover::open(&self.nursery)?;
+        let Recovered { state, writer: new_writer, base_files, damage } =
+            recover::open(&self.nursery)?;
         *self.state.write() = state;
         *writer = Some(new_writer);
+        *self.base_files.lock() = base_files;
         self.wants_checkpoint.store(true, Ordering::Relaxed);
         Ok(damage)
     }

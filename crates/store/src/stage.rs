@@ -32,14 +32,17 @@ impl Staged {
         self.zone.clone().into()
     }
 
-    /// Where a commit finds the zone, if it has an image. It is about to be served from there.
-    pub(crate) fn ready_base(&self) -> Option<Base> {
+    /// Where a commit finds the zone, if it has an image.
+    pub(crate) fn location(&self) -> Option<Base> {
         let (image, index) = self.home.as_ref()?;
-        // The first zone does it for all in the file.
-        if *index == 0 {
+        Some(Base::Image { file: image.id, index: *index, len: self.zone.as_bytes().len() as u64 })
+    }
+
+    /// Makes the image resident, just before it is served. Its first zone does that for all.
+    pub(crate) fn preload(&self) {
+        if matches!(self.home, Some((_, 0))) {
             self.zone.preload();
         }
-        Some(Base::Image { file: image.id, index: *index, len: self.zone.as_bytes().len() as u64 })
     }
 }
 
@@ -49,7 +52,7 @@ impl Shared {
     }
 
     pub(crate) fn stage(&self, zone: &impl ZoneRead) -> Result<Staged> {
-        if !zone.landmarks((self.tuning.small_zone / NODE_LEN) as usize).is_empty() {
+        if !zone.landmarks((self.tuning.small_zone / NODE_LEN).max(1) as usize).is_empty() {
             return self.stream(zone);
         }
         let zone = ZoneImage::compile(zone).map_err(new_file::unwrap)?;

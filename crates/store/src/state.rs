@@ -1,15 +1,17 @@
 //! All zones at one moment: the mapped manifest, and on the heap those that differ from it.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::ops::Bound;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use image::Image;
 use snapshot::ZoneVersion;
 
+use crate::bases::{self, is_base};
 use crate::changes;
 use crate::disk::{Disk, FileId};
 use crate::error::{Error, Result};
+use crate::maintenance::Backlog;
 use crate::manifest::Manifest;
 use crate::record::{Action, Base, Content, Head, Key, Operation, Record};
 
@@ -27,6 +29,8 @@ pub(crate) struct State {
     /// The last sequence number given to a step.
     pub(crate) sequence: u64,
     pub(crate) journal_bytes: u64,
+    /// Summed up from `hot` when it is first asked for, and forgotten at each change.
+    pub(crate) backlog: OnceLock<Backlog>,
 }
 
 #[derive(Clone)]
@@ -57,8 +61,16 @@ impl State {
             Some((manifest.key(index)?.into(), Some(hot)))
         });
         let (hot, sequence) = (restless.collect(), manifest.summary.sequence);
-        let (images, named) = Default::default();
-        Self { manifest: Arc::new(manifest), images, hot, named, sequence, journal_bytes: 0 }
+        let (images, named, backlog) = Default::default();
+        Self {
+            manifest: Arc::new(manifest),
+            images,
+            hot,
+            named,
+            sequence,
+            journal_bytes: 0,
+            backlog,
+        }
     }
 
     pub(crate) fn slot(&self, key: &[u8]) -> Option<Slot<'_>> {
@@ -89,6 +101,12 @@ impl State {
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u8], Slot<'_>)> {
         let mut walk = Walk::default();
         std::iter::from_fn(move || self.next(&mut walk))
+    }
+
+    pub(crate) fn bases(&self) -> impl Iterator<Item = (&[u8], Slot<'_>)> {
+        let index = self.manifest.lower_bound(bases::KEY_PREFIX);
+        let mut walk = Walk { index, last: Some(bases::KEY_PREFIX.into()) };
+        std::iter::from_fn(move || self.next(&mut walk)).take_while(|(key, _)| is_base(key))
     }
 
     pub(crate) fn record(&self, slot: Slot<'_>) -> Arc<Record> {
@@ -123,10 +141,10 @@ impl State {
         changes::zone_at(self.images.get(&file)?, index).map(ZoneVersion::from)
     }
 
-    /// The zones on the heap that have content.
+    /// The zones on the heap that have content. Bases are left out.
     pub(crate) fn hot_contents(&self) -> impl Iterator<Item = (&Key, &Content, &Hot)> {
         self.hot.iter().filter_map(|(key, hot)| {
-            let hot = hot.as_ref()?;
+            let hot = hot.as_ref().filter(|_| !is_base(key))?;
             Some((key, hot.record.head.content.as_ref()?, hot))
         })
     }
@@ -135,8 +153,13 @@ impl State {
     pub(crate) fn apply(&mut self, operation: Operation, version: Option<ZoneVersion>) {
         let key = operation.key.clone();
         let (record, built) = self.take(&key).map(|hot| (hot.record, hot.built)).unzip();
-        if let Action::Replace(_, base, _) = operation.action {
-            self.named.insert(base.file());
+        match &operation.action {
+            Action::Replace(_, base, _) => _ = self.named.insert(base.file()),
+            // The changes of a base lie in older files, and a zone's in the journal since the manifest.
+            Action::Change(_, steps) if is_base(&key) => {
+                self.named.extend(steps.iter().map(|(change, _)| change.blob.file));
+            }
+            _ => {}
         }
         let keeps_base = !matches!(operation.action, Action::Replace(..) | Action::Clear);
         let record = operation.apply(record.map(Arc::unwrap_or_clone), &mut self.sequence);
@@ -157,6 +180,7 @@ impl State {
     }
 
     fn take(&mut self, key: &[u8]) -> Option<Hot> {
+        self.backlog.take();
         self.hot.remove(key).unwrap_or_else(|| {
             let record = self.record(Slot::Cold(self.manifest.find(key)?));
             let version =
@@ -166,7 +190,7 @@ impl State {
     }
 
     /// The images that current versions are mapped from.
-    pub(crate) fn needed_images(&self) -> HashSet<FileId> {
+    pub(crate) fn needed_images(&self) -> BTreeSet<FileId> {
         let files = &self.manifest.summary.files;
         let cold = files.iter().filter(|(_, is_mapped)| **is_mapped).map(|(&file, _)| file);
         let hot = self.hot_contents().filter_map(|(_, content, _)| match content.base {
@@ -190,6 +214,7 @@ impl State {
     /// Brings every version up to its record, and returns the zones for which that failed.
     pub(crate) fn build(&mut self, disk: &dyn Disk) -> Vec<(Key, Error)> {
         let hot = self.hot.iter_mut().filter_map(|(key, hot)| Some((key, hot.as_mut()?)));
+        let hot = hot.filter(|(key, _)| !is_base(key));
         let failure = |(key, hot): (&Key, &mut Hot)| {
             hot.build(disk, &self.images).err().map(|error| (key.clone(), error))
         };

@@ -8,12 +8,13 @@ use snapshot::ZoneVersion;
 use wire::{Name, NameBuf, Serial};
 use zone::{Changeset, ZoneRead};
 
-use crate::disk::Folder;
-use crate::error::{Error, Result};
+use crate::bases::{self, is_base};
+use crate::disk::Disk;
+use crate::error::Result;
 use crate::record::{Timers, apex_of, key_of};
-use crate::shared::{Shared, Tuning};
+use crate::shared::Shared;
 use crate::state::{Slot, State, Walk};
-use crate::{Damage, Edit, Loader, Staged, Step, keeper};
+use crate::{Damage, Edit, Loader, Staged, Step, Tuning};
 
 /// A locked state folder. Dropping the last clone releases it.
 #[derive(Clone)]
@@ -28,7 +29,7 @@ pub struct Entry {
     pub apex: NameBuf,
     pub version: Option<ZoneVersion>,
     /// The caller's own. It outlives a damaged image.
-    pub note: Vec<u8>,
+    pub metadata: Vec<u8>,
     pub timers: Option<Timers>,
     pub has_updates: bool,
     /// Whether the content was lost to damage, and has not been replaced since.
@@ -50,28 +51,33 @@ pub struct Figures {
 }
 
 impl Store {
-    /// Creates or recovers the folder, and locks it.
-    ///
-    /// `on_moved` is called from a thread of the store, with no lock held. It names zones whose
-    /// content has moved to new files: their old versions stay right, but hold on to memory and
-    /// disk until they are dropped.
-    pub fn open(
-        path: &Path,
-        on_moved: impl Fn(Vec<NameBuf>) + Send + 'static,
-    ) -> Result<(Self, Vec<Damage>)> {
-        let (shared, damage) = Shared::open(Arc::new(Folder::create(path)?), Tuning::default())?;
-        let store = Self::without_threads(shared);
-        keeper::start(&store.0.0, on_moved)
-            .map_err(|cause| Error::io("start a thread for", path, cause))?;
-        Ok((store, damage))
+    /// Creates or recovers the folder, and locks it. The store reads no clock and does nothing
+    /// unasked: see [`Store::checkpoint_if_due`] and [`Store::merge_if_due`].
+    pub fn open_on(disk: Arc<dyn Disk>, tuning: Tuning) -> Result<(Self, Vec<Damage>)> {
+        let (shared, damage) = Shared::open(disk, tuning)?;
+        Ok((Self(Arc::new(Owner(Arc::new(shared)))), damage))
     }
 
-    pub(crate) fn without_threads(shared: Shared) -> Self {
-        Self(Arc::new(Owner(Arc::new(shared))))
-    }
-
-    pub(crate) fn shared(&self) -> &Shared {
+    pub(crate) fn shared(&self) -> &Arc<Shared> {
         &self.0.0
+    }
+
+    /// Saves the timers, and makes a checkpoint if one is due. Call it about once a second. An error
+    /// loses nothing, and a later call tries again.
+    pub fn checkpoint_if_due(&self) -> Result<()> {
+        self.shared().checkpoint_if_due()
+    }
+
+    /// Compiles each large zone that has many changes into a new image. Call it about once a second,
+    /// on a thread that may be busy for long. An error loses nothing, and a later call tries again.
+    pub fn merge_if_due(&self) -> Result<()> {
+        self.shared().merge_if_due()
+    }
+
+    /// The zones whose content a checkpoint, merge or load has moved to new files since the last
+    /// call. Their old versions stay right, but hold on to memory and disk until they are dropped.
+    pub fn take_moved(&self) -> Vec<NameBuf> {
+        std::mem::take(&mut *self.shared().moved.lock())
     }
 
     pub fn get(&self, apex: &Name) -> Option<Entry> {
@@ -86,7 +92,8 @@ impl Store {
         let timers = self.shared().timers.lock().clone();
         let (state, mut walk) = (self.shared().state.read().clone(), Walk::default());
         std::iter::from_fn(move || {
-            let (key, slot) = state.next(&mut walk)?;
+            let (key, slot) =
+                std::iter::from_fn(|| state.next(&mut walk)).find(|(key, _)| !is_base(key))?;
             Some(entry(&state, key, slot, timers.get(key).copied()))
         })
     }
@@ -110,7 +117,7 @@ impl Store {
         Loader::new(self.shared())
     }
 
-    /// Takes effect at once, and is saved within about a second.
+    /// Takes effect at once, and is saved by the next commit or [`Store::checkpoint_if_due`].
     pub fn set_timers(&self, apex: &Name, timers: Timers) {
         let (key, mut waiting) = (key_of(apex), self.shared().timers.lock());
         if self.shared().state.read().slot(&key).is_some() {
@@ -134,6 +141,17 @@ impl Store {
         self.shared().version_at(apex, sequence)
     }
 
+    /// The version that [`Edit::keep_base`] kept under `id`.
+    pub fn base(&self, id: u128) -> Result<ZoneVersion> {
+        self.shared().base(id)
+    }
+
+    /// Drops every base that `keep` refuses, and temporary files in `bases/`. It writes only if a
+    /// base goes, and on a full disk leaves the base where it is.
+    pub fn retain_bases(&self, keep: impl Fn(u128) -> bool) -> Result<()> {
+        self.shared().retain_bases(keep)
+    }
+
     /// Copies the store, and all subfolders of its folder, into a new or empty folder.
     pub fn backup(&self, folder: &Path) -> Result<()> {
         self.shared().backup(folder)
@@ -141,11 +159,11 @@ impl Store {
 
     pub fn figures(&self) -> Figures {
         let shared = self.shared();
-        let disk_bytes = shared.disk.list().iter().flatten().map(|(_, len)| len).sum();
+        let files = ["", bases::FOLDER].map(|folder| shared.disk.list(folder).unwrap_or_default());
+        let disk_bytes = files.iter().flatten().map(|(_, len)| len).sum();
         let (merges, is_full) = (shared.merges.load(Ordering::Relaxed), shared.nursery.is_full());
         let state = shared.state.read();
-        let versions = state.hot_contents().filter_map(|(.., hot)| hot.version());
-        let overlay_bytes = versions.map(|version| version.heap_bytes() as u64).sum();
+        let overlay_bytes = shared.backlog(&state).heap_bytes;
         Figures { journal_bytes: state.journal_bytes, overlay_bytes, disk_bytes, merges, is_full }
     }
 
@@ -168,7 +186,6 @@ impl Store {
 
 impl Drop for Owner {
     fn drop(&mut self) {
-        self.0.alarm.stop();
         self.0.release();
     }
 }
@@ -177,7 +194,7 @@ fn entry(state: &State, key: &[u8], slot: Slot<'_>, timers: Option<Timers>) -> E
     state.view(slot, |head, version| Entry {
         apex: apex_of(key),
         version,
-        note: head.note.clone(),
+        metadata: head.metadata.clone(),
         timers: timers.or(head.timers),
         has_updates: head.has_updates,
         is_damaged: head.is_damaged,

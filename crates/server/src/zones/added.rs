@@ -108,7 +108,7 @@ impl Manager {
             |batch| {
                 let edit = |Admission { apex, home, .. }: &Admission| {
                     let note = Note { home: home.clone(), ..self.note(apex).unwrap_or_default() };
-                    Edit::new(apex).note(note.encode())
+                    Edit::new(apex).metadata(note.encode())
                 };
                 let stored = self.store.commit(batch.iter().map(|(_, zone)| edit(zone)).collect());
                 for (_turn, zone) in batch {
@@ -201,7 +201,7 @@ impl Manager {
                 let edits = batch.iter().filter_map(|(_, apex)| {
                     let mut note = self.note(apex)?;
                     change(apex, &mut note);
-                    Some(Edit::new(apex).note(note.encode()))
+                    Some(Edit::new(apex).metadata(note.encode()))
                 });
                 if let Err(error) = self.store.commit(edits.collect()) {
                     report.push(Outcome::failed(None, CommitError::from(error)));

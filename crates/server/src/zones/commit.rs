@@ -129,7 +129,7 @@ impl Manager {
     pub(super) fn draft_in<'a>(&self, turn: Turn<'a>) -> Result<Draft<'a>, CommitError> {
         let group = self.group(&turn.apex).ok_or(CommitError::Unknown)?;
         let entry = self.store.get(&turn.apex);
-        let note = entry.as_ref().map(|entry| Note::decode(&entry.note)).unwrap_or_default();
+        let note = entry.as_ref().map(|entry| Note::decode(&entry.metadata)).unwrap_or_default();
         Ok(Draft { turn, group, note, current: entry.and_then(|entry| entry.version) })
     }
 
@@ -191,9 +191,11 @@ impl Manager {
         let settings = &draft.group.settings;
         let why = Why {
             cause: cause.word(),
+            time: std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
             history_size: settings.history_size.unwrap_or(DEFAULT_HISTORY_SIZE),
         };
-        let mut edit = Edit::new(draft.apex()).note(note.encode()).has_updates(note.has_updates());
+        let mut edit =
+            Edit::new(draft.apex()).metadata(note.encode()).has_updates(note.has_updates());
         if cause == Cause::File && settings.is_secondary() {
             edit = edit.timers(seed_timers(&next));
         }

@@ -36,7 +36,7 @@ fn a_note_from_the_middle_of_a_renewal_is_read() {
 fn describe_head(entry: &Entry, out: &mut String) -> fmt::Result {
     let Entry { apex, timers, has_updates, is_damaged, .. } = entry;
     writeln!(out, "== {apex}\nupdates {has_updates}, damaged {is_damaged}, timers {timers:?}")?;
-    writeln!(out, "{:?}", Note::decode(&entry.note))?;
+    writeln!(out, "{:?}", Note::decode(&entry.metadata))?;
     entry.version.iter().try_for_each(|version| writeln!(out, "{:?}", version.tally()))
 }
 

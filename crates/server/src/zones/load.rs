@@ -130,6 +130,13 @@ impl<'a> Load<'a> {
                 let mut pending: Vec<_> = (batch.into_par_iter())
                     .filter_map(|(turn, (job, found))| self.prepare(turn, job, found))
                     .collect();
+                if let Some(loader) = &mut self.loader {
+                    // A base may be removed only after its zone's commit, which the loader puts off.
+                    for zone in pending.iter_mut().filter(|zone| zone.draft.note.bases.is_empty()) {
+                        // `finish` reports a failure again.
+                        let _ = zone.edit.take().map(|edit| loader.add(edit));
+                    }
+                }
                 let edits: Vec<_> =
                     pending.iter_mut().filter_map(|zone| zone.edit.take()).collect();
                 let stored = if edits.is_empty() { Ok(()) } else { manager.store.commit(edits) };
@@ -195,22 +202,17 @@ impl<'a> Load<'a> {
                 Err(Outcome { diagnostics, ..Outcome::new(&apex, Verdict::Failed) })
             }
         };
-        let (mut edit, sequel) = match prepared {
+        let (edit, sequel) = match prepared {
             Ok(Prepared { edit, sequel }) => (edit, Ok(sequel)),
             // The note still says where the zone's file is, for a later `reload ZONE`.
             Err(mut failure) => {
                 failure.serial = draft.current.as_ref().and_then(zone::ZoneRead::serial);
                 (
-                    (unread != draft.note).then(|| Edit::new(&apex).note(unread.encode())),
+                    (unread != draft.note).then(|| Edit::new(&apex).metadata(unread.encode())),
                     Err(failure),
                 )
             }
         };
-        // A base may be removed only after its zone's commit, which the loader puts off.
-        if let Some(loader) = self.loader.as_ref().filter(|_| draft.note.bases.is_empty()) {
-            // `finish` reports a failure again.
-            let _ = edit.take().map(|edit| loader.add(edit));
-        }
         Some(Pending { draft, edit, sequel, warnings: diagnostics })
     }
 

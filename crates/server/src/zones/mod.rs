@@ -271,7 +271,7 @@ impl Manager {
     }
 
     fn note(&self, apex: &Name) -> Option<Note> {
-        self.store.get(apex).map(|entry| Note::decode(&entry.note))
+        self.store.get(apex).map(|entry| Note::decode(&entry.metadata))
     }
 }
 

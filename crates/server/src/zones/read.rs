@@ -115,7 +115,7 @@ impl Manager {
                 // Its file only seeds an empty store.
                 return is_empty && job.path.exists();
             }
-            let Some(note) = entry.map(|entry| Note::decode(&entry.note)) else { return true };
+            let Some(note) = entry.map(|entry| Note::decode(&entry.metadata)) else { return true };
             note.reading.settings != job.group.reading_hash
                 || match depth {
                     Depth::Settings => false,

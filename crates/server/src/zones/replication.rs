@@ -22,7 +22,7 @@ impl Zones {
     pub fn source_serial(&self, apex: &Name) -> Option<Serial> {
         self.0.held_serial(apex).or_else(|| {
             let entry = self.0.store.get(apex).filter(|entry| entry.version.is_some())?;
-            Note::decode(&entry.note).source_serial
+            Note::decode(&entry.metadata).source_serial
         })
     }
 

@@ -81,7 +81,7 @@ impl Manager {
         let config = self.config.load();
         for Source { path, .. } in config.sources.iter().filter(|_| config.path.is_none()) {
             let Err(error) = std::fs::metadata(path) else { continue };
-            let mut homes = self.store.entries().map(|entry| Note::decode(&entry.note).home);
+            let mut homes = self.store.entries().map(|entry| Note::decode(&entry.metadata).home);
             if !homes
                 .any(|home| matches!(home, Home::Source { source, .. } if source == path_id(path)))
             {
@@ -110,7 +110,7 @@ impl Scan<'_> {
         let bare = is_bare.then(|| Group::new(Kind::Stored, &Arc::default()));
         let mut rehomed = Vec::new();
         for entry in self.manager.store.entries() {
-            let (apex, note) = (entry.apex, Note::decode(&entry.note));
+            let (apex, note) = (entry.apex, Note::decode(&entry.metadata));
             if note.is_unwritten {
                 self.unwritten.push(apex.clone());
             }

@@ -204,7 +204,7 @@ impl Manager {
 
     fn zone_status(&self, apex: &Name, group: &Group) -> ZoneStatus {
         let entry = self.store.get(apex);
-        let note = entry.as_ref().map(|entry| Note::decode(&entry.note)).unwrap_or_default();
+        let note = entry.as_ref().map(|entry| Note::decode(&entry.metadata)).unwrap_or_default();
         let (version, timers) = entry.map_or((None, None), |entry| (entry.version, entry.timers));
         let is_secondary = group.settings.is_secondary();
         let timers = timers.filter(|_| is_secondary);

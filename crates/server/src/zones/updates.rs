@@ -209,7 +209,7 @@ impl Manager {
     /// Removes the files that a crash or a backup left, and no note names.
     pub(super) fn sweep_bases(&self) {
         let Ok(files) = fs::read_dir(&self.bases_dir) else { return };
-        let bases = self.store.entries().flat_map(|entry| Note::decode(&entry.note).bases);
+        let bases = self.store.entries().flat_map(|entry| Note::decode(&entry.metadata).bases);
         let named: HashSet<_> = bases.map(|base| self.base_path(base)).collect();
         for path in files.flatten().map(|file| file.path()).filter(|path| !named.contains(path)) {
             let _ = fs::remove_file(path);

@@ -179,7 +179,7 @@ impl Manager {
 
     fn note_written(&self, apex: &Name, note: Note) -> Result<(), store::Error> {
         let note = Note { is_unwritten: false, ..note };
-        self.store.commit(vec![Edit::new(apex).note(note.encode()).has_updates(false)])
+        self.store.commit(vec![Edit::new(apex).metadata(note.encode()).has_updates(false)])
     }
 }
 

@@ -11,10 +11,10 @@ use snapshot::ZoneVersion;
 use wire::{Name, Query, Record, Rtype};
 use zone::{Changeset, Zone};
 
-use super::simulated::Simulated;
 use super::{WHY, checkpoint, name, open_sound, records};
 use crate::Edit;
 use crate::record::key_of;
+use crate::simulated::SimulatedDisk;
 
 const APEX: &str = "example.org";
 const NOW: Time = Time(1_800_000_000);
@@ -40,7 +40,7 @@ fn nsec3_opt_out() {
 }
 
 fn try_changes(denial: Option<Denial>) {
-    let (apex, disk, mut random) = (name(APEX), Simulated::default(), Rng::with_seed(1));
+    let (apex, disk, mut random) = (name(APEX), SimulatedDisk::default(), Rng::with_seed(1));
     let signer = denial.map(|denial| signer(&apex, denial));
     let mut lines: BTreeSet<String> = (0..12).map(|_| random_line(&mut random)).collect();
     let mut expected = source(0, &lines);

@@ -1,15 +1,15 @@
 //! Files that went bad while no store had them open.
 
-use super::simulated::Simulated;
 use super::{LARGE, advance, checkpoint, name, open, open_sound, put, replacement, serial};
 use crate::disk::Disk;
+use crate::simulated::SimulatedDisk;
 use crate::{Edit, Error};
 
 /// `large` has an image of its own and `small` is in a pack. Each has two changes in the journal.
-fn folder() -> Simulated {
-    let disk = Simulated::default();
+fn folder() -> SimulatedDisk {
+    let disk = SimulatedDisk::default();
     let store = open_sound(&disk);
-    let large = replacement(&store, &name("large"), 1, LARGE).note(b"note".into());
+    let large = replacement(&store, &name("large"), 1, LARGE).metadata(b"metadata".into());
     store.commit(vec![large, replacement(&store, &name("small"), 1, 2)]).unwrap();
     checkpoint(&store);
     for (apex, serial) in [("large", 2), ("small", 2), ("large", 3), ("small", 3)] {
@@ -18,7 +18,7 @@ fn folder() -> Simulated {
     disk
 }
 
-fn flip(disk: &Simulated, name: &str, at: impl FnOnce(usize) -> usize) {
+fn flip(disk: &SimulatedDisk, name: &str, at: impl FnOnce(usize) -> usize) {
     disk.tamper(name, |bytes| {
         let at = at(bytes.len());
         bytes[at] ^= 1;
@@ -45,7 +45,7 @@ fn a_damaged_image_is_set_aside_and_only_its_zones_are_lost() {
     let store = open_sound(&disk);
     let entry = store.get(&large).unwrap();
     assert!(entry.is_damaged && entry.has_updates && entry.version.is_none());
-    assert_eq!(entry.note, b"note");
+    assert_eq!(entry.metadata, b"metadata");
     put(&store, &large, 4, LARGE);
     assert!(!store.get(&large).unwrap().is_damaged);
 }

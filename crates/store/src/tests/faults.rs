@@ -3,8 +3,8 @@
 use fastrand::Rng;
 
 use super::model::Trial;
-use super::simulated::{Fault, Simulated};
 use super::{LARGE, WHY, advance, checkpoint, name, open, open_sound, put, serial, step_to, zone};
+use crate::simulated::{Fault, SimulatedDisk};
 use crate::{Edit, Error};
 
 /// This seed's first steps hold every kind of work, as `the_work_reaches_every_kind_of_file` shows.
@@ -15,8 +15,8 @@ const STEPS: usize = 12;
 /// first failure. `go_on` does the rest.
 fn at_every_step(seed: u64, steps: usize, fault: Fault, go_on: impl Fn(Trial, &mut Rng)) {
     for at in 0.. {
-        let mut trial = Trial::new(Simulated::default(), seed);
-        trial.disk.machine().fault = Some((at, fault));
+        let mut trial = Trial::new(SimulatedDisk::default(), seed);
+        trial.disk.inject(at, fault);
         _ = (0..steps).find(|_| trial.step().is_err() || trial.disk.has_stopped());
         if trial.disk.machine().steps <= at {
             return assert!(at > 2 * steps, "the work took only {at} steps of the disk");
@@ -71,7 +71,7 @@ fn full_disks(seed: u64, steps: usize) {
         trial.doubts.clear();
         trial.check();
         if random.bool() {
-            trial.disk.machine().fault = None;
+            trial.disk.repair();
             trial.step().unwrap();
             trial.step().unwrap();
         }
@@ -116,7 +116,7 @@ fn every_fault_at_every_step_of_longer_work() {
 
 #[test]
 fn the_work_reaches_every_kind_of_file() {
-    let mut trial = Trial::new(Simulated::default(), SEED);
+    let mut trial = Trial::new(SimulatedDisk::default(), SEED);
     let mut names = Vec::new();
     for _ in 0..STEPS {
         trial.step().unwrap();
@@ -131,11 +131,11 @@ fn the_work_reaches_every_kind_of_file() {
 
 #[test]
 fn a_full_disk_leaves_no_partial_file_and_shows_until_there_is_room() {
-    let (disk, apex) = (Simulated::default(), name("test"));
+    let (disk, apex) = (SimulatedDisk::default(), name("test"));
     let store = open_sound(&disk);
     put(&store, &apex, 1, LARGE);
-    let (before, steps) = (disk.contents(), disk.machine().steps);
-    disk.machine().fault = Some((steps + 1, Fault::Full));
+    let before = disk.contents();
+    disk.inject(1, Fault::Full);
     assert!(store.stage(&zone(&apex, 2, 0..LARGE)).err().unwrap().is_full());
     let change = Edit::new(&apex).change(vec![step_to(&apex, 2)], WHY);
     assert!(store.commit(vec![change]).unwrap_err().is_full());
@@ -146,20 +146,20 @@ fn a_full_disk_leaves_no_partial_file_and_shows_until_there_is_room() {
     let store = open_sound(&disk);
     assert_eq!(serial(&store, &apex), Some(1), "a start needs no room");
     assert!(store.protect().is_err() && store.figures().is_full);
-    disk.machine().fault = None;
+    disk.repair();
     assert!(!store.figures().is_full);
     advance(&store, &apex, 2);
 }
 
 #[test]
 fn a_backup_that_was_cut_short_never_passes_for_a_whole_one() {
-    let (store, apex) = (open_sound(&Simulated::default()), name("test"));
+    let (store, apex) = (open_sound(&SimulatedDisk::default()), name("test"));
     put(&store, &apex, 1, LARGE);
     checkpoint(&store);
     advance(&store, &apex, 2);
     for at in 0.. {
-        let copy = Simulated::default();
-        copy.machine().fault = Some((at, Fault::Stop));
+        let copy = SimulatedDisk::default();
+        copy.inject(at, Fault::Stop);
         let is_whole = store.shared().copy_to(&copy, || Ok(())).is_ok();
         match open(&copy.after_kill()) {
             Ok((restored, _)) => assert!(at == 0 || serial(&restored, &apex) == Some(2)),

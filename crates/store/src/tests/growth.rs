@@ -3,10 +3,10 @@
 use wire::NameBuf;
 use zone::Changeset;
 
-use super::simulated::Simulated;
 use super::{
     LARGE, WHY, advance, checkpoint, host, name, open_sound, put, replacement, serial, soa,
 };
+use crate::simulated::SimulatedDisk;
 use crate::{Edit, Store, Timers, Why};
 
 fn apexes(count: usize) -> Vec<NameBuf> {
@@ -14,12 +14,12 @@ fn apexes(count: usize) -> Vec<NameBuf> {
 }
 
 fn load(store: &Store, apexes: &[NameBuf]) {
-    let loader = store.loader();
+    let mut loader = store.loader();
     apexes.iter().for_each(|apex| loader.add(replacement(store, apex, 1, 2)).unwrap());
     loader.finish().unwrap();
 }
 
-fn cost(disk: &Simulated, work: impl FnOnce()) -> (usize, usize) {
+fn cost(disk: &SimulatedDisk, work: impl FnOnce()) -> (usize, usize) {
     let counts = || Some(disk.machine()).map(|machine| (machine.syncs, machine.bytes_written));
     let (syncs, bytes) = counts().unwrap();
     work();
@@ -28,7 +28,7 @@ fn cost(disk: &Simulated, work: impl FnOnce()) -> (usize, usize) {
 
 #[test]
 fn a_change_costs_one_sync_and_a_few_bytes() {
-    let (disk, apex) = (Simulated::default(), name("test"));
+    let (disk, apex) = (SimulatedDisk::default(), name("test"));
     let store = open_sound(&disk);
     put(&store, &apex, 1, 2000);
     let (syncs, bytes) = cost(&disk, || advance(&store, &apex, 2));
@@ -37,7 +37,7 @@ fn a_change_costs_one_sync_and_a_few_bytes() {
 
 #[test]
 fn a_load_syncs_each_pack_once_and_leaves_nothing_on_the_heap() {
-    let disk = Simulated::default();
+    let disk = SimulatedDisk::default();
     let store = open_sound(&disk);
     let (syncs, _) = cost(&disk, || load(&store, &apexes(200)));
     let packs = disk.names_ending(".zdb").len();
@@ -48,7 +48,7 @@ fn a_load_syncs_each_pack_once_and_leaves_nothing_on_the_heap() {
 
 #[test]
 fn timers_show_at_once_and_share_one_sync() {
-    let (disk, apexes) = (Simulated::default(), apexes(20));
+    let (disk, apexes) = (SimulatedDisk::default(), apexes(20));
     let (store, timers) = (open_sound(&disk), Timers { refreshed_at: 1, expires_at: 2 });
     load(&store, &apexes);
     let (syncs, _) = cost(&disk, || {
@@ -62,7 +62,7 @@ fn timers_show_at_once_and_share_one_sync() {
 
 #[test]
 fn half_dead_packs_are_rewritten_and_their_zones_reported() {
-    let (disk, apexes) = (Simulated::default(), apexes(60));
+    let (disk, apexes) = (SimulatedDisk::default(), apexes(60));
     let store = open_sound(&disk);
     load(&store, &apexes);
     let before = store.figures().disk_bytes;
@@ -70,13 +70,13 @@ fn half_dead_packs_are_rewritten_and_their_zones_reported() {
     store.commit(doomed.map(|(_, apex)| Edit::delete(apex)).collect()).unwrap();
     checkpoint(&store);
     assert!(store.figures().disk_bytes < before / 4);
-    assert_eq!(store.shared().moved.lock().len(), 10);
+    assert_eq!(store.take_moved().len(), 10);
     assert_eq!(store.entries().filter(|entry| entry.version.is_some()).count(), 10);
 }
 
 #[test]
 fn disk_files_and_heap_level_off_under_steady_changes() {
-    let (disk, mut apexes) = (Simulated::default(), apexes(3));
+    let (disk, mut apexes) = (SimulatedDisk::default(), apexes(3));
     let store = open_sound(&disk);
     load(&store, &apexes);
     apexes.push(name("large"));
@@ -91,9 +91,7 @@ fn disk_files_and_heap_level_off_under_steady_changes() {
             Edit::new(apex).change(vec![Changeset { removed, added }], why)
         };
         store.commit(apexes.iter().map(swap).collect()).unwrap();
-        for key in store.shared().due_for_merge() {
-            store.shared().install(&store.shared().merge(key).unwrap().unwrap()).unwrap();
-        }
+        store.merge_if_due().unwrap();
         let (figures, files) = (store.figures(), disk.names_ending("").len() as u64);
         let now = [figures.disk_bytes, figures.overlay_bytes, files];
         let peaks = &mut peaks[serial as usize / 100];
@@ -105,7 +103,7 @@ fn disk_files_and_heap_level_off_under_steady_changes() {
 
 #[test]
 fn changes_of_many_threads_to_one_zone_all_arrive_through_checkpoints() {
-    let (disk, apex) = (Simulated::default(), name("test"));
+    let (disk, apex) = (SimulatedDisk::default(), name("test"));
     let store = open_sound(&disk);
     put(&store, &apex, 1, 0);
     std::thread::scope(|scope| {

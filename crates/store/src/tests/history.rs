@@ -3,9 +3,9 @@
 use wire::Serial;
 use zone::Changeset;
 
-use super::simulated::Simulated;
 use super::{LARGE, WHY, advance, checkpoint, host, name, open_sound, put, records, serial};
 use super::{soa, step_to, zone};
+use crate::simulated::SimulatedDisk;
 use crate::{Edit, Error, Store, Why};
 
 fn serials(store: &Store) -> Vec<u32> {
@@ -14,7 +14,7 @@ fn serials(store: &Store) -> Vec<u32> {
 
 #[test]
 fn changes_since_a_serial_survive_a_restart_and_end_at_a_replacement() {
-    let (disk, apex) = (Simulated::default(), name("test"));
+    let (disk, apex) = (SimulatedDisk::default(), name("test"));
     let store = open_sound(&disk);
     put(&store, &apex, 1, 3);
     put(&store, &apex, 2, 4);
@@ -33,7 +33,7 @@ fn changes_since_a_serial_survive_a_restart_and_end_at_a_replacement() {
 
 #[test]
 fn a_serial_that_stood_for_two_contents_gives_no_changes() {
-    let (store, apex) = (open_sound(&Simulated::default()), name("test"));
+    let (store, apex) = (open_sound(&SimulatedDisk::default()), name("test"));
     put(&store, &apex, 1, 3);
     advance(&store, &apex, 2);
     let same_serial = Changeset { removed: vec![], added: vec![host(&apex, 9)] };
@@ -45,7 +45,7 @@ fn a_serial_that_stood_for_two_contents_gives_no_changes() {
 
 #[test]
 fn history_is_bounded_but_keeps_a_way_back_across_the_last_replacement() {
-    let (store, apex) = (open_sound(&Simulated::default()), name("test"));
+    let (store, apex) = (open_sound(&SimulatedDisk::default()), name("test"));
     let why = Why { history_size: 600, ..WHY };
     for serial in 1..=3 {
         let staged = store.stage(&zone(&apex, serial, 0..LARGE + serial)).unwrap();
@@ -67,7 +67,7 @@ fn history_is_bounded_but_keeps_a_way_back_across_the_last_replacement() {
 
 #[test]
 fn a_commit_with_one_bad_edit_stores_nothing() {
-    let (store, apex) = (open_sound(&Simulated::default()), name("test"));
+    let (store, apex) = (open_sound(&SimulatedDisk::default()), name("test"));
     put(&store, &apex, 1, 3);
     let commit = |edit| store.commit(vec![Edit::new(&name("other")), edit]).unwrap_err();
     let change = |changes| Edit::new(&apex).change(changes, WHY);

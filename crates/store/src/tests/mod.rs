@@ -1,13 +1,13 @@
 //! Tests of the whole store, most of them on a simulated disk and against a trivial model.
 
 mod answers;
+mod bases;
 mod damage;
 mod faults;
 mod folder;
 mod growth;
 mod history;
 mod model;
-mod simulated;
 
 use std::sync::Arc;
 
@@ -16,21 +16,18 @@ use zone::{Changeset, Zone, ZoneRead};
 
 use crate::checkpoint::Extra;
 use crate::error::Result;
-use crate::shared::{Shared, Tuning};
-use crate::{Damage, Edit, Store, Why};
-use simulated::Simulated;
+use crate::simulated::SimulatedDisk;
+use crate::{Damage, Edit, Store, Tuning, Why};
 
-const TINY: Tuning = Tuning { small_zone: 1536, pack: 2048, small_load: 2 };
-const WHY: Why<'static> = Why { cause: "test", history_size: 1 << 20 };
-/// So many hosts make a zone too large for a pack under [`TINY`].
+const WHY: Why<'static> = Why { cause: "test", time: 1_800_000_000, history_size: 1 << 20 };
+/// So many hosts make a zone too large for a pack under [`Tuning::TINY`].
 const LARGE: u32 = 60;
 
-fn open(disk: &Simulated) -> Result<(Store, Vec<Damage>)> {
-    let (shared, damage) = Shared::open(Arc::new(disk.clone()), TINY)?;
-    Ok((Store::without_threads(shared), damage))
+fn open(disk: &SimulatedDisk) -> Result<(Store, Vec<Damage>)> {
+    Store::open_on(Arc::new(disk.clone()), Tuning::TINY)
 }
 
-fn open_sound(disk: &Simulated) -> Store {
+fn open_sound(disk: &SimulatedDisk) -> Store {
     let (store, damage) = open(disk).unwrap();
     assert!(damage.is_empty(), "{damage:?}");
     store

@@ -7,11 +7,11 @@ use fastrand::Rng;
 use wire::{NameBuf, Record};
 use zone::{Changeset, Zone};
 
-use super::simulated::Simulated;
 use super::{LARGE, WHY, name, open, open_sound, records, zone};
 use crate::checkpoint::Extra;
 use crate::error::Result;
 use crate::record::key_of;
+use crate::simulated::SimulatedDisk;
 use crate::{Edit, Store, Timers, Why};
 
 const ZONES: u8 = 6;
@@ -25,14 +25,14 @@ type NameKey = u8;
 struct Modelled {
     /// The serial and hosts of each version since the zone last had none.
     versions: Vec<(u32, BTreeSet<u32>)>,
-    note: Vec<u8>,
+    metadata: Vec<u8>,
     timers: Option<Timers>,
 }
 
 type Seen = Vec<(NameBuf, Option<Vec<Record>>, Vec<u8>, Option<Timers>)>;
 
 pub(super) struct Trial {
-    pub(super) disk: Simulated,
+    pub(super) disk: SimulatedDisk,
     pub(super) store: Option<Store>,
     /// What has been acknowledged.
     pub(super) model: Model,
@@ -50,7 +50,7 @@ fn zone_of(key: NameKey, (serial, hosts): &(u32, BTreeSet<u32>)) -> Zone {
 }
 
 impl Trial {
-    pub(super) fn new(disk: Simulated, seed: u64) -> Self {
+    pub(super) fn new(disk: SimulatedDisk, seed: u64) -> Self {
         let (model, doubts) = Default::default();
         Self { disk, store: None, model, doubts, random: Rng::with_seed(seed) }
     }
@@ -84,13 +84,13 @@ impl Trial {
     }
 
     /// Goes on with what a crash left of the disk.
-    pub(super) fn recover(&mut self, disk: Simulated) {
+    pub(super) fn recover(&mut self, disk: SimulatedDisk) {
         self.accept(open_sound(&disk));
         self.disk = disk;
     }
 
     /// Checks what a crash might have left of the disk, without going on with it.
-    pub(super) fn imagine(&self, disk: Simulated) -> Self {
+    pub(super) fn imagine(&self, disk: SimulatedDisk) -> Self {
         let (model, doubts) = (self.model.clone(), self.doubts.clone());
         let mut other = Self { model, doubts, ..Self::new(disk.clone(), 0) };
         other.recover(disk);
@@ -114,7 +114,7 @@ impl Trial {
     fn load(&mut self, store: &Store) -> Result<()> {
         let count = self.random.usize(1..=ZONES.into());
         let (edits, next) = self.edits(store, count, false)?;
-        let loader = store.loader();
+        let mut loader = store.loader();
         edits.into_iter().try_for_each(|edit| loader.add(edit))?;
         self.settle(next, loader.finish())
     }
@@ -219,8 +219,8 @@ impl Model {
             }
         }
         if random.bool() {
-            modelled.note = random.u32(..).to_le_bytes().into();
-            edit = edit.note(modelled.note.clone());
+            modelled.metadata = random.u32(..).to_le_bytes().into();
+            edit = edit.metadata(modelled.metadata.clone());
         }
         if random.bool() {
             let timers = Timers { refreshed_at: random.u64(..), expires_at: random.u64(..) };
@@ -233,7 +233,7 @@ impl Model {
     fn expected(&self) -> Seen {
         let zone = |(&key, zone): (&NameKey, &Modelled)| {
             let records = zone.versions.last().map(|version| records(&zone_of(key, version)));
-            (apex(key), records, zone.note.clone(), zone.timers)
+            (apex(key), records, zone.metadata.clone(), zone.timers)
         };
         self.0.iter().map(zone).collect()
     }
@@ -242,14 +242,14 @@ impl Model {
 fn look(store: &Store) -> Seen {
     let entries = store.entries();
     entries
-        .map(|zone| (zone.apex, zone.version.as_ref().map(records), zone.note, zone.timers))
+        .map(|zone| (zone.apex, zone.version.as_ref().map(records), zone.metadata, zone.timers))
         .collect()
 }
 
 #[test]
 fn any_changes_merges_and_restarts_match_the_model() {
     for seed in 0..3 {
-        let mut trial = Trial::new(Simulated::default(), seed);
+        let mut trial = Trial::new(SimulatedDisk::default(), seed);
         for step in 1..=120 {
             trial.step().unwrap();
             trial.check();
@@ -262,10 +262,10 @@ fn any_changes_merges_and_restarts_match_the_model() {
 
 #[test]
 fn a_backup_at_any_moment_holds_every_commit() {
-    let mut trial = Trial::new(Simulated::default(), 7);
+    let mut trial = Trial::new(SimulatedDisk::default(), 7);
     for step in 0..40 {
         trial.step().unwrap();
-        let copy = Simulated::default();
+        let copy = SimulatedDisk::default();
         trial.store.as_ref().unwrap().shared().copy_to(&copy, || Ok(())).unwrap();
         trial.imagine(copy.after_power_cut(&mut Rng::with_seed(step))).check_history();
     }

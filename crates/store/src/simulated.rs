@@ -1,8 +1,8 @@
 //! A disk in memory that keeps no more than POSIX promises, and fails on cue.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind, Write};
-use std::ops::Range;
+use std::ops::{Deref, Range};
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,41 +11,48 @@ use parking_lot::Mutex;
 
 use crate::disk::{Appender, Bytes, Disk};
 
+/// Clones are the same disk. A *step* is a call that could change it.
 #[derive(Clone, Default)]
-pub(super) struct Simulated(Arc<Mutex<Machine>>);
+pub struct SimulatedDisk(Arc<Mutex<Machine>>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fault {
+pub enum Fault {
     /// Nothing more reaches the disk.
     Stop,
     /// So many steps in a row fail.
     Errors(usize),
-    /// Writes fail until the disk is mended.
+    /// Writes fail until the disk is repaired.
     Full,
 }
 
 #[derive(Default)]
-pub(super) struct Machine {
-    files: Vec<File>,
+pub(crate) struct Machine {
+    /// By inode number. A deleted file goes once its deletion is durable.
+    files: BTreeMap<usize, File>,
+    last_inode: usize,
     names: BTreeMap<String, usize>,
     synced_names: BTreeMap<String, usize>,
     /// Since the folder's last sync.
     renamings: Vec<Renaming>,
     is_locked: bool,
     /// Calls that could change the disk.
-    pub(super) steps: usize,
-    pub(super) syncs: usize,
-    pub(super) bytes_written: usize,
+    pub(crate) steps: usize,
+    pub(crate) syncs: usize,
+    pub(crate) bytes_written: usize,
     /// The step at which the fault begins.
-    pub(super) fault: Option<(usize, Fault)>,
+    pub(crate) fault: Option<(usize, Fault)>,
     /// Runs once, when the next manifest is begun.
-    pub(super) interlude: Option<Box<dyn FnOnce() + Send>>,
+    pub(crate) interlude: Option<Box<dyn FnOnce() + Send>>,
 }
 
 #[derive(Clone, Default)]
 struct File {
-    bytes: Vec<u8>,
-    synced: Vec<u8>,
+    /// Shared with maps, and with the disks that a crash leaves, until it is written to.
+    bytes: Arc<Vec<u8>>,
+    /// So many of `bytes` are durable.
+    synced_len: usize,
+    /// The durable bytes after `synced_len`, if a truncation is not yet synced.
+    truncated: Vec<u8>,
     /// Linux drops what a failed sync should have written, and a later sync does not try again.
     dropped: Vec<Range<usize>>,
 }
@@ -53,23 +60,34 @@ struct File {
 /// The name that went, and the name that came with its file.
 type Renaming = (Option<String>, Option<(String, usize)>);
 
-struct Handle(Simulated, usize);
+struct Handle(SimulatedDisk, usize);
 
-impl Simulated {
-    pub(super) fn machine(&self) -> parking_lot::MutexGuard<'_, Machine> {
-        self.0.lock()
+struct Map(Arc<Vec<u8>>);
+
+impl SimulatedDisk {
+    /// Lets so many steps succeed, and then begins the fault, in place of any earlier one.
+    pub fn inject(&self, steps_from_now: usize, fault: Fault) {
+        let mut machine = self.machine();
+        machine.fault = Some((machine.steps + steps_from_now, fault));
     }
 
-    pub(super) fn has_stopped(&self) -> bool {
+    /// Ends the fault, or calls it off.
+    pub fn repair(&self) {
+        self.machine().fault = None;
+    }
+
+    /// Whether a step has met [`Fault::Stop`].
+    pub fn has_stopped(&self) -> bool {
         let machine = self.machine();
         matches!(machine.fault, Some((at, Fault::Stop)) if machine.steps > at)
     }
 
     /// The disk as the next process finds it after `kill -9`: what was unsynced still is.
-    pub(super) fn after_kill(&self) -> Self {
-        let Machine { files, names, synced_names, renamings, .. } = &*self.machine();
+    pub fn after_kill(&self) -> Self {
+        let Machine { files, last_inode, names, synced_names, renamings, .. } = &*self.machine();
         Self(Arc::new(Mutex::new(Machine {
             files: files.clone(),
+            last_inode: *last_inode,
             names: names.clone(),
             synced_names: synced_names.clone(),
             renamings: renamings.clone(),
@@ -78,19 +96,36 @@ impl Simulated {
     }
 
     /// The disk after a power cut: any part of what was unsynced may have reached it.
-    pub(super) fn after_power_cut(&self, random: &mut Rng) -> Self {
+    pub fn after_power_cut(&self, random: &mut Rng) -> Self {
         let machine = self.machine();
         let names = machine.names_after(|| random.bool());
-        let survivor = |file: &File| {
-            let bytes = file.survivor(random);
-            File { synced: bytes.clone(), bytes, dropped: Vec::new() }
+        let survivor = |&inode: &usize| {
+            let bytes = machine.files[&inode].survivor(random);
+            (inode, File { synced_len: bytes.len(), bytes, ..File::default() })
         };
-        let (files, synced_names) = (machine.files.iter().map(survivor).collect(), names.clone());
-        Self(Arc::new(Mutex::new(Machine { files, names, synced_names, ..Machine::default() })))
+        Self(Arc::new(Mutex::new(Machine {
+            files: names.values().map(survivor).collect(),
+            last_inode: machine.last_inode,
+            synced_names: names.clone(),
+            names,
+            ..Machine::default()
+        })))
     }
 
+    pub(crate) fn machine(&self) -> parking_lot::MutexGuard<'_, Machine> {
+        self.0.lock()
+    }
+
+    fn bytes(&self, name: &str) -> io::Result<Arc<Vec<u8>>> {
+        let machine = self.machine();
+        Ok(machine.files[machine.names.get(name).ok_or(ErrorKind::NotFound)?].bytes.clone())
+    }
+}
+
+#[cfg(test)]
+impl SimulatedDisk {
     /// For each unsynced change of a name, the disk that has all but that one.
-    pub(super) fn without_each_renaming(&self) -> impl Iterator<Item = Self> {
+    pub(crate) fn without_each_renaming(&self) -> impl Iterator<Item = Self> {
         let count = self.machine().renamings.len();
         (0..count).map(|lost| {
             let disk = self.after_kill();
@@ -102,49 +137,51 @@ impl Simulated {
         })
     }
 
-    pub(super) fn contents(&self) -> BTreeMap<String, Vec<u8>> {
+    pub(crate) fn contents(&self) -> BTreeMap<String, Vec<u8>> {
         let machine = self.machine();
         let content =
-            |(name, &file): (&String, &usize)| (name.clone(), machine.files[file].bytes.clone());
+            |(name, &file): (&String, &usize)| (name.clone(), machine.files[&file].bytes.to_vec());
         machine.names.iter().map(content).collect()
     }
 
-    pub(super) fn names_ending(&self, suffix: &str) -> Vec<String> {
+    pub(crate) fn names_ending(&self, suffix: &str) -> Vec<String> {
         self.machine().names.keys().filter(|name| name.ends_with(suffix)).cloned().collect()
     }
 
-    pub(super) fn tamper(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
+    pub(crate) fn tamper(&self, name: &str, change: impl FnOnce(&mut Vec<u8>)) {
         let mut machine = self.machine();
         let file = machine.names[name];
-        change(&mut machine.files[file].bytes);
-    }
-
-    fn with_bytes<T>(&self, name: &str, read: impl FnOnce(&[u8]) -> T) -> io::Result<T> {
-        let machine = self.machine();
-        Ok(read(&machine.files[*machine.names.get(name).ok_or(ErrorKind::NotFound)?].bytes))
+        let file = machine.files.get_mut(&file).unwrap();
+        change(Arc::make_mut(&mut file.bytes));
+        file.synced_len = file.bytes.len();
     }
 }
 
 impl File {
-    fn survivor(&self, random: &mut Rng) -> Vec<u8> {
-        let written = self.written();
-        let safe = self.synced.iter().zip(&written).take_while(|(old, new)| old == new).count();
+    fn survivor(&self, random: &mut Rng) -> Arc<Vec<u8>> {
+        let safe = self.synced_len;
+        if safe == self.bytes.len() && self.truncated.is_empty() && self.dropped.is_empty() {
+            return self.bytes.clone();
+        }
+        let mut bytes = self.bytes.to_vec();
+        self.dropped.iter().for_each(|range| bytes[range.clone()].fill(0));
         match random.u8(..4) {
-            0 => self.synced.clone(),
-            1 => written,
-            2 => written[..random.usize(safe..=written.len())].to_vec(),
+            0 => _ = bytes.splice(safe.., self.truncated.iter().copied()),
+            1 => {}
+            2 => bytes.truncate(random.usize(safe..=bytes.len())),
             _ => {
-                let mut torn = written;
-                torn[safe..].chunks_mut(32).filter(|_| random.bool()).for_each(|part| part.fill(0));
-                torn
+                bytes[safe..].chunks_mut(32).filter(|_| random.bool()).for_each(|part| part.fill(0))
             }
         }
+        Arc::new(bytes)
     }
+}
 
-    fn written(&self) -> Vec<u8> {
-        let mut bytes = self.bytes.clone();
-        self.dropped.iter().for_each(|range| bytes[range.clone()].fill(0));
-        bytes
+impl Deref for Map {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        &self.0
     }
 }
 
@@ -172,7 +209,7 @@ impl Machine {
     }
 }
 
-impl Disk for Simulated {
+impl Disk for SimulatedDisk {
     fn folder(&self) -> &Path {
         Path::new("state")
     }
@@ -186,10 +223,12 @@ impl Disk for Simulated {
         Ok(())
     }
 
-    fn list(&self) -> io::Result<Vec<(String, u64)>> {
-        let machine = self.machine();
-        let len = |file: usize| machine.files[file].bytes.len() as u64;
-        Ok(machine.names.iter().map(|(name, &file)| (name.clone(), len(file))).collect())
+    fn list(&self, subfolder: &str) -> io::Result<Vec<(String, u64)>> {
+        let Machine { names, files, .. } = &*self.machine();
+        let names = names
+            .iter()
+            .filter(|(name, _)| name.rsplit_once('/').unwrap_or_default().0 == subfolder);
+        Ok(names.map(|(name, inode)| (name.clone(), files[inode].bytes.len() as u64)).collect())
     }
 
     fn append(&self, name: &str) -> io::Result<Box<dyn Appender>> {
@@ -198,8 +237,9 @@ impl Disk for Simulated {
         let mut machine = self.machine();
         if !machine.names.contains_key(name) {
             machine.step(true)?;
-            let file = machine.files.len();
-            machine.files.push(File::default());
+            machine.last_inode += 1;
+            let file = machine.last_inode;
+            machine.files.insert(file, File::default());
             machine.names.insert(name.into(), file);
             machine.renamings.push((None, Some((name.into(), file))));
         }
@@ -208,18 +248,17 @@ impl Disk for Simulated {
 
     fn read(&self, name: &str, range: Range<u64>) -> io::Result<Vec<u8>> {
         let range = range.start as usize..range.end as usize;
-        let bytes = self.with_bytes(name, |bytes| bytes.get(range).map(<[u8]>::to_vec))?;
-        Ok(bytes.ok_or(ErrorKind::UnexpectedEof)?)
+        Ok(self.bytes(name)?.get(range).ok_or(ErrorKind::UnexpectedEof)?.to_vec())
     }
 
     fn map(&self, name: &str) -> io::Result<Bytes> {
-        Ok(Box::new(self.with_bytes(name, <[u8]>::to_vec)?))
+        Ok(Box::new(Map(self.bytes(name)?)))
     }
 
     fn open(&self, name: &str) -> io::Result<std::fs::File> {
         let mut file =
             std::fs::File::from(rustix::fs::memfd_create(name, rustix::fs::MemfdFlags::CLOEXEC)?);
-        self.with_bytes(name, |bytes| file.write_all(bytes))??;
+        file.write_all(&self.bytes(name)?)?;
         Ok(file)
     }
 
@@ -246,12 +285,21 @@ impl Disk for Simulated {
         machine.step(false)?;
         machine.syncs += 1;
         machine.synced_names = machine.names.clone();
-        machine.renamings.clear();
+        let Machine { files, names, renamings, .. } = &mut *machine;
+        renamings.clear();
+        let named: BTreeSet<_> = names.values().collect();
+        files.retain(|inode, _| named.contains(inode));
         Ok(())
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
-        Ok(if matches!(self.machine().fault, Some((_, Fault::Full))) { 0 } else { u64::MAX })
+        let machine = self.machine();
+        let is_full = matches!(machine.fault, Some((at, Fault::Full)) if machine.steps >= at);
+        Ok(if is_full { 0 } else { u64::MAX })
+    }
+
+    fn salt(&self) -> u64 {
+        self.machine().last_inode as u64
     }
 }
 
@@ -265,7 +313,9 @@ impl Write for Handle {
             Err(_) if is_first_failure => bytes.len() / 2,
             Err(_) => 0,
         };
-        machine.files[self.1].bytes.extend_from_slice(&bytes[..len]);
+        if let Some(file) = machine.files.get_mut(&self.1) {
+            Arc::make_mut(&mut file.bytes).extend_from_slice(&bytes[..len]);
+        }
         machine.bytes_written += len;
         result.map(|()| len)
     }
@@ -279,9 +329,15 @@ impl Appender for Handle {
     fn truncate(&mut self, len: u64) -> io::Result<()> {
         let mut machine = self.0.machine();
         machine.step(false)?;
-        let file = &mut machine.files[self.1];
-        file.bytes.truncate(len as usize);
-        file.dropped.retain(|range| range.start < len as usize);
+        let Some(file) = machine.files.get_mut(&self.1) else { return Ok(()) };
+        let len = file.bytes.len().min(len as usize);
+        if len < file.synced_len {
+            file.truncated.splice(..0, file.bytes[len..file.synced_len].iter().copied());
+            file.synced_len = len;
+        }
+        Arc::make_mut(&mut file.bytes).truncate(len);
+        file.dropped.iter_mut().for_each(|range| range.end = range.end.min(len));
+        file.dropped.retain(|range| !range.is_empty());
         Ok(())
     }
 
@@ -290,11 +346,12 @@ impl Appender for Handle {
         let result = machine.step(false);
         let has_stopped = matches!(machine.fault, Some((_, Fault::Stop)));
         machine.syncs += 1;
-        let file = &mut machine.files[self.1];
+        let Some(file) = machine.files.get_mut(&self.1) else { return result };
         if result.is_ok() {
-            file.synced = file.written();
-        } else if !has_stopped && file.synced.len() < file.bytes.len() {
-            file.dropped.push(file.synced.len()..file.bytes.len());
+            file.synced_len = file.bytes.len();
+            file.truncated.clear();
+        } else if !has_stopped && file.synced_len < file.bytes.len() {
+            file.dropped.push(file.synced_len..file.bytes.len());
         }
         result
     }
