@@ -11,9 +11,11 @@ use bytesize::ByteSize;
 use diagnostic::Diagnostic;
 use rayon::prelude::*;
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use toml::Spanned;
 use wire::NameBuf;
 
+use crate::SYSTEM_CONTROL_SOCKET;
 use crate::problem::{File, Place};
 use crate::secrets::KeyTable;
 use crate::server::{Hsm, Log, Rrl, Server, Tls};
@@ -63,77 +65,119 @@ pub(crate) struct Tables {
     zone: Vec<Spanned<ZoneTable>>,
 }
 
+/// The few keys that lead to the control socket.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct SocketKeys {
+    include: Vec<Spanned<String>>,
+    server: Option<SocketKey>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case", expecting = "a table")]
+struct SocketKey {
+    control_socket: Option<PathBuf>,
+}
+
 pub(crate) fn read(path: &Path) -> Result<Vec<Document>, Diagnostic> {
     from_text(path, read_text(path, None)?)
 }
 
 pub(crate) fn from_text(path: &Path, text: String) -> Result<Vec<Document>, Diagnostic> {
-    let mut reader = Reader::default();
-    reader.parse_file(path, text)?;
-    Ok(reader.documents)
+    let mut documents = Vec::new();
+    parse_file(File::new(path, text), &mut Includes::default(), &mut documents)?;
+    Ok(documents)
+}
+
+/// Gives nothing if no file has a `[server]` table. It reads no further than that table.
+pub(crate) fn find_control_socket(path: &Path) -> Result<Option<PathBuf>, Diagnostic> {
+    control_socket_in(&File::new(path, read_text(path, None)?), &mut Includes::default())
+}
+
+fn control_socket_in(file: &File, includes: &mut Includes) -> Result<Option<PathBuf>, Diagnostic> {
+    let mut patterns = Vec::new();
+    for range in split(&file.text) {
+        let SocketKeys { include, server } = parse_toml(file, range)?;
+        if let Some(SocketKey { control_socket }) = server {
+            let socket = control_socket.unwrap_or_else(|| SYSTEM_CONTROL_SOCKET.into());
+            return Ok(Some(file.folder.join(socket)));
+        }
+        patterns.extend(include);
+    }
+    includes.follow(file, &patterns, |file, includes| control_socket_in(&file, includes))
+}
+
+fn parse_file(
+    file: File,
+    includes: &mut Includes,
+    documents: &mut Vec<Document>,
+) -> Result<(), Diagnostic> {
+    let parts: Vec<_> = split(&file.text).into_par_iter().map(|at| parse(&file, at)).collect();
+    let parts = parts.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let position = documents.len();
+    includes.follow(&file, &parts[0].tables.include, |file, includes| {
+        parse_file(file, includes, documents).map(|()| None::<()>)
+    })?;
+    documents.insert(position, Document { file, parts });
+    Ok(())
 }
 
 #[derive(Default)]
-struct Reader {
-    documents: Vec<Document>,
+struct Includes {
     /// The canonical paths of the files that have been included, or that include others.
     seen: HashSet<PathBuf>,
     depth: usize,
 }
 
-impl Reader {
-    /// A file that is reached again is passed over, so `include = ["*.toml"]` works.
-    fn read(&mut self, path: &Path, included_at: Place<'_>) -> Result<(), Diagnostic> {
-        if !self.mark_seen(path) {
-            return Ok(());
+impl Includes {
+    /// Gives `visit` each file that `patterns` of `file` name, until it returns a value. A file that
+    /// is reached again is passed over, so `include = ["*.toml"]` works.
+    fn follow<T>(
+        &mut self,
+        file: &File,
+        patterns: &[Spanned<String>],
+        mut visit: impl FnMut(File, &mut Self) -> Result<Option<T>, Diagnostic>,
+    ) -> Result<Option<T>, Diagnostic> {
+        for pattern in patterns {
+            let place = Place { file, offset: pattern.span().start };
+            if self.depth == MAX_INCLUDE_DEPTH {
+                return Err(place.error(&format!("includes nest over {MAX_INCLUDE_DEPTH} deep")));
+            }
+            self.mark_seen(&file.path);
+            self.depth += 1;
+            for path in matching_paths(pattern.get_ref(), place)? {
+                if self.mark_seen(&path)
+                    && let Some(value) =
+                        visit(File::new(&path, read_text(&path, Some(place))?), self)?
+                {
+                    return Ok(Some(value));
+                }
+            }
+            self.depth -= 1;
         }
-        self.parse_file(path, read_text(path, Some(included_at))?)
+        Ok(None)
     }
 
     /// Returns whether the file is new.
     fn mark_seen(&mut self, path: &Path) -> bool {
         self.seen.insert(fs::canonicalize(path).unwrap_or_else(|_| path.into()))
     }
+}
 
-    fn parse_file(&mut self, path: &Path, mut text: String) -> Result<(), Diagnostic> {
-        if text.starts_with('\u{feff}') {
-            text.remove(0);
-        }
-        let file = File { path: path.into(), folder: path.parent().unwrap_or(path).into(), text };
-        let parts: Vec<_> = split(&file.text).into_par_iter().map(|at| parse(&file, at)).collect();
-        let parts = parts.into_iter().collect::<Result<Vec<_>, _>>()?;
-        let position = self.documents.len();
-        for include in &parts[0].tables.include {
-            self.mark_seen(path);
-            self.include(include.get_ref(), Place { file: &file, offset: include.span().start })?;
-        }
-        self.documents.insert(position, Document { file, parts });
-        Ok(())
+/// A pattern may match nothing; a plain name must exist.
+fn matching_paths(pattern: &str, place: Place<'_>) -> Result<Vec<PathBuf>, Diagnostic> {
+    if !pattern.contains(['*', '?', '[']) {
+        return Ok(vec![place.file.folder.join(pattern)]);
     }
-
-    /// A pattern may match nothing; a plain name must exist.
-    fn include(&mut self, pattern: &str, place: Place<'_>) -> Result<(), Diagnostic> {
-        if self.depth == MAX_INCLUDE_DEPTH {
-            return Err(place.error(&format!("includes nest over {MAX_INCLUDE_DEPTH} deep")));
-        }
-        self.depth += 1;
-        if pattern.contains(['*', '?', '[']) {
-            let folder = glob::Pattern::escape(&place.file.folder.to_string_lossy());
-            let pattern = Path::new(&folder).join(pattern);
-            let paths = glob::glob(&pattern.to_string_lossy());
-            for path in paths.map_err(|error| place.error(error.msg))? {
-                let path = path.map_err(|error| place.error(&error.to_string()))?;
-                let name = path.file_name().unwrap_or_default().as_encoded_bytes();
-                if !name.starts_with(b".") && !name.ends_with(b"~") {
-                    self.read(&path, place)?;
-                }
-            }
-        } else {
-            self.read(&place.file.folder.join(pattern), place)?;
-        }
-        self.depth -= 1;
-        Ok(())
-    }
+    let folder = glob::Pattern::escape(&place.file.folder.to_string_lossy());
+    let paths = glob::glob(&Path::new(&folder).join(pattern).to_string_lossy());
+    let paths = paths.map_err(|error| place.error(error.msg))?.collect::<Result<Vec<_>, _>>();
+    let mut paths = paths.map_err(|error| place.error(&error.to_string()))?;
+    paths.retain(|path| {
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        !name.starts_with(b".") && !name.ends_with(b"~")
+    });
+    Ok(paths)
 }
 
 pub(crate) fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
@@ -176,10 +220,7 @@ fn split(text: &str) -> Vec<Range<usize>> {
 
 fn parse(file: &File, range: Range<usize>) -> Result<Part, Diagnostic> {
     let start = range.start;
-    let mut tables: Tables = toml::from_str(&file.text[range]).map_err(|error| {
-        let offset = start + error.span().map_or(0, |span| span.start);
-        Place { file, offset }.toml_error(error.message())
-    })?;
+    let mut tables: Tables = parse_toml(file, range)?;
     let (mut zone_tables, mut zones) = (Vec::new(), Vec::new());
     let mut indexes = HashMap::new();
     for table in std::mem::take(&mut tables.zone) {
@@ -197,6 +238,13 @@ fn parse(file: &File, range: Range<usize>) -> Result<Part, Diagnostic> {
         zones.push(ZoneEntry { name, offset, table });
     }
     Ok(Part { start, tables, zone_tables, zones })
+}
+
+fn parse_toml<T: DeserializeOwned>(file: &File, range: Range<usize>) -> Result<T, Diagnostic> {
+    toml::from_str(&file.text[range.clone()]).map_err(|error| {
+        let offset = range.start + error.span().map_or(0, |span| span.start);
+        Place { file, offset }.toml_error(error.message())
+    })
 }
 
 pub(crate) fn anchored(mut table: ZoneTable, folder: &Arc<Path>) -> ZoneTable {

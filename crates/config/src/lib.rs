@@ -15,8 +15,6 @@ mod value;
 mod zone;
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
@@ -105,20 +103,11 @@ impl Config {
     }
 }
 
-/// The control socket that a config names. The `[server]` table alone is read where that is
-/// enough, so that a slip further down, or a secret that only the daemon may read, is no hindrance.
+/// The control socket that a config names. All other keys are ignored, so that a mistyped one, or a
+/// secret that only the daemon may read, does not keep `ctl` from the daemon.
 pub fn control_socket_of(path: &Path) -> Result<PathBuf, Diagnostics> {
-    let from_table = || {
-        let lines = BufReader::new(File::open(path).ok()?).lines().map_while(Result::ok);
-        let body = lines.skip_while(|line| line.trim() != "[server]").skip(1);
-        let body: Vec<_> = body.take_while(|line| !line.trim_start().starts_with('[')).collect();
-        let table: toml::Table = toml::from_str(&body.join("\n")).ok()?;
-        match table.get("control-socket") {
-            Some(socket) => Some(path.parent()?.join(socket.as_str()?)),
-            None => (!table.is_empty()).then(|| SYSTEM_CONTROL_SOCKET.into()),
-        }
-    };
-    from_table().map_or_else(|| Ok(Config::read(path)?.server.control_socket), Ok)
+    let socket = document::find_control_socket(&absolute(path)?)?;
+    Ok(socket.unwrap_or_else(|| SYSTEM_CONTROL_SOCKET.into()))
 }
 
 fn absolute(path: &Path) -> Result<PathBuf, Diagnostic> {

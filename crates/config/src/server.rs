@@ -111,7 +111,6 @@ pub struct Log {
 #[serde(rename_all = "lowercase")]
 pub enum Level {
     Error,
-    #[serde(alias = "warning")]
     Warn,
     #[default]
     Info,

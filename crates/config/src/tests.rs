@@ -85,6 +85,26 @@ fn paths_start_at_the_file_that_gives_them() {
 }
 
 #[test]
+fn the_control_socket_is_found_in_any_spelling_and_any_file_despite_other_mistakes() {
+    let folder = tempfile::tempdir().unwrap();
+    let main = folder.path().join("main.toml");
+    fs::create_dir(folder.path().join("d")).unwrap();
+    fs::write(folder.path().join("d/a.toml"), "[server]\ncontrol-socket = 's'\nx = 1").unwrap();
+    for (text, expected) in [
+        ("server.control-socket = 's'\n[key.k]\nsecret-file = 'absent'", "s"),
+        ("[ server ] # ours\nlisten = [\n['nested']]\ncontrol-socket = 's'", "s"),
+        ("include = ['*.toml', 'd/*.toml', 'absent']\n[[zone]]\nfiel = 1", "d/s"),
+        ("[server]\nworkers = 0", "/run/zonecast/control.sock"),
+        ("", "/run/zonecast/control.sock"),
+    ] {
+        fs::write(&main, text).unwrap();
+        assert_eq!(control_socket_of(&main).unwrap(), folder.path().join(expected), "{text}");
+    }
+    fs::write(&main, "[server]\ncontrol-socket = s").unwrap();
+    assert_eq!(control_socket_of(&main).unwrap_err().shown[0].line, Some(2));
+}
+
+#[test]
 fn a_long_file_shares_settings_and_keeps_its_line_numbers() {
     let zones: String = (0..2000)
         .map(|n| format!("[[zone]]\nname = 'z{n}.test'\nfile = 'db.z{n}.test'\n"))
