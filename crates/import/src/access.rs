@@ -181,7 +181,7 @@ impl Peer {
         self.key.as_deref().inspect(|&key| table.set("key", key));
         let source = sources.iter().find(|source| source.is_ipv4() == self.address.is_ipv4());
         source.inspect(|source| table.set("source", source.to_string()));
-        self.tls.as_ref().inspect(|tls| table.set_toml("tls", tls.inline()));
+        self.tls.as_ref().inspect(|&tls| table.set("tls", tls.clone()));
         if !self.ixfr {
             table.set("ixfr", false);
         }

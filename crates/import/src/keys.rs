@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, HashMap};
 
 use data_encoding::BASE64;
 use diagnostic::Diagnostic;
-use toml_writer::ToTomlKey;
 use wire::{NameBuf, tsig};
 
 use crate::output::{Output, Table};
@@ -72,7 +71,7 @@ impl Keys {
             let mut table = Table::default();
             table.set("algorithm", algorithm);
             table.set("secret", text);
-            out.table(format_args!("[key.{}]", name.to_toml_key()), &table);
+            out.named_table("key", &name, table);
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 //! comment, and where access is concerned the result allows less, never more.
 
 mod access;
+mod file_names;
 mod keys;
 mod output;
 mod server;

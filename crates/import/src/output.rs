@@ -3,43 +3,65 @@
 use std::fmt::Display;
 
 use diagnostic::{Diagnostic, Diagnostics, Printable};
-use toml::Value;
+use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Value};
 
 use crate::syntax::Statement;
 
-/// Keys and values in the order in which they are written, each value as TOML.
-#[derive(Clone, Default, PartialEq)]
-pub(crate) struct Table(pub(crate) Vec<(&'static str, String)>);
+/// Keys and values, in the order in which they are written.
+#[derive(Clone, Default)]
+pub(crate) struct Table(InlineTable);
 
 impl Table {
-    pub(crate) fn set(&mut self, key: &'static str, value: impl Into<Value>) {
-        self.set_toml(key, value.into().to_string());
+    pub(crate) fn set(&mut self, key: &str, value: impl Into<Value>) {
+        self.0.insert(key, value.into());
     }
 
-    pub(crate) fn set_toml(&mut self, key: &'static str, toml: String) {
-        match self.0.iter_mut().find(|(old, _)| *old == key) {
-            Some((_, old)) => *old = toml,
-            None => self.0.push((key, toml)),
+    /// A list of several entries gets a line for each.
+    pub(crate) fn set_list(&mut self, key: &str, entries: Vec<Self>) {
+        let mut list = Array::from_iter(entries);
+        if list.len() > 1 {
+            list.iter_mut().for_each(|entry| entry.decor_mut().set_prefix("\n    "));
+            list.set_trailing_comma(true);
+            list.set_trailing("\n");
         }
+        self.set(key, list);
     }
 
-    pub(crate) fn set_list(&mut self, key: &'static str, entries: &[Self]) {
-        let list = match entries {
-            [] => "[]".into(),
-            [only] => format!("[{}]", only.inline()),
-            _ => {
-                let lines: String =
-                    entries.iter().map(|entry| format!("    {},\n", entry.inline())).collect();
-                format!("[\n{lines}]")
-            }
-        };
-        self.set_toml(key, list);
+    pub(crate) fn set_all(&mut self, other: &Self) {
+        other.0.iter().for_each(|(key, value)| self.set(key, value.clone()));
     }
 
-    pub(crate) fn inline(&self) -> String {
-        let pairs: Vec<String> =
-            self.0.iter().map(|(key, value)| format!("{key} = {value}")).collect();
-        format!("{{ {} }}", pairs.join(", "))
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Drops the values that `pattern` gives too, and returns whether this table can name it: a
+    /// zone can replace a key of its pattern, but not be without it.
+    pub(crate) fn try_inherit(&mut self, pattern: &Self) -> bool {
+        let can_inherit = pattern.0.iter().all(|(key, _)| self.0.contains_key(key));
+        if can_inherit {
+            let inherited = |key: &str| pattern.0.get(key).map(Value::to_string);
+            self.0.retain(|key, value| inherited(key) != Some(value.to_string()));
+        }
+        can_inherit
+    }
+}
+
+impl PartialEq for Table {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.to_string() == other.0.to_string()
+    }
+}
+
+impl From<Table> for Value {
+    fn from(table: Table) -> Self {
+        table.0.into()
+    }
+}
+
+impl From<Table> for toml_edit::Table {
+    fn from(table: Table) -> Self {
+        table.0.into_iter().collect()
     }
 }
 
@@ -52,10 +74,29 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub(crate) fn table(&mut self, header: impl Display, table: &Table) {
-        self.toml += &format!("\n{header}\n");
-        self.toml.extend(table.0.iter().map(|(key, value)| format!("{key} = {value}\n")));
-        self.toml += &std::mem::take(&mut self.comments);
+    /// Writes `[header]`.
+    pub(crate) fn table(&mut self, header: &str, table: Table) {
+        self.write(header, Item::Table(table.into()));
+    }
+
+    /// Writes `[kind.name]`.
+    pub(crate) fn named_table(&mut self, kind: &str, name: &str, table: Table) {
+        let mut parent = toml_edit::Table::from_iter([(name, Item::Table(table.into()))]);
+        parent.set_implicit(true);
+        self.write(kind, Item::Table(parent));
+    }
+
+    /// Writes `[[zone]]`.
+    pub(crate) fn zone(&mut self, table: Table) {
+        self.write("zone", ArrayOfTables::from_iter([table.into()]).into());
+    }
+
+    /// Each table is a document of its own, since a tree of a million zones would take gigabytes.
+    fn write(&mut self, key: &str, item: Item) {
+        let mut document = DocumentMut::new();
+        document.insert(key, item);
+        document.set_trailing(std::mem::take(&mut self.comments));
+        self.toml += &format!("\n{document}");
     }
 
     /// Writes the comments that belong to no table.
@@ -78,6 +119,12 @@ impl Output {
     /// Reports an option that is carried over, but not exactly.
     pub(crate) fn alter(&mut self, option: &Statement, reason: &str) {
         self.report(option, "is carried over only in part", reason);
+    }
+
+    /// Reports what concerns no single option.
+    pub(crate) fn warn(&mut self, warning: Diagnostic) {
+        self.comment(warning.one_line());
+        self.diagnostics.push(warning);
     }
 
     fn report(&mut self, option: &Statement, verdict: &str, reason: &str) {

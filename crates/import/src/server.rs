@@ -6,14 +6,16 @@ use std::path::{Path, PathBuf};
 
 use data_encoding::{HEXLOWER, HEXLOWER_PERMISSIVE};
 use diagnostic::Diagnostic;
+use toml_edit::Array;
 
 use crate::access::split_port;
 use crate::output::{Output, Table};
 use crate::syntax::{Clause, Statement, starting_folders};
 use crate::{clauses_of, unsupported};
 
-/// Where NSD keeps it on Linux, unless it was built otherwise.
-const DEFAULT_ZONE_LIST: &str = "/var/lib/nsd/zone.list";
+/// Where NSD keeps its zone list, below the prefix that it was built for: as Linux distributions
+/// build it, and as its own `configure` does.
+const DEFAULT_ZONE_LISTS: [&str; 2] = ["var/lib/nsd/zone.list", "var/db/nsd/zone.list"];
 
 /// The server's options that bear on keys and zones.
 pub(crate) struct Shared {
@@ -57,16 +59,16 @@ pub(crate) fn convert(
     let others = others.into_iter().flatten().flat_map(|clause| &clause.options);
     let Options { left, out } = options;
     left.into_iter().chain(others).for_each(|option| unsupported::report(option, out));
-    out.table("[server]", &server);
+    out.table("server", server);
     if let Some(level) = level {
         let mut log = Table::default();
         log.set("level", ["warn", "info", "debug", "trace"][level.min(3) as usize]);
-        out.table("[log]", &log);
+        out.table("log", log);
     }
-    if !tls.0.is_empty() {
-        out.table("[tls]", &tls);
+    if !tls.is_empty() {
+        out.table("tls", tls);
     }
-    out.table("[rrl]", &rrl);
+    out.table("rrl", rrl);
     Ok(shared)
 }
 
@@ -83,8 +85,10 @@ impl<'a> Options<'a> {
         };
         let zones_dir: PathBuf = zones_dir.unwrap_or_default().components().collect();
         let path = |name: &str| (!name.is_empty()).then(|| zones_dir.join(name));
-        let zone_list =
-            self.last("zonelistfile").map_or(Ok(DEFAULT_ZONE_LIST), Statement::value)?;
+        let zone_list = match self.last("zonelistfile") {
+            Some(option) => path(option.value()?),
+            None => self.default_zone_list(main),
+        };
         let bundle = self.text("tls-cert-bundle")?.and_then(path);
         let only = self.last("tls-auth-xfr-only").filter(|option| option.values != ["no"]);
         only.inspect(|option| {
@@ -92,13 +96,33 @@ impl<'a> Options<'a> {
                 .leave(option, "no transfer is allowed; see `transfer-tls-only` and `client-ca`")
         });
         Ok(Shared {
-            zone_list: path(zone_list),
+            zone_list,
             write_interval: self.number("zonefiles-write", 1..=i32::MAX.into())?.unwrap_or(3600)
                 as u32,
             trusted_certificates: bundle.map(|path| path.to_string_lossy().into()),
             transfers_need_certificate: only.is_some(),
             zones_dir,
         })
+    }
+
+    /// The config does not tell how NSD was built, so this takes the first list that exists. A config
+    /// in `PREFIX/etc/nsd` suggests a build for that prefix.
+    fn default_zone_list(&mut self, main: &Path) -> Option<PathBuf> {
+        let folder = starting_folders(main).last().and_then(|folder| folder.canonicalize().ok());
+        let folder = folder.filter(|folder| folder.ends_with("etc/nsd"));
+        let prefix = folder.as_deref().and_then(|folder| folder.ancestors().nth(2));
+        let prefixes = prefix.filter(|prefix| prefix.parent().is_some()).into_iter();
+        let mut lists = (prefixes.chain([Path::new("/")]))
+            .flat_map(|prefix| DEFAULT_ZONE_LISTS.map(|list| prefix.join(list)))
+            // A list that we may not look at is kept, so that reading it reports why.
+            .filter(|list| list.try_exists().unwrap_or(true));
+        let first = lists.next()?;
+        for other in lists {
+            let message = format!("{} is read as NSD's zone list, and not this", first.display());
+            let advice = "if NSD uses this one, name it in `zonelistfile:` and import again";
+            self.out.warn(Diagnostic::warning(message, advice).in_file(&other));
+        }
+        Some(first)
     }
 
     fn listeners(
@@ -156,7 +180,7 @@ impl<'a> Options<'a> {
             plain.push((Ipv4Addr::LOCALHOST, if is_closed(port) { 53 } else { port }).into());
         }
         let texts = |addresses: Vec<SocketAddr>| {
-            addresses.iter().map(SocketAddr::to_string).collect::<Vec<_>>()
+            addresses.iter().map(SocketAddr::to_string).collect::<Array>()
         };
         server.set("listen", texts(plain));
         if let Some((certificate, key)) = files.filter(|_| !secure.is_empty()) {

@@ -3,9 +3,6 @@
 use std::net::IpAddr;
 
 use diagnostic::Diagnostic;
-use wire::NameBuf;
-
-use toml_writer::ToTomlKey;
 
 use crate::access::{self, Peer, Rule};
 use crate::keys::{Keys, plain};
@@ -20,7 +17,7 @@ pub(crate) const UNSERVED: &str = "unserved-member";
 #[derive(Clone, Default)]
 pub(crate) struct Settings {
     /// As NSD has it. Empty for none.
-    pub(crate) file: Option<String>,
+    file: Option<String>,
     /// Even if none of its primaries could be carried over.
     pub(crate) is_secondary: bool,
     pub(crate) primaries: Vec<Peer>,
@@ -137,15 +134,20 @@ impl Settings {
         self.max_transfer_size = pattern.max_transfer_size.or(self.max_transfer_size);
         self.role = pattern.role.or(self.role.take());
         self.member_pattern = pattern.member_pattern.or(self.member_pattern.take());
-        pattern.simple.0.into_iter().for_each(|(key, value)| self.simple.set_toml(key, value));
+        self.simple.set_all(&pattern.simple);
     }
 
-    /// Our keys, for a pattern, or for the zone with this name as NSD's config spells it.
-    pub(crate) fn table(&self, zone: Option<(&str, &NameBuf)>, scope: &Scope<'_>) -> Table {
+    /// NSD's `zonefile`, unless that is absent or empty.
+    pub(crate) fn file(&self) -> Option<&str> {
+        self.file.as_deref().filter(|file| !file.is_empty())
+    }
+
+    /// Our keys for these settings. `file` is [`Settings::file`] as a template of ours.
+    pub(crate) fn table(&self, file: Option<String>, scope: &Scope<'_>) -> Table {
         let mut table = Table::default();
         let Scope { shared, keys, .. } = scope;
-        if let Some(file) = self.file.as_deref().filter(|file| !file.is_empty()) {
-            table.set("file", template(file, zone, shared));
+        if let Some(file) = file {
+            table.set("file", file);
             table.set("include-base", &*shared.zones_dir.to_string_lossy());
             if self.is_secondary {
                 table.set("write-interval", format!("{}s", shared.write_interval));
@@ -165,17 +167,15 @@ impl Settings {
             ("allow-transfer", rules(&self.allow_transfer)),
         ] {
             if !list.is_empty() {
-                table.set_list(key, &list);
+                table.set_list(key, list);
             }
         }
-        self.allow_query.as_ref().inspect(|list| table.set_list("allow-query", &rules(list)));
+        self.allow_query.as_ref().inspect(|list| table.set_list("allow-query", rules(list)));
         if let Some(size) = self.max_transfer_size.filter(|&size| size > 0 && self.is_secondary) {
             table.set("max-zone-size", size);
         }
-        self.role
-            .as_ref()
-            .inspect(|role| table.set_toml("catalog", self.catalog(role, scope).inline()));
-        table.0.extend(self.simple.0.iter().cloned());
+        self.role.as_ref().inspect(|role| table.set("catalog", self.catalog(role, scope)));
+        table.set_all(&self.simple);
         table
     }
 
@@ -192,10 +192,9 @@ impl Settings {
                 catalog.set("role", "consumer");
                 catalog.set("pattern", self.member_pattern.as_deref().unwrap_or(UNSERVED));
                 // To NSD, a member's group is the name of its pattern.
-                let pair =
-                    |name: &&str| format!("{} = {}", name.to_toml_key(), toml::Value::from(*name));
-                let pairs: Vec<String> = scope.groups.iter().map(pair).collect();
-                catalog.set_toml("groups", format!("{{ {} }}", pairs.join(", ")));
+                let mut groups = Table::default();
+                scope.groups.iter().for_each(|&name| groups.set(name, name));
+                catalog.set("groups", groups);
             }
         }
         catalog
@@ -208,26 +207,4 @@ fn add<T: PartialEq>(list: &mut Vec<T>, more: impl IntoIterator<Item = T>) {
             list.push(item);
         }
     }
-}
-
-/// NSD's `%s` keeps the case and the final dot that the config gave the name. Ours does not, so
-/// for such a zone those parts are filled in here.
-fn template(file: &str, zone: Option<(&str, &NameBuf)>, shared: &Shared) -> String {
-    let spelling = zone.filter(|(text, name)| *text != load::file_name_of(name)).map(|zone| zone.0);
-    let literal = |text: &str| text.replace('%', "%%");
-    let mut parts = file.split('%');
-    let mut template = String::from(parts.next().unwrap_or_default());
-    for part in parts {
-        template += &match (part.chars().next(), spelling) {
-            (Some('s'), Some(name)) => literal(&name.replace('/', "\\047")) + &part[1..],
-            (Some(digit @ '1'..='3'), Some(name)) => {
-                let index = digit as usize - '1' as usize;
-                literal(name.get(index..=index).unwrap_or(".")) + &part[1..]
-            }
-            (Some('s' | '1'..='3' | 'x'..='z'), _) => format!("%{part}"),
-            _ => format!("%%{part}"),
-        };
-    }
-    let folder = literal(&shared.zones_dir.to_string_lossy());
-    std::path::Path::new(&folder).join(template).to_string_lossy().into()
 }

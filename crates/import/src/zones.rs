@@ -6,15 +6,15 @@ use std::path::Path;
 use std::rc::Rc;
 
 use diagnostic::Diagnostic;
-use toml_writer::ToTomlKey;
+use toml_edit::Array;
 use wire::NameBuf;
 
-use crate::clauses_of;
 use crate::keys::{Keys, plain};
 use crate::output::{Output, Table};
 use crate::server::Shared;
 use crate::settings::{Role, Scope, Settings, UNSERVED};
 use crate::syntax::{Clause, Statement, read_text};
+use crate::{clauses_of, file_names};
 
 struct Converter<'a> {
     scope: Scope<'a>,
@@ -58,8 +58,8 @@ pub(crate) fn convert(
         }
         let (mut nobody, mut table) = (Table::default(), Table::default());
         nobody.set("deny", true);
-        table.set_list("allow-query", &[nobody]);
-        converter.out.table(format_args!("[pattern.{UNSERVED}]"), &table);
+        table.set_list("allow-query", vec![nobody]);
+        converter.out.named_table("pattern", UNSERVED, table);
     }
     Ok(converter.written)
 }
@@ -69,13 +69,15 @@ impl<'a> Converter<'a> {
         let named = clause.required("name")?;
         let name = named.value()?;
         let settings = self.settings(name, clause)?;
-        let table = settings.table(None, &self.scope);
+        let zones_dir = &self.scope.shared.zones_dir;
+        let file = settings.file().map(|file| file_names::template(file, zones_dir));
+        let table = settings.table(file, &self.scope);
         let mut written = table.clone();
-        if settings.file.as_ref().is_some_and(|file| !file.is_empty()) {
+        if settings.file().is_some() {
             // Without it, a zone that `addzone` brings could include nothing.
-            written.set("include-dirs", vec![&*self.scope.shared.zones_dir.to_string_lossy()]);
+            written.set("include-dirs", Array::from_iter([&*zones_dir.to_string_lossy()]));
         }
-        self.out.table(format_args!("[pattern.{}]", name.to_toml_key()), &written);
+        self.out.named_table("pattern", name, written);
         match self.patterns.insert(name, (settings, table)) {
             Some(_) => Err(named.error("this pattern is defined twice".into())),
             None => Ok(()),
@@ -89,14 +91,21 @@ impl<'a> Converter<'a> {
             return Err(named.error("this zone is defined twice".into()));
         }
         let settings = self.settings(text, clause)?;
-        let has_file = settings.file.as_ref().is_some_and(|file| !file.is_empty());
+        let zones_dir = &self.scope.shared.zones_dir;
+        let file = settings.file().map(|file| file_names::of_zone(file, text, &name, zones_dir));
+        // The reader puts this character in place of bytes that are not UTF-8.
+        let is_garbled = |text: &str| text.contains(char::REPLACEMENT_CHARACTER);
         let obstacle = match settings.is_secondary {
+            _ if is_garbled(text) || file.as_deref().is_some_and(is_garbled) => Some(
+                "its name or its file's is not UTF-8, so the zone is left out; rename the file, \
+                 and write such bytes of the zone's name as \\DDD",
+            ),
             // Served from its file alone, it would never be refreshed and never expire.
             true => settings
                 .primaries
                 .is_empty()
                 .then_some("none of its primaries is, so the zone is left out"),
-            false => (!has_file && settings.role != Some(Role::Producer))
+            false => (file.is_none() && settings.role != Some(Role::Producer))
                 .then_some("the zone has neither a file nor a primary, so it is left out"),
         };
         if let Some(reason) = obstacle {
@@ -107,19 +116,16 @@ impl<'a> Converter<'a> {
             return Ok(());
         }
 
-        let mut own = settings.table(Some((text, &name)), &self.scope);
+        let mut own = settings.table(file, &self.scope);
         let mut table = Table::default();
         table.set("name", plain(&name));
-        if let Some(pattern) = clause.option("include-pattern").map(Statement::value).transpose()? {
-            let inherited = &self.patterns[pattern].1.0;
-            // A zone can replace a key of its pattern, but not be without it.
-            if inherited.iter().all(|(key, _)| own.0.iter().any(|(own, _)| own == key)) {
-                table.set("pattern", pattern);
-                own.0.retain(|pair| !inherited.contains(pair));
-            }
+        if let Some(pattern) = clause.option("include-pattern").map(Statement::value).transpose()?
+            && own.try_inherit(&self.patterns[pattern].1)
+        {
+            table.set("pattern", pattern);
         }
-        table.0.append(&mut own.0);
-        self.out.table("[[zone]]", &table);
+        table.set_all(&own);
+        self.out.zone(table);
         self.written += 1;
         Ok(())
     }
@@ -159,10 +165,15 @@ impl<'a> Converter<'a> {
                 let values = values.iter().map(|&value| value.into()).collect();
                 Statement { file: file.clone(), line, name: name.into(), values }
             };
-            let words: Vec<&str> = text.split_whitespace().collect();
+            // The zone's name may hold spaces, so NSD takes the other fields from the end.
+            let (verb, rest) = text.split_once(' ').unwrap_or((text, ""));
+            let mut words: Vec<&str> =
+                rest.rsplitn(if verb == "cat" { 3 } else { 2 }, ' ').collect();
+            words.push(verb);
+            words.reverse();
             let (zone, pattern) = match words[..] {
-                [] | ["del", ..] => continue,
-                _ if text.starts_with('#') => continue,
+                ["del", ..] => continue,
+                _ if text.trim().is_empty() || text.starts_with('#') => continue,
                 ["add", zone, pattern] | ["cat", zone, pattern, _] => (zone, pattern),
                 _ => {
                     self.out.leave(&statement("zone", &words), "this is no line of a zone list");
@@ -176,10 +187,10 @@ impl<'a> Converter<'a> {
                 None => Some("there is no such pattern, so NSD does not serve the zone either"),
                 // A consumer's members come back with the catalog.
                 Some(None) if words[0] == "cat" => continue,
-                _ if zone.parse().is_ok_and(|name: NameBuf| self.names.contains(&name)) => {
-                    Some("the zone is defined already")
-                }
-                _ => None,
+                _ => match zone.parse::<NameBuf>() {
+                    Ok(name) => self.names.contains(&name).then_some("the zone is defined already"),
+                    Err(_) => Some("this is no domain name"),
+                },
             };
             if let Some(reason) = obstacle {
                 self.out.leave(&head, reason);

@@ -76,6 +76,7 @@ pub(crate) struct Plan<'a> {
     sources: Vec<Source<'a>>,
     /// The names of the `[[zone]]`s.
     configured: HashSet<&'a Name>,
+    without_file: Vec<&'a config::Zone>,
 }
 
 struct Source<'a> {
@@ -98,13 +99,15 @@ impl<'a> Plan<'a> {
             };
             Source { path, role, options, settings: Some(settings) }
         };
-        let mut sources = Vec::new();
+        let (mut sources, mut without_file) = (Vec::new(), Vec::new());
         for zone in &config.zones {
             let file = zone.settings.file.as_ref().map(|file| file.path(&zone.name));
             // A secondary's file appears only after its first transfer.
             if let Some(path) = file.filter(|path| !zone.settings.is_secondary() || path.exists()) {
                 let origin = Origin::Given(&zone.name);
                 sources.push(source(path, Role::Configured, origin, &zone.settings, false));
+            } else {
+                without_file.push(zone);
             }
         }
         for given in &config.sources {
@@ -117,7 +120,8 @@ impl<'a> Plan<'a> {
             let (path, confined) = (given.path.clone(), given.confined && is_folder);
             sources.push(source(path, Role::Alone, origin, &given.settings, confined));
         }
-        Self { sources, configured: config.zones.iter().map(|zone| &*zone.name).collect() }
+        let configured = config.zones.iter().map(|zone| &*zone.name).collect();
+        Self { sources, configured, without_file }
     }
 
     /// Has the costly warnings looked for too, with signatures judged at `now`.
@@ -133,15 +137,14 @@ impl<'a> Plan<'a> {
 
     /// About the `[[zone]]`s that have no file to read, if there are any.
     pub(crate) fn warn_of_unread(&self) -> Option<Diagnostic> {
-        let unread = Some(self.unread()).filter(|&unread| unread > 0)?;
+        let unread = Some(self.without_file.len()).filter(|&unread| unread > 0)?;
         let message = format!("not counted, for want of a file: {}", count(unread, "zone"));
         Some(Diagnostic::warning(message, "give a secondary a `file`, such as `dig axfr` prints"))
     }
 
-    /// How many configured zones have no file to read.
-    pub(crate) fn unread(&self) -> usize {
-        let read = self.sources.iter().filter(|source| source.role == Role::Configured).count();
-        self.configured.len() - read
+    /// The `[[zone]]`s that have no file to read.
+    pub(crate) fn without_file(&self) -> &[&'a config::Zone] {
+        &self.without_file
     }
 
     /// Has `read` work on every file, reports what is wrong, and hands each good zone to `keep`.

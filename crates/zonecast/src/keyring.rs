@@ -13,10 +13,10 @@ use crate::terminal::Failure;
 #[derive(clap::Args)]
 pub(crate) struct KeyPlace {
     /// The folder of the K*.key and K*.private files
-    #[arg(short = 'K', long, value_name = "DIR", required_unless_present = "config")]
+    #[arg(long, value_name = "DIR", required_unless_present = "config")]
     key_dir: Option<PathBuf>,
     /// Take the folder, the HSM and the defaults from the zone's dnssec table
-    #[arg(short, long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Take the dnssec table from this pattern, for a zone that has no [[zone]]
     #[arg(long, value_name = "NAME", requires = "config")]

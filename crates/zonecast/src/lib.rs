@@ -1,7 +1,6 @@
 //! The command line: one file for each subcommand, and what they share.
 
 mod ask;
-mod audit;
 mod commands;
 mod input;
 mod json;

@@ -33,6 +33,9 @@ impl Report {
     }
 
     pub(crate) fn add(&mut self, mut diagnostics: Diagnostics) {
+        if diagnostics.is_empty() {
+            return;
+        }
         terminal::note(&diagnostics);
         if !self.format.json {
             diagnostics.shown.clear();

@@ -8,6 +8,7 @@ use anyhow::Context;
 use diagnostic::{Diagnostic, Diagnostics};
 pub use load::progress;
 use serde::Serialize;
+use tracing_subscriber::util::SubscriberInitExt;
 
 /// The `--json` flag, for `#[command(flatten)]`.
 #[derive(Clone, Copy, clap::Args)]
@@ -47,6 +48,13 @@ pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Re
 pub fn note(text: impl Display) {
     // If standard error is closed, there is nowhere left to say so.
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+/// Shows what libraries log on this thread, such as a change of a file's owner, during `work`.
+pub fn with_log<T>(work: impl FnOnce() -> T) -> T {
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).without_time().with_target(false);
+    let _guard = log.finish().set_default();
+    work()
 }
 
 /// Errors that need more than a message and status 1.

@@ -1,18 +1,25 @@
 //! `zonecast check`: the errors and the classic mistakes of zones, or of a config and its zones.
 
+mod keys;
+mod settings;
+mod verify;
+
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use anyhow::Context;
 use config::Config;
-use diagnostic::{Diagnostic, Printable};
+use diagnostic::{Diagnostic, Diagnostics, Printable};
+use dnssec::Time;
 use load::{Content, Input, OriginFrom};
 use serde::Serialize;
-use wire::{NameBuf, Rtype, Serial};
-use zone::ZoneRead;
+use wire::{NameBuf, Serial};
+use zone::{Findings, ZoneRead};
 
-use crate::audit::{Audit, Verification};
+use self::settings::{SettingsCheck, has_signed_soa};
+use self::verify::{Verification, is_verifiable, verify};
 use crate::input::{Plan, Reading};
 use crate::report::{Report, count};
 use crate::terminal::{self, Format};
@@ -23,7 +30,7 @@ pub(crate) struct Args {
     #[arg(required_unless_present = "config", value_name = "SOURCE")]
     sources: Vec<PathBuf>,
     /// Check this config, and every zone that it names
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["sources", "origin"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["sources", "origin"])]
     config: Option<PathBuf>,
     /// Fail on warnings too
     #[arg(long)]
@@ -69,6 +76,12 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let mut report = Report::new(args.format);
     let config = report.require(args.config.as_deref().map(Config::load).transpose())?;
     let now = args.at.unwrap_or_else(now);
+    let time = Time(now.0.into());
+    let mut checked = Checked::default();
+    let settings_check = config
+        .as_ref()
+        .map(|config| start_as_daemon(config, time, &mut checked.notes))
+        .transpose()?;
     let plan = match &config {
         Some(config) => Plan::of_config(config, args.reading.include_base.as_deref()),
         None => args.reading.plan(&args.sources),
@@ -76,20 +89,35 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let plan = plan.thorough(now);
 
     config.iter().flat_map(shared_files).for_each(|warning| report.add(warning.into()));
+    if let Some((check, path)) = settings_check.as_ref().zip(args.config.as_deref()) {
+        for zone in plan.without_file() {
+            let findings = check.check_without_file(&zone.name, &zone.settings);
+            report.add(Diagnostics::from_findings(&findings, &[path]));
+        }
+    }
 
-    let mut checked = Checked::default();
-    let mut unsigned = 0;
-    let audit = Audit::new(config.as_ref(), args.verify, now);
-    let read = |input: &Input<'_>| {
-        input.read_and_examine(|zone| audit.examine(zone, plan.settings(input)), facts)
+    let examine = |zone: &Content, input: &Input<'_>| {
+        let settings = plan.settings(input);
+        let check = settings_check.as_ref().zip(settings);
+        let mut findings = check.map_or_else(Findings::default, |(c, given)| c.check(zone, given));
+        // A config may well mix signed zones with others. A source that is named must be signed.
+        let is_wanted = settings.map_or(args.verify, |given| {
+            given.dnssec.is_none() && (given.verify || (args.verify && is_verifiable(zone)))
+        });
+        let (faults, verification) = is_wanted.then(|| verify(zone, time)).unzip();
+        findings.append(faults.unwrap_or_default());
+        (findings, verification)
     };
+    let read = |input: &Input<'_>| input.read_and_examine(|zone| examine(zone, input), facts);
+    let mut unsigned = 0;
     plan.read(&mut report, read, |input, found| {
         let will_be_signed = plan.settings(input).is_some_and(|zone| zone.dnssec.is_some());
         unsigned += usize::from(!found.value.signed && !will_be_signed);
         let (file, origin_from) = (input.path.display().to_string(), found.origin_from);
         checked.zones.push(CheckedZone { zone: found.apex, origin_from, file, facts: found.value });
     });
-    let note = config.as_ref().and_then(|config| slip_note(config, unsigned, plan.unread()));
+    let note =
+        config.as_ref().and_then(|config| slip_note(config, unsigned, plan.without_file().len()));
     checked.notes.extend(note);
     checked.notes.iter().for_each(|note| terminal::note(format_args!("note: {note}")));
 
@@ -99,6 +127,20 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         let zones = count(checked.zones.len(), "zone");
         writeln!(out, "{zones}, {}, {}", count(errors, "error"), count(warnings, "warning"))
     })
+}
+
+/// A `user` that is missing is only noted, since a config is often checked on another machine.
+fn start_as_daemon<'a>(
+    config: &'a Config,
+    now: Time,
+    notes: &mut Vec<String>,
+) -> anyhow::Result<SettingsCheck<'a>> {
+    let name = config.server.user.as_deref();
+    let user = name.map(sys::User::named).transpose().context("cannot read the user database")?;
+    if let (Some(name), Some(None)) = (name, &user) {
+        notes.push(format!("this machine has no user {name:?}, which the daemon needs to start"));
+    }
+    SettingsCheck::new(config, user.flatten(), now).context("cannot become the config's `user`")
 }
 
 /// Primaries may read one file, but a secondary writes its own.
@@ -119,8 +161,7 @@ fn shared_files(config: &Config) -> Vec<Diagnostic> {
 }
 
 fn facts(zone: Content, verification: Option<Verification>) -> Facts {
-    let apex = zone.node(zone.apex());
-    let signed = apex.is_some_and(|apex| apex.view().signatures(Rtype::SOA).is_some());
+    let signed = has_signed_soa(&zone);
     Facts { serial: zone.serial(), records: zone.record_count(), signed, verification }
 }
 

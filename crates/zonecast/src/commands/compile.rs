@@ -45,7 +45,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let zones = args.reading.zones(&args.sources, &mut report)?;
 
     let spinner = terminal::progress("compiling", None);
-    let written = load::replace_file(&args.output, |file| write(&zones, file));
+    let written =
+        terminal::with_log(|| load::replace_file(&args.output, |file| write(&zones, file)));
     drop(spinner);
     let image_bytes = report.require(written.map_err(|error| {
         Diagnostic::error(format!("cannot write the image: {error}"), "").in_file(&args.output)

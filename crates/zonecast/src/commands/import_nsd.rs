@@ -26,8 +26,6 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let mut report = Report::new(args.format);
     let import::Imported { toml, diagnostics, zones } =
         report.require(import::nsd(&args.config))?;
-    if !diagnostics.is_empty() {
-        report.add(diagnostics);
-    }
+    report.add(diagnostics);
     report.finish(true, Summary { zones }, |out| out.write_all(toml.as_bytes()))
 }

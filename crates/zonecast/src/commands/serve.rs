@@ -17,6 +17,7 @@ pub(crate) struct Args {
     #[arg(value_name = "SOURCE", required_unless_present_any = ["config", "state_dir"])]
     sources: Vec<PathBuf>,
     /// The config file
+    // `ctl upgrade` repeats the old daemon's arguments, so `serve` may never lose a spelling.
     #[arg(long, short, value_name = "FILE")]
     config: Option<PathBuf>,
     /// An address to answer on, such as 127.0.0.1:5300 or [::]:53; may be repeated

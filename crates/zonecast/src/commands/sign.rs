@@ -119,7 +119,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let sign = lap();
 
     spinner.set_message("writing");
-    let written = load::replace_file(&args.output, |file| write(&signed, &args.output, file));
+    let written = terminal::with_log(|| {
+        load::replace_file(&args.output, |file| write(&signed, &args.output, file))
+    });
     drop(spinner);
     report.require(written.map_err(|error| {
         Diagnostic::error(format!("cannot write the signed zone: {error}"), "")

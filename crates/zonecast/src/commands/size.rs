@@ -30,7 +30,7 @@ pub(crate) struct Args {
     #[arg(required_unless_present = "config", value_name = "SOURCE")]
     sources: Vec<PathBuf>,
     /// Size the zones of this config, as they will be once signed
-    #[arg(short, long, value_name = "FILE", conflicts_with_all = ["sources", "origin"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["sources", "origin"])]
     config: Option<PathBuf>,
     /// Project growth to so many times the present size, such as 1.5 or 10
     #[arg(long, value_name = "N", default_value = "1", value_parser = parse_scale)]

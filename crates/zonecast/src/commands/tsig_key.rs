@@ -2,6 +2,7 @@
 
 use data_encoding::BASE64;
 use ring::rand::{SecureRandom, SystemRandom};
+use toml_edit::{DocumentMut, Table, value};
 use wire::NameBuf;
 use wire::tsig::Algorithm;
 
@@ -22,11 +23,11 @@ pub(crate) fn run(Args { name, algorithm }: Args) -> anyhow::Result<()> {
         .map_err(|_| anyhow::anyhow!("the system gives no random bytes"))?;
     let name = name.to_string();
     let name = name.strip_suffix('.').filter(|name| !name.is_empty()).unwrap_or(&name);
-    let is_bare = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-    // A name prints as plain ASCII, which JSON and TOML quote alike.
-    let name = if is_bare { name.into() } else { serde_json::to_string(name)? };
-    let secret = BASE64.encode(&secret);
-    terminal::print(|out| {
-        writeln!(out, "[key.{name}]\nalgorithm = \"{algorithm}\"\nsecret = \"{secret}\"")
-    })
+    let mut key = Table::new();
+    key["algorithm"] = value(algorithm.to_string());
+    key["secret"] = value(BASE64.encode(&secret));
+    let mut keys = Table::from_iter([(name, key)]);
+    keys.set_implicit(true);
+    let document = DocumentMut::from(Table::from_iter([("key", keys)]));
+    terminal::print(|out| write!(out, "{document}"))
 }

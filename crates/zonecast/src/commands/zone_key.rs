@@ -22,13 +22,13 @@ pub(crate) enum Verb {
         #[command(flatten)]
         target: Target,
         /// ecdsap256sha256 [default], ecdsap384sha384, ed25519, rsasha256 or rsasha512
-        #[arg(short, long)]
+        #[arg(long)]
         algorithm: Option<Algorithm>,
         /// csk signs everything, ksk the keys, and zsk the rest
         #[arg(long, default_value = "csk")]
         role: Role,
         /// The size of an RSA key: 2048 [default], 3072 or 4096
-        #[arg(short, long, value_name = "N")]
+        #[arg(long, value_name = "N")]
         bits: Option<usize>,
         #[command(flatten)]
         times: Times,

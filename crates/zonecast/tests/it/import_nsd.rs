@@ -19,6 +19,14 @@ fn head(scratch: &Scratch, server_lines: &str) -> String {
     )
 }
 
+/// The options that let NSD run on loopback from the scratch folder.
+fn nsd_server(port: u16) -> String {
+    format!(
+        "ip-address: 127.0.0.1@{port}\n pidfile: \"\"\n xfrdfile: \"\"\n xfrdir: .\n cookie-secret-file: \"\"\n\
+         rrl-ratelimit: 0\nremote-control:\n control-enable: no"
+    )
+}
+
 fn import(scratch: &Scratch, text: &str) -> (Output, Config) {
     scratch.write("nsd.conf", text);
     let output = scratch.zonecast(&["import-nsd", "nsd.conf"]).success();
@@ -246,10 +254,7 @@ fn the_imported_config_answers_and_refuses_as_nsd_does() {
     }
     scratch.write("common", "www A 192.0.2.1\n*.lab CNAME www\n");
     scratch.write("zone.list", "# NSD zone list\n# name pattern\nadd example.com open\n");
-    let server = format!(
-        "ip-address: 127.0.0.1@{port}\n pidfile: \"\"\n xfrdfile: \"\"\n xfrdir: .\n cookie-secret-file: \"\"\n\
-         rrl-ratelimit: 0\nremote-control:\n control-enable: no"
-    );
+    let server = nsd_server(port);
     let rest = "pattern:\n name: open\n zonefile: zones/%s.zone\n provide-xfr: 127.0.0.2-127.0.0.4 NOKEY\n\
         zone:\n name: example.org\n include-pattern: open\n provide-xfr: 127.0.0.0/29 one\n provide-xfr: 127.0.0.3 BLOCKED\n\
         zone:\n name: example.net\n zonefile: zones/example.net.zone\n\
@@ -290,4 +295,114 @@ fn the_imported_config_answers_and_refuses_as_nsd_does() {
         }
     }
     assert_eq!(transfers.iter().filter(|&&is_allowed| is_allowed).count(), 7);
+}
+
+/// A zone's name as NSD's config spells it, and the file that NSD 4.12 reads for `%1/%z/%y/%s.zone`.
+const UNUSUAL_NAMES: [(&str, &str); 12] = [
+    ("plain.example", "p/example/plain/plain.example.zone"),
+    ("Upper.Example.", "U/example/upper/Upper.Example..zone"),
+    ("0/25.example", r"0/example/0\04725/0/25.example.zone"),
+    (r"a\047b.example", r"a/example/a\047b/a\047b.example.zone"),
+    (r"a\046b.example", r"a/example/a\.b/a\046b.example.zone"),
+    (r"\042x.example", r"\/example/*x/\042x.example.zone"),
+    ("a+b.example", r"a/example/a\043b/a+b.example.zone"),
+    ("a b.example", r"a/example/a\032b/a b.example.zone"),
+    ("a%s.example", r"a/example/a\037s/a%s.example.zone"),
+    ("aé.example", r"a/example/a\195\169/aé.example.zone"),
+    ("root.", "r/root/root..zone"),
+    (".", "..zone"),
+];
+
+/// Writes the file of each of [`UNUSUAL_NAMES`], with its index as the serial, and imports a config
+/// that names them all in `zone:` clauses or in the zone list.
+fn import_unusual_names(scratch: &Scratch, server: &str, is_listed: bool) -> (Output, Config) {
+    let mut config = head(scratch, server) + "pattern:\n name: p\n zonefile: z/%1/%z/%y/%s.zone\n";
+    let mut list = String::from("# NSD zone list\n# name pattern\n");
+    for (serial, (name, file)) in UNUSUAL_NAMES.into_iter().enumerate() {
+        let text = format!("@ 60 SOA ns.test. h.test. {serial} 60 60 60 60\n@ 60 NS ns.test.\n");
+        scratch.write(format!("z/{file}"), text);
+        match is_listed {
+            true => list += &format!("add {name} p\n"),
+            false => config += &format!("zone:\n name: \"{name}\"\n include-pattern: p\n"),
+        }
+    }
+    scratch.write("zone.list", list);
+    import(scratch, &config)
+}
+
+#[test]
+fn unusual_names_get_the_files_that_nsd_reads() {
+    for is_listed in [false, true] {
+        let scratch = Scratch::new();
+        let (output, config) = import_unusual_names(&scratch, "", is_listed);
+        assert_eq!(output.stderr, "");
+        let files = config.zones.iter().map(|z| z.settings.file.as_ref().unwrap().path(&z.name));
+        let expected = UNUSUAL_NAMES.map(|(_, file)| scratch.join("z").join(file));
+        assert_eq!(files.collect::<Vec<_>>(), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs NSD up to 4.14.0, dig and a network namespace"]
+fn unusual_names_are_served_from_the_same_files_as_by_nsd() {
+    isolate();
+    for is_listed in [false, true] {
+        let (scratch, home, port, ours) =
+            (Scratch::new(), Scratch::new(), free_port(), free_port());
+        let (output, config) = import_unusual_names(&scratch, &nsd_server(port), is_listed);
+        let mut command = scratch.command("nsd");
+        command.args(["-d", "-c", "nsd.conf"]);
+        let _nsd = Peer::launch(command, &scratch, port);
+        let toml = output.stdout.replace(&format!(":{port}\""), &format!(":{ours}\""));
+        let _daemon = Daemon::start_on(&home, ours, &toml);
+        assert_eq!(config.zones.len(), UNUSUAL_NAMES.len());
+        for (serial, zone) in config.zones.iter().enumerate() {
+            for port in [port, ours] {
+                let (port, name) = (port.to_string(), zone.name.to_string());
+                let dig = ["@127.0.0.1", "-p", &port, "+short", "+tries=1", "-q", &name, "SOA"];
+                wait_until(&format!("{name} on port {port}"), || {
+                    scratch.run("dig", &dig).stdout.contains(&format!("h.test. {serial} "))
+                });
+            }
+        }
+    }
+}
+
+#[test]
+fn a_slash_is_escaped_as_in_later_versions_of_nsd_unless_the_disk_shows_otherwise() {
+    let scratch = Scratch::new();
+    let (_, config) =
+        import(&scratch, &(head(&scratch, "") + "zone:\n name: 0/25.example\n zonefile: %s.zone"));
+    let file = config.zones[0].settings.file.as_ref().unwrap().path(&config.zones[0].name);
+    assert_eq!(file, scratch.join(r"0\04725.example.zone"));
+}
+
+#[test]
+fn a_file_name_that_toml_cannot_hold_is_reported() {
+    let scratch = Scratch::new();
+    let zones = b"zone:\n name: caf\xe9.example\n zonefile: a\nzone:\n name: \xc3\xa9.example\n zonefile: %1/a";
+    scratch.write("nsd.conf", [head(&scratch, "").as_bytes(), zones].concat());
+    let output =
+        scratch.zonecast(&["import-nsd", "nsd.conf", "--json"]).success().says("not UTF-8");
+    assert_eq!((&output.json()["zones"], &output.json()["warnings"]), (&0.into(), &2.into()));
+}
+
+#[test]
+fn the_zone_list_is_found_where_nsd_keeps_it_by_default() {
+    let scratch = Scratch::new();
+    scratch.write("etc/nsd/nsd.conf", "pattern:\n name: p\n zonefile: %s.zone\n");
+    let import = || scratch.zonecast(&["import-nsd", "etc/nsd/nsd.conf"]).success();
+    scratch.write("var/db/nsd/zone.list", "# NSD zone list\nadd upstream.example p\n");
+    import().says("name = \"upstream.example\"");
+    scratch.write("var/lib/nsd/zone.list", "# NSD zone list\nadd packaged.example p\n");
+    import().says("name = \"packaged.example\"").says("var/db/nsd/zone.list");
+}
+
+#[test]
+fn a_primary_that_nsd_asks_for_axfr_alone_is_not_asked_for_ixfr() {
+    let scratch = Scratch::new();
+    let rest = "zone:\n name: a\n request-xfr: AXFR 192.0.2.1 NOKEY\n request-xfr: 192.0.2.2 NOKEY";
+    let (output, config) = import(&scratch, &(head(&scratch, "") + rest));
+    assert!(zone(&config, "a").primaries.iter().map(|peer| peer.ixfr).eq([false, true]));
+    assert_eq!(output.stderr, "");
 }

@@ -1,6 +1,8 @@
 //! Tests of the real binary, one module a topic.
 
+mod check_config;
 mod conformance;
+mod file_owner;
 mod format_1;
 mod import_nsd;
 mod monitoring;

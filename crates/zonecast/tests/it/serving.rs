@@ -256,10 +256,10 @@ fn the_user_can_sign_with_a_key_that_root_made_before_the_first_start() {
     fs::set_permissions(scratch.path(), fs::Permissions::from_mode(0o755)).unwrap();
     let config = format!("[server]\nuser = 'nobody'\nstate-dir = 'state'\n{zone}dnssec = {{}}");
     scratch.write("zonecast.toml", &config);
-    scratch.zonecast(&["key", "generate", "example.org", "-c", "zonecast.toml"]).success();
+    scratch.zonecast(&["key", "generate", "example.org", "--config", "zonecast.toml"]).success();
     let daemon = Daemon::start(&scratch, &config);
     daemon.ctl(&["dump", "example.org"]).success().says("RRSIG");
-    scratch.zonecast(&["ctl", "-c", "zonecast.toml", "stop"]).success();
+    scratch.zonecast(&["ctl", "--config", "zonecast.toml", "stop"]).success();
 
     std::os::unix::fs::chown(scratch.join("state"), Some(0), Some(0)).unwrap();
     scratch.zonecast(&["serve", "-c", "zonecast.toml"]).exits(1).says("`user` may not write to");

@@ -131,7 +131,7 @@ fn keys_that_cannot_be_used_say_why() {
 }
 
 #[test]
-fn check_warns_of_rsa_for_compact_denial_and_of_missing_keys() {
+fn check_warns_of_rsa_for_compact_denial() {
     let scratch = with_zone();
     let check = |table: &str| {
         let server = "[server]\nlisten = ['127.0.0.1:53']\nstate-dir = 'state'";
@@ -145,7 +145,6 @@ fn check_warns_of_rsa_for_compact_denial_and_of_missing_keys() {
         .success()
         .says("compact denial with RSA");
     check("generate = true, denial = 'compact'").success().says("0 warnings");
-    check("").success().says("has no key");
     check("signature-lifetime = '1d', signature-refresh = '2d'")
         .exits(1)
         .says("less than signature-lifetime");
@@ -234,6 +233,6 @@ fn a_new_algorithm_that_is_active_at_once_draws_a_warning() {
         let line = format!("key generate {ZONE} --key-dir keys {flags}");
         run(&scratch, &line).success().stderr.contains("is new to")
     };
-    let flags = ["", "", "-a ecdsap384sha384 --activate +2d", "-a ed25519"];
+    let flags = ["", "", "--algorithm ecdsap384sha384 --activate +2d", "--algorithm ed25519"];
     assert_eq!(flags.map(warns), [false, false, false, true]);
 }

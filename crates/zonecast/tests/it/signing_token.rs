@@ -59,7 +59,11 @@ fn keys_of_every_algorithm_are_made_in_the_token_and_sign_there() {
     run(&scratch, sign).success().says("on 16 threads");
     run(&scratch, "check signed --verify").success();
     run(&scratch, "sign zone --key-dir keys -o signed").exits(1).says("held in an HSM");
+    let server = "[server]\nlisten = ['127.0.0.1']\n";
+    scratch.write("whole", server.to_owned() + &scratch.read("config"));
+    run(&scratch, "check --config whole").success();
     scratch.write("pin", "4321");
+    run(&scratch, "check --config whole").exits(1).says("the PIN in");
     run(&scratch, sign).exits(1).says("the PIN in");
 }
 

@@ -1,0 +1,92 @@
+//! Finds the keys that the daemon would sign a zone with, and writes nothing.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use anyhow::{Context, bail};
+use config::{Config, Dnssec};
+use dnssec::{Algorithm, Key, KeyFolder, KeySpec, Role, Time, Timing, Token};
+use rustix::fs::{Access, access};
+use wire::Name;
+
+pub(super) struct KeyFinder<'a> {
+    config: &'a Config,
+    now: Time,
+    /// The daemon gives an empty state folder to its `user`, who may not be able to read it yet.
+    is_state_empty: bool,
+    folders: Mutex<HashMap<PathBuf, Arc<KeyFolder>>>,
+    /// One for all zones, since a token remembers a wrong PIN and does not try it again.
+    tokens: HashMap<&'a str, Arc<Token>>,
+    /// Keys in memory that take the place of those that the daemon would generate.
+    temporary_keys: Mutex<BTreeMap<Algorithm, Key>>,
+}
+
+impl<'a> KeyFinder<'a> {
+    pub(super) fn new(config: &'a Config, now: Time) -> Self {
+        let state = fs::read_dir(&config.server.state_dir);
+        let tokens = config.hsms.iter().map(|(name, hsm)| (&**name, Arc::new(hsm.token())));
+        Self {
+            config,
+            now,
+            is_state_empty: state.is_ok_and(|mut entries| entries.next().is_none()),
+            folders: Mutex::default(),
+            tokens: tokens.collect(),
+            temporary_keys: Mutex::default(),
+        }
+    }
+
+    pub(super) fn keys(
+        &self,
+        apex: &Name,
+        table: &Dnssec,
+        is_source_signed: bool,
+    ) -> anyhow::Result<Vec<Key>> {
+        let path = self.config.key_dir(table);
+        let is_in_state = path.starts_with(&self.config.server.state_dir);
+        if !(is_in_state && self.is_state_empty) {
+            let token = table.hsm.as_deref().and_then(|name| self.tokens.get(name));
+            let keys = self.folder(&path).load(apex, token)?;
+            if !keys.is_empty() {
+                return Ok(keys);
+            }
+        }
+        let folder = path.display();
+        if !table.generate {
+            bail!("{folder} has no key of it; run `zonecast key generate`, or set generate = true");
+        } else if is_source_signed {
+            bail!(
+                "{folder} has no key of it, and none is generated for a source that is signed; \
+                 copy its keys there, or run `zonecast key generate`"
+            );
+        }
+        if !is_in_state {
+            let existing = path.ancestors().find(|folder| folder.exists()).unwrap_or(&path);
+            (access(existing, Access::WRITE_OK | Access::EXEC_OK).map_err(io::Error::from))
+                .with_context(|| format!("cannot write a key in {folder}"))?;
+        }
+        let hsm = table.hsm.as_ref().and_then(|name| self.config.hsms.get(name));
+        for file in hsm.iter().flat_map(|hsm| [&hsm.module, &hsm.pin_file]) {
+            File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
+        }
+        Ok(vec![self.temporary_key(table.algorithm)?])
+    }
+
+    fn folder(&self, path: &Path) -> Arc<KeyFolder> {
+        let mut folders = self.folders.lock().unwrap_or_else(PoisonError::into_inner);
+        folders.entry(path.into()).or_insert_with(|| Arc::new(KeyFolder::new(path))).clone()
+    }
+
+    fn temporary_key(&self, algorithm: Algorithm) -> Result<Key, dnssec::Error> {
+        let mut keys = self.temporary_keys.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(key) = keys.get(&algorithm) {
+            return Ok(key.clone());
+        }
+        let timing = Timing::active_from(self.now);
+        let spec = KeySpec { algorithm, bits: None, role: Role::Csk, timing, token: None };
+        let key = Key::generate(Name::ROOT, spec)?;
+        Ok(keys.entry(algorithm).or_insert(key).clone())
+    }
+}

@@ -1,0 +1,175 @@
+//! Holds a zone against its settings in the config. An error here is a reason why the daemon would
+//! refuse the zone's first version.
+
+use std::io;
+
+use answer::AccessList;
+use config::{CatalogRole, Config, Dnssec, SerialPolicy, ZoneSettings};
+use dnssec::{Denial, Key, Mimic, Signer, Time, Verifier};
+use image::ZoneImage;
+use load::Content;
+use rustix::io::Errno;
+use rustix::process::geteuid;
+use wire::{Name, RecordRef, Rtype};
+use zone::{Finding, Findings, Node, Place, Tally, Zone, ZoneRead};
+
+use super::keys::KeyFinder;
+
+/// The data of an SOA record with two root names and five zeros.
+const EMPTY_SOA: [u8; 22] = [0; 22];
+
+pub(super) struct SettingsCheck<'a> {
+    keys: KeyFinder<'a>,
+    now: Time,
+    /// Whether this process is known to have just the daemon's access to files.
+    is_daemons_user: bool,
+}
+
+impl<'a> SettingsCheck<'a> {
+    /// Root becomes the config's `user`, as the daemon does before it reads zones and keys.
+    pub(super) fn new(config: &'a Config, user: Option<sys::User>, now: Time) -> io::Result<Self> {
+        let keys = KeyFinder::new(config, now);
+        if let Some(user) = user.as_ref().filter(|_| geteuid().is_root()) {
+            user.assume()?;
+        }
+        let is_daemons_user = user.is_some_and(|user| user.uid == geteuid().as_raw());
+        Ok(Self { keys, now, is_daemons_user })
+    }
+
+    pub(super) fn check(&self, zone: &Content, settings: &ZoneSettings) -> Findings {
+        let mut findings = Findings::default();
+        if let Some(table) = &settings.dnssec {
+            table.policy().check_ttls(zone).into_iter().for_each(|warning| findings.push(warning));
+            self.check_signing(zone, settings, table, &mut findings);
+            return findings;
+        }
+        // The parser has held zone text against the limit already.
+        if let Content::Compiled(image) = zone {
+            check_size(image, settings, &mut findings);
+        }
+        if has_signed_soa(zone) {
+            check_signed_elsewhere(zone.apex(), settings, &mut findings);
+        }
+        findings
+    }
+
+    /// For a zone that has no file to read: a secondary before its first transfer, or a producer.
+    pub(super) fn check_without_file(&self, apex: &Name, settings: &ZoneSettings) -> Findings {
+        let mut findings = Findings::default();
+        let is_producer =
+            settings.catalog.as_ref().is_some_and(|c| c.role == CatalogRole::Producer);
+        if let Some(table) = &settings.dnssec {
+            let soa = RecordRef { owner: apex, rtype: Rtype::SOA, ttl: 0, rdata: &EMPTY_SOA };
+            self.check_signing(&Zone::from_records(apex, [soa]), settings, table, &mut findings);
+        } else if is_producer && settings.verify {
+            let message = format!("the catalog `{apex}` is made unsigned, so it cannot verify");
+            findings.push(error(message, "give it a `dnssec` table, or set verify = false"));
+        }
+        findings
+    }
+
+    fn check_signing(
+        &self,
+        zone: &dyn ZoneRead,
+        settings: &ZoneSettings,
+        table: &Dnssec,
+        findings: &mut Findings,
+    ) {
+        let apex = zone.apex();
+        if table.denial == Denial::Compact && settings.allow_transfer != AccessList::default() {
+            findings.push(warning(
+                format!("`{apex}` has compact denial, so its transfers are refused"),
+                "its denials are signed for each query, and a copy could not prove that a name is \
+                 missing; give each server the zone and its keys, or choose nsec3",
+            ));
+        }
+        let Err(cause) = self.sign(zone, settings, table, findings) else { return };
+        let cause = format!("{cause:#}");
+        // The errors of keys and tokens hold their cause as text alone.
+        if !self.is_daemons_user && cause.contains(&io::Error::from(Errno::ACCESS).to_string()) {
+            let message = format!("the keys of `{apex}` were not checked: {cause}");
+            return findings.push(warning(message, "run the check as the daemon's user"));
+        }
+        let (cause, advice) = cause.split_once("; ").unwrap_or((&cause, ""));
+        findings.push(error(format!("`{apex}` cannot be signed: {cause}"), advice));
+    }
+
+    /// Signs in memory the least of the zone that shows whether the daemon would serve it.
+    fn sign(
+        &self,
+        zone: &dyn ZoneRead,
+        settings: &ZoneSettings,
+        table: &Dnssec,
+        findings: &mut Findings,
+    ) -> anyhow::Result<()> {
+        let apex = zone.apex();
+        let keys = self.keys.keys(apex, table, has_signed_soa(zone))?;
+        let signer = Signer::new(apex, &keys, table.policy(), self.now)?;
+        let is_compact = table.denial == Denial::Compact;
+        if is_compact && signer.data_keys().any(|key| key.algorithm().is_rsa()) {
+            findings.push(warning(
+                format!(
+                    "`{apex}` has compact denial with RSA: each miss costs a signature of a \
+                     millisecond or so, dozens of times one of P-256"
+                ),
+                "a flood of random names then soon uses up the signing budget; compare with \
+                 `zonecast algorithms`, and prefer ecdsap256sha256",
+            ));
+        }
+        let is_near_limit = |limit| self.estimate_signed_bytes(zone, &keys, table) > limit / 2;
+        if settings.verify || settings.max_zone_size.is_some_and(is_near_limit) {
+            let signed = ZoneImage::compile(&signer.sign_zone(zone, None, self.now)?.0)?;
+            check_size(&signed, settings, findings);
+            if settings.verify {
+                let verifier = Verifier { is_compact, ..Verifier::at(self.now) };
+                findings.append(verifier.verify_zone(&signed).findings);
+            }
+        } else if let Some(node) = zone.node(apex)
+            && (table.hsm.is_some() || node.view().has(Rtype::ZONEMD))
+        {
+            // With usable keys only the token and the ZONEMD can fail, and the apex shows both.
+            signer.sign_zone(&Zone::from_records(apex, node.view().records()), None, self.now)?;
+        }
+        Ok(())
+    }
+
+    fn estimate_signed_bytes(&self, zone: &dyn ZoneRead, keys: &[Key], table: &Dnssec) -> u64 {
+        let mut bytes = 0;
+        let estimator = Mimic::new(keys, table.algorithm, table.policy(), self.now);
+        estimator.sign(zone, &mut |node: Node<'_>| bytes += Tally::of(node).bytes);
+        bytes
+    }
+}
+
+pub(super) fn has_signed_soa(zone: &dyn ZoneRead) -> bool {
+    zone.node(zone.apex()).is_some_and(|apex| apex.view().signatures(Rtype::SOA).is_some())
+}
+
+fn check_size(zone: &ZoneImage, settings: &ZoneSettings, findings: &mut Findings) {
+    let (apex, bytes) = (zone.apex(), zone.tally().bytes);
+    if let Some(limit) = settings.max_zone_size.filter(|&limit| bytes > limit) {
+        let message =
+            format!("`{apex}` would take {bytes} bytes, over its max-zone-size of {limit}");
+        findings.push(error(message, "raise `max-zone-size`, or make the zone smaller"));
+    }
+}
+
+/// A new serial would break the SOA's signature, which the daemon has no key to make again.
+fn check_signed_elsewhere(apex: &Name, settings: &ZoneSettings, findings: &mut Findings) {
+    if settings.serial.is_some_and(|policy| policy != SerialPolicy::File) {
+        let message = format!("`{apex}` is signed elsewhere, so its serial cannot be managed here");
+        findings.push(error(message, r#"set serial = "file", or sign it here with `dnssec`"#));
+    }
+    if settings.allow_update.iter().any(|rule| !rule.deny) && !settings.is_secondary() {
+        let message = format!("`{apex}` is signed elsewhere, so every update is refused");
+        findings.push(warning(message, "remove `allow-update`, or sign it here with `dnssec`"));
+    }
+}
+
+fn error(message: String, advice: &str) -> Finding {
+    Finding::error(Place::NOWHERE, message, advice)
+}
+
+fn warning(message: String, advice: &str) -> Finding {
+    Finding::warning(Place::NOWHERE, message, advice)
+}
