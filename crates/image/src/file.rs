@@ -101,6 +101,9 @@ impl Image {
     fn read(backing: Backing, trust: Checksums) -> Result<Self, Error> {
         let after_magic = backing.bytes().strip_prefix(MAGIC).ok_or(Error::NotAnImage)?;
         let version = after_magic.first_chunk().map_or(0, |&version| u32::from_le_bytes(version));
+        if version != FORMAT_VERSION && was_written_as_our_version(backing.bytes()) {
+            return Err(Error::Damaged("its version field is corrupt"));
+        }
         if version > FORMAT_VERSION {
             return Err(Error::Newer(version));
         }
@@ -118,6 +121,14 @@ impl Image {
         let image = Self { backing: Arc::new(backing), directory_start, zone_count };
         if image.zones().count() == zone_count { Ok(image) } else { Err(Error::BAD_LAYOUT) }
     }
+}
+
+/// Whether the first checksum, which covers the version, fits [`FORMAT_VERSION`].
+fn was_written_as_our_version(file: &[u8]) -> bool {
+    let Some((body, [checksum, ..])) = split_checksums(file) else { return false };
+    let version = FORMAT_VERSION.to_le_bytes();
+    let rest = body.get(MAGIC.len() + version.len()..body.len().min(BLOCK_LEN)).unwrap_or_default();
+    xxh3_64(&[MAGIC, &version[..], rest].concat()) == checksum.get()
 }
 
 fn split_checksums(file: &[u8]) -> Option<(&[u8], &[U64])> {

@@ -4,7 +4,9 @@ use std::fs::{self, DirBuilder, File};
 use std::io;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::Path;
+use std::sync::atomic::Ordering;
 
+use crate::clean_stop::CleanStop;
 use crate::disk::{Disk, Folder};
 use crate::error::{Error, Result};
 use crate::manifest;
@@ -47,8 +49,8 @@ impl Shared {
         _ = self.flush_timers();
         let _reading = self.files_in_use.read_recursive();
         let writer = self.writer.lock();
-        let (end, is_protected) =
-            writer.as_ref().map(|w| (w.journal.end, w.is_protected)).ok_or(Error::Released)?;
+        let end = writer.as_ref().ok_or(Error::Released)?.journal.end;
+        let is_protected = self.is_protected.load(Ordering::Relaxed);
         let (mut files, state) = (self.disk.files()?, self.state.read());
         files.retain(|&(file, _)| state.needs(file));
         let manifest = state.manifest.clone();
@@ -65,7 +67,8 @@ impl Shared {
         let chunks = manifest.as_bytes().chunks(CHUNK_LEN as usize);
         write(target, manifest::DRAFT, chunks.map(|chunk| Ok(chunk.to_vec())))?;
         let publish = || {
-            target.sync()?;
+            // This also syncs the names of the files above.
+            CleanStop::at(end).save(target, None)?;
             target.rename(manifest::DRAFT, manifest::NAME)?;
             if !is_protected {
                 target.remove(MARKER)?;

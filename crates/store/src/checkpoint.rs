@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use parking_lot::MappedMutexGuard;
+
 use crate::commit::forget_timers;
 use crate::error::{Error, Result};
 use crate::journal::{Ending, HEADER_LEN, Journal, Position};
@@ -13,6 +15,11 @@ use crate::record::{Base, Key};
 use crate::rewrite::{self, Draft};
 use crate::shared::{Shared, Writer};
 use crate::state::State;
+
+/// So many bytes of journal replay in a few milliseconds, for which commits may wait.
+const MAX_LOCKED_REPLAY: u64 = 64 << 10;
+/// A steady stream of commits must not keep a checkpoint from ending.
+const MAX_UNLOCKED_ROUNDS: usize = 4;
 
 /// What goes into a new manifest beside the current state.
 #[derive(Clone, Copy)]
@@ -50,17 +57,13 @@ impl Shared {
             let mut position = start;
             let mut writer = match held {
                 Some(writer) => writer,
-                None => {
-                    // Most of what was committed meanwhile is applied before commits must wait.
-                    let (live, end) = self.writer().map(|writer| self.moment(&writer))?;
-                    self.catch_up(&mut next, &mut position, &live, end)?;
-                    self.writer()?
-                }
+                None => self.catch_up_unlocked(&mut next, &mut position)?,
             };
-            let (live, end) = self.moment(&writer);
-            self.catch_up(&mut next, &mut position, &live, end)?;
+            self.catch_up(&mut next, &mut position, &self.state.read(), writer.journal.end.offset)?;
             self.publish(&mut writer, draft, next, extra)
         });
+        // Freeing many versions, or unmapping a large image, is slow. No commit waits for it here.
+        let published = published.map(drop);
         drop(old);
         self.wants_checkpoint.fetch_or(was_wanted && published.is_err(), Ordering::Relaxed);
         published.map(|()| self.sweep())
@@ -74,9 +77,24 @@ impl Shared {
         Ok(())
     }
 
-    /// The state, and the offset in the journal that it stands for.
-    fn moment(&self, writer: &Writer) -> (State, u64) {
-        (self.state.read().clone(), writer.journal.end.offset)
+    /// Applies most of what was committed during the checkpoint, and then stops commits for the rest.
+    fn catch_up_unlocked(
+        &self,
+        next: &mut State,
+        position: &mut Position,
+    ) -> Result<MappedMutexGuard<'_, Writer>> {
+        for round in 0..MAX_UNLOCKED_ROUNDS {
+            let writer = self.writer()?;
+            let end = writer.journal.end.offset;
+            // The first round also builds the versions that the new manifest starts with.
+            if round > 0 && end - position.offset <= MAX_LOCKED_REPLAY {
+                return Ok(writer);
+            }
+            let live = self.state.read().clone();
+            drop(writer);
+            self.catch_up(next, position, &live, end)?;
+        }
+        self.writer()
     }
 
     /// Makes `next` show the same zones as `live`.
@@ -100,13 +118,14 @@ impl Shared {
         next.build(&*self.disk).pop().map_or(Ok(()), |(_, error)| Err(error))
     }
 
+    /// Returns the state that `next` has replaced.
     fn publish(
         &self,
         writer: &mut Writer,
         draft: Draft,
         next: State,
         extra: Extra<'_>,
-    ) -> Result<()> {
+    ) -> Result<State> {
         let published = draft.manifest.rename(manifest::NAME);
         if published.is_err() {
             writer.doubts_manifest = true;
@@ -124,10 +143,10 @@ impl Shared {
         {
             load.operations().for_each(|operation| forget_timers(&mut timers, &operation));
         }
-        let _old = std::mem::replace(&mut *self.state.write(), next);
+        let old = std::mem::replace(&mut *self.state.write(), next);
         drop(timers);
         self.moved.lock().extend(draft.moved);
-        Ok(())
+        Ok(old)
     }
 }
 

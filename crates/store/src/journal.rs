@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::disk::{Appender, Disk, FileId, Kind};
 use crate::error::{Error, Result};
-use crate::manifest::{PREAMBLE_LEN, check_preamble, preamble};
+use crate::manifest::{PREAMBLE_LEN, preamble, verify};
 use crate::new_file::Nursery;
 use crate::record::{self, Operation};
 
@@ -122,14 +122,9 @@ impl Position {
     /// The start of a segment, whose first frame should have the number `frame`.
     pub(crate) fn start_of(disk: &dyn Disk, file: FileId, frame: u64) -> Result<Self> {
         let header = disk.read_range(file, 0..HEADER_LEN)?;
-        check_preamble(disk, &file.to_string(), &header, MAGIC)?;
-        let checksum = xxh3_64(&header[..PREAMBLE_LEN + 8]);
-        match words(&header[PREAMBLE_LEN..]) {
-            Some([salt, stored]) if stored == checksum => {
-                Ok(Self { file, offset: HEADER_LEN, frame, salt })
-            }
-            _ => Err(disk.damaged(file, "its header is wrong")),
-        }
+        verify(disk, &file.to_string(), &header, MAGIC)?;
+        let [salt] = words(&header[PREAMBLE_LEN..]).expect("a header has a salt");
+        Ok(Self { file, offset: HEADER_LEN, frame, salt })
     }
 
     /// Visits the operations from here to the offset `end`, and stops before a frame that is bad.

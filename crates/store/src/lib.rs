@@ -7,6 +7,7 @@ mod backup;
 mod bases;
 mod changes;
 mod checkpoint;
+mod clean_stop;
 mod commit;
 mod disk;
 mod edit;

@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::record::{Base, Content, Key, apex_of};
 use crate::shared::Shared;
 use crate::state::State;
+use crate::tuning::Tuning;
 
 /// A zone is compiled again when its changes weigh one part in this many of its image.
 const OVERLAY_SHARE: u64 = 8;
@@ -76,11 +77,14 @@ impl Shared {
             self.schedule.last_sequence.swap(state.sequence, Ordering::Relaxed) == state.sequence;
         let zones = self.backlog(&state).packable_bytes;
         let edited = state.hot.len().saturating_sub(state.manifest.summary.restless.len());
-        // Each checkpoint writes the whole manifest, so a large one is written more rarely.
-        let limit = self.tuning.checkpoint_backlog.max(state.manifest.as_bytes().len() as u64);
+        // Each checkpoint writes the whole manifest, so the limits grow with it. That keeps the
+        // cost of checkpoints in proportion to the changes, however many zones there are.
+        let manifest = state.manifest.as_bytes().len() as u64;
+        let Tuning { checkpoint_backlog, idle_backlog, .. } = self.tuning;
         self.wants_checkpoint.load(Ordering::Relaxed)
-            || state.journal_bytes.max(zones + edited as u64 * RECORD_COST) >= limit
-            || (is_idle && zones >= self.tuning.idle_backlog)
+            || state.journal_bytes >= checkpoint_backlog.max(manifest)
+            || zones + edited as u64 * RECORD_COST >= checkpoint_backlog.max(2 * manifest)
+            || (is_idle && zones >= idle_backlog.max(manifest / 8))
     }
 
     pub(crate) fn backlog<'a>(&self, state: &'a State) -> &'a Backlog {

@@ -3,13 +3,14 @@
 //! `magic, version, (apex, record)…, offset of each record, summary, trailer`. The trailer holds
 //! where the offsets and the summary start, and the checksum of all that stands before it.
 
+use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use wire::Name;
-use xxhash_rust::xxh3::{Xxh3, xxh3_64};
+use xxhash_rust::xxh3::Xxh3;
 
 use crate::bases::is_base;
 use crate::disk::{Bytes, Disk, FileId};
@@ -53,32 +54,36 @@ pub(crate) fn preamble(magic: [u8; 8]) -> Vec<u8> {
     [&magic[..], &VERSION.to_le_bytes()].concat()
 }
 
-pub(crate) fn check_preamble(
-    disk: &dyn Disk,
-    name: &str,
-    bytes: &[u8],
-    magic: [u8; 8],
-) -> Result<()> {
-    let version = bytes.strip_prefix(&magic).and_then(|rest| rest.first_chunk());
-    match version.map(|&version| u32::from_le_bytes(version)) {
-        Some(VERSION) => Ok(()),
-        Some(version) if version > VERSION => Err(Error::Newer(disk.path(name))),
-        _ => Err(disk.damaged(name, "its header is wrong")),
+/// Checks bytes that start with a preamble, and end in a checksum of all before it.
+pub(crate) fn verify(disk: &dyn Disk, name: &str, bytes: &[u8], magic: [u8; 8]) -> Result<()> {
+    let split = || {
+        let (version, rest) = bytes.strip_prefix(&magic)?.split_first_chunk()?;
+        let (body, checksum) = rest.split_last_chunk()?;
+        Some((u32::from_le_bytes(*version), body, u64::from_le_bytes(*checksum)))
+    };
+    let (version, body, checksum) =
+        split().ok_or_else(|| disk.damaged(name, "its header is wrong"))?;
+    // The checksum covers the version. If it fits our version, the file was written with that.
+    let mut hasher = Xxh3::new();
+    hasher.update(&preamble(magic));
+    hasher.update(body);
+    match (version.cmp(&VERSION), hasher.digest() == checksum) {
+        (Ordering::Equal, true) => Ok(()),
+        (Ordering::Greater, false) => Err(Error::Newer(disk.path(name))),
+        (Ordering::Equal, false) => Err(disk.damaged(name, "its checksum is wrong")),
+        _ => Err(disk.damaged(name, "its version field is corrupt")),
     }
 }
 
 impl Manifest {
     pub(crate) fn open(disk: &dyn Disk, name: &str) -> Result<Self> {
         let bytes = disk.map(name).map_err(|cause| Error::reading(disk.path(name), cause))?;
-        check_preamble(disk, name, &bytes, MAGIC)?;
-        Self::parse(bytes).ok_or_else(|| disk.damaged(name, "its checksum is wrong"))
+        verify(disk, name, &bytes, MAGIC)?;
+        Self::parse(bytes).ok_or_else(|| disk.damaged(name, "its summary is malformed"))
     }
 
     fn parse(bytes: Bytes) -> Option<Self> {
-        let (checked, &checksum) = bytes.split_last_chunk()?;
-        if xxh3_64(checked) != u64::from_le_bytes(checksum) {
-            return None;
-        }
+        let (checked, _checksum) = bytes.split_last_chunk::<8>()?;
         let (body, &summary_start) = checked.split_last_chunk()?;
         let (body, &offsets_start) = body.split_last_chunk()?;
         let [offsets_start, summary_start] =

@@ -12,6 +12,7 @@ use wire::NameBuf;
 
 use crate::bases::{self, BaseFiles, is_base};
 use crate::changes;
+use crate::clean_stop::CleanStop;
 use crate::disk::{Disk, FileId, Kind};
 use crate::error::{Error, Result};
 use crate::journal::{Ending, HEADER_LEN, Journal, Position};
@@ -50,6 +51,7 @@ pub(crate) struct Recovered {
     pub(crate) state: State,
     pub(crate) writer: Writer,
     pub(crate) base_files: BaseFiles,
+    pub(crate) is_protected: bool,
     pub(crate) damage: Vec<Damage>,
 }
 
@@ -89,6 +91,7 @@ impl<'a> Recovery<'a> {
         let files =
             self.names.iter().filter_map(|name| FileId::parse(name.trim_end_matches(".damaged")));
         files.for_each(|file| self.nursery.skip_numbers_to(file.number));
+        self.last_stop().inspect(|stop| self.nursery.skip_numbers_to(stop.segment.number));
         let base_files = self.check_base_files()?;
         let (state, journal) = match self.read_manifest()? {
             Some(manifest) => self.resume(State::new(manifest))?,
@@ -97,8 +100,15 @@ impl<'a> Recovery<'a> {
         for draft in [manifest::DRAFT, RESTORED].into_iter().filter(|draft| self.has(draft)) {
             _ = self.disk.remove(draft);
         }
-        let writer = Writer { journal, doubts_manifest: false, is_protected: self.has(MARKER) };
-        Ok(Recovered { state, writer, base_files, damage: self.damage.into_values().collect() })
+        let writer = Writer { journal, doubts_manifest: false, last_stop: self.last_stop() };
+        let is_protected = self.has(MARKER);
+        Ok(Recovered {
+            state,
+            writer,
+            base_files,
+            is_protected,
+            damage: self.damage.into_values().collect(),
+        })
     }
 
     fn read_manifest(&mut self) -> Result<Option<Manifest>> {
@@ -139,7 +149,16 @@ impl<'a> Recovery<'a> {
         // What a killed process left unsynced must be durable before it is served.
         self.disk.sync_names()?;
         let journal = match end {
-            Some(end) => Journal::resume(self.disk, end)?,
+            Some(end) => {
+                if let Some(torn @ 1..) = self.len_of(end.file).checked_sub(end.offset) {
+                    tracing::warn!(
+                        "dropping the last {torn} bytes of {}, which hold no whole commit. After \
+                         a crash, this is a commit that was never acknowledged; otherwise, check the disk",
+                        self.disk.path(end.file).display()
+                    );
+                }
+                Journal::resume(self.disk, end)?
+            }
             None => Journal::create(self.nursery, frame)?,
         };
         if end.is_none() {
@@ -152,12 +171,12 @@ impl<'a> Recovery<'a> {
     /// Returns the journal's end, or `None` if damage came before it.
     fn replay(&mut self, state: &mut State, frame: &mut u64) -> Result<Option<Position>> {
         let first = state.manifest.summary.journal;
-        let len_of = |file| self.files.iter().find(|(other, _)| *other == file).map_or(0, |f| f.1);
         // A later segment that has no frames may never have been taken into use.
         let later = self.files.iter().filter(|&&(file, len)| {
             file.kind == Kind::Journal && file.number > first.number && len > HEADER_LEN
         });
-        let segments: Vec<_> = [(first, len_of(first))].into_iter().chain(later.copied()).collect();
+        let segments: Vec<_> =
+            [(first, self.len_of(first))].into_iter().chain(later.copied()).collect();
         let mut end = None;
         for (index, &(file, len)) in segments.iter().enumerate() {
             let replayed = Position::start_of(self.disk, file, *frame).and_then(|mut position| {
@@ -181,7 +200,28 @@ impl<'a> Recovery<'a> {
                 }
             }
         }
+        if let Some(stop) =
+            self.last_stop().filter(|stop| stop.segment >= first && stop.frame > *frame)
+        {
+            let cause = format!(
+                "it is cut short: {} of the frames that it had at the last clean stop are gone",
+                stop.frame - *frame
+            );
+            // The last segment with frames is at fault, unless a later one has lost all of its own.
+            let is_later_blank = self.len_of(stop.segment) == HEADER_LEN;
+            let file = end.filter(|_| is_later_blank).map_or(stop.segment, |end| end.file);
+            self.lose_unknown_zones(self.disk.damaged(file, cause))?;
+            return Ok(None);
+        }
         Ok(end)
+    }
+
+    fn last_stop(&self) -> Option<CleanStop> {
+        self.names.iter().filter_map(|name| CleanStop::parse(name)).max()
+    }
+
+    fn len_of(&self, file: FileId) -> u64 {
+        self.files.iter().find(|(other, _)| *other == file).map_or(0, |&(_, len)| len)
     }
 
     /// Publishes a manifest with all that could be replayed, so that the damage is not met again.

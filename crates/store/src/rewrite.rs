@@ -1,8 +1,9 @@
 //! Drafts the next manifest. On the way it packs small zones, and empties half-dead files.
 
-use std::collections::hash_map::Entry;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
 use std::io::Write;
+use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use image::{Image, ZoneImage};
@@ -24,6 +25,8 @@ use crate::state::{Slot, State};
 const HISTORY_MAGIC: [u8; 8] = *b"ZCASTHIS";
 /// Small files of one kind are joined when there are this many.
 const MANY_SMALL_FILES: usize = 16;
+/// A checkpoint keeps at most so many file descriptors for reading blobs.
+const MAX_OPEN_SOURCES: usize = 32;
 /// What a zone takes in an image beside its own bytes, at most.
 const DIRECTORY_ENTRY_LEN: u64 = 88;
 
@@ -49,6 +52,7 @@ pub(crate) fn draft(
         images: state.images.iter().map(|(&file, image)| (file, Some(image.clone()))).collect(),
         packer: Packer::new(shared),
         history: None,
+        sources: HashMap::new(),
         blobs: HashMap::new(),
     };
     let output = Output::draft(&shared.nursery, manifest::DRAFT)?;
@@ -109,13 +113,13 @@ fn for_each_zone(
     }
 }
 
-/// The files that are at least half dead, or small and many.
-fn doomed_files(shared: &Shared, state: &State, extra: Extra<'_>) -> Result<HashSet<FileId>> {
+/// The files that are at least half dead, or small and many, with their lengths.
+fn doomed_files(shared: &Shared, state: &State, extra: Extra<'_>) -> Result<BTreeMap<FileId, u64>> {
     // The files of a first load are all new.
     if state.iter().next().is_none() {
-        return Ok(HashSet::new());
+        return Ok(BTreeMap::new());
     }
-    let mut live: HashMap<FileId, u64> = HashMap::new();
+    let mut live: BTreeMap<FileId, u64> = BTreeMap::new();
     for_each_zone(state, extra, |_, record, version| {
         let packed = (record.head.content.as_ref().zip(version))
             .filter(|(content, version)| shared.is_due_for_pack(content, version));
@@ -130,10 +134,10 @@ fn doomed_files(shared: &Shared, state: &State, extra: Extra<'_>) -> Result<Hash
     let mut files = shared.disk.files()?;
     files.retain(|(file, _)| live.contains_key(file));
     let half_dead = files.iter().filter(|(file, len)| live[file] <= len / 2);
-    let mut doomed: HashSet<FileId> = half_dead.map(|&(file, _)| file).collect();
+    let mut doomed: BTreeMap<_, _> = half_dead.copied().collect();
     files.retain(|&(file, len)| len <= shared.tuning.small_zone && !shared.nursery.holds(file));
-    let (images, others): (Vec<FileId>, _) =
-        files.iter().map(|&(file, _)| file).partition(|file| file.kind == Kind::Image);
+    let (images, others): (Vec<_>, _) =
+        files.into_iter().partition(|(file, _)| file.kind == Kind::Image);
     doomed.extend([images, others].into_iter().filter(|f| f.len() >= MANY_SMALL_FILES).flatten());
     Ok(doomed)
 }
@@ -141,10 +145,12 @@ fn doomed_files(shared: &Shared, state: &State, extra: Extra<'_>) -> Result<Hash
 /// Copies what is alive out of doomed files. What cannot be read stays where it is.
 struct Mover<'a> {
     shared: &'a Shared,
-    doomed: HashSet<FileId>,
+    doomed: BTreeMap<FileId, u64>,
     images: HashMap<FileId, Option<Image>>,
     packer: Packer<'a>,
     history: Option<(FileId, Output)>,
+    /// The files that blobs were last read from, since opening one costs more than a read.
+    sources: HashMap<FileId, File>,
     /// The blobs of this zone that have moved: its content and its history share some.
     blobs: HashMap<Blob, Blob>,
 }
@@ -158,9 +164,9 @@ impl Mover<'_> {
     ) -> Result<bool> {
         let old = content.base;
         if let Some(version) = version.filter(|v| self.shared.is_due_for_pack(content, v)) {
-            let zone = match content.changes.is_empty() {
-                true => version.image().clone(),
-                false => ZoneImage::compile(version).map_err(new_file::unwrap)?,
+            let zone = match version.has_overlay() {
+                false => version.image().clone(),
+                true => ZoneImage::compile(version).map_err(new_file::unwrap)?,
             };
             content.rebase(self.packer.add(&zone)?, content.sequence());
         }
@@ -185,7 +191,7 @@ impl Mover<'_> {
     fn move_content(&mut self, content: &mut Content) -> Result<()> {
         match &mut content.base {
             Base::Blob(blob) => self.move_blob(blob)?,
-            &mut Base::Image { file, .. } if self.doomed.contains(&file) => {
+            &mut Base::Image { file, .. } if self.doomed.contains_key(&file) => {
                 let disk = &*self.shared.disk;
                 let open = || disk.image(file).ok();
                 let image = self.images.entry(file).or_insert_with(open).as_ref();
@@ -199,17 +205,14 @@ impl Mover<'_> {
     }
 
     fn move_blob(&mut self, blob: &mut Blob) -> Result<()> {
-        if !self.doomed.contains(&blob.file) {
+        if !self.doomed.contains_key(&blob.file) {
             return Ok(());
         }
-        let vacant = match self.blobs.entry(*blob) {
-            Entry::Vacant(vacant) => vacant,
-            Entry::Occupied(moved) => {
-                *blob = *moved.get();
-                return Ok(());
-            }
-        };
-        let Ok(bytes) = blob.read(&*self.shared.disk) else { return Ok(()) };
+        if let Some(&moved) = self.blobs.get(blob) {
+            *blob = moved;
+            return Ok(());
+        }
+        let Some(bytes) = self.read(*blob) else { return Ok(()) };
         let (file, output) = match &mut self.history {
             Some(history) => history,
             none => {
@@ -218,7 +221,22 @@ impl Mover<'_> {
                 none.insert((file, output))
             }
         };
-        *blob = *vacant.insert(Blob { file: *file, offset: output.len(), ..*blob });
+        let moved = Blob { file: *file, offset: output.len(), ..*blob };
+        self.blobs.insert(std::mem::replace(blob, moved), moved);
         output.write_all(&bytes).map_err(new_file::unwrap)
+    }
+
+    fn read(&mut self, blob: Blob) -> Option<Vec<u8>> {
+        if !self.sources.contains_key(&blob.file) {
+            if self.sources.len() == MAX_OPEN_SOURCES {
+                self.sources.clear();
+            }
+            self.sources.insert(blob.file, self.shared.disk.open(&blob.file.to_string()).ok()?);
+        }
+        // The blob's length must not size a buffer unchecked.
+        let fits = blob.offset.checked_add(blob.len)? <= self.doomed[&blob.file];
+        let mut bytes = fits.then(|| vec![0; blob.len as usize])?;
+        self.sources[&blob.file].read_exact_at(&mut bytes, blob.offset).ok()?;
+        (Blob::of(&bytes, blob.file, blob.offset) == blob).then_some(bytes)
     }
 }

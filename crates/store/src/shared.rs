@@ -9,6 +9,7 @@ use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard, RwLock};
 use wire::NameBuf;
 
 use crate::bases::BaseFiles;
+use crate::clean_stop::CleanStop;
 use crate::commit::Queue;
 use crate::disk::Disk;
 use crate::error::{Error, Result};
@@ -43,6 +44,8 @@ pub(crate) struct Shared {
     pub(crate) schedule: Schedule,
     /// Set when a checkpoint would free a large file, or record damage.
     pub(crate) wants_checkpoint: AtomicBool,
+    /// Whether the folder has its `irreplaceable` file. Only the holder of `writer` sets it.
+    pub(crate) is_protected: AtomicBool,
     pub(crate) merges: AtomicU64,
 }
 
@@ -50,7 +53,8 @@ pub(crate) struct Writer {
     pub(crate) journal: Journal,
     /// Whether the folder may hold a manifest that failed to be published.
     pub(crate) doubts_manifest: bool,
-    pub(crate) is_protected: bool,
+    /// What the folder said of the last clean stop when it was opened.
+    pub(crate) last_stop: Option<CleanStop>,
 }
 
 impl Writer {
@@ -63,7 +67,8 @@ impl Writer {
 impl Shared {
     pub(crate) fn open(disk: Arc<dyn Disk>, tuning: Tuning) -> Result<(Self, Vec<Damage>)> {
         let nursery = Arc::new(Nursery::new(disk.clone()));
-        let Recovered { state, writer, base_files, damage } = recover::open(&nursery)?;
+        let Recovered { state, writer, base_files, is_protected, damage } =
+            recover::open(&nursery)?;
         let shared = Self {
             disk,
             tuning,
@@ -79,6 +84,7 @@ impl Shared {
             base_files: Mutex::new(base_files),
             schedule: Schedule::default(),
             wants_checkpoint: AtomicBool::new(!damage.is_empty()),
+            is_protected: AtomicBool::new(is_protected),
             merges: AtomicU64::new(0),
         };
         shared.sweep();
@@ -93,9 +99,15 @@ impl Shared {
         let _checkpointing = self.checkpointing.lock();
         // Taking the writer repairs what a failed write left behind.
         drop(self.writer());
-        if self.writer.lock().take().is_some()
-            && let Err(error) = self.disk.unlock()
-        {
+        let Some(writer) = self.writer.lock().take() else { return };
+        let stop = CleanStop::at(writer.journal.end);
+        if let Err(error) = stop.save(&*self.disk, writer.last_stop) {
+            tracing::warn!(
+                "cannot write {}, so the next start will take this stop for a crash: {error}",
+                self.disk.path(stop).display()
+            );
+        }
+        if let Err(error) = self.disk.unlock() {
             tracing::warn!("cannot unlock {}: {error}", self.disk.folder().display());
         }
     }
@@ -106,10 +118,11 @@ impl Shared {
         if writer.is_some() {
             return Ok(Vec::new());
         }
-        let Recovered { state, writer: new_writer, base_files, damage } =
+        let Recovered { state, writer: new_writer, base_files, is_protected, damage } =
             recover::open(&self.nursery)?;
         *self.state.write() = state;
         *writer = Some(new_writer);
+        self.is_protected.store(is_protected, Ordering::Relaxed);
         *self.base_files.lock() = base_files;
         self.wants_checkpoint.store(true, Ordering::Relaxed);
         Ok(damage)
@@ -139,12 +152,13 @@ impl Shared {
     }
 
     pub(crate) fn protect(&self) -> Result<()> {
-        let mut writer = self.writer()?;
-        if !writer.is_protected {
+        // Every update comes here. Waiting for the writer would keep it out of the next shared sync.
+        if !self.is_protected.load(Ordering::Relaxed) {
+            let _writer = self.writer()?;
             let created = self.disk.append(recover::MARKER).and_then(|mut marker| marker.sync());
             created.map_err(|cause| self.nursery.failed(recover::MARKER, 0, cause))?;
             self.disk.sync_names()?;
-            writer.is_protected = true;
+            self.is_protected.store(true, Ordering::Relaxed);
         }
         Ok(())
     }

@@ -39,10 +39,14 @@ pub(crate) struct Machine {
     pub(crate) steps: usize,
     pub(crate) syncs: usize,
     pub(crate) bytes_written: usize,
+    /// Reads that open their file first.
+    pub(crate) reads: usize,
     /// The step at which the fault begins.
     pub(crate) fault: Option<(usize, Fault)>,
     /// Runs once, when the next manifest is begun.
     pub(crate) interlude: Option<Box<dyn FnOnce() + Send>>,
+    /// Runs once, before the next write.
+    pub(crate) before_write: Option<Box<dyn FnOnce() + Send>>,
 }
 
 #[derive(Clone, Default)]
@@ -247,6 +251,7 @@ impl Disk for SimulatedDisk {
     }
 
     fn read(&self, name: &str, range: Range<u64>) -> io::Result<Vec<u8>> {
+        self.machine().reads += 1;
         let range = range.start as usize..range.end as usize;
         Ok(self.bytes(name)?.get(range).ok_or(ErrorKind::UnexpectedEof)?.to_vec())
     }
@@ -305,6 +310,8 @@ impl Disk for SimulatedDisk {
 
 impl Write for Handle {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let before_write = self.0.machine().before_write.take();
+        before_write.into_iter().for_each(|work| work());
         let mut machine = self.0.machine();
         let is_first_failure = machine.fault.is_some_and(|(at, _)| at == machine.steps);
         let result = machine.step(true);

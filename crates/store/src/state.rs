@@ -200,13 +200,21 @@ impl State {
         cold.chain(hot).collect()
     }
 
-    /// Takes the versions of those zones that `other` holds in the same way.
+    /// Takes from `other` the versions that would otherwise have to be built from the disk.
     pub(crate) fn borrow_versions(&mut self, other: &Self) {
         for (key, hot) in &mut self.hot {
-            if let (Some(hot), Some(Some(theirs))) = (hot, other.hot.get(key))
-                && hot.record.head.identity() == theirs.record.head.identity()
+            let Some(Hot { record, built }) = hot else { continue };
+            let Some(ours) = &record.head.content else { continue };
+            if built.as_ref().is_none_or(|&(_, done)| done < ours.changes.len())
+                && let Some(Some(hot)) = other.hot.get(key)
+                && let (Some(theirs), Some(version)) = (&hot.record.head.content, hot.version())
+                && theirs.sequence() == ours.sequence()
             {
-                hot.built.clone_from(&theirs.built);
+                // A version that is compiled whole on the heap holds no old file open.
+                let is_on_heap = !version.has_overlay() && !version.image().is_mapped();
+                if theirs.base == ours.base || (is_on_heap && !ours.is_at_rest()) {
+                    *built = Some((version.clone(), ours.changes.len()));
+                }
             }
         }
     }
@@ -237,10 +245,12 @@ impl Hot {
 
     fn build(&mut self, disk: &dyn Disk, images: &Images) -> Result<()> {
         let Some(content) = &self.record.head.content else { return Ok(()) };
-        let image = images.get(&content.base.file());
         let (version, done) = match self.built.take() {
             Some(built) => built,
-            None => (changes::read_base(disk, content.base, image)?.into(), 0),
+            None => (
+                changes::read_base(disk, content.base, images.get(&content.base.file()))?.into(),
+                0,
+            ),
         };
         let version = changes::replay(disk, version, &content.changes[done..])?;
         self.built = Some((version, content.changes.len()));

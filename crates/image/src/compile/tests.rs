@@ -137,7 +137,7 @@ fn any_changed_or_missing_byte_is_noticed() {
         changed[at] ^= 2;
         let expected = |error| match at {
             ..12 => matches!(error, Error::NotAnImage),
-            12..16 => matches!(error, Error::Newer(_)),
+            12..16 => matches!(error, Error::Damaged("its version field is corrupt")),
             _ => matches!(error, Error::Damaged(_)),
         };
         assert!(Image::from_bytes(changed).is_err_and(expected), "byte {at}");

@@ -8,7 +8,7 @@ use crate::simulated::{Fault, SimulatedDisk};
 use crate::{Edit, Error};
 
 /// This seed's first steps hold every kind of work, as `the_work_reaches_every_kind_of_file` shows.
-const SEED: u64 = 5;
+const SEED: u64 = 47;
 const STEPS: usize = 12;
 
 /// Runs the same work once for each step of the disk, with `fault` from that step on, up to the
@@ -117,16 +117,20 @@ fn every_fault_at_every_step_of_longer_work() {
 #[test]
 fn the_work_reaches_every_kind_of_file() {
     let mut trial = Trial::new(SimulatedDisk::default(), SEED);
-    let mut names = Vec::new();
+    let (mut names, mut most_bases) = (Vec::new(), 0);
     for _ in 0..STEPS {
         trial.step().unwrap();
         names.extend(trial.disk.names_ending(""));
+        let state = trial.store.as_ref().unwrap().shared().state.read();
+        most_bases = most_bases.max(state.bases().count());
     }
     let left = trial.disk.names_ending("");
     for kind in [".zdb", ".journal", ".history"] {
         let is_gone = |name: &String| name.ends_with(kind) && !left.contains(name);
         assert!(names.iter().any(is_gone), "no {kind} file came and went");
     }
+    assert!(names.iter().any(|name| name.starts_with("stopped-at-")), "no clean stop");
+    assert!(most_bases > 1);
 }
 
 #[test]

@@ -1,13 +1,17 @@
 //! What work costs, counted in syncs, bytes and files.
 
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
 use wire::NameBuf;
 use zone::Changeset;
 
 use super::{
     LARGE, WHY, advance, checkpoint, host, name, open_sound, put, replacement, serial, soa,
+    step_to, zone,
 };
-use crate::simulated::SimulatedDisk;
-use crate::{Edit, Store, Timers, Why};
+use crate::simulated::{Fault, SimulatedDisk};
+use crate::{Edit, Store, Timers, Tuning, Why};
 
 fn apexes(count: usize) -> Vec<NameBuf> {
     (0..count).map(|number| name(&format!("zone{number}"))).collect()
@@ -57,7 +61,8 @@ fn timers_show_at_once_and_share_one_sync() {
         drop(store);
     });
     let stored: Vec<_> = open_sound(&disk).entries().map(|entry| entry.timers).collect();
-    assert_eq!((syncs, stored), (1, vec![Some(timers); 20]));
+    // The second sync records the clean stop.
+    assert_eq!((syncs, stored), (2, vec![Some(timers); 20]));
 }
 
 #[test]
@@ -99,6 +104,93 @@ fn disk_files_and_heap_level_off_under_steady_changes() {
     }
     assert!(store.figures().merges > 10);
     assert!((0..3).all(|index| peaks[2][index] <= peaks[1][index] * 11 / 10), "{peaks:?}");
+}
+
+/// Changes every zone, in twenty commits with a chance of a checkpoint after each.
+fn change_all(store: &Store, apexes: &[NameBuf]) -> usize {
+    let mut checkpoints = 0;
+    for batch in apexes.chunks(apexes.len() / 20) {
+        let edit = |apex: &NameBuf| {
+            let (before, change) = (store.get(apex).unwrap().version.unwrap(), step_to(apex, 2));
+            let after = before.apply(&change).unwrap();
+            Edit::new(apex).change(vec![change], WHY).foreseeing(before, after)
+        };
+        store.commit(batch.iter().map(edit).collect()).unwrap();
+        store.checkpoint_if_due().unwrap();
+        checkpoints += usize::from(store.figures().journal_bytes == 0);
+    }
+    checkpoints
+}
+
+#[test]
+fn a_change_to_every_zone_costs_the_same_for_each_however_many_there_are() {
+    let [few, many] = [200, 800].map(|count| {
+        let (disk, apexes) = (SimulatedDisk::default(), apexes(count));
+        let tuning = Tuning { pack: 1 << 20, ..Tuning::TINY };
+        let (store, _) = Store::open_on(Arc::new(disk.clone()), tuning).unwrap();
+        let mut loader = store.loader();
+        for apex in &apexes {
+            loader.add(replacement(&store, apex, 1, 2).metadata(vec![0; 100])).unwrap();
+        }
+        loader.finish().unwrap();
+        let mut checkpoints = 0;
+        let (_, bytes) = cost(&disk, || checkpoints = change_all(&store, &apexes));
+        assert!((1..=3).contains(&checkpoints), "{checkpoints} checkpoints");
+        assert!(disk.machine().reads < 20, "a file was opened for each blob");
+        bytes / count
+    });
+    assert!(many <= few * 11 / 10 && many < 2000, "{few} and {many} bytes for each zone");
+}
+
+#[test]
+fn a_small_zone_that_changes_during_a_checkpoint_is_not_built_again() {
+    let (disk, apex) = (SimulatedDisk::default(), name("test"));
+    let store = open_sound(&disk);
+    put(&store, &apex, 1, 2);
+    let ((sender, changed), other) = (mpsc::channel(), store.clone());
+    disk.machine().interlude = Some(Box::new(move || {
+        advance(&other, &name("test"), 2);
+        sender.send(other.get(&name("test")).unwrap().version.unwrap()).unwrap();
+    }));
+    checkpoint(&store);
+    assert!(store.get(&apex).unwrap().version.unwrap().is_same(&changed.recv().unwrap()));
+}
+
+#[test]
+fn a_commit_goes_through_while_an_image_is_staged_or_merged() {
+    let (disk, large, small) = (SimulatedDisk::default(), name("large"), name("small"));
+    let store = open_sound(&disk);
+    put(&store, &small, 1, 2);
+    let commit_before_the_next_write = |serial| {
+        let (store, small, (sender, done)) = (store.clone(), small.clone(), mpsc::channel());
+        disk.machine().before_write = Some(Box::new(move || {
+            std::thread::spawn(move || {
+                advance(&store, &small, serial);
+                sender.send(())
+            });
+            done.recv_timeout(Duration::from_secs(60)).expect("the commit waits for the image");
+        }));
+    };
+    commit_before_the_next_write(2);
+    let staged = store.stage(&zone(&large, 1, 0..LARGE)).unwrap();
+    store.commit(vec![Edit::new(&large).replace(staged, WHY)]).unwrap();
+    (2..40).for_each(|serial| advance(&store, &large, serial));
+    commit_before_the_next_write(3);
+    store.merge_if_due().unwrap();
+    assert_eq!((serial(&store, &small), store.figures().merges), (Some(3), 1));
+}
+
+#[test]
+fn after_a_failed_checkpoint_the_next_call_leaves_the_disk_alone() {
+    let (disk, apex) = (SimulatedDisk::default(), name("test"));
+    let store = open_sound(&disk);
+    put(&store, &apex, 1, 2);
+    (2..40).for_each(|serial| advance(&store, &apex, serial));
+    disk.inject(0, Fault::Errors(1));
+    assert!(store.checkpoint_if_due().is_err());
+    assert_eq!(cost(&disk, || store.checkpoint_if_due().unwrap()), (0, 0));
+    store.checkpoint_if_due().unwrap();
+    assert_eq!(store.figures().journal_bytes, 0);
 }
 
 #[test]

@@ -12,7 +12,7 @@ use crate::checkpoint::Extra;
 use crate::error::Result;
 use crate::record::key_of;
 use crate::simulated::SimulatedDisk;
-use crate::{Edit, Store, Timers, Why};
+use crate::{BaseContent, Edit, Entry, Store, Timers, Why};
 
 const ZONES: u8 = 6;
 
@@ -27,9 +27,11 @@ struct Modelled {
     versions: Vec<(u32, BTreeSet<u32>)>,
     metadata: Vec<u8>,
     timers: Option<Timers>,
+    /// The base whose id is the zone's key.
+    base: Option<(u32, BTreeSet<u32>)>,
 }
 
-type Seen = Vec<(NameBuf, Option<Vec<Record>>, Vec<u8>, Option<Timers>)>;
+type Seen = Vec<(NameBuf, Option<Vec<Record>>, Vec<u8>, Option<Timers>, Option<Vec<Record>>)>;
 
 pub(super) struct Trial {
     pub(super) disk: SimulatedDisk,
@@ -191,10 +193,29 @@ impl Model {
         let modelled = self.0.entry(key).or_default();
         let why = Why { history_size: 1000, ..WHY };
         let mut edit = Edit::new(&apex(key));
+        // In a load, an edit of a base is a commit of its own, which the model does not follow.
+        match (random.u8(..8), modelled.versions.last()) {
+            (0..=1, Some(current)) if changes => {
+                modelled.base = Some(current.clone());
+                edit = edit.keep_base(key.into(), BaseContent::Current);
+            }
+            (2, _) if changes => {
+                let base = (0, (0..if key < 2 { LARGE } else { 4 }).collect());
+                let staged = store.stage(&zone_of(key, &base))?;
+                modelled.base = Some(base);
+                edit = edit.keep_base(key.into(), BaseContent::Staged(staged));
+            }
+            (3, _) if changes => {
+                modelled.base = None;
+                edit = edit.drop_base(key.into());
+            }
+            _ => {}
+        }
         match (random.u8(..16), modelled.versions.last().cloned()) {
-            (0, _) => {
+            (0, _) if changes || modelled.base.is_none() => {
                 self.0.remove(&key);
-                return Ok(Edit::delete(&apex(key)));
+                let edit = Edit::delete(&apex(key));
+                return Ok(if changes { edit.drop_base(key.into()) } else { edit });
             }
             (1, _) => {
                 modelled.versions.clear();
@@ -233,17 +254,20 @@ impl Model {
     fn expected(&self) -> Seen {
         let zone = |(&key, zone): (&NameKey, &Modelled)| {
             let records = zone.versions.last().map(|version| records(&zone_of(key, version)));
-            (apex(key), records, zone.metadata.clone(), zone.timers)
+            let base = zone.base.as_ref().map(|base| super::records(&zone_of(key, base)));
+            (apex(key), records, zone.metadata.clone(), zone.timers, base)
         };
         self.0.iter().map(zone).collect()
     }
 }
 
 fn look(store: &Store) -> Seen {
-    let entries = store.entries();
-    entries
-        .map(|zone| (zone.apex, zone.version.as_ref().map(records), zone.metadata, zone.timers))
-        .collect()
+    let zone = |zone: Entry| {
+        let key = (0..ZONES).find(|&key| apex(key) == zone.apex).unwrap();
+        let base = store.base(key.into()).ok().as_ref().map(records);
+        (zone.apex, zone.version.as_ref().map(records), zone.metadata, zone.timers, base)
+    };
+    store.entries().map(zone).collect()
 }
 
 #[test]
@@ -258,6 +282,17 @@ fn any_changes_merges_and_restarts_match_the_model() {
             }
         }
     }
+}
+
+#[test]
+fn the_same_seed_takes_the_same_steps_and_writes_the_same_bytes() {
+    let [first, second] = [(); 2].map(|()| {
+        let mut trial = Trial::new(SimulatedDisk::default(), 1);
+        (0..60).for_each(|_| trial.step().unwrap());
+        let steps = trial.disk.machine().steps;
+        (steps, trial.disk.contents())
+    });
+    assert!(first == second);
 }
 
 #[test]

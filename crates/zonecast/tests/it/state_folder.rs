@@ -82,6 +82,46 @@ fn a_damaged_image_or_manifest_is_set_aside_and_the_zone_is_loaded_again() {
 }
 
 #[test]
+fn a_flipped_bit_in_a_version_is_reported_as_damage() {
+    let scratch = Scratch::new();
+    write_version(&scratch, 1, 0);
+    let mut daemon = Daemon::start(&scratch, PRIMARY);
+    assert!(daemon.stop().success());
+    let mut manifest = fs::read(scratch.join("state/manifest")).unwrap();
+    manifest[8] ^= 2;
+    scratch.write("state/manifest", &manifest);
+    daemon.restart();
+    daemon.wait_for_log("manifest is damaged: its version field is corrupt");
+    assert_eq!(whole_version(&daemon), 1);
+}
+
+#[test]
+fn a_short_journal_is_damage_after_a_clean_stop_and_a_logged_loss_after_a_kill() {
+    let scratch = Scratch::new();
+    write_version(&scratch, 1, 0);
+    let mut daemon = Daemon::start(&scratch, PRIMARY);
+    for (serial, is_clean, message) in
+        [(2, true, "journal is damaged: it is cut short"), (3, false, "which hold no whole commit")]
+    {
+        write_version(&scratch, serial, 0);
+        assert_eq!(run(daemon.ctl_command().arg("reload")).code, Some(0));
+        if is_clean {
+            assert!(daemon.stop().success());
+        } else {
+            daemon.kill();
+        }
+        let files = files_in(&scratch.join("state")).into_iter();
+        let journal = files.filter(|file| file.to_string_lossy().ends_with(".journal")).max();
+        let journal = File::options().write(true).open(journal.unwrap()).unwrap();
+        journal.set_len(journal.metadata().unwrap().len() - 10).unwrap();
+
+        daemon.restart();
+        daemon.wait_for_log(message);
+        assert_eq!(whole_version(&daemon), serial);
+    }
+}
+
+#[test]
 fn a_second_daemon_and_a_newer_format_are_refused() {
     let scratch = Scratch::new();
     write_version(&scratch, 1, 0);
@@ -98,6 +138,8 @@ fn a_second_daemon_and_a_newer_format_are_refused() {
     assert!(daemon.stop().success());
     let mut manifest = fs::read(scratch.join("state/manifest")).unwrap();
     manifest[8] += 1;
+    // A newer version comes with another checksum.
+    *manifest.last_mut().unwrap() ^= 1;
     let path = scratch.write("state/manifest", &manifest);
     assert!(refusal().contains("written by a newer zonecast"));
     assert_eq!(fs::read(path).unwrap(), manifest);
