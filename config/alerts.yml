@@ -1,4 +1,5 @@
 # Alert rules for Prometheus. They assume that the scrape job is named zonecast.
+# Page for `critical`, which is about a server. Open a ticket for `warning`, such as for a zone.
 groups:
   - name: zonecast
     rules:
@@ -9,10 +10,17 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} does not answer its scrape"
 
+      - alert: ZonecastServerUnfit
+        expr: zonecast_server_healthy == 0 unless zonecast_disk_full == 1
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} can answer for none of its zones"
+
       - alert: ZonecastZonesUnavailable
         expr: zonecast_zones_unavailable > 0
         for: 5m
-        labels: { severity: critical }
+        labels: { severity: warning }
         annotations:
           summary: "{{ $value }} zones answer SERVFAIL on {{ $labels.instance }}"
 
@@ -25,7 +33,7 @@ groups:
       - alert: ZonecastSignaturesExpireSoon
         expr: zonecast_next_signature_expiry_seconds < 3 * 86400
         for: 15m
-        labels: { severity: critical }
+        labels: { severity: warning }
         annotations:
           summary: "A signature expires in {{ $value | humanizeDuration }} on {{ $labels.instance }}"
 
@@ -37,7 +45,7 @@ groups:
           summary: "A secondary zone expires in {{ $value | humanizeDuration }} on {{ $labels.instance }}"
 
       - alert: ZonecastNeedsAttention
-        expr: zonecast_healthy == 0
+        expr: zonecast_healthy == 0 and zonecast_server_healthy == 1
         for: 15m
         labels: { severity: warning }
         annotations:

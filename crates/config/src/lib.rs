@@ -27,7 +27,7 @@ pub use self::server::{Hsm, Level, Log, LogFormat, Rrl, Server, Tls};
 pub use self::signing::{Dnssec, Salt};
 pub use self::template::FileTemplate;
 pub use self::value::{Address, Percent};
-pub use self::zone::{Catalog, CatalogRole, Peer, PeerTls, SerialPolicy, ZoneSettings};
+pub use self::zone::{Catalog, CatalogRole, KeyPin, Peer, PeerTls, SerialPolicy, ZoneSettings};
 
 pub const SYSTEM_STATE_DIR: &str = "/var/lib/zonecast";
 pub const SYSTEM_CONTROL_SOCKET: &str = "/run/zonecast/control.sock";

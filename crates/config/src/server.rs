@@ -121,15 +121,8 @@ pub enum Level {
 impl FromStr for Level {
     type Err = serde::de::value::Error;
 
-    /// Takes NSD's numbers too.
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.parse::<u8>() {
-            Ok(0) => Ok(Self::Warn),
-            Ok(1) => Ok(Self::Info),
-            Ok(2) => Ok(Self::Debug),
-            Ok(_) => Ok(Self::Trace),
-            Err(_) => Self::deserialize(text.to_ascii_lowercase().into_deserializer()),
-        }
+        Self::deserialize(text.into_deserializer())
     }
 }
 

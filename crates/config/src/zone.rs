@@ -158,8 +158,26 @@ pub struct PeerTls {
     /// What the peer's certificate must name. Its address, if absent.
     pub name: Option<String>,
     pub ca: Option<PathBuf>,
+    /// If there are any, the peer must have one of these keys, or a certificate from one.
+    #[serde(default)]
+    pub pins: Vec<KeyPin>,
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
+}
+
+/// The SHA-256 hash of a certificate's SubjectPublicKeyInfo (RFC 7858 §4.2).
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(try_from = "String")]
+pub struct KeyPin(pub [u8; 32]);
+
+impl TryFrom<String> for KeyPin {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let hash = data_encoding::BASE64.decode(text.as_bytes()).unwrap_or_default();
+        let fault = "a pin is the SHA-256 hash of a public key, as 44 characters of base64";
+        hash.try_into().map(Self).map_err(|_| fault)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]

@@ -1,12 +1,17 @@
 //! The daemon.
 
+mod admin;
 pub mod control;
 pub mod daemon;
+mod http;
+#[cfg(test)]
+mod layers;
 mod listen;
 mod log;
-pub mod metrics;
+mod metrics;
 pub mod online;
 mod service;
 mod tls;
 pub mod transfers;
+mod xfr;
 pub mod zones;

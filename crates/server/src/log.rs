@@ -2,6 +2,7 @@
 
 use std::io;
 
+use diagnostic::{Diagnostic, Diagnostics, Printable};
 use tracing_subscriber::filter::LevelFilter;
 use tracing_subscriber::layer::SubscriberExt;
 use tracing_subscriber::util::SubscriberInitExt;
@@ -25,8 +26,9 @@ pub(crate) fn start(log: Log) -> anyhow::Result<Verbosity> {
 }
 
 impl Verbosity {
-    pub(crate) fn set(&self, level: Level) -> anyhow::Result<()> {
-        Ok(self.0.reload(filter(level))?)
+    pub(crate) fn set(&self, level: Level) {
+        // This fails only once the subscriber is dropped, and the global one never is.
+        let _ = self.0.reload(filter(level));
     }
 }
 
@@ -38,4 +40,11 @@ fn filter(level: Level) -> LevelFilter {
         Level::Debug => LevelFilter::DEBUG,
         Level::Trace => LevelFilter::TRACE,
     }
+}
+
+/// An error as the log shows it.
+pub(crate) fn one_line(error: &anyhow::Error) -> String {
+    let first = error.downcast_ref().and_then(Diagnostics::first_error);
+    (first.or(error.downcast_ref()).map(Diagnostic::one_line))
+        .unwrap_or_else(|| Printable(&format!("{error:#}")).to_string())
 }

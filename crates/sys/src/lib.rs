@@ -17,10 +17,12 @@ fn check(result: libc::c_int) -> std::io::Result<()> {
 
 mod heap;
 mod map;
+mod memory;
 mod prefetch;
 mod write_back;
 
 pub use heap::{bound_idle_heap, trim_heap};
 pub use map::Map;
+pub use memory::memory_limit;
 pub use prefetch::prefetch;
 pub use write_back::{WriteBack, start_write_back};

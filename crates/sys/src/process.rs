@@ -32,7 +32,7 @@ impl User {
         Ok((!found.is_null()).then_some(Self { name, uid: entry.pw_uid, gid: entry.pw_gid }))
     }
 
-    /// Makes every thread this user, with its groups, for good.
+    /// Makes every thread this user, with its groups, with no way back.
     pub fn assume(&self) -> io::Result<()> {
         // SAFETY: the name ends in a zero; the other arguments are numbers.
         unsafe {

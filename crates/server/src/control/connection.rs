@@ -2,16 +2,17 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::json;
 use snapshot::ZoneVersion;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc;
 
 use super::verbs::{self, Reply};
 use super::{Request, Verb};
-use crate::daemon::Handle;
+use crate::admin::AdminService;
 
 /// Room for an `addzones` of some millions of zones.
 const MAX_REQUEST_LEN: u64 = 256 << 20;
@@ -19,9 +20,11 @@ const MAX_REQUEST_LEN: u64 = 256 << 20;
 const MAX_QUEUED: usize = 10_000;
 /// How much zone text one line of a dump carries.
 const DUMP_PART_LEN: usize = 1 << 16;
+/// How long a read-only request may keep its place after its client has gone.
+const HANGUP_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Runs the requests that nobody waits for, in the order in which they came.
-pub(super) fn start_queue(daemon: Arc<Handle>) -> mpsc::Sender<Verb> {
+pub(super) fn start_queue(daemon: Arc<AdminService>) -> mpsc::Sender<Verb> {
     let (queue, mut queued) = mpsc::channel(MAX_QUEUED);
     tokio::spawn(async move {
         while let Some(verb) = queued.recv().await {
@@ -35,7 +38,7 @@ pub(super) fn start_queue(daemon: Arc<Handle>) -> mpsc::Sender<Verb> {
 
 pub(super) async fn serve(
     stream: UnixStream,
-    daemon: Arc<Handle>,
+    daemon: Arc<AdminService>,
     queue: mpsc::Sender<Verb>,
 ) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
@@ -52,10 +55,13 @@ pub(super) async fn serve(
         if line.trim_ascii().is_empty() {
             continue;
         }
-        let reply = match serde_json::from_slice(&line) {
-            Ok(Request { verb, no_wait: true })
-                if !verb.is_question() && !matches!(verb, Verb::Stop) =>
-            {
+        let reply = match Request::parse(&line) {
+            Ok(Request { verb, .. }) if verb.is_read_only() => tokio::select! {
+                biased;
+                () = client_gone(stream.get_ref()) => return Ok(()),
+                reply = verbs::run(verb, &daemon) => reply,
+            },
+            Ok(Request { verb, no_wait: true }) if !matches!(verb, Verb::Stop) => {
                 queue.send(verb).await.map_err(io::Error::other)?;
                 Ok(Reply::of(true, json!({ "queued": true })))
             }
@@ -71,7 +77,15 @@ pub(super) async fn serve(
     }
 }
 
-async fn stop(mut stream: UnixStream, line: &[u8], daemon: &Handle) -> io::Result<()> {
+/// Returns once the client can read no reply. One that has closed only its sending side still can.
+async fn client_gone(stream: &UnixStream) {
+    // An open socket is always ready for writing, so there is no event to wait for.
+    while stream.ready(Interest::WRITABLE).await.is_ok_and(|ready| !ready.is_write_closed()) {
+        tokio::time::sleep(HANGUP_CHECK_INTERVAL).await;
+    }
+}
+
+async fn stop(mut stream: UnixStream, line: &[u8], daemon: &AdminService) -> io::Result<()> {
     let written = stream.write_all(line).await;
     // The connection closes with the process, which tells the client that its ports are free.
     std::mem::forget(stream.into_std());
@@ -83,7 +97,7 @@ async fn stop(mut stream: UnixStream, line: &[u8], daemon: &Handle) -> io::Resul
 async fn dump(version: ZoneVersion, stream: &mut UnixStream) -> io::Result<()> {
     let (sender, mut parts) = mpsc::channel(4);
     let printing =
-        tokio::task::spawn_blocking(move || zonefile::write_zone(&version, Parts(sender)));
+        tokio::task::spawn_blocking(move || zonefile::write_zone(&version, DumpWriter(sender)));
     while let Some(part) = parts.recv().await {
         stream.write_all(&part).await?;
     }
@@ -91,9 +105,9 @@ async fn dump(version: ZoneVersion, stream: &mut UnixStream) -> io::Result<()> {
     stream.write_all(&verbs::success()).await
 }
 
-struct Parts(mpsc::Sender<Vec<u8>>);
+struct DumpWriter(mpsc::Sender<Vec<u8>>);
 
-impl Write for Parts {
+impl Write for DumpWriter {
     /// Zone text is ASCII, so it can be cut anywhere.
     fn write(&mut self, text: &[u8]) -> io::Result<usize> {
         let text = &text[..text.len().min(DUMP_PART_LEN)];

@@ -6,4 +6,4 @@ mod socket;
 mod verbs;
 
 pub use request::{Addition, Request, Verb};
-pub use socket::Socket;
+pub(crate) use socket::Socket;

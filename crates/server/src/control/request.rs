@@ -15,6 +15,7 @@ pub struct Request {
 
 #[derive(Debug, clap::Subcommand, Serialize, Deserialize)]
 #[serde(tag = "verb", rename_all = "snake_case")]
+#[command(mut_subcommands = with_either_separator)]
 pub enum Verb {
     /// Show how the daemon is doing
     Status {
@@ -26,7 +27,6 @@ pub enum Verb {
     /// Show the state of one zone, or of all
     Zonestatus { zone: Option<NameBuf> },
     /// Show the counters, without resetting them
-    #[command(aliases = ["stats_noreset", "stats-noreset"])]
     Stats,
     /// Stop the daemon, and wait until it has gone
     Stop,
@@ -63,25 +63,20 @@ pub enum Verb {
         zone: Option<NameBuf>,
     },
     /// Add a zone with the settings of a pattern
-    #[command(aliases = ["add-zone", "add_zone"])]
     Addzone { zone: NameBuf, pattern: String },
     /// Add zones from standard input, a `ZONE PATTERN` on each line
-    #[command(aliases = ["add-zones", "add_zones"])]
     Addzones {
         #[arg(skip)]
         zones: Vec<Addition>,
     },
     /// Remove a zone that addzone added. Its file and keys stay
-    #[command(aliases = ["del-zone", "del_zone"])]
     Delzone { zone: NameBuf },
     /// Remove zones named on standard input, one on each line
-    #[command(aliases = ["del-zones", "del_zones"])]
     Delzones {
         #[arg(skip)]
         zones: Vec<NameBuf>,
     },
     /// Give an added zone another pattern, without a gap in its service
-    #[command(aliases = ["change-zone", "change_zone"])]
     Changezone { zone: NameBuf, pattern: String },
     /// Send NOTIFY to the secondaries
     Notify {
@@ -98,8 +93,7 @@ pub enum Verb {
         zones: Vec<NameBuf>,
     },
     /// Fetch whole zones from their primaries, whatever the serial
-    #[command(name = "force_transfer", alias = "force-transfer")]
-    #[serde(alias = "force-transfer")]
+    #[command(name = "force_transfer")]
     ForceTransfer {
         #[arg(value_name = "ZONE", required_unless_present = "all")]
         #[serde(default)]
@@ -118,8 +112,6 @@ pub enum Verb {
         serial: Option<u32>,
     },
     /// Serve a zone under another serial
-    #[command(alias = "set_serial")]
-    #[serde(alias = "set-serial")]
     SetSerial { zone: NameBuf, serial: u32 },
     /// Make all of a zone's signatures anew, or sign it again after unsign
     Resign {
@@ -151,9 +143,34 @@ pub struct Addition {
     pub pattern: String,
 }
 
+impl Request {
+    /// Reads one line of JSON. In its verb, `-` and `_` are alike.
+    pub(super) fn parse(line: &[u8]) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct VerbName {
+            verb: String,
+        }
+        let VerbName { verb } = serde_json::from_slice(line)?;
+        if !verb.contains('-') {
+            // A `Map` of a large `addzones` would take several times its memory.
+            return serde_json::from_slice(line);
+        }
+        let mut request: serde_json::Map<_, _> = serde_json::from_slice(line)?;
+        request.insert("verb".into(), verb.replace('-', "_").into());
+        serde_json::from_value(request.into())
+    }
+}
+
+/// On the command line too, `-` and `_` are alike in a verb.
+fn with_either_separator(verb: clap::Command) -> clap::Command {
+    let name = verb.get_name();
+    let other = if name.contains('-') { name.replace('-', "_") } else { name.replace('_', "-") };
+    if other == name { verb } else { verb.alias(&*other.leak()) }
+}
+
 impl Verb {
-    /// Whether the answer is the point, so that there is nothing to queue.
-    pub(super) fn is_question(&self) -> bool {
+    /// Whether the verb changes nothing, so that its work is of use only to a client that waits.
+    pub(super) fn is_read_only(&self) -> bool {
         matches!(
             self,
             Self::Status { .. }

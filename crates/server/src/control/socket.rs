@@ -14,13 +14,13 @@ use anyhow::{Context, ensure};
 use socket2::{Domain, SockAddr, Type};
 
 use super::connection;
-use crate::daemon::Handle;
+use crate::admin::AdminService;
 
-/// How long to rest when there is no descriptor for a new connection.
+/// How long to wait when there is no descriptor for a new connection.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
 /// A bound control socket, whose file goes when it is dropped.
-pub struct Socket {
+pub(crate) struct Socket {
     listener: UnixListener,
     path: PathBuf,
     /// False while the file is another process's, in an upgrade.
@@ -28,8 +28,8 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn bind(path: &Path) -> anyhow::Result<Self> {
-        let listener = clear(path).and_then(|()| Ok(listen(path)?)).with_context(|| {
+    pub(crate) fn bind(path: &Path) -> anyhow::Result<Self> {
+        let listener = remove_stale(path).and_then(|()| Ok(listen(path)?)).with_context(|| {
             format!("cannot open the control socket {} (`control-socket`)", path.display())
         })?;
         Ok(Self { listener, path: path.into(), is_owned: true.into() })
@@ -45,7 +45,7 @@ impl Socket {
     }
 
     /// Answers requests until the future is dropped.
-    pub async fn serve(&self, daemon: Arc<Handle>) -> io::Result<()> {
+    pub(crate) async fn serve(&self, daemon: Arc<AdminService>) -> io::Result<()> {
         let listener = tokio::net::UnixListener::from_std(self.listener.try_clone()?)?;
         let queue = connection::start_queue(daemon.clone());
         loop {
@@ -75,7 +75,7 @@ impl Drop for Socket {
 }
 
 /// Removes the socket that a killed daemon left, and nothing else.
-fn clear(path: &Path) -> anyhow::Result<()> {
+fn remove_stale(path: &Path) -> anyhow::Result<()> {
     let Ok(metadata) = fs::symlink_metadata(path) else { return Ok(()) };
     ensure!(metadata.file_type().is_socket(), "a file that is no socket is in its place");
     match UnixStream::connect(path) {

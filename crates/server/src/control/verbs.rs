@@ -9,32 +9,14 @@ use snapshot::ZoneVersion;
 use wire::{NameBuf, Serial};
 
 use super::{Addition, Verb};
-use crate::daemon::{Handle, Upgraded};
-use crate::zones::{CommitError, Figures, Report};
+use crate::admin::{AdminService, Upgraded};
+use crate::zones::{CommitError, Report};
 
 pub(super) enum Reply {
     Line(Vec<u8>),
     Dump(ZoneVersion),
     /// The last line of this process.
     Stop(Vec<u8>),
-}
-
-#[derive(Serialize)]
-struct Status {
-    version: &'static str,
-    pid: u32,
-    uptime_seconds: u64,
-    state_dir: String,
-    #[serde(flatten)]
-    figures: Figures,
-    problems: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct Reconfigured {
-    needs_restart: Vec<String>,
-    #[serde(flatten)]
-    report: Report,
 }
 
 #[derive(Serialize)]
@@ -50,29 +32,29 @@ struct WithRefresh<T> {
     refresh: Option<crate::transfers::Status>,
 }
 
-pub(super) async fn run(verb: Verb, daemon: &Arc<Handle>) -> anyhow::Result<Reply> {
+pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Result<Reply> {
     let zones = &daemon.zones;
     let pair = |Addition { zone, pattern }| (zone, pattern);
     Ok(match verb {
-        Verb::Status { check } => status(daemon, check).await,
-        Verb::Zonestatus { zone } => zone_status(daemon, zone).await?,
-        Verb::Stats => {
-            let daemon = daemon.clone();
-            zones.run(move |_| Reply::of(true, daemon.stats())).await
+        Verb::Status { check } => {
+            let status = daemon.status().await;
+            Reply::of(!check || status.problems.is_empty(), status)
         }
+        Verb::Zonestatus { zone } => zone_status(daemon, zone).await?,
+        Verb::Stats => Reply::of(true, &*daemon.stats().await),
         Verb::Stop => Reply::Stop(success()),
         Verb::Upgrade => {
             let Upgraded { pid, needs_restart } = daemon.upgrade().await?;
             Reply::Stop(line(&json!({ "ok": true, "pid": pid, "needs_restart": needs_restart })))
         }
         Verb::Verbosity { level } => {
-            daemon.set_verbosity(&level)?;
+            daemon.set_verbosity(level.parse()?);
             Reply::Line(success())
         }
         Verb::Reload { zones: names, force } => zones.reload(names, force).await.into(),
         Verb::Reconfig => {
-            let (needs_restart, report) = daemon.reconfig().await?;
-            Reply::of(report.is_ok(), Reconfigured { needs_restart, report })
+            let result = daemon.reconfig().await?;
+            Reply::of(result.report.is_ok(), result)
         }
         Verb::Write { zones: names } => zones.run(|all| all.write(names)).await.into(),
         Verb::Approve { zone } => zones.run(|all| all.approve(zone)).await.into(),
@@ -98,7 +80,7 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<Handle>) -> anyhow::Result<Repl
             daemon.transfers.transfer(zones, true).await.into()
         }
         Verb::History { zone } => {
-            let history = zones.run(move |all| {
+            let history = daemon.read_zones(move |all| {
                 let versions = all.history(&zone).context(zone.clone())?;
                 anyhow::Ok(json!({ "zone": zone, "versions": versions }))
             });
@@ -113,11 +95,14 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<Handle>) -> anyhow::Result<Repl
         Verb::Resign { zone, force } => zones.run(move |all| all.resign(&zone, force)).await.into(),
         Verb::Unsign { zone, force } => zones.run(move |all| all.unsign(&zone, force)).await.into(),
         Verb::Dump { zone } => {
-            Reply::Dump(zones.run(move |all| all.content(&zone).context(zone)).await?)
+            Reply::Dump(daemon.read_zones(move |all| all.content(&zone).context(zone)).await?)
         }
         Verb::Digest { zone } => {
-            zones
-                .run(|all| about(zone.clone(), all.digests(zone)).map(|sums| Reply::of(true, sums)))
+            daemon
+                .read_zones(|all| {
+                    with_zone_name(zone.clone(), all.digests(zone))
+                        .map(|sums| Reply::of(true, sums))
+                })
                 .await?
         }
         Verb::Backup { dir } => {
@@ -128,27 +113,10 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<Handle>) -> anyhow::Result<Repl
     })
 }
 
-async fn status(daemon: &Handle, check: bool) -> Reply {
-    let uptime_seconds = daemon.started.elapsed().as_secs();
-    let status = daemon.zones.run(move |all| {
-        let figures = all.figures();
-        Status {
-            version: env!("CARGO_PKG_VERSION"),
-            pid: std::process::id(),
-            uptime_seconds,
-            state_dir: all.state_dir().display().to_string(),
-            problems: all.problems(&figures),
-            figures,
-        }
-    });
-    let status = status.await;
-    Reply::of(!check || status.problems.is_empty(), status)
-}
-
-async fn zone_status(daemon: &Arc<Handle>, zone: Option<NameBuf>) -> anyhow::Result<Reply> {
+async fn zone_status(daemon: &Arc<AdminService>, zone: Option<NameBuf>) -> anyhow::Result<Reply> {
     let transfers = daemon.transfers.clone();
-    let reply = daemon.zones.run(move |all| {
-        let zones = (about(zone.clone(), all.statuses(zone))?.into_iter())
+    let reply = daemon.read_zones(move |all| {
+        let zones = (with_zone_name(zone.clone(), all.statuses(zone))?.into_iter())
             .map(|zone| WithRefresh { refresh: transfers.status(&zone.zone), zone })
             .collect();
         Ok(Reply::of(true, Zones { zones }))
@@ -157,7 +125,7 @@ async fn zone_status(daemon: &Arc<Handle>, zone: Option<NameBuf>) -> anyhow::Res
 }
 
 /// Puts the zone's name, if one was given, before an error.
-fn about<T>(zone: Option<NameBuf>, result: Result<T, CommitError>) -> anyhow::Result<T> {
+fn with_zone_name<T>(zone: Option<NameBuf>, result: Result<T, CommitError>) -> anyhow::Result<T> {
     match zone {
         Some(zone) => result.context(zone),
         None => Ok(result?),

@@ -1,8 +1,7 @@
-//! What the daemon hears from the system, and tells the service manager.
+//! The signals that reload and stop the daemon.
 
 use std::io;
 
-use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 pub(super) struct Signals {
@@ -26,12 +25,5 @@ impl StopSignals {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-    }
-}
-
-/// Tells systemd, if it started us.
-pub(super) fn notify(states: &[NotifyState]) {
-    if let Err(error) = sd_notify::notify(states) {
-        tracing::warn!("cannot notify the service manager: {error}");
     }
 }

@@ -15,7 +15,7 @@ pub(super) struct Account(sys::User);
 
 impl Account {
     /// Finds the user, if we are not that user already, and makes the folders that it will need.
-    pub(super) fn to_assume(server: &Server) -> anyhow::Result<Option<Self>> {
+    pub(super) fn prepare(server: &Server) -> anyhow::Result<Option<Self>> {
         let Some(name) = &server.user else { return Ok(None) };
         let user = (sys::User::named(name).context("cannot read the user database")?)
             .with_context(|| format!("there is no user {name:?}; add it, or change `user`"))?;
@@ -32,15 +32,15 @@ impl Account {
         let folders = [Some(&*server.state_dir), server.control_socket.parent()];
         for folder in folders.into_iter().flatten() {
             if !folder.exists() || (folder == server.state_dir && state_is_empty) {
-                (fs::create_dir_all(folder).and_then(|()| account.own(folder)))
+                (fs::create_dir_all(folder).and_then(|()| account.chown(folder)))
                     .with_context(|| format!("cannot make {} for {name:?}", folder.display()))?;
             }
         }
         Ok(Some(account))
     }
 
-    pub(super) fn assume(&self, server: &Server) -> anyhow::Result<()> {
-        self.own(&server.control_socket).context("cannot give the control socket to `user`")?;
+    pub(super) fn switch_to(&self, server: &Server) -> anyhow::Result<()> {
+        self.chown(&server.control_socket).context("cannot give the control socket to `user`")?;
         self.0.assume().context("cannot give up root for `user`")?;
         let rights = Access::READ_OK | Access::WRITE_OK | Access::EXEC_OK;
         ensure!(
@@ -51,7 +51,7 @@ impl Account {
         Ok(())
     }
 
-    fn own(&self, path: &Path) -> io::Result<()> {
+    fn chown(&self, path: &Path) -> io::Result<()> {
         lchown(path, Some(self.0.uid), Some(self.0.gid))
     }
 }
@@ -73,5 +73,5 @@ pub fn make_folder_for_user(server: &Server, folder: &Path) -> io::Result<()> {
         }
     }
     // From the inside out, so that the user cannot swap a link into a path that is still to come.
-    made.into_iter().rev().try_for_each(|folder| account.own(folder))
+    made.into_iter().rev().try_for_each(|folder| account.chown(folder))
 }

@@ -8,6 +8,8 @@ use answer::OnlineSigning;
 use parking_lot::Mutex;
 use wire::{Query, Rcode, Rtype};
 
+use super::Reading;
+
 #[derive(Clone, Copy)]
 pub(crate) enum Event {
     Udp,
@@ -27,6 +29,23 @@ pub(crate) enum Event {
     SigningOverBudget,
     TlsFailure,
 }
+
+#[rustfmt::skip]
+const EVENT_METRICS: [(&str, &str, Event); 13] = [
+    ("truncated_total", "Responses sent with TC, slips included.", Event::Truncated),
+    ("ignored_total", "Messages that were responses, or shorter than a header.", Event::Ignored),
+    ("rrl_dropped_total", "Responses that rate limiting dropped, or would have.", Event::RrlDrop),
+    ("rrl_slipped_total", "Responses that rate limiting truncated, or would have.", Event::RrlSlip),
+    ("rrl_starts_total", "Times that rate limiting began for some prefix.", Event::RrlStart),
+    ("udp_send_errors_total", "UDP responses that the kernel did not take.", Event::SendError),
+    ("tcp_connections_total", "TCP and TLS connections served.", Event::TcpConnection),
+    ("tcp_timeouts_total", "Connections closed as idle, or for not reading.", Event::TcpTimeout),
+    ("tcp_evictions_total", "Connections closed to make room for a new one.", Event::TcpEviction),
+    ("tls_failures_total", "TLS handshakes that failed or took too long.", Event::TlsFailure),
+    ("signing_cache_hits_total", "Online signatures found in a cache.", Event::SigningHit),
+    ("signing_cache_misses_total", "Online signatures made.", Event::SigningMiss),
+    ("signing_over_budget_total", "Responses truncated for lack of time to sign.", Event::SigningOverBudget),
+];
 
 const EVENTS: usize = Event::TlsFailure as usize + 1;
 const RCODES: usize = Rcode::BADCOOKIE.0 as usize + 1;
@@ -93,17 +112,28 @@ impl Counters {
         self.add(Event::SigningMiss, signing.cache_misses.into());
     }
 
+    pub(crate) fn add_to(&self, to: &mut Reading) {
+        let transports = [("udp", Event::Udp), ("tcp", Event::Tcp), ("tls", Event::Tls)];
+        let by_transport = transports.map(|(name, event)| (name, self.event(event)));
+        to.add_by("queries_total", "Requests received.", "transport", by_transport);
+        to.add_by("queries_by_type_total", "Requests by the type asked.", "type", self.by_type());
+        to.add_by("responses_total", "Responses sent.", "rcode", self.by_rcode());
+        for (name, help, event) in EVENT_METRICS {
+            to.add(name, help, self.event(event));
+        }
+    }
+
     pub(crate) fn event(&self, event: Event) -> u64 {
         self.0[event as usize].load(Relaxed)
     }
 
-    pub(super) fn by_rcode(&self) -> impl Iterator<Item = (String, u64)> {
+    fn by_rcode(&self) -> impl Iterator<Item = (String, u64)> {
         let count = |rcode: &Rcode| self.0[EVENTS + usize::from(rcode.0)].load(Relaxed);
         Rcode::NAMED.iter().map(move |rcode| (rcode.to_string(), count(rcode)))
     }
 
     /// The types that were asked for, after `other`.
-    pub(super) fn by_type(&self) -> impl Iterator<Item = (String, u64)> {
+    fn by_type(&self) -> impl Iterator<Item = (String, u64)> {
         let counts = self.0[EVENTS + RCODES..].iter().map(|count| count.load(Relaxed));
         (0..).zip(counts).filter_map(|(code, count)| match code {
             0 => Some(("other".into(), count)),

@@ -10,9 +10,9 @@ use wire::tsig::Key;
 use wire::{Rcode, Serial};
 use zone::Zone;
 
-use super::link::Link;
 use super::secondary::{Plan, bounded};
 use super::{Engine, blocking, message_id};
+use crate::xfr::connection::PeerConnection;
 use crate::zones::{Cause, CommitError, unix_time};
 use config::{Peer, ZoneSettings};
 
@@ -27,10 +27,7 @@ const SMALL: u64 = 256 << 10;
 const TINY: u64 = 4 << 10;
 
 /// Without `max-zone-size`, an endless transfer still ends before the memory does.
-static MEMORY_LIMIT: LazyLock<u64> = LazyLock::new(|| {
-    let system = rustix::system::sysinfo();
-    system.totalram * u64::from(system.mem_unit) / 3
-});
+static MEMORY_LIMIT: LazyLock<u64> = LazyLock::new(|| sys::memory_limit() / 3);
 /// The records of an IXFR take about this many times the memory of an AXFR's.
 const IXFR_WEIGHT: u64 = 4;
 
@@ -163,7 +160,7 @@ impl Fetch<'_> {
 
     async fn converse(
         &self,
-        link: &mut Link,
+        link: &mut PeerConnection,
         request: Request<'_>,
         has_replied: &mut bool,
     ) -> Result<(Received, u64), Error> {

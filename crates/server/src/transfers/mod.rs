@@ -2,14 +2,11 @@
 //! UPDATE, and every request with a TSIG. The rules are in the `transfer` crate; this is their I/O.
 
 mod clock;
-mod counters;
 mod fetch;
-mod link;
 mod notify;
 mod primary;
 mod request;
 mod secondary;
-mod tls;
 mod update;
 mod verbs;
 
@@ -24,9 +21,10 @@ use tokio::sync::{Semaphore, mpsc};
 use wire::tsig::Key;
 
 use self::clock::{Clock, LogBudget};
-use self::counters::Counters;
 pub use self::secondary::Status;
+use crate::metrics::TransferCounters;
 use crate::service::Service;
+use crate::xfr::connection::ConnectionPool;
 use crate::zones::{Event, Zones};
 use config::{Config, Peer};
 
@@ -44,7 +42,7 @@ struct Engine {
     service: Arc<ArcSwap<Service>>,
     runtime: Handle,
     clock: Clock,
-    counters: Counters,
+    counters: TransferCounters,
     /// For what strangers can cause, or what befalls many zones at once.
     warnings: LogBudget,
     datagrams: Arc<Semaphore>,
@@ -54,7 +52,7 @@ struct Engine {
     /// Each transfer that waits for that leave holds a clone.
     waiting: Arc<()>,
     secondary: secondary::Secondary,
-    links: link::Pool,
+    links: ConnectionPool,
     notices: notify::Notices,
     updates: update::Queues,
 }
@@ -68,14 +66,14 @@ impl Transfers {
             service,
             runtime: Handle::current(),
             clock: Clock::start(),
-            counters: Counters::default(),
+            counters: TransferCounters::default(),
             warnings: LogBudget::default(),
             datagrams: Arc::new(Semaphore::new(MAX_DATAGRAMS)),
             outgoing: ArcSwap::from_pointee(Semaphore::new(config.server.max_transfers_out)),
             history_readers: Semaphore::new(MAX_HISTORY_READERS),
             waiting: Arc::default(),
             secondary: secondary::Secondary::new(config.server.max_transfers_in),
-            links: link::Pool::default(),
+            links: ConnectionPool::default(),
             notices: notify::Notices::default(),
             updates: update::Queues::default(),
             config: ArcSwap::new(config),
@@ -95,6 +93,15 @@ impl Transfers {
         }
         self.0.links.clear();
         self.0.with_schedule(|schedule| schedule.set_max_attempts(slots_in));
+    }
+
+    pub(crate) fn counters(&self) -> &TransferCounters {
+        &self.0.counters
+    }
+
+    /// How many secondary zones are in a refresh, and how many failed their last one.
+    pub(crate) fn refreshing_and_failing(&self) -> (usize, usize) {
+        self.0.secondary.load()
     }
 
     pub(crate) fn is_short_of_slots(&self) -> bool {

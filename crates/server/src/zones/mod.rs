@@ -217,8 +217,8 @@ impl Zones {
     }
 
     /// What needs an operator, a line for each: what `status --check` fails on.
-    pub fn problems(&self) -> Vec<String> {
-        self.0.problems(&self.0.figures())
+    pub fn problems(&self, figures: &Figures) -> Vec<String> {
+        self.0.problems(figures)
     }
 
     /// This takes time in proportion to the number of zones.

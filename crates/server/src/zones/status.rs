@@ -37,6 +37,16 @@ pub struct Figures {
     pub digest: u128,
 }
 
+impl Figures {
+    /// Why this server is unfit, as opposed to some of its zones having a problem.
+    pub fn server_problem(&self) -> Option<&'static str> {
+        if self.disk_full {
+            return Some("the state folder's disk is full");
+        }
+        (self.zones > 0 && self.unavailable == self.zones).then_some("no zone can be answered for")
+    }
+}
+
 /// Seconds from now, below zero if that is past.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Expiries {

@@ -2,6 +2,7 @@
 
 mod check_config;
 mod conformance;
+mod control_clients;
 mod file_owner;
 mod format_1;
 mod import_nsd;

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{Read, Write};
-use std::net::TcpStream;
+use std::net::{Shutdown, TcpStream};
 
 use rustix::fs::{Mode, OFlags};
 use testkit::{
@@ -75,6 +75,74 @@ fn health_follows_the_zones() {
     let (status, why) = get(port, "/health");
     assert!(status == 503 && why.contains("example.net. is stale"), "{status} {why}");
     assert_eq!((get(port, "/ready").0, stat(&daemon, "/zones_stale")), (200, 1));
+    assert_eq!(get(port, "/health/zones"), (503, why));
+    assert_eq!(get(port, "/health/server"), (200, "ok\n".into()));
+    assert_eq!((stat(&daemon, "/healthy"), stat(&daemon, "/server_healthy")), (0, 1));
+}
+
+#[test]
+fn a_server_is_unfit_if_it_has_zones_and_answers_for_none() {
+    let (scratch, port) = (Scratch::new(), free_port());
+    let server = format!("[server]\nmetrics = '{}'\n", loopback(port));
+    let daemon = Daemon::start(&scratch, &server);
+    let fitness = || (get(port, "/health/server").0, stat(&daemon, "/server_healthy"));
+    assert_eq!((fitness(), get(port, "/health/zones").0), ((200, 1), 200));
+    let zone = |name| format!("[[zone]]\nname = '{name}'\nfile = '{name}'\n");
+    daemon.configure(&(server + &zone("a.test") + &zone("b.test")));
+    daemon.ctl(&["reconfig"]).exits(1);
+    assert_eq!(fitness(), (503, 0));
+    scratch.write("a.test", zone_text("a.test", 1, ""));
+    daemon.ctl(&["reload", "a.test"]).success();
+    assert_eq!((fitness(), get(port, "/health/zones").0), ((200, 1), 503));
+}
+
+#[test]
+fn a_change_gives_the_digest_a_new_value_and_makes_no_new_series() {
+    let (scratch, daemon, port) = start();
+    let read = || {
+        let digest = daemon.ctl(&["digest", "--json"]).success().json()["digest"].clone();
+        assert_eq!(daemon.ctl(&["stats", "--json"]).success().json()["digest"], digest);
+        let value = u64::from_str_radix(&digest.as_str().unwrap()[..12], 16).unwrap();
+        let text = get(port, "/metrics").1;
+        assert!(text.contains(&format!("\nzonecast_digest_info {value}\n")), "{text}");
+        (
+            value,
+            Vec::from_iter(text.lines().map(|line| line.rsplit_once(' ').unwrap().0.to_owned())),
+        )
+    };
+    let before = read();
+    scratch.write("net", zone_text("example.net", 2, "new A 127.0.0.2"));
+    daemon.ctl(&["reload"]).success();
+    let after = read();
+    assert_ne!(before.0, after.0);
+    assert_eq!(before.1, after.1);
+}
+
+#[test]
+fn http_clients_are_bounded_in_number_and_in_size() {
+    let (_scratch, _daemon, port) = start();
+    let connect = || {
+        let stream = TcpStream::connect(loopback(port)).unwrap();
+        stream.set_read_timeout(Some(testkit::DEADLINE)).unwrap();
+        stream
+    };
+    let status = |mut stream: TcpStream, request: &str| {
+        // A closed connection may refuse these, and then has no status to read.
+        let _ =
+            stream.write_all(request.as_bytes()).and_then(|()| stream.shutdown(Shutdown::Write));
+        let mut head = [0; 12];
+        stream.read_exact(&mut head).ok().map(|()| String::from_utf8_lossy(&head[9..]).into_owned())
+    };
+    let mut idle: Vec<_> = (0..64).map(|_| connect()).collect();
+    assert_eq!(get(port, "/ready").0, 200);
+    let request = "HEAD /metrics?a=b HTTP/1.0\r\n\r\n";
+    assert_eq!(idle[0].read(&mut [0]).unwrap(), 0);
+    assert_eq!(status(idle.remove(1), request).unwrap(), "200");
+    let padded = |len| format!("GET /ready HTTP/1.1\r\nHost: a\r\nA: {}\r\n\r\n", "a".repeat(len));
+    assert_eq!(status(connect(), &padded(15 << 10)).unwrap(), "200");
+    assert_eq!(status(connect(), &padded(17 << 10)).unwrap(), "431");
+    assert_eq!(status(connect(), "POST /ready HTTP/1.0\r\n\r\n").unwrap(), "405");
+    assert_eq!(status(connect(), "\0\r\n\r\n").unwrap(), "400");
 }
 
 #[test]
@@ -91,7 +159,7 @@ fn a_daemon_is_not_ready_while_it_loads() {
     let daemon = Daemon::launch(wrapper, &scratch, free_port(), &config);
 
     wait_until("the port", || TcpStream::connect(loopback(port)).is_ok());
-    for path in ["/ready", "/health", "/metrics"] {
+    for path in ["/ready", "/health", "/health/server", "/metrics"] {
         assert_eq!(get(port, path), (503, "the zones are loading\n".into()));
     }
     while log.read(&mut [0; 4096]).is_ok() {}

@@ -175,6 +175,7 @@ fn a_full_disk_during_a_transfer_leaves_the_old_version_and_passes_unaided() {
 
         secondary.ctl(&["transfer", ZONE]).exits(1).says("No space left");
         secondary.ctl(&["status", "--check"]).exits(1).says("full");
+        assert_eq!(crate::monitoring::stat(&secondary, "/server_healthy"), 0);
         assert_eq!(whole_version(&secondary), serial - 1);
         wait_until("no partial file", || files_in(&state).iter().all(|file| before.contains(file)));
 

@@ -15,12 +15,12 @@ use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
 use wire::NameBuf;
 
-use crate::daemon::fixed::Fixed;
+use crate::admin::StartupSettings;
 
 /// An offer with a thousand listen addresses fits.
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 /// The other process reads as fast as we write, unless it hangs.
-const SEND_PATIENCE: Duration = Duration::from_secs(10);
+const SEND_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "message", rename_all = "snake_case")]
@@ -28,7 +28,8 @@ pub(super) enum Message {
     Hello,
     /// The cookie secrets are those in use, the active one first.
     Offer {
-        fixed: Box<Fixed>,
+        #[serde(rename = "fixed")]
+        settings: Box<StartupSettings>,
         cookie_secrets: Vec<[u8; 16]>,
     },
     Socket {
@@ -76,7 +77,7 @@ impl Channel {
 
     pub(super) fn new(end: OwnedFd) -> io::Result<Self> {
         let socket = Socket::from(end);
-        socket.set_write_timeout(Some(SEND_PATIENCE))?;
+        socket.set_write_timeout(Some(SEND_TIMEOUT))?;
         Ok(Self(Arc::new(socket)))
     }
 

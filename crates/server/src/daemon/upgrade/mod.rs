@@ -16,11 +16,11 @@
 //! folder back. Releases must understand each other here, so messages and fields are only added.
 
 mod channel;
-mod heir;
 mod predecessor;
+mod successor;
 
-pub(super) use self::heir::Inheritance;
-pub(super) use self::predecessor::{Heir, program};
+pub(super) use self::predecessor::{Successor, program};
+pub(super) use self::successor::Predecessor;
 
 /// Set for the new process, whose standard input is then the channel.
-const MARKER: &str = "ZONECAST_UPGRADE";
+const UPGRADE_VARIABLE: &str = "ZONECAST_UPGRADE";

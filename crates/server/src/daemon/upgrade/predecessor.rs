@@ -1,7 +1,7 @@
 //! The old process's part.
 
 use std::os::fd::AsFd;
-use std::path::{self, PathBuf};
+use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{env, io, process};
@@ -11,19 +11,18 @@ use tokio::process::{Child, Command};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
-use super::MARKER;
+use super::UPGRADE_VARIABLE;
 use super::channel::{Channel, Message, Role};
+use crate::admin::{AdminService, StartupSettings};
 use crate::control;
-use crate::daemon::Handle;
-use crate::daemon::fixed::Fixed;
 use crate::listen::ListenerTasks;
 
 /// Reading even a huge config takes seconds.
-const PREPARE_PATIENCE: Duration = Duration::from_secs(30);
+const PREPARE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A new release may have to compile every zone again.
-const LOAD_PATIENCE: Duration = Duration::from_secs(3600);
+const LOAD_TIMEOUT: Duration = Duration::from_secs(3600);
 /// How long a process that has closed the channel gets to exit by itself.
-const EXIT_PATIENCE: Duration = Duration::from_secs(1);
+const EXIT_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// Where to find the binary later. A path that we were started by is kept as it is, so that a
 /// symlink that is pointed elsewhere counts as a new binary.
@@ -34,49 +33,55 @@ pub(in crate::daemon) fn program() -> io::Result<PathBuf> {
     }
 }
 
-/// The new process. It is killed if this is dropped before [`Heir::bequeath`].
-pub(in crate::daemon) struct Heir {
+/// The new process. It is killed if this is dropped before [`Successor::hand_over`].
+pub(in crate::daemon) struct Successor {
     child: Child,
     channel: Channel,
 }
 
-impl Heir {
+impl Successor {
     /// Starts the new process and gives it the sockets. So far nothing has changed for this one.
     pub(in crate::daemon) async fn prepare(
-        daemon: &Arc<Handle>,
+        program: &Path,
+        daemon: &Arc<AdminService>,
         control: &Arc<control::Socket>,
     ) -> anyhow::Result<Self> {
         ensure!(
             process::id() != 1,
             "zonecast is process 1, whose exit would end the container; run it under an init"
         );
-        let program = daemon.program.as_ref().context("the path of the binary is not known")?;
         let (channel, theirs) = Channel::pair()?;
         let child = (Command::new(program).args(env::args_os().skip(1)))
-            .env(MARKER, "1")
+            .env(UPGRADE_VARIABLE, "1")
             .stdin(theirs)
             .kill_on_drop(true)
             .spawn()
             .with_context(|| format!("cannot start {}", program.display()))?;
-        let mut heir = Self { child, channel };
-        let fixed = Box::new(Fixed::of(&*daemon.config().await));
+        let mut successor = Self { child, channel };
+        let settings = Box::new(daemon.startup_settings().await);
         let (daemon, control) = (daemon.clone(), control.clone());
-        let offered = heir.step(PREPARE_PATIENCE, move |channel| {
-            ensure!(matches!(hear(channel)?, Message::Hello), "it does not know how to take over");
-            offer(channel, fixed, &daemon, &control)?;
-            ensure!(matches!(hear(channel)?, Message::Prepared), "it did not take the sockets");
+        let offered = successor.step(PREPARE_TIMEOUT, move |channel| {
+            ensure!(
+                matches!(receive_known(channel)?, Message::Hello),
+                "it does not know how to take over"
+            );
+            offer(channel, settings, &daemon, &control)?;
+            ensure!(
+                matches!(receive_known(channel)?, Message::Prepared),
+                "it did not take the sockets"
+            );
             Ok(())
         });
         offered.await?;
-        Ok(heir)
+        Ok(successor)
     }
 
     /// Lets it have the state folder, which must be unlocked, and waits until it serves. Gives the
     /// settings that it could not apply. After an error the new process is gone.
     pub(in crate::daemon) async fn start(&mut self) -> anyhow::Result<Vec<String>> {
-        let started = self.step(LOAD_PATIENCE, |channel| {
+        let started = self.step(LOAD_TIMEOUT, |channel| {
             channel.send(&Message::Go, None)?;
-            match hear(channel)? {
+            match receive_known(channel)? {
                 Message::Serving { needs_restart } => Ok(needs_restart),
                 _ => bail!("it did not say that it serves"),
             }
@@ -89,7 +94,11 @@ impl Heir {
     }
 
     /// Stops answering, and passes on the open connections and the unfinished refreshes.
-    pub(in crate::daemon) async fn bequeath(self, daemon: &Arc<Handle>, serving: ListenerTasks) {
+    pub(in crate::daemon) async fn hand_over(
+        self,
+        daemon: &Arc<AdminService>,
+        serving: ListenerTasks,
+    ) {
         let Self { child, channel } = self;
         std::mem::forget(child);
         serving.stop().await;
@@ -115,17 +124,17 @@ impl Heir {
 
     async fn step<T: Send + 'static>(
         &mut self,
-        patience: Duration,
-        talk: impl FnOnce(&Channel) -> anyhow::Result<T> + Send + 'static,
+        limit: Duration,
+        exchange: impl FnOnce(&Channel) -> anyhow::Result<T> + Send + 'static,
     ) -> anyhow::Result<T> {
         let channel = self.channel.clone();
-        let error = match timeout(patience, spawn_blocking(move || talk(&channel))).await {
+        let error = match timeout(limit, spawn_blocking(move || exchange(&channel))).await {
             Ok(Ok(Ok(result))) => return Ok(result),
             Ok(Ok(Err(error))) => error,
             Ok(Err(panic)) => panic.into(),
-            Err(_) => anyhow!("it said nothing for {}", humantime::format_duration(patience)),
+            Err(_) => anyhow!("it said nothing for {}", humantime::format_duration(limit)),
         };
-        let status = timeout(EXIT_PATIENCE, self.child.wait()).await;
+        let status = timeout(EXIT_TIMEOUT, self.child.wait()).await;
         // This fails only if it has exited already.
         let _ = self.child.kill().await;
         Err(match status {
@@ -136,7 +145,7 @@ impl Heir {
     }
 }
 
-fn hear(channel: &Channel) -> anyhow::Result<Message> {
+fn receive_known(channel: &Channel) -> anyhow::Result<Message> {
     loop {
         match channel.receive()?.0 {
             Message::Failed { why } => bail!(why),
@@ -148,14 +157,14 @@ fn hear(channel: &Channel) -> anyhow::Result<Message> {
 
 fn offer(
     channel: &Channel,
-    fixed: Box<Fixed>,
-    daemon: &Handle,
+    settings: Box<StartupSettings>,
+    daemon: &AdminService,
     control: &control::Socket,
 ) -> io::Result<()> {
     let (service, sockets) = (daemon.listeners.service(), &daemon.sockets);
     let secrets = service.settings.cookies.iter();
     let secrets = secrets.flat_map(|all| [&all.active].into_iter().chain(&all.accepted));
-    channel.send(&Message::Offer { fixed, cookie_secrets: secrets.copied().collect() }, None)?;
+    channel.send(&Message::Offer { settings, cookie_secrets: secrets.copied().collect() }, None)?;
     let udp = sockets.udp.iter().enumerate().flat_map(|(worker, sockets)| {
         sockets.iter().map(move |socket| (Role::Udp { worker }, socket.as_fd()))
     });

@@ -7,6 +7,7 @@ mod primary;
 mod scripted;
 mod secondary;
 mod tls;
+mod trust;
 mod update;
 
 use testkit::{Daemon, Scratch, tsig_table, zone_text};

@@ -3,20 +3,20 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
+use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, RootCertStore};
 use tokio_rustls::TlsConnector;
 
-use crate::tls::{ALPN, certificates, private_key, provider, roots};
+use crate::tls::{ALPN, ServerVerifier, certificates, private_key, provider};
 use config::PeerTls;
 
 /// Reads the CA, and our own certificate and key, as they are on disk now.
 pub(super) fn connector(tls: &PeerTls) -> anyhow::Result<TlsConnector> {
-    let roots = tls.ca.as_deref().map_or_else(system_roots, roots)?;
     let builder = ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])?
-        .with_root_certificates(roots);
+        .dangerous()
+        .with_custom_certificate_verifier(Arc::new(ServerVerifier::new(tls)?));
     let mut config = match (&tls.certificate, &tls.key) {
         (Some(certificate), Some(key)) => builder
             .with_client_auth_cert(certificates(certificate)?, private_key(key)?)
@@ -33,11 +33,4 @@ pub(super) fn server_name(tls: &PeerTls, address: IpAddr) -> anyhow::Result<Serv
     let Some(name) = &tls.name else { return Ok(address.into()) };
     ServerName::try_from(name.trim_end_matches('.').to_owned())
         .with_context(|| format!("{name:?} is no name for a certificate"))
-}
-
-fn system_roots() -> anyhow::Result<RootCertStore> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    ensure!(!roots.is_empty(), "the system has no CA certificates; give `ca`");
-    Ok(roots)
 }

@@ -8,34 +8,38 @@ use answer::CookieSecrets;
 use anyhow::{Context, bail, ensure};
 use tokio::runtime::Runtime;
 
-use super::MARKER;
+use super::UPGRADE_VARIABLE;
 use super::channel::{Channel, Message, Role};
+use crate::admin::AdminService;
 use crate::control;
-use crate::daemon::{Handle, Start, one_line};
+use crate::daemon::Startup;
 use crate::listen::Sockets;
+use crate::log::one_line;
 use crate::service::Service;
 use config::Config;
 
-pub(in crate::daemon) struct Inheritance(Channel);
+/// The old process, as the new one sees it.
+pub(in crate::daemon) struct Predecessor(Channel);
 
-impl Inheritance {
+impl Predecessor {
     /// Present if a running daemon started this process.
     pub(in crate::daemon) fn find() -> anyhow::Result<Option<Self>> {
         let open = || Channel::new(io::stdin().as_fd().try_clone_to_owned()?).map(Self);
-        (env::var_os(MARKER).map(|_| open()).transpose())
-            .with_context(|| format!("{MARKER} is set, but no daemon is handing over; unset it"))
+        (env::var_os(UPGRADE_VARIABLE).map(|_| open()).transpose()).with_context(|| {
+            format!("{UPGRADE_VARIABLE} is set, but no daemon is handing over; unset it")
+        })
     }
 
     /// Takes the sockets in place of binding any, and waits for the state folder.
-    pub(in crate::daemon) fn receive(&self, mut config: Config) -> anyhow::Result<Start> {
+    pub(in crate::daemon) fn receive(&self, mut config: Config) -> anyhow::Result<Startup> {
         // Not sooner: failing with the offer unread would reset the channel, and lose the reason.
         self.0.send(&Message::Hello, None)?;
         let (mut sockets, mut control) = (Sockets::default(), None);
         let (mut needs_restart, mut secrets) = (Vec::new(), None);
         loop {
             match self.0.receive()? {
-                (Message::Offer { fixed, cookie_secrets }, _) => {
-                    needs_restart = fixed.impose(&mut config);
+                (Message::Offer { settings, cookie_secrets }, _) => {
+                    needs_restart = settings.apply_to(&mut config);
                     secrets = cookie_secrets.split_first().map(|(&active, accepted)| {
                         CookieSecrets { active, accepted: accepted.into() }
                     });
@@ -60,14 +64,14 @@ impl Inheritance {
         let control = control::Socket::adopt(control, &config.server.control_socket);
         let service = Service::new(&config, secrets.as_ref(), None)?;
         self.0.send(&Message::Prepared, None)?;
-        ensure!(matches!(self.0.receive()?.0, Message::Go), "the old process changed its mind");
-        Ok(Start { config: Arc::new(config), sockets, control, service, needs_restart })
+        ensure!(matches!(self.0.receive()?.0, Message::Go), "the old process gave up the upgrade");
+        Ok(Startup { config: Arc::new(config), sockets, control, service, needs_restart })
     }
 
     /// Says that this process serves, and takes what the old one leaves until it has gone.
     pub(in crate::daemon) fn take_over(
         &self,
-        daemon: Arc<Handle>,
+        daemon: Arc<AdminService>,
         streams: &Runtime,
         needs_restart: Vec<String>,
     ) {

@@ -18,10 +18,10 @@ use super::tls;
 use config::{Peer, PeerTls};
 
 /// Enough for a lost SYN to be sent twice more.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(5);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// Primaries close idle connections after a few seconds, and have few to give.
-const IDLE_TIME: Duration = Duration::from_secs(2);
-/// Bounds the descriptors that rest here, when zones come from very many primaries.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(2);
+/// Bounds the descriptors that are kept idle, when zones come from very many primaries.
 const MAX_IDLE: usize = 128;
 const FIRST_BUFFER_LEN: usize = 4 << 10;
 /// Many messages a read, and still within the cache.
@@ -30,68 +30,68 @@ const MAX_BUFFER_LEN: usize = 256 << 10;
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-pub(super) struct Link {
+pub(crate) struct PeerConnection {
     stream: Box<dyn Stream>,
     buffer: Vec<u8>,
-    /// How much of the buffer has been lent out.
-    taken: usize,
+    /// How much of the buffer has been given to the caller.
+    consumed: usize,
 }
 
 #[derive(Default)]
-pub(super) struct Pool {
+pub(crate) struct ConnectionPool {
     state: Arc<Mutex<State>>,
 }
 
 #[derive(Default)]
 struct State {
     /// The most recent last.
-    idle: Vec<(Peer, Link, Instant)>,
-    is_swept: bool,
+    idle: Vec<(Peer, PeerConnection, Instant)>,
+    has_idle_timer: bool,
     last_replies: HashMap<SocketAddr, Instant>,
     connectors: HashMap<PeerTls, TlsConnector>,
 }
 
-impl Pool {
-    pub(super) async fn connect(&self, peer: &Peer) -> anyhow::Result<Link> {
+impl ConnectionPool {
+    pub(crate) async fn connect(&self, peer: &Peer) -> anyhow::Result<PeerConnection> {
         let connect = async {
             let stream = connect(peer).await?;
             let Some(settings) = &peer.tls else { return Ok(Box::new(stream) as Box<dyn Stream>) };
             let name = tls::server_name(settings, peer.address.ip())?;
             anyhow::Ok(Box::new(self.connector(settings)?.connect(name, stream).await?))
         };
-        let stream = timeout(CONNECT_PATIENCE, connect).await;
+        let stream = timeout(CONNECT_TIMEOUT, connect).await;
         let stream =
             stream.unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()));
         let buffer = Vec::with_capacity(FIRST_BUFFER_LEN);
-        Ok(Link { stream: stream.context("cannot connect")?, buffer, taken: 0 })
+        Ok(PeerConnection { stream: stream.context("cannot connect")?, buffer, consumed: 0 })
     }
 
-    pub(super) fn take(&self, peer: &Peer) -> Option<Link> {
+    pub(crate) fn take(&self, peer: &Peer) -> Option<PeerConnection> {
         let idle = &mut self.state.lock().idle;
         let index = idle.iter().rposition(|(other, ..)| other == peer)?;
         Some(idle.remove(index).1)
     }
 
-    /// Takes back a link over which a whole reply has come.
-    pub(super) fn keep(&self, peer: &Peer, link: Link) {
+    /// Takes back a connection over which a whole reply has come.
+    pub(crate) fn keep(&self, peer: &Peer, connection: PeerConnection) {
         let (mut state, now) = (self.state.lock(), Instant::now());
         state.last_replies.insert(peer.address, now);
-        if state.idle.len() < MAX_IDLE && link.taken == link.buffer.len() {
-            state.idle.push((peer.clone(), link, now));
-            if !std::mem::replace(&mut state.is_swept, true) {
-                tokio::spawn(sweep(self.state.clone()));
+        if state.idle.len() < MAX_IDLE && connection.consumed == connection.buffer.len() {
+            state.idle.push((peer.clone(), connection, now));
+            if !std::mem::replace(&mut state.has_idle_timer, true) {
+                tokio::spawn(close_idle(self.state.clone()));
             }
         }
     }
 
-    pub(super) fn has_replied(&self, peer: &Peer, since: Instant) -> bool {
+    pub(crate) fn has_replied(&self, peer: &Peer, since: Instant) -> bool {
         self.state.lock().last_replies.get(&peer.address).is_some_and(|&time| time > since)
     }
 
     /// Forgets all that came from the config, so that renewed certificates are read.
-    pub(super) fn clear(&self) {
+    pub(crate) fn clear(&self) {
         let mut state = self.state.lock();
-        *state = State { is_swept: state.is_swept, ..State::default() };
+        *state = State { has_idle_timer: state.has_idle_timer, ..State::default() };
     }
 
     fn connector(&self, settings: &PeerTls) -> anyhow::Result<TlsConnector> {
@@ -104,13 +104,13 @@ impl Pool {
     }
 }
 
-async fn sweep(state: Arc<Mutex<State>>) {
+async fn close_idle(state: Arc<Mutex<State>>) {
     loop {
-        sleep(IDLE_TIME / 2).await;
+        sleep(IDLE_TIMEOUT / 2).await;
         let mut state = state.lock();
-        state.idle.retain(|(.., since)| since.elapsed() < IDLE_TIME);
+        state.idle.retain(|(.., since)| since.elapsed() < IDLE_TIMEOUT);
         if state.idle.is_empty() {
-            state.is_swept = false;
+            state.has_idle_timer = false;
             return;
         }
     }
@@ -125,25 +125,25 @@ async fn connect(peer: &Peer) -> anyhow::Result<TcpStream> {
     Ok(socket.connect(peer.address).await?)
 }
 
-impl Link {
-    pub(super) async fn send(&mut self, message: &[u8]) -> io::Result<()> {
+impl PeerConnection {
+    pub(crate) async fn send(&mut self, message: &[u8]) -> io::Result<()> {
         self.stream.write_all(&Frames::of(message).into_bytes()).await?;
         self.stream.flush().await
     }
 
-    /// Lends the next message.
-    pub(super) async fn receive(&mut self) -> io::Result<&[u8]> {
+    /// The next message, without its length.
+    pub(crate) async fn receive(&mut self) -> io::Result<&[u8]> {
         self.fill(2).await?;
-        let len = u16::from_be_bytes([self.buffer[self.taken], self.buffer[self.taken + 1]]);
+        let len = u16::from_be_bytes([self.buffer[self.consumed], self.buffer[self.consumed + 1]]);
         self.fill(2 + usize::from(len)).await?;
-        let start = self.taken + 2;
-        self.taken = start + usize::from(len);
-        Ok(&self.buffer[start..self.taken])
+        let start = self.consumed + 2;
+        self.consumed = start + usize::from(len);
+        Ok(&self.buffer[start..self.consumed])
     }
 
     async fn fill(&mut self, wanted: usize) -> io::Result<()> {
-        while self.buffer.len() - self.taken < wanted {
-            self.buffer.drain(..std::mem::take(&mut self.taken));
+        while self.buffer.len() - self.consumed < wanted {
+            self.buffer.drain(..std::mem::take(&mut self.consumed));
             if wanted > FIRST_BUFFER_LEN {
                 self.buffer.reserve_exact(MAX_BUFFER_LEN - self.buffer.len());
             }

@@ -1,5 +1,5 @@
-//! The settings that only a restart can change, since they were used up in binding sockets and
-//! giving up root.
+//! The settings that only a restart can change, since they are used to bind sockets and to give
+//! up root.
 
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
@@ -9,8 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use config::Config;
 
+/// The field names are part of the upgrade protocol.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Fixed {
+pub(crate) struct StartupSettings {
     listen: Vec<SocketAddr>,
     workers: Option<NonZeroUsize>,
     state_dir: PathBuf,
@@ -20,8 +21,8 @@ pub(super) struct Fixed {
     tls_listen: Vec<SocketAddr>,
 }
 
-impl Fixed {
-    pub(super) fn of(config: &Config) -> Self {
+impl StartupSettings {
+    pub(crate) fn of(config: &Config) -> Self {
         let server = config.server.clone();
         Self {
             listen: server.listen,
@@ -35,7 +36,7 @@ impl Fixed {
     }
 
     /// Puts these values into `config`, and names those that differed.
-    pub(super) fn impose(self, config: &mut Config) -> Vec<String> {
+    pub(crate) fn apply_to(self, config: &mut Config) -> Vec<String> {
         let server = &mut config.server;
         let changed = [
             keep("server.listen", &mut server.listen, self.listen),
@@ -53,7 +54,17 @@ impl Fixed {
     }
 }
 
+/// Undoes in `new` the changes that need a restart, and names them.
+pub(super) fn keep_running_values(new: &mut Config, running: &Config) -> Vec<String> {
+    let mut changed = StartupSettings::of(running).apply_to(new);
+    changed.extend(keep("log.format", &mut new.log.format, running.log.format));
+    if new.tls.is_none() && running.tls.as_ref().is_some_and(|tls| !tls.listen.is_empty()) {
+        changed.extend(keep("tls.listen", &mut new.tls, running.tls.clone()));
+    }
+    changed
+}
+
 /// Puts the running value back, and gives the setting's name if that was a change.
-pub(super) fn keep<T: PartialEq>(name: &str, setting: &mut T, running: T) -> Option<String> {
+fn keep<T: PartialEq>(name: &str, setting: &mut T, running: T) -> Option<String> {
     (std::mem::replace(setting, running) != *setting).then(|| name.into())
 }

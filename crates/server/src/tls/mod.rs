@@ -1,15 +1,19 @@
 //! Reads TLS certificates and keys, for the listeners and for transfers from primaries.
 
+mod verify;
+
 use std::path::Path;
 use std::sync::Arc;
 
+use self::verify::ClientVerifier;
+pub(crate) use self::verify::ServerVerifier;
 use anyhow::{Context, ensure};
 use config::Tls;
+use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
-use rustls::{RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
 /// RFC 9103 §7.1.
@@ -18,10 +22,7 @@ pub(crate) const ALPN: &[u8] = b"dot";
 /// Reads the certificate, the key and the clients' CA as they are on disk now.
 pub(crate) fn acceptor(tls: &Tls) -> anyhow::Result<TlsAcceptor> {
     let verifier = match &tls.client_ca {
-        Some(path) => {
-            WebPkiClientVerifier::builder_with_provider(Arc::new(roots(path)?), provider())
-                .build()?
-        }
+        Some(path) => Arc::new(ClientVerifier::new(path)?),
         None => WebPkiClientVerifier::no_client_auth(),
     };
     let mut config = ServerConfig::builder_with_provider(provider())
@@ -38,13 +39,6 @@ pub(crate) fn acceptor(tls: &Tls) -> anyhow::Result<TlsAcceptor> {
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with only cc")]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
-}
-
-pub(crate) fn roots(path: &Path) -> anyhow::Result<RootCertStore> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(certificates(path)?);
-    ensure!(!roots.is_empty(), "{} holds no valid certificate", path.display());
-    Ok(roots)
 }
 
 pub(crate) fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {

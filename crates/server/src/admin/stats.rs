@@ -1,0 +1,81 @@
+//! Gathers the figures of the whole daemon into one reading of the metrics.
+
+use wire::NameBuf;
+use zone::ZoneRead;
+
+use super::AdminService;
+use crate::metrics::{Counters, Reading};
+
+impl AdminService {
+    /// This takes time in proportion to the number of zones, and may read the signed ones.
+    pub(super) fn read_metrics(&self) -> Reading {
+        let mut to = Reading::default();
+        to.add_version(env!("CARGO_PKG_VERSION"));
+        to.add("uptime_seconds", "Time since the first answer.", self.started.elapsed().as_secs());
+        Counters::total().add_to(&mut to);
+        let help = "Datagrams that the kernel dropped before a worker could take them.";
+        to.add("udp_receive_drops_total", help, self.sockets.receive_drops());
+        to.add(
+            "tcp_open_connections",
+            "Open TCP and TLS connections.",
+            self.listeners.connections.open(),
+        );
+        self.add_zone_totals(&mut to);
+        self.transfers.counters().add_to(&mut to);
+        let (refreshing, failing) = self.transfers.refreshing_and_failing();
+        to.add("zones_refreshing", "Zones in a refresh, or waiting for their turn.", refreshing);
+        to.add("zones_refresh_failing", "Zones whose last refresh failed.", failing);
+        self.add_per_zone(&mut to);
+        to
+    }
+
+    /// Counts queries from now on for the zones that have `metrics = true`, and gives them.
+    pub(super) fn update_metered_zones(&self) -> Vec<NameBuf> {
+        let zones = self.zones.metered();
+        self.listeners.zone_queries.rcu(|old| old.continued_for(&zones));
+        zones
+    }
+
+    fn add_zone_totals(&self, to: &mut Reading) {
+        let (figures, expiries) = (self.zones.figures(), self.zones.expiries());
+        let help = "1 if `ctl status --check` would pass, else 0.";
+        to.add("healthy", help, self.zones.problems(&figures).is_empty());
+        let help = "0 if this server is unfit, whatever single zones do, else 1.";
+        to.add("server_healthy", help, figures.server_problem().is_none());
+        to.add("zones", "Zones of any state.", figures.zones);
+        to.add("zones_stale", "Zones whose source could not be loaded.", figures.stale);
+        to.add("zones_held", "Zones whose new version waits for approval.", figures.held);
+        to.add("zones_failing_signing", "Zones that cannot be signed.", figures.signing_failures);
+        to.add("zones_expired", "Secondary zones that have expired.", figures.expired);
+        to.add("zones_unavailable", "Zones that answer SERVFAIL.", figures.unavailable);
+        let help = "Time until the first secondary zone expires.";
+        to.add_optional("next_zone_expiry_seconds", help, expiries.next_zone_expiry);
+        let help = "Time until the first served signature expires.";
+        to.add_optional("next_signature_expiry_seconds", help, expiries.next_signature_expiry);
+        to.add("overlay_bytes", "Memory held by changes not yet merged.", figures.overlay_bytes);
+        to.add("journal_bytes", "Size of the journal.", figures.journal_bytes);
+        to.add("disk_bytes", "Size of the images, history and journal.", figures.disk_bytes);
+        to.add("disk_full", "1 if the last write found the disk full, else 0.", figures.disk_full);
+        to.add("merges_total", "Merges of changes into images.", figures.merges);
+        to.add_digest(figures.digest);
+    }
+
+    fn add_per_zone(&self, to: &mut Reading) {
+        let zones = self.update_metered_zones();
+        if zones.is_empty() {
+            return;
+        }
+        let queries = self.listeners.zone_queries.load();
+        let counts = zones.iter().filter_map(|zone| Some((zone, queries.get(zone)?)));
+        to.add_by("zone_queries_total", "Ordinary queries answered from the zone.", "zone", counts);
+        let versions: Vec<_> = zones.iter().map(|zone| (zone, self.zones.version(zone))).collect();
+        let served = versions.iter().map(|(zone, version)| (zone, version.is_some()));
+        to.add_by("zone_served", "0 if the zone answers SERVFAIL, else 1.", "zone", served);
+        let served = versions.iter().filter_map(|(zone, version)| Some((zone, version.as_ref()?)));
+        let serials =
+            served.clone().filter_map(|(zone, version)| Some((zone, version.serial()?.0)));
+        to.add_by("zone_serial", "The serial served.", "zone", serials);
+        let records = served.map(|(zone, version)| (zone, version.tally().records));
+        to.add_by("zone_records", "Records in the zone.", "zone", records);
+    }
+}

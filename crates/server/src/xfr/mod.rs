@@ -1,0 +1,4 @@
+//! The network side of zone transfers and NOTIFY.
+
+pub(crate) mod connection;
+mod tls;
