@@ -3,6 +3,7 @@
 mod access;
 mod document;
 mod flags;
+mod permissions;
 mod problem;
 mod resolve;
 mod secrets;

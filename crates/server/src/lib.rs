@@ -10,6 +10,8 @@ mod listen;
 mod log;
 mod metrics;
 pub mod online;
+mod query;
+mod request;
 mod service;
 mod tls;
 pub mod transfers;

@@ -1,5 +1,6 @@
 //! The part of the config that answering needs, ready for use and replaced as a whole.
 
+use std::collections::HashMap;
 use std::fs;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -9,8 +10,9 @@ use answer::rrl::Limiter;
 use answer::{Cookie, CookieSecrets, Settings};
 use rustix::process::{Resource, getrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
+use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
-use wire::{Query, edns};
+use wire::{NameBuf, Query, edns, tsig};
 
 use crate::tls;
 use config::Config;
@@ -21,10 +23,14 @@ const RESERVED_DESCRIPTORS: u64 = 1024;
 #[derive(Clone)]
 pub(crate) struct Service {
     pub(crate) settings: Settings,
+    pub(crate) keys: HashMap<NameBuf, Arc<tsig::Key>>,
     pub(crate) limiter: Option<Arc<Limiter>>,
     pub(crate) tls: Option<TlsAcceptor>,
     pub(crate) idle_timeout: Duration,
     pub(crate) max_connections: usize,
+    /// A large outgoing transfer holds one of these `max_transfers_out` permits.
+    pub(crate) transfer_slots: Arc<Semaphore>,
+    max_transfers_out: usize,
 }
 
 impl Service {
@@ -58,18 +64,25 @@ impl Service {
         let for_clients = descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2);
         Ok(Self {
             settings,
+            keys: config.keys.clone(),
             limiter,
             tls: config.tls.as_ref().map(tls::acceptor).transpose()?,
             idle_timeout: server.tcp_idle_timeout,
             max_connections: for_clients.min(server.max_tcp_connections as u64) as usize,
+            transfer_slots: Arc::new(Semaphore::new(server.max_transfers_out)),
+            max_transfers_out: server.max_transfers_out,
         })
     }
 
     pub(crate) fn renewed(&self, config: &Config) -> anyhow::Result<Self> {
-        Self::new(config, self.settings.cookies.as_ref(), self.limiter.clone())
+        let mut new = Self::new(config, self.settings.cookies.as_ref(), self.limiter.clone())?;
+        if new.max_transfers_out == self.max_transfers_out {
+            new.transfer_slots = self.transfer_slots.clone();
+        }
+        Ok(new)
     }
 
-    /// Nothing if there is no cookie to heed, and `Some(None)` for a malformed one.
+    /// Nothing if there is no cookie to check, and `Some(None)` for a malformed one.
     pub(crate) fn judge_cookie(&self, query: &Query<'_>, client: IpAddr) -> Option<Option<Cookie>> {
         let option = query.edns.filter(|opt| opt.version == 0)?.option(edns::COOKIE)?;
         Some(self.settings.cookies.as_ref()?.judge(option, client, unix_now()))

@@ -1,5 +1,7 @@
 //! Packs records into the messages of a reply, and signs them.
 
+use std::cell::RefCell;
+
 use wire::edns::{self, Edns, ExtendedError};
 use wire::tsig::Signer;
 use wire::{Class, Compressor, Header, Mark, NameBuf, Owner, Query, Question, Rcode, RecordRef};
@@ -10,6 +12,14 @@ const MESSAGE_LEN: usize = 16 << 10;
 /// An OPT record with an EXPIRE option, which is longer than an extended error.
 const MAX_OPT_LEN: usize = edns::OPT_LEN + OPTION_HEADER_LEN + 4;
 const OPTION_HEADER_LEN: usize = 4;
+/// RFC 8467 §4.1.
+const PADDING_BLOCK: usize = 468;
+
+thread_local! {
+    /// Kept by the thread, since clearing new buffers would cost more than writing a short reply.
+    static SCRATCH: RefCell<(Vec<u8>, Compressor)> =
+        RefCell::new((vec![0; Writer::MAX_LEN], Compressor::default()));
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("a record of type {rtype} at `{owner}` is too large for a message")]
@@ -26,6 +36,8 @@ pub struct Envelope {
     /// Our size, and the flags that we echo.
     edns: Option<(u16, u16)>,
     wants_expire: bool,
+    wants_padding: bool,
+    is_padded: bool,
     expire: Option<[u8; 4]>,
     cookie: Option<Box<[u8]>>,
     tsig_len: usize,
@@ -34,11 +46,15 @@ pub struct Envelope {
 impl Envelope {
     /// `tsig_len` is the room to leave for a signature.
     pub fn new(request: &Query<'_>, edns_size: u16, tsig_len: usize) -> Self {
+        let has_option =
+            |code| request.edns.is_some_and(|opt| opt.version == 0 && opt.option(code).is_some());
         Self {
             header: request.header.reply(),
             question: request.question.map(|q| (q.name.into(), q.qtype, q.class)),
             edns: request.edns.map(|opt| (edns_size, opt.flags & Edns::DO)),
-            wants_expire: request.edns.is_some_and(|opt| opt.option(edns::EXPIRE).is_some()),
+            wants_expire: has_option(edns::EXPIRE),
+            wants_padding: has_option(edns::PADDING),
+            is_padded: false,
             expire: None,
             cookie: None,
             tsig_len,
@@ -49,6 +65,12 @@ impl Envelope {
     #[must_use]
     pub fn with_cookie(self, option: Option<&[u8]>) -> Self {
         Self { cookie: option.map(Box::from), ..self }
+    }
+
+    /// On an encrypted transport, pads every message if the request was padded (RFC 7830 §4).
+    #[must_use]
+    pub fn with_padding(self, is_encrypted: bool) -> Self {
+        Self { is_padded: self.wants_padding && is_encrypted, ..self }
     }
 
     /// Marks the reply as authoritative.
@@ -81,20 +103,21 @@ impl Envelope {
     }
 
     pub(crate) fn pack<T>(&self, fill: impl FnOnce(&mut Packer<'_>) -> T) -> (Frames, T) {
-        let (mut buffer, mut compressor) = (vec![0; Writer::MAX_LEN], Compressor::default());
-        let mut writer = Writer::new(&mut buffer, &mut compressor, self.header);
-        if let Some((name, qtype, class)) = &self.question {
-            let question = Question { name, qtype: *qtype, class: *class };
-            writer.question(question).expect("a question is far shorter than a message");
-        }
-        writer.set_limit(MESSAGE_LEN);
-        let mut packer =
-            Packer { envelope: self, start: writer.mark(), writer, frames: Frames::default() };
-        let result = fill(&mut packer);
-        if !packer.is_empty() {
-            packer.flush();
-        }
-        (packer.frames, result)
+        SCRATCH.with_borrow_mut(|(buffer, compressor)| {
+            let mut writer = Writer::new(buffer, compressor, self.header);
+            if let Some((name, qtype, class)) = &self.question {
+                let question = Question { name, qtype: *qtype, class: *class };
+                writer.question(question).expect("a question is far shorter than a message");
+            }
+            writer.set_limit(MESSAGE_LEN);
+            let mut packer =
+                Packer { envelope: self, start: writer.mark(), writer, frames: Frames::default() };
+            let result = fill(&mut packer);
+            if !packer.is_empty() {
+                packer.flush();
+            }
+            (packer.frames, result)
+        })
     }
 }
 
@@ -155,8 +178,16 @@ impl Packer<'_> {
             let used = self.writer.size() + MAX_OPT_LEN + self.envelope.tsig_len;
             let fits = |cookie: &&[u8]| used + OPTION_HEADER_LEN + cookie.len() <= Writer::MAX_LEN;
             let cookie = self.envelope.cookie.as_deref().filter(fits);
-            let options =
+            let mut options =
                 Vec::from_iter(cookie.map(|value| (edns::COOKIE, value)).into_iter().chain(option));
+            if self.envelope.is_padded {
+                let values: usize = options.iter().map(|(_, value)| value.len()).sum();
+                let opt_len = edns::OPT_LEN + OPTION_HEADER_LEN * (options.len() + 1) + values;
+                let unpadded = self.writer.size() + opt_len + self.envelope.tsig_len;
+                let padded = unpadded.next_multiple_of(PADDING_BLOCK).min(Writer::MAX_LEN);
+                let padding = padded.checked_sub(unpadded).map(|len| &[0; PADDING_BLOCK][..len]);
+                options.extend(padding.map(|padding| (edns::PADDING, padding)));
+            }
             self.writer.opt(size, rcode, flags, &options).expect("room was kept for it");
         }
         self.frames.push(self.writer.message(), |_, _| ());

@@ -20,6 +20,7 @@ impl Question<'_> {
 /// A request of any opcode, as far as it could be read.
 #[derive(Clone, Copy, Debug)]
 pub struct Query<'a> {
+    /// Without any bytes that trail a transfer request.
     pub message: &'a [u8],
     pub header: Header,
     /// Present if the message has exactly one question, and it could be read.
@@ -98,8 +99,16 @@ impl<'a> Query<'a> {
             }
             rest = after;
         }
+        if !rest.is_empty() {
+            // Windows appends `MS` to a transfer request. BIND and NSD ignore trailing bytes too.
+            let is_transfer = matches!(self.question?.qtype, Rtype::AXFR | Rtype::IXFR);
+            if !is_transfer || self.header.has(Header::QR) {
+                return None;
+            }
+            self.message = &self.message[..self.message.len() - rest.len()];
+        }
         // RFC 9619 §4: at most one question.
-        (rest.is_empty() && questions <= 1).then_some(())
+        (questions <= 1).then_some(())
     }
 }
 

@@ -7,7 +7,6 @@ mod stats;
 use std::sync::Arc;
 use std::time::Instant;
 
-use arc_swap::ArcSwap;
 use config::{Config, Flags, Level};
 use serde::Serialize;
 use tokio::sync::{Mutex, Notify, Semaphore, mpsc, oneshot};
@@ -17,6 +16,7 @@ pub(crate) use self::startup_settings::StartupSettings;
 use crate::listen::{Listeners, Sockets};
 use crate::log::{Verbosity, one_line};
 use crate::metrics::Reading;
+use crate::query::QueryHandler;
 use crate::service::Service;
 use crate::transfers::Transfers;
 use crate::zones::{Figures, Manager, Report, Zones};
@@ -100,10 +100,9 @@ impl AdminService {
         zones: Zones,
     ) -> (Arc<Self>, mpsc::Receiver<UpgradeRequest>) {
         let (upgrades, requests) = mpsc::channel(1);
-        let service = Arc::new(ArcSwap::from_pointee(service));
-        let transfers = Transfers::start(zones.clone(), config.clone(), service.clone());
+        let transfers = Transfers::start(zones.clone(), config.clone());
         let daemon = Self {
-            listeners: Listeners::new(service, zones.snapshot(), transfers.clone()),
+            listeners: Listeners::new(QueryHandler::new(service, &transfers)),
             zones,
             transfers,
             sockets,

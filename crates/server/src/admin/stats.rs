@@ -32,7 +32,7 @@ impl AdminService {
     /// Counts queries from now on for the zones that have `metrics = true`, and gives them.
     pub(super) fn update_metered_zones(&self) -> Vec<NameBuf> {
         let zones = self.zones.metered();
-        self.listeners.zone_queries.rcu(|old| old.continued_for(&zones));
+        self.listeners.handler.zone_queries.rcu(|old| old.continued_for(&zones));
         zones
     }
 
@@ -65,7 +65,7 @@ impl AdminService {
         if zones.is_empty() {
             return;
         }
-        let queries = self.listeners.zone_queries.load();
+        let queries = self.listeners.handler.zone_queries.load();
         let counts = zones.iter().filter_map(|zone| Some((zone, queries.get(zone)?)));
         to.add_by("zone_queries_total", "Ordinary queries answered from the zone.", "zone", counts);
         let versions: Vec<_> = zones.iter().map(|zone| (zone, self.zones.version(zone))).collect();

@@ -156,7 +156,7 @@ async fn reload_on_hangup(daemon: Arc<AdminService>, mut hangup: Signal) {
     while hangup.recv().await.is_some() {
         tracing::info!("reloading");
         notify_reloading();
-        // Both log tsuccessor own errors. A bad config does not keep edited zones from loading.
+        // Both log their own errors. A bad config does not keep edited zones from loading.
         let _ = daemon.reconfig().await;
         daemon.zones.reload(Vec::new(), false).await;
         notify("READY=1");

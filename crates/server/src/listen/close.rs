@@ -18,15 +18,15 @@ impl<'a> CloseGuard<'a> {
         Self { socket, is_released: false }
     }
 
-    /// Waits for the last replies to leave, for as long as the client takes some within `patience`.
-    pub(super) async fn drain(self, patience: Duration) {
+    /// Waits for the last replies to leave, for as long as the client takes some within `timeout`.
+    pub(super) async fn drain(self, timeout: Duration) {
         let mut unsent = self.unsent();
         // A client that reads on must see the end while we sleep. This fails if it has gone.
         if unsent > 0 && SockRef::from(&*self.socket).shutdown(Shutdown::Write).is_err() {
             return;
         }
         while unsent > 0 {
-            tokio::time::sleep(patience).await;
+            tokio::time::sleep(timeout).await;
             let before = std::mem::replace(&mut unsent, self.unsent());
             if unsent >= before {
                 return;

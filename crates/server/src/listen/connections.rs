@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 
 use crate::metrics::{Counters, Event};
 
-/// With no descriptor free: how long an evicted connection gets to close, and how long to rest if
+/// With no descriptor free: how long an evicted connection gets to close, and how long to wait if
 /// there is none to evict.
 const EVICTION_PAUSE: Duration = Duration::from_millis(1);
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
@@ -35,7 +35,7 @@ pub(crate) async fn accept<F: Future<Output = ()> + Send + 'static>(
                     tracing::warn!("cannot accept connections: {error}");
                     warned_at = Some(Instant::now());
                 }
-                let made_room = connections.order().evict_oldest();
+                let made_room = connections.lock().evict_oldest();
                 tokio::time::sleep(if made_room { EVICTION_PAUSE } else { SHORTAGE_PAUSE }).await;
             }
         }
@@ -43,14 +43,15 @@ pub(crate) async fn accept<F: Future<Output = ()> + Send + 'static>(
 }
 
 /// The open connections, in the order of their last activity.
-pub(crate) struct ConnectionTable(Mutex<Order>);
+pub(crate) struct ConnectionTable(Mutex<TableState>);
 
 #[derive(Default)]
-struct Order {
+struct TableState {
     capacity: usize,
-    /// Counts the shielded connections too.
+    /// Counts the connections that are exempt from eviction, too.
     open: usize,
-    next_turn: u64,
+    last_sequence: u64,
+    /// The connections that can be evicted, by the sequence number of their last activity.
     wakers: BTreeMap<u64, Arc<Wakers>>,
 }
 
@@ -58,35 +59,36 @@ struct Order {
 #[derive(Default)]
 struct Wakers {
     eviction: Notify,
-    recall: Notify,
+    handover: Notify,
 }
 
+/// One connection's place in the table, which it leaves when this is dropped.
 pub(crate) struct TableEntry {
     connections: Arc<ConnectionTable>,
-    turn: u64,
+    sequence: u64,
     wakers: Arc<Wakers>,
 }
 
 impl ConnectionTable {
     pub(crate) fn new(capacity: usize) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(Order { capacity, ..Order::default() })))
+        Arc::new(Self(Mutex::new(TableState { capacity, ..TableState::default() })))
     }
 
     pub(crate) fn open(&self) -> usize {
-        self.order().open
+        self.lock().open
     }
 
     /// The open connections that count against the capacity.
-    pub(super) fn taken(&self) -> usize {
-        self.order().wakers.len()
+    pub(super) fn evictable(&self) -> usize {
+        self.lock().wakers.len()
     }
 
     pub(super) fn resize(&self, capacity: usize) {
-        self.order().capacity = capacity;
+        self.lock().capacity = capacity;
     }
 
-    pub(super) fn recall_all(&self) {
-        self.order().wakers.values().for_each(|wakers| wakers.recall.notify_one());
+    pub(super) fn request_handover(&self) {
+        self.lock().wakers.values().for_each(|wakers| wakers.handover.notify_one());
     }
 
     pub(super) fn spawn<F: Future<Output = ()> + Send + 'static>(
@@ -94,12 +96,13 @@ impl ConnectionTable {
         serve: impl FnOnce(TableEntry) -> F,
     ) {
         let wakers = Arc::new(Wakers::default());
-        let mut order = self.order();
-        while order.wakers.len() >= order.capacity && order.evict_oldest() {}
-        order.open += 1;
-        let turn = order.push(wakers.clone());
-        drop(order);
-        let work = serve(TableEntry { connections: self.clone(), turn, wakers: wakers.clone() });
+        let mut state = self.lock();
+        while state.wakers.len() >= state.capacity && state.evict_oldest() {}
+        state.open += 1;
+        let sequence = state.push(wakers.clone());
+        drop(state);
+        let work =
+            serve(TableEntry { connections: self.clone(), sequence, wakers: wakers.clone() });
         tokio::spawn(async move {
             tokio::select! {
                 biased;
@@ -109,16 +112,16 @@ impl ConnectionTable {
         });
     }
 
-    fn order(&self) -> MutexGuard<'_, Order> {
+    fn lock(&self) -> MutexGuard<'_, TableState> {
         self.0.lock()
     }
 }
 
-impl Order {
+impl TableState {
     fn push(&mut self, wakers: Arc<Wakers>) -> u64 {
-        self.next_turn += 1;
-        self.wakers.insert(self.next_turn, wakers);
-        self.next_turn
+        self.last_sequence += 1;
+        self.wakers.insert(self.last_sequence, wakers);
+        self.last_sequence
     }
 
     fn evict_oldest(&mut self) -> bool {
@@ -132,25 +135,25 @@ impl Order {
 impl TableEntry {
     /// Makes this connection the last to be evicted.
     pub(super) fn touch(&mut self) {
-        let mut order = self.connections.order();
-        let wakers = order.wakers.remove(&self.turn).unwrap_or_else(|| self.wakers.clone());
-        self.turn = order.push(wakers);
+        let mut state = self.connections.lock();
+        let wakers = state.wakers.remove(&self.sequence).unwrap_or_else(|| self.wakers.clone());
+        self.sequence = state.push(wakers);
     }
 
     /// Keeps this connection from being evicted, until it is next touched.
-    pub(super) fn shield(&self) {
-        self.connections.order().wakers.remove(&self.turn);
+    pub(super) fn exempt_from_eviction(&self) {
+        self.connections.lock().wakers.remove(&self.sequence);
     }
 
-    pub(super) async fn recalled(&self) {
-        self.wakers.recall.notified().await;
+    pub(super) async fn handover_requested(&self) {
+        self.wakers.handover.notified().await;
     }
 }
 
 impl Drop for TableEntry {
     fn drop(&mut self) {
-        let mut order = self.connections.order();
-        order.wakers.remove(&self.turn);
-        order.open -= 1;
+        let mut state = self.connections.lock();
+        state.wakers.remove(&self.sequence);
+        state.open -= 1;
     }
 }

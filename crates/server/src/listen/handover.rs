@@ -8,32 +8,33 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
 use super::{Listeners, tcp};
 
-/// For what cannot be passed on: TLS sessions, and requests that are half read or half answered.
-const GRACE: Duration = Duration::from_secs(2);
-/// For outgoing transfers. A secondary whose transfer takes longer asks again.
-const TRANSFER_GRACE: Duration = Duration::from_secs(30);
+/// How long to wait for what cannot be passed on:
+/// TLS sessions, and requests that are half read or half answered.
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long to wait for outgoing transfers. A secondary whose transfer is cut asks again.
+const TRANSFER_DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 impl Listeners {
     /// Gives each TCP connection as soon as it is between two queries, until [`Listeners::drain`] ends.
-    pub(crate) fn recall_connections(&self) -> UnboundedReceiver<TcpStream> {
+    pub(crate) fn hand_over_connections(&self) -> UnboundedReceiver<TcpStream> {
         let (sender, connections) = unbounded_channel();
         self.successor.store(Some(Arc::new(sender)));
-        self.connections.recall_all();
+        self.connections.request_handover();
         connections
     }
 
-    /// Waits a while for the connections and hand-offs that are left.
+    /// Waits a while for the connections and queued requests that are left.
     pub(crate) async fn drain(&self) {
         let start = Instant::now();
         loop {
-            let is_busy = self.connections.open() > 0 || self.transfers.has_datagrams();
-            let grace = if self.connections.open() > self.connections.taken() {
-                TRANSFER_GRACE
+            let is_busy = self.connections.open() > 0 || self.handler.dispatcher.has_datagrams();
+            let limit = if self.connections.open() > self.connections.evictable() {
+                TRANSFER_DRAIN_TIMEOUT
             } else {
-                GRACE
+                DRAIN_TIMEOUT
             };
-            if !is_busy || start.elapsed() > grace {
+            if !is_busy || start.elapsed() > limit {
                 return self.successor.store(None);
             }
             tokio::time::sleep(POLL_INTERVAL).await;

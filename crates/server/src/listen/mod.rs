@@ -2,7 +2,6 @@
 
 mod close;
 mod connections;
-mod hand_off;
 mod handover;
 mod rrl;
 mod signing_budget;
@@ -14,10 +13,9 @@ mod udp;
 use std::io;
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use answer::Snapshot;
-use arc_swap::{ArcSwap, ArcSwapOption};
+use arc_swap::ArcSwapOption;
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::JoinSet;
@@ -26,17 +24,13 @@ pub(crate) use self::connections::{ConnectionTable, accept};
 use self::rrl::RrlLog;
 pub(crate) use self::sockets::Sockets;
 use self::udp::Workers;
-use crate::metrics::ZoneQueries;
-use crate::service::{Service, unix_now};
-use crate::transfers::Transfers;
+use crate::query::QueryHandler;
+use crate::service::Service;
 
-/// What all who answer share.
+/// What the UDP workers and the connections share.
 pub(crate) struct Listeners {
     pub(crate) connections: Arc<ConnectionTable>,
-    pub(crate) zone_queries: ArcSwap<ZoneQueries>,
-    service: Arc<ArcSwap<Service>>,
-    snapshot: Arc<ArcSwap<Snapshot>>,
-    transfers: Transfers,
+    pub(crate) handler: QueryHandler,
     rrl_log: RrlLog,
     /// Where TCP connections go once another process serves.
     successor: ArcSwapOption<UnboundedSender<TcpStream>>,
@@ -51,18 +45,10 @@ pub(crate) struct ListenerTasks {
 }
 
 impl Listeners {
-    pub(crate) fn new(
-        service: Arc<ArcSwap<Service>>,
-        snapshot: Arc<ArcSwap<Snapshot>>,
-        transfers: Transfers,
-    ) -> Arc<Self> {
-        let connections = ConnectionTable::new(service.load().max_connections);
+    pub(crate) fn new(handler: QueryHandler) -> Arc<Self> {
         Arc::new(Self {
-            connections,
-            zone_queries: ArcSwap::default(),
-            service,
-            snapshot,
-            transfers,
+            connections: ConnectionTable::new(handler.service.load().max_connections),
+            handler,
             rrl_log: RrlLog::default(),
             successor: ArcSwapOption::empty(),
             epoch: Instant::now(),
@@ -70,12 +56,16 @@ impl Listeners {
     }
 
     pub(crate) fn service(&self) -> Arc<Service> {
-        self.service.load_full()
+        self.handler.service.load_full()
     }
 
     pub(crate) fn replace_service(&self, service: Service) {
         self.connections.resize(service.max_connections);
-        self.service.store(Arc::new(service));
+        self.handler.service.store(Arc::new(service));
+    }
+
+    fn idle_timeout(&self) -> Duration {
+        self.handler.service.load().idle_timeout
     }
 
     /// Starts answering. The sockets stay the caller's, so that they can outlive this.
@@ -105,7 +95,7 @@ impl Listeners {
 }
 
 impl ListenerTasks {
-    /// Returns once every datagram that was taken from a socket is answered or handed off.
+    /// Returns once every datagram that was taken from a socket is answered or queued.
     /// What has not been taken stays in the sockets.
     pub(crate) async fn stop(mut self) {
         self.tasks.shutdown().await;

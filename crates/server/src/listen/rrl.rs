@@ -20,7 +20,7 @@ const TICKS_A_PERIOD: usize = 240;
 /// How many streams are watched for their end. No more are logged while that many go on.
 const MAX_WATCHED: usize = 1000;
 
-/// The way out for one batch of UDP replies.
+/// Applies the rate limit to one batch of UDP replies, and counts them.
 pub(super) struct RateLimiter<'a> {
     /// With the time of the batch.
     limiter: Option<(&'a Limiter, Duration)>,
@@ -51,22 +51,19 @@ impl<'a> RateLimiter<'a> {
         Self { limiter, log: &listeners.rrl_log, edns_size, dice, counters }
     }
 
-    pub(super) fn judge(&mut self, client: IpAddr, like: Likeness, is_proved: bool) -> RrlAction {
-        let stream = self.announce(client, like, is_proved);
-        self.charge(stream, client, like)
-    }
-
-    /// A client that has proved its address, by a cookie or a TSIG, is never limited.
+    /// Finds the reply's stream, and starts to load its count. A client whose address is verified,
+    /// by a cookie or a TSIG, is never limited.
     #[inline]
-    pub(super) fn announce(
+    pub(super) fn find_stream(
         &self,
         client: IpAddr,
         like: Likeness,
-        is_proved: bool,
+        is_verified: bool,
     ) -> Option<Stream> {
-        self.limiter.filter(|_| !is_proved)?.0.announce(client, like)
+        self.limiter.filter(|_| !is_verified)?.0.announce(client, like)
     }
 
+    /// Counts one reply against its stream's rate.
     #[inline]
     pub(super) fn charge(
         &mut self,
@@ -95,7 +92,7 @@ impl<'a> RateLimiter<'a> {
         if limiter.limits().dry_run { RrlAction::Send } else { action }
     }
 
-    /// Takes the reply of `len` bytes in `out`, counts it, and gives how much to send.
+    /// Applies `action` to the reply in `out`, counts it, and gives how much to send.
     #[inline]
     pub(super) fn finish(
         &self,
@@ -103,10 +100,9 @@ impl<'a> RateLimiter<'a> {
         query: &Query,
         rcode: Rcode,
         out: &mut [u8],
-        len: usize,
     ) -> Option<usize> {
         let len = match action {
-            RrlAction::Send => len,
+            RrlAction::Send => out.len(),
             RrlAction::Slip => rrl::slip(query, rcode, self.edns_size, out),
             RrlAction::Drop => return None,
         };
@@ -134,7 +130,7 @@ impl RrlLog {
     }
 }
 
-/// The time for which one stream is limited.
+/// A stream that is being limited, as the log names it.
 struct LimitedStream {
     stream: Stream,
     prefix: IpNet,
@@ -176,7 +172,7 @@ pub(super) async fn run_log(listeners: Arc<Listeners>) {
         for _ in 0..TICKS_A_PERIOD {
             tokio::time::sleep(TICK).await;
             let (limiter, now) =
-                (listeners.service.load().limiter.clone(), listeners.epoch.elapsed());
+                (listeners.handler.service.load().limiter.clone(), listeners.epoch.elapsed());
             let dry_run = limiter.as_ref().is_some_and(|limiter| limiter.limits().dry_run);
             let is_over = |limited: &mut LimitedStream| {
                 limiter.as_ref().is_none_or(|limiter| !limiter.is_limiting(limited.stream, now))
@@ -193,7 +189,7 @@ pub(super) async fn run_log(listeners: Arc<Listeners>) {
         if let more @ 1.. = (starts() - starts_before).saturating_sub(logged as u64) {
             tracing::warn!("rate limiting started {more} more times in the last minute");
         }
-        if let Some(limiter) = &listeners.service.load().limiter {
+        if let Some(limiter) = &listeners.handler.service.load().limiter {
             limiter.sweep(listeners.epoch.elapsed());
         }
     }

@@ -33,9 +33,8 @@ impl Sockets {
         let udp = vec![Vec::new(); config.server.worker_count()];
         let mut sockets = Self { udp, ..Self::default() };
         for address in distinct(&config.server.listen) {
-            match sockets.bind_dns(address) {
-                Err(error) if ipv6_is_optional && address.is_ipv6() && is_absent(&error) => {}
-                result => result.map_err(|error| explain(address, &error))?,
+            if !(ipv6_is_optional && address.is_ipv6() && is_absent(address)) {
+                sockets.bind_dns(address).map_err(|error| explain(address, &error))?;
             }
         }
         let listen = |address| bind_tcp(address).map_err(|error| explain(address, &error));
@@ -95,13 +94,24 @@ fn bind_tcp(address: SocketAddr) -> io::Result<TcpListener> {
     socket.set_tcp_notsent_lowat(MAX_UNSENT_BYTES)?;
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
+    if is_absent(address) {
+        tracing::warn!(
+            "this machine has no address {}; {address} will answer once it is added",
+            address.ip()
+        );
+    }
     Ok(socket.into())
 }
 
+/// `IP_FREEBIND` lets the daemon start before an anycast address is added, or while an IPv6 address
+/// is still tentative.
 fn open(address: SocketAddr, kind: Type) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), kind, None)?;
     if address.is_ipv6() {
         socket.set_only_v6(true)?;
+        socket.set_freebind_v6(true)?;
+    } else {
+        socket.set_freebind_v4(true)?;
     }
     Ok(socket)
 }
@@ -120,8 +130,11 @@ fn distinct(addresses: &[SocketAddr]) -> impl Iterator<Item = SocketAddr> {
     (0..addresses.len()).filter(is_first).map(|at| addresses[at]).filter(move |at| !is_covered(at))
 }
 
-fn is_absent(error: &io::Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::ADDRNOTAVAIL | Errno::AFNOSUPPORT))
+/// Whether the machine lacks the address now. Only a socket without `IP_FREEBIND` can tell.
+fn is_absent(mut address: SocketAddr) -> bool {
+    address.set_port(0);
+    let errno = UdpSocket::bind(address).err().and_then(|error| Errno::from_io_error(&error));
+    matches!(errno, Some(Errno::ADDRNOTAVAIL | Errno::AFNOSUPPORT))
 }
 
 fn explain(address: SocketAddr, error: &io::Error) -> Diagnostic {
@@ -133,7 +146,7 @@ fn explain(address: SocketAddr, error: &io::Error) -> Diagnostic {
         ErrorKind::PermissionDenied => {
             "a port below 1024 needs root or CAP_NET_BIND_SERVICE; `user` gives root up again"
         }
-        _ if is_absent(error) => "this machine has no such address",
+        _ if is_absent(address) => "this machine has no such address",
         _ => "",
     };
     Diagnostic::error(format!("cannot listen on {address}: {error}"), advice)

@@ -1,25 +1,33 @@
-//! DNS on a byte stream (RFC 7766): all the queries that have come get their replies in one write.
+//! DNS over TCP (RFC 7766), and on the byte stream of a TLS session.
+//!
+//! All the queries that have come get their replies in one write. Several zone transfers can run on
+//! one connection, and their parts take turns with each other and with queries (RFC 9103 §6.3).
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::mem::MaybeUninit;
+use std::mem::{self, MaybeUninit};
 use std::net::SocketAddr;
+use std::ops::ControlFlow;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
-use std::task::Poll;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use answer::{Batch, Client, Outcome, ROOM_A_QUERY, Responder, Transport};
+use answer::Transport;
 use arrayvec::ArrayVec;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
+use tokio::sync::mpsc::Receiver;
 use tokio::time::{sleep, timeout};
-use wire::{Header, Query, Writer};
+use wire::Writer;
 
+use super::Listeners;
 use super::close::CloseGuard;
 use super::connections::TableEntry;
-use super::{Listeners, unix_now};
 use crate::metrics::{Counters, Event};
+use crate::query::{Handled, Scratch};
+use crate::request::Origin;
 
 const READ_BYTES: usize = 16 << 10;
 /// Replies are gathered up to this size, and nothing more is read until they are written. That
@@ -27,16 +35,15 @@ const READ_BYTES: usize = 16 << 10;
 const WRITE_BYTES: usize = 32 << 10;
 /// How many queries have their zone data fetched into the cache together.
 const PREFETCH: usize = 16;
-/// How long a transfer may stand still while another waits for its place.
-const CROWDED_PATIENCE: Duration = Duration::from_secs(2);
+/// Transfers at once on one connection. Further requests stay unread until one of them ends.
+const MAX_TRANSFERS: usize = 16;
+/// How long a transfer may stall while another waits for its slot under `max-transfers-out`.
+const CONTENDED_STALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 thread_local! {
     /// Kept by the thread, so that an idle connection holds no buffer.
-    static SCRATCH: RefCell<(Responder, Vec<u8>, Vec<u8>)> = RefCell::new((
-        Responder::default(),
-        vec![0; PREFETCH * ROOM_A_QUERY],
-        vec![0; Writer::MAX_LEN],
-    ));
+    static SCRATCH: RefCell<(Scratch, Vec<u8>)> =
+        RefCell::new((Scratch::default(), vec![0; Writer::MAX_LEN]));
 }
 
 pub(super) async fn serve(
@@ -45,22 +52,19 @@ pub(super) async fn serve(
     mut entry: TableEntry,
     listeners: Arc<Listeners>,
 ) {
-    let guard = CloseGuard::new(&mut socket);
-    match Connection::new(&mut *guard.socket, peer, Transport::Tcp, &mut entry, &listeners)
-        .run()
-        .await
-    {
-        End::Recalled => {
+    let (guard, origin) = (CloseGuard::new(&mut socket), Origin::new(peer.ip(), Transport::Tcp));
+    match Connection::new(&mut *guard.socket, origin, &mut entry, &listeners).run().await {
+        End::HandedOver => {
             guard.release();
             if let (Some(successor), Ok(socket)) =
                 (listeners.successor.load_full(), socket.into_std())
             {
-                // If that fails, the connection closes as it would at any stop.
+                // If the send fails, the connection closes as it would at any stop.
                 let _ = successor.send(socket);
             }
         }
         End::Stalled => drop(guard),
-        End::Closed | End::Idle => guard.drain(listeners.service().idle_timeout).await,
+        End::Closed | End::Idle => guard.drain(listeners.idle_timeout()).await,
     }
 }
 
@@ -70,175 +74,216 @@ pub(super) enum End {
     Idle,
     /// The client does not read.
     Stalled,
-    /// Another process goes on with it.
-    Recalled,
+    /// The next process takes the connection, in an upgrade.
+    HandedOver,
 }
 
 pub(super) struct Connection<'a, S> {
     stream: &'a mut S,
-    peer: SocketAddr,
-    transport: Transport,
+    origin: Origin,
     entry: &'a mut TableEntry,
     listeners: &'a Listeners,
+    /// In the order in which they next get to send.
+    pending: VecDeque<PendingReply>,
+}
+
+/// A reply that a task is making.
+struct PendingReply {
+    parts: Receiver<Vec<u8>>,
+    is_transfer: bool,
+    has_begun: bool,
 }
 
 impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     pub(super) fn new(
         stream: &'a mut S,
-        peer: SocketAddr,
-        transport: Transport,
+        origin: Origin,
         entry: &'a mut TableEntry,
         listeners: &'a Listeners,
     ) -> Self {
-        Self { stream, peer, transport, entry, listeners }
+        Self { stream, origin, entry, listeners, pending: VecDeque::new() }
     }
 
     pub(super) async fn run(mut self) -> End {
         Counters::local().add(Event::TcpConnection, 1);
-        let Err(end) = self.converse().await;
+        let Err(end) = self.read_and_answer().await;
         Counters::local().add(Event::TcpTimeout, matches!(end, End::Idle | End::Stalled).into());
         end
     }
 
-    async fn converse(&mut self) -> Result<std::convert::Infallible, End> {
+    async fn read_and_answer(&mut self) -> Result<std::convert::Infallible, End> {
         let mut input = Vec::new();
         loop {
-            self.read(&mut input).await?;
-            self.entry.touch();
+            if self.pending.is_empty() {
+                self.read(&mut input).await?;
+                self.entry.touch();
+            } else {
+                // Boxed, so that every idle connection does not carry its state.
+                Box::pin(self.send_pending_part(&mut input)).await?;
+            }
             let mut rest = &input[..];
-            while split_frame(rest).is_some() {
-                let (output, handed_off) = self.answer(&mut rest);
-                self.write(&output).await?;
-                if let Some(request) = handed_off {
-                    // Boxed, so that every idle connection does not carry its state.
-                    Box::pin(self.relay(request)).await?;
-                } else if output.len() >= WRITE_BYTES {
+            while split_frame(rest).is_some() && self.takes_requests() {
+                let output = self.answer(&mut rest);
+                if self.pending.is_empty() {
+                    self.write(&output).await?;
+                } else {
+                    Box::pin(self.write_beside_transfers(&output)).await?;
+                }
+                if output.len() >= WRITE_BYTES {
                     // A long pipeline takes turns with other connections.
                     tokio::task::yield_now().await;
                 }
             }
-            input = rest.to_vec();
+            if rest.len() < input.len() {
+                input = rest.to_vec();
+            }
         }
+    }
+
+    /// Only transfers may be overtaken, so that a request sees the UPDATEs that came before it.
+    fn takes_requests(&self) -> bool {
+        self.pending.len() < MAX_TRANSFERS && self.pending.iter().all(|reply| reply.is_transfer)
     }
 
     /// Waits for one whole message. Bytes that trickle in do not put off the deadline.
     async fn read(&mut self, input: &mut Vec<u8>) -> Result<(), End> {
-        let patience = self.patience();
-        let mut recalled = pin!(self.entry.recalled());
-        let can_move = self.transport == Transport::Tcp;
+        let mut handover = pin!(self.entry.handover_requested());
+        let is_tcp = self.origin.transport == Transport::Tcp;
         let whole_message = poll_fn(|context| {
-            while split_frame(input).is_none() {
-                let can_move = can_move && input.is_empty();
-                if can_move && self.listeners.successor.load().is_some() {
-                    return Poll::Ready(Err(End::Recalled));
-                }
-                let mut room = [MaybeUninit::uninit(); READ_BYTES];
-                let mut buffer = ReadBuf::uninit(&mut room);
-                match Pin::new(&mut *self.stream).poll_read(context, &mut buffer) {
-                    Poll::Pending if can_move => {
-                        return recalled.as_mut().poll(context).map(|()| Err(End::Recalled));
-                    }
-                    Poll::Pending => return Poll::Pending,
-                    Poll::Ready(Ok(())) if !buffer.filled().is_empty() => {
-                        input.extend_from_slice(buffer.filled());
-                    }
-                    Poll::Ready(_) => return Poll::Ready(Err(End::Closed)),
-                }
+            if is_tcp && input.is_empty() && self.listeners.successor.load().is_some() {
+                return Poll::Ready(Err(End::HandedOver));
             }
-            Poll::Ready(Ok(()))
+            match poll_message(self.stream, input, context) {
+                Poll::Pending if is_tcp && input.is_empty() => {
+                    handover.as_mut().poll(context).map(|()| Err(End::HandedOver))
+                }
+                poll => poll,
+            }
         });
-        timeout(patience, whole_message).await.unwrap_or(Err(End::Idle))
+        timeout(self.listeners.idle_timeout(), whole_message).await.unwrap_or(Err(End::Idle))
     }
 
     /// Answers messages from the start of `rest`, until there is enough to write or one of them
-    /// must be handed off.
-    fn answer<'i>(&self, rest: &mut &'i [u8]) -> (Vec<u8>, Option<&'i [u8]>) {
-        let (service, snapshot) = (self.listeners.service.load(), self.listeners.snapshot.load());
-        let client = Client::new(self.peer.ip(), self.transport, unix_now());
-        let arrival = if self.transport == Transport::Tcp { Event::Tcp } else { Event::Tls };
-        let (counters, zone_queries) = (Counters::local(), self.listeners.zone_queries.load());
-        let mut output = Vec::new();
-        let handed_off = SCRATCH.with_borrow_mut(|(responder, room, out)| {
-            while let Some((_, after)) = split_frame(rest) {
-                let queries: ArrayVec<Query, PREFETCH> =
-                    frames(rest).map_while(Query::parse).take(PREFETCH).collect();
-                if queries.is_empty() {
-                    counters.add(Event::Ignored, 1);
-                    *rest = after;
-                }
-                let mut batch = Batch::new(&snapshot, room);
-                batch.fill(&queries);
-                for (index, query) in queries.iter().enumerate() {
-                    *rest = &rest[2 + query.message.len()..];
-                    counters.add(arrival, 1);
-                    counters.add_query(query);
-                    let outcome =
-                        responder.respond_in(&service.settings, &batch, index, &client, out);
-                    let Outcome::Reply(reply) = outcome else { return Some(query.message) };
-                    counters.add_response(reply.rcode, reply.truncated);
-                    counters.add_signing(&reply.signing);
-                    zone_queries.count(reply.zone);
-                    output.extend_from_slice(&(reply.len as u16).to_be_bytes());
-                    output.extend_from_slice(&out[..reply.len]);
-                    if output.len() >= WRITE_BYTES {
-                        return None;
-                    }
-                }
+    /// needs a task.
+    fn answer(&mut self, rest: &mut &[u8]) -> Vec<u8> {
+        let Self { origin, listeners: Listeners { handler, .. }, pending, .. } = self;
+        let (service, counters) = (handler.service.load(), Counters::local());
+        let (mut output, mut is_done) = (Vec::new(), false);
+        SCRATCH.with_borrow_mut(|(scratch, out)| {
+            while !is_done && split_frame(rest).is_some() {
+                let taken = handler.handle(
+                    &service,
+                    scratch,
+                    &counters,
+                    (origin.transport, frames(rest)),
+                    &mut ArrayVec::<_, PREFETCH>::new(),
+                    |_, _, exchange| {
+                        match exchange.respond(*origin, out, |_, sign| Some(sign())) {
+                            Handled::Answered(reply) => {
+                                counters.add_response(reply.rcode, reply.truncated);
+                                output.extend_from_slice(&(reply.len as u16).to_be_bytes());
+                                output.extend_from_slice(&out[..reply.len]);
+                            }
+                            Handled::Rejected(response) => {
+                                counters.add_response(response.rcode, false);
+                                output.extend(response.frames.into_bytes());
+                            }
+                            Handled::Accepted(request) => {
+                                let is_transfer = request.is_transfer();
+                                let parts = handler.dispatcher.spawn_stream(request);
+                                pending.push_back(PendingReply {
+                                    parts,
+                                    is_transfer,
+                                    has_begun: false,
+                                });
+                                is_done = true;
+                            }
+                        }
+                        is_done |= output.len() >= WRITE_BYTES;
+                        if is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+                    },
+                );
+                *rest = &rest[frames(rest).take(taken).map(|message| 2 + message.len()).sum()..];
             }
-            None
         });
-        (output, handed_off)
+        output
     }
 
-    /// Writes the reply to a request that was handed off. Only a zone transfer has more than one
-    /// piece, and transfers have a bound of their own, so one that is under way is not evicted.
-    async fn relay(&mut self, request: &[u8]) -> Result<(), End> {
-        let mut pieces =
-            self.listeners.transfers.stream(request.to_vec(), self.peer, self.transport);
-        let first = pieces.recv().await.ok_or(End::Closed)?;
-        if let Some(header) = first.get(2..).and_then(Header::parse) {
-            Counters::local().add_response(header.rcode(), false);
-        }
-        self.write_piece(&first).await?;
-        while let Some(piece) = pieces.recv().await {
-            self.entry.shield();
-            self.write_piece(&piece).await?;
-        }
-        self.entry.touch();
-        Ok(())
+    /// Writes the next part of a pending reply. Returns without one if a request has come, or if a
+    /// reply has ended. No idle timeout runs meanwhile, and a client that closes its half of the
+    /// connection still gets its replies.
+    async fn send_pending_part(&mut self, input: &mut Vec<u8>) -> Result<(), End> {
+        let next_part = poll_fn(|context| {
+            let has_request = self.takes_requests()
+                && poll_message(self.stream, input, context) == Poll::Ready(Ok(()));
+            for index in 0..self.pending.len() {
+                let Poll::Ready(part) = self.pending[index].parts.poll_recv(context) else {
+                    continue;
+                };
+                if part.is_none() {
+                    self.pending.remove(index);
+                    self.entry.touch();
+                } else {
+                    // A reply with a second part has a slot under `max-transfers-out`, which bounds
+                    // the connections that are spared from eviction.
+                    if mem::replace(&mut self.pending[index].has_begun, true) {
+                        self.entry.exempt_from_eviction();
+                    }
+                    self.pending.rotate_left(index + 1);
+                }
+                return Poll::Ready(part);
+            }
+            if has_request { Poll::Ready(None) } else { Poll::Pending }
+        });
+        let part = next_part.await.unwrap_or_default();
+        self.write_beside_transfers(&part).await
     }
 
-    /// Each part has a deadline of its own, so a client is stalled only if it stops reading.
-    async fn write_piece(&mut self, piece: &[u8]) -> Result<(), End> {
-        let transfers = &self.listeners.transfers;
-        for part in piece.chunks(2 * WRITE_BYTES) {
-            let in_the_way = async {
-                sleep(CROWDED_PATIENCE).await;
-                while !transfers.is_short_of_slots() {
-                    sleep(CROWDED_PATIENCE / 4).await;
+    /// Each chunk has a deadline of its own, so a client is stalled only if it stops reading. The
+    /// deadline is shorter while a transfer waits for a slot that this connection may hold.
+    async fn write_beside_transfers(&mut self, bytes: &[u8]) -> Result<(), End> {
+        let outgoing = &self.listeners.handler.dispatcher.outgoing;
+        for chunk in bytes.chunks(2 * WRITE_BYTES) {
+            let slot_is_needed = async {
+                sleep(CONTENDED_STALL_TIMEOUT).await;
+                while !outgoing.is_short_of_slots() {
+                    sleep(CONTENDED_STALL_TIMEOUT / 4).await;
                 }
             };
             tokio::select! {
                 biased;
-                written = self.write(part) => written?,
-                () = in_the_way => return Err(End::Stalled),
+                written = self.write(chunk) => written?,
+                () = slot_is_needed => return Err(End::Stalled),
             }
         }
         Ok(())
     }
 
     async fn write(&mut self, bytes: &[u8]) -> Result<(), End> {
-        let patience = self.patience();
         let written = async {
             self.stream.write_all(bytes).await?;
             self.stream.flush().await
         };
-        timeout(patience, written).await.map_err(|_| End::Stalled)?.map_err(|_| End::Closed)
+        let result = timeout(self.listeners.idle_timeout(), written).await;
+        result.map_err(|_| End::Stalled)?.map_err(|_| End::Closed)
     }
+}
 
-    fn patience(&self) -> Duration {
-        self.listeners.service.load().idle_timeout
+/// Reads until `input` starts with a whole message.
+fn poll_message(
+    stream: &mut (impl AsyncRead + Unpin),
+    input: &mut Vec<u8>,
+    context: &mut Context<'_>,
+) -> Poll<Result<(), End>> {
+    while split_frame(input).is_none() {
+        let mut room = [MaybeUninit::uninit(); READ_BYTES];
+        let mut buffer = ReadBuf::uninit(&mut room);
+        match ready!(Pin::new(&mut *stream).poll_read(context, &mut buffer)) {
+            Ok(()) if !buffer.filled().is_empty() => input.extend_from_slice(buffer.filled()),
+            _ => return Poll::Ready(Err(End::Closed)),
+        }
     }
+    Poll::Ready(Ok(()))
 }
 
 fn frames(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {

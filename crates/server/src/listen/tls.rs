@@ -13,6 +13,8 @@ use super::close::CloseGuard;
 use super::connections::TableEntry;
 use super::tcp::{Connection, End};
 use crate::metrics::{Counters, Event};
+use crate::request::Origin;
+use crate::tls::ALPN;
 
 pub(super) async fn serve(
     mut socket: TcpStream,
@@ -20,13 +22,13 @@ pub(super) async fn serve(
     mut entry: TableEntry,
     listeners: Arc<Listeners>,
 ) {
-    let (acceptor, patience) = {
-        let service = listeners.service.load();
+    let (acceptor, idle_timeout) = {
+        let service = listeners.handler.service.load();
         (service.tls.clone(), service.idle_timeout)
     };
     let Some(acceptor) = acceptor else { return };
     let guard = CloseGuard::new(&mut socket);
-    let handshake = timeout(patience, acceptor.accept(&mut *guard.socket)).await;
+    let handshake = timeout(idle_timeout, acceptor.accept(&mut *guard.socket)).await;
     let mut stream = match handshake.unwrap_or_else(|elapsed| Err(elapsed.into())) {
         Ok(stream) => stream,
         Err(error) => {
@@ -34,11 +36,12 @@ pub(super) async fn serve(
             return tracing::debug!(%peer, "a TLS handshake failed: {error}");
         }
     };
-    let end =
-        Connection::new(&mut stream, peer, Transport::Tls, &mut entry, &listeners).run().await;
+    let has_dot_alpn = stream.get_ref().1.alpn_protocol() == Some(ALPN);
+    let origin = Origin { has_dot_alpn, ..Origin::new(peer.ip(), Transport::Tls) };
+    let end = Connection::new(&mut stream, origin, &mut entry, &listeners).run().await;
     if end != End::Stalled {
-        let _ = timeout(patience, stream.shutdown()).await;
+        let _ = timeout(idle_timeout, stream.shutdown()).await;
         drop(stream);
-        guard.drain(patience).await;
+        guard.drain(idle_timeout).await;
     }
 }

@@ -1,7 +1,8 @@
-//! The UDP workers. Answering a query takes no allocation and no lock.
+//! The UDP workers. Answering an ordinary query takes no allocation and no lock.
 
 use std::io;
 use std::net::UdpSocket;
+use std::ops::ControlFlow;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -9,19 +10,21 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use answer::rrl::Dice;
-use answer::{Batch, Client, Outcome, ROOM_A_QUERY, Responder, Standing, Transport};
+use answer::rrl::{Dice, Likeness};
+use answer::{Reply, Standing, Transport};
 use arrayvec::ArrayVec;
-use sys::{BATCH, Inbox, Outbox, Poller};
-use wire::Query;
+use sys::{BATCH, Inbox, Outbox, Poller, ReturnPath};
+use wire::{Header, Opcode, Query, Rcode, Section};
 
+use super::Listeners;
 use super::rrl::{RateLimiter, RrlAction};
 use super::signing_budget::SigningBudget;
-use super::{Listeners, hand_off, unix_now};
 use crate::metrics::{Counters, Event};
+use crate::query::{Accepted, Handled, Scratch};
+use crate::request::Origin;
 
 /// How many full batches one socket gets in a row while its worker has others.
-const MAX_TURN: usize = 8;
+const MAX_BATCHES_IN_A_ROW: usize = 8;
 
 pub(super) struct Workers {
     threads: Vec<JoinHandle<()>>,
@@ -61,8 +64,7 @@ struct Worker<'a> {
     listeners: &'a Arc<Listeners>,
     inbox: Inbox,
     outbox: Outbox,
-    responder: Responder,
-    room: Vec<u8>,
+    scratch: Scratch,
     dice: Dice,
     signing: SigningBudget,
     counters: Arc<Counters>,
@@ -74,8 +76,7 @@ impl<'a> Worker<'a> {
             listeners,
             inbox: Inbox::default(),
             outbox: Outbox::default(),
-            responder: Responder::default(),
-            room: vec![0; BATCH * ROOM_A_QUERY],
+            scratch: Scratch::default(),
             dice: Dice::default(),
             signing: SigningBudget::new(),
             counters: Counters::claim(),
@@ -91,13 +92,13 @@ impl<'a> Worker<'a> {
                     self.answer(socket, count);
                 }
             } else if let Ok(ready) = poller.wait() {
-                ready.for_each(|index| self.take_turn(&sockets[index]));
+                ready.for_each(|index| self.answer_waiting(&sockets[index]));
             }
         }
     }
 
-    fn take_turn(&mut self, socket: &Arc<UdpSocket>) {
-        for _ in 0..MAX_TURN {
+    fn answer_waiting(&mut self, socket: &Arc<UdpSocket>) {
+        for _ in 0..MAX_BATCHES_IN_A_ROW {
             let Ok(count) = self.inbox.try_receive(socket) else { return };
             self.answer(socket, count);
             if count < BATCH {
@@ -106,63 +107,99 @@ impl<'a> Worker<'a> {
         }
     }
 
-    /// The snapshot is held for one batch only. Its publisher runs its last drop.
     fn answer(&mut self, socket: &Arc<UdpSocket>, count: usize) {
-        let Self { listeners, inbox, outbox, responder, room, dice, signing, counters } = self;
-        let mut queries = ArrayVec::<Query, BATCH>::new();
-        let mut positions = [0; BATCH];
-        for position in 0..count {
-            let Some(query) = Query::parse(inbox.message(position)) else { continue };
-            positions[queries.len()] = position as u8;
-            queries.push(query);
-        }
-        counters.add(Event::Udp, queries.len());
-        counters.add(Event::Ignored, count - queries.len());
-
-        let (service, snapshot) = (listeners.service.load(), listeners.snapshot.load());
-        let mut batch = Batch::new(&snapshot, room);
-        batch.fill(&queries);
-        let (now, zone_queries) = (unix_now(), listeners.zone_queries.load());
+        let Self { listeners, inbox, outbox, scratch, dice, signing, counters } = self;
+        let service = listeners.handler.service.load();
         let mut rate_limiter = RateLimiter::new(listeners, &service, dice, counters);
-        let mut queued = ArrayVec::<_, BATCH>::new();
+        let (mut queries, mut replies) = (ArrayVec::<_, BATCH>::new(), ArrayVec::<_, BATCH>::new());
+        let input = (Transport::Udp, (0..count).map(|position| inbox.message(position)));
         signing.start_batch();
-        for (index, (query, position)) in queries.iter().zip(positions).enumerate() {
-            counters.add_query(query);
-            let (path, out) = (inbox.return_path(position.into()), outbox.room());
-            let client = Client::new(path.peer().ip(), Transport::Udp, now);
-            let mut respond = |client: &Client| {
-                responder.respond_in(&service.settings, &batch, index, client, out)
-            };
-            let Outcome::Reply(mut reply) = respond(&client) else {
-                hand_off::datagram(listeners, query.message, socket, path);
-                continue;
-            };
-            let is_proved = reply.cookie == Some(Standing::Valid);
-            let mut stream = rate_limiter.announce(client.address, reply.likeness, is_proved);
-            let mut action = RrlAction::Send;
-            // A response that will be limited is not worth a signature.
-            if reply.signing.is_wanted {
-                action = rate_limiter.charge(stream.take(), client.address, reply.likeness);
-            }
-            if reply.signing.is_wanted && action == RrlAction::Send {
-                match signing.spend(socket, || respond(&Client { may_sign: true, ..client })) {
-                    Some(Outcome::Reply(signed)) => reply = signed,
-                    _ => counters.add(Event::SigningOverBudget, 1),
-                }
-            }
-            counters.add_signing(&reply.signing);
-            zone_queries.count(reply.zone);
-            outbox.push(reply.len, Some(&path));
-            queued.push((query, reply.rcode, reply.likeness, client.address, stream, action));
-        }
+        listeners.handler.handle(
+            &service,
+            scratch,
+            counters,
+            input,
+            &mut queries,
+            |position, query, exchange| {
+                let (path, out) = (inbox.return_path(position), outbox.room());
+                let client = path.peer().ip();
+                let is_verified = |reply: &Reply| reply.cookie == Some(Standing::Valid);
+                // A reply that will be limited is not worth a signature, so it is charged first.
+                let mut charged = None;
+                let origin = Origin::new(client, Transport::Udp);
+                let handled = exchange.respond(origin, out, |reply, sign| {
+                    let stream =
+                        rate_limiter.find_stream(client, reply.likeness, is_verified(reply));
+                    let action =
+                        *charged.insert(rate_limiter.charge(stream, client, reply.likeness));
+                    let signed =
+                        (action == RrlAction::Send).then(|| signing.spend(socket, sign))?;
+                    counters.add(Event::SigningOverBudget, signed.is_none().into());
+                    signed
+                });
+                let (len, rcode, like, is_verified) = match handled {
+                    Handled::Answered(reply) => {
+                        (reply.len, reply.rcode, reply.likeness, is_verified(&reply))
+                    }
+                    Handled::Rejected(response) => {
+                        let message = response.message();
+                        out[..message.len()].copy_from_slice(message);
+                        (message.len(), response.rcode, Likeness::Error, response.is_verified)
+                    }
+                    Handled::Accepted(request) => {
+                        answer_later(listeners, request, socket, path);
+                        return ControlFlow::Continue(());
+                    }
+                };
+                let stream =
+                    rate_limiter.find_stream(client, like, is_verified || charged.is_some());
+                outbox.push(len, Some(&path));
+                replies.push((
+                    query,
+                    rcode,
+                    like,
+                    client,
+                    stream,
+                    charged.unwrap_or(RrlAction::Send),
+                ));
+                ControlFlow::Continue(())
+            },
+        );
         // The rate limiter's counts have come from memory meanwhile.
-        let mut queued = queued.into_iter();
+        let mut replies = replies.into_iter();
         outbox.revise(|out| {
-            let (query, rcode, like, client, stream, action) = queued.next()?;
+            let (query, rcode, like, client, stream, action) = replies.next()?;
             let action =
                 if stream.is_some() { rate_limiter.charge(stream, client, like) } else { action };
-            rate_limiter.finish(action, query, rcode, out, out.len())
+            rate_limiter.finish(action, query, rcode, out)
         });
         counters.add(Event::SendError, outbox.send(socket));
     }
+}
+
+/// Queues a request that needs a task. Its reply is rate limited as a worker's is.
+#[cold]
+fn answer_later(
+    listeners: &Arc<Listeners>,
+    request: Box<Accepted>,
+    socket: &Arc<UdpSocket>,
+    path: ReturnPath,
+) {
+    let (shared, socket) = (listeners.clone(), socket.clone());
+    listeners.handler.dispatcher.spawn_datagram(request, move |request, response| {
+        let mut out = response.message().to_vec();
+        let (Some(query), Some(header)) = (Query::parse(request), Header::parse(&out)) else {
+            return;
+        };
+        let has_result = header.count(Section::Answer) > 0 || header.opcode() != Opcode::QUERY;
+        let like = (query.question.filter(|_| response.rcode == Rcode::NOERROR && has_result))
+            .map_or(Likeness::Error, |question| Likeness::Answer(question.name, question.qtype));
+        let (service, counters, mut dice) = (shared.service(), Counters::local(), Dice::default());
+        let mut rate_limiter = RateLimiter::new(&shared, &service, &mut dice, &counters);
+        let stream = rate_limiter.find_stream(path.peer().ip(), like, response.is_verified);
+        let action = rate_limiter.charge(stream, path.peer().ip(), like);
+        if let Some(len) = rate_limiter.finish(action, &query, response.rcode, &mut out) {
+            counters.add(Event::SendError, path.send(&socket, &out[..len]).is_err().into());
+        }
+    });
 }

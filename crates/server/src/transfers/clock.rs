@@ -40,13 +40,13 @@ impl Clock {
 }
 
 #[derive(Default)]
-pub(super) struct LogBudget {
+pub(crate) struct LogBudget {
     second: AtomicU64,
     spent: AtomicU64,
 }
 
 impl LogBudget {
-    pub(super) fn allows(&self) -> bool {
+    pub(crate) fn allows(&self) -> bool {
         let now = unix_time();
         if self.second.swap(now, Relaxed) != now {
             self.spent.store(0, Relaxed);

@@ -10,11 +10,11 @@ use serde::Serialize;
 use tokio::sync::{Notify, Semaphore, oneshot};
 use transfer::schedule::{Holding, Primaries, Report, Schedule, Urge};
 use transfer::{Frames, Intervals, serial_in};
-use wire::{Name, NameBuf, Rcode, Rtype, Section, Soa};
+use wire::{Name, NameBuf, Rcode, Section, Soa};
 use zone::ZoneRead;
 
-use super::request::{Denial, Request};
 use super::{Engine, Transfers};
+use crate::request::{Denial, Request};
 use crate::zones::{Timers, unix_time};
 use config::{Peer, ZoneSettings};
 
@@ -128,12 +128,12 @@ impl Engine {
     }
 
     /// Answers a NOTIFY (RFC 1996 §3.10, §4.7).
-    pub(super) fn heed(self: &Arc<Self>, request: &Request<'_>) -> Result<Frames, Denial> {
-        let settings = self.settings_for(request, &[Rtype::SOA])?;
+    pub(crate) fn heed(self: &Arc<Self>, request: &Request<'_>) -> Result<Frames, Denial> {
+        let settings = request.zone_settings(&self.zones)?;
         if !settings.is_secondary() {
             return Err(Denial::new(Rcode::NOTAUTH, "the zone is not a secondary here"));
         }
-        let (address, key) = (request.address, request.key());
+        let (address, key) = (request.origin.address, request.key);
         let is_sender = |peer: &Peer| {
             peer.address.ip() == address && peer.key.as_deref().is_none_or(|name| Some(name) == key)
         };
@@ -173,7 +173,7 @@ impl Engine {
     }
 
     /// How many seconds our copy of a zone has left, as the EXPIRE option says (RFC 7314 §3).
-    pub(super) fn lifetime(&self, apex: &Name) -> Option<u32> {
+    pub(crate) fn lifetime(&self, apex: &Name) -> Option<u32> {
         let standing = self.secondary.schedule.lock().standing(apex);
         match standing.and_then(|standing| standing.expire_at) {
             // Both clocks round, and a copy that outlived ours could keep ours alive in turn.

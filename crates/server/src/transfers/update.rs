@@ -12,7 +12,7 @@ use transfer::update::{Rejected, Update, UpdatedZone};
 use wire::{Name, NameBuf, Rcode, Rtype};
 
 use super::Engine;
-use super::request::{Denial, Request};
+use crate::request::{Denial, Request};
 use crate::zones::{Cause, CommitError};
 use config::{UpdateRule, ZoneSettings};
 
@@ -40,9 +40,9 @@ struct Job {
 }
 
 impl Engine {
-    pub(super) async fn update(self: &Arc<Self>, request: &Request<'_>) -> Result<Frames, Denial> {
-        let settings = self.settings_for(request, &[Rtype::SOA])?;
-        let (apex, address, key) = (request.apex, request.address, request.key());
+    pub(crate) async fn update(self: &Arc<Self>, request: &Request<'_>) -> Result<Frames, Denial> {
+        let settings = request.zone_settings(&self.zones)?;
+        let (apex, address, key) = (request.apex, request.origin.address, request.key);
         if settings.is_secondary() {
             return Err(Denial::prohibited("the zone is a secondary here; update its primary"));
         }

@@ -39,6 +39,7 @@ pub fn verify_request<'k>(
 }
 
 /// Signs every message of the reply to one request.
+#[derive(Clone)]
 pub struct Signer {
     key: Key,
     /// Holds the MAC on which the next one chains.

@@ -1,5 +1,6 @@
 //! Tests of the real binary, one module a topic.
 
+mod absent_address;
 mod check_config;
 mod conformance;
 mod control_clients;

@@ -102,7 +102,7 @@ impl Successor {
         let Self { child, channel } = self;
         std::mem::forget(child);
         serving.stop().await;
-        let mut connections = daemon.listeners.recall_connections();
+        let mut connections = daemon.listeners.hand_over_connections();
         let passing = channel.clone();
         let passed = spawn_blocking(move || {
             while let Some(connection) = connections.blocking_recv() {

@@ -2,6 +2,7 @@
 
 mod edits;
 mod fleet;
+mod outgoing;
 mod peers;
 mod primary;
 mod scripted;

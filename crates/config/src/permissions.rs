@@ -1,0 +1,28 @@
+//! Who may NOTIFY or UPDATE a zone. `key` names the request's TSIG key, once it is verified.
+
+use std::net::IpAddr;
+
+use wire::Name;
+
+use crate::{Peer, UpdateRule, ZoneSettings};
+
+impl ZoneSettings {
+    /// A secondary zone takes a NOTIFY from its primaries (RFC 1996 §3.10), unless `allow-notify`
+    /// denies them, and from all that `allow-notify` lists.
+    pub fn allows_notify(&self, address: IpAddr, key: Option<&Name>) -> bool {
+        let is_sender = |peer: &Peer| {
+            peer.address.ip() == address && peer.key.as_deref().is_none_or(|name| Some(name) == key)
+        };
+        self.is_secondary()
+            && (self.allow_notify.verdict(address, key))
+                .unwrap_or_else(|| self.primaries.iter().any(is_sender))
+    }
+
+    /// Whether the client may send an UPDATE at all. Each record is checked against the rules later.
+    pub fn allows_update(&self, address: IpAddr, key: Option<&Name>) -> bool {
+        let rules = || self.allow_update.iter().filter(|rule| rule.matches_client(address, key));
+        let denies_all =
+            |rule: &UpdateRule| rule.deny && rule.names.is_none() && rule.types.is_none();
+        !self.is_secondary() && rules().any(|rule| !rule.deny) && !rules().any(denies_all)
+    }
+}

@@ -1,0 +1,166 @@
+//! The query handler, which every transport calls with the messages that it has received.
+//!
+//! It knows no socket. Answering an ordinary query takes no allocation and no lock. Anything else
+//! goes to [`dispatch`].
+
+mod dispatch;
+
+use std::ops::ControlFlow;
+use std::sync::Arc;
+
+use answer::{Batch, Client, MAX_BATCH, Outcome, ROOM_A_QUERY, Reply, Responder};
+use answer::{Snapshot, Transport};
+use arc_swap::ArcSwap;
+use arrayvec::ArrayVec;
+use wire::Query;
+
+pub(crate) use self::dispatch::{Accepted, Dispatcher, Response};
+use crate::metrics::{Counters, Event, ZoneQueries};
+use crate::request::Origin;
+use crate::service::{Service, unix_now};
+use crate::transfers::Transfers;
+
+pub(crate) struct QueryHandler {
+    pub(crate) service: Arc<ArcSwap<Service>>,
+    pub(crate) zone_queries: ArcSwap<ZoneQueries>,
+    pub(crate) dispatcher: Arc<Dispatcher>,
+    snapshot: Arc<ArcSwap<Snapshot>>,
+}
+
+/// The memory that one thread needs to answer.
+pub(crate) struct Scratch {
+    responder: Responder,
+    room: Vec<u8>,
+}
+
+/// One query of a batch, ready to be answered.
+pub(crate) struct Exchange<'a, 'q> {
+    responder: &'a mut Responder,
+    counters: &'a Counters,
+    dispatcher: &'a Dispatcher,
+    service: &'a Service,
+    zone_queries: &'a ZoneQueries,
+    batch: &'a Batch<'a, 'q>,
+    query: &'a Query<'q>,
+    index: usize,
+    now: u32,
+}
+
+pub(crate) enum Handled<'q> {
+    /// The reply is in the caller's buffer.
+    Answered(Reply<'q>),
+    /// A request that is malformed or not allowed, with its error reply.
+    Rejected(Response),
+    /// A request that takes time. The caller passes it to the [`Dispatcher`].
+    Accepted(Box<Accepted>),
+}
+
+impl QueryHandler {
+    pub(crate) fn new(service: Service, transfers: &Transfers) -> Self {
+        let service = Arc::new(ArcSwap::from_pointee(service));
+        Self {
+            snapshot: transfers.engine().zones.snapshot(),
+            dispatcher: Arc::new(Dispatcher::new(transfers.engine(), service.clone())),
+            zone_queries: ArcSwap::default(),
+            service,
+        }
+    }
+
+    /// Parses up to `N` messages into `queries`, and calls `each` with every query and its position
+    /// among the messages, until `each` breaks. Gives the number of messages that are dealt with.
+    ///
+    /// The snapshot is held for this one batch only, so that its publisher runs its last drop.
+    #[inline(always)]
+    pub(crate) fn handle<'b, 'q, const N: usize>(
+        &self,
+        service: &Service,
+        Scratch { responder, room }: &mut Scratch,
+        counters: &Counters,
+        (transport, messages): (Transport, impl Iterator<Item = &'q [u8]>),
+        queries: &'b mut ArrayVec<Query<'q>, N>,
+        mut each: impl FnMut(usize, &'b Query<'q>, Exchange<'_, 'q>) -> ControlFlow<()>,
+    ) -> usize {
+        let (mut positions, mut taken) = ([0; N], 0);
+        for message in messages.take(N) {
+            if let Some(query) = Query::parse(message) {
+                positions[queries.len()] = taken as u8;
+                queries.push(query);
+            }
+            taken += 1;
+        }
+        let (queries, snapshot): (&'b [Query<'q>], _) = (queries, self.snapshot.load());
+        let mut batch = Batch::new(&snapshot, room);
+        batch.fill(queries);
+        let (now, zone_queries) = (unix_now(), self.zone_queries.load());
+        let mut handled = queries.len();
+        for (index, (query, position)) in queries.iter().zip(positions).enumerate() {
+            counters.add_query(query);
+            let exchange = Exchange {
+                responder,
+                counters,
+                dispatcher: &self.dispatcher,
+                service,
+                zone_queries: &zone_queries,
+                batch: &batch,
+                query,
+                index,
+                now,
+            };
+            if each(position.into(), query, exchange).is_break() {
+                (handled, taken) = (index + 1, usize::from(position) + 1);
+                break;
+            }
+        }
+        let arrival = match transport {
+            Transport::Udp => Event::Udp,
+            Transport::Tcp => Event::Tcp,
+            Transport::Tls => Event::Tls,
+        };
+        counters.add(arrival, handled);
+        counters.add(Event::Ignored, taken - handled);
+        taken
+    }
+}
+
+impl Default for Scratch {
+    fn default() -> Self {
+        Self { responder: Responder::default(), room: vec![0; MAX_BATCH * ROOM_A_QUERY] }
+    }
+}
+
+impl<'q> Exchange<'_, 'q> {
+    /// Writes the reply into `out`.
+    ///
+    /// Over UDP a reply that needs a new signature is first written truncated. `limit_signing` gets
+    /// that reply, and decides whether to call its second argument, which writes the signed one.
+    #[inline(always)]
+    pub(crate) fn respond(
+        self,
+        origin: Origin,
+        out: &mut [u8],
+        limit_signing: impl FnOnce(&Reply<'q>, &mut dyn FnMut() -> Outcome<'q>) -> Option<Outcome<'q>>,
+    ) -> Handled<'q> {
+        let Self { responder, service, batch, index, .. } = self;
+        let client = Client::new(origin.address, origin.transport, self.now);
+        let Outcome::Reply(mut reply) =
+            responder.respond_in(&service.settings, batch, index, &client, out)
+        else {
+            return match self.dispatcher.check(service, self.query, origin) {
+                Ok(accepted) => Handled::Accepted(accepted),
+                Err(response) => Handled::Rejected(response),
+            };
+        };
+        if reply.signing.is_wanted {
+            let client = Client { may_sign: true, ..client };
+            let mut sign =
+                move || responder.respond_in(&service.settings, batch, index, &client, out);
+            // A copy is lent, so that the reply itself can stay in registers.
+            if let Some(Outcome::Reply(signed)) = limit_signing(&{ reply }, &mut sign) {
+                reply = signed;
+            }
+        }
+        self.counters.add_signing(&reply.signing);
+        self.zone_queries.count(reply.zone);
+        Handled::Answered(reply)
+    }
+}

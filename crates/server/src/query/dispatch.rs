@@ -1,0 +1,293 @@
+//! NOTIFY, UPDATE, transfer requests, and queries with a TSIG or an EXPIRE option.
+//!
+//! The thread that received a request checks its TSIG and the zone's access list. Only a request
+//! that passes becomes a task, so a flood of others cannot crowd it out.
+
+use std::cell::RefCell;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use answer::{Client, Outcome, Responder, Standing, Transport};
+use arc_swap::ArcSwap;
+use tokio::sync::{Semaphore, mpsc};
+use transfer::{Envelope, Frames};
+use wire::tsig::{self, Signer};
+use wire::{Message, Name, NameBuf, Opcode, Query, Rcode, Rtype, Writer, edns};
+
+use crate::metrics::Counters;
+use crate::request::{Denial, Origin, Request};
+use crate::service::{Service, unix_now};
+use crate::transfers::Engine;
+use crate::xfr::{OutgoingTransfers, ReplyStream};
+
+/// How many requests over UDP may wait in each queue. More are dropped, and are sent again.
+const MAX_QUEUED: usize = 4096;
+
+pub(crate) struct Dispatcher {
+    pub(crate) outgoing: OutgoingTransfers,
+    engine: Arc<Engine>,
+    service: Arc<ArcSwap<Service>>,
+    /// For NOTIFY and UPDATE over UDP.
+    change_queue: Arc<Semaphore>,
+    /// For the rest over UDP. It is apart because anyone can send a query with an EXPIRE option.
+    query_queue: Arc<Semaphore>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Kind {
+    Notify,
+    Update,
+    Transfer,
+    Query,
+}
+
+/// A request that has passed [`Dispatcher::check`].
+pub(crate) struct Accepted {
+    bytes: Vec<u8>,
+    kind: Kind,
+    origin: Origin,
+    envelope: Envelope,
+    signer: Option<Signer>,
+    has_valid_cookie: bool,
+}
+
+/// A reply, or the last part of a transfer.
+pub(crate) struct Response {
+    pub(crate) frames: Frames,
+    pub(crate) rcode: Rcode,
+    /// Whether a cookie or a TSIG shows that the client's address is not forged.
+    pub(crate) is_verified: bool,
+}
+
+impl Dispatcher {
+    pub(super) fn new(engine: Arc<Engine>, service: Arc<ArcSwap<Service>>) -> Self {
+        Self {
+            outgoing: OutgoingTransfers::new(engine.clone(), service.clone()),
+            engine,
+            service,
+            change_queue: Arc::new(Semaphore::new(MAX_QUEUED)),
+            query_queue: Arc::new(Semaphore::new(MAX_QUEUED)),
+        }
+    }
+
+    /// Checks a request's TSIG (RFC 8945 §5.2), its EDNS and its client's access. It never blocks.
+    #[cold]
+    pub(super) fn check(
+        &self,
+        service: &Service,
+        query: &Query<'_>,
+        origin: Origin,
+    ) -> Result<Box<Accepted>, Response> {
+        let origin = Origin { address: origin.address.to_canonical(), ..origin };
+        let cookie = service.judge_cookie(query, origin.address);
+        let (has_malformed_cookie, cookie) = (cookie == Some(None), cookie.flatten());
+        let has_valid_cookie = cookie.is_some_and(|cookie| cookie.standing == Standing::Valid);
+        let envelope = |tsig_len| {
+            Envelope::new(query, service.settings.edns_size, tsig_len)
+                .with_cookie(cookie.as_ref().map(|cookie| &cookie.option[..]))
+                .with_padding(origin.transport == Transport::Tls)
+        };
+        let find_key = |name: &Name| service.keys.get(name).map(|key| &**key);
+        let verify =
+            |start| tsig::verify_request(query.message, start, find_key, unix_now().into());
+        let signer = query.tsig_start.map(verify).transpose().map_err(|rejection| {
+            self.engine.counters.tsig_failures.raise();
+            if let Some((fault, key)) = rejection.fault().filter(|_| self.engine.warnings.allows())
+            {
+                self.warn(origin.address, None, Some(key), format!("a request fails with {fault}"));
+            }
+            let rcode = rejection.rcode();
+            let frames = envelope(0).bare(rcode, None).rejected(rejection);
+            Response { frames, rcode, is_verified: has_valid_cookie }
+        })?;
+
+        let kind = match (query.header.opcode(), query.question.map(|question| question.qtype)) {
+            (Opcode::NOTIFY, _) => Kind::Notify,
+            (Opcode::UPDATE, _) => Kind::Update,
+            (_, Some(Rtype::AXFR | Rtype::IXFR)) => Kind::Transfer,
+            _ => Kind::Query,
+        };
+        let envelope = envelope(signer.as_ref().map_or(0, Signer::wire_len));
+        let bytes = query.message.to_vec();
+        let accepted = Accepted { bytes, kind, origin, envelope, signer, has_valid_cookie };
+        let bare = |rcode| (accepted.envelope.bare(rcode, None), rcode);
+        let error = match accepted.request() {
+            Some(_) if query.edns.is_some_and(|opt| opt.version != 0) => bare(Rcode::BADVERS),
+            Some(request) if !has_malformed_cookie => match self.authorize(kind, &request) {
+                Ok(()) => return Ok(Box::new(accepted)),
+                Err(denial) => self.deny(kind, &request, denial),
+            },
+            _ => bare(Rcode::FORMERR),
+        };
+        Err(accepted.response(accepted.signer.clone(), error))
+    }
+
+    fn authorize(&self, kind: Kind, request: &Request<'_>) -> Result<(), Denial> {
+        let settings = match kind {
+            Kind::Query => return Ok(()),
+            Kind::Transfer => return self.outgoing.authorize(request).map(drop),
+            Kind::Notify | Kind::Update => request.zone_settings(&self.engine.zones)?,
+        };
+        let (address, key) = (request.origin.address, request.key);
+        Err(match (kind, settings.is_secondary()) {
+            (Kind::Notify, _) if settings.allows_notify(address, key) => return Ok(()),
+            (Kind::Update, _) if settings.allows_update(address, key) => return Ok(()),
+            (Kind::Notify, false) => {
+                Denial::new(Rcode::NOTAUTH, "the zone is not a secondary here")
+            }
+            (Kind::Notify, true) => Denial::prohibited(
+                "the sender is no primary with the right key, nor in allow-notify",
+            ),
+            (_, true) => Denial::prohibited("the zone is a secondary here; update its primary"),
+            (_, false) => Denial::prohibited("allow-update does not list the client's key"),
+        })
+    }
+
+    /// Answers a request that came in a datagram, by calling `reply` later with the request's bytes
+    /// and the response. It never blocks.
+    #[cold]
+    pub(crate) fn spawn_datagram(
+        self: &Arc<Self>,
+        accepted: Box<Accepted>,
+        reply: impl FnOnce(&[u8], Response) + Send + 'static,
+    ) {
+        let queue = match accepted.kind {
+            Kind::Notify | Kind::Update => &self.change_queue,
+            Kind::Transfer | Kind::Query => &self.query_queue,
+        };
+        let Ok(permit) = queue.clone().try_acquire_owned() else {
+            return self.engine.counters.dropped.raise();
+        };
+        let dispatcher = self.clone();
+        self.engine.runtime.spawn(async move {
+            reply(&accepted.bytes, dispatcher.answer(&accepted, None).await);
+            drop(permit);
+        });
+    }
+
+    /// Answers a request that came on a connection. Each item is one or more whole messages, behind
+    /// their lengths. Dropping the receiver ends a transfer.
+    pub(crate) fn spawn_stream(
+        self: &Arc<Self>,
+        accepted: Box<Accepted>,
+    ) -> mpsc::Receiver<Vec<u8>> {
+        let (sender, receiver) = mpsc::channel(1);
+        let dispatcher = self.clone();
+        self.engine.runtime.spawn(async move {
+            let last = dispatcher.answer(&accepted, Some(&sender)).await;
+            Counters::local().add_response(last.rcode, false);
+            sender.send(last.frames.into_bytes()).await.ok();
+        });
+        receiver
+    }
+
+    /// Whether any request that came in a datagram still waits for its answer.
+    pub(crate) fn has_datagrams(&self) -> bool {
+        [&self.change_queue, &self.query_queue].iter().any(|q| q.available_permits() < MAX_QUEUED)
+    }
+
+    /// Gives the reply, or its last part if the others went to `sender`.
+    async fn answer(
+        &self,
+        accepted: &Accepted,
+        sender: Option<&mpsc::Sender<Vec<u8>>>,
+    ) -> Response {
+        let request = accepted.request().expect("`check` has parsed the request");
+        let mut stream = ReplyStream { sender, signer: accepted.signer.clone() };
+        let result = match accepted.kind {
+            Kind::Notify => self.engine.heed(&request),
+            Kind::Update => self.engine.update(&request).await,
+            Kind::Transfer => self.outgoing.send_zone(&request, &mut stream).await,
+            Kind::Query => {
+                let reply = self.look_up(&request, stream.tsig_len());
+                return accepted.response(stream.signer, reply);
+            }
+        };
+        let reply = match result {
+            Ok(frames) => (frames, Rcode::NOERROR),
+            Err(denial) => self.deny(accepted.kind, &request, denial),
+        };
+        accepted.response(stream.signer, reply)
+    }
+
+    /// Answers an ordinary query, now that its key and the zone's time to expiry are known.
+    fn look_up(&self, request: &Request<'_>, tsig_len: usize) -> (Frames, Rcode) {
+        thread_local! {
+            static SCRATCH: RefCell<(Responder, Vec<u8>)> =
+                RefCell::new((Responder::default(), vec![0; Writer::MAX_LEN]));
+        }
+        let &Request { message, apex, origin, key, envelope } = request;
+        let wants_expire = message.edns.is_some_and(|opt| opt.option(edns::EXPIRE).is_some());
+        let client = Client {
+            key,
+            reserve: tsig_len,
+            expire: wants_expire.then(|| self.engine.lifetime(apex)).flatten(),
+            may_sign: origin.transport != Transport::Udp || key.is_some(),
+            ..Client::new(origin.address, origin.transport, unix_now())
+        };
+        let (service, snapshot) = (self.service.load(), self.engine.zones.snapshot().load());
+        SCRATCH.with_borrow_mut(|(responder, out)| {
+            let respond =
+                |query| responder.respond(&service.settings, &snapshot, &query, &client, out);
+            match Query::parse(message.bytes).map(respond) {
+                Some(Outcome::Reply(reply)) => (Frames::of(&out[..reply.len]), reply.rcode),
+                _ => (envelope.bare(Rcode::NOTIMP, None), Rcode::NOTIMP),
+            }
+        })
+    }
+
+    /// Counts and logs a denial, and gives its reply.
+    fn deny(&self, kind: Kind, request: &Request<'_>, denial: Denial) -> (Frames, Rcode) {
+        let (Denial { rcode, code, reason }, counters) = (denial, &self.engine.counters);
+        let (what, denials) = match kind {
+            Kind::Notify => ("NOTIFY", &counters.notifies_denied),
+            Kind::Update => ("UPDATE", &counters.updates_denied),
+            Kind::Transfer | Kind::Query => ("transfer", &counters.transfers_denied),
+        };
+        denials.raise();
+        if self.engine.warnings.allows() {
+            let text = format!("{what} gets {rcode}: {reason}");
+            self.warn(request.origin.address, Some(request.apex), request.key, text);
+        }
+        (request.envelope.bare(rcode, code), rcode)
+    }
+
+    /// Logs from a task, because a write to the log can block and a UDP worker must not.
+    fn warn(&self, client: IpAddr, zone: Option<&Name>, key: Option<&Name>, text: String) {
+        let [zone, key] = [zone, key].map(|name| name.map(NameBuf::from));
+        self.engine.runtime.spawn(async move {
+            let [zone, key] = [zone, key].map(|name| name.map(tracing::field::display));
+            tracing::warn!(zone, %client, key, "{text}");
+        });
+    }
+}
+
+impl Accepted {
+    pub(crate) fn is_transfer(&self) -> bool {
+        self.kind == Kind::Transfer
+    }
+
+    fn request(&self) -> Option<Request<'_>> {
+        let message = Message::parse(&self.bytes).ok()?;
+        Some(Request {
+            message,
+            apex: message.question.map_or(Name::ROOT, |question| question.name),
+            origin: self.origin,
+            key: self.signer.as_ref().map(|signer| signer.key().name()),
+            envelope: &self.envelope,
+        })
+    }
+
+    /// `signer` has signed the earlier parts of the reply, if there were any.
+    fn response(&self, mut signer: Option<Signer>, (frames, rcode): (Frames, Rcode)) -> Response {
+        let frames = frames.signed(signer.as_mut(), unix_now().into());
+        Response { frames, rcode, is_verified: self.has_valid_cookie || signer.is_some() }
+    }
+}
+
+impl Response {
+    /// The one message of a reply to a datagram.
+    pub(crate) fn message(&self) -> &[u8] {
+        self.frames.messages().next().unwrap_or_default()
+    }
+}

@@ -1,0 +1,66 @@
+//! Sends a whole zone (RFC 5936).
+
+use std::collections::VecDeque;
+use std::time::Duration;
+
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+use transfer::{Frames, outgoing};
+use wire::Rcode;
+use zone::{Span, ZoneRead};
+
+use super::outgoing::{SMALL_TRANSFER, Transfer, no_free_slot};
+use crate::request::Denial;
+use crate::transfers::{blocking, joined};
+
+/// How many parts of one AXFR are written at once, ahead of the client.
+const PARTS_AHEAD: usize = 3;
+/// How long a request waits for a slot under `max-transfers-out`: less than secondaries wait.
+const SLOT_TIMEOUT: Duration = Duration::from_secs(5);
+
+impl Transfer<'_, '_> {
+    /// Sends all of an AXFR but its last part, which it gives.
+    pub(super) async fn send_axfr(&mut self) -> Result<Frames, Denial> {
+        if self.stream.sender.is_none() {
+            return Err(Denial::new(Rcode::NOTIMP, "AXFR needs TCP"));
+        }
+        let last = if self.version.tally().bytes <= SMALL_TRANSFER {
+            let all = Span { start: self.version.apex().into(), end: None };
+            outgoing::axfr(&self.version, all, &self.envelope)?.0
+        } else {
+            self.send_large_axfr().await?
+        };
+        let (zone, client) = (self.request.apex, self.request.origin.address);
+        let serial = self.version.serial().map(|serial| serial.0);
+        tracing::info!(%zone, %client, serial, "AXFR sent");
+        self.shared.engine.counters.axfr_out.raise();
+        Ok(last)
+    }
+
+    async fn send_large_axfr(&mut self) -> Result<Frames, Denial> {
+        let slots = self.shared.service.load().transfer_slots.clone();
+        let waiting = self.shared.waiting.clone();
+        let _slot = timeout(SLOT_TIMEOUT, slots.acquire()).await.map_err(|_| no_free_slot())?;
+        drop(waiting);
+        let (version, envelope) = (self.version.clone(), self.envelope.clone());
+        let zone = version.clone();
+        let mut parts = blocking(move || outgoing::axfr_parts(&zone)).await.into_iter();
+        let write = |part| {
+            let (zone, envelope) = (version.clone(), envelope.clone());
+            spawn_blocking(move || outgoing::axfr(&zone, part, &envelope))
+        };
+        let mut ahead: VecDeque<_> = parts.by_ref().take(PARTS_AHEAD).map(write).collect();
+        while let Some(task) = ahead.pop_front() {
+            let (frames, rest) = joined(task).await?;
+            match rest {
+                Some(rest) => ahead.push_front(write(rest)),
+                None => ahead.extend(parts.next().map(write)),
+            }
+            if ahead.is_empty() {
+                return self.check_access().map(|()| frames);
+            }
+            self.send_part(frames).await?;
+        }
+        Ok(Frames::default())
+    }
+}

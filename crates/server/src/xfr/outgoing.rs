@@ -1,0 +1,142 @@
+//! What outgoing AXFR and IXFR share: access, limits, and sending a reply in parts.
+
+use std::sync::Arc;
+
+use answer::Transport;
+use arc_swap::ArcSwap;
+use config::ZoneSettings;
+use snapshot::ZoneVersion;
+use tokio::sync::Semaphore;
+use tokio::sync::mpsc::Sender;
+use tokio::time::timeout;
+use transfer::{Envelope, Frames, Oversized};
+use wire::tsig::Signer;
+use wire::{Rcode, Rtype};
+
+use crate::request::{Denial, Request};
+use crate::service::{Service, unix_now};
+use crate::transfers::Engine;
+
+/// A transfer of up to this many bytes goes in one part, and counts against no limit.
+pub(super) const SMALL_TRANSFER: u64 = 32 << 10;
+/// Each IXFR that reads a zone's history may hold all of it in memory.
+const MAX_HISTORY_READERS: usize = 8;
+
+pub(crate) struct OutgoingTransfers {
+    pub(super) engine: Arc<Engine>,
+    pub(super) service: Arc<ArcSwap<Service>>,
+    pub(super) history_readers: Semaphore,
+    /// Each AXFR that waits for a slot under `max-transfers-out` holds a clone.
+    pub(super) waiting: Arc<()>,
+}
+
+/// Where the parts of a reply go, and what signs them.
+pub(crate) struct ReplyStream<'a> {
+    /// Absent over UDP.
+    pub(crate) sender: Option<&'a Sender<Vec<u8>>>,
+    pub(crate) signer: Option<Signer>,
+}
+
+/// One transfer that is under way.
+pub(super) struct Transfer<'a, 's> {
+    pub(super) shared: &'a OutgoingTransfers,
+    pub(super) request: &'a Request<'a>,
+    pub(super) stream: &'a mut ReplyStream<'s>,
+    pub(super) version: ZoneVersion,
+    pub(super) envelope: Envelope,
+}
+
+impl OutgoingTransfers {
+    pub(crate) fn new(engine: Arc<Engine>, service: Arc<ArcSwap<Service>>) -> Self {
+        let history_readers = Semaphore::new(MAX_HISTORY_READERS);
+        Self { engine, service, history_readers, waiting: Arc::default() }
+    }
+
+    pub(crate) fn is_short_of_slots(&self) -> bool {
+        Arc::strong_count(&self.waiting) > 1
+    }
+
+    /// Gives the zone's settings if they let the client have the zone now.
+    pub(crate) fn authorize(&self, request: &Request<'_>) -> Result<Arc<ZoneSettings>, Denial> {
+        let (zones, origin) = (&self.engine.zones, request.origin);
+        let settings = request.zone_settings(zones)?;
+        let signs_online = || {
+            let snapshot = zones.snapshot().load();
+            snapshot.get(request.apex).is_some_and(|zone| zone.policy.online_signer.is_some())
+        };
+        let reason = if !settings.allow_transfer.allows(origin.address, request.key) {
+            "allow-transfer does not list the client"
+        } else if settings.transfer_tls_only && origin.transport != Transport::Tls {
+            "the zone has transfer-tls-only"
+        } else if origin.transport == Transport::Tls && !origin.has_dot_alpn {
+            "the TLS client did not offer the ALPN token `dot` (RFC 9103 §7.1)"
+        } else if signs_online() {
+            "the zone has compact denial, so a copy could not prove that a name is missing"
+        } else {
+            return Ok(settings);
+        };
+        Err(Denial::prohibited(reason))
+    }
+
+    /// Answers an AXFR or IXFR request. Gives the last part, and sends the others to `stream`.
+    pub(crate) async fn send_zone(
+        &self,
+        request: &Request<'_>,
+        stream: &mut ReplyStream<'_>,
+    ) -> Result<Frames, Denial> {
+        let settings = self.authorize(request)?;
+        let version = self.engine.zones.version(request.apex).ok_or_else(Denial::not_ready)?;
+        let mut envelope = request.envelope.clone().authoritative();
+        if let Some(seconds) = self.engine.lifetime(request.apex) {
+            envelope = envelope.expiring_in(seconds);
+        }
+        let mut transfer = Transfer { shared: self, request, stream, version, envelope };
+        let sending = async {
+            match request.message.question.map(|question| question.qtype) {
+                Some(Rtype::IXFR) => transfer.send_ixfr().await,
+                _ => transfer.send_axfr().await,
+            }
+        };
+        (timeout(settings.max_transfer_time, sending).await)
+            .map_err(|_| Denial::new(Rcode::SERVFAIL, "it takes longer than max-transfer-time"))?
+    }
+}
+
+impl Transfer<'_, '_> {
+    /// Sends a part of the reply that is not its last.
+    pub(super) async fn send_part(&mut self, frames: Frames) -> Result<(), Denial> {
+        let closed = || Denial::new(Rcode::SERVFAIL, "the connection has closed");
+        // Signing waits for room, so that a deadline leaves no gap in the chain of MACs.
+        let room = self.stream.sender.ok_or_else(closed)?.reserve().await.map_err(|_| closed())?;
+        self.check_access()?;
+        room.send(frames.signed(self.stream.signer.as_mut(), unix_now().into()).into_bytes());
+        Ok(())
+    }
+
+    /// Fails once a reconfig has removed the zone, the client's access or the client's key.
+    pub(super) fn check_access(&self) -> Result<(), Denial> {
+        self.shared.authorize(self.request)?;
+        let Some(key) = self.stream.signer.as_ref().map(Signer::key) else { return Ok(()) };
+        match self.shared.service.load().keys.get(key.name()) {
+            Some(current) if **current == *key => Ok(()),
+            _ => Err(Denial::prohibited("the client's key was removed or replaced")),
+        }
+    }
+}
+
+impl ReplyStream<'_> {
+    /// The bytes that signing adds to each message.
+    pub(crate) fn tsig_len(&self) -> usize {
+        self.signer.as_ref().map_or(0, Signer::wire_len)
+    }
+}
+
+pub(super) fn no_free_slot() -> Denial {
+    Denial::new(Rcode::SERVFAIL, "max-transfers-out are under way")
+}
+
+impl From<Oversized> for Denial {
+    fn from(error: Oversized) -> Self {
+        Self::new(Rcode::SERVFAIL, error)
+    }
+}
