@@ -1,6 +1,7 @@
 //! Splits text into entries, and entries into tokens (RFC 1035 §5.1).
 
 use memchr::{memchr, memchr3};
+use wire::Rtype;
 
 use crate::fault::{Fault, Shown};
 use crate::marks::{self, WIDTH, pop};
@@ -107,6 +108,7 @@ impl<'a> Lexer<'a> {
     fn any_entry(&mut self) -> Lexed {
         let rest = &self.text[self.position.offset..];
         let text = &rest[..rest.len().min(MAX_ENTRY_LEN)];
+        let is_cut = text.len() < rest.len();
         // Files that were joined with `cat` have marks in the middle too.
         let mut at = if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
         let is_indented = matches!(text.get(at), Some(b' ' | b'\t'));
@@ -129,8 +131,12 @@ impl<'a> Lexer<'a> {
                 }
             }
             let Some(&byte) = text.get(at) else {
-                if text.len() < rest.len() || (self.is_last && depth > 0) {
-                    return Lexed::Endless(fault.unwrap_or_else(|| endless(depth, opened_on)));
+                if depth > 0 && if is_cut { self.holds_later_records() } else { self.is_last } {
+                    return Lexed::Endless(
+                        fault.unwrap_or_else(|| unclosed_parenthesis(opened_on)),
+                    );
+                } else if is_cut {
+                    return Lexed::Endless(fault.unwrap_or_else(|| too_long(depth, opened_on)));
                 } else if self.is_last {
                     break;
                 }
@@ -158,8 +164,10 @@ impl<'a> Lexer<'a> {
                         self.tokens.push(Token { text, line, is_quoted: true, is_value });
                         (at, line) = (end + 1, line.saturating_add(lines));
                     }
-                    Quote::Unfinished if !self.is_last && text.len() == rest.len() => {
-                        return Lexed::Incomplete;
+                    Quote::Unfinished if !self.is_last && !is_cut => return Lexed::Incomplete,
+                    // The limit falls within the quote's own line, which may yet close it.
+                    Quote::Unfinished if is_cut && line_end(text, at) == text.len() => {
+                        at = text.len()
                     }
                     Quote::Unfinished | Quote::Unclosed => {
                         fault.get_or_insert_with(|| unclosed_quote(line));
@@ -174,6 +182,15 @@ impl<'a> Lexer<'a> {
         }
         self.position = Position { offset: self.position.offset + at, line };
         fault.map_or(Lexed::Entry { is_indented }, Lexed::Bad)
+    }
+
+    /// Whether a later line of this entry reads like a record. That tells a missing `)` from a
+    /// record that is merely too long to be read to its end.
+    fn holds_later_records(&self) -> bool {
+        let is_type =
+            |token: &Token<'_>| !token.is_quoted && Rtype::from_text(token.text).is_some();
+        let mut lines = self.tokens.chunk_by(|a, b| a.line == b.line).skip(1);
+        lines.any(|line| !is_type(&line[0]) && line.iter().take(4).any(is_type))
     }
 }
 
@@ -247,12 +264,18 @@ fn quote_end(text: &[u8], mut at: usize) -> Quote {
     Quote::Unfinished
 }
 
-fn endless(depth: u32, line: u32) -> Fault {
-    if depth > 0 {
-        return Fault::new(line, "this parenthesis is never closed", "end the record with `)`");
-    }
-    let message = format!("this line is longer than {} MiB", MAX_ENTRY_LEN >> 20);
-    Fault::new(line, message, "no record is that long; check that this is a zone file")
+fn too_long(depth: u32, line: u32) -> Fault {
+    let (what, advice) = match depth {
+        0 => ("line", "no record is that long; check that this is a zone file"),
+        _ => {
+            ("record", "no record may be that long; shorten it, or add its `)` if that is missing")
+        }
+    };
+    Fault::new(line, format!("this {what} is longer than {} MiB", MAX_ENTRY_LEN >> 20), advice)
+}
+
+fn unclosed_parenthesis(line: u32) -> Fault {
+    Fault::new(line, "this parenthesis is never closed", "end the record with `)`")
 }
 
 fn unclosed_quote(line: u32) -> Fault {

@@ -71,7 +71,12 @@ fn what_never_ends_is_refused_where_it_began() {
         error(format!("a TXT {}", "x".repeat(3 << 20))),
         "3: this line is longer than 1 MiB"
     );
-    assert_eq!(error(format!("a TXT \"{}", "x".repeat(3 << 20))), "3: this quote is never closed");
+    let closed = format!("a TXT \"{}\"", "x".repeat(3 << 20));
+    assert_eq!(error(closed), "3: this line is longer than 1 MiB");
+    for string in ["x".repeat(250), format!("\"{}\"", "x".repeat(250))] {
+        let closed = format!("a TXT (\n{})\n", format!("{string}\n").repeat(5000));
+        assert_eq!(error(closed), "3: this record is longer than 1 MiB");
+    }
     assert_eq!(error("a TXT \"x\nb TXT \"y\"\n".into()), "3: this quote is never closed");
     let huge = "$GENERATE 0-2147483647 a$ TXT x";
     assert_eq!(error(huge.into()), "3: `$GENERATE` would make too much: 2147483648 records");
