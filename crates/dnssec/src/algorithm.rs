@@ -6,6 +6,17 @@ use std::str::FromStr;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Algorithm(pub u8);
 
+/// An algorithm with which zonecast signs. Code that signs matches on this type with no catch-all
+/// arm, so that it cannot take one algorithm for another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SigningAlgorithm {
+    P256,
+    P384,
+    Ed25519,
+    RsaSha256,
+    RsaSha512,
+}
+
 impl Algorithm {
     pub const RSASHA1: Self = Self(5);
     pub const NSEC3RSASHA1: Self = Self(7);
@@ -44,9 +55,13 @@ impl Algorithm {
         known.map(|&(number, _)| number).or(text.parse().ok()).map(Self)
     }
 
-    pub(crate) fn check_signing(self) -> Result<Self, String> {
+    pub(crate) fn for_signing(self) -> Result<SigningAlgorithm, String> {
         let reason = match self {
-            _ if Self::SIGNING.contains(&self) => return Ok(self),
+            Self::P256 => return Ok(SigningAlgorithm::P256),
+            Self::P384 => return Ok(SigningAlgorithm::P384),
+            Self::ED25519 => return Ok(SigningAlgorithm::Ed25519),
+            Self::RSASHA256 => return Ok(SigningAlgorithm::RsaSha256),
+            Self::RSASHA512 => return Ok(SigningAlgorithm::RsaSha512),
             Self::RSASHA1 | Self::NSEC3RSASHA1 => {
                 "rests on SHA-1, so it is verified but never signed"
             }
@@ -66,7 +81,8 @@ impl FromStr for Algorithm {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let unknown = || format!("`{text}` is no algorithm; use {}", Self::choices());
-        Self::named(text).ok_or_else(unknown)?.check_signing()
+        let algorithm = Self::named(text).ok_or_else(unknown)?;
+        algorithm.for_signing().map(|_| algorithm)
     }
 }
 

@@ -4,12 +4,16 @@ use std::sync::Arc;
 
 use data_encoding::HEXLOWER;
 use ring::rand::{self, SystemRandom};
-use ring::signature::{self, EcdsaKeyPair, EcdsaSigningAlgorithm, Ed25519KeyPair, KeyPair};
+use ring::signature::{ECDSA_P256_SHA256_FIXED_SIGNING, ECDSA_P384_SHA384_FIXED_SIGNING};
+use ring::signature::{EcdsaKeyPair, EcdsaSigningAlgorithm, Ed25519KeyPair, KeyPair};
+use ring::signature::{RSA_PKCS1_SHA256, RSA_PKCS1_SHA512, RsaEncoding};
 use rsa::traits::{PrivateKeyParts, PublicKeyParts};
 use wire::Name;
 
 use super::dnskey::{rsa_public, trim_zeros};
-use crate::{Algorithm, Dnskey, Error, KeySpec, Token};
+use crate::algorithm::SigningAlgorithm;
+use crate::token::TokenKey;
+use crate::{Dnskey, Error, KeySpec, Token};
 
 /// The sizes at which ring signs. The first is the default.
 const RSA_BITS: [usize; 3] = [2048, 3072, 4096];
@@ -38,8 +42,8 @@ pub(super) fn field_names() -> impl Iterator<Item = &'static str> {
 pub(crate) enum Secret {
     Ecdsa(EcdsaKeyPair),
     Ed25519(Ed25519KeyPair),
-    Rsa(ring::rsa::KeyPair),
-    InToken { token: Arc<Token>, label: String },
+    Rsa(ring::rsa::KeyPair, &'static dyn RsaEncoding),
+    InToken(Arc<TokenKey>),
 }
 
 impl Secret {
@@ -52,14 +56,16 @@ impl Secret {
             let found = fields.iter().find(|(known, _)| *known == name);
             found.map(|(_, value)| &**value).ok_or_else(|| format!("it has no `{name}` field"))
         };
-        let algorithm = dnskey.algorithm().check_signing()?;
+        let algorithm = dnskey.algorithm().for_signing()?;
         if let Ok(uri) = field(LABEL) {
             let token =
                 token.ok_or("it is held in an HSM: use a config that gives the zone an `hsm`")?;
-            return Ok(Self::InToken { token: token.clone(), label: object_label(uri) });
+            let (token, label, dnskey) = (token.clone(), object_label(uri), dnskey.clone());
+            return Ok(Self::InToken(Arc::new(TokenKey { token, label, dnskey, algorithm })));
         }
         let mismatch = |why| format!("the private key does not fit the public key ({why})");
-        if let Some(public_key) = dnskey.rsa() {
+        let rsa = |padding| {
+            let public_key = dnskey.rsa().ok_or("its public key is cut short")?;
             check_rsa_bits(dnskey.bits())?;
             if public_key.e.len() < 3 {
                 return Err("ring signs only with an RSA exponent of 65537 or more".into());
@@ -76,21 +82,28 @@ impl Secret {
                 dQ: dq?,
                 qInv: inverse?,
             };
-            return ring::rsa::KeyPair::from_components(&parts).map(Self::Rsa).map_err(mismatch);
-        }
+            Ok(Self::Rsa(ring::rsa::KeyPair::from_components(&parts).map_err(mismatch)?, padding))
+        };
         // ldns drops an ECDSA key's leading zeros.
-        let scalar = trim_zeros(field(SCALAR)?);
-        let scalar = [&vec![0; (dnskey.bits() / 8).saturating_sub(scalar.len())], scalar].concat();
-        match ecdsa(algorithm) {
-            Some(curve) => {
-                let (point, random) = (dnskey.point(), SystemRandom::new());
-                EcdsaKeyPair::from_private_key_and_public_key(curve, &scalar, &point, &random)
-                    .map(Self::Ecdsa)
+        let scalar = field(SCALAR).map(trim_zeros).map(|scalar| {
+            [&vec![0; (dnskey.bits() / 8).saturating_sub(scalar.len())], scalar].concat()
+        });
+        let ecdsa = |curve, scalar: &[u8]| {
+            let (point, random) = (dnskey.point(), SystemRandom::new());
+            EcdsaKeyPair::from_private_key_and_public_key(curve, scalar, &point, &random)
+                .map(Self::Ecdsa)
+                .map_err(mismatch)
+        };
+        match algorithm {
+            SigningAlgorithm::P256 => ecdsa(&ECDSA_P256_SHA256_FIXED_SIGNING, &scalar?),
+            SigningAlgorithm::P384 => ecdsa(&ECDSA_P384_SHA384_FIXED_SIGNING, &scalar?),
+            SigningAlgorithm::Ed25519 => {
+                let pair = Ed25519KeyPair::from_seed_and_public_key(&scalar?, dnskey.public());
+                pair.map(Self::Ed25519).map_err(mismatch)
             }
-            None => Ed25519KeyPair::from_seed_and_public_key(&scalar, dnskey.public())
-                .map(Self::Ed25519),
+            SigningAlgorithm::RsaSha256 => rsa(&RSA_PKCS1_SHA256),
+            SigningAlgorithm::RsaSha512 => rsa(&RSA_PKCS1_SHA512),
         }
-        .map_err(mismatch)
     }
 
     /// Appends the signature of `message`.
@@ -106,16 +119,12 @@ impl Secret {
         match self {
             Self::Ecdsa(pair) => out.extend(pair.sign(&random, message).map_err(failed)?.as_ref()),
             Self::Ed25519(pair) => out.extend(pair.sign(message).as_ref()),
-            Self::Rsa(pair) => {
-                let padding = match dnskey.algorithm() {
-                    Algorithm::RSASHA512 => &signature::RSA_PKCS1_SHA512,
-                    _ => &signature::RSA_PKCS1_SHA256,
-                };
+            Self::Rsa(pair, padding) => {
                 let start = out.len();
                 out.resize(start + pair.public().modulus_len(), 0);
-                pair.sign(padding, &random, message, &mut out[start..]).map_err(failed)?;
+                pair.sign(*padding, &random, message, &mut out[start..]).map_err(failed)?;
             }
-            Self::InToken { token, label } => out.extend(token.sign(label, dnskey, message)?),
+            Self::InToken(key) => out.extend(key.sign_all(vec![message.into()])?.concat()),
         }
         Ok(())
     }
@@ -123,12 +132,15 @@ impl Secret {
 
 /// A new key's public key field, and what its `.private` file holds.
 pub(super) fn generate(zone: &Name, spec: KeySpec<'_>) -> Result<(Vec<u8>, Fields), Error> {
-    let algorithm = spec.algorithm.check_signing().map_err(Error::Generate)?;
-    if spec.bits.is_some() && !algorithm.is_rsa() {
-        return Err(Error::Generate(format!("{algorithm} has one size; bits are only for RSA")));
+    let algorithm = spec.algorithm.for_signing().map_err(Error::Generate)?;
+    if spec.bits.is_some() && !spec.algorithm.is_rsa() {
+        return Err(Error::Generate(format!(
+            "{} has one size; bits are only for RSA",
+            spec.algorithm
+        )));
     }
     let bits = check_rsa_bits(spec.bits.unwrap_or(RSA_BITS[0])).map_err(Error::Generate)?;
-    let generated = match (spec.token, ecdsa(algorithm)) {
+    let generated = match (spec.token, algorithm) {
         (Some(token), _) => {
             let id = random_bytes::<8>().ok_or_else(no_randomness)?;
             let label = format!("{}{}", super::files::zone_part(zone), HEXLOWER.encode(&id));
@@ -136,9 +148,10 @@ pub(super) fn generate(zone: &Name, spec: KeySpec<'_>) -> Result<(Vec<u8>, Field
             let public = token.generate(&label, &id, algorithm, bits)?;
             Some((public, vec![(LABEL, format!("pkcs11:object={label}\0").into())]))
         }
-        (None, Some(curve)) => generate_ecdsa(curve),
-        (None, None) if algorithm.is_rsa() => generate_rsa(bits),
-        (None, None) => generate_ed25519(),
+        (None, SigningAlgorithm::P256) => generate_ecdsa(&ECDSA_P256_SHA256_FIXED_SIGNING),
+        (None, SigningAlgorithm::P384) => generate_ecdsa(&ECDSA_P384_SHA384_FIXED_SIGNING),
+        (None, SigningAlgorithm::Ed25519) => generate_ed25519(),
+        (None, SigningAlgorithm::RsaSha256 | SigningAlgorithm::RsaSha512) => generate_rsa(bits),
     };
     generated.ok_or_else(no_randomness)
 }
@@ -167,14 +180,6 @@ fn generate_rsa(bits: usize) -> Option<(Vec<u8>, Fields)> {
         [key.n(), key.e(), key.d(), p, q, key.dp()?, key.dq()?, &inverse];
     let values = numbers.map(|number| trim_zeros(&number.to_be_bytes()).to_vec());
     Some((rsa_public(&values[1], &values[0]), RSA_FIELDS.into_iter().zip(values).collect()))
-}
-
-fn ecdsa(algorithm: Algorithm) -> Option<&'static EcdsaSigningAlgorithm> {
-    match algorithm {
-        Algorithm::P256 => Some(&signature::ECDSA_P256_SHA256_FIXED_SIGNING),
-        Algorithm::P384 => Some(&signature::ECDSA_P384_SHA384_FIXED_SIGNING),
-        _ => None,
-    }
 }
 
 fn check_rsa_bits(bits: usize) -> Result<usize, String> {

@@ -94,6 +94,7 @@ impl Signer {
                 .is_some_and(|key| !self.known.contains(&key) && self.signs_with(&key)),
             Rtype::CDNSKEY => self.known.iter().all(|key| key.rdata() != record.rdata),
             Rtype::CDS => self.known.iter().all(|key| key.ds(owner) != record.rdata),
+            Rtype::ZONEMD => Zonemd::parse(record.rdata).is_some(),
             rtype => rtype != Rtype::NSEC3PARAM && !is_proof(rtype),
         };
         let mut kept: Vec<Record> =
@@ -177,9 +178,9 @@ impl Scribe<'_> {
             rdatas.iter().map(|rdata| RecordRef { owner, rtype: Rtype::ZONEMD, ttl, rdata });
         let digests = NodeBuf::from_records(owner, records);
         let mut made: Vec<Record> = digests.view().records().map(RecordRef::to_record).collect();
-        for set in digests.view().rrsets() {
-            self.sign_set(owner, set, None, &mut |record| made.push(record.to_record()))?;
-        }
+        let emit = &mut |record: RecordRef<'_>| made.push(record.to_record());
+        digests.view().rrsets().try_for_each(|set| self.sign_set(owner, set, None, emit))?;
+        self.flush(emit)?;
         let others = apex.rrsets().filter(|set| set.key.subject != Rtype::ZONEMD);
         let records =
             others.flat_map(|set| set.records(owner)).chain(made.iter().map(Record::view));

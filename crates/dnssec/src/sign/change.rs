@@ -101,9 +101,7 @@ impl Signer {
         job.horizon = horizon;
         let tasks = Vec::from_iter(self.plan(&draft)?);
         let sign = |(scribe, nodes): &mut (Scribe<'_>, Vec<_>), tasks: &[(Canonical, Task)]| {
-            tasks.iter().try_for_each(|(name, task)| {
-                task.run(&name.0, &draft, scribe).map(|node| nodes.push(node))
-            })
+            sign_tasks(tasks, &draft, scribe).map(|signed| nodes.extend(signed))
         };
         let turns = tasks.chunks(NAMES_A_TURN.min(self.nodes_a_turn()));
         let signed = share(turns, || (job.scribe(), Vec::new()), sign)?;
@@ -212,26 +210,33 @@ enum Task {
     Nsec3(Link<Hash>),
 }
 
-impl Task {
-    fn run(
-        &self,
-        name: &Name,
-        draft: &Draft<'_>,
-        scribe: &mut Scribe<'_>,
-    ) -> Result<NodeBuf, Error> {
-        let node = draft.node(name);
-        let (node, owner) = (node.view(), node.view().owner);
-        let mut made = Vec::new();
-        let emit = &mut |record: RecordRef<'_>| made.push(record.to_record());
+/// The node of each task's name, with its signatures and its denial record.
+fn sign_tasks(
+    tasks: &[(Canonical, Task)],
+    draft: &Draft<'_>,
+    scribe: &mut Scribe<'_>,
+) -> Result<Vec<NodeBuf>, Error> {
+    let mut nodes: Vec<NodeBuf> = tasks.iter().map(|(name, _)| draft.node(&name.0)).collect();
+    let mut made = Vec::new();
+    let emit = &mut |record: RecordRef<'_>| made.push(record.to_record());
+    for (node, (_, task)) in nodes.iter().map(NodeBuf::view).zip(tasks) {
         scribe.sign_data(node, draft.standing(node), emit)?;
-        match self {
-            Self::Data => {}
-            Self::Nsec(link) => scribe.nsec(owner, &link.next.0, &link.bitmap, emit)?,
-            Self::Nsec3(link) => scribe.nsec3(link.key, link.next, &link.bitmap, emit)?,
+        match task {
+            Task::Data => {}
+            Task::Nsec(link) => scribe.nsec(node.owner, &link.next.0, &link.bitmap, emit)?,
+            Task::Nsec3(link) => scribe.nsec3(link.key, link.next, &link.bitmap, emit)?,
         }
-        let data = data_sets(node).flat_map(|set| set.records(owner));
-        Ok(NodeBuf::from_records(owner, data.chain(made.iter().map(Record::view))))
     }
+    scribe.flush(emit)?;
+    let mut made = made.iter().map(Record::view).peekable();
+    for node in &mut nodes {
+        let owner = node.view().owner;
+        let data = data_sets(node.view()).flat_map(|set| set.records(owner));
+        let own = std::iter::from_fn(|| made.next_if(|record| record.owner == owner));
+        let own = own.map(|record| RecordRef { owner, ..record });
+        *node = NodeBuf::from_records(owner, data.chain(own));
+    }
+    Ok(nodes)
 }
 
 fn relink_nsec(draft: &Draft<'_>) -> Option<Vec<Link<Canonical>>> {

@@ -5,6 +5,7 @@ use zone::{Node, NodeBuf, Zone, ZoneRead};
 
 use super::apex::KEY_TYPES;
 use super::{Denial, Policy, choose};
+use crate::algorithm::SigningAlgorithm;
 use crate::walk::{Cuts, Standing, between, data_sets, hashed_owner, signed_labels};
 use crate::{Algorithm, Key, Role, Time};
 
@@ -27,12 +28,14 @@ impl Mimic {
     pub fn new(keys: &[Key], algorithm: Algorithm, policy: Policy, now: Time) -> Self {
         let mut keys: Vec<&Key> = keys.iter().collect();
         keys.retain(|key| key.timing.state(now).is_published());
-        if keys.is_empty() {
+        if keys.is_empty()
+            && let Ok(algorithm) = algorithm.for_signing()
+        {
             let (public, signature) = match algorithm {
-                Algorithm::P256 => (64, 64),
-                Algorithm::P384 => (96, 96),
-                Algorithm::ED25519 => (32, 64),
-                _ => (260, 256),
+                SigningAlgorithm::P256 => (64, 64),
+                SigningAlgorithm::P384 => (96, 96),
+                SigningAlgorithm::Ed25519 => (32, 64),
+                SigningAlgorithm::RsaSha256 | SigningAlgorithm::RsaSha512 => (260, 256),
             };
             let (keys, signatures) = (vec![(4 + public, true)], vec![signature]);
             return Self {

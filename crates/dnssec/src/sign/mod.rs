@@ -9,6 +9,7 @@ mod relink;
 mod renew;
 mod scribe;
 mod signed;
+mod token_queue;
 mod whole;
 
 use std::sync::Arc;
@@ -109,7 +110,7 @@ impl Signer {
 
     /// Whether ordinary sets are signed by a token.
     pub fn uses_token(&self) -> bool {
-        self.data_signers.iter().any(|key| matches!(*key.secret, Secret::InToken { .. }))
+        self.data_signers.iter().any(|key| matches!(*key.secret, Secret::InToken(_)))
     }
 
     /// Gives `emit` the data of one RRSIG for each key that signs such a set.
@@ -122,8 +123,8 @@ impl Signer {
     ) -> Result<(), Error> {
         let (mut message, mut rdata) = (Vec::with_capacity(512), Vec::with_capacity(256));
         for key in self.signers_of(owner, set.rtype()) {
-            rdata.clear();
-            self.write_rrsig(key, owner, set, now, &mut message, &mut rdata)?;
+            self.start_rrsig(key, owner, set, now, &mut message, &mut rdata);
+            key.secret.sign(&key.dnskey, &message, &mut rdata)?;
             emit(&rdata);
         }
         Ok(())
@@ -135,16 +136,17 @@ impl Signer {
         if is_key_set { &self.key_signers } else { &self.data_signers }
     }
 
-    /// RFC 4034 §3.1.8.1.
-    fn write_rrsig(
+    /// Leaves in `rdata` an RRSIG that lacks only its signature, and in `message` what is to be
+    /// signed (RFC 4034 §3.1.8.1).
+    fn start_rrsig(
         &self,
         key: &ActiveKey,
         owner: &Name,
         set: Rrset<'_>,
         now: Time,
         message: &mut Vec<u8>,
-        out: &mut Vec<u8>,
-    ) -> Result<(), Error> {
+        rdata: &mut Vec<u8>,
+    ) {
         let (inception, expiration) = self.policy.validity(owner, set.rtype(), now);
         let rrsig = Rrsig {
             covered: set.rtype(),
@@ -159,9 +161,8 @@ impl Signer {
         };
         message.clear();
         rrsig.write(message);
-        out.extend_from_slice(message);
+        rdata.clone_from(message);
         write_canonical(owner, set, message);
-        key.secret.sign(&key.dnskey, message, out)
     }
 
     fn nodes_a_turn(&self) -> usize {

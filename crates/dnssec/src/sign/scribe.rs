@@ -6,8 +6,9 @@ use wire::nsec3::Hash;
 use wire::{Name, RecordRef, Rrsig, Rtype, rdata};
 use zone::{Node, NodeBuf, Rrset, SetKey, ZoneRead};
 
+use super::token_queue::TokenQueue;
 use super::{ActiveKey, Signer};
-use crate::key::Dnskey;
+use crate::key::{Dnskey, Secret};
 use crate::walk::{Standing, data_sets, hashed_owner, signed_labels};
 use crate::{Error, Time};
 
@@ -65,7 +66,9 @@ impl<'a> Job<'a> {
     }
 
     pub(super) fn scribe(&self) -> Scribe<'_> {
-        Scribe { job: self, counts: Counts::default(), message: Vec::new(), rrsig: Vec::new() }
+        let (counts, message, rrsig) = Default::default();
+        let queue = self.signer.uses_token().then(TokenQueue::default);
+        Scribe { job: self, counts, message, rrsig, queue }
     }
 
     /// The signatures that `key` made of `set`, as `old` holds them.
@@ -96,6 +99,8 @@ pub(super) struct Scribe<'a> {
     pub(super) counts: Counts,
     message: Vec<u8>,
     rrsig: Vec<u8>,
+    /// If a token signs, nothing is emitted before [`Scribe::flush`].
+    queue: Option<TokenQueue>,
 }
 
 /// Takes the records that the signer makes.
@@ -155,7 +160,7 @@ impl Scribe<'_> {
         body.extend((len as u16).to_be_bytes());
         parts.iter().for_each(|part| body.extend_from_slice(part));
         let set = Rrset { key: SetKey::data(rtype), ttl: self.job.denial_ttl, body: &body };
-        set.records(owner).for_each(&mut *emit);
+        set.records(owner).for_each(|record| emit_or_queue(record, &mut self.queue, emit));
         self.counts.denial_records += 1;
         self.sign_set(owner, set, self.old(owner).as_ref(), emit)
     }
@@ -171,6 +176,7 @@ impl Scribe<'_> {
         let is_fresh = |(rrsig, _): &(Rrsig<'_>, _)| {
             now.resolve(rrsig.inception) <= now && now.resolve(rrsig.expiration) > horizon
         };
+        let record = RecordRef { owner, rtype: Rtype::RRSIG, ttl: set.ttl, rdata: &[] };
         for key in signer.signers_of(owner, set.rtype()) {
             let kept =
                 old.and_then(|old| self.job.signatures_by(key, set, old.view()).find(is_fresh));
@@ -178,18 +184,39 @@ impl Scribe<'_> {
                 self.counts.signatures_reused += 1;
                 rdata
             } else {
-                self.rrsig.clear();
-                signer.write_rrsig(key, owner, set, now, &mut self.message, &mut self.rrsig)?;
                 self.counts.signatures_new += 1;
+                signer.start_rrsig(key, owner, set, now, &mut self.message, &mut self.rrsig);
+                if let (Some(queue), Secret::InToken(key)) = (&mut self.queue, &*key.secret) {
+                    queue.push_unsigned(
+                        RecordRef { rdata: &self.rrsig, ..record },
+                        key,
+                        &self.message,
+                    );
+                    continue;
+                }
+                key.secret.sign(&key.dnskey, &self.message, &mut self.rrsig)?;
                 &self.rrsig
             };
-            emit(RecordRef { owner, rtype: Rtype::RRSIG, ttl: set.ttl, rdata });
+            emit_or_queue(RecordRef { rdata, ..record }, &mut self.queue, emit);
         }
         Ok(())
     }
 
+    /// Emits the records that have waited for a token, in their order.
+    pub(super) fn flush(&mut self, emit: Emit<'_>) -> Result<(), Error> {
+        self.queue.as_mut().map_or(Ok(()), |queue| queue.flush(emit))
+    }
+
     fn old(&self, owner: &Name) -> Option<NodeBuf> {
         self.job.previous?.node(owner)
+    }
+}
+
+#[inline]
+fn emit_or_queue(record: RecordRef<'_>, queue: &mut Option<TokenQueue>, emit: Emit<'_>) {
+    match queue {
+        Some(queue) => queue.push(record),
+        None => emit(record),
     }
 }
 

@@ -34,7 +34,8 @@ impl Signer {
             (start..links.len().min(start + self.nodes_a_turn())).try_for_each(|index| {
                 let (link, next) = (links[index], links[(index + 1) % links.len()]);
                 scribe.nsec3(link.hash, next.hash, &bitmaps[link.bitmap as usize], &mut into(made))
-            })
+            })?;
+            scribe.flush(&mut into(made))
         };
         let starts = (0..links.len()).step_by(self.nodes_a_turn());
         parts.extend(share(starts, || Part::new(&job), sign_links)?);
@@ -109,13 +110,11 @@ impl<'a> Part<'a> {
             last = Some(node.owner.into());
             self.scribe.sign_data(node, standing, &mut into(&mut self.made))
         })?;
-        match last.filter(|_| policy.denial == Denial::Nsec) {
-            Some(last) => {
-                let next = next_visible(source, &last);
-                self.scribe.nsec(&last, &next, &bitmap, &mut into(&mut self.made))
-            }
-            None => Ok(()),
+        if let Some(last) = last.filter(|_| policy.denial == Denial::Nsec) {
+            let next = next_visible(source, &last);
+            self.scribe.nsec(&last, &next, &bitmap, &mut into(&mut self.made))?;
         }
+        self.scribe.flush(&mut into(&mut self.made))
     }
 
     fn link(&mut self, params: Params<'_>, name: &Name, bitmap: &[u8]) {

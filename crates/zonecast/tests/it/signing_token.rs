@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use testkit::{Daemon, Output, Scratch, binary, free_port, wait_until};
+use testkit::{Daemon, Output, Scratch, binary, free_port, wait_until, zone_text};
 
 use crate::signing::ZONE;
 use crate::signing_daemon::{config, verified, write_zone};
@@ -58,6 +58,8 @@ fn keys_of_every_algorithm_are_made_in_the_token_and_sign_there() {
     let sign = "sign zone --config config -o signed";
     run(&scratch, sign).success().says("on 16 threads");
     run(&scratch, "check signed --verify").success();
+    run(&scratch, &format!("{sign} --denial nsec3")).success();
+    run(&scratch, "check signed --verify").success();
     run(&scratch, "sign zone --key-dir keys -o signed").exits(1).says("held in an HSM");
     let server = "[server]\nlisten = ['127.0.0.1']\n";
     scratch.write("whole", server.to_owned() + &scratch.read("config"));
@@ -84,5 +86,36 @@ fn the_daemon_keeps_serving_while_the_token_is_away_and_reconnects() {
 
     fs::rename(scratch.join("away"), scratch.join("tokens")).unwrap();
     wait_until("signing recovers", || daemon.ctl(&["status", "--check"]).code == Some(0));
+    assert!(verified(&scratch, &daemon).contains("192.0.2.2"));
+}
+
+#[test]
+#[ignore = "needs SoftHSM2"]
+fn a_signature_that_hangs_fails_only_its_zone_until_the_token_answers() {
+    let scratch = with_token();
+    scratch.write("module.c", include_str!("hanging_token.c"));
+    scratch.run("cc", &["-shared", "-fPIC", "-o", "module.so", "module.c"]).success();
+    let hsm =
+        HSM.replace("/usr/lib/softhsm/libsofthsm2.so", scratch.join("module.so").to_str().unwrap());
+    let other = "[[zone]]\nname = 'example.net'\nfile = 'other'\ndnssec = { generate = true }";
+    let write_other = |serial| scratch.write("other", zone_text("example.net", serial, ""));
+    write_other(1);
+    let settings = config(&format!("dnssec = {{ hsm = 'main', generate = true }}\n{other}\n{hsm}"));
+    let daemon = Daemon::launch(command(&scratch, binary()), &scratch, free_port(), &settings);
+    daemon.client().wait_for_serial(ZONE, 1);
+    let before = verified(&scratch, &daemon);
+
+    scratch.write("hang", "");
+    write_zone(&scratch, 2);
+    daemon.ctl(&["reload"]).exits(1).says("token `zones`: it has not answered within 10 s");
+    daemon.ctl(&["reload"]).exits(1).says("an earlier call to it has not returned");
+    daemon.ctl(&["status", "--check"]).exits(1);
+    assert_eq!(verified(&scratch, &daemon), before);
+    write_other(20);
+    daemon.ctl(&["reload", "example.net"]).success();
+    assert_eq!(daemon.client().serial("example.net"), Some(20));
+
+    fs::remove_file(scratch.join("hang")).unwrap();
+    wait_until("signing recovers", || daemon.ctl(&["reload"]).code == Some(0));
     assert!(verified(&scratch, &daemon).contains("192.0.2.2"));
 }
