@@ -28,6 +28,8 @@ pub struct Options<'a> {
     pub progress: Option<&'a (dyn Fn(u64) + Sync)>,
     /// If set, the costly warnings are looked for too, and signatures are judged at this time.
     pub thorough: Option<Serial>,
+    /// Whether the file is a secondary's copy, which may hold whatever a transfer may.
+    pub is_transferred: bool,
 }
 
 /// What decides the zone's name.
@@ -100,8 +102,15 @@ pub(crate) fn with_reading(
         }
         (_, guess) => zonefile::Origin::Fallback(guess),
     };
-    let Options { include_base, include_dirs, max_size, progress, .. } = *options;
-    read(&zonefile::Options { origin, include_base, include_dirs, max_size, progress })
+    let Options { include_base, include_dirs, max_size, progress, is_transferred, .. } = *options;
+    read(&zonefile::Options {
+        origin,
+        include_base,
+        include_dirs,
+        max_size,
+        progress,
+        is_transferred,
+    })
 }
 
 /// Checks what was read, as far as that can be done unless it `is_whole`, and words the findings.
@@ -125,7 +134,7 @@ fn check_parsed(
     // If the NS records are missing from what could be read, they may stand on a bad line.
     let partial = partial.filter(|zone| zone.iter().take(1).any(|apex| apex.has(Rtype::NS)));
     if let Some(zone) = zone.as_ref().ok().or(partial.as_ref()).filter(|_| is_whole) {
-        findings.append(check::zone(zone));
+        findings.append(if options.is_transferred { check::zone(zone) } else { check::file(zone) });
     }
     if let Ok(zone) = &zone {
         let is_bound = matches!(options.origin, Origin::FileName);

@@ -1,10 +1,10 @@
 //! Reads a primary's reply to an SOA query, an AXFR (RFC 5936 §2.2) or an IXFR (RFC 1995 §4).
 
-use std::mem;
+use std::{fmt, mem};
 
 use wire::{Class, Entry, Header, Name, Record, RecordRef, Rtype, Section, Serial, Soa};
-use wire::{edns, rdata, tsig::Key};
-use zone::{Batch, Changeset, Place};
+use wire::{MessageError, edns, rdata, tsig::Key};
+use zone::{Batch, Changeset, Place, check};
 
 use crate::Failure::{self, Inconsistent};
 use crate::{Exchange, Intervals, Request};
@@ -16,7 +16,13 @@ pub struct Received {
     /// From the primary's SOA, and its EXPIRE option.
     pub intervals: Intervals,
     pub content: Content,
+    /// For the log: the first few faulty records, which are served as they came, and a count of
+    /// the rest.
+    pub warnings: Vec<String>,
 }
+
+/// Enough to show what kind of fault a zone has, without a line of log for each of its records.
+const MAX_WARNINGS: usize = 10;
 
 pub enum Content {
     /// The reply is to an SOA query, or has no newer version. A transfer may not have ended.
@@ -36,6 +42,8 @@ pub struct Incoming {
     /// The first record of the reply.
     soa: Option<Record>,
     state: State,
+    warnings: Vec<String>,
+    faulty_records: usize,
 }
 
 enum State {
@@ -64,7 +72,22 @@ impl Incoming {
         };
         let (exchange, bytes) = Exchange::start(apex, request, id, key, now);
         let (size, expire_option, soa, state) = (0, None, None, State::Undecided);
-        (Self { exchange, qtype, held, max_size, size, expire_option, soa, state }, bytes)
+        let (warnings, faulty_records) = (Vec::new(), 0);
+        (
+            Self {
+                exchange,
+                qtype,
+                held,
+                max_size,
+                size,
+                expire_option,
+                soa,
+                state,
+                warnings,
+                faulty_records,
+            },
+            bytes,
+        )
     }
 
     /// Takes the next message. Once it has given a result or failed, it must not be used again.
@@ -81,11 +104,13 @@ impl Incoming {
 
         let mut records = message.records();
         while !matches!(self.state, State::Done(Content::SoaOnly))
-            && let Some(Entry { section: Section::Answer, class, record }) = records.read()?
+            && let Some(Entry { section: Section::Answer, class, record }) =
+                records.read_unvalidated()?
         {
             if class != Class::IN || record.rtype.is_meta() {
                 return Err(Inconsistent("a record has a class or type that no zone can hold"));
             }
+            self.validate(record)?;
             self.take(record)?;
         }
 
@@ -98,12 +123,40 @@ impl Incoming {
         }
         let intervals = Intervals::of(&soa, self.expire_option);
         let content = mem::replace(content, Content::SoaOnly);
-        Ok(Some(Received { serial: soa.serial, intervals, content }))
+        let mut warnings = mem::take(&mut self.warnings);
+        if let unnamed @ 1.. = self.faulty_records - warnings.len() {
+            warnings.push(format!("{unnamed} more faulty records are served as they came"));
+        }
+        Ok(Some(Received { serial: soa.serial, intervals, content, warnings }))
     }
 
     /// The size of the records so far, without compression.
     pub fn size(&self) -> u64 {
         self.size
+    }
+
+    /// Refuses data that cannot be served, and notes the faults of data that can.
+    #[inline]
+    fn validate(&mut self, record: RecordRef<'_>) -> Result<(), MessageError> {
+        let RecordRef { owner, rtype, rdata, .. } = record;
+        let invalid = rdata::validate_transferred(rtype, rdata)
+            .map_err(|cause| MessageError::InvalidData { owner: owner.into(), cause })?;
+        if let Some(invalid) = invalid {
+            self.warn(format_args!("at `{owner}`, {invalid}"));
+        } else if let Some((fault, _)) = check::misplacement(owner, rtype, self.exchange.apex()) {
+            self.warn(format_args!("`{owner}` has {fault}"));
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn warn(&mut self, fault: fmt::Arguments<'_>) {
+        if !matches!(self.state, State::Removing(..)) {
+            self.faulty_records += 1;
+            if self.faulty_records <= MAX_WARNINGS {
+                self.warnings.push(format!("{fault}; it is served as it came"));
+            }
+        }
     }
 
     #[inline]
@@ -196,5 +249,5 @@ fn batch_of(records: &[RecordRef<'_>]) -> Batch {
 }
 
 fn parse(rdata: &[u8]) -> Soa<'_> {
-    Soa::parse(rdata).expect("the message reader validates record data")
+    Soa::parse(rdata).expect("an SOA is taken only if it is well formed")
 }

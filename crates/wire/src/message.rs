@@ -75,6 +75,18 @@ impl Records<'_> {
     /// classes ANY and NONE may the data be absent (RFC 2136 §2.4, §2.5).
     #[inline]
     pub fn read(&mut self) -> Result<Option<Entry<'_>>, MessageError> {
+        let Some(entry) = self.read_unvalidated()? else { return Ok(None) };
+        let RecordRef { owner, rtype, rdata, .. } = entry.record;
+        if !rdata.is_empty() || !matches!(entry.class, Class::ANY | Class::NONE) {
+            rdata::validate(rtype, rdata)
+                .map_err(|cause| MessageError::InvalidData { owner: owner.into(), cause })?;
+        }
+        Ok(Some(entry))
+    }
+
+    /// Like [`Records::read`], for a caller that validates the data itself.
+    #[inline]
+    pub fn read_unvalidated(&mut self) -> Result<Option<Entry<'_>>, MessageError> {
         let sections = [Section::Answer, Section::Authority, Section::Additional];
         while let Some(section) = sections.into_iter().find(|&s| self.left[s as usize] > 0) {
             self.left[section as usize] -= 1;
@@ -89,7 +101,7 @@ impl Records<'_> {
                 continue;
             }
             self.rdata.clear();
-            if len > 0 || !matches!(class, Class::ANY | Class::NONE) {
+            if len > 0 {
                 rdata::decompress(rtype, self.message, data, &mut self.rdata).map_err(|cause| {
                     MessageError::InvalidData { owner: (*self.owner).into(), cause }
                 })?;

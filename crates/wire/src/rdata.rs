@@ -42,7 +42,32 @@ pub fn validate(rtype: Rtype, rdata: &[u8]) -> Result<(), Invalid> {
     Ok(())
 }
 
-/// Appends the data at `range` of `message` with its names written out, and validates it.
+/// Like [`validate`], for data from a primary, which a secondary serves as it came if it can.
+/// Gives the fault that is tolerated, if there is one.
+///
+/// The data must fit a message, and have all its names, which are compressed or signed in lower
+/// case. The types that lookups follow, or add as glue, must be wholly well formed.
+#[inline]
+pub fn validate_transferred(rtype: Rtype, rdata: &[u8]) -> Result<Option<Invalid>, Invalid> {
+    let Err(invalid) = validate(rtype, rdata) else { return Ok(None) };
+    let layout = rtype.layout();
+    let is_followed =
+        layout.names == Names::Compressed || matches!(rtype, Rtype::A | Rtype::AAAA | Rtype::DNAME);
+    let (read, end) =
+        fields(rtype, rdata).fold((0, 0), |(read, _), (_, range)| (read + 1, range.end));
+    let unread = &layout.fields[read..];
+    // Whether a gateway or a prefix is a name follows from the data before it.
+    let next = unread.first().map(|(_, field)| field.resolve(&rdata[..end], end == rdata.len()));
+    let lacks_name =
+        unread.iter().map(|&(_, field)| field).chain(next).any(|field| field == Field::Name);
+    if is_followed || lacks_name || rdata.len() > MAX_LEN {
+        Err(invalid)
+    } else {
+        Ok(Some(invalid))
+    }
+}
+
+/// Appends the data at `range` of `message` with its names written out, and not yet validated.
 /// After an error, `out` may hold part of it.
 ///
 /// Pointers are followed in every known type, as some servers send them (RFC 3597 §4).
@@ -64,13 +89,13 @@ pub fn decompress(
             out.extend_from_slice(name.as_bytes());
             rest = &message[end..range.end];
         } else {
-            let bytes = field.take(&out[start..], rest).map_err(invalid)?;
+            let Ok(bytes) = field.take(&out[start..], rest) else { break };
             out.extend_from_slice(bytes);
             rest = &rest[bytes.len()..];
         }
     }
     out.extend_from_slice(rest);
-    validate(rtype, &out[start..])
+    Ok(())
 }
 
 /// Reads the name at `at`, which may be compressed (RFC 1035 §4.1.4), and gives where it ends.
@@ -216,7 +241,8 @@ mod tests {
     fn pointers_are_followed_backwards_only() {
         let expand = |message: &[u8]| {
             let mut out = Vec::new();
-            decompress(Rtype::MX, message, 5..message.len(), &mut out).ok().map(|()| out)
+            decompress(Rtype::MX, message, 5..message.len(), &mut out).ok()?;
+            validate(Rtype::MX, &out).ok().map(|()| out)
         };
         assert_eq!(expand(b"\x03org\0\0\x0a\x01M\xc0\0").unwrap(), b"\0\x0a\x01M\x03org\0");
         assert_eq!(expand(b"\x03org\0\0\x0a\x01M\xc0\x07"), None);

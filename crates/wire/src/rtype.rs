@@ -250,6 +250,12 @@ impl Rtype {
         matches!(self, Self(0 | 128..=255) | Self::OPT)
     }
 
+    /// Whether a name may hold this type and a CNAME: RFC 4035 §2.5, and the older types of
+    /// RFC 2181 §10.1.
+    pub fn may_accompany_cname(self) -> bool {
+        matches!(self, Self::RRSIG | Self::NSEC | Self::NSEC3 | Self::KEY | Self::SIG | Self::NXT)
+    }
+
     /// Reads a mnemonic or `TYPE123` (RFC 3597 §5), in any letter case.
     #[inline]
     pub fn from_text(text: &[u8]) -> Option<Self> {

@@ -21,6 +21,9 @@ pub struct Options<'a> {
     pub max_size: Option<u64>,
     /// Told how many more bytes of text are done.
     pub progress: Option<&'a (dyn Fn(u64) + Sync)>,
+    /// Whether the text is a secondary's copy of a zone. Then data in the generic form may have the
+    /// faults that a transfer may have, and every TTL stays as it is.
+    pub is_transferred: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -86,6 +89,7 @@ fn load(input: Input<'_>, options: &Options<'_>, mut drain: Option<Drain<'_, Bat
         Origin::Binding(apex) => (Context::new(apex, Apex::Given), Some(apex)),
         Origin::Fallback(apex) => (Context::new(apex.unwrap_or(Name::ROOT), Apex::Guessed), apex),
     };
+    let context = Context { is_transferred: options.is_transferred, ..context };
     let mut reader = Reader::<Batch>::new(options, context);
     reader.drain = drain.as_mut().map(|drain| &mut **drain as Drain<'_, Batch>);
     let result = reader.read_first(input);

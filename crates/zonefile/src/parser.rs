@@ -37,6 +37,8 @@ pub(crate) struct Context {
     pub(crate) apex_is: Apex,
     pub(crate) default_ttl: Option<u32>,
     pub(crate) last_ttl: Option<u32>,
+    /// See [`crate::Options::is_transferred`].
+    pub(crate) is_transferred: bool,
 }
 
 /// The part of the context that an included file cannot change (RFC 1035 §5.1).
@@ -62,7 +64,14 @@ pub(crate) enum Apex {
 impl Context {
     pub(crate) fn new(apex: &Name, apex_is: Apex) -> Self {
         let scope = Scope::default();
-        Self { scope, apex: apex.into(), apex_is, default_ttl: None, last_ttl: None }
+        Self {
+            scope,
+            apex: apex.into(),
+            apex_is,
+            default_ttl: None,
+            last_ttl: None,
+            is_transferred: false,
+        }
     }
 
     #[inline]
@@ -239,8 +248,7 @@ impl<S: Sink> Parser<S> {
         self.note_guess();
 
         let place = Place { file: self.file, line };
-        let (origin, notes) = (self.context.origin(), &mut self.notes);
-        rdata::parse(rtype, data, origin, place, &mut self.buffers, notes)?;
+        rdata::parse(rtype, data, &self.context, place, &mut self.buffers, &mut self.notes)?;
         let ttl = match stated_ttl {
             Some(ttl) => ttl,
             None => self.implied_ttl(line, rtype)?,
@@ -353,7 +361,7 @@ impl<S: Sink> Parser<S> {
 
     #[inline]
     fn limit_ttl(&mut self, line: u32, ttl: u32) -> u32 {
-        if ttl <= MAX_TTL {
+        if ttl <= MAX_TTL || self.context.is_transferred {
             return ttl;
         }
         let message = format!("the TTL {ttl} is above {MAX_TTL}");

@@ -196,7 +196,8 @@ impl Fetch<'_> {
 
     async fn commit(&mut self, received: Received, size: u64) -> Result<Outcome, Error> {
         let Engine { zones, counters, .. } = &**self.engine;
-        let Received { serial, intervals, content } = received;
+        let Received { serial, intervals, content, warnings } = received;
+        warnings.iter().for_each(|warning| tracing::warn!(zone = %self.attempt.apex, "{warning}"));
         let (apex, intervals) = (self.attempt.apex.clone(), bounded(intervals, self.settings));
         let (kind, counter, result) = match content {
             Content::SoaOnly => {

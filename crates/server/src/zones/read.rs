@@ -86,6 +86,7 @@ impl Job {
             include_base: settings.include_base.as_deref(),
             include_dirs: is_confined.then_some(&settings.include_dirs),
             max_size: settings.max_zone_size,
+            is_transferred: settings.is_secondary(),
             ..load::Options::default()
         }
     }

@@ -1,7 +1,7 @@
 //! What keeps a zone from being served.
 
-use wire::Rtype;
 use wire::nsec3::{MAX_ITERATIONS, Params};
+use wire::{Name, Rtype};
 
 use super::Subject;
 use crate::{Finding, Findings, Node, Rrset, SetKey};
@@ -29,26 +29,46 @@ pub(super) fn check_node(subject: Subject<'_>, node: Node<'_>, findings: &mut Fi
                 "an SOA record, but is not the zone's apex",
                 "give each zone a file of its own, and delegate to it with NS records",
             ),
-            Rtype::DS if is_apex => refuse(
-                "a DS record, but is the zone's apex",
-                "the DS belongs in the parent zone (RFC 4035 §2.4); remove it here",
-            ),
             Rtype::SOA | Rtype::DNAME => check_single(subject, node, set, findings),
             Rtype::CNAME => {
                 check_single(subject, node, set, findings);
                 check_cname_is_alone(subject, node, findings);
             }
-            Rtype::NSEC3 if !node.owner.labels().next().is_some_and(is_base32hex) => refuse(
-                "an NSEC3 record, but its first label is not a hash",
-                "the label must be base32hex without padding (RFC 5155 §3); sign the zone again",
-            ),
-            Rtype::NSEC3 | Rtype::NSEC3PARAM => check_iterations(subject, node, set, findings),
+            Rtype::NSEC3PARAM if is_apex => check_iterations(subject, node, set, findings),
+            Rtype::DS | Rtype::NSEC3 | Rtype::NSEC3PARAM if subject.is_strict => {
+                match misplacement(node.owner, set.rtype(), subject.apex) {
+                    Some((fault, advice)) => refuse(fault, advice),
+                    None if set.rtype() == Rtype::DS => {}
+                    None => check_iterations(subject, node, set, findings),
+                }
+            }
             rtype if rtype.is_meta() => refuse(
                 &format!("a record of type {rtype}"),
                 "that type exists only in messages (RFC 6895 §3.1); remove the record",
             ),
             _ => {}
         }
+    }
+}
+
+/// What `owner` has, and what to do, if no record of this type belongs there. Such a record does no
+/// harm to lookups, so a file with it is refused, but a transfer is not.
+#[inline]
+pub fn misplacement(
+    owner: &Name,
+    rtype: Rtype,
+    apex: &Name,
+) -> Option<(&'static str, &'static str)> {
+    match rtype {
+        Rtype::DS if owner == apex => Some((
+            "a DS record, but is the zone's apex",
+            "the DS belongs in the parent zone (RFC 4035 §2.4); remove it here",
+        )),
+        Rtype::NSEC3 if !owner.labels().next().is_some_and(is_base32hex) => Some((
+            "an NSEC3 record, but its first label is not a hash",
+            "the label must be base32hex without padding (RFC 5155 §3); sign the zone again",
+        )),
+        _ => None,
     }
 }
 
@@ -85,10 +105,9 @@ fn check_single(subject: Subject<'_>, node: Node<'_>, set: Rrset<'_>, findings: 
 }
 
 fn check_cname_is_alone(subject: Subject<'_>, node: Node<'_>, findings: &mut Findings) {
-    // RFC 4035 §2.5, and the types that came before those in RFC 2181 §10.1.
-    const COMPANY: [Rtype; 7] =
-        [Rtype::CNAME, Rtype::RRSIG, Rtype::NSEC, Rtype::NSEC3, Rtype::KEY, Rtype::SIG, Rtype::NXT];
-    let Some(other) = node.rrsets().find(|set| !COMPANY.contains(&set.rtype())) else { return };
+    let conflicts =
+        |set: &Rrset<'_>| set.rtype() != Rtype::CNAME && !set.rtype().may_accompany_cname();
+    let Some(other) = node.rrsets().find(conflicts) else { return };
     findings.refuse(|| {
         let message = format!("`{}` has both a CNAME and {} data", node.owner, other.rtype());
         let advice = "a name with a CNAME can hold nothing else (RFC 1034 §3.6.2)";

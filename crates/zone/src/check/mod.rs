@@ -13,23 +13,31 @@ mod signatures;
 use rayon::prelude::*;
 use wire::{Name, Rtype, Serial};
 
+pub use self::errors::misplacement;
 use crate::{Changeset, Finding, Findings, Node, NodeBuf, Place, SetKey, Severity};
 use crate::{Span, Zone, ZoneRead};
 
 /// About a millisecond of work: enough to be worth handing to a thread.
 const SPAN_NODES: usize = 16_384;
 
-/// The errors of a zone that was read from text, with their places.
+/// The errors that keep a zone from being served, whatever its source, with their places.
 pub fn zone(zone: &Zone) -> Findings {
     Subject::from(zone).errors()
 }
 
-/// The errors of any zone.
-pub fn any(zone: &impl ZoneRead) -> Findings {
-    Subject::unplaced(zone).errors()
+/// The errors of an operator's zone file: those of [`zone`], and the faults that a secondary
+/// tolerates in a transfer.
+pub fn file(zone: &Zone) -> Findings {
+    Subject { is_strict: true, ..Subject::from(zone) }.errors()
 }
 
-/// The first error that `change` would bring into `zone`. Only the names it touches are read.
+/// The errors of [`file`], for a zone in any form, and so without places.
+pub fn any(zone: &impl ZoneRead) -> Findings {
+    Subject { is_strict: true, ..Subject::unplaced(zone) }.errors()
+}
+
+/// The first error of [`zone`] that `change` would bring into `zone`. Only the names that it
+/// touches are read.
 pub fn change(zone: &impl ZoneRead, change: &Changeset) -> Result<(), Finding> {
     let replacements = (change.replacements(zone))
         .map_err(|error| Finding::error(Place::NOWHERE, error.to_string(), ""))?;
@@ -46,6 +54,7 @@ pub struct Subject<'a> {
     zone: &'a dyn ZoneRead,
     apex: &'a Name,
     places: Option<&'a Zone>,
+    is_strict: bool,
 }
 
 impl<'a> From<&'a Zone> for Subject<'a> {
@@ -56,7 +65,7 @@ impl<'a> From<&'a Zone> for Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub fn unplaced(zone: &'a impl ZoneRead) -> Self {
-        Self { zone, apex: zone.apex(), places: None }
+        Self { zone, apex: zone.apex(), places: None, is_strict: false }
     }
 
     /// The classic mistakes, with signatures judged at `now` (in seconds since 1970).

@@ -15,7 +15,7 @@ use super::{number, parse_time, period, unescape_into};
 use crate::fault::Fault;
 use crate::lexer::Token;
 use crate::name;
-use crate::parser::Notes;
+use crate::parser::{Context, Notes};
 
 /// Kept from record to record, so that none allocates.
 #[derive(Default)]
@@ -46,25 +46,28 @@ pub(super) struct Fields<'a> {
     types: &'a mut Vec<Rtype>,
 }
 
-/// Leaves valid data for `rtype` in `buffers.rdata`.
+/// Leaves the data for `rtype` in `buffers.rdata`.
 #[inline]
 pub(crate) fn parse(
     rtype: Rtype,
     tokens: &[Token<'_>],
-    origin: &Name,
+    context: &Context,
     place: Place,
     buffers: &mut Buffers,
     notes: &mut Notes,
 ) -> Result<(), Fault> {
     let Buffers { rdata: out, text, types } = buffers;
     out.clear();
+    let origin = context.origin();
     let mut fields = Fields { tokens, taken: 0, origin, place, notes, out, text, types };
     // As in BIND, `\#` in a TXT record is the text `#` unless a length follows.
     let is_length =
         |token: &Token<'_>| !token.is_quoted && token.text.iter().all(u8::is_ascii_digit);
     let is_text = || rtype == Rtype::TXT && !tokens.get(1).is_some_and(is_length);
     match tokens {
-        [first, ..] if first.is("\\#") && !is_text() => fields.generic(rtype),
+        [first, ..] if first.is("\\#") && !is_text() => {
+            fields.generic(rtype, context.is_transferred)
+        }
         _ => fields.by_layout(rtype),
     }
 }
@@ -96,22 +99,27 @@ impl<'a> Fields<'a> {
     }
 
     /// RFC 3597 §5.
-    fn generic(&mut self, rtype: Rtype) -> Result<(), Fault> {
+    fn generic(&mut self, rtype: Rtype, is_transferred: bool) -> Result<(), Fault> {
         self.taken = 1;
         let stated = self.read(number::<u16>).and_then(|len| {
             self.peek().map_or(Ok(()), |_| self.field(Field::Hex))?;
             Ok(usize::from(len))
         });
         let stated = stated.map_err(|cause| self.fault(rtype, "data", Field::Opaque, cause))?;
-        let message = match rdata::validate(rtype, self.out) {
+        let message = match rdata::validate_transferred(rtype, self.out) {
             _ if stated != self.out.len() => {
                 format!(
                     "the data has {} bytes, but its length is given as {stated}",
                     self.out.len()
                 )
             }
-            Err(invalid) => invalid.to_string(),
-            Ok(()) => return Ok(()),
+            Ok(None) => return Ok(()),
+            Ok(Some(invalid)) if is_transferred => {
+                let advice = "it is served as the primary sent it; mend it there";
+                self.notes.findings.push(Finding::warning(self.place, invalid.to_string(), advice));
+                return Ok(());
+            }
+            Ok(Some(invalid)) | Err(invalid) => invalid.to_string(),
         };
         let advice = "`\\#` takes the length and the bytes of the type's wire form (RFC 3597 §5)";
         Err(Fault::new(self.place.line, message, advice))

@@ -209,6 +209,31 @@ fn arbitrary_data_can_be_printed_decompressed_and_canonicalised() {
     }
 }
 
+#[test]
+fn whatever_a_transfer_may_hold_reads_back_from_a_secondarys_file() {
+    let (mut random, mut faulty, origin) = (Rng::with_seed(3), 0, name("example.org"));
+    let origin = zonefile::Origin::Binding(&origin);
+    for record in random_records(60).into_iter().filter(|record| record.rtype != Rtype::SOA) {
+        let mut rdata = changed(&record.rdata, &mut random);
+        rdata.truncate(random.usize(..=2 * rdata.len()));
+        let Ok(fault) = rdata::validate_transferred(record.rtype, &rdata) else { continue };
+        faulty += usize::from(fault.is_some());
+        let record = Record { rdata: rdata.into(), ..record };
+        let text = format!("{}{}", crate::HEAD, zonefile::to_text(record.view()));
+        let read = |is_transferred| {
+            let options = zonefile::Options { origin, is_transferred, ..Default::default() };
+            zonefile::read_text(text.as_bytes(), &options).zone
+        };
+        assert_eq!(read(false).is_err(), fault.is_some(), "{text}");
+        let zone = read(true).expect(&text);
+        assert!(
+            zone.iter().flat_map(|node| node.records()).any(|r| r.to_record() == record),
+            "{text}"
+        );
+    }
+    assert!(faulty > 1000, "{faulty}");
+}
+
 /// BIND holds some types to more rules than their RFCs' wire formats do. So it is first given
 /// each record in generic form, and those that it takes are compared.
 #[test]

@@ -1,6 +1,7 @@
 //! The daemon as primary and as secondary, and under UPDATE.
 
 mod edits;
+mod faulty_records;
 mod fleet;
 mod outgoing;
 mod peers;

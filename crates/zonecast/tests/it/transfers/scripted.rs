@@ -17,6 +17,8 @@ use super::ZONE;
 pub(super) enum Answer {
     /// These lines of zone text, one a message.
     Records(Vec<String>),
+    /// These records in one message, whatever their data.
+    Wire(Vec<Record>),
     Error(Rcode),
     /// These, and then the connection closes.
     Cut(Vec<String>),
@@ -76,14 +78,17 @@ impl Scripted {
 /// Gives nothing once the connection is to close.
 fn respond(stream: &mut TcpStream, query: &Query<'_>, answer: Answer) -> Option<()> {
     let question = query.question?;
-    let mut send = |rcode: Rcode, text: &str| {
+    let mut send_records = |rcode: Rcode, records: Vec<Record>| {
         let header = Header { flags: Header::QR | Header::AA | rcode.0, ..query.header };
-        let records = zonefile::records(&question.name.to_string(), text);
         let entries: Vec<_> =
             records.into_iter().map(|r| (Section::Answer, Class::IN, r)).collect();
         write_frame(stream, &message(header, question, &entries)).ok()
     };
+    let mut send = |rcode, text: &str| {
+        send_records(rcode, zonefile::records(&question.name.to_string(), text))
+    };
     match answer {
+        Answer::Wire(records) => send_records(Rcode::NOERROR, records),
         Answer::Records(lines) => lines.iter().try_for_each(|line| send(Rcode::NOERROR, line)),
         Answer::Error(rcode) => send(rcode, ""),
         Answer::Cut(lines) => {
