@@ -45,14 +45,37 @@ impl<'a, Z: ZoneRead> UpdatedZone<'a, Z> {
             self.check_permission(*operation, record, &may_change)?;
         }
         let mut ignored = Vec::new();
+        let (mut delegations, mut with_new_ds) = (Vec::new(), Vec::new());
         for (operation, record) in &update.operations {
             let is_apex = *record.owner == *self.zone.apex();
-            if let Err(reason) = self.at(&record.owner).change(*operation, record, is_apex) {
+            let records = self.at(&record.owner);
+            if (*operation, record.rtype) == (Operation::Add, Rtype::DS) {
+                with_new_ds.push(&record.owner);
+            } else if records.has(Rtype::NS) {
+                delegations.push(&record.owner);
+            }
+            if let Err(reason) = records.change(*operation, record, is_apex) {
                 let verb = if *operation == Operation::Add { "adding" } else { "deleting" };
                 ignored.push(format!("{verb} `{}` {}: {reason}", record.owner, record.rtype));
             }
         }
+        for owner in with_new_ds {
+            if self.remove_stray_ds(owner) {
+                ignored.push(format!("adding `{owner}` DS: the name is no delegation"));
+            }
+        }
+        for owner in delegations {
+            self.remove_stray_ds(owner);
+        }
         Ok(ignored)
+    }
+
+    /// A DS stands only at a delegation (RFC 4035 §2.4). Returns whether one was removed.
+    fn remove_stray_ds(&mut self, owner: &Name) -> bool {
+        let is_apex = owner == self.zone.apex();
+        let records = self.at(owner);
+        (is_apex || !records.has(Rtype::NS))
+            && records.sets.remove(&SetKey::data(Rtype::DS)).is_some()
     }
 
     /// What all the applied updates add up to, with the names in canonical order.
@@ -147,6 +170,10 @@ impl Records {
         self.sets.keys().map(|key| key.rtype())
     }
 
+    fn has(&self, rtype: Rtype) -> bool {
+        self.sets.contains_key(&SetKey::data(rtype))
+    }
+
     /// RFC 2136 §3.4.2. An operation that would break the zone is ignored, for the reason given.
     fn change(
         &mut self,
@@ -191,10 +218,13 @@ impl Records {
                 None => (false, "the name is not the apex"),
             },
             Rtype::CNAME => (
-                self.types().all(|rtype| rtype == Rtype::CNAME || is_proof(rtype)),
+                self.types().all(|rtype| rtype == Rtype::CNAME || rtype.may_accompany_cname()),
                 "the name has other data",
             ),
-            _ => (held(Rtype::CNAME).is_none(), "the name has a CNAME"),
+            rtype => (
+                rtype.may_accompany_cname() || held(Rtype::CNAME).is_none(),
+                "the name has a CNAME",
+            ),
         };
         if is_allowed { Ok(()) } else { Err(reason) }
     }

@@ -5,7 +5,8 @@ use zonecast_transfer::update::{Update, UpdatedZone};
 use crate::{apex, message, record};
 
 const ZONE: &str = "@ SOA ns admin 5 1 1 1 1\n@ NS ns\n@ TXT top\nns A 192.0.2.1\n\
-    ns A 192.0.2.2\nns TXT t\nalias CNAME ns\nx.ent A 192.0.2.3";
+    ns A 192.0.2.2\nns TXT t\nalias CNAME ns\nx.ent A 192.0.2.3\n\
+    kid NS a\nkid NS b\nkid DS 1 13 200 AA";
 
 /// Reads `add`, `delete`, `need` and `forbid` lines, each with an owner, a type and maybe data.
 fn parse(script: &str) -> Result<Update, Rcode> {
@@ -85,6 +86,14 @@ fn operations_follow_rfc_2136() {
         ("add ns CNAME a; add alias TXT x", ""),
         ("add alias CNAME b", "+alias CNAME b; -alias CNAME ns"),
         ("delete alias CNAME; add alias TXT x", r#"+alias TXT "x"; -alias CNAME ns"#),
+        ("add alias KEY 512 3 13 AAAA", "+alias KEY 512 3 13 AAAA"),
+        ("add k KEY 512 3 13 AAAA; add k CNAME b", "+k CNAME b; +k KEY 512 3 13 AAAA"),
+        ("add ns DS 1 13 200 AA; add @ DS 1 13 200 AA", ""),
+        ("add k DS 1 13 200 AA; add k NS a", "+k DS 1 13 200 AA; +k NS a"),
+        ("delete kid NS; add kid NS a", "-kid NS b"),
+        ("delete kid NS a", "-kid NS a"),
+        ("delete kid NS", "-kid DS 1 13 200 AA; -kid NS a; -kid NS b"),
+        ("delete kid NS a; delete kid NS b", "-kid DS 1 13 200 AA; -kid NS a; -kid NS b"),
         ("delete @ ANY", r#"-@ TXT "top""#),
         ("delete @ NS; delete @ SOA; delete @ NS ns; delete @ SOA ns admin 5 1 1 1 1", ""),
         ("add @ NS b; delete @ NS ns", "+@ NS b; -@ NS ns"),
@@ -129,4 +138,12 @@ fn each_ignored_operation_is_named() {
         "adding `example.org.` SOA: its serial is not higher",
     ];
     assert_eq!(ignored, expected);
+}
+
+#[test]
+fn a_ds_counts_as_ignored_only_if_the_update_added_it() {
+    let zone: Zone = zonefile::zone("example.org", ZONE);
+    let update = parse("delete kid NS; add ns DS 1 13 200 AA").unwrap();
+    let ignored = UpdatedZone::new(&zone).apply(&update, |_, _| true).unwrap();
+    assert_eq!(ignored, ["adding `ns.example.org.` DS: the name is no delegation"]);
 }

@@ -6,6 +6,7 @@ mod fleet;
 mod outgoing;
 mod peers;
 mod primary;
+mod random_updates;
 mod scripted;
 mod secondary;
 mod tls;
