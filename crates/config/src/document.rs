@@ -16,7 +16,7 @@ use toml::Spanned;
 use wire::NameBuf;
 
 use crate::SYSTEM_CONTROL_SOCKET;
-use crate::problem::{File, Place};
+use crate::location::{ConfigFile, Location};
 use crate::secrets::KeyTable;
 use crate::server::{Hsm, Log, Rrl, Server, Tls};
 use crate::zone::ZoneTable;
@@ -30,11 +30,11 @@ const MAX_INCLUDE_DEPTH: usize = 16;
 const PART_BYTES: usize = 16 << 10;
 
 pub(crate) struct Document {
-    pub(crate) file: File,
+    pub(crate) file: ConfigFile,
     pub(crate) parts: Vec<Part>,
 }
 
-/// A stretch of a file. Spans in it count from `start`.
+/// A run of whole tables in a file. Spans in it count from `start`.
 pub(crate) struct Part {
     pub(crate) start: usize,
     pub(crate) tables: Tables,
@@ -85,16 +85,19 @@ pub(crate) fn read(path: &Path) -> Result<Vec<Document>, Diagnostic> {
 
 pub(crate) fn from_text(path: &Path, text: String) -> Result<Vec<Document>, Diagnostic> {
     let mut documents = Vec::new();
-    parse_file(File::new(path, text), &mut Includes::default(), &mut documents)?;
+    parse_file(ConfigFile::new(path, text), &mut Includes::default(), &mut documents)?;
     Ok(documents)
 }
 
 /// Gives nothing if no file has a `[server]` table. It reads no further than that table.
 pub(crate) fn find_control_socket(path: &Path) -> Result<Option<PathBuf>, Diagnostic> {
-    control_socket_in(&File::new(path, read_text(path, None)?), &mut Includes::default())
+    control_socket_in(&ConfigFile::new(path, read_text(path, None)?), &mut Includes::default())
 }
 
-fn control_socket_in(file: &File, includes: &mut Includes) -> Result<Option<PathBuf>, Diagnostic> {
+fn control_socket_in(
+    file: &ConfigFile,
+    includes: &mut Includes,
+) -> Result<Option<PathBuf>, Diagnostic> {
     let mut patterns = Vec::new();
     for range in split(&file.text) {
         let SocketKeys { include, server } = parse_toml(file, range)?;
@@ -108,7 +111,7 @@ fn control_socket_in(file: &File, includes: &mut Includes) -> Result<Option<Path
 }
 
 fn parse_file(
-    file: File,
+    file: ConfigFile,
     includes: &mut Includes,
     documents: &mut Vec<Document>,
 ) -> Result<(), Diagnostic> {
@@ -134,21 +137,21 @@ impl Includes {
     /// is reached again is passed over, so `include = ["*.toml"]` works.
     fn follow<T>(
         &mut self,
-        file: &File,
+        file: &ConfigFile,
         patterns: &[Spanned<String>],
-        mut visit: impl FnMut(File, &mut Self) -> Result<Option<T>, Diagnostic>,
+        mut visit: impl FnMut(ConfigFile, &mut Self) -> Result<Option<T>, Diagnostic>,
     ) -> Result<Option<T>, Diagnostic> {
         for pattern in patterns {
-            let place = Place { file, offset: pattern.span().start };
+            let location = Location { file, offset: pattern.span().start };
             if self.depth == MAX_INCLUDE_DEPTH {
-                return Err(place.error(&format!("includes nest over {MAX_INCLUDE_DEPTH} deep")));
+                return Err(location.error(&format!("includes nest over {MAX_INCLUDE_DEPTH} deep")));
             }
             self.mark_seen(&file.path);
             self.depth += 1;
-            for path in matching_paths(pattern.get_ref(), place)? {
+            for path in matching_paths(pattern.get_ref(), location)? {
                 if self.mark_seen(&path)
                     && let Some(value) =
-                        visit(File::new(&path, read_text(&path, Some(place))?), self)?
+                        visit(ConfigFile::new(&path, read_text(&path, Some(location))?), self)?
                 {
                     return Ok(Some(value));
                 }
@@ -165,14 +168,14 @@ impl Includes {
 }
 
 /// A pattern may match nothing; a plain name must exist.
-fn matching_paths(pattern: &str, place: Place<'_>) -> Result<Vec<PathBuf>, Diagnostic> {
+fn matching_paths(pattern: &str, location: Location<'_>) -> Result<Vec<PathBuf>, Diagnostic> {
     if !pattern.contains(['*', '?', '[']) {
-        return Ok(vec![place.file.folder.join(pattern)]);
+        return Ok(vec![location.file.folder.join(pattern)]);
     }
-    let folder = glob::Pattern::escape(&place.file.folder.to_string_lossy());
+    let folder = glob::Pattern::escape(&location.file.folder.to_string_lossy());
     let paths = glob::glob(&Path::new(&folder).join(pattern).to_string_lossy());
-    let paths = paths.map_err(|error| place.error(error.msg))?.collect::<Result<Vec<_>, _>>();
-    let mut paths = paths.map_err(|error| place.error(&error.to_string()))?;
+    let paths = paths.map_err(|error| location.error(error.msg))?.collect::<Result<Vec<_>, _>>();
+    let mut paths = paths.map_err(|error| location.error(&error.to_string()))?;
     paths.retain(|path| {
         let name = path.file_name().unwrap_or_default().as_encoded_bytes();
         !name.starts_with(b".") && !name.ends_with(b"~")
@@ -188,7 +191,7 @@ pub(crate) fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-fn read_text(path: &Path, included_at: Option<Place<'_>>) -> Result<String, Diagnostic> {
+fn read_text(path: &Path, included_at: Option<Location<'_>>) -> Result<String, Diagnostic> {
     let bytes = read_bytes(path, MAX_FILE_BYTES).map_err(|error| {
         let message = format!("cannot read {}: {error}", path.display());
         included_at.map_or_else(|| Diagnostic::error(&message, ""), |at| at.error(&message))
@@ -218,7 +221,7 @@ fn split(text: &str) -> Vec<Range<usize>> {
     }
 }
 
-fn parse(file: &File, range: Range<usize>) -> Result<Part, Diagnostic> {
+fn parse(file: &ConfigFile, range: Range<usize>) -> Result<Part, Diagnostic> {
     let start = range.start;
     let mut tables: Tables = parse_toml(file, range)?;
     let (mut zone_tables, mut zones) = (Vec::new(), Vec::new());
@@ -226,13 +229,13 @@ fn parse(file: &File, range: Range<usize>) -> Result<Part, Diagnostic> {
     for table in std::mem::take(&mut tables.zone) {
         let offset = start + table.span().start;
         let mut table = table.into_inner();
-        let missing = || Place { file, offset }.error("a [[zone]] needs a `name`");
+        let missing = || Location { file, offset }.error("a [[zone]] needs a `name`");
         let name = table.name.take().ok_or_else(missing)?;
         if let Some(template) = &mut table.file {
-            template.generalize(&name);
+            template.replace_zone_name(&name);
         }
         let table = *indexes.entry(table).or_insert_with_key(|table| {
-            zone_tables.push((offset, anchored(table.clone(), &file.folder)));
+            zone_tables.push((offset, with_resolved_paths(table.clone(), &file.folder)));
             zone_tables.len() - 1
         });
         zones.push(ZoneEntry { name, offset, table });
@@ -240,14 +243,17 @@ fn parse(file: &File, range: Range<usize>) -> Result<Part, Diagnostic> {
     Ok(Part { start, tables, zone_tables, zones })
 }
 
-fn parse_toml<T: DeserializeOwned>(file: &File, range: Range<usize>) -> Result<T, Diagnostic> {
+fn parse_toml<T: DeserializeOwned>(
+    file: &ConfigFile,
+    range: Range<usize>,
+) -> Result<T, Diagnostic> {
     toml::from_str(&file.text[range.clone()]).map_err(|error| {
         let offset = range.start + error.span().map_or(0, |span| span.start);
-        Place { file, offset }.toml_error(error.message())
+        Location { file, offset }.toml_error(error.message())
     })
 }
 
-pub(crate) fn anchored(mut table: ZoneTable, folder: &Arc<Path>) -> ZoneTable {
-    table.anchor(folder);
+pub(crate) fn with_resolved_paths(mut table: ZoneTable, folder: &Arc<Path>) -> ZoneTable {
+    table.resolve_paths(folder);
     table
 }

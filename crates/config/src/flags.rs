@@ -1,4 +1,4 @@
-//! What the command line of `serve` lays over a config, and what stands in for a missing one.
+//! The flags of `serve` that override a config, and the defaults for running without one.
 
 use std::env;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};

@@ -3,8 +3,8 @@
 mod access;
 mod document;
 mod flags;
+mod location;
 mod permissions;
-mod problem;
 mod resolve;
 mod secrets;
 mod server;
@@ -33,7 +33,7 @@ pub use self::zone::{Catalog, CatalogRole, KeyPin, Peer, PeerTls, SerialPolicy, 
 pub const SYSTEM_STATE_DIR: &str = "/var/lib/zonecast";
 pub const SYSTEM_CONTROL_SOCKET: &str = "/run/zonecast/control.sock";
 
-/// Every path in it is absolute, and every key, pattern and HSM that it names exists.
+/// A checked config: every path is absolute, and every key, pattern and HSM that is named exists.
 #[derive(Debug, Default)]
 pub struct Config {
     /// The main file, if there is one.
@@ -78,7 +78,7 @@ pub enum SourceOrigin {
 }
 
 impl Config {
-    /// Reads a config that is fit to serve from.
+    /// Reads a config for the daemon, which must have `listen`.
     pub fn load(path: &Path) -> Result<Self, Diagnostics> {
         Self::from_flags(&Flags { config: Some(path.into()), ..Flags::default() })
     }

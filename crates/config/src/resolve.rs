@@ -8,8 +8,8 @@ use diagnostic::{Diagnostic, Diagnostics};
 use toml::Spanned;
 use wire::{Name, NameBuf};
 
-use crate::document::{Document, Part, Tables, anchored};
-use crate::problem::{File, Place, suggest};
+use crate::document::{Document, Part, Tables, with_resolved_paths};
+use crate::location::{ConfigFile, Location, suggest};
 use crate::zone::{CatalogRole, OriginRule, ZoneSettings, ZoneTable};
 use crate::{Config, Source, SourceOrigin, Zone};
 
@@ -18,12 +18,12 @@ const MAX_ERRORS_SHOWN: usize = 20;
 
 pub(crate) fn resolve(documents: Vec<Document>) -> Result<Config, Diagnostics> {
     let (files, parts): (Vec<_>, Vec<_>) = documents.into_iter().map(|d| (d.file, d.parts)).unzip();
-    let mut parts: Vec<(&File, Part)> = (files.iter().zip(parts))
+    let mut parts: Vec<(&ConfigFile, Part)> = (files.iter().zip(parts))
         .flat_map(|(file, parts)| parts.into_iter().map(move |part| (file, part)))
         .collect();
     let mut resolver = Resolver::default();
     for (file, part) in &mut parts {
-        resolver.define(Place { file, offset: part.start }, std::mem::take(&mut part.tables));
+        resolver.define(Location { file, offset: part.start }, std::mem::take(&mut part.tables));
     }
     resolver.resolve_patterns();
     resolver.resolve_sources();
@@ -36,17 +36,17 @@ struct Resolver<'a> {
     config: Config,
     diagnostics: Diagnostics,
     /// Where each table that may stand only once does, by its header.
-    defined: HashMap<String, Place<'a>>,
-    patterns: BTreeMap<String, (Place<'a>, ZoneTable)>,
-    sources: Vec<(Place<'a>, ZoneTable)>,
+    defined: HashMap<String, Location<'a>>,
+    patterns: BTreeMap<String, (Location<'a>, ZoneTable)>,
+    sources: Vec<(Location<'a>, ZoneTable)>,
     shared: HashMap<ZoneTable, Arc<ZoneSettings>>,
 }
 
 impl<'a> Resolver<'a> {
-    fn define(&mut self, start: Place<'a>, tables: Tables) {
+    fn define(&mut self, start: Location<'a>, tables: Tables) {
         let folder = &start.file.folder;
         if let Some(mut server) = self.single("server", start, tables.server) {
-            server.anchor(folder);
+            server.resolve_paths(folder);
             match server.cookie_secrets() {
                 Ok(secrets) => self.config.cookie_secrets = secrets,
                 Err(problem) => self.report(|| start.at_word("cookie-secret-file").error(&problem)),
@@ -57,50 +57,58 @@ impl<'a> Resolver<'a> {
             self.config.log = log;
         }
         if let Some(mut tls) = self.single("tls", start, tables.tls) {
-            tls.anchor(folder);
+            tls.resolve_paths(folder);
             self.config.tls = Some(tls);
         }
         if let Some(rrl) = self.single("rrl", start, tables.rrl) {
             self.config.rrl = rrl.enabled.then_some(rrl);
         }
         for (name, mut hsm) in tables.hsm {
-            self.claim(format!("hsm.{name}"), place_of(start, &name));
-            hsm.anchor(folder);
+            self.define_once(format!("hsm.{name}"), location_of(start, &name));
+            hsm.resolve_paths(folder);
             self.config.hsms.insert(name.into_inner(), hsm);
         }
         for (text, table) in tables.key {
-            let place = place_of(start, &text);
+            let location = location_of(start, &text);
             let name = text.get_ref().parse::<NameBuf>();
             let name = name.map_err(|error| format!("`{text}` cannot name a key: {error}"));
             let key = name.and_then(|name| {
-                self.claim(format!("key.{}", plain(&name)), place);
+                self.define_once(format!("key.{}", key_header(&name)), location);
                 Ok((name.clone(), Arc::new(table.into_key(name, folder)?)))
             });
             match key {
                 Ok((name, key)) => drop(self.config.keys.insert(name, key)),
-                Err(problem) => self.report(|| place.error(&problem)),
+                Err(problem) => self.report(|| location.error(&problem)),
             }
         }
         for (name, table) in tables.pattern {
-            let place = place_of(start, &name);
-            self.claim(format!("pattern.{name}"), place);
-            self.patterns.insert(name.into_inner(), (place, anchored(table, folder)));
+            let location = location_of(start, &name);
+            self.define_once(format!("pattern.{name}"), location);
+            self.patterns.insert(name.into_inner(), (location, with_resolved_paths(table, folder)));
         }
         for table in tables.source {
-            self.sources.push((place_of(start, &table), anchored(table.into_inner(), folder)));
+            self.sources.push((
+                location_of(start, &table),
+                with_resolved_paths(table.into_inner(), folder),
+            ));
         }
     }
 
-    fn single<T>(&mut self, name: &str, start: Place<'a>, table: Option<Spanned<T>>) -> Option<T> {
+    fn single<T>(
+        &mut self,
+        name: &str,
+        start: Location<'a>,
+        table: Option<Spanned<T>>,
+    ) -> Option<T> {
         let table = table?;
-        self.claim(name.into(), place_of(start, &table));
+        self.define_once(name.into(), location_of(start, &table));
         Some(table.into_inner())
     }
 
-    fn claim(&mut self, header: String, place: Place<'a>) {
-        if let Some(first) = self.defined.insert(header.clone(), place) {
+    fn define_once(&mut self, header: String, location: Location<'a>) {
+        if let Some(first) = self.defined.insert(header.clone(), location) {
             let problem = format!("[{header}] is given twice; it is also at {}", first.describe());
-            self.report(|| place.error(&problem));
+            self.report(|| location.error(&problem));
         }
     }
 
@@ -115,54 +123,57 @@ impl<'a> Resolver<'a> {
             {
                 chain.push(parent);
             }
-            if let Some((name, (place, ZoneTable { pattern: Some(parent), .. }))) = chain.last()
+            if let Some((name, (location, ZoneTable { pattern: Some(parent), .. }))) = chain.last()
                 && chain.iter().any(|(name, _)| name == parent)
             {
                 let problem = format!(
                     "patterns name each other in a loop, which leads from `{name}` back to \
                      `{parent}`; remove one `pattern` key"
                 );
-                self.report(|| place.at_word("pattern").error(&problem));
+                self.report(|| location.at_word("pattern").error(&problem));
             }
-            for (name, (place, table)) in chain.into_iter().rev() {
-                let table = self.with_pattern(place, table);
+            for (name, (location, table)) in chain.into_iter().rev() {
+                let table = self.with_pattern(location, table);
                 let settings = ZoneSettings { pattern: Some(name.clone()), ..table.clone().into() };
                 self.config.patterns.insert(name.clone(), Arc::new(settings));
-                self.patterns.insert(name, (place, table));
+                self.patterns.insert(name, (location, table));
             }
         }
     }
 
     fn resolve_sources(&mut self) {
-        for (place, mut table) in std::mem::take(&mut self.sources) {
+        for (location, mut table) in std::mem::take(&mut self.sources) {
             let Some(path) = table.path.take() else {
-                self.report(|| place.error("a [[source]] needs a `path`"));
+                self.report(|| location.error("a [[source]] needs a `path`"));
                 continue;
             };
             let origin = match table.origin.take() {
                 None | Some(OriginRule::FileName) => SourceOrigin::FileName,
                 Some(OriginRule::Soa) => SourceOrigin::Soa,
             };
-            let settings = self.settings(place, table);
+            let settings = self.settings(location, table);
             self.config.sources.push(Source { path, origin, confined: true, settings });
         }
     }
 
-    fn resolve_zones(&mut self, parts: &[(&'a File, Part)]) {
+    fn resolve_zones(&mut self, parts: &[(&'a ConfigFile, Part)]) {
         let count = parts.iter().map(|(_, part)| part.zones.len()).sum();
-        let mut places = HashMap::<&Name, Place<'a>>::with_capacity(count);
+        let mut locations = HashMap::<&Name, Location<'a>>::with_capacity(count);
         self.config.zones.reserve_exact(count);
         for (file, part) in parts {
             let settings: Vec<_> = (part.zone_tables.iter())
-                .map(|(offset, table)| self.zone_settings(Place { file, offset: *offset }, table))
+                .map(|(offset, table)| {
+                    self.zone_settings(Location { file, offset: *offset }, table)
+                })
                 .collect();
             for zone in &part.zones {
-                let (name, place) = (&zone.name, Place { file, offset: zone.offset });
-                match places.entry(name) {
-                    Entry::Vacant(entry) => drop(entry.insert(place)),
+                let (name, location) = (&zone.name, Location { file, offset: zone.offset });
+                match locations.entry(name) {
+                    Entry::Vacant(entry) => drop(entry.insert(location)),
                     Entry::Occupied(first) => self.report(|| {
                         let first = first.get().describe();
-                        place.error(&format!("zone {name} is given twice; it is also at {first}"))
+                        location
+                            .error(&format!("zone {name} is given twice; it is also at {first}"))
                     }),
                 }
                 let settings = settings[zone.table].clone();
@@ -171,31 +182,33 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn zone_settings(&mut self, place: Place<'a>, table: &ZoneTable) -> Arc<ZoneSettings> {
+    fn zone_settings(&mut self, location: Location<'a>, table: &ZoneTable) -> Arc<ZoneSettings> {
         let errors = self.diagnostics.errors;
-        let settings = self.settings(place, table.clone());
-        let is_made_here =
+        let settings = self.settings(location, table.clone());
+        let is_producer =
             settings.catalog.as_ref().is_some_and(|c| c.role == CatalogRole::Producer);
-        let has_content = settings.file.is_some() || settings.is_secondary() || is_made_here;
+        let has_content = settings.file.is_some() || settings.is_secondary() || is_producer;
         if !has_content && self.diagnostics.errors == errors {
-            self.report(|| place.error("the zone has no content; give it a `file` or `primaries`"));
-        }
-        if is_made_here && (settings.file.is_some() || settings.is_secondary()) {
             self.report(|| {
-                place.error("a producer makes its own records; remove `file` and `primaries`")
+                location.error("the zone has no content; give it a `file` or `primaries`")
+            });
+        }
+        if is_producer && (settings.file.is_some() || settings.is_secondary()) {
+            self.report(|| {
+                location.error("a producer makes its own records; remove `file` and `primaries`")
             });
         }
         settings
     }
 
-    fn settings(&mut self, place: Place<'a>, table: ZoneTable) -> Arc<ZoneSettings> {
-        let table = self.with_pattern(place, table);
+    fn settings(&mut self, location: Location<'a>, table: ZoneTable) -> Arc<ZoneSettings> {
+        let table = self.with_pattern(location, table);
         self.shared.entry(table).or_insert_with_key(|table| Arc::new(table.clone().into())).clone()
     }
 
     /// Checks `table`, and fills it in from its pattern, which must be resolved already.
-    fn with_pattern(&mut self, place: Place<'a>, mut table: ZoneTable) -> ZoneTable {
-        self.check_references(place, &table);
+    fn with_pattern(&mut self, location: Location<'a>, mut table: ZoneTable) -> ZoneTable {
+        self.check_references(location, &table);
         if let Some((_, pattern)) = table.pattern.as_ref().and_then(|name| self.patterns.get(name))
         {
             table.inherit(pattern);
@@ -203,31 +216,33 @@ impl<'a> Resolver<'a> {
         table
     }
 
-    fn check_references(&mut self, place: Place<'a>, table: &ZoneTable) {
+    fn check_references(&mut self, location: Location<'a>, table: &ZoneTable) {
         for (key, is_given, home) in [
             ("name", table.name.is_some(), "[[zone]]"),
             ("path", table.path.is_some(), "[[source]]"),
             ("origin", table.origin.is_some(), "[[source]]"),
         ] {
             if is_given {
-                self.report(|| place.at_word(key).error(&format!("`{key}` belongs in a {home}")));
+                self.report(|| {
+                    location.at_word(key).error(&format!("`{key}` belongs in a {home}"))
+                });
             }
         }
         for name in table.key_names() {
-            self.check_defined(place, "key", &plain(name));
+            self.check_defined(location, "key", &key_header(name));
         }
         for name in table.pattern_names() {
-            self.check_defined(place, "pattern", name);
+            self.check_defined(location, "pattern", name);
         }
         for name in table.dnssec.iter().flat_map(|dnssec| &dnssec.hsm) {
-            self.check_defined(place, "hsm", name);
+            self.check_defined(location, "hsm", name);
         }
         if let Some(Err(problem)) = table.dnssec.as_ref().map(|dnssec| dnssec.check()) {
-            self.report(|| place.at_word("dnssec").error(&problem));
+            self.report(|| location.at_word("dnssec").error(&problem));
         }
     }
 
-    fn check_defined(&mut self, place: Place<'a>, kind: &str, name: &str) {
+    fn check_defined(&mut self, location: Location<'a>, kind: &str, name: &str) {
         if self.defined.contains_key(&format!("{kind}.{name}")) {
             return;
         }
@@ -235,7 +250,7 @@ impl<'a> Resolver<'a> {
         self.report(|| {
             let known = defined.keys().filter_map(|key| key.strip_prefix(kind)?.strip_prefix('.'));
             let advice = suggest(name, known);
-            place.at_word(name).error(&format!("there is no [{kind}.{name}]; {advice}"))
+            location.at_word(name).error(&format!("there is no [{kind}.{name}]; {advice}"))
         });
         self.defined = defined;
     }
@@ -249,11 +264,11 @@ impl<'a> Resolver<'a> {
     }
 }
 
-fn place_of<'a, T>(start: Place<'a>, value: &Spanned<T>) -> Place<'a> {
-    Place { offset: start.offset + value.span().start, ..start }
+fn location_of<'a, T>(start: Location<'a>, value: &Spanned<T>) -> Location<'a> {
+    Location { offset: start.offset + value.span().start, ..start }
 }
 
 /// A key's name as its table's header gives it.
-fn plain(name: &Name) -> String {
+fn key_header(name: &Name) -> String {
     name.to_lowercase().to_string().trim_end_matches('.').into()
 }

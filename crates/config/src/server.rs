@@ -13,7 +13,7 @@ use ipnet::IpNet;
 use serde::de::{Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer};
 
-use crate::value::{self, Address, anchor};
+use crate::value::{self, Address, resolve_paths};
 use crate::{SYSTEM_CONTROL_SOCKET, SYSTEM_STATE_DIR};
 
 /// Leaves room for an answer beside the option in a reply of 512 bytes.
@@ -26,7 +26,7 @@ const MAX_IDENTITY_LEN: usize = 255;
 pub struct Server {
     #[serde(deserialize_with = "value::addresses::<{ Address::DNS_PORT }, _>")]
     pub listen: Vec<SocketAddr>,
-    /// One a core if absent.
+    /// The number of UDP threads: one for each core if absent.
     #[serde(deserialize_with = "workers")]
     pub workers: Option<NonZeroUsize>,
     pub state_dir: PathBuf,
@@ -67,9 +67,9 @@ impl Server {
         self.workers.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
     }
 
-    pub(crate) fn anchor(&mut self, folder: &Path) {
+    pub(crate) fn resolve_paths(&mut self, folder: &Path) {
         let paths = [&mut self.state_dir, &mut self.control_socket];
-        anchor(folder, paths.into_iter().chain(&mut self.cookie_secret_file));
+        resolve_paths(folder, paths.into_iter().chain(&mut self.cookie_secret_file));
     }
 }
 
@@ -145,9 +145,9 @@ pub struct Tls {
 }
 
 impl Tls {
-    pub(crate) fn anchor(&mut self, folder: &Path) {
+    pub(crate) fn resolve_paths(&mut self, folder: &Path) {
         let paths = [&mut self.certificate, &mut self.key];
-        anchor(folder, paths.into_iter().chain(&mut self.client_ca));
+        resolve_paths(folder, paths.into_iter().chain(&mut self.client_ca));
     }
 }
 
@@ -173,8 +173,8 @@ impl Hsm {
         dnssec::Token::new(&self.module, &self.token, &self.pin_file)
     }
 
-    pub(crate) fn anchor(&mut self, folder: &Path) {
-        anchor(folder, [&mut self.module, &mut self.pin_file]);
+    pub(crate) fn resolve_paths(&mut self, folder: &Path) {
+        resolve_paths(folder, [&mut self.module, &mut self.pin_file]);
     }
 }
 

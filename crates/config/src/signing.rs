@@ -16,7 +16,7 @@ pub struct Dnssec {
     /// [`Config::key_dir`](super::Config::key_dir) fills in the default.
     pub key_dir: Option<PathBuf>,
     pub generate: bool,
-    /// Of the keys that are generated.
+    /// The algorithm of generated keys.
     #[serde(deserialize_with = "value::parsed")]
     pub algorithm: Algorithm,
     pub hsm: Option<String>,

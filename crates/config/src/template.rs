@@ -1,4 +1,4 @@
-//! A zone's file name, in which `%s` and its kin stand for parts of the zone's name.
+//! A zone's file name, in which placeholders such as `%s` stand for parts of the zone's name.
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -37,13 +37,13 @@ impl FileTemplate {
         self.text.split("%%").any(|part| part.contains("%s"))
     }
 
-    pub(crate) fn anchor(&mut self, folder: &Arc<Path>) {
+    pub(crate) fn resolve_paths(&mut self, folder: &Arc<Path>) {
         self.folder = Some(folder.clone());
     }
 
     /// Writes `%s` for the zone's name, so that zones whose files differ only in that have equal
     /// settings.
-    pub(crate) fn generalize(&mut self, zone: &Name) {
+    pub(crate) fn replace_zone_name(&mut self, zone: &Name) {
         if !self.text.contains('%') {
             self.text = self.text.replace(&load::file_name_of(zone), "%s");
         }

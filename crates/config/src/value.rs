@@ -96,9 +96,9 @@ impl Display for Percent {
 
 /// A duration: `"30s"`, `"14d"`, or a number of seconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Time(pub(crate) Duration);
+pub(crate) struct DurationValue(pub(crate) Duration);
 
-impl FromStr for Time {
+impl FromStr for DurationValue {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -113,9 +113,9 @@ impl FromStr for Time {
 
 /// A size: `"64MiB"`, or a number of bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Size(pub(crate) u64);
+pub(crate) struct SizeValue(pub(crate) u64);
 
-impl FromStr for Size {
+impl FromStr for SizeValue {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -135,7 +135,7 @@ macro_rules! deserialize_from_text {
 }
 pub(crate) use deserialize_from_text;
 
-deserialize_from_text!(Address, Prefix, Percent, Time, Size);
+deserialize_from_text!(Address, Prefix, Percent, DurationValue, SizeValue);
 
 /// Reads a string, or a number as its digits, through [`FromStr`].
 pub(crate) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(
@@ -190,20 +190,20 @@ where
 }
 
 pub(crate) fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
-    match Time::deserialize(from)? {
-        Time(Duration::ZERO) => Err(Error::custom("this duration may not be zero")),
-        Time(time) => Ok(time),
+    match DurationValue::deserialize(from)? {
+        DurationValue(Duration::ZERO) => Err(Error::custom("this duration may not be zero")),
+        DurationValue(time) => Ok(time),
     }
 }
 
 pub(crate) fn duration_or_zero<'de, D: Deserializer<'de>>(from: D) -> Result<Duration, D::Error> {
-    Ok(Time::deserialize(from)?.0)
+    Ok(DurationValue::deserialize(from)?.0)
 }
 
 pub(crate) fn some_duration<'de, D: Deserializer<'de>>(
     from: D,
 ) -> Result<Option<Duration>, D::Error> {
-    Ok(Some(Time::deserialize(from)?.0))
+    Ok(Some(DurationValue::deserialize(from)?.0))
 }
 
 /// Reads a list of addresses whose port defaults to `PORT`.
@@ -227,7 +227,7 @@ pub(crate) fn within<'de, const MIN: i64, const MAX: i64, D: Deserializer<'de>, 
 }
 
 /// Makes relative paths start at `folder`.
-pub(crate) fn anchor<'a>(folder: &Path, paths: impl IntoIterator<Item = &'a mut PathBuf>) {
+pub(crate) fn resolve_paths<'a>(folder: &Path, paths: impl IntoIterator<Item = &'a mut PathBuf>) {
     for path in paths {
         *path = folder.join(&*path);
     }

@@ -15,20 +15,20 @@ use wire::NameBuf;
 use crate::access::{Entry, UpdateRule};
 use crate::signing::Dnssec;
 use crate::template::FileTemplate;
-use crate::value::{self, Address, Percent, Size, Time, anchor};
+use crate::value::{self, Address, DurationValue, Percent, SizeValue, resolve_paths};
 
 /// Enough to bring the largest zones in over a slow link.
 const DEFAULT_MAX_TRANSFER_TIME: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ZoneSettings {
-    /// The pattern that they come from, or are.
+    /// The pattern that these settings inherit from or, in [`Config::patterns`](crate::Config), define.
     pub pattern: Option<String>,
     pub file: Option<FileTemplate>,
     pub include_base: Option<PathBuf>,
     pub include_dirs: Vec<PathBuf>,
     pub max_zone_size: Option<u64>,
-    /// As given. [`ZoneSettings::serial_policy`] fills in the default.
+    /// The `serial` key as written. [`ZoneSettings::serial_policy`] fills in the default.
     pub serial: Option<SerialPolicy>,
     pub max_shrink: Option<Percent>,
     pub notify: Vec<Peer>,
@@ -61,8 +61,8 @@ impl ZoneSettings {
     }
 
     pub fn serial_policy(&self) -> SerialPolicy {
-        let we_alter_it = self.dnssec.is_some() || !self.allow_update.is_empty();
-        self.serial.unwrap_or(if we_alter_it {
+        let is_changed_here = self.dnssec.is_some() || !self.allow_update.is_empty();
+        self.serial.unwrap_or(if is_changed_here {
             SerialPolicy::Increment
         } else {
             SerialPolicy::File
@@ -84,7 +84,7 @@ pub enum SerialPolicy {
     Unixtime,
 }
 
-/// A server that we send to.
+/// A primary to transfer from, or a secondary to NOTIFY.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Peer {
     pub address: SocketAddr,
@@ -228,7 +228,7 @@ zone_table! {
     file: FileTemplate,
     include_base: PathBuf,
     include_dirs: Vec<PathBuf>,
-    max_zone_size: Size,
+    max_zone_size: SizeValue,
     serial: SerialPolicy,
     max_shrink: Percent,
     notify: Vec<NotifyPeer>,
@@ -239,15 +239,15 @@ zone_table! {
     allow_notify: Vec<Entry>,
     allow_update: Vec<UpdateRule>,
     dnssec: Box<Dnssec>,
-    write_interval: Time,
+    write_interval: DurationValue,
     verify: bool,
-    history_size: Size,
+    history_size: SizeValue,
     catalog: Box<Catalog>,
-    max_transfer_time: Time,
-    min_refresh: Time,
-    max_refresh: Time,
-    min_retry: Time,
-    max_retry: Time,
+    max_transfer_time: DurationValue,
+    min_refresh: DurationValue,
+    max_refresh: DurationValue,
+    min_retry: DurationValue,
+    max_retry: DurationValue,
     metrics: bool,
 }
 
@@ -259,17 +259,20 @@ pub(crate) enum OriginRule {
 }
 
 impl ZoneTable {
-    pub(crate) fn anchor(&mut self, folder: &Arc<Path>) {
+    pub(crate) fn resolve_paths(&mut self, folder: &Arc<Path>) {
         if let Some(file) = &mut self.file {
-            file.anchor(folder);
+            file.resolve_paths(folder);
         }
-        anchor(folder, self.path.iter_mut().chain(&mut self.include_base));
-        anchor(folder, self.include_dirs.iter_mut().flatten());
-        anchor(folder, self.dnssec.iter_mut().flat_map(|dnssec| &mut dnssec.key_dir));
+        resolve_paths(folder, self.path.iter_mut().chain(&mut self.include_base));
+        resolve_paths(folder, self.include_dirs.iter_mut().flatten());
+        resolve_paths(folder, self.dnssec.iter_mut().flat_map(|dnssec| &mut dnssec.key_dir));
         let notify = self.notify.iter_mut().flatten().map(|peer| &mut peer.0);
         let peers = notify.chain(self.primaries.iter_mut().flatten());
         for tls in peers.flat_map(|peer| &mut peer.tls) {
-            anchor(folder, [&mut tls.ca, &mut tls.certificate, &mut tls.key].into_iter().flatten());
+            resolve_paths(
+                folder,
+                [&mut tls.ca, &mut tls.certificate, &mut tls.key].into_iter().flatten(),
+            );
         }
     }
 
@@ -290,7 +293,7 @@ impl ZoneTable {
 
 impl From<ZoneTable> for ZoneSettings {
     fn from(table: ZoneTable) -> Self {
-        let duration = |time: Option<Time>| time.map(|time| time.0);
+        let duration = |time: Option<DurationValue>| time.map(|time| time.0);
         Self {
             pattern: table.pattern,
             file: table.file,

@@ -46,16 +46,18 @@ impl Rule {
             name => keys.tsig(option, name)?.map(Credential::Key),
         };
         let deny = key == "BLOCKED";
-        let obstacles = [
+        let mismatches = [
             (port.is_some(), "a client's port cannot be matched"),
             (!is_exact, "the mask is no prefix"),
             (option.values.len() == 3, "a client's certificate cannot be matched by name"),
             (credential.is_none(), NO_KEY),
         ];
-        match obstacles.iter().find(|(applies, _)| *applies) {
-            Some((_, why)) if deny => out.alter(option, &format!("{why}, so more is denied")),
+        match mismatches.iter().find(|(applies, _)| *applies) {
+            Some((_, why)) if deny => {
+                out.report_changed(option, &format!("{why}, so more is denied"))
+            }
             Some((_, why)) => {
-                out.leave(option, &format!("{why}, so this entry allows nobody"));
+                out.report_dropped(option, &format!("{why}, so this entry allows nobody"));
                 return Ok(Vec::new());
             }
             None => {}
@@ -68,7 +70,7 @@ impl Rule {
     }
 
     /// Our primaries may always NOTIFY, NSD's only if `allowed` says so. These entries deny the rest.
-    pub(crate) fn against_notify(primary: &Peer, allowed: &[Self], keys: &Keys) -> Vec<Self> {
+    pub(crate) fn deny_notify_from(primary: &Peer, allowed: &[Self], keys: &Keys) -> Vec<Self> {
         let from = IpNet::from(primary.address.ip());
         let matching: Vec<&Self> =
             allowed.iter().filter(|rule| rule.from.contains(&from)).collect();
@@ -135,7 +137,7 @@ fn prefixes(text: &str) -> Option<(Vec<IpNet>, bool)> {
     Some((range.collect(), true))
 }
 
-/// A server that we send to.
+/// A server of `request-xfr` or `notify`.
 #[derive(Clone, PartialEq)]
 pub(crate) struct Peer {
     address: SocketAddr,
@@ -166,10 +168,10 @@ impl Peer {
         let address = socket(option, address, if tls.is_some() { 853 } else { 53 })?;
         let key = if key == "NOKEY" { None } else { Some(keys.tsig(option, key)?) };
         if key == Some(None) {
-            out.leave(option, NO_KEY);
+            out.report_dropped(option, NO_KEY);
             return Ok(None);
         } else if mode == Some("UDP") {
-            out.alter(option, "an IXFR is always asked for over TCP");
+            out.report_changed(option, "an IXFR is always asked for over TCP");
         }
         Ok(Some(Self { address, key: key.flatten(), tls, ixfr: mode != Some("AXFR") }))
     }

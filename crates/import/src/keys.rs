@@ -7,13 +7,13 @@ use diagnostic::Diagnostic;
 use wire::{NameBuf, tsig};
 
 use crate::output::{Output, Table};
-use crate::server::Shared;
+use crate::server::ServerOptions;
 use crate::syntax::{Clause, Statement};
 use crate::{clauses_of, unsupported};
 
 #[derive(Default)]
 pub(crate) struct Keys {
-    /// Whether each TSIG key was carried over, by its [`plain`] name.
+    /// Whether each TSIG key was carried over, by its [`plain_name`] name.
     tsig: BTreeMap<String, bool>,
     tls: HashMap<String, Table>,
 }
@@ -21,7 +21,7 @@ pub(crate) struct Keys {
 impl Keys {
     pub(crate) fn convert(
         clauses: &[Clause],
-        shared: &Shared,
+        server_options: &ServerOptions,
         out: &mut Output,
     ) -> Result<Self, Diagnostic> {
         let mut keys = Self::default();
@@ -31,12 +31,12 @@ impl Keys {
         for clause in clauses_of(clauses, "tls-auth") {
             let mut tls = Table::default();
             tls.set("name", clause.required("auth-domain-name")?.value()?);
-            shared.trusted_certificates.as_deref().inspect(|&path| tls.set("ca", path));
+            server_options.trusted_certificates.as_deref().inspect(|&path| tls.set("ca", path));
             for option in &clause.options {
                 match &*option.name {
                     "name" | "auth-domain-name" => {}
-                    "client-cert" => tls.set("certificate", shared.path(option.value()?)),
-                    "client-key" => tls.set("key", shared.path(option.value()?)),
+                    "client-cert" => tls.set("certificate", server_options.path(option.value()?)),
+                    "client-key" => tls.set("key", server_options.path(option.value()?)),
                     _ => unsupported::report(option, out),
                 }
             }
@@ -48,7 +48,7 @@ impl Keys {
 
     fn add_key(&mut self, clause: &Clause, out: &mut Output) -> Result<(), Diagnostic> {
         let (named, secret) = (clause.required("name")?, clause.required("secret")?);
-        let name = plain(&named.parsed("a domain name")?);
+        let name = plain_name(&named.parsed("a domain name")?);
         let text: String = secret.value()?.split_whitespace().collect();
         if !BASE64.decode(text.as_bytes()).is_ok_and(|bytes| !bytes.is_empty()) {
             return Err(secret.error("the secret is empty or not base64".into()));
@@ -65,7 +65,7 @@ impl Keys {
         clause.options.iter().filter(is_other).for_each(|option| unsupported::report(option, out));
         if let Some((option, error)) = refused {
             [&clause.head, named, secret].iter().for_each(|option| out.comment(option.text()));
-            out.leave(option, &format!("the key is left out: {error}"));
+            out.report_dropped(option, &format!("the key is left out: {error}"));
             out.flush();
         } else {
             let mut table = Table::default();
@@ -82,7 +82,7 @@ impl Keys {
         option: &Statement,
         name: &str,
     ) -> Result<Option<String>, Diagnostic> {
-        let found = name.parse().ok().and_then(|name| self.tsig.get_key_value(&plain(&name)));
+        let found = name.parse().ok().and_then(|name| self.tsig.get_key_value(&plain_name(&name)));
         let (name, is_usable) =
             found.ok_or_else(|| option.error(format!("there is no key `{name}`")))?;
         Ok(is_usable.then(|| name.clone()))
@@ -98,7 +98,7 @@ impl Keys {
 }
 
 /// In lower case, and without the final dot unless that is all.
-pub(crate) fn plain(name: &NameBuf) -> String {
+pub(crate) fn plain_name(name: &NameBuf) -> String {
     let mut text = name.to_lowercase().to_string();
     text.truncate((text.len() - 1).max(1));
     text

@@ -32,9 +32,9 @@ pub fn nsd(path: &Path) -> Result<Imported, Diagnostic> {
     let mut out = Output::default();
     out.comment(format_args!("Imported from {}", path.display()));
     out.flush();
-    let shared = server::convert(&clauses, path, &mut out)?;
-    let keys = Keys::convert(&clauses, &shared, &mut out)?;
-    let zones = zones::convert(&clauses, &shared, &keys, &mut out)?;
+    let server_options = server::convert(&clauses, path, &mut out)?;
+    let keys = Keys::convert(&clauses, &server_options, &mut out)?;
+    let zones = zones::convert(&clauses, &server_options, &keys, &mut out)?;
     let (toml, diagnostics) = out.finish();
     Ok(Imported { toml, diagnostics, zones })
 }

@@ -112,12 +112,12 @@ impl Output {
     }
 
     /// Reports an option that is not carried over.
-    pub(crate) fn leave(&mut self, option: &Statement, reason: &str) {
+    pub(crate) fn report_dropped(&mut self, option: &Statement, reason: &str) {
         self.report(option, "is not carried over", reason);
     }
 
     /// Reports an option that is carried over, but not exactly.
-    pub(crate) fn alter(&mut self, option: &Statement, reason: &str) {
+    pub(crate) fn report_changed(&mut self, option: &Statement, reason: &str) {
         self.report(option, "is carried over only in part", reason);
     }
 

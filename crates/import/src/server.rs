@@ -18,7 +18,7 @@ use crate::{clauses_of, unsupported};
 const DEFAULT_ZONE_LISTS: [&str; 2] = ["var/lib/nsd/zone.list", "var/db/nsd/zone.list"];
 
 /// The server's options that bear on keys and zones.
-pub(crate) struct Shared {
+pub(crate) struct ServerOptions {
     pub(crate) zones_dir: PathBuf,
     pub(crate) zone_list: Option<PathBuf>,
     pub(crate) write_interval: u32,
@@ -26,7 +26,7 @@ pub(crate) struct Shared {
     pub(crate) transfers_need_certificate: bool,
 }
 
-impl Shared {
+impl ServerOptions {
     /// Absolute, since the new config may be put anywhere.
     pub(crate) fn path(&self, name: &str) -> String {
         self.zones_dir.join(name).to_string_lossy().into()
@@ -34,7 +34,7 @@ impl Shared {
 }
 
 /// Hands out each option once, so that what is left can be reported.
-struct Options<'a> {
+struct UnreadOptions<'a> {
     left: Vec<&'a Statement>,
     out: &'a mut Output,
 }
@@ -43,21 +43,21 @@ pub(crate) fn convert(
     clauses: &[Clause],
     main: &Path,
     out: &mut Output,
-) -> Result<Shared, Diagnostic> {
+) -> Result<ServerOptions, Diagnostic> {
     let left = clauses_of(clauses, "server").flat_map(|clause| &clause.options).collect();
-    let mut options = Options { left, out };
-    let shared = options.shared(main)?;
+    let mut options = UnreadOptions { left, out };
+    let server_options = options.server_options(main)?;
     let (mut server, mut tls) = (Table::default(), Table::default());
-    options.listeners(&shared, &mut server, &mut tls)?;
+    options.listeners(&server_options, &mut server, &mut tls)?;
     options.resources(&mut server)?;
-    options.identity(&shared, &mut server)?;
+    options.identity(&server_options, &mut server)?;
     options.metrics(&mut server)?;
     let level = options.number("verbosity", 0..=i64::MAX)?;
     let rrl = options.rate_limit()?;
 
     let others = ["remote-control", "verify", "dnstap"].map(|kind| clauses_of(clauses, kind));
     let others = others.into_iter().flatten().flat_map(|clause| &clause.options);
-    let Options { left, out } = options;
+    let UnreadOptions { left, out } = options;
     left.into_iter().chain(others).for_each(|option| unsupported::report(option, out));
     out.table("server", server);
     if let Some(level) = level {
@@ -69,11 +69,11 @@ pub(crate) fn convert(
         out.table("tls", tls);
     }
     out.table("rrl", rrl);
-    Ok(shared)
+    Ok(server_options)
 }
 
-impl<'a> Options<'a> {
-    fn shared(&mut self, main: &Path) -> Result<Shared, Diagnostic> {
+impl<'a> UnreadOptions<'a> {
+    fn server_options(&mut self, main: &Path) -> Result<ServerOptions, Diagnostic> {
         let zones_dir = match self.last("zonesdir").map(Statement::value).transpose()? {
             Some(name) => {
                 let places: Vec<_> =
@@ -92,10 +92,12 @@ impl<'a> Options<'a> {
         let bundle = self.text("tls-cert-bundle")?.and_then(path);
         let only = self.last("tls-auth-xfr-only").filter(|option| option.values != ["no"]);
         only.inspect(|option| {
-            self.out
-                .leave(option, "no transfer is allowed; see `transfer-tls-only` and `client-ca`")
+            self.out.report_dropped(
+                option,
+                "no transfer is allowed; see `transfer-tls-only` and `client-ca`",
+            )
         });
-        Ok(Shared {
+        Ok(ServerOptions {
             zone_list,
             write_interval: self.number("zonefiles-write", 1..=i32::MAX.into())?.unwrap_or(3600)
                 as u32,
@@ -127,7 +129,7 @@ impl<'a> Options<'a> {
 
     fn listeners(
         &mut self,
-        shared: &Shared,
+        server_options: &ServerOptions,
         server: &mut Table,
         tls: &mut Table,
     ) -> Result<(), Diagnostic> {
@@ -141,7 +143,9 @@ impl<'a> Options<'a> {
         // Behind a proxy, every client would get the access of the proxy's address.
         let mut closed = self.all(&["proxy-protocol-port", "tls-auth-port"]);
         closed.retain(|option| option.values != [""]);
-        closed.iter().for_each(|option| self.out.leave(option, "nothing listens on this port"));
+        closed
+            .iter()
+            .for_each(|option| self.out.report_dropped(option, "nothing listens on this port"));
         let is_closed = |port: u16| closed.iter().any(|option| option.values == [port.to_string()]);
 
         let given = self.all(&["ip-address", "interface"]);
@@ -151,14 +155,19 @@ impl<'a> Options<'a> {
                 split_port(option, option.values.first().map_or("", |text| text))?;
             let port = own_port.unwrap_or(port);
             match host.parse::<IpAddr>() {
-                Err(_) => {
-                    self.out.leave(option, "`listen` takes addresses; give those of this interface")
+                Err(_) => self.out.report_dropped(
+                    option,
+                    "`listen` takes addresses; give those of this interface",
+                ),
+                Ok(_) if is_closed(port) => {
+                    self.out.report_dropped(option, "its port is not carried over")
                 }
-                Ok(_) if is_closed(port) => self.out.leave(option, "its port is not carried over"),
                 Ok(address) => {
                     if option.values.len() > 1 {
-                        self.out
-                            .alter(option, "every worker listens on every address, on any device");
+                        self.out.report_changed(
+                            option,
+                            "every worker listens on every address, on any device",
+                        );
                     }
                     let address = SocketAddr::new(address, port);
                     if !addresses.contains(&address) {
@@ -172,21 +181,21 @@ impl<'a> Options<'a> {
                 vec![(Ipv4Addr::UNSPECIFIED, port).into(), (Ipv6Addr::UNSPECIFIED, port).into()];
         }
         addresses.retain(|address| if address.is_ipv4() { has_ipv4 } else { has_ipv6 });
-        let (secure, mut plain): (Vec<_>, Vec<_>) = addresses
+        let (secure, mut cleartext): (Vec<_>, Vec<_>) = addresses
             .into_iter()
             .partition(|address| files.is_some() && address.port() == tls_port);
-        if plain.is_empty() {
+        if cleartext.is_empty() {
             self.out.comment("No address is left to listen on, so loopback stands in.");
-            plain.push((Ipv4Addr::LOCALHOST, if is_closed(port) { 53 } else { port }).into());
+            cleartext.push((Ipv4Addr::LOCALHOST, if is_closed(port) { 53 } else { port }).into());
         }
         let texts = |addresses: Vec<SocketAddr>| {
             addresses.iter().map(SocketAddr::to_string).collect::<Array>()
         };
-        server.set("listen", texts(plain));
+        server.set("listen", texts(cleartext));
         if let Some((certificate, key)) = files.filter(|_| !secure.is_empty()) {
             tls.set("listen", texts(secure));
-            tls.set("certificate", shared.path(certificate));
-            tls.set("key", shared.path(key));
+            tls.set("certificate", server_options.path(certificate));
+            tls.set("key", server_options.path(key));
         }
         Ok(())
     }
@@ -218,13 +227,20 @@ impl<'a> Options<'a> {
             let Some(option) = option else { continue };
             server.set("edns-size", least);
             if size != least {
-                self.out.alter(option, "one size holds for IPv4 and IPv6, so the smaller is used");
+                self.out.report_changed(
+                    option,
+                    "one size holds for IPv4 and IPv6, so the smaller is used",
+                );
             }
         }
         Ok(())
     }
 
-    fn identity(&mut self, shared: &Shared, server: &mut Table) -> Result<(), Diagnostic> {
+    fn identity(
+        &mut self,
+        server_options: &ServerOptions,
+        server: &mut Table,
+    ) -> Result<(), Diagnostic> {
         let user = self.last("username");
         let name = user.map_or(Ok("nsd"), Statement::value)?;
         if !name.is_empty() {
@@ -232,7 +248,8 @@ impl<'a> Options<'a> {
         }
         // It stays all the same, so that the daemon fails to start rather than run as root.
         if let Some(user) = user.filter(|_| name.split('.').all(|id| id.parse::<u32>().is_ok())) {
-            self.out.alter(user, "`user` takes a name; replace the number before you start");
+            self.out
+                .report_changed(user, "`user` takes a name; replace the number before you start");
         }
 
         let identity = self.last("identity");
@@ -240,13 +257,13 @@ impl<'a> Options<'a> {
             (Some(true), _) => server.set("identity", ""),
             (_, None) => {}
             (_, Some(option)) if option.value()?.len() > 255 => {
-                self.out.leave(option, "it is too long")
+                self.out.report_dropped(option, "it is too long")
             }
             (_, Some(option)) => server.set("identity", option.value()?),
         }
         let version = self.last("version");
         version.inspect(|option| {
-            self.out.leave(option, "the version cannot be replaced, so it is hidden")
+            self.out.report_dropped(option, "the version cannot be replaced, so it is hidden")
         });
         if self.flag("hide-version")? == Some(true) || version.is_some() {
             server.set("hide-version", true);
@@ -258,7 +275,7 @@ impl<'a> Options<'a> {
                     .map_err(|_| option.error("`nsid:` takes hex, or `ascii_` and text".into()))?,
             };
             match option.value()?.strip_prefix("ascii_") {
-                _ if bytes.len() > 128 => self.out.leave(option, "it is too long"),
+                _ if bytes.len() > 128 => self.out.report_dropped(option, "it is too long"),
                 Some(text) if !text.starts_with("0x") => server.set("nsid", text),
                 _ => server.set("nsid", format!("0x{}", HEXLOWER.encode(&bytes))),
             }
@@ -267,13 +284,19 @@ impl<'a> Options<'a> {
         self.flag("answer-cookie")?.inspect(|&is_on| server.set("cookies", is_on));
         if let Some(option) = self.last("cookie-secret-file").filter(|option| option.values != [""])
         {
-            let path = shared.path(option.value()?);
+            let path = server_options.path(option.value()?);
             if self.left.iter().any(|option| option.name == "cookie-secret") {
-                self.out.leave(option, "NSD does not read it either, as it has a `cookie-secret`");
+                self.out.report_dropped(
+                    option,
+                    "NSD does not read it either, as it has a `cookie-secret`",
+                );
             } else if Path::new(&path).metadata().is_ok_and(|file| file.len() > 0) {
                 server.set("cookie-secret-file", path);
             } else {
-                self.out.leave(option, "the file is missing or empty, so random secrets are used");
+                self.out.report_dropped(
+                    option,
+                    "the file is missing or empty, so random secrets are used",
+                );
             }
         }
         Ok(())
@@ -287,7 +310,7 @@ impl<'a> Options<'a> {
             for option in interfaces {
                 match option.value()?.parse::<IpAddr>() {
                     Ok(first) if address.is_none() => address = Some(first),
-                    _ => self.out.leave(option, "the metrics are served on one address"),
+                    _ => self.out.report_dropped(option, "the metrics are served on one address"),
                 }
             }
             let address = SocketAddr::new(address.unwrap_or(Ipv4Addr::LOCALHOST.into()), port);
@@ -321,8 +344,10 @@ impl<'a> Options<'a> {
         let number = option.parsed("a number")?;
         if !range.contains(&number) {
             let (least, most) = range.into_inner();
-            self.out
-                .leave(option, &format!("ours goes from {least} to {most}, so the default holds"));
+            self.out.report_dropped(
+                option,
+                &format!("ours goes from {least} to {most}, so the default holds"),
+            );
             return Ok(None);
         }
         Ok(Some(number))

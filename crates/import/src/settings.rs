@@ -5,9 +5,9 @@ use std::net::IpAddr;
 use diagnostic::Diagnostic;
 
 use crate::access::{self, Peer, Rule};
-use crate::keys::{Keys, plain};
+use crate::keys::{Keys, plain_name};
 use crate::output::{Output, Table};
-use crate::server::Shared;
+use crate::server::ServerOptions;
 use crate::syntax::Statement;
 use crate::unsupported;
 
@@ -16,9 +16,9 @@ pub(crate) const UNSERVED: &str = "unserved-member";
 
 #[derive(Clone, Default)]
 pub(crate) struct Settings {
-    /// As NSD has it. Empty for none.
+    /// NSD's `zonefile`. An empty one means that the zone has no file.
     file: Option<String>,
-    /// Even if none of its primaries could be carried over.
+    /// Whether there is a `request-xfr`, even one that could not be carried over.
     pub(crate) is_secondary: bool,
     pub(crate) primaries: Vec<Peer>,
     notify: Vec<Peer>,
@@ -37,13 +37,13 @@ pub(crate) struct Settings {
 pub(crate) enum Role {
     Consumer,
     Producer,
-    /// Of this catalog, in this group.
+    /// The catalog that lists the zone, and its group there.
     Member(String, String),
 }
 
-/// What a pattern or a zone is read against.
-pub(crate) struct Scope<'a> {
-    pub(crate) shared: &'a Shared,
+/// The other clauses that a pattern or a zone may refer to.
+pub(crate) struct Context<'a> {
+    pub(crate) server_options: &'a ServerOptions,
     pub(crate) keys: &'a Keys,
     /// The patterns that a catalog's groups may name.
     pub(crate) groups: Vec<&'a str>,
@@ -55,12 +55,12 @@ impl Settings {
         &mut self,
         name: &str,
         option: &Statement,
-        scope: &Scope<'_>,
+        context: &Context<'_>,
         out: &mut Output,
     ) -> Result<(), Diagnostic> {
         let number =
             || option.parsed::<u64>("a number").map(|number| number.min(i64::MAX as u64) as i64);
-        let keys = scope.keys;
+        let keys = context.keys;
         match &*option.name {
             "zonefile" => self.file = Some(option.value()?.into()),
             "request-xfr" => {
@@ -71,7 +71,7 @@ impl Settings {
             "outgoing-interface" => {
                 let source = access::socket(option, option.value()?, 0)?;
                 if source.port() != 0 {
-                    out.alter(option, "the port to send from is always random");
+                    out.report_changed(option, "the port to send from is always random");
                 }
                 add(&mut self.sources, [source.ip()]);
             }
@@ -79,31 +79,35 @@ impl Settings {
             "allow-query" => {
                 add(self.allow_query.get_or_insert_default(), Rule::parse(option, keys, out)?)
             }
-            "provide-xfr" if scope.shared.transfers_need_certificate => {
-                out.leave(option, "`tls-auth-xfr-only` is not, so this entry allows nobody");
+            "provide-xfr" if context.server_options.transfers_need_certificate => {
+                out.report_dropped(
+                    option,
+                    "`tls-auth-xfr-only` is not, so this entry allows nobody",
+                );
             }
             "provide-xfr" => add(&mut self.allow_transfer, Rule::parse(option, keys, out)?),
             "size-limit-xfr" => self.max_transfer_size = Some(number()?),
             "ixfr-size" if number()? == 0 => {
-                out.leave(option, "history always has a bound, `history-size`")
+                out.report_dropped(option, "history always has a bound, `history-size`")
             }
             "ixfr-size" => self.simple.set("history-size", number()?),
             "zonestats" if option.value()? == "%s" => self.simple.set("metrics", true),
-            "zonestats" => {
-                out.leave(option, "zones are not grouped; `metrics = true` counts each by itself")
-            }
+            "zonestats" => out.report_dropped(
+                option,
+                "zones are not grouped; `metrics = true` counts each by itself",
+            ),
             "catalog" => match option.value()? {
                 "consumer" => self.role = Some(Role::Consumer),
                 "producer" => self.role = Some(Role::Producer),
                 _ => return Err(option.error("`catalog:` takes consumer or producer".into())),
             },
-            "catalog-member-pattern" if !scope.groups.contains(&option.value()?) => {
+            "catalog-member-pattern" if !context.groups.contains(&option.value()?) => {
                 return Err(option.error("there is no such pattern for members".into()));
             }
             "catalog-member-pattern" => self.member_pattern = Some(option.value()?.into()),
             "catalog-producer-zone" => {
                 self.role =
-                    Some(Role::Member(plain(&option.parsed("a domain name")?), name.into()));
+                    Some(Role::Member(plain_name(&option.parsed("a domain name")?), name.into()));
             }
             other => {
                 let timers = ["min-refresh", "max-refresh", "min-retry", "max-retry"];
@@ -143,14 +147,14 @@ impl Settings {
     }
 
     /// Our keys for these settings. `file` is [`Settings::file`] as a template of ours.
-    pub(crate) fn table(&self, file: Option<String>, scope: &Scope<'_>) -> Table {
+    pub(crate) fn table(&self, file: Option<String>, context: &Context<'_>) -> Table {
         let mut table = Table::default();
-        let Scope { shared, keys, .. } = scope;
+        let Context { server_options, keys, .. } = context;
         if let Some(file) = file {
             table.set("file", file);
-            table.set("include-base", &*shared.zones_dir.to_string_lossy());
+            table.set("include-base", &*server_options.zones_dir.to_string_lossy());
             if self.is_secondary {
-                table.set("write-interval", format!("{}s", shared.write_interval));
+                table.set("write-interval", format!("{}s", server_options.write_interval));
             }
         }
         let peers =
@@ -158,7 +162,7 @@ impl Settings {
         let rules = |rules: &[Rule]| rules.iter().map(Rule::table).collect::<Vec<_>>();
         let mut allow_notify = self.allow_notify.clone();
         for primary in &self.primaries {
-            add(&mut allow_notify, Rule::against_notify(primary, &self.allow_notify, keys));
+            add(&mut allow_notify, Rule::deny_notify_from(primary, &self.allow_notify, keys));
         }
         for (key, list) in [
             ("primaries", peers(&self.primaries)),
@@ -174,12 +178,12 @@ impl Settings {
         if let Some(size) = self.max_transfer_size.filter(|&size| size > 0 && self.is_secondary) {
             table.set("max-zone-size", size);
         }
-        self.role.as_ref().inspect(|role| table.set("catalog", self.catalog(role, scope)));
+        self.role.as_ref().inspect(|role| table.set("catalog", self.catalog(role, context)));
         table.set_all(&self.simple);
         table
     }
 
-    fn catalog(&self, role: &Role, scope: &Scope<'_>) -> Table {
+    fn catalog(&self, role: &Role, context: &Context<'_>) -> Table {
         let mut catalog = Table::default();
         match role {
             Role::Producer => catalog.set("role", "producer"),
@@ -193,7 +197,7 @@ impl Settings {
                 catalog.set("pattern", self.member_pattern.as_deref().unwrap_or(UNSERVED));
                 // To NSD, a member's group is the name of its pattern.
                 let mut groups = Table::default();
-                scope.groups.iter().for_each(|&name| groups.set(name, name));
+                context.groups.iter().for_each(|&name| groups.set(name, name));
                 catalog.set("groups", groups);
             }
         }

@@ -60,8 +60,8 @@ pub(crate) fn report(option: &Statement, out: &mut Output) {
     let name = if option.name.ends_with("-cpu-affinity") { "cpu-affinity" } else { &option.name };
     match OPTIONS.iter().find(|(names, ..)| names.split(' ').any(|known| known == name)) {
         Some((_, Some(same), _)) if option.values == [*same] => {}
-        Some((.., reason)) => out.leave(option, reason),
-        None if name.starts_with("dnstap-") => out.leave(option, DNSTAP),
-        None => out.leave(option, "NSD 4.12 has no such option in this clause"),
+        Some((.., reason)) => out.report_dropped(option, reason),
+        None if name.starts_with("dnstap-") => out.report_dropped(option, DNSTAP),
+        None => out.report_dropped(option, "NSD 4.12 has no such option in this clause"),
     }
 }

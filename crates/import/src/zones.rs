@@ -9,15 +9,15 @@ use diagnostic::Diagnostic;
 use toml_edit::Array;
 use wire::NameBuf;
 
-use crate::keys::{Keys, plain};
+use crate::keys::{Keys, plain_name};
 use crate::output::{Output, Table};
-use crate::server::Shared;
-use crate::settings::{Role, Scope, Settings, UNSERVED};
+use crate::server::ServerOptions;
+use crate::settings::{Context, Role, Settings, UNSERVED};
 use crate::syntax::{Clause, Statement, read_text};
 use crate::{clauses_of, file_names};
 
 struct Converter<'a> {
-    scope: Scope<'a>,
+    context: Context<'a>,
     patterns: HashMap<&'a str, (Settings, Table)>,
     names: HashSet<NameBuf>,
     written: usize,
@@ -25,10 +25,10 @@ struct Converter<'a> {
     out: &'a mut Output,
 }
 
-/// Says how many zones it wrote.
+/// Returns the number of `[[zone]]` tables written.
 pub(crate) fn convert(
     clauses: &[Clause],
-    shared: &Shared,
+    server_options: &ServerOptions,
     keys: &Keys,
     out: &mut Output,
 ) -> Result<usize, Diagnostic> {
@@ -37,9 +37,9 @@ pub(crate) fn convert(
     };
     let groups = clauses_of(clauses, "pattern").filter(is_for_members);
     let groups = groups.map(|clause| clause.required("name")?.value()).collect::<Result<_, _>>()?;
-    let scope = Scope { shared, keys, groups };
+    let context = Context { server_options, keys, groups };
     let mut converter = Converter {
-        scope,
+        context,
         patterns: HashMap::new(),
         names: HashSet::new(),
         written: 0,
@@ -48,7 +48,7 @@ pub(crate) fn convert(
     };
     clauses_of(clauses, "pattern").try_for_each(|clause| converter.pattern(clause))?;
     clauses_of(clauses, "zone").try_for_each(|clause| converter.zone(clause))?;
-    shared.zone_list.iter().try_for_each(|path| converter.zone_list(path))?;
+    server_options.zone_list.iter().try_for_each(|path| converter.zone_list(path))?;
     if converter.has_unserved {
         let mut names = clauses_of(clauses, "pattern").filter_map(|clause| clause.option("name"));
         if let Some(named) = names.find(|named| named.value().is_ok_and(|name| name == UNSERVED)) {
@@ -69,9 +69,9 @@ impl<'a> Converter<'a> {
         let named = clause.required("name")?;
         let name = named.value()?;
         let settings = self.settings(name, clause)?;
-        let zones_dir = &self.scope.shared.zones_dir;
+        let zones_dir = &self.context.server_options.zones_dir;
         let file = settings.file().map(|file| file_names::template(file, zones_dir));
-        let table = settings.table(file, &self.scope);
+        let table = settings.table(file, &self.context);
         let mut written = table.clone();
         if settings.file().is_some() {
             // Without it, a zone that `addzone` brings could include nothing.
@@ -91,11 +91,11 @@ impl<'a> Converter<'a> {
             return Err(named.error("this zone is defined twice".into()));
         }
         let settings = self.settings(text, clause)?;
-        let zones_dir = &self.scope.shared.zones_dir;
+        let zones_dir = &self.context.server_options.zones_dir;
         let file = settings.file().map(|file| file_names::of_zone(file, text, &name, zones_dir));
         // The reader puts this character in place of bytes that are not UTF-8.
         let is_garbled = |text: &str| text.contains(char::REPLACEMENT_CHARACTER);
-        let obstacle = match settings.is_secondary {
+        let reason_to_drop = match settings.is_secondary {
             _ if is_garbled(text) || file.as_deref().is_some_and(is_garbled) => Some(
                 "its name or its file's is not UTF-8, so the zone is left out; rename the file, \
                  and write such bytes of the zone's name as \\DDD",
@@ -108,17 +108,17 @@ impl<'a> Converter<'a> {
             false => (file.is_none() && settings.role != Some(Role::Producer))
                 .then_some("the zone has neither a file nor a primary, so it is left out"),
         };
-        if let Some(reason) = obstacle {
-            self.out.leave(named, reason);
+        if let Some(reason) = reason_to_drop {
+            self.out.report_dropped(named, reason);
             let others = clause.options.iter().filter(|option| option.name != "name");
             others.for_each(|option| self.out.comment(option.text()));
             self.out.flush();
             return Ok(());
         }
 
-        let mut own = settings.table(file, &self.scope);
+        let mut own = settings.table(file, &self.context);
         let mut table = Table::default();
-        table.set("name", plain(&name));
+        table.set("name", plain_name(&name));
         if let Some(pattern) = clause.option("include-pattern").map(Statement::value).transpose()?
             && own.try_inherit(&self.patterns[pattern].1)
         {
@@ -141,7 +141,7 @@ impl<'a> Converter<'a> {
                         return Err(option.error("no pattern of this name comes before it".into()));
                     }
                 },
-                _ => settings.apply(name, option, &self.scope, self.out)?,
+                _ => settings.apply(name, option, &self.context, self.out)?,
             }
         }
         self.has_unserved |=
@@ -176,14 +176,17 @@ impl<'a> Converter<'a> {
                 _ if text.trim().is_empty() || text.starts_with('#') => continue,
                 ["add", zone, pattern] | ["cat", zone, pattern, _] => (zone, pattern),
                 _ => {
-                    self.out.leave(&statement("zone", &words), "this is no line of a zone list");
+                    self.out.report_dropped(
+                        &statement("zone", &words),
+                        "this is no line of a zone list",
+                    );
                     self.out.flush();
                     continue;
                 }
             };
             let head = statement(words[0], &words[1..]);
             let role = self.patterns.get(pattern).map(|(settings, _)| &settings.role);
-            let obstacle = match role {
+            let reason_to_drop = match role {
                 None => Some("there is no such pattern, so NSD does not serve the zone either"),
                 // A consumer's members come back with the catalog.
                 Some(None) if words[0] == "cat" => continue,
@@ -192,12 +195,12 @@ impl<'a> Converter<'a> {
                     Err(_) => Some("this is no domain name"),
                 },
             };
-            if let Some(reason) = obstacle {
-                self.out.leave(&head, reason);
+            if let Some(reason) = reason_to_drop {
+                self.out.report_dropped(&head, reason);
                 self.out.flush();
                 continue;
             } else if words[0] == "cat" {
-                self.out.alter(
+                self.out.report_changed(
                     &head,
                     "the member gets a new label, so consumers will transfer it afresh",
                 );

@@ -1,4 +1,4 @@
-//! A zone as a source gave it.
+//! A loaded zone: parsed text, or a compiled image.
 
 use std::io;
 

@@ -1,4 +1,4 @@
-//! What a file's name says: whether it holds a zone, and which.
+//! Zone file names: which files of a folder are zones, and the mapping to and from zone names.
 
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
@@ -41,7 +41,7 @@ pub fn list_folder(folder: &Path) -> io::Result<Vec<PathBuf>> {
         // A dangling link stays in the list, to be reported as a missing file.
         let is_file = kind.is_file()
             || kind.is_symlink() && fs::metadata(&path).ok().is_none_or(|target| target.is_file());
-        if is_file && !is_image(&path) && !is_passed_over(entry.file_name().as_bytes()) {
+        if is_file && !is_image(&path) && !is_ignored(entry.file_name().as_bytes()) {
             paths.push(path);
         }
     }
@@ -49,7 +49,7 @@ pub fn list_folder(folder: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-fn is_passed_over(name: &[u8]) -> bool {
+fn is_ignored(name: &[u8]) -> bool {
     [".", "#"].iter().chain(KEY_BEGINNINGS).any(|start| name.starts_with(start.as_bytes()))
         || BACKUP_ENDINGS.iter().chain(KEY_ENDINGS).any(|end| name.ends_with(end.as_bytes()))
 }

@@ -1,4 +1,4 @@
-//! Shows that long work goes on.
+//! Progress bars.
 
 use std::time::Duration;
 

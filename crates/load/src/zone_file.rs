@@ -13,7 +13,7 @@ use crate::name_of_file;
 use diagnostic::Diagnostics;
 
 /// A file that is still changing at the third reading is being written slowly, and is refused.
-const READINGS: usize = 3;
+const READ_ATTEMPTS: usize = 3;
 
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
@@ -24,7 +24,7 @@ pub struct Options<'a> {
     pub include_dirs: Option<&'a [PathBuf]>,
     /// The most bytes of records, in wire form.
     pub max_size: Option<u64>,
-    /// Is told how many more bytes of text are done.
+    /// A callback for each further number of bytes that have been parsed.
     pub progress: Option<&'a (dyn Fn(u64) + Sync)>,
     /// If set, the costly warnings are looked for too, and signatures are judged at this time.
     pub thorough: Option<Serial>,
@@ -73,24 +73,25 @@ pub enum Refusal {
 }
 
 pub fn load(path: &Path, options: &Options<'_>) -> Loaded {
-    let read = || with_reading(path, options, |reading| zonefile::read(path, reading));
+    let read = || with_parser_options(path, options, |reading| zonefile::read(path, reading));
     let mut parsed = read();
-    for _ in 1..READINGS {
+    for _ in 1..READ_ATTEMPTS {
         if matches!(parsed.zone, Err(Failure::Changed)) {
             parsed = read();
         }
     }
-    conclude(path, options, parsed, true)
+    check_and_describe(path, options, parsed, true)
 }
 
 /// Like [`load`], as if the file at `path` held `text`. No file is opened, so `$INCLUDE` is an error.
 pub fn load_text(path: &Path, text: &[u8], options: &Options<'_>) -> Loaded {
-    let mut parsed = with_reading(path, options, |reading| zonefile::read_text(text, reading));
+    let mut parsed =
+        with_parser_options(path, options, |reading| zonefile::read_text(text, reading));
     parsed.files.push(SourceFile { path: path.into(), stamp: Stamp::default() });
     check_parsed(path, options, parsed, true, |found, _| Diagnostics::from_text(found, path, text))
 }
 
-pub(crate) fn with_reading(
+pub(crate) fn with_parser_options(
     path: &Path,
     options: &Options<'_>,
     read: impl FnOnce(&zonefile::Options<'_>) -> Parsed,
@@ -113,8 +114,9 @@ pub(crate) fn with_reading(
     })
 }
 
-/// Checks what was read, as far as that can be done unless it `is_whole`, and words the findings.
-pub(crate) fn conclude(
+/// Checks a parsed zone, and turns the findings into diagnostics. Unless it `is_whole`, the checks
+/// that need all of the zone's records are left out.
+pub(crate) fn check_and_describe(
     path: &Path,
     options: &Options<'_>,
     parsed: Parsed,

@@ -1,12 +1,12 @@
 //! The command line: one file for each subcommand, and what they share.
 
-mod ask;
 mod commands;
-mod input;
 mod json;
-mod keyring;
+mod offline_server;
 mod report;
+mod sources;
 pub mod terminal;
+mod zone_keys;
 
 use clap::Parser;
 

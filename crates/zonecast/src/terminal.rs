@@ -35,7 +35,7 @@ impl Format {
     }
 }
 
-/// Lends a buffered standard output. A reader that has left (`| head`) is no error.
+/// Calls `write` with a buffered standard output. A reader that has left (`| head`) is no error.
 pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
     let mut out = BufWriter::with_capacity(1 << 16, io::stdout().lock());
     match write(&mut out).and_then(|()| out.flush()) {

@@ -14,7 +14,7 @@ use snapshot::ZoneVersion;
 use wire::{NameArray, Rrsig, Rtype};
 use zone::{Zone, ZoneRead};
 
-use crate::ask::{Ask, Server, UDP_SIZE};
+use crate::offline_server::{OfflineServer, Question, UDP_SIZE};
 use crate::terminal::{self, Format};
 
 const CHOICES: [(&str, Algorithm, Option<usize>); 5] = [
@@ -138,13 +138,13 @@ fn measure(
 
     let mut missing = (0..).map(|number: u32| {
         let name = NameArray::child(format!("missing{number}").as_bytes(), apex)?;
-        anyhow::Ok(Ask { name: (*name).into(), qtype: Rtype::A })
+        anyhow::Ok(Question { name: (*name).into(), qtype: Rtype::A })
     });
     let mut miss =
-        |server: &mut Server| server.ask(&missing.next().context("out of names")??, None);
+        |server: &mut OfflineServer| server.query(&missing.next().context("out of names")??, None);
     let mut server = serve(zone, ahead, now)?;
     let dnskey_answer_bytes =
-        server.ask(&Ask { name: apex.into(), qtype: Rtype::DNSKEY }, None)?.bytes;
+        server.query(&Question { name: apex.into(), qtype: Rtype::DNSKEY }, None)?.bytes;
     let nxdomain_bytes = (0..SAMPLE_MISSES)
         .try_fold(0, |most, _| miss(&mut server).map(|answer| answer.bytes.max(most)))?;
     let mut server = serve(zone, online, now)?;
@@ -168,14 +168,14 @@ fn measure(
     })
 }
 
-fn serve(zone: &Zone, signer: Signer, now: Time) -> anyhow::Result<Server> {
+fn serve(zone: &Zone, signer: Signer, now: Time) -> anyhow::Result<OfflineServer> {
     let image = ZoneImage::compile(&signer.sign_zone(zone, None, now)?.0)?;
     let mut served = ServedZone::from(ZoneVersion::from(image));
     if signer.policy().denial == Denial::Compact {
         Arc::make_mut(&mut served.policy).online_signer =
             Some(Arc::new(Online(Some(signer.into()))));
     }
-    Ok(Server::of([served].into_iter().collect(), true))
+    Ok(OfflineServer::of([served].into_iter().collect(), true))
 }
 
 fn seconds_for(mut work: impl FnMut() -> anyhow::Result<()>) -> anyhow::Result<f64> {

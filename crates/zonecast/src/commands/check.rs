@@ -20,8 +20,8 @@ use zone::{Findings, ZoneRead};
 
 use self::settings::{SettingsCheck, has_signed_soa};
 use self::verify::{Verification, is_verifiable, verify};
-use crate::input::{Plan, Reading};
 use crate::report::{Report, count};
+use crate::sources::{ReadArgs, Sources};
 use crate::terminal::{self, Format};
 
 #[derive(clap::Args)]
@@ -42,7 +42,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "YYYYMMDDHHMMSS", value_parser = parse_time)]
     at: Option<Serial>,
     #[command(flatten)]
-    reading: Reading,
+    read_args: ReadArgs,
     #[command(flatten)]
     format: Format,
 }
@@ -82,22 +82,22 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         .as_ref()
         .map(|config| start_as_daemon(config, time, &mut checked.notes))
         .transpose()?;
-    let plan = match &config {
-        Some(config) => Plan::of_config(config, args.reading.include_base.as_deref()),
-        None => args.reading.plan(&args.sources),
+    let sources = match &config {
+        Some(config) => Sources::of_config(config, args.read_args.include_base.as_deref()),
+        None => args.read_args.to_sources(&args.sources),
     };
-    let plan = plan.thorough(now);
+    let sources = sources.thorough(now);
 
     config.iter().flat_map(shared_files).for_each(|warning| report.add(warning.into()));
     if let Some((check, path)) = settings_check.as_ref().zip(args.config.as_deref()) {
-        for zone in plan.without_file() {
+        for zone in sources.without_file() {
             let findings = check.check_without_file(&zone.name, &zone.settings);
             report.add(Diagnostics::from_findings(&findings, &[path]));
         }
     }
 
     let examine = |zone: &Content, input: &Input<'_>| {
-        let settings = plan.settings(input);
+        let settings = sources.settings(input);
         let check = settings_check.as_ref().zip(settings);
         let mut findings = check.map_or_else(Findings::default, |(c, given)| c.check(zone, given));
         // A config may well mix signed zones with others. A source that is named must be signed.
@@ -108,16 +108,17 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         findings.append(faults.unwrap_or_default());
         (findings, verification)
     };
-    let read = |input: &Input<'_>| input.read_and_examine(|zone| examine(zone, input), facts);
+    let read = |input: &Input<'_>| input.read_and_check(|zone| examine(zone, input), facts);
     let mut unsigned = 0;
-    plan.read(&mut report, read, |input, found| {
-        let will_be_signed = plan.settings(input).is_some_and(|zone| zone.dnssec.is_some());
+    sources.read(&mut report, read, |input, found| {
+        let will_be_signed = sources.settings(input).is_some_and(|zone| zone.dnssec.is_some());
         unsigned += usize::from(!found.value.signed && !will_be_signed);
         let (file, origin_from) = (input.path.display().to_string(), found.origin_from);
         checked.zones.push(CheckedZone { zone: found.apex, origin_from, file, facts: found.value });
     });
-    let note =
-        config.as_ref().and_then(|config| slip_note(config, unsigned, plan.without_file().len()));
+    let note = config
+        .as_ref()
+        .and_then(|config| slip_note(config, unsigned, sources.without_file().len()));
     checked.notes.extend(note);
     checked.notes.iter().for_each(|note| terminal::note(format_args!("note: {note}")));
 

@@ -10,8 +10,8 @@ use image::ImageWriter;
 use load::Content;
 use serde::Serialize;
 
-use crate::input::Reading;
 use crate::report::{Report, count};
+use crate::sources::ReadArgs;
 use crate::terminal::{self, Failure, Format};
 
 #[derive(clap::Args)]
@@ -23,7 +23,7 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "OUT.zdb")]
     output: PathBuf,
     #[command(flatten)]
-    reading: Reading,
+    read_args: ReadArgs,
     #[command(flatten)]
     format: Format,
 }
@@ -42,7 +42,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         return Err(Failure::Usage("the name of the output must end in .zdb".into()).into());
     }
     let mut report = Report::new(args.format);
-    let zones = args.reading.zones(&args.sources, &mut report)?;
+    let zones = args.read_args.zones(&args.sources, &mut report)?;
 
     let spinner = terminal::progress("compiling", None);
     let written =

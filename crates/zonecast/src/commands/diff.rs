@@ -14,9 +14,9 @@ use serde::Serialize;
 use wire::{Name, NameBuf, Record};
 use zone::{Changeset, Zone, ZoneRead};
 
-use crate::input::Reading;
 use crate::json;
 use crate::report::{Report, count};
+use crate::sources::ReadArgs;
 use crate::terminal::Format;
 
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ pub(crate) struct Args {
     #[arg(long, requires = "queries")]
     dnssec: bool,
     #[command(flatten)]
-    reading: Reading,
+    read_args: ReadArgs,
     #[command(flatten)]
     format: Format,
 }
@@ -56,8 +56,8 @@ struct ChangedZone {
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let mut report = Report::new(args.format);
     let queries = report.require(args.queries.as_deref().map(answers::read_queries).transpose())?;
-    let old = args.reading.zones(slice::from_ref(&args.old), &mut report)?;
-    let new = args.reading.zones(slice::from_ref(&args.new), &mut report)?;
+    let old = args.read_args.zones(slice::from_ref(&args.old), &mut report)?;
+    let new = args.read_args.zones(slice::from_ref(&args.new), &mut report)?;
     if let ([old], [new]) = (&old[..], &new[..])
         && old.apex() != new.apex()
     {

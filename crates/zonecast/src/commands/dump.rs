@@ -9,9 +9,9 @@ use serde::{Serialize, Serializer};
 use wire::{Name, NameBuf};
 use zone::ZoneRead;
 
-use crate::input::{Reading, choose};
 use crate::json::JsonRecord;
 use crate::report::Report;
+use crate::sources::{ReadArgs, choose};
 use crate::terminal::Format;
 
 #[derive(clap::Args)]
@@ -22,7 +22,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "NAME")]
     zone: Option<NameBuf>,
     #[command(flatten)]
-    reading: Reading,
+    read_args: ReadArgs,
     #[command(flatten)]
     format: Format,
 }
@@ -41,7 +41,7 @@ struct DumpedZone<'a> {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let mut report = Report::new(args.format);
-    let mut zones = args.reading.zones(slice::from_ref(&args.source), &mut report)?;
+    let mut zones = args.read_args.zones(slice::from_ref(&args.source), &mut report)?;
     if let Some(name) = &args.zone {
         zones = vec![report.require(choose(zones, name, &args.source))?];
     }

@@ -8,10 +8,10 @@ use answer::{Explanation, Provenance};
 use serde::Serialize;
 use wire::{Name, NameBuf, Rtype};
 
-use crate::ask::{Answer, Ask, Server, parse_qtype};
-use crate::input::Reading;
 use crate::json::JsonRecord;
+use crate::offline_server::{Answer, OfflineServer, Question, parse_qtype};
 use crate::report::Report;
+use crate::sources::ReadArgs;
 use crate::terminal::Format;
 
 #[derive(clap::Args)]
@@ -30,15 +30,15 @@ pub(crate) struct Args {
     #[arg(long)]
     explain: bool,
     #[command(flatten)]
-    reading: Reading,
+    read_args: ReadArgs,
     #[command(flatten)]
     format: Format,
 }
 
 #[derive(Serialize)]
-struct Answered<'a> {
+struct QueryResult<'a> {
     #[serde(flatten)]
-    ask: &'a Ask,
+    question: &'a Question,
     /// The zone that answered.
     zone: Option<&'a Name>,
     #[serde(flatten)]
@@ -57,10 +57,10 @@ struct Reason<'a> {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let mut report = Report::new(args.format);
-    let zones = args.reading.zones(slice::from_ref(&args.source), &mut report)?;
-    let ask = Ask { name: args.name, qtype: args.qtype };
+    let zones = args.read_args.zones(slice::from_ref(&args.source), &mut report)?;
+    let question = Question { name: args.name, qtype: args.qtype };
     let mut why = Explanation::default();
-    let answer = Server::new(zones, args.dnssec)?.ask(&ask, Some(&mut why))?;
+    let answer = OfflineServer::new(zones, args.dnssec)?.query(&question, Some(&mut why))?;
 
     let records = answer.sections().into_iter().flat_map(|(_, records)| records);
     let reasons = records.zip(&why.records).map(|(record, Provenance { node, rule })| Reason {
@@ -70,13 +70,18 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         reason: rule.to_string(),
     });
     let explanation = args.explain.then(|| reasons.collect());
-    let answered = Answered { ask: &ask, zone: why.zone.as_deref(), answer: &answer, explanation };
-    report.finish(true, &answered, |out| answered.write(out))
+    let result = QueryResult {
+        question: &question,
+        zone: why.zone.as_deref(),
+        answer: &answer,
+        explanation,
+    };
+    report.finish(true, &result, |out| result.write(out))
 }
 
-impl Answered<'_> {
+impl QueryResult<'_> {
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        writeln!(out, ";; {} IN {}", self.ask.name, self.ask.qtype)?;
+        writeln!(out, ";; {} IN {}", self.question.name, self.question.qtype)?;
         self.answer.write_status(out)?;
         match (&self.explanation, self.zone) {
             (None, _) => {}

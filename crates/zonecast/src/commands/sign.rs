@@ -15,10 +15,10 @@ use serde::Serialize;
 use wire::{NameBuf, Rtype};
 use zone::ZoneRead;
 
-use crate::input::Reading;
-use crate::keyring::KeyPlace;
 use crate::report::{Report, count};
+use crate::sources::ReadArgs;
 use crate::terminal::{self, Failure, Format};
+use crate::zone_keys::KeyArgs;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -28,7 +28,7 @@ pub(crate) struct Args {
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     #[command(flatten)]
-    place: KeyPlace,
+    key_args: KeyArgs,
     /// How missing names are proved [default: nsec]
     #[arg(long, value_parser = PossibleValuesParser::new(DENIALS.map(|(name, _)| name)).map(denial))]
     denial: Option<Denial>,
@@ -63,7 +63,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "YYYYMMDDHHMMSS", value_parser = |text: &str| Time::parse(text, Time::now()))]
     at: Option<Time>,
     #[command(flatten)]
-    reading: Reading,
+    read_args: ReadArgs,
     #[command(flatten)]
     format: Format,
 }
@@ -95,22 +95,22 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let mut report = Report::new(args.format);
     let mut started = Instant::now();
     let mut lap = || std::mem::replace(&mut started, Instant::now()).elapsed().as_secs_f64();
-    let source = only_zone(&args.reading, &args.source, &mut report)?;
-    args.spare(&source)?;
+    let source = only_zone(&args.read_args, &args.source, &mut report)?;
+    args.check_output_path(&source)?;
     let (apex, now) = (source.apex(), args.at.unwrap_or_else(Time::now));
-    let ring = args.place.open(apex)?;
-    let table = args.overriding(ring.table.clone())?;
-    let signer = Signer::new(apex, &ring.keys(apex)?, table.policy(), now)?;
+    let zone_keys = args.key_args.open(apex)?;
+    let table = args.apply_to(zone_keys.table.clone())?;
+    let signer = Signer::new(apex, &zone_keys.keys(apex)?, table.policy(), now)?;
     warn(&signer, &source, &mut report);
     let earlier =
-        Reading { origin: Some(apex.into()), include_base: args.reading.include_base.clone() };
+        ReadArgs { origin: Some(apex.into()), include_base: args.read_args.include_base.clone() };
     let previous =
         args.previous.as_ref().map(|path| only_zone(&earlier, path, &mut report)).transpose()?;
     let records_read = source.record_count();
     let read = lap();
 
     let threads =
-        args.threads.map(usize::from).or(ring.token_threads.filter(|_| signer.uses_token()));
+        args.threads.map(usize::from).or(zone_keys.token_threads.filter(|_| signer.uses_token()));
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).build()?;
     let spinner = terminal::progress("signing", None);
     let reused = previous.as_ref().map(|zone| Previous { zone, is_trusted: args.trust_previous });
@@ -143,7 +143,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
 impl Args {
     /// Only a zone that is signed already may be signed in place.
-    fn spare(&self, source: &Content) -> Result<(), Failure> {
+    fn check_output_path(&self, source: &Content) -> Result<(), Failure> {
         let apex = source.node(source.apex());
         let is_signed = apex.is_some_and(|apex| apex.view().signatures(Rtype::SOA).is_some());
         match (fs::canonicalize(&self.source), fs::canonicalize(&self.output)) {
@@ -154,7 +154,7 @@ impl Args {
         }
     }
 
-    fn overriding(&self, table: Dnssec) -> Result<Dnssec, Failure> {
+    fn apply_to(&self, table: Dnssec) -> Result<Dnssec, Failure> {
         let table = Dnssec {
             denial: self.denial.unwrap_or(table.denial),
             salt: self.salt.clone().unwrap_or(table.salt),
@@ -182,8 +182,8 @@ fn denial(name: String) -> Denial {
         .unwrap_or_default()
 }
 
-fn only_zone(reading: &Reading, source: &Path, report: &mut Report) -> anyhow::Result<Content> {
-    let zones = <[Content; 1]>::try_from(reading.zones(&[source.into()], report)?);
+fn only_zone(read_args: &ReadArgs, source: &Path, report: &mut Report) -> anyhow::Result<Content> {
+    let zones = <[Content; 1]>::try_from(read_args.zones(&[source.into()], report)?);
     let [zone] = report.require(zones.map_err(|zones| {
         let advice = "sign one at a time: name its file, or choose it from an image with --origin";
         Diagnostic::error(format!("there are {} here", count(zones.len(), "zone")), advice)

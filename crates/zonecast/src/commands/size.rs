@@ -10,13 +10,13 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use config::{Config, Dnssec};
 use dnssec::{KeyFolder, Mimic, Time};
-use load::{Footprint, Input};
+use load::{Input, SizeEstimate};
 use serde::Serialize;
 use wire::{Name, NameBuf};
 
-use self::model::{Needs, Tally};
-use crate::input::{Plan, Reading};
+use self::model::{Requirements, Totals};
 use crate::report::{Report, count};
+use crate::sources::{ReadArgs, Sources};
 use crate::terminal::Format;
 
 /// How many of the largest zones are listed.
@@ -36,7 +36,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "N", default_value = "1", value_parser = parse_scale)]
     scale: f64,
     #[command(flatten)]
-    reading: Reading,
+    read_args: ReadArgs,
     #[command(flatten)]
     format: Format,
 }
@@ -45,7 +45,7 @@ pub(crate) struct Args {
 struct Sizing {
     scale: f64,
     #[serde(flatten)]
-    needs: Needs,
+    needs: Requirements,
     largest_zones: Vec<SizedZone>,
 }
 
@@ -59,35 +59,35 @@ struct SizedZone {
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let mut report = Report::new(args.format);
     let config = report.require(args.config.as_deref().map(Config::read).transpose())?;
-    let plan = match &config {
-        Some(config) => Plan::of_config(config, args.reading.include_base.as_deref()),
-        None => args.reading.plan(&args.sources),
+    let sources = match &config {
+        Some(config) => Sources::of_config(config, args.read_args.include_base.as_deref()),
+        None => args.read_args.to_sources(&args.sources),
     };
     let keys = config.as_ref().map(KeyFolders::of);
     let measure = |input: &Input<'_>| {
-        let dnssec = plan.settings(input).and_then(|zone| zone.dnssec.as_deref());
+        let dnssec = sources.settings(input).and_then(|zone| zone.dnssec.as_deref());
         input.measure(|apex| Some(keys.as_ref()?.mimic(apex, dnssec?)))
     };
-    let mut tally = Tally::new(args.scale);
-    let mut largest: Vec<(NameBuf, Footprint)> = Vec::new();
-    plan.read(&mut report, measure, |input, found| {
-        tally.add(&found.value, input.size);
+    let mut totals = Totals::new(args.scale);
+    let mut largest: Vec<(NameBuf, SizeEstimate)> = Vec::new();
+    sources.read(&mut report, measure, |input, found| {
+        totals.add(&found.value, input.size);
         largest.push((found.apex, found.value));
-        largest.sort_by_key(|(_, footprint)| Reverse(footprint.image.sections.total()));
+        largest.sort_by_key(|(_, estimate)| Reverse(estimate.image.sections.total()));
         largest.truncate(LISTED);
     });
-    if let Some(unread) = plan.warn_of_unread() {
+    if let Some(unread) = sources.warn_of_zones_without_file() {
         report.add(unread.into());
     }
     report.stop_on_errors()?;
 
-    let sized = |(zone, footprint): (NameBuf, Footprint)| {
-        let grow = |number: u64| (number as f64 * tally.growth_of(&footprint)) as u64;
-        let Footprint { image, .. } = footprint;
+    let sized = |(zone, estimate): (NameBuf, SizeEstimate)| {
+        let grow = |number: u64| (number as f64 * totals.growth_of(&estimate)) as u64;
+        let SizeEstimate { image, .. } = estimate;
         SizedZone { zone, records: grow(image.records), image_bytes: grow(image.sections.total()) }
     };
     let largest_zones = largest.into_iter().map(sized).collect();
-    let sizing = Sizing { scale: args.scale, needs: tally.needs(config.as_ref()), largest_zones };
+    let sizing = Sizing { scale: args.scale, needs: totals.needs(config.as_ref()), largest_zones };
     report.finish(true, &sizing, |out| sizing.write(out))
 }
 
@@ -120,7 +120,7 @@ fn parse_scale(text: &str) -> Result<f64, String> {
 impl Sizing {
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let Self { scale, needs, largest_zones } = self;
-        let Needs { image, serving, peaks, partly_resident, .. } = needs;
+        let Requirements { image, serving, peaks, partly_resident, .. } = needs;
         let scaled = if *scale == 1.0 { String::new() } else { format!(" (scaled by {scale})") };
         writeln!(
             out,

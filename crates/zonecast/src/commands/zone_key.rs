@@ -10,10 +10,10 @@ use dnssec::{Algorithm, Key, KeySpec, Role, State, Time, Timing, Ttls, check_sch
 use serde_json::json;
 use wire::{Name, NameBuf};
 
-use self::listing::{Listed, write_table};
+use self::listing::{KeyRow, write_table};
 use self::times::{TIME_FLAGS, Times};
-use crate::keyring::{KeyPlace, Keyring};
 use crate::terminal::{self, Format};
+use crate::zone_keys::{KeyArgs, ZoneKeys};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
@@ -54,7 +54,7 @@ pub(crate) struct Target {
     /// The zone's name
     zone: NameBuf,
     #[command(flatten)]
-    place: KeyPlace,
+    key_args: KeyArgs,
     #[command(flatten)]
     format: Format,
 }
@@ -65,44 +65,49 @@ pub(crate) fn run(verb: Verb) -> anyhow::Result<()> {
     | Verb::Ds(target)
     | Verb::Set { target, .. }) = &verb;
     let (zone, now) = (&*target.zone, Time::now());
-    let ring = target.place.open(zone)?;
+    let zone_keys = target.key_args.open(zone)?;
     let key = match &verb {
         Verb::Generate { algorithm, role, bits, times, .. } => {
-            let algorithm = algorithm.unwrap_or(ring.table.algorithm);
+            let algorithm = algorithm.unwrap_or(zone_keys.table.algorithm);
             let timing = times.for_new_key(now);
-            let spec =
-                KeySpec { algorithm, bits: *bits, role: *role, timing, token: ring.token.as_ref() };
-            generate(zone, &ring, spec, times, now)?
+            let spec = KeySpec {
+                algorithm,
+                bits: *bits,
+                role: *role,
+                timing,
+                token: zone_keys.token.as_ref(),
+            };
+            generate(zone, &zone_keys, spec, times, now)?
         }
-        Verb::Set { tag, times, .. } => set(zone, &ring, *tag, times, now)?,
-        Verb::Ds(_) => return print_ds(target, &ring, now),
+        Verb::Set { tag, times, .. } => set(zone, &zone_keys, *tag, times, now)?,
+        Verb::Ds(_) => return print_ds(target, &zone_keys, now),
         Verb::List(_) => {
-            let keys = ring.folder.load(zone, ring.token.as_ref())?;
-            let describe = |key| Listed::of(key, zone, &ring, now);
-            let keys: Vec<Listed> = keys.iter().map(describe).collect::<Result<_, _>>()?;
+            let keys = zone_keys.folder.load(zone, zone_keys.token.as_ref())?;
+            let describe = |key| KeyRow::of(key, zone, &zone_keys, now);
+            let keys: Vec<KeyRow> = keys.iter().map(describe).collect::<Result<_, _>>()?;
             return target
                 .format
                 .print(&json!({ "zone": zone, "keys": keys }), |out| write_table(&keys, out));
         }
     };
-    let listed = Listed::of(&key, zone, &ring, now)?;
-    target.format.print(&listed, |out| write_table(std::slice::from_ref(&listed), out))
+    let row = KeyRow::of(&key, zone, &zone_keys, now)?;
+    target.format.print(&row, |out| write_table(std::slice::from_ref(&row), out))
 }
 
 fn generate(
     zone: &Name,
-    ring: &Keyring,
+    zone_keys: &ZoneKeys,
     spec: KeySpec<'_>,
     times: &Times,
     now: Time,
 ) -> anyhow::Result<Key> {
     // A new key may sign from the start, beside the others. Only its own end can come too soon.
     let before = Timing { inactive: None, delete: None, ..spec.timing };
-    let ttls = times.ttls(zone, ring);
+    let ttls = times.ttls(zone, zone_keys);
     times.refuse(spec.timing.check(before, ttls, false, now))?;
-    let others = ring.folder.load(zone, ring.token.as_ref()).unwrap_or_default();
-    let key = ring.generate(zone, spec)?;
-    if let Some(old) = displaced(&key, &others, ttls, now) {
+    let others = zone_keys.folder.load(zone, zone_keys.token.as_ref()).unwrap_or_default();
+    let key = zone_keys.generate(zone, spec)?;
+    if let Some(old) = ksk_replaced_too_soon(&key, &others, ttls, now) {
         let message = format!(
             "KSK {} signs the zone's data, and stops before all resolvers know the new key",
             old.dnskey.tag()
@@ -110,7 +115,7 @@ fn generate(
         let advice = "if the zone is served, put the new key's --activate off by the DNSKEY TTL";
         terminal::note(Diagnostic::warning(message, advice));
     }
-    if is_hasty_algorithm(&key, &others, ttls, now) {
+    if is_new_algorithm_too_soon(&key, &others, ttls, now) {
         let message = format!(
             "{} is new to `{zone}`, and its key is active before all resolvers have its signatures",
             key.dnskey.algorithm()
@@ -126,7 +131,7 @@ fn generate(
 
 /// Whether `new` brings another algorithm to a signed zone, and is active before the sets that
 /// lack its signatures have left the caches (RFC 6781 §4.1.4).
-fn is_hasty_algorithm(new: &Key, others: &[Key], ttls: Ttls, now: Time) -> bool {
+fn is_new_algorithm_too_soon(new: &Key, others: &[Key], ttls: Ttls, now: Time) -> bool {
     let has_active = |is_alike: bool, time: Time| {
         others.iter().any(|key| {
             (key.dnskey.algorithm() == new.dnskey.algorithm()) == is_alike
@@ -140,7 +145,12 @@ fn is_hasty_algorithm(new: &Key, others: &[Key], ttls: Ttls, now: Time) -> bool 
 }
 
 /// A KSK that has long stood in for a ZSK, and from which `new` takes over too soon.
-fn displaced<'a>(new: &Key, others: &'a [Key], ttls: Ttls, now: Time) -> Option<&'a Key> {
+fn ksk_replaced_too_soon<'a>(
+    new: &Key,
+    others: &'a [Key],
+    ttls: Ttls,
+    now: Time,
+) -> Option<&'a Key> {
     let is_soon = |&start: &Time| start < new.timing.publish.unwrap_or(now).max(now) + ttls.dnskey;
     new.timing.activate.filter(is_soon).filter(|_| new.role != Role::Ksk)?;
     let is_active = |key: &Key, time| key.timing.state(time) == State::Active;
@@ -150,9 +160,15 @@ fn displaced<'a>(new: &Key, others: &'a [Key], ttls: Ttls, now: Time) -> Option<
     active.find(|key| stands_in && is_active(key, now - ttls.dnskey))
 }
 
-fn set(zone: &Name, ring: &Keyring, tag: u16, times: &Times, now: Time) -> anyhow::Result<Key> {
+fn set(
+    zone: &Name,
+    zone_keys: &ZoneKeys,
+    tag: u16,
+    times: &Times,
+    now: Time,
+) -> anyhow::Result<Key> {
     let (mut named, others): (Vec<_>, Vec<_>) =
-        ring.keys(zone)?.into_iter().partition(|key| key.dnskey.tag() == tag);
+        zone_keys.keys(zone)?.into_iter().partition(|key| key.dnskey.tag() == tag);
     let mut key = named
         .pop()
         .with_context(|| format!("`{zone}` has no key {tag}; see `zonecast key list`"))?;
@@ -163,13 +179,15 @@ fn set(zone: &Name, ring: &Keyring, tag: u16, times: &Times, now: Time) -> anyho
     }
     let before = key.timing.explicit();
     key.timing = times.applied_to(before, now);
-    times.refuse(check_schedule(&key, before, &others, times.ttls(zone, ring), now))?;
-    ring.folder.set_timing(zone, &key, key.timing)?;
+    times.refuse(check_schedule(&key, before, &others, times.ttls(zone, zone_keys), now))?;
+    zone_keys.folder.set_timing(zone, &key, key.timing)?;
     let all = || others.iter().chain([&key]).map(|key| key.timing);
     let ends = all().flat_map(|timing| [timing.inactive, timing.delete]).flatten();
     let stops_now = (before.state(now) == State::Active).then_some(now);
-    let is_bare = |&time: &Time| all().all(|timing| timing.state(time) != State::Active);
-    if let Some(time) = ends.map(|time| time.max(now)).chain(stops_now).filter(is_bare).min() {
+    let has_no_active_key = |&time: &Time| all().all(|timing| timing.state(time) != State::Active);
+    if let Some(time) =
+        ends.map(|time| time.max(now)).chain(stops_now).filter(has_no_active_key).min()
+    {
         let message = format!("no key of `{zone}` is active after {time}");
         terminal::note(Diagnostic::warning(
             message,
@@ -179,8 +197,12 @@ fn set(zone: &Name, ring: &Keyring, tag: u16, times: &Times, now: Time) -> anyho
     Ok(key)
 }
 
-fn print_ds(Target { zone, format, .. }: &Target, ring: &Keyring, now: Time) -> anyhow::Result<()> {
-    let mut keys = ring.keys(zone)?;
+fn print_ds(
+    Target { zone, format, .. }: &Target,
+    zone_keys: &ZoneKeys,
+    now: Time,
+) -> anyhow::Result<()> {
+    let mut keys = zone_keys.keys(zone)?;
     keys.retain(|key| {
         key.role != Role::Zsk && !matches!(key.timing.state(now), State::Retired | State::Deleted)
     });

@@ -1,4 +1,4 @@
-//! Holds a zone against its settings in the config. An error here is a reason why the daemon would
+//! Checks a zone against its settings in the config. An error here is a reason why the daemon would
 //! refuse the zone's first version.
 
 use std::io;
@@ -43,7 +43,7 @@ impl<'a> SettingsCheck<'a> {
             self.check_signing(zone, settings, table, &mut findings);
             return findings;
         }
-        // The parser has held zone text against the limit already.
+        // The parser has checked zone text against the limit already.
         if let Content::Compiled(image) = zone {
             check_size(image, settings, &mut findings);
         }

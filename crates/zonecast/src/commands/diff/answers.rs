@@ -11,7 +11,7 @@ use serde::Serialize;
 use wire::{Name, NameArray, Record, Rtype, Serial, Soa};
 use zone::{Finding, Findings, Place, SetKey};
 
-use crate::ask::{Answer, Ask, Server, parse_qtype};
+use crate::offline_server::{Answer, OfflineServer, Question, parse_qtype};
 use crate::report::Report;
 use crate::terminal;
 
@@ -19,7 +19,7 @@ use crate::terminal;
 const MAX_LINE_LEN: u64 = 4096;
 
 /// Each distinct query in the order of the file, and how often it stands there.
-pub(super) type Queries = Vec<(Ask, u64)>;
+pub(super) type Queries = Vec<(Question, u64)>;
 
 #[derive(Serialize)]
 struct Comparison<'a> {
@@ -31,7 +31,7 @@ struct Comparison<'a> {
 #[derive(Serialize)]
 struct Changed<'a> {
     #[serde(flatten)]
-    ask: &'a Ask,
+    question: &'a Question,
     /// How often the file has the query.
     count: u64,
     old: Answer,
@@ -45,13 +45,13 @@ pub(super) fn compare(
     dnssec: bool,
     report: &Report,
 ) -> anyhow::Result<()> {
-    let (mut old, mut new) = (Server::new(old, dnssec)?, Server::new(new, dnssec)?);
+    let (mut old, mut new) = (OfflineServer::new(old, dnssec)?, OfflineServer::new(new, dnssec)?);
     let bar = terminal::progress("asking", Some(queries.len() as u64));
     let mut changed = Vec::new();
-    for (ask, count) in bar.wrap_iter(queries.iter()) {
-        let (old, new) = (old.ask(ask, None)?, new.ask(ask, None)?);
-        if substance(&old) != substance(&new) {
-            changed.push(Changed { ask, count: *count, old, new });
+    for (question, count) in bar.wrap_iter(queries.iter()) {
+        let (old, new) = (old.query(question, None)?, new.query(question, None)?);
+        if without_serial_changes(&old) != without_serial_changes(&new) {
+            changed.push(Changed { question, count: *count, old, new });
         }
     }
     drop(bar);
@@ -64,7 +64,7 @@ pub(super) fn compare(
 
 /// An answer without the serial of a negative answer's SOA and the signatures over it, which
 /// differ between any two versions.
-fn substance(answer: &Answer) -> impl PartialEq {
+fn without_serial_changes(answer: &Answer) -> impl PartialEq {
     let without_serial = |record: &Record| match Soa::parse(&record.rdata) {
         Some(soa) if record.rtype == Rtype::SOA => {
             Record { rdata: Soa { serial: Serial(0), ..soa }.to_rdata(), ..record.clone() }
@@ -80,7 +80,7 @@ fn substance(answer: &Answer) -> impl PartialEq {
 impl Changed<'_> {
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let times = if self.count > 1 { format!(" ({} times)", self.count) } else { String::new() };
-        writeln!(out, "{} {}{times}", self.ask.name, self.ask.qtype)?;
+        writeln!(out, "{} {}{times}", self.question.name, self.question.qtype)?;
         for (sign, answer) in [('-', &self.old), ('+', &self.new)] {
             write!(out, "{sign}")?;
             answer.write_status(out)?;
@@ -96,7 +96,7 @@ pub(super) fn read_queries(path: &Path) -> Result<Queries, Diagnostics> {
     let unreadable =
         |error| Diagnostic::error(format!("cannot read it: {error}"), "").in_file(path);
     let mut reader = BufReader::new(File::open(path).map_err(unreadable)?);
-    let mut queries: HashMap<Ask, (u32, u64)> = HashMap::new();
+    let mut queries: HashMap<Question, (u32, u64)> = HashMap::new();
     let mut findings = Findings::default();
     let mut text = Vec::new();
     for line in 1..=u32::MAX {
@@ -113,7 +113,7 @@ pub(super) fn read_queries(path: &Path) -> Result<Queries, Diagnostics> {
             break;
         }
         match parse_line(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text)) {
-            Ok(Some(ask)) => queries.entry(ask).or_insert((line, 0)).1 += 1,
+            Ok(Some(question)) => queries.entry(question).or_insert((line, 0)).1 += 1,
             Ok(None) => {}
             Err(cause) => refuse(cause),
         }
@@ -123,10 +123,10 @@ pub(super) fn read_queries(path: &Path) -> Result<Queries, Diagnostics> {
     }
     let mut queries: Vec<_> = queries.into_iter().collect();
     queries.sort_unstable_by_key(|(_, (line, _))| *line);
-    Ok(queries.into_iter().map(|(ask, (_, count))| (ask, count)).collect())
+    Ok(queries.into_iter().map(|(question, (_, count))| (question, count)).collect())
 }
 
-fn parse_line(text: &[u8]) -> Result<Option<Ask>, String> {
+fn parse_line(text: &[u8]) -> Result<Option<Question>, String> {
     let mut words = (text.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty()))
         .take_while(|word| !matches!(word[0], b';' | b'#'));
     let Some(name) = words.next() else { return Ok(None) };
@@ -137,5 +137,5 @@ fn parse_line(text: &[u8]) -> Result<Option<Ask>, String> {
     }
     let qtype =
         parse_qtype(&qtype).map_err(|advice| format!("`{qtype}` cannot be asked; {advice}"))?;
-    Ok(Some(Ask { name: (*name).into(), qtype }))
+    Ok(Some(Question { name: (*name).into(), qtype }))
 }

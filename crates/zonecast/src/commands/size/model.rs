@@ -1,10 +1,10 @@
-//! From what each zone takes to what the machine needs.
+//! Works out a machine's memory and disk requirements from the sizes of its zones.
 //!
 //! The zones' own bytes are counted. The constants here are what the program adds to them, as
 //! measured on a release build for x86-64 with glibc.
 
 use config::Config;
-use load::Footprint;
+use load::SizeEstimate;
 use serde::Serialize;
 
 const MIB: f64 = (1 << 20) as f64;
@@ -24,14 +24,14 @@ const WORKER: f64 = 0.5 * MIB;
 /// up to twice its size.
 const BUFFERS: f64 = 10.5 * MIB;
 /// What each zone takes beside its image while it is served: in the manifest, and on the heap.
-const MANIFEST_A_ZONE: f64 = 130.0;
-const HEAP_A_ZONE: f64 = 175.0;
+const MANIFEST_PER_ZONE: f64 = 130.0;
+const HEAP_PER_ZONE: f64 = 175.0;
 /// What each zone adds while `compile` holds it, and while the daemon loads it.
-const COMPILING_A_ZONE: f64 = 750.0;
-const LOADING_A_ZONE: f64 = 700.0;
+const COMPILING_PER_ZONE: f64 = 750.0;
+const LOADING_PER_ZONE: f64 = 700.0;
 /// A small zone is replaced by a change, which takes this much more memory and disk.
-const CHANGE_A_ZONE: f64 = 750.0;
-const HISTORY_A_ZONE: f64 = 350.0;
+const CHANGE_PER_ZONE: f64 = 750.0;
+const HISTORY_PER_ZONE: f64 = 350.0;
 /// The overlay at which the store merges even the largest zone.
 const CHANGES: f64 = 16.0 * MIB;
 /// Peaks must not be under, and the allocator's waste varies from run to run.
@@ -41,7 +41,7 @@ const DISK_MARGIN: f64 = 1.02;
 
 /// Sums and maxima over the zones, as they will be after growth.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct Totals {
     scale: f64,
     zones: u64,
     small_zones: u64,
@@ -49,11 +49,11 @@ pub(super) struct Tally {
     sections: image::Sections,
     has_nsec3: bool,
     /// The zone that takes most to load, and the size of its text.
-    heaviest: (Footprint, u64),
+    costliest: (SizeEstimate, u64),
 }
 
 #[derive(Serialize)]
-pub(super) struct Needs {
+pub(super) struct Requirements {
     pub(super) zones: u64,
     pub(super) records: u64,
     pub(super) image_bytes: u64,
@@ -102,33 +102,33 @@ pub(super) struct PartlyResident {
     pub(super) disk_reads_a_query: u64,
 }
 
-impl Tally {
+impl Totals {
     pub(super) fn new(scale: f64) -> Self {
         Self { scale, ..Self::default() }
     }
 
-    pub(super) fn add(&mut self, zone: &Footprint, text_bytes: u64) {
+    pub(super) fn add(&mut self, zone: &SizeEstimate, text_bytes: u64) {
         self.zones += 1;
         self.small_zones += u64::from(zone.image.sections.total() < LARGE_ZONE);
         self.records += zone.image.records;
         self.sections += zone.image.sections;
         self.has_nsec3 |= zone.image.links > 0;
-        if loading_heap(zone) > loading_heap(&self.heaviest.0) {
-            self.heaviest = (*zone, text_bytes);
+        if loading_heap(zone) > loading_heap(&self.costliest.0) {
+            self.costliest = (*zone, text_bytes);
         }
     }
 
     /// By how much this one zone grows.
-    pub(super) fn growth_of(&self, zone: &Footprint) -> f64 {
+    pub(super) fn growth_of(&self, zone: &SizeEstimate) -> f64 {
         if self.zones == 1 || zone.image.sections.total() >= LARGE_ZONE { self.scale } else { 1.0 }
     }
 
-    pub(super) fn needs(&self, config: Option<&Config>) -> Needs {
+    pub(super) fn needs(&self, config: Option<&Config>) -> Requirements {
         let all = |bytes: u64| bytes as f64 * self.scale;
         let multiplying = if self.zones == 1 { 0 } else { self.small_zones };
         let zones = (self.zones - multiplying) as f64 + all(multiplying);
-        let (heaviest, text_bytes) = &self.heaviest;
-        let one = |bytes: u64| bytes as f64 * self.growth_of(heaviest);
+        let (costliest, text_bytes) = &self.costliest;
+        let one = |bytes: u64| bytes as f64 * self.growth_of(costliest);
 
         let indexes = all(self.sections.indexes) + zones * LISTING + IMAGE_FRAME;
         let data = all(self.sections.nodes + self.sections.nsec3);
@@ -136,37 +136,37 @@ impl Tally {
         let cores = std::thread::available_parallelism().ok();
         let workers = config.and_then(|config| config.server.workers).or(cores);
         let process = DAEMON + WORKER * workers.map_or(1, usize::from) as f64;
-        let tables = zones * (MANIFEST_A_ZONE + HEAP_A_ZONE);
+        let tables = zones * (MANIFEST_PER_ZONE + HEAP_PER_ZONE);
         let serving = image + tables + process;
-        let state = image + zones * MANIFEST_A_ZONE;
+        let state = image + zones * MANIFEST_PER_ZONE;
 
-        let one_image = one(heaviest.image.sections.total());
-        let reading = one(loading_heap(heaviest)) + BUFFERS.min(2.0 * one(*text_bytes));
-        let loading = reading + zones * LOADING_A_ZONE;
+        let one_image = one(costliest.image.sections.total());
+        let parsing = one(loading_heap(costliest)) + BUFFERS.min(2.0 * one(*text_bytes));
+        let loading = parsing + zones * LOADING_PER_ZONE;
         // `compile` streams a single zone to its file, but holds the images of several.
-        let held = if self.zones == 1 { 0.0 } else { image + zones * COMPILING_A_ZONE };
+        let held = if self.zones == 1 { 0.0 } else { image + zones * COMPILING_PER_ZONE };
         let peak = |memory: f64, disk: f64| Peak {
             memory_bytes: (memory * MEMORY_MARGIN) as u64,
             disk_bytes: (disk * DISK_MARGIN) as u64,
         };
         let changes = CHANGES.min(image / 8.0);
-        let merging = one(heaviest.image.compiler_bytes) + changes;
+        let merging = one(costliest.image.compiler_bytes) + changes;
         // A large zone's new image is mapped only once what it was compiled from is freed.
         let loading_beside_image = (loading - one_image).max(0.0);
         let peaks = Peaks {
-            compile: peak(COMMAND + reading + held, image),
+            compile: peak(COMMAND + parsing + held, image),
             start: peak(serving + loading_beside_image, state),
             // History keeps the version before the old one until the new one is served.
             reload: peak(
-                serving + loading_beside_image + image + zones * CHANGE_A_ZONE,
-                3.0 * state + zones * HISTORY_A_ZONE,
+                serving + loading_beside_image + image + zones * CHANGE_PER_ZONE,
+                3.0 * state + zones * HISTORY_PER_ZONE,
             ),
             merge: peak(serving + one_image + merging, state + one_image + changes),
         };
         let each = [peaks.compile, peaks.start, peaks.reload, peaks.merge];
 
         let least = serving - data;
-        Needs {
+        Requirements {
             zones: zones.ceil() as u64,
             records: all(self.records) as u64,
             image_bytes: image as u64,
@@ -195,6 +195,6 @@ impl Tally {
     }
 }
 
-fn loading_heap(zone: &Footprint) -> u64 {
+fn loading_heap(zone: &SizeEstimate) -> u64 {
     zone.parsed_bytes + zone.signing_bytes + zone.image.compiler_bytes
 }

@@ -8,10 +8,10 @@ use serde::Serialize;
 use wire::Name;
 
 use super::times::TIME_FLAGS;
-use crate::keyring::Keyring;
+use crate::zone_keys::ZoneKeys;
 
 #[derive(Serialize)]
-pub(super) struct Listed {
+pub(super) struct KeyRow {
     tag: u16,
     role: String,
     algorithm: String,
@@ -25,8 +25,13 @@ pub(super) struct Listed {
     problem: Option<String>,
 }
 
-impl Listed {
-    pub(super) fn of(key: &Key, zone: &Name, ring: &Keyring, now: Time) -> anyhow::Result<Self> {
+impl KeyRow {
+    pub(super) fn of(
+        key: &Key,
+        zone: &Name,
+        zone_keys: &ZoneKeys,
+        now: Time,
+    ) -> anyhow::Result<Self> {
         let Timing { publish, activate, inactive, delete, .. } = key.timing;
         Ok(Self {
             tag: key.dnskey.tag(),
@@ -38,13 +43,13 @@ impl Listed {
             activate,
             inactive,
             delete,
-            file: ring.folder.public_file(zone, key)?.display().to_string(),
+            file: zone_keys.folder.public_file(zone, key)?.display().to_string(),
             problem: key.problem().map(String::from),
         })
     }
 }
 
-pub(super) fn write_table(keys: &[Listed], out: &mut dyn Write) -> io::Result<()> {
+pub(super) fn write_table(keys: &[KeyRow], out: &mut dyn Write) -> io::Result<()> {
     let times = |times: [String; 4]| times.map(|time| format!("{time:14}")).join("  ");
     writeln!(
         out,
@@ -52,7 +57,7 @@ pub(super) fn write_table(keys: &[Listed], out: &mut dyn Write) -> io::Result<()
         times(TIME_FLAGS.map(String::from))
     )?;
     for key in keys {
-        let Listed { tag, role, algorithm, bits, state, .. } = key;
+        let KeyRow { tag, role, algorithm, bits, state, .. } = key;
         let given = [key.publish, key.activate, key.inactive, key.delete];
         let times = times(given.map(|time| time.map_or("-".into(), |time| time.to_string())));
         let file = Printable(&key.file);

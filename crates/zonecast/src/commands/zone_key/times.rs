@@ -1,4 +1,4 @@
-//! The flags that schedule a key, and the TTLs that the schedule is held against.
+//! The flags that schedule a key, and the TTLs that the schedule is checked against.
 
 use std::time::Duration;
 
@@ -7,8 +7,8 @@ use dnssec::{Time, Timing, Ttls};
 use load::{Options, Origin};
 use wire::Name;
 
-use crate::keyring::Keyring;
 use crate::terminal;
+use crate::zone_keys::ZoneKeys;
 
 /// What the TTLs of most zones, and of DS records in most TLDs, stay within.
 const ASSUMED_LONGEST_TTL: u32 = 86_400;
@@ -19,17 +19,17 @@ pub(super) const TIME_FLAGS: [&str; 4] = ["publish", "activate", "inactive", "de
 #[command(next_help_heading = "Times (YYYYMMDDHHMMSS in UTC, now, an offset like +30d, or none)")]
 pub(crate) struct Times {
     /// When the key enters the DNSKEY set
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = when)]
-    publish: Option<When>,
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = time_arg)]
+    publish: Option<TimeArg>,
     /// When it starts to sign
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = when)]
-    activate: Option<When>,
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = time_arg)]
+    activate: Option<TimeArg>,
     /// When it stops signing
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = when)]
-    inactive: Option<When>,
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = time_arg)]
+    inactive: Option<TimeArg>,
     /// When it leaves the DNSKEY set. Its files stay
-    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = when)]
-    delete: Option<When>,
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = time_arg)]
+    delete: Option<TimeArg>,
     /// The TTL of the DNSKEY set [default: the config's, or 1h]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     dnskey_ttl: Option<Duration>,
@@ -43,7 +43,7 @@ pub(crate) struct Times {
 
 /// A time as typed. All are resolved against one reading of the clock.
 #[derive(Clone)]
-struct When(String);
+struct TimeArg(String);
 
 impl Times {
     pub(super) fn for_new_key(&self, now: Time) -> Timing {
@@ -57,8 +57,8 @@ impl Times {
     }
 
     pub(super) fn applied_to(&self, timing: Timing, now: Time) -> Timing {
-        let pick = |given: &Option<When>, old| {
-            given.as_ref().map_or(old, |when| Time::parse(&when.0, now).ok())
+        let pick = |given: &Option<TimeArg>, old| {
+            given.as_ref().map_or(old, |time_arg| Time::parse(&time_arg.0, now).ok())
         };
         Timing {
             publish: pick(&self.publish, timing.publish),
@@ -69,12 +69,12 @@ impl Times {
         }
     }
 
-    pub(super) fn ttls(&self, zone: &Name, ring: &Keyring) -> Ttls {
+    pub(super) fn ttls(&self, zone: &Name, zone_keys: &ZoneKeys) -> Ttls {
         let seconds = |ttl: Duration| u32::try_from(ttl.as_secs()).unwrap_or(u32::MAX);
-        let dnskey = self.dnskey_ttl.map_or(ring.table.policy().dnskey_ttl, seconds);
+        let dnskey = self.dnskey_ttl.map_or(zone_keys.table.policy().dnskey_ttl, seconds);
         let of_file = || {
             let options = Options { origin: Origin::Given(zone), ..Options::default() };
-            let zone = load::load(ring.zone_file.as_ref()?, &options).zone.ok()?;
+            let zone = load::load(zone_keys.zone_file.as_ref()?, &options).zone.ok()?;
             zone.iter().flat_map(|node| node.rrsets()).map(|set| set.ttl).chain([dnskey]).max()
         };
         Ttls {
@@ -97,9 +97,9 @@ impl Times {
     }
 }
 
-fn when(text: &str) -> Result<When, String> {
+fn time_arg(text: &str) -> Result<TimeArg, String> {
     if text != "none" {
         Time::parse(text, Time::now())?;
     }
-    Ok(When(text.into()))
+    Ok(TimeArg(text.into()))
 }

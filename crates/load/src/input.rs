@@ -1,4 +1,4 @@
-//! Many zones, from files, folders and images.
+//! Lists the files of a source, and reads the zones in each.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
@@ -21,122 +21,122 @@ use diagnostic::{Diagnostic, Diagnostics};
 pub struct Input<'a> {
     pub path: Box<Path>,
     pub size: u64,
-    pub role: Role,
+    pub kind: InputKind,
     pub options: &'a Options<'a>,
     /// The number of its source, for the caller.
     pub source: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
+pub enum InputKind {
     /// The file of a `[[zone]]`.
     Configured,
     /// A source that is one file.
-    Alone,
+    SingleFile,
     InFolder,
 }
 
-/// What one file gave.
-pub struct Yield<T> {
-    pub zones: Vec<Found<T>>,
+/// The good zones of one file, and what is wrong with the file.
+pub struct FileZones<T> {
+    pub zones: Vec<LoadedZone<T>>,
     pub diagnostics: Diagnostics,
 }
 
-pub struct Found<T> {
+pub struct LoadedZone<T> {
     pub apex: NameBuf,
     pub origin_from: OriginFrom,
     pub value: T,
 }
 
-/// Has `read` work on all cores, and hands what each input gave to `sink`, in order.
+/// Has `read` work on all cores, and passes the zones of each input to `sink`, in order.
 ///
 /// A zone among `configured` is dropped from every source. Any other duplicate is dropped with an
 /// error.
-pub fn gather<'a, T: Send>(
+pub fn read_all<'a, T: Send>(
     inputs: &'a [Input<'a>],
     configured: &HashSet<&Name>,
-    read: impl Fn(&Input<'a>) -> Yield<T> + Sync,
-    mut sink: impl FnMut(&Input<'a>, Yield<T>),
+    read: impl Fn(&Input<'a>) -> FileZones<T> + Sync,
+    mut sink: impl FnMut(&Input<'a>, FileZones<T>),
 ) {
     let mut seen: HashMap<NameBuf, &Input<'_>> = HashMap::with_capacity(inputs.len());
-    let sift = |input: &'a Input<'a>, mut gave: Yield<T>| {
-        gave.zones.retain(|found| match seen.entry(found.apex.clone()) {
-            _ if input.role != Role::Configured && configured.contains(&*found.apex) => false,
+    let drop_duplicates = |input: &'a Input<'a>, mut loaded: FileZones<T>| {
+        loaded.zones.retain(|found| match seen.entry(found.apex.clone()) {
+            _ if input.kind != InputKind::Configured && configured.contains(&*found.apex) => false,
             Entry::Vacant(place) => {
                 place.insert(input);
                 true
             }
             Entry::Occupied(first) => {
                 let first = &first.get().path;
-                gave.diagnostics.push(Diagnostic::duplicate(&found.apex, first, &input.path));
+                loaded.diagnostics.push(Diagnostic::duplicate(&found.apex, first, &input.path));
                 false
             }
         });
-        sink(input, gave);
+        sink(input, loaded);
         Ok::<(), Infallible>(())
     };
-    let Ok(()) = in_order(inputs, |input| input.size, read, sift);
+    let Ok(()) = in_order(inputs, |input| input.size, read, drop_duplicates);
 }
 
 impl<'a> Input<'a> {
     /// The files at `path`, which is a file or, unless it is a `[[zone]]`'s, a folder.
     pub fn list(
         path: &Path,
-        role: Role,
+        kind: InputKind,
         options: &'a Options<'a>,
         source: u32,
     ) -> Result<Vec<Self>, Diagnostic> {
-        let input = |path: PathBuf, role| {
+        let input = |path: PathBuf, kind| {
             let size = fs::metadata(&path).map_or(0, |metadata| metadata.len());
-            Self { path: path.into(), size, role, options, source }
+            Self { path: path.into(), size, kind, options, source }
         };
-        if role == Role::Configured || !path.is_dir() {
-            return Ok(vec![input(path.into(), role)]);
+        if kind == InputKind::Configured || !path.is_dir() {
+            return Ok(vec![input(path.into(), kind)]);
         }
         let paths = list_folder(path).map_err(|error| {
             Diagnostic::error(format!("cannot list the folder: {error}"), "").in_file(path)
         })?;
-        Ok(paths.into_par_iter().map(|path| input(path, Role::InFolder)).collect())
+        Ok(paths.into_par_iter().map(|path| input(path, InputKind::InFolder)).collect())
     }
 
     /// Reads and checks the file, and has `work` make something of each good zone.
-    pub fn read<T: Send>(&self, work: impl Fn(Content) -> T + Sync) -> Yield<T> {
-        self.read_and_examine(|_| (Findings::default(), ()), |content, ()| work(content))
+    pub fn read<T: Send>(&self, work: impl Fn(Content) -> T + Sync) -> FileZones<T> {
+        self.read_and_check(|_| (Findings::default(), ()), |content, ()| work(content))
     }
 
     /// Like [`Input::read`], with a further check. A zone that fails it is still worked on.
-    pub fn read_and_examine<E, T: Send>(
+    pub fn read_and_check<E, T: Send>(
         &self,
-        examine: impl Fn(&Content) -> (Findings, E) + Sync,
+        check_more: impl Fn(&Content) -> (Findings, E) + Sync,
         work: impl Fn(Content, E) -> T + Sync,
-    ) -> Yield<T> {
+    ) -> FileZones<T> {
         if is_image(&self.path) {
-            return self.read_image(examine, work).unwrap_or_else(Yield::from);
+            return self.read_image(check_more, work).unwrap_or_else(FileZones::from);
         }
         let Loaded { zone, origin_from, files, mut diagnostics } = load(&self.path, self.options);
         let content = match zone {
             Ok(zone) => Content::Parsed(zone),
             Err(refusal) => return self.refused(refusal, diagnostics),
         };
-        let (findings, learnt) = examine(&content);
+        let (findings, checked) = check_more(&content);
         diagnostics.append(describe(&findings, &self.path, &files));
         let found =
-            Found { apex: content.apex().into(), origin_from, value: work(content, learnt) };
-        Yield { zones: vec![found], diagnostics }
+            LoadedZone { apex: content.apex().into(), origin_from, value: work(content, checked) };
+        FileZones { zones: vec![found], diagnostics }
     }
 
-    pub(crate) fn refused<T>(&self, refusal: Refusal, diagnostics: Diagnostics) -> Yield<T> {
-        if refusal == Refusal::NoSoa && self.role == Role::InFolder {
+    pub(crate) fn refused<T>(&self, refusal: Refusal, diagnostics: Diagnostics) -> FileZones<T> {
+        if refusal == Refusal::NoSoa && self.kind == InputKind::InFolder {
             return Diagnostic::skipped(&self.path).into();
         }
-        Yield { zones: Vec::new(), diagnostics }
+        FileZones { zones: Vec::new(), diagnostics }
     }
 
     fn read_image<E, T: Send>(
         &self,
-        examine: impl Fn(&Content) -> (Findings, E) + Sync,
+        check_more: impl Fn(&Content) -> (Findings, E) + Sync,
         work: impl Fn(Content, E) -> T + Sync,
-    ) -> Result<Yield<T>, Diagnostic> {
+    ) -> Result<FileZones<T>, Diagnostic> {
         let zones = self.zones_of_image()?;
         let read = |zone: ZoneImage| {
             let mut findings = Findings::default();
@@ -145,17 +145,17 @@ impl<'a> Input<'a> {
                 findings.append(Subject::unplaced(&zone).warnings(now));
             }
             let content = Content::Compiled(zone);
-            let (further, learnt) = examine(&content);
+            let (further, checked) = check_more(&content);
             findings.append(further);
             let (apex, origin_from) = (content.apex().into(), OriginFrom::Image);
             let diagnostics = describe(&findings, &self.path, &[]);
-            (Found { apex, origin_from, value: work(content, learnt) }, diagnostics)
+            (LoadedZone { apex, origin_from, value: work(content, checked) }, diagnostics)
         };
         let (zones, all): (_, Vec<_>) = zones.into_par_iter().map(read).unzip();
         let mut diagnostics = Diagnostics::default();
         all.into_iter().for_each(|part| diagnostics.append(part));
         self.options.progress.inspect(|progress| progress(self.size));
-        Ok(Yield { zones, diagnostics })
+        Ok(FileZones { zones, diagnostics })
     }
 
     fn zones_of_image(&self) -> Result<Vec<ZoneImage>, Diagnostic> {
@@ -171,7 +171,7 @@ impl<'a> Input<'a> {
     }
 }
 
-impl<T> From<Diagnostic> for Yield<T> {
+impl<T> From<Diagnostic> for FileZones<T> {
     fn from(diagnostic: Diagnostic) -> Self {
         Self { zones: Vec::new(), diagnostics: diagnostic.into() }
     }

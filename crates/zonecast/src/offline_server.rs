@@ -1,4 +1,4 @@
-//! Asks the daemon's own answer path, with no daemon and no network.
+//! Answers queries with the daemon's own code, but with no daemon and no network.
 
 use std::io::{self, Write};
 use std::net::Ipv4Addr;
@@ -10,16 +10,16 @@ use load::Content;
 use serde::Serialize;
 use snapshot::ZoneVersion;
 use wire::edns::Edns;
-use wire::{Class, Compressor, Header, Message, NameBuf, Query, Question, Rcode, Record};
+use wire::{Class, Compressor, Header, Message, NameBuf, Query, Rcode, Record};
 use wire::{Rtype, Section, Writer};
 
 use crate::{json, terminal};
 
-/// What `dig` and most resolvers offer.
+/// The EDNS buffer size that `dig` and most resolvers offer.
 pub(crate) const UDP_SIZE: u16 = 1232;
 
 #[derive(Clone, PartialEq, Eq, Hash, Serialize)]
-pub(crate) struct Ask {
+pub(crate) struct Question {
     pub(crate) name: NameBuf,
     #[serde(rename = "type")]
     pub(crate) qtype: Rtype,
@@ -40,7 +40,7 @@ pub(crate) struct Answer {
     pub(crate) additional: Vec<Record>,
 }
 
-pub(crate) struct Server {
+pub(crate) struct OfflineServer {
     snapshot: Snapshot,
     settings: Settings,
     responder: Responder,
@@ -48,7 +48,7 @@ pub(crate) struct Server {
     dnssec: bool,
 }
 
-impl Server {
+impl OfflineServer {
     /// With `dnssec`, every query has the DO bit.
     pub(crate) fn new(zones: Vec<Content>, dnssec: bool) -> io::Result<Self> {
         let _spinner = terminal::progress("compiling", None);
@@ -62,12 +62,12 @@ impl Server {
     }
 
     /// Asks over UDP, and again over TCP if the reply is truncated.
-    pub(crate) fn ask(
+    pub(crate) fn query(
         &mut self,
-        ask: &Ask,
+        question: &Question,
         mut why: Option<&mut Explanation>,
     ) -> anyhow::Result<Answer> {
-        let request = self.request(ask)?;
+        let request = self.request(question)?;
         let query = Query::parse(&request).context("cannot read the query back")?;
         let mut reply = self.respond(&query, Transport::Udp, why.as_deref_mut())?;
         let needs_tcp = reply.truncated;
@@ -77,11 +77,15 @@ impl Server {
         Answer::read(&self.buffer[..reply.len], needs_tcp)
     }
 
-    fn request(&self, ask: &Ask) -> anyhow::Result<Vec<u8>> {
+    fn request(&self, question: &Question) -> anyhow::Result<Vec<u8>> {
         let (mut bytes, mut compressor) = ([0; 512], Compressor::default());
         let header = Header { id: 0, flags: 0, counts: [0; 4] };
         let mut writer = Writer::new(&mut bytes, &mut compressor, header);
-        writer.question(Question { name: &ask.name, qtype: ask.qtype, class: Class::IN })?;
+        writer.question(wire::Question {
+            name: &question.name,
+            qtype: question.qtype,
+            class: Class::IN,
+        })?;
         writer.opt(UDP_SIZE, Rcode::NOERROR, if self.dnssec { Edns::DO } else { 0 }, &[])?;
         Ok(writer.message().into())
     }

@@ -1,25 +1,25 @@
-//! Turns a fault at some offset of a config file into a diagnostic that shows no secret.
+//! Locations in config files, and errors that point at them without showing a secret.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use diagnostic::Diagnostic;
 
-/// More than this of a line helps nobody to find it.
+/// An excerpt need only be long enough to recognise its line.
 const MAX_EXCERPT_CHARS: usize = 200;
 /// How alike, from 0 to 1, a word must be to be offered in place of a mistyped one.
-const MIN_LIKENESS: f64 = 0.8;
+const MIN_SIMILARITY: f64 = 0.8;
 /// What word processors and web pages put in place of spaces and quotes.
 const LOOKALIKES: [char; 6] = ['\u{a0}', '\u{200b}', '‘', '’', '“', '”'];
 
-pub(crate) struct File {
+pub(crate) struct ConfigFile {
     pub(crate) path: PathBuf,
-    /// Where its relative paths start.
+    /// Where the file's relative paths start.
     pub(crate) folder: Arc<Path>,
     pub(crate) text: String,
 }
 
-impl File {
+impl ConfigFile {
     pub(crate) fn new(path: &Path, mut text: String) -> Self {
         if text.starts_with('\u{feff}') {
             text.remove(0);
@@ -29,12 +29,12 @@ impl File {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Place<'a> {
-    pub(crate) file: &'a File,
+pub(crate) struct Location<'a> {
+    pub(crate) file: &'a ConfigFile,
     pub(crate) offset: usize,
 }
 
-impl<'a> Place<'a> {
+impl<'a> Location<'a> {
     /// `problem` is "what" or "what; what to do".
     pub(crate) fn error(self, problem: &str) -> Diagnostic {
         let (message, advice) = problem.split_once("; ").unwrap_or((problem, ""));
@@ -49,7 +49,7 @@ impl<'a> Place<'a> {
         diagnostic.on_line(self.line_number(), excerpt)
     }
 
-    /// Says what serde says in the words of a config file.
+    /// Rewords an error of serde or of the TOML parser in terms of keys and values.
     pub(crate) fn toml_error(self, message: &str) -> Diagnostic {
         let quoted: Vec<&str> = message.split('`').skip(1).step_by(2).collect();
         let expected = message.rsplit_once(", expected ").map_or("", |(_, expected)| expected);
@@ -73,7 +73,7 @@ impl<'a> Place<'a> {
         })
     }
 
-    /// The next place, from here on, where `word` stands in quotes or as a key, outside a comment.
+    /// The next location, from here on, where `word` stands in quotes or as a key, outside a comment.
     pub(crate) fn at_word(self, word: &str) -> Self {
         let rest = &self.file.text[self.offset..];
         let found = rest.match_indices(word).map(|(at, _)| at).find(|&at| {
@@ -105,7 +105,7 @@ impl<'a> Place<'a> {
         self.file.text[start..].lines().next().unwrap_or_default()
     }
 
-    /// Any line of a key's table may, since `secret` may be the word that is mistyped.
+    /// Any line of a `[key.NAME]` table may hold a secret, since `secret` may be the word that is mistyped.
     fn may_hold_secret(self) -> bool {
         let line = self.line().trim_start();
         let mut lines = [line].into_iter().chain(self.before().lines().rev());
@@ -124,7 +124,7 @@ pub(crate) fn suggest<'a>(word: &str, known: impl Iterator<Item = &'a str> + Clo
     let scored = known.clone().map(|other| (strsim::jaro_winkler(&word, other), other));
     match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
         None => "none is defined".into(),
-        Some((likeness, nearest)) if likeness >= MIN_LIKENESS => {
+        Some((similarity, nearest)) if similarity >= MIN_SIMILARITY => {
             format!("did you mean `{nearest}`?")
         }
         Some(_) => {

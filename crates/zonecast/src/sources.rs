@@ -1,11 +1,11 @@
-//! The zones that a command is to read, as its arguments or a config name them.
+//! The zone files, folders and images that a command reads, from its arguments or a config.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use config::{Config, SourceOrigin, ZoneSettings};
 use diagnostic::Diagnostic;
-use load::{Content, Found, Input, Options, Origin, Role, Yield};
+use load::{Content, FileZones, Input, InputKind, LoadedZone, Options, Origin};
 use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
 
@@ -14,7 +14,7 @@ use crate::terminal;
 
 /// The flags of every command that reads zone text.
 #[derive(clap::Args)]
-pub(crate) struct Reading {
+pub(crate) struct ReadArgs {
     /// The zone's name [default: the SOA's owner, or else the file's name]
     #[arg(long, value_name = "NAME")]
     pub(crate) origin: Option<NameBuf>,
@@ -23,8 +23,8 @@ pub(crate) struct Reading {
     pub(crate) include_base: Option<PathBuf>,
 }
 
-impl Reading {
-    pub(crate) fn plan<'a>(&'a self, sources: &[PathBuf]) -> Plan<'a> {
+impl ReadArgs {
+    pub(crate) fn to_sources<'a>(&'a self, sources: &[PathBuf]) -> Sources<'a> {
         let options = Options {
             origin: self.origin.as_deref().map_or(Origin::Soa, Origin::Given),
             include_base: self.include_base.as_deref(),
@@ -32,11 +32,11 @@ impl Reading {
         };
         let source = |path: &PathBuf| Source {
             path: path.clone(),
-            role: Role::Alone,
+            kind: InputKind::SingleFile,
             options,
             settings: None,
         };
-        Plan { sources: sources.iter().map(source).collect(), ..Plan::default() }
+        Sources { sources: sources.iter().map(source).collect(), ..Sources::default() }
     }
 
     /// The zones of `sources` in canonical order, or a failure if any is bad or there is none.
@@ -46,12 +46,12 @@ impl Reading {
         report: &mut Report,
     ) -> anyhow::Result<Vec<Content>> {
         // A parsed zone takes several times the memory of its image.
-        let read = |input: &Input<'_>| match (input.role, sources) {
-            (Role::Alone, [_]) => input.read(Ok),
+        let read = |input: &Input<'_>| match (input.kind, sources) {
+            (InputKind::SingleFile, [_]) => input.read(Ok),
             _ => input.read(|content| content.into_image().map(Content::Compiled)),
         };
         let mut zones = Vec::new();
-        self.plan(sources).read(report, read, |_, found| zones.push(found.value));
+        self.to_sources(sources).read(report, read, |_, found| zones.push(found.value));
         report.stop_on_errors()?;
         let mut zones = zones.into_iter().collect::<Result<Vec<_>, _>>()?;
         zones.sort_unstable_by(|a, b| a.apex().canonical_cmp(b.apex()));
@@ -72,7 +72,7 @@ pub(crate) fn choose(
 }
 
 #[derive(Default)]
-pub(crate) struct Plan<'a> {
+pub(crate) struct Sources<'a> {
     sources: Vec<Source<'a>>,
     /// The names of the `[[zone]]`s.
     configured: HashSet<&'a Name>,
@@ -81,15 +81,15 @@ pub(crate) struct Plan<'a> {
 
 struct Source<'a> {
     path: PathBuf,
-    role: Role,
+    kind: InputKind,
     options: Options<'a>,
     settings: Option<&'a ZoneSettings>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> Sources<'a> {
     /// What a daemon with this config would read.
     pub(crate) fn of_config(config: &'a Config, include_base: Option<&'a Path>) -> Self {
-        let source = |path, role, origin, settings: &'a ZoneSettings, confined: bool| {
+        let source = |path, kind, origin, settings: &'a ZoneSettings, confined: bool| {
             let options = Options {
                 origin,
                 include_base: include_base.or(settings.include_base.as_deref()),
@@ -97,7 +97,7 @@ impl<'a> Plan<'a> {
                 max_size: settings.max_zone_size,
                 ..Options::default()
             };
-            Source { path, role, options, settings: Some(settings) }
+            Source { path, kind, options, settings: Some(settings) }
         };
         let (mut sources, mut without_file) = (Vec::new(), Vec::new());
         for zone in &config.zones {
@@ -105,7 +105,7 @@ impl<'a> Plan<'a> {
             // A secondary's file appears only after its first transfer.
             if let Some(path) = file.filter(|path| !zone.settings.is_secondary() || path.exists()) {
                 let origin = Origin::Given(&zone.name);
-                sources.push(source(path, Role::Configured, origin, &zone.settings, false));
+                sources.push(source(path, InputKind::Configured, origin, &zone.settings, false));
             } else {
                 without_file.push(zone);
             }
@@ -118,7 +118,7 @@ impl<'a> Plan<'a> {
                 SourceOrigin::FileName | SourceOrigin::Soa => Origin::Soa,
             };
             let (path, confined) = (given.path.clone(), given.confined && is_folder);
-            sources.push(source(path, Role::Alone, origin, &given.settings, confined));
+            sources.push(source(path, InputKind::SingleFile, origin, &given.settings, confined));
         }
         let configured = config.zones.iter().map(|zone| &*zone.name).collect();
         Self { sources, configured, without_file }
@@ -135,8 +135,8 @@ impl<'a> Plan<'a> {
         self.sources[input.source as usize].settings
     }
 
-    /// About the `[[zone]]`s that have no file to read, if there are any.
-    pub(crate) fn warn_of_unread(&self) -> Option<Diagnostic> {
+    /// A warning about the `[[zone]]`s that have no file to read, if there are any.
+    pub(crate) fn warn_of_zones_without_file(&self) -> Option<Diagnostic> {
         let unread = Some(self.without_file.len()).filter(|&unread| unread > 0)?;
         let message = format!("not counted, for want of a file: {}", count(unread, "zone"));
         Some(Diagnostic::warning(message, "give a secondary a `file`, such as `dig axfr` prints"))
@@ -151,8 +151,8 @@ impl<'a> Plan<'a> {
     pub(crate) fn read<T: Send>(
         &self,
         report: &mut Report,
-        read: impl Fn(&Input<'_>) -> Yield<T> + Sync,
-        mut keep: impl FnMut(&Input<'_>, Found<T>),
+        read: impl Fn(&Input<'_>) -> FileZones<T> + Sync,
+        mut keep: impl FnMut(&Input<'_>, LoadedZone<T>),
     ) {
         let bar = terminal::progress("reading", Some(0));
         let advance = |bytes| bar.inc(bytes);
@@ -162,19 +162,18 @@ impl<'a> Plan<'a> {
         let inputs = self.list(&options, report);
         bar.set_length(inputs.iter().map(|input| input.size).sum());
         let mut zones = 0;
-        load::gather(&inputs, &self.configured, read, |input, gave| {
-            let is_ignored = || gave.zones.is_empty() && self.is_overridden(input);
-            if !gave.diagnostics.is_empty() && !is_ignored() {
-                bar.suspend(|| report.add(gave.diagnostics));
+        load::read_all(&inputs, &self.configured, read, |input, loaded| {
+            let is_ignored = || loaded.zones.is_empty() && self.is_overridden(input);
+            if !loaded.diagnostics.is_empty() && !is_ignored() {
+                bar.suspend(|| report.add(loaded.diagnostics));
             }
-            zones += gave.zones.len();
-            gave.zones.into_iter().for_each(|found| keep(input, found));
+            zones += loaded.zones.len();
+            loaded.zones.into_iter().for_each(|found| keep(input, found));
         });
         drop(bar);
         // A daemon may well start without zones, but a command was surely meant to find some.
-        let is_empty_handed = zones == 0 && !report.diagnostics().has_errors();
-        if let Some(source) =
-            self.sources.first().filter(|s| is_empty_handed && s.settings.is_none())
+        let found_nothing = zones == 0 && !report.diagnostics().has_errors();
+        if let Some(source) = self.sources.first().filter(|s| found_nothing && s.settings.is_none())
         {
             let advice = "a source is a zone file, a folder of zone files, or a .zdb image";
             report.add(Diagnostic::error("no zone was found", advice).in_file(&source.path).into());
@@ -184,7 +183,7 @@ impl<'a> Plan<'a> {
     fn list<'b>(&self, options: &'b [Options<'b>], report: &mut Report) -> Vec<Input<'b>> {
         let mut inputs = Vec::new();
         for ((index, source), options) in (0..).zip(&self.sources).zip(options) {
-            match Input::list(&source.path, source.role, options, index) {
+            match Input::list(&source.path, source.kind, options, index) {
                 Ok(listed) if inputs.is_empty() => inputs = listed,
                 Ok(listed) => inputs.extend(listed),
                 Err(diagnostic) => report.add(diagnostic.into()),
@@ -195,7 +194,7 @@ impl<'a> Plan<'a> {
 
     /// A `[[zone]]` beats a folder's file of its name, whatever is wrong with that file.
     fn is_overridden(&self, input: &Input<'_>) -> bool {
-        input.role == Role::InFolder
+        input.kind == InputKind::InFolder
             && !self.configured.is_empty()
             && load::name_of_file(&input.path).is_some_and(|n| self.configured.contains(&*n))
     }

@@ -1,4 +1,4 @@
-//! Work on many files at once, in bounded memory.
+//! Parallel work on many files, with results in order and in bounded memory.
 
 use rayon::prelude::*;
 
@@ -16,7 +16,7 @@ pub fn in_order<'a, I: Sync, T: Send, E>(
     work: impl Fn(&'a I) -> T + Sync,
     mut sink: impl FnMut(&'a I, T) -> Result<(), E>,
 ) -> Result<(), E> {
-    let mut hand_over = |done: &mut Vec<(&'a I, T)>| {
+    let mut drain = |done: &mut Vec<(&'a I, T)>| {
         done.drain(..).try_for_each(|(item, result)| sink(item, result))
     };
     let mut done = Vec::new();
@@ -28,20 +28,20 @@ pub fn in_order<'a, I: Sync, T: Send, E>(
         });
         let fitting = fitting.count();
         if fitting == 0 {
-            hand_over(&mut done)?;
+            drain(&mut done)?;
         }
         let window = items.split_off(..fitting.max(1)).unwrap_or_default();
         let mut next = Vec::new();
         rayon::in_place_scope(|scope| {
             scope.spawn(|_| next = window.par_iter().map(|item| (item, work(item))).collect());
-            hand_over(&mut done)
+            drain(&mut done)
         })?;
         done = next;
         if fitting == 0 {
-            hand_over(&mut done)?;
+            drain(&mut done)?;
         }
     }
-    hand_over(&mut done)
+    drain(&mut done)
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Where a command finds a zone's keys and its way of signing.
+//! Finds a zone's DNSSEC keys and signing settings, from flags or a config.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use wire::Name;
 use crate::terminal::Failure;
 
 #[derive(clap::Args)]
-pub(crate) struct KeyPlace {
+pub(crate) struct KeyArgs {
     /// The folder of the K*.key and K*.private files
     #[arg(long, value_name = "DIR", required_unless_present = "config")]
     key_dir: Option<PathBuf>,
@@ -26,7 +26,7 @@ pub(crate) struct KeyPlace {
     hsm: Option<String>,
 }
 
-pub(crate) struct Keyring {
+pub(crate) struct ZoneKeys {
     pub(crate) folder: KeyFolder,
     pub(crate) table: Dnssec,
     pub(crate) token: Option<Arc<Token>>,
@@ -37,8 +37,8 @@ pub(crate) struct Keyring {
     server: Server,
 }
 
-impl KeyPlace {
-    pub(crate) fn open(&self, zone: &Name) -> anyhow::Result<Keyring> {
+impl KeyArgs {
+    pub(crate) fn open(&self, zone: &Name) -> anyhow::Result<ZoneKeys> {
         let config = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
         let settings = self.settings(&config, zone)?;
         let mut table =
@@ -48,7 +48,7 @@ impl KeyPlace {
         let hsm =
             |name| config.hsms.get(name).with_context(|| format!("the config has no [hsm.{name}]"));
         let hsm = table.hsm.as_ref().map(hsm).transpose()?;
-        Ok(Keyring {
+        Ok(ZoneKeys {
             folder: KeyFolder::new(config.key_dir(&table)),
             token: hsm.map(|hsm| Arc::new(hsm.token())),
             token_threads: hsm.map(|hsm| hsm.threads),
@@ -84,7 +84,7 @@ impl KeyPlace {
     }
 }
 
-impl Keyring {
+impl ZoneKeys {
     /// Makes a key that the config's daemon can read.
     pub(crate) fn generate(&self, zone: &Name, spec: KeySpec<'_>) -> anyhow::Result<Key> {
         let folder = self.folder.path();
