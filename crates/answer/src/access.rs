@@ -24,7 +24,7 @@ impl AccessList {
         self.verdict(address, key) == Some(true)
     }
 
-    /// Whether the client is allowed, if any entry speaks of it.
+    /// Whether the client is allowed, if any entry matches it.
     pub fn verdict(&self, address: IpAddr, key: Option<&Name>) -> Option<bool> {
         (self.0.iter())
             .filter(|rule| rule.from.is_none_or(|net| net.contains(&address)))

@@ -10,7 +10,7 @@ use wire::nsec3::Hash;
 use wire::{Name, Query, Rtype};
 
 use crate::locate::{Found, locate, lookup_name};
-use crate::proofs::next_closer;
+use crate::nsec_proofs::next_closer;
 use crate::{ServedZone, Snapshot};
 
 /// More would evict the first query's lines before they are used.
@@ -24,7 +24,7 @@ const CACHED_ZONES: usize = 256;
 
 pub struct Batch<'a, 'q> {
     zones: &'a Snapshot,
-    room: &'a mut [u8],
+    scratch: &'a mut [u8],
     pub(crate) requests: ArrayVec<Request<'a, 'q>, MAX_BATCH>,
     /// The first query's zone. On a server of one large zone, it is every query's.
     first: Option<(&'a ServedZone, OpenZone<'a>)>,
@@ -61,17 +61,17 @@ impl<'a> OpenZone<'a> {
 }
 
 impl<'a, 'q> Batch<'a, 'q> {
-    /// `room` has [`ROOM_A_QUERY`] bytes for each query that will be added.
+    /// `scratch` has [`ROOM_A_QUERY`] bytes for each query that will be added.
     #[inline]
-    pub fn new(zones: &'a Snapshot, room: &'a mut [u8]) -> Self {
-        Self { zones, room, requests: ArrayVec::new(), first: None }
+    pub fn new(zones: &'a Snapshot, scratch: &'a mut [u8]) -> Self {
+        Self { zones, scratch, requests: ArrayVec::new(), first: None }
     }
 
     /// Takes up to [`MAX_BATCH`] queries. Call it once.
     pub fn fill(&mut self, queries: &'a [Query<'q>]) {
         for query in queries {
             let name = query.question.map_or(Name::ROOT, |question| question.name);
-            let name = name.lowercase_in(&mut self.room);
+            let name = name.lowercase_in(&mut self.scratch);
             self.requests.push(Request { query, name, target: None });
         }
         self.find_zones();
@@ -87,13 +87,13 @@ impl<'a, 'q> Batch<'a, 'q> {
 
     #[inline]
     fn find_zones(&mut self) {
-        let Self { zones, room, requests, first } = self;
+        let Self { zones, scratch, requests, first } = self;
         let mut enter = |request: &mut Request<'a, 'q>, found: Option<(_, &'a Name)>| {
             let asks_ds = request.query.question.is_some_and(|q| q.qtype == Rtype::DS);
             let Some((served, apex)) = found else { return };
             let parent = (asks_ds && apex == request.name).then(|| delegator(zones, apex));
             let (served, apex) = parent.flatten().unwrap_or((served, apex));
-            let relative = request.name.prefix_in(apex.as_bytes().len(), room);
+            let relative = request.name.prefix_in(apex.as_bytes().len(), scratch);
             request.target = Some(Target { served, apex, relative, top_hash: None });
         };
         let [head, rest @ ..] = &mut requests[..] else { return };

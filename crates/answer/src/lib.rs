@@ -3,18 +3,18 @@
 mod access;
 mod batch;
 mod chaos;
-mod compact;
+mod compact_denial;
 mod cookie;
-mod draft;
-mod envelope;
+mod edns;
 mod explain;
 mod locate;
-mod proofs;
+mod nsec_proofs;
 mod resolve;
 mod respond;
 pub mod rrl;
 mod served;
 mod signature_cache;
+mod zone_reply;
 
 pub use access::{AccessList, AccessRule};
 pub use batch::{Batch, MAX_BATCH, ROOM_A_QUERY};

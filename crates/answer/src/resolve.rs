@@ -5,15 +5,15 @@ use image::{Item, NodeRef};
 use wire::{Header, Name, NameArray, Rcode, Rtype, Section, Soa};
 
 use crate::Rule;
-use crate::draft::{Draft, Halt, Written};
 use crate::locate::{Found, locate, lookup_name};
 use crate::rrl::Likeness;
+use crate::zone_reply::{ReplyError, Written, ZoneReply};
 
 /// The most CNAMEs in one reply. Resolvers give up at about half as many.
 pub(crate) const MAX_ALIASES: usize = 32;
 
 /// A name of the chain that was an alias.
-struct Hop<'z> {
+struct AliasStep<'z> {
     name: NameArray,
     /// The closest encloser, if the alias came from a wildcard.
     encloser: Option<NodeRef<'z>>,
@@ -29,7 +29,7 @@ enum Next<'z> {
 
 /// How a reply is grouped for rate limiting, by the length of a suffix of the question's name.
 #[derive(Clone, Copy)]
-pub(crate) enum Kind {
+pub(crate) enum RrlKind {
     Answer,
     Derived(usize),
     Denial(usize),
@@ -37,7 +37,7 @@ pub(crate) enum Kind {
     Error,
 }
 
-impl Kind {
+impl RrlKind {
     #[inline]
     pub(crate) fn likeness(self, qname: &Name, qtype: Rtype) -> Likeness<'_> {
         match self {
@@ -50,12 +50,12 @@ impl Kind {
     }
 }
 
-impl<'a> Draft<'a, '_> {
+impl<'a> ZoneReply<'a, '_> {
     /// Writes the records, the rcode and AA. `kind` is set even if the reply is given up.
     /// `relative` is the question's name without the apex.
     #[inline]
-    pub(crate) fn resolve(&mut self, relative: &Name, kind: &mut Kind) -> Written {
-        let mut hops = ArrayVec::<Hop<'a>, MAX_ALIASES>::new();
+    pub(crate) fn resolve(&mut self, relative: &Name, kind: &mut RrlKind) -> Written {
+        let mut hops = ArrayVec::<AliasStep<'a>, MAX_ALIASES>::new();
         let mut alias: (NameArray, NameArray);
         let (mut name, mut relative) = (self.qname, relative);
         loop {
@@ -68,7 +68,7 @@ impl<'a> Draft<'a, '_> {
             let next = self.answer_section(name, found, &mut target)?;
             // A CNAME answers every type, so the type must not tell its replies apart.
             if hops.is_empty() && matches!((found, &next), (Found::Exact(_), Next::Follow(_))) {
-                *kind = Kind::Derived(name.as_bytes().len());
+                *kind = RrlKind::Derived(name.as_bytes().len());
             }
             let encloser = match found {
                 Found::Wildcard { encloser, .. } => Some(encloser),
@@ -79,7 +79,7 @@ impl<'a> Draft<'a, '_> {
                 Next::Nothing => None,
                 Next::Deny => {
                     if hops.is_empty() {
-                        *kind = Kind::Denial(self.apex.as_bytes().len());
+                        *kind = RrlKind::Denial(self.apex.as_bytes().len());
                     }
                     self.deny(name, found)?;
                     break;
@@ -89,7 +89,7 @@ impl<'a> Draft<'a, '_> {
             if target.is_none() && encloser.is_none() {
                 break;
             }
-            hops.push(Hop { name: name.into(), encloser });
+            hops.push(AliasStep { name: name.into(), encloser });
             let is_loop = |target: &NameArray| hops.iter().any(|hop| hop.name == *target);
             let Some(target) = target.filter(|target| !hops.is_full() && !is_loop(target)) else {
                 break;
@@ -108,14 +108,16 @@ impl<'a> Draft<'a, '_> {
     }
 
     #[inline]
-    fn kind_of(&self, found: Found<'_>) -> Kind {
+    fn kind_of(&self, found: Found<'_>) -> RrlKind {
         let len =
             |node: NodeRef<'_>| node.relative.as_bytes().len() - 1 + self.apex.as_bytes().len();
         match found {
-            Found::Exact(_) => Kind::Answer,
-            Found::Cut(cut) => Kind::Referral(len(cut)),
-            Found::Dname(node) | Found::Wildcard { encloser: node, .. } => Kind::Derived(len(node)),
-            Found::Missing { .. } => Kind::Denial(self.apex.as_bytes().len()),
+            Found::Exact(_) => RrlKind::Answer,
+            Found::Cut(cut) => RrlKind::Referral(len(cut)),
+            Found::Dname(node) | Found::Wildcard { encloser: node, .. } => {
+                RrlKind::Derived(len(node))
+            }
+            Found::Missing { .. } => RrlKind::Denial(self.apex.as_bytes().len()),
         }
     }
 
@@ -126,7 +128,7 @@ impl<'a> Draft<'a, '_> {
         name: &Name,
         found: Found<'a>,
         synthesized: &mut Option<NameArray>,
-    ) -> Result<Next<'a>, Halt> {
+    ) -> Result<Next<'a>, ReplyError> {
         let (node, rule) = match found {
             Found::Cut(cut) => return Ok(Next::Refer(cut)),
             Found::Dname(node) => {
@@ -170,7 +172,7 @@ impl<'a> Draft<'a, '_> {
         node: &NodeRef<'_>,
         rtype: Rtype,
         rule: Rule,
-    ) -> Result<bool, Halt> {
+    ) -> Result<bool, ReplyError> {
         if rule == Rule::Wildcard && self.online.is_some() {
             let Some(set) = node.rrset(rtype) else { return Ok(false) };
             self.sign_online(Section::Answer, name, set)?;
@@ -181,7 +183,12 @@ impl<'a> Draft<'a, '_> {
     }
 
     /// As for ANY, the signatures of one set will do (RFC 8482 §7).
-    fn signatures(&mut self, name: &Name, node: &NodeRef<'_>, rule: Rule) -> Result<bool, Halt> {
+    fn signatures(
+        &mut self,
+        name: &Name,
+        node: &NodeRef<'_>,
+        rule: Rule,
+    ) -> Result<bool, ReplyError> {
         let signatures = || node.items().filter(|item| item.key().is_signatures);
         let Some(key) = signatures().map(|item| item.key()).find(|key| key.subject != Rtype::NSEC3)
         else {
@@ -196,10 +203,14 @@ impl<'a> Draft<'a, '_> {
     }
 
     /// Writes the DNAME and its CNAME, and gives the name to go on with (RFC 6672 §3.2).
-    fn redirect(&mut self, name: &Name, node: &NodeRef<'_>) -> Result<Option<NameArray>, Halt> {
+    fn redirect(
+        &mut self,
+        name: &Name,
+        node: &NodeRef<'_>,
+    ) -> Result<Option<NameArray>, ReplyError> {
         let owner = self.name_of(node, name);
-        let dname = node.rrset(Rtype::DNAME).ok_or(Halt::Broken)?;
-        let replacement = dname.first().and_then(first_name).ok_or(Halt::Broken)?;
+        let dname = node.rrset(Rtype::DNAME).ok_or(ReplyError::Broken)?;
+        let replacement = dname.first().and_then(first_name).ok_or(ReplyError::Broken)?;
         if self.is_new(dname.body) {
             self.set(Section::Answer, owner, node, Rtype::DNAME, Rule::Dname)?;
         }
@@ -238,13 +249,13 @@ impl<'a> Draft<'a, '_> {
     }
 
     #[inline]
-    pub(crate) fn negative_ttl(&self) -> Result<u32, Halt> {
-        let soa = self.apex_node.rrset(Rtype::SOA).ok_or(Halt::Broken)?;
-        Ok(soa.ttl.min(soa.first().and_then(Soa::minimum_of).ok_or(Halt::Broken)?))
+    pub(crate) fn negative_ttl(&self) -> Result<u32, ReplyError> {
+        let soa = self.apex_node.rrset(Rtype::SOA).ok_or(ReplyError::Broken)?;
+        Ok(soa.ttl.min(soa.first().and_then(Soa::minimum_of).ok_or(ReplyError::Broken)?))
     }
 
     #[inline]
-    fn refer(&mut self, owner: &Name, cut: &NodeRef<'a>, hops: &[Hop<'a>]) -> Written {
+    fn refer(&mut self, owner: &Name, cut: &NodeRef<'a>, hops: &[AliasStep<'a>]) -> Written {
         self.set(Section::Authority, owner, cut, Rtype::NS, Rule::Referral)?;
         if self.wants_dnssec && !self.set(Section::Authority, owner, cut, Rtype::DS, Rule::Ds)? {
             self.prove_denial(owner, Found::Exact(*cut))?;
@@ -254,7 +265,7 @@ impl<'a> Draft<'a, '_> {
     }
 
     #[inline]
-    fn prove_expansions(&mut self, hops: &[Hop<'a>]) -> Written {
+    fn prove_expansions(&mut self, hops: &[AliasStep<'a>]) -> Written {
         let mut expansions =
             hops.iter().filter_map(|hop| Some((&hop.name, hop.encloser.as_ref()?)));
         expansions.try_for_each(|(name, encloser)| self.prove_expansion(name, encloser))

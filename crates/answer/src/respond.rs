@@ -1,4 +1,4 @@
-//! Decides what a request gets: an error, an answer from a zone, or the attention of others.
+//! Decides whether a request gets an error or an answer from a zone, or is left to the caller.
 
 use std::net::IpAddr;
 
@@ -9,11 +9,11 @@ use wire::{
 };
 
 use crate::batch::{Batch, OpenZone, ROOM_A_QUERY, Request, Target};
-use crate::draft::{Draft, Halt};
-use crate::envelope::Envelope;
-use crate::resolve::Kind;
+use crate::edns::ReplyEdns;
+use crate::resolve::RrlKind;
 use crate::rrl::Likeness;
 use crate::signature_cache::{Online, SignatureCache};
+use crate::zone_reply::{ReplyError, ZoneReply};
 use crate::{CookieSecrets, Explanation, OnlineSigning, Snapshot, Standing, chaos};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -150,19 +150,19 @@ impl Responder {
             query,
             client,
             writer: Writer::new(out, &mut self.compressor, query.header.reply()),
-            envelope: Envelope::new(settings, query, client, room),
+            reply_edns: ReplyEdns::new(settings, query, client, room),
             signatures: &mut self.signatures,
             explanation,
-            kind: Kind::Error,
+            kind: RrlKind::Error,
             apex_len: None,
             signing: OnlineSigning::default(),
         };
         let Some(rcode) = exchange.run(batch, request) else { return Outcome::HandOff };
-        let Exchange { ref mut writer, ref envelope, kind, apex_len, signing, .. } = exchange;
+        let Exchange { ref mut writer, ref reply_edns, kind, apex_len, signing, .. } = exchange;
         writer.header.set_rcode(rcode);
-        envelope.close(rcode, writer);
+        reply_edns.close(rcode, writer);
         let truncated = writer.header.has(Header::TC);
-        let cookie = envelope.cookie.as_ref().map(|cookie| cookie.standing);
+        let cookie = reply_edns.cookie.as_ref().map(|cookie| cookie.standing);
         let len = writer.message().len();
         // Names were compressed against the question in lower case. Now it gets its own back.
         if let Some(Question { name, .. }) = query.question {
@@ -186,10 +186,10 @@ struct Exchange<'a> {
     query: &'a Query<'a>,
     client: &'a Client<'a>,
     writer: Writer<'a>,
-    envelope: Envelope<'a>,
+    reply_edns: ReplyEdns<'a>,
     signatures: &'a mut SignatureCache,
     explanation: Option<&'a mut Explanation>,
-    kind: Kind,
+    kind: RrlKind,
     apex_len: Option<usize>,
     signing: OnlineSigning,
 }
@@ -216,9 +216,9 @@ impl Exchange<'_> {
         if query.edns.is_some_and(|edns| edns.version != 0) {
             return Some(Rcode::BADVERS);
         }
-        let Some(question) = question.filter(|_| !self.envelope.has_bad_cookie) else {
+        let Some(question) = question.filter(|_| !self.reply_edns.has_bad_cookie) else {
             // A client may ask for nothing but a cookie (RFC 7873 §5.4).
-            return Some(match self.envelope.cookie.filter(|_| opcode == Opcode::QUERY) {
+            return Some(match self.reply_edns.cookie.filter(|_| opcode == Opcode::QUERY) {
                 Some(cookie) if cookie.standing == Standing::Invalid => Rcode::BADCOOKIE,
                 Some(_) => Rcode::NOERROR,
                 None => Rcode::FORMERR,
@@ -230,7 +230,7 @@ impl Exchange<'_> {
         if query.header.count(Section::Answer) != 0 || query.header.count(Section::Authority) != 0 {
             return Some(Rcode::FORMERR);
         }
-        self.writer.set_limit(self.envelope.room());
+        self.writer.set_limit(self.reply_edns.room());
         match (question.class, question.qtype) {
             (_, Rtype::OPT | Rtype::TSIG) => Some(Rcode::FORMERR),
             (_, Rtype::NXNAME) => self.fail(Rcode::FORMERR, ExtendedError::INVALID_QUERY_TYPE),
@@ -244,7 +244,7 @@ impl Exchange<'_> {
             (Class::CH, _)
                 if let Some(written) = chaos::answer(self.settings, question, &mut self.writer) =>
             {
-                self.kind = Kind::Answer;
+                self.kind = RrlKind::Answer;
                 self.writer.header.flags |= Header::TC * u16::from(written.is_err());
                 Some(Rcode::NOERROR)
             }
@@ -278,16 +278,16 @@ impl Exchange<'_> {
             return self.fail(Rcode::SERVFAIL, ExtendedError::INVALID_DATA);
         };
         let asks_soa = question.qtype == Rtype::SOA && question.name == apex;
-        if asks_soa && self.envelope.asks_expire && client.expire.is_none() {
+        if asks_soa && self.reply_edns.asks_expire && client.expire.is_none() {
             return None;
         }
         let wants_dnssec = self.query.wants_dnssec();
         let signer = policy.online_signer.as_ref().filter(|_| wants_dnssec);
         if signer.is_some() {
-            self.envelope.flags |= self.query.edns.map_or(0, |edns| edns.flags & Edns::CO);
+            self.reply_edns.flags |= self.query.edns.map_or(0, |edns| edns.flags & Edns::CO);
         }
         let empty = self.writer.mark();
-        let written = Draft {
+        let written = ZoneReply {
             writer: &mut self.writer,
             zone: &zone.reader,
             apex_node: &zone.apex_node,
@@ -302,7 +302,7 @@ impl Exchange<'_> {
                 used: &mut self.signing,
                 now: client.now,
                 may_sign: client.may_sign,
-                client_knows_nxname: self.envelope.flags & Edns::CO != 0,
+                client_knows_nxname: self.reply_edns.flags & Edns::CO != 0,
             }),
             written: ArrayVec::new(),
             trace: self.explanation.as_deref_mut().map(|explanation| {
@@ -315,7 +315,7 @@ impl Exchange<'_> {
         if let Err(halt) = written {
             self.writer.rewind(empty);
             self.explanation.iter_mut().for_each(|explanation| explanation.records.clear());
-            if halt == Halt::Broken || client.transport != Transport::Udp {
+            if halt == ReplyError::Broken || client.transport != Transport::Udp {
                 return self.fail(Rcode::SERVFAIL, ExtendedError::OTHER);
             }
             self.writer.header.flags |= Header::TC;
@@ -324,8 +324,8 @@ impl Exchange<'_> {
     }
 
     fn fail(&mut self, rcode: Rcode, cause: ExtendedError) -> Option<Rcode> {
-        self.envelope.error = Some(cause);
-        self.kind = Kind::Error;
+        self.reply_edns.error = Some(cause);
+        self.kind = RrlKind::Error;
         self.writer.header.flags &= !Header::AA;
         Some(rcode)
     }

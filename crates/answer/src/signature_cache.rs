@@ -7,7 +7,7 @@ use wire::{Name, Rrsig, Serial};
 use zone::{NodeBuf, Rrset, SetKey};
 
 use crate::OnlineSigner;
-use crate::draft::Halt;
+use crate::zone_reply::ReplyError;
 
 /// With P-256 keys, about 2 MB when full. A new signature evicts the one in its slot.
 const SLOTS: usize = 4096;
@@ -16,7 +16,7 @@ const MAX_CACHED_SET_LEN: usize = 4096;
 /// A signature is reused for a tenth of its life, and at most so many seconds.
 const MAX_REUSE: u32 = 3600;
 
-/// What one reply took.
+/// The online signing that one reply needed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct OnlineSigning {
     pub cache_hits: u8,
@@ -56,7 +56,11 @@ pub(crate) struct Online<'a> {
 }
 
 impl Online<'_> {
-    pub(crate) fn signatures(&mut self, owner: &Name, set: Rrset<'_>) -> Result<Rrset<'_>, Halt> {
+    pub(crate) fn signatures(
+        &mut self,
+        owner: &Name,
+        set: Rrset<'_>,
+    ) -> Result<Rrset<'_>, ReplyError> {
         let SignatureCache { slots, hasher } = &mut *self.cache;
         slots.resize_with(SLOTS + 1, || None);
         let hashed = hasher.hash_one((owner, set.key)) as usize % SLOTS;
@@ -75,11 +79,11 @@ impl Online<'_> {
             *slot = Some(Box::new(sign(self.signer, owner, set, self.now)));
         } else {
             self.used.is_wanted = true;
-            return Err(Halt::Unsigned);
+            return Err(ReplyError::Unsigned);
         }
         slot.as_ref()
             .and_then(|signed| signed.node.view().signatures(set.rtype()))
-            .ok_or(Halt::Broken)
+            .ok_or(ReplyError::Broken)
     }
 }
 

@@ -1,14 +1,14 @@
-//! What signer and verifier both need to know of a name: whether the zone speaks for it, and
-//! what must be signed and listed there.
+//! What signer and verifier both need to know of a name: whether the zone is authoritative for
+//! it, and what must be signed and listed there.
 
 use rayon::prelude::*;
 use wire::nsec3::Hash;
 use wire::{Name, NameArray, RecordRef, Rtype, bitmap, rdata};
 use zone::{Node, NodeBuf, Rrset, Span, ZoneRead};
 
-/// How a name stands to the zone's cuts.
+/// Whether a name is above, at or below a zone cut.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Standing {
+pub(crate) enum NodeKind {
     Authoritative,
     /// Only its DS and NSEC are the zone's own (RFC 4035 §2.2).
     Delegation,
@@ -16,10 +16,10 @@ pub(crate) enum Standing {
     Hidden,
 }
 
-impl Standing {
-    /// Finds the standing of any one node, by looking at its ancestors.
+impl NodeKind {
+    /// Finds the kind of any one node, by looking at its ancestors.
     pub(crate) fn of(node: Node<'_>, apex: &Name, find: impl Fn(&Name) -> Option<NodeBuf>) -> Self {
-        Cuts::above(node.owner, apex, find).standing(node)
+        Cuts::above(node.owner, apex, find).kind(node)
     }
 
     pub(crate) fn signs(self, rtype: Rtype) -> bool {
@@ -54,7 +54,7 @@ impl Standing {
     }
 }
 
-/// Tells the standing of nodes that come in canonical order.
+/// Tells the kind of nodes that come in canonical order.
 pub(crate) struct Cuts<'a> {
     apex: &'a Name,
     hiding: Option<NameArray>,
@@ -73,30 +73,30 @@ impl<'a> Cuts<'a> {
     }
 
     #[inline]
-    pub(crate) fn standing(&mut self, node: Node<'_>) -> Standing {
+    pub(crate) fn kind(&mut self, node: Node<'_>) -> NodeKind {
         let is_hidden = self.hiding.as_ref().is_some_and(|cut| node.owner.is_below(cut));
         if is_hidden || !has_data(node) {
-            return Standing::Hidden;
+            return NodeKind::Hidden;
         }
         self.hiding = hides_below(node, self.apex).then(|| node.owner.into());
         match node.has(Rtype::NS) && node.owner != self.apex {
-            true => Standing::Delegation,
-            false => Standing::Authoritative,
+            true => NodeKind::Delegation,
+            false => NodeKind::Authoritative,
         }
     }
 }
 
-/// Visits every node of `span`, with its standing.
+/// Visits every node of `span`, with its kind.
 pub(crate) fn walk<E>(
     zone: &dyn ZoneRead,
     span: &Span,
-    mut visit: impl FnMut(Node<'_>, Standing) -> Result<(), E>,
+    mut visit: impl FnMut(Node<'_>, NodeKind) -> Result<(), E>,
 ) -> Result<(), E> {
     let mut cuts = Cuts::above(&span.start, zone.apex(), |name| zone.node(name));
     let mut outcome = Ok(());
     span.for_each(zone, |node| {
         if outcome.is_ok() {
-            outcome = visit(node, cuts.standing(node));
+            outcome = visit(node, cuts.kind(node));
         }
     });
     outcome
@@ -107,7 +107,7 @@ pub(crate) fn next_visible(zone: &dyn ZoneRead, name: &Name) -> NameArray {
     let mut cuts = Cuts::above(name, zone.apex(), |name| zone.node(name));
     let mut nodes = zone.nodes_from(name);
     while let Some(node) = nodes.next() {
-        if cuts.standing(node) != Standing::Hidden && node.owner != name {
+        if cuts.kind(node) != NodeKind::Hidden && node.owner != name {
             return node.owner.into();
         }
     }
@@ -185,7 +185,7 @@ pub(crate) fn write_canonical_record(record: RecordRef<'_>, out: &mut Vec<u8>) {
 
 /// Hands `items` out one at a time to all threads, and gives what each thread has gathered.
 /// A single item stays on this thread, so that a small zone never waits for a large one.
-pub(crate) fn share<T: Send, S: Send, E: Send>(
+pub(crate) fn fold_in_parallel<T: Send, S: Send, E: Send>(
     items: impl ExactSizeIterator<Item = T> + Send,
     start: impl Fn() -> S + Sync + Send,
     work: impl Fn(&mut S, T) -> Result<(), E> + Sync + Send,

@@ -8,7 +8,7 @@ use zone::{Node, NodeBuf};
 
 use crate::bytes::{Bytes, Section};
 use crate::item::Encoder;
-use crate::node::Parted;
+use crate::node::SplitNode;
 use crate::pool::Unshared;
 use crate::{Link, NodeRef, View, name_hash};
 
@@ -146,14 +146,14 @@ pub struct LooseEntry {
 impl LooseEntry {
     /// Encodes a node of `zone`. One without records becomes an empty non-terminal.
     pub fn new(node: Node<'_>, zone: &View<'_>) -> Self {
-        let parted = Parted::new(node, zone.apex, zone.nsec3_params());
+        let split = SplitNode::new(node, zone.apex, zone.nsec3_params());
         let (mut encoder, mut bytes) = (Encoder::new(Unshared), Vec::new());
-        if parted.needs_node() {
-            encoder.encode_node(&parted, zone.apex, false, &mut bytes);
+        if split.needs_node() {
+            encoder.encode_node(&split, zone.apex, false, &mut bytes);
         }
         let node_len = bytes.len();
-        if let Some(link) = parted.link {
-            encoder.encode_link(&parted, link, zone.apex, None, &mut bytes);
+        if let Some(link) = split.link {
+            encoder.encode_link(&split, link, zone.apex, None, &mut bytes);
         }
         Self { bytes: bytes.into(), node_len }
     }

@@ -148,14 +148,14 @@ fn locate_directory(body: &[u8]) -> Option<(usize, usize)> {
 
 /// Streams zones into an image. It buffers, so give it a plain file.
 pub struct ImageWriter<W> {
-    blocks: Blocks<W>,
+    blocks: ChecksumWriter<W>,
     directory: Vec<Listing>,
 }
 
 impl<W: Write + Send> ImageWriter<W> {
     pub fn new(out: W) -> Self {
         let block = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat();
-        Self { blocks: Blocks { out, block, checksums: Vec::new() }, directory: Vec::new() }
+        Self { blocks: ChecksumWriter { out, block, checksums: Vec::new() }, directory: Vec::new() }
     }
 
     /// Compiles a zone into the image. The note is the caller's, and is given back with the zone.
@@ -190,7 +190,7 @@ impl<W: Write + Send> ImageWriter<W> {
         &mut self,
         is_indexed: bool,
         note: &[u8],
-        write: impl FnOnce(&mut Blocks<W>) -> io::Result<()>,
+        write: impl FnOnce(&mut ChecksumWriter<W>) -> io::Result<()>,
     ) -> io::Result<()> {
         if is_indexed {
             let padding = self.size().wrapping_neg() as usize % CACHE_LINE;
@@ -206,13 +206,13 @@ impl<W: Write + Send> ImageWriter<W> {
 }
 
 /// Writes whole blocks, and keeps their checksums.
-struct Blocks<W> {
+struct ChecksumWriter<W> {
     out: W,
     block: Vec<u8>,
     checksums: Vec<U64>,
 }
 
-impl<W: Write> Blocks<W> {
+impl<W: Write> ChecksumWriter<W> {
     fn position(&self) -> u64 {
         (self.checksums.len() * BLOCK_LEN + self.block.len()) as u64
     }
@@ -225,7 +225,7 @@ impl<W: Write> Blocks<W> {
     }
 }
 
-impl<W: Write> Write for Blocks<W> {
+impl<W: Write> Write for ChecksumWriter<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         if self.block.len() == BLOCK_LEN {
             self.end_block()?;

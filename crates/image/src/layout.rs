@@ -7,8 +7,8 @@ use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 use zone::Tally;
 
 use crate::bytes::{Bytes, Section};
-use crate::chain::ChainSlot;
 use crate::names::Bucket;
+use crate::nsec3_index::ChainSlot;
 
 /// Units of 64 bytes reach 256 GiB.
 pub(crate) const MAX_SHIFT: u8 = 6;

@@ -14,7 +14,7 @@ pub(crate) const LANDMARK_EVERY: usize = 16;
 const MAX_PROBES: usize = 4;
 const SLOTS: usize = 12;
 /// Three quarters full, a miss reads 1.2 buckets on average.
-const NAMES_A_BUCKET: usize = 9;
+const NAMES_PER_BUCKET: usize = 9;
 
 /// One cache line of the hash table. Slots fill from the front.
 #[derive(Clone, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
@@ -152,7 +152,7 @@ pub(crate) fn buckets_for(nodes: usize) -> Vec<Bucket> {
 }
 
 pub(crate) fn bucket_count(nodes: usize) -> usize {
-    if nodes > LANDMARK_EVERY { nodes.div_ceil(NAMES_A_BUCKET) } else { 0 }
+    if nodes > LANDMARK_EVERY { nodes.div_ceil(NAMES_PER_BUCKET) } else { 0 }
 }
 
 /// Starts loading the bucket that [`enter`] will try first.

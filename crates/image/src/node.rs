@@ -19,20 +19,20 @@ const HAS_DNAME: u8 = 32;
 
 /// A reference to the link that matches or covers a name.
 #[derive(Clone, Copy)]
-pub(crate) struct LinkRef {
+pub(crate) struct Nsec3Ref {
     pub(crate) reference: u32,
     pub(crate) matches: bool,
 }
 
 /// Where an encoded node waits for its link.
-pub(crate) struct LinkPlace {
+pub(crate) struct Nsec3RefSlot {
     flags_at: usize,
     reference_at: usize,
 }
 
-impl LinkPlace {
+impl Nsec3RefSlot {
     #[inline]
-    pub(crate) fn fill(&self, link: LinkRef, out: &mut [u8]) {
+    pub(crate) fn fill(&self, link: Nsec3Ref, out: &mut [u8]) {
         out[self.flags_at] |= LINK_MATCHES * u8::from(link.matches);
         out[self.reference_at..][..4].copy_from_slice(&link.reference.to_le_bytes());
     }
@@ -104,15 +104,15 @@ impl<'a> NodeRef<'a> {
     }
 
     #[inline]
-    pub(crate) fn link(&self) -> Option<LinkRef> {
+    pub(crate) fn link(&self) -> Option<Nsec3Ref> {
         let matches = self.flags & LINK_MATCHES != 0;
-        (self.flags & LINKED != 0).then_some(LinkRef { reference: self.link, matches })
+        (self.flags & LINKED != 0).then_some(Nsec3Ref { reference: self.link, matches })
     }
 }
 
 /// The records of one name, sorted into a link of the active chain and the rest.
 #[derive(Clone, Copy)]
-pub(crate) struct Parted<'a> {
+pub(crate) struct SplitNode<'a> {
     pub(crate) node: Node<'a>,
     /// The owner's labels below the apex, and the apex as the owner spells it.
     pub(crate) labels: &'a [u8],
@@ -122,20 +122,20 @@ pub(crate) struct Parted<'a> {
     pub(crate) is_visible: bool,
 }
 
-impl<'a> Parted<'a> {
+impl<'a> SplitNode<'a> {
     /// The node must be within `apex`.
     #[inline]
     pub(crate) fn new(node: Node<'a>, apex: &Name, params: Option<Params<'_>>) -> Self {
         let owner = node.owner.as_bytes();
         let (labels, spelled_apex) =
             owner.split_at(owner.len().saturating_sub(apex.as_bytes().len()));
-        let mut parted = Self { node, labels, spelled_apex, link: None, is_visible: true };
+        let mut split = Self { node, labels, spelled_apex, link: None, is_visible: true };
         if labels.len() == 33 && !node.is_empty() {
-            parted.link = params.and_then(|params| chain_link(node, apex, params));
-            parted.is_visible = node.rrsets().any(|set| set.key.subject != Rtype::NSEC3)
-                || (parted.link.is_none() && Hash::of_owner(node.owner, apex).is_none());
+            split.link = params.and_then(|params| chain_link(node, apex, params));
+            split.is_visible = node.rrsets().any(|set| set.key.subject != Rtype::NSEC3)
+                || (split.link.is_none() && Hash::of_owner(node.owner, apex).is_none());
         }
-        parted
+        split
     }
 
     /// Whether anything is left for a node once the link is taken out.
@@ -156,31 +156,31 @@ impl<P: Share> Encoder<P> {
     #[inline]
     pub(crate) fn encode_node(
         &mut self,
-        parted: &Parted<'_>,
+        split: &SplitNode<'_>,
         apex: &Name,
         is_linked: bool,
         out: &mut Vec<u8>,
-    ) -> Option<LinkPlace> {
+    ) -> Option<Nsec3RefSlot> {
         let flags_at = out.len();
-        let own_apex = parted.spelled_apex != apex.as_bytes();
+        let own_apex = split.spelled_apex != apex.as_bytes();
         let flags = [
-            (HIDDEN, !parted.is_visible),
+            (HIDDEN, !split.is_visible),
             (OWN_APEX, own_apex),
             (LINKED, is_linked),
-            (HAS_NS, parted.node.has(Rtype::NS)),
-            (HAS_DNAME, parted.node.has(Rtype::DNAME)),
+            (HAS_NS, split.node.has(Rtype::NS)),
+            (HAS_DNAME, split.node.has(Rtype::DNAME)),
         ];
         out.push(flags.iter().map(|&(flag, is_set)| flag * u8::from(is_set)).sum());
-        out.extend_from_slice(parted.labels);
+        out.extend_from_slice(split.labels);
         out.push(0);
         if own_apex {
-            out.extend_from_slice(parted.spelled_apex);
+            out.extend_from_slice(split.spelled_apex);
         }
-        let place = is_linked.then_some(LinkPlace { flags_at, reference_at: out.len() });
+        let place = is_linked.then_some(Nsec3RefSlot { flags_at, reference_at: out.len() });
         if is_linked {
             out.extend_from_slice(&[0; 4]);
         }
-        self.encode_items(parted.node.owner, parted.node_sets());
+        self.encode_items(split.node.owner, split.node_sets());
         push_sized(out, &[&self.items]);
         place
     }

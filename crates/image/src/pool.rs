@@ -47,7 +47,7 @@ const LOOK_UPS: usize = 32;
 
 impl Pool {
     /// Takes in what `part` was offered, and leaves it empty. Gives the entry of each NS set.
-    pub(crate) fn absorb(&mut self, part: &mut Offers) -> Vec<u32> {
+    pub(crate) fn absorb(&mut self, part: &mut PoolCandidates) -> Vec<u32> {
         if self.ends.is_empty() {
             std::mem::swap(self, &mut part.pool);
             return std::mem::take(&mut part.servers);
@@ -124,13 +124,13 @@ impl Pool {
 
 /// Collects what a part of a zone offers. The references that it gives are placeholders.
 #[derive(Default)]
-pub(crate) struct Offers {
+pub(crate) struct PoolCandidates {
     pool: Pool,
     /// The entry of each NS set in turn.
     servers: Vec<u32>,
 }
 
-impl Share for &mut Offers {
+impl Share for &mut PoolCandidates {
     #[inline]
     fn share(&mut self, bytes: &[u8]) -> Option<u32> {
         Some(self.pool.insert(hash(bytes), bytes))
@@ -195,7 +195,7 @@ mod tests {
         let set = |number: u8| vec![number; if number < 10 { 9 } else { MAX_POOL_LEN / 2 }];
         // The second part is full before its 2, and the whole before the 3.
         let parts: [&[u8]; 3] = [&[1, 2, 1], &[4, 10, 11, 2], &[3, 4, 4]];
-        let (mut pool, mut offers) = (Pool::default(), Offers::default());
+        let (mut pool, mut offers) = (Pool::default(), PoolCandidates::default());
         let entries = parts.map(|part| {
             part.iter().for_each(|&number| _ = (&mut offers).share_servers(&set(number)));
             pool.absorb(&mut offers)

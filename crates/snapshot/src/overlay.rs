@@ -15,7 +15,7 @@ use zone::{Node, Tally};
 use crate::filter::Filter;
 
 /// What the maps spend on a name, beside its records.
-const BYTES_A_NAME: usize = 256;
+const BYTES_PER_NAME: usize = 256;
 
 #[derive(Clone)]
 pub(crate) struct Overlay {
@@ -26,7 +26,7 @@ pub(crate) struct Overlay {
     pub(crate) links: OrdMap<Hash, Key>,
     /// Hashes whose link in the image is gone.
     pub(crate) unlinked: HashSet<Hash>,
-    /// The names here, and the image's links that no longer tell the truth: those that were
+    /// The names here, and the image's NSEC3s that are out of date: those that were
     /// replaced or removed, and those after which a link was inserted.
     filter: Filter,
     bytes: usize,
@@ -56,7 +56,7 @@ impl Replacement {
     }
 
     fn size(&self) -> usize {
-        BYTES_A_NAME + self.records.size()
+        BYTES_PER_NAME + self.records.size()
     }
 }
 
@@ -67,7 +67,7 @@ fn has_visible_records(node: &NodeRef<'_>) -> bool {
 impl Overlay {
     pub(crate) fn new(image: &ZoneImage) -> Self {
         let tally = image.tally();
-        // With a hundredth of the names changed, about one lookup in 5,000 searches in vain.
+        // With a hundredth of the names changed, about one lookup in 5,000 is a false positive.
         // The count is only what the image claims, so its size sets a bound.
         let filter = Filter::new(tally.records.min(image.as_bytes().len() as u64));
         Self {
@@ -104,7 +104,7 @@ impl Overlay {
 
     /// Puts `nodes`, which are within the zone, in the place of what their names had.
     pub(crate) fn replace<'n>(&mut self, image: &View<'_>, nodes: impl Iterator<Item = Node<'n>>) {
-        let mut unsettled = std::collections::HashSet::<NameBuf>::new();
+        let mut to_recheck = std::collections::HashSet::<NameBuf>::new();
         for node in nodes {
             let Some(relative) = node.owner.without(image.apex) else { continue };
             let relative = relative.to_lowercase();
@@ -114,15 +114,15 @@ impl Overlay {
                 Replacement { relative: (&*relative).into(), records, non_terminal: None },
             );
             // A name that is there already brought its ancestors with it.
-            relative.ancestors().all(|name| unsettled.insert(name.into()));
+            relative.ancestors().all(|name| to_recheck.insert(name.into()));
         }
-        for relative in &unsettled {
-            self.settle_existence(image, relative);
+        for relative in &to_recheck {
+            self.update_existence(image, relative);
         }
     }
 
     /// Makes a name without records exist just if it has descendants (RFC 4592 §2.2.2).
-    fn settle_existence(&mut self, image: &View<'_>, relative: &Name) -> Option<()> {
+    fn update_existence(&mut self, image: &View<'_>, relative: &Name) -> Option<()> {
         let replaced = self.get(relative);
         let node = match replaced {
             Some(replacement) => replacement.visible_node(),

@@ -65,11 +65,11 @@ impl Shared {
             write(target, &file.to_string(), (0..len).step_by(CHUNK_LEN as usize).map(chunk))?;
         }
         let chunks = manifest.as_bytes().chunks(CHUNK_LEN as usize);
-        write(target, manifest::DRAFT, chunks.map(|chunk| Ok(chunk.to_vec())))?;
+        write(target, manifest::TEMPORARY_NAME, chunks.map(|chunk| Ok(chunk.to_vec())))?;
         let publish = || {
             // This also syncs the names of the files above.
             CleanStop::at(end).save(target, None)?;
-            target.rename(manifest::DRAFT, manifest::NAME)?;
+            target.rename(manifest::TEMPORARY_NAME, manifest::NAME)?;
             if !is_protected {
                 target.remove(MARKER)?;
             }
@@ -99,14 +99,14 @@ fn copy_folders(from: &Path, to: &Path, with_files: bool) -> Result<()> {
         let entry = entry.map_err(unreadable)?;
         let (source, target) = (entry.path(), to.join(entry.file_name()));
         let copy = || -> io::Result<bool> {
-            let facts = entry.metadata()?;
+            let metadata = entry.metadata()?;
             // A state folder that is a file system of its own has this, which only root can read.
-            let is_folder = facts.is_dir() && entry.file_name() != "lost+found";
+            let is_folder = metadata.is_dir() && entry.file_name() != "lost+found";
             if is_folder {
-                DirBuilder::new().mode(facts.mode() | 0o700).create(&target)?;
-            } else if facts.is_symlink() && (with_files || source.is_dir()) {
+                DirBuilder::new().mode(metadata.mode() | 0o700).create(&target)?;
+            } else if metadata.is_symlink() && (with_files || source.is_dir()) {
                 std::os::unix::fs::symlink(source.canonicalize()?, &target)?;
-            } else if facts.is_file() && with_files {
+            } else if metadata.is_file() && with_files {
                 fs::copy(&source, &target)?;
                 File::open(&target)?.sync_all()?;
             }

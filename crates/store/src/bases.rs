@@ -11,7 +11,7 @@ use crate::changes;
 use crate::commit::Request;
 use crate::disk::Disk;
 use crate::error::{Error, Result};
-use crate::record::{Action, Base, Blob, Change, Facts, Key, Operation, Reason};
+use crate::record::{Action, Base, Blob, Change, Key, Operation, Reason, VersionInfo};
 use crate::shared::Shared;
 use crate::stage::Staged;
 
@@ -68,10 +68,10 @@ impl Request {
     pub(crate) fn keep_base(&mut self, id: u128, compiled: Base, changes: &[(u64, Blob)]) {
         // A base has no history, so nothing reads these.
         let reason = Reason { time: 0, cause: String::new(), history_size: 0 };
-        let facts = Facts { serial: 0, records: 0 };
-        self.push(Operation::new(key(id), Action::Replace(reason.clone(), compiled, facts)), None);
+        let info = VersionInfo { serial: 0, records: 0 };
+        self.push(Operation::new(key(id), Action::Replace(reason.clone(), compiled, info)), None);
         if !changes.is_empty() {
-            let step = |&(_, blob): &(u64, Blob)| (Change { blob, removed: 0, added: 0 }, facts);
+            let step = |&(_, blob): &(u64, Blob)| (Change { blob, removed: 0, added: 0 }, info);
             let action = Action::Change(reason, changes.iter().map(step).collect());
             self.push(Operation::new(key(id), action), None);
         }
@@ -127,7 +127,7 @@ impl Shared {
             }
         }
         if !files.unused.is_empty()
-            && self.nursery.is_open()
+            && self.pending_files.is_open()
             && let Some(_deleting) = self.files_in_use.try_write()
         {
             // A file that stays is found again by the next `retain_bases`.

@@ -1,4 +1,4 @@
-//! A checkpoint writes a new manifest, so that older journal segments and dead files can go.
+//! A checkpoint writes a new manifest, so that older journal segments and unused files can go.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -6,13 +6,13 @@ use std::sync::atomic::Ordering;
 use parking_lot::MappedMutexGuard;
 
 use crate::commit::forget_timers;
+use crate::compaction::{self, NewManifest};
 use crate::error::{Error, Result};
-use crate::journal::{Ending, HEADER_LEN, Journal, Position};
+use crate::journal::{HEADER_LEN, Journal, Position, SegmentEnd};
 use crate::loader::Load;
 use crate::manifest::{self, Manifest};
 use crate::new_file::{NewFile, NewImage};
 use crate::record::{Base, Key};
-use crate::rewrite::{self, Draft};
 use crate::shared::{Shared, Writer};
 use crate::state::State;
 
@@ -42,7 +42,8 @@ impl Shared {
     pub(crate) fn checkpoint(&self, extra: Extra<'_>) -> Result<()> {
         let _checkpointing = self.checkpointing.lock();
         let mut writer = self.writer()?;
-        if !self.nursery.is_open() || !extra.images().iter().all(|new| new.file.is_current()) {
+        if !self.pending_files.is_open() || !extra.images().iter().all(|new| new.file.is_current())
+        {
             return Err(Error::Released);
         }
         self.start_segment(&mut writer)?;
@@ -50,29 +51,35 @@ impl Shared {
         let (old, start) = (self.state.read().clone(), writer.journal.end);
         let held = matches!(extra, Extra::Load(_)).then_some(writer);
 
-        let published = rewrite::draft(self, &old, start, extra).and_then(|mut draft| {
-            draft.images.extend(extra.images());
-            let mut next = State::new(Manifest::open(&*self.disk, manifest::DRAFT)?);
-            next.images.extend(draft.images.iter().map(|new| (new.id, new.image.clone())));
-            let mut position = start;
-            let mut writer = match held {
-                Some(writer) => writer,
-                None => self.catch_up_unlocked(&mut next, &mut position)?,
-            };
-            self.catch_up(&mut next, &mut position, &self.state.read(), writer.journal.end.offset)?;
-            self.publish(&mut writer, draft, next, extra)
-        });
+        let published =
+            compaction::write_manifest(self, &old, start, extra).and_then(|mut draft| {
+                draft.images.extend(extra.images());
+                let mut next = State::new(Manifest::open(&*self.disk, manifest::TEMPORARY_NAME)?);
+                next.images.extend(draft.images.iter().map(|new| (new.id, new.image.clone())));
+                let mut position = start;
+                let mut writer = match held {
+                    Some(writer) => writer,
+                    None => self.catch_up_unlocked(&mut next, &mut position)?,
+                };
+                self.catch_up(
+                    &mut next,
+                    &mut position,
+                    &self.state.read(),
+                    writer.journal.end.offset,
+                )?;
+                self.publish(&mut writer, draft, next, extra)
+            });
         // Freeing many versions, or unmapping a large image, is slow. No commit waits for it here.
         let published = published.map(drop);
         drop(old);
         self.wants_checkpoint.fetch_or(was_wanted && published.is_err(), Ordering::Relaxed);
-        published.map(|()| self.sweep())
+        published.map(|()| self.delete_unused_files())
     }
 
     fn start_segment(&self, writer: &mut Writer) -> Result<()> {
         let end = writer.journal.end;
         if end.offset > HEADER_LEN {
-            writer.journal = Journal::create(&self.nursery, end.frame)?;
+            writer.journal = Journal::create(&self.pending_files, end.frame)?;
         }
         Ok(())
     }
@@ -106,7 +113,7 @@ impl Shared {
         end: u64,
     ) -> Result<()> {
         if position.advance(&*self.disk, end, |operation| next.apply(operation, None))?
-            != Ending::Clean
+            != SegmentEnd::Clean
         {
             return Err(self.disk.damaged(position.file, "a frame does not read back"));
         }
@@ -122,16 +129,16 @@ impl Shared {
     fn publish(
         &self,
         writer: &mut Writer,
-        draft: Draft,
+        draft: NewManifest,
         next: State,
         extra: Extra<'_>,
     ) -> Result<State> {
         let published = draft.manifest.rename(manifest::NAME);
         if published.is_err() {
-            writer.doubts_manifest = true;
+            writer.is_manifest_uncertain = true;
             _ = self.repair(writer);
         }
-        if published.is_ok() || writer.doubts_manifest {
+        if published.is_ok() || writer.is_manifest_uncertain {
             // A merged zone may have been replaced meanwhile.
             let named = draft.images.iter().filter(|new| next.needs(new.id));
             named.map(|new| &new.file).chain(&draft.history).for_each(NewFile::keep);

@@ -18,9 +18,9 @@ use crate::new_file::NewImage;
 use crate::record::{Action, Base, Blob, Change, Key, Operation, Timers, key_of};
 use crate::shared::{Shared, Writer};
 use crate::stage::Staged;
-use crate::state::{Identity, State};
+use crate::state::{State, VersionId};
 
-/// Stands in a blob until its frame is laid out.
+/// The file id that a blob has until its frame is laid out.
 const UNPLACED: FileId = FileId { kind: Kind::Journal, number: 0 };
 
 #[derive(Default)]
@@ -38,7 +38,7 @@ pub(crate) struct Request {
     images: Vec<Arc<NewImage>>,
     blobs: Vec<u8>,
     /// The versions that its changes were applied to.
-    premises: Vec<(Key, Identity)>,
+    expected_versions: Vec<(Key, VersionId)>,
     /// Set if it refers to stored blobs and images, which the next checkpoint may move.
     manifest: Option<Arc<Manifest>>,
 }
@@ -47,7 +47,7 @@ pub(crate) struct Request {
 pub(crate) enum Outcome {
     Done,
     /// Another commit or a merge came between. Nothing was written.
-    Overtaken,
+    Conflict,
 }
 
 impl Shared {
@@ -72,7 +72,7 @@ impl Shared {
     }
 
     pub(crate) fn flush_timers(&self) -> Result<()> {
-        let is_due = self.nursery.is_open() && !self.timers.lock().is_empty();
+        let is_due = self.pending_files.is_open() && !self.timers.lock().is_empty();
         if is_due { self.commit(&[]) } else { Ok(()) }
     }
 
@@ -84,30 +84,30 @@ impl Shared {
                 let version = staged.version();
                 staged.preload();
                 let base = request.staged(staged);
-                (Action::Replace(reason.clone(), base, edit.facts(&version)?), Some(version))
+                (Action::Replace(reason.clone(), base, edit.info(&version)?), Some(version))
             }
-            Work::Change { reason, changes: changesets, foreseen } => {
+            Work::Change { reason, changes: changesets, known_versions } => {
                 let key = key_of(&edit.apex);
-                let (identity, version) = self.state.read().current(&key);
+                let (version_id, version) = self.state.read().current(&key);
                 let mut version = version.ok_or_else(|| Error::NoContent(edit.apex.clone()))?;
-                request.premises.push((key, identity));
+                request.expected_versions.push((key, version_id));
                 let mut steps = Vec::new();
-                if let Some((before, after)) = foreseen
+                if let Some((before, after)) = known_versions
                     && before.is_same(&version)
                 {
-                    let mut facts = edit.facts(before)?;
+                    let mut info = edit.info(before)?;
                     for exact in changesets {
-                        facts = facts.after(exact);
-                        steps.push((request.change(exact), facts));
+                        info = info.after(exact);
+                        steps.push((request.change(exact), info));
                     }
-                    debug_assert_eq!(facts, edit.facts(after)?);
+                    debug_assert_eq!(info, edit.info(after)?);
                     version = after.clone();
                 } else {
                     for changeset in changesets {
                         // Only an exact change can be undone.
                         let exact = changeset.exact(&version)?;
                         version = version.into_applied(&exact)?;
-                        steps.push((request.change(&exact), edit.facts(&version)?));
+                        steps.push((request.change(&exact), edit.info(&version)?));
                     }
                 }
                 (Action::Change(reason.clone(), steps), Some(version))
@@ -130,7 +130,7 @@ impl Shared {
                     let content = |slot| state.view(slot, |head, _| head.content.clone());
                     let content = state.slot(&key).and_then(content);
                     let content = content.ok_or_else(|| Error::NoContent(edit.apex.clone()))?;
-                    request.premises.push((key, Some((content.base, content.sequence()))));
+                    request.expected_versions.push((key, Some((content.base, content.sequence()))));
                     request.manifest.get_or_insert_with(|| state.manifest.clone());
                     request.keep_base(*id, content.base, &content.changes);
                 }
@@ -167,8 +167,8 @@ impl Shared {
         for (request, outcome) in group {
             if !request.images.iter().all(|image| image.file.is_current()) {
                 _ = outcome.set(Err(Error::Released));
-            } else if request.is_overtaken(&self.state.read(), &edited) {
-                _ = outcome.set(Ok(Outcome::Overtaken));
+            } else if request.has_conflict(&self.state.read(), &edited) {
+                _ = outcome.set(Ok(Outcome::Conflict));
             } else {
                 edited.extend(request.operations.iter().map(|operation| operation.key.clone()));
                 requests.push(request);
@@ -199,11 +199,11 @@ impl Shared {
         let frame = writer.journal.frame(&blobs, &operations);
         let written = writer.journal.append(&frame);
         let images = || requests.iter().flat_map(|request| &request.images);
-        if written.is_ok() || writer.is_in_doubt() {
+        if written.is_ok() || writer.is_uncertain() {
             images().for_each(|image| image.file.keep());
         }
-        written.map_err(|cause| self.nursery.failed(file, frame.len() as u64, cause))?;
-        self.nursery.succeeded(frame.len() as u64);
+        written.map_err(|cause| self.pending_files.failed(file, frame.len() as u64, cause))?;
+        self.pending_files.succeeded(frame.len() as u64);
 
         let mut waiting = self.timers.lock();
         let mut state = self.state.write();
@@ -235,7 +235,7 @@ impl Request {
     }
 
     fn staged(&mut self, staged: &Staged) -> Base {
-        self.images.extend(staged.home.iter().map(|(image, _)| image.clone()));
+        self.images.extend(staged.image_slot.iter().map(|(image, _)| image.clone()));
         (staged.location())
             .unwrap_or_else(|| Base::Blob(self.blob(|bytes| bytes.extend(staged.zone.as_bytes()))))
     }
@@ -268,10 +268,11 @@ impl Request {
         }
     }
 
-    fn is_overtaken(&self, state: &State, edited: &HashSet<Key>) -> bool {
+    fn has_conflict(&self, state: &State, edited: &HashSet<Key>) -> bool {
         self.manifest.as_ref().is_some_and(|manifest| !Arc::ptr_eq(manifest, &state.manifest))
-            || (self.premises.iter())
-                .any(|(key, identity)| edited.contains(key) || state.current(key).0 != *identity)
+            || (self.expected_versions.iter()).any(|(key, version_id)| {
+                edited.contains(key) || state.current(key).0 != *version_id
+            })
     }
 }
 

@@ -173,7 +173,7 @@ impl Disk for Folder {
             let entry = entry?;
             let name = Path::new(subfolder).join(entry.file_name());
             match (name.into_os_string().into_string(), fs::metadata(entry.path())) {
-                (Ok(name), Ok(facts)) if facts.is_file() => files.push((name, facts.len())),
+                (Ok(name), Ok(info)) if info.is_file() => files.push((name, info.len())),
                 (_, Err(error)) if error.kind() != io::ErrorKind::NotFound => return Err(error),
                 _ => {}
             }
@@ -217,8 +217,8 @@ impl Disk for Folder {
     }
 
     fn free_bytes(&self) -> io::Result<u64> {
-        let facts = rustix::fs::fstatvfs(&self.handle)?;
-        Ok(facts.f_bavail.saturating_mul(facts.f_frsize))
+        let info = rustix::fs::fstatvfs(&self.handle)?;
+        Ok(info.f_bavail.saturating_mul(info.f_frsize))
     }
 
     fn salt(&self) -> u64 {

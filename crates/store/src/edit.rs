@@ -6,7 +6,7 @@ use zone::{Changeset, ZoneRead};
 
 use crate::bases::BaseContent;
 use crate::error::{Error, Result};
-use crate::record::{Action, Facts, Operation, Reason, Timers, key_of};
+use crate::record::{Action, Operation, Reason, Timers, VersionInfo, key_of};
 use crate::stage::Staged;
 
 /// Whatever an edit does not set stays as it is.
@@ -31,7 +31,7 @@ pub(crate) enum Work {
         reason: Reason,
         changes: Vec<Changeset>,
         /// The versions before and after the changes, if the caller has both.
-        foreseen: Option<(ZoneVersion, ZoneVersion)>,
+        known_versions: Option<(ZoneVersion, ZoneVersion)>,
     },
 }
 
@@ -70,14 +70,14 @@ impl Edit {
 
     /// Applies all of `changes` in turn, or none. Each becomes a step of history.
     pub fn change(self, changes: Vec<Changeset>, why: Why<'_>) -> Self {
-        Self { work: Work::Change { reason: why.into(), changes, foreseen: None }, ..self }
+        Self { work: Work::Change { reason: why.into(), changes, known_versions: None }, ..self }
     }
 
     /// Promises that the changes are exact, and turn `before` into `after`. If the store still has
     /// `before`, that saves applying them again. Call it after [`Edit::change`].
     pub fn foreseeing(mut self, before: ZoneVersion, after: ZoneVersion) -> Self {
-        if let Work::Change { foreseen, .. } = &mut self.work {
-            *foreseen = Some((before, after));
+        if let Work::Change { known_versions, .. } = &mut self.work {
+            *known_versions = Some((before, after));
         }
         self
     }
@@ -125,16 +125,16 @@ impl Edit {
     }
 
     /// What history shows of `version`, if that can be this zone's content.
-    pub(crate) fn facts(&self, version: &ZoneVersion) -> Result<Facts> {
+    pub(crate) fn info(&self, version: &ZoneVersion) -> Result<VersionInfo> {
         if *version.apex() != *self.apex {
             return Err(Error::WrongZone(self.apex.clone()));
         }
         let serial = version.serial().ok_or_else(|| Error::NoSoa(self.apex.clone()))?;
-        Ok(Facts { serial: serial.0, records: version.tally().records })
+        Ok(VersionInfo { serial: serial.0, records: version.tally().records })
     }
 }
 
-impl Facts {
+impl VersionInfo {
     pub(crate) fn after(self, exact: &Changeset) -> Self {
         let soa = exact.added.iter().find(|record| record.rtype == Rtype::SOA);
         Self {

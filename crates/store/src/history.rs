@@ -6,7 +6,7 @@ use zone::Changeset;
 
 use crate::changes;
 use crate::error::Result;
-use crate::record::{self, Base, Content, Link, key_of};
+use crate::record::{self, Base, Content, Undo, key_of};
 use crate::shared::Shared;
 
 /// One version of a zone, and how it came about.
@@ -30,11 +30,11 @@ impl Shared {
     pub(crate) fn history(&self, apex: &Name) -> Vec<Step> {
         let mut previous_serial = None;
         let show = |step: record::Step| {
-            let record::Step { sequence, time, cause, facts, link } = step;
-            let (serial, records) = (Serial(facts.serial), facts.records);
-            let change = match link {
-                Link::Change(change) => Some((change.removed, change.added)),
-                Link::Start | Link::Replaced(_) => None,
+            let record::Step { sequence, time, cause, info, undo } = step;
+            let (serial, records) = (Serial(info.serial), info.records);
+            let change = match undo {
+                Undo::Change(change) => Some((change.removed, change.added)),
+                Undo::Start | Undo::Replaced(_) => None,
             };
             let previous_serial = previous_serial.replace(serial);
             Step { sequence, time, cause, serial, previous_serial, records, change }
@@ -48,16 +48,14 @@ impl Shared {
         since: Serial,
     ) -> Result<Option<Vec<Changeset>>> {
         let _reading = self.files_in_use.read_recursive();
-        let (steps, _) = self.steps_since(apex, |step| step.facts.serial == since.0);
+        let (steps, _) = self.steps_since(apex, |step| step.info.serial == since.0);
         let Some((first, later)) = steps.split_first() else { return Ok(None) };
         // Where content changed under one serial, that serial does not say what a client holds.
-        let is_clear = first.facts.serial == since.0
+        let is_clear = first.info.serial == since.0
             && (later.is_empty() || !self.repeats_serial(apex, first))
-            && steps
-                .windows(2)
-                .all(|two| Serial(two[1].facts.serial) > Serial(two[0].facts.serial));
-        let blob = |step: &record::Step| match step.link {
-            Link::Change(change) if is_clear => Some(change.blob),
+            && steps.windows(2).all(|two| Serial(two[1].info.serial) > Serial(two[0].info.serial));
+        let blob = |step: &record::Step| match step.undo {
+            Undo::Change(change) if is_clear => Some(change.blob),
             _ => None,
         };
         let blobs = later.iter().map(blob).collect::<Option<Vec<_>>>().filter(|_| is_clear);
@@ -71,7 +69,7 @@ impl Shared {
         let record = state.slot(&key_of(apex)).map(|slot| state.record(slot));
         drop(state);
         let mut steps = record.iter().flat_map(|record| &record.history.steps);
-        steps.any(|other| other.sequence < step.sequence && other.facts.serial == step.facts.serial)
+        steps.any(|other| other.sequence < step.sequence && other.info.serial == step.info.serial)
     }
 
     pub(crate) fn version_at(&self, apex: &Name, sequence: u64) -> Result<Option<ZoneVersion>> {
@@ -84,15 +82,15 @@ impl Shared {
             return Ok(None);
         }
         // The way back starts at the first replacement after the step, if there is one.
-        let replacement = later.iter().enumerate().find_map(|(index, step)| match &step.link {
-            Link::Replaced(content) => Some((index, content)),
+        let replacement = later.iter().enumerate().find_map(|(index, step)| match &step.undo {
+            Undo::Replaced(content) => Some((index, content)),
             _ => None,
         });
         if let Some((index, content)) = replacement {
             (version, later) = (self.rebuild(content)?, &later[..index]);
         }
         for step in later.iter().rev() {
-            if let Link::Change(change) = step.link {
+            if let Undo::Change(change) = step.undo {
                 version = version.apply(&changes::read(&*self.disk, change.blob)?.inverse())?;
             }
         }

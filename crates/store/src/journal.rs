@@ -10,7 +10,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use crate::disk::{Appender, Disk, FileId, Kind};
 use crate::error::{Error, Result};
 use crate::manifest::{PREAMBLE_LEN, preamble, verify};
-use crate::new_file::Nursery;
+use crate::new_file::PendingFiles;
 use crate::record::{self, Operation};
 
 const MAGIC: [u8; 8] = *b"ZCASTJNL";
@@ -32,13 +32,13 @@ pub(crate) struct Journal {
     out: Box<dyn Appender>,
     pub(crate) end: Position,
     /// Whether bytes of a failed frame may stand after `end`.
-    pub(crate) has_debris: bool,
+    pub(crate) has_partial_frame: bool,
 }
 
 impl Journal {
     /// Starts a segment, durably.
-    pub(crate) fn create(nursery: &Nursery, frame: u64) -> Result<Self> {
-        let (disk, file) = (&nursery.disk, nursery.next_id(Kind::Journal));
+    pub(crate) fn create(pending_files: &PendingFiles, frame: u64) -> Result<Self> {
+        let (disk, file) = (&pending_files.disk, pending_files.next_id(Kind::Journal));
         let salt = disk.salt();
         let mut header = preamble(MAGIC);
         header.extend(salt.to_le_bytes());
@@ -53,17 +53,21 @@ impl Journal {
         let out = create().map_err(|cause| {
             // Should it stay, a segment without frames does no harm.
             _ = disk.remove(&name);
-            nursery.failed(file, HEADER_LEN, cause)
+            pending_files.failed(file, HEADER_LEN, cause)
         })?;
-        Ok(Self { out, end: Position { file, offset: HEADER_LEN, frame, salt }, has_debris: false })
+        Ok(Self {
+            out,
+            end: Position { file, offset: HEADER_LEN, frame, salt },
+            has_partial_frame: false,
+        })
     }
 
     /// Goes on with a segment. A killed process may have left its last frame unsynced.
     pub(crate) fn resume(disk: &dyn Disk, end: Position) -> Result<Self> {
         let resume = || {
             let mut journal =
-                Self { out: disk.append(&end.file.to_string())?, end, has_debris: true };
-            journal.cut_debris().map(|()| journal)
+                Self { out: disk.append(&end.file.to_string())?, end, has_partial_frame: true };
+            journal.truncate_partial_frame().map(|()| journal)
         };
         resume().map_err(|cause| Error::io("write", disk.path(end.file), cause))
     }
@@ -86,11 +90,11 @@ impl Journal {
         frame
     }
 
-    /// Writes and syncs a frame. After a failure, `has_debris` tells whether it could be undone.
+    /// Writes and syncs a frame. After a failure, `has_partial_frame` tells whether it could be undone.
     pub(crate) fn append(&mut self, frame: &[u8]) -> io::Result<()> {
         if let Err(error) = self.out.write_all(frame).and_then(|()| self.out.sync()) {
-            self.has_debris = true;
-            _ = self.cut_debris();
+            self.has_partial_frame = true;
+            _ = self.truncate_partial_frame();
             return Err(error);
         }
         self.end.offset += frame.len() as u64;
@@ -98,11 +102,11 @@ impl Journal {
         Ok(())
     }
 
-    pub(crate) fn cut_debris(&mut self) -> io::Result<()> {
-        if self.has_debris {
+    pub(crate) fn truncate_partial_frame(&mut self) -> io::Result<()> {
+        if self.has_partial_frame {
             self.out.truncate(self.end.offset)?;
             self.out.sync()?;
-            self.has_debris = false;
+            self.has_partial_frame = false;
         }
         Ok(())
     }
@@ -110,7 +114,7 @@ impl Journal {
 
 /// How the frames of a segment ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Ending {
+pub(crate) enum SegmentEnd {
     Clean,
     /// The last frame is incomplete, as a crash leaves it.
     Torn,
@@ -133,7 +137,7 @@ impl Position {
         disk: &dyn Disk,
         end: u64,
         mut visit: impl FnMut(Operation),
-    ) -> Result<Ending> {
+    ) -> Result<SegmentEnd> {
         let bytes = disk.read_range(self.file, self.offset..end)?;
         let mut rest = &bytes[..];
         while !rest.is_empty() {
@@ -143,7 +147,7 @@ impl Position {
             self.offset += len as u64;
             self.frame += 1;
         }
-        Ok(Ending::Clean)
+        Ok(SegmentEnd::Clean)
     }
 
     fn frame_at(&self, bytes: &[u8]) -> Option<(Vec<Operation>, usize)> {
@@ -162,9 +166,9 @@ impl Position {
         (xxh3_64_with_seed(&bytes[..FRAME_HEADER_LEN - 8], self.salt) == checksum).then_some(fields)
     }
 
-    fn judge(&self, bad: &[u8]) -> Ending {
+    fn judge(&self, bad: &[u8]) -> SegmentEnd {
         let is_later = |at| self.header_at(&bad[at..]).is_some_and(|header| header[0] > self.frame);
-        if (0..bad.len()).any(is_later) { Ending::Damaged } else { Ending::Torn }
+        if (0..bad.len()).any(is_later) { SegmentEnd::Damaged } else { SegmentEnd::Torn }
     }
 }
 

@@ -9,6 +9,7 @@ mod changes;
 mod checkpoint;
 mod clean_stop;
 mod commit;
+mod compaction;
 mod disk;
 mod edit;
 mod error;
@@ -21,7 +22,6 @@ mod new_file;
 mod packer;
 mod record;
 mod recover;
-mod rewrite;
 mod shared;
 #[cfg(any(test, feature = "simulated"))]
 pub mod simulated;

@@ -8,7 +8,7 @@ use crate::disk::FileId;
 use crate::edit::{Edit, Work};
 use crate::error::{Error, Result};
 use crate::new_file::NewImage;
-use crate::packer::Packer;
+use crate::packer::ImagePacker;
 use crate::record::{self, Action, Operation};
 use crate::shared::Shared;
 
@@ -25,7 +25,7 @@ struct Inner<'a> {
     few_bytes: u64,
     /// Changes and edits of bases, which always go through the journal.
     changes: Vec<Edit>,
-    packer: Packer<'a>,
+    packer: ImagePacker<'a>,
     load: Load,
     has_updates: bool,
 }
@@ -41,7 +41,7 @@ pub(crate) struct Load {
 impl<'a> Loader<'a> {
     pub(crate) fn new(shared: &'a Shared) -> Self {
         let (few, changes, load) = Default::default();
-        let packer = Packer::new(shared);
+        let packer = ImagePacker::new(shared);
         let inner = Inner { few, few_bytes: 0, changes, packer, load, has_updates: false };
         Self { shared, inner: Ok(inner) }
     }
@@ -76,7 +76,7 @@ impl Inner<'_> {
             _ if !edit.bases.is_empty() => self.changes.push(edit),
             work => {
                 if let Work::Replace(_, staged) = work
-                    && staged.home.is_none()
+                    && staged.image_slot.is_none()
                 {
                     self.few_bytes += staged.zone.as_bytes().len() as u64;
                 }
@@ -96,11 +96,13 @@ impl Inner<'_> {
         let action = match &edit.work {
             Work::Plain(action) => action.clone(),
             Work::Replace(reason, staged) => {
-                let facts = edit.facts(&staged.version())?;
-                self.load.images.extend(staged.home.iter().map(|(new, _)| (new.id, new.clone())));
+                let info = edit.info(&staged.version())?;
+                self.load
+                    .images
+                    .extend(staged.image_slot.iter().map(|(new, _)| (new.id, new.clone())));
                 staged.preload();
                 let base = staged.location().map_or_else(|| self.packer.add(&staged.zone), Ok)?;
-                Action::Replace(reason.clone(), base, facts)
+                Action::Replace(reason.clone(), base, info)
             }
             Work::Change { .. } => return Err(Error::NoContent(edit.apex.clone())),
         };

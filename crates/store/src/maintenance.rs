@@ -76,7 +76,7 @@ impl Shared {
         let is_idle =
             self.schedule.last_sequence.swap(state.sequence, Ordering::Relaxed) == state.sequence;
         let zones = self.backlog(&state).packable_bytes;
-        let edited = state.hot.len().saturating_sub(state.manifest.summary.restless.len());
+        let edited = state.on_heap.len().saturating_sub(state.manifest.summary.unmappable.len());
         // Each checkpoint writes the whole manifest, so the limits grow with it. That keeps the
         // cost of checkpoints in proportion to the changes, however many zones there are.
         let manifest = state.manifest.as_bytes().len() as u64;
@@ -90,8 +90,8 @@ impl Shared {
     pub(crate) fn backlog<'a>(&self, state: &'a State) -> &'a Backlog {
         state.backlog.get_or_init(|| {
             let mut backlog = Backlog::default();
-            for (key, content, hot) in state.hot_contents() {
-                let Some(version) = hot.version() else { continue };
+            for (key, content, on_heap) in state.heap_contents() {
+                let Some(version) = on_heap.version() else { continue };
                 backlog.heap_bytes += version.heap_bytes() as u64;
                 if self.is_due_for_pack(content, version) {
                     backlog.packable_bytes += version.heap_bytes() as u64;
@@ -119,13 +119,13 @@ impl Shared {
     /// Compiles a zone's current version into a new image, while commits go on.
     pub(crate) fn merge(&self, key: Key) -> Result<Option<Merged>> {
         let ((_, sequence), version) = match self.state.read().current(&key) {
-            (Some(identity), Some(version)) => (identity, version),
+            (Some(version_id), Some(version)) => (version_id, version),
             _ => return Ok(None),
         };
         // Filling the disk to find out would make commits fail too.
         let len = version.image().as_bytes().len() as u64;
         if self.disk.free_bytes().is_ok_and(|free| free < len) {
-            return Err(self.nursery.failed(
+            return Err(self.pending_files.failed(
                 "a merged image",
                 len,
                 io::ErrorKind::StorageFull.into(),
@@ -134,7 +134,7 @@ impl Shared {
         let staged = self.stream(&version)?;
         staged.preload();
         let merged = |(base, (image, _))| Merged { key, sequence, base, image };
-        Ok(staged.location().zip(staged.home).map(merged))
+        Ok(staged.location().zip(staged.image_slot).map(merged))
     }
 
     pub(crate) fn install(&self, merged: &Merged) -> Result<()> {

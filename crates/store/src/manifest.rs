@@ -19,7 +19,7 @@ use crate::record::{self, Record};
 
 pub(crate) const NAME: &str = "manifest";
 /// The manifest's name until it is published.
-pub(crate) const DRAFT: &str = "manifest.new";
+pub(crate) const TEMPORARY_NAME: &str = "manifest.new";
 
 const MAGIC: [u8; 8] = *b"ZCASTMAN";
 /// The version of the manifest, the journal and the history files together.
@@ -45,8 +45,8 @@ pub(crate) struct Summary {
     pub(crate) sequence: u64,
     /// Every file that a record needs, and whether a current version is mapped from it.
     pub(crate) files: BTreeMap<FileId, bool>,
-    /// The indexes of the zones that are not at rest in an image.
-    pub(crate) restless: Vec<usize>,
+    /// The indexes of the zones that cannot be served straight from a mapped image.
+    pub(crate) unmappable: Vec<usize>,
 }
 
 /// How each of the store's own files begins.
@@ -138,8 +138,8 @@ pub(crate) struct ManifestWriter<W> {
 
 impl<W: Write> ManifestWriter<W> {
     pub(crate) fn new(out: W, journal: FileId, frame: u64) -> Self {
-        let (files, restless) = Default::default();
-        let summary = Summary { journal, frame, sequence: 0, files, restless };
+        let (files, unmappable) = Default::default();
+        let summary = Summary { journal, frame, sequence: 0, files, unmappable };
         let (hasher, buffer) = (Xxh3::new(), preamble(MAGIC));
         Self { out, hasher, written: 0, buffer, offsets: Vec::new(), summary }
     }
@@ -148,10 +148,10 @@ impl<W: Write> ManifestWriter<W> {
         record.for_each_use(|file, _| _ = self.summary.files.entry(file).or_default());
         match &record.head.content {
             Some(_) if is_base(key) => {}
-            Some(content) if content.is_at_rest() => {
+            Some(content) if content.is_mappable() => {
                 self.summary.files.insert(content.base.file(), true);
             }
-            Some(_) => self.summary.restless.push(self.offsets.len()),
+            Some(_) => self.summary.unmappable.push(self.offsets.len()),
             None => {}
         }
         self.offsets.push(self.position().to_le_bytes());

@@ -20,7 +20,7 @@ const SYNC_LEN: u64 = 32 << 20;
 const ROOM_MARGIN: u64 = 64 << 10;
 
 /// Numbers new files, and knows which are not yet named by the manifest or the journal.
-pub(crate) struct Nursery {
+pub(crate) struct PendingFiles {
     pub(crate) disk: Arc<dyn Disk>,
     inner: Mutex<Inner>,
 }
@@ -29,14 +29,14 @@ pub(crate) struct Nursery {
 struct Inner {
     last_number: u64,
     unnamed: HashSet<FileId>,
-    /// Counts the releases of the folder. Another process may have deleted an earlier term's files.
-    term: u64,
+    /// Counts the releases of the folder. Another process may have deleted the files from before one.
+    generation: u64,
     is_open: bool,
     /// The size of the write that last met a full disk.
-    shortage: Option<u64>,
+    failed_len: Option<u64>,
 }
 
-impl Nursery {
+impl PendingFiles {
     pub(crate) fn new(disk: Arc<dyn Disk>) -> Self {
         Self { disk, inner: Mutex::default() }
     }
@@ -49,7 +49,7 @@ impl Nursery {
     pub(crate) fn close(&self) {
         let mut inner = self.inner.lock();
         inner.is_open = false;
-        inner.term += 1;
+        inner.generation += 1;
         inner.unnamed.clear();
     }
 
@@ -75,30 +75,30 @@ impl Nursery {
     /// Describes a failure to write `len` bytes, and remembers a full disk.
     pub(crate) fn failed(&self, name: impl Display, len: u64, cause: io::Error) -> Error {
         if error::is_full(&cause) {
-            self.inner.lock().shortage = Some(len);
+            self.inner.lock().failed_len = Some(len);
         }
         Error::io("write", self.disk.path(name), cause)
     }
 
     pub(crate) fn succeeded(&self, len: u64) {
-        self.inner.lock().shortage.take_if(|shortage| len >= *shortage);
+        self.inner.lock().failed_len.take_if(|failed_len| len >= *failed_len);
     }
 
     pub(crate) fn is_full(&self) -> bool {
-        if self.inner.lock().shortage.is_some()
+        if self.inner.lock().failed_len.is_some()
             && let Some(room) = self.disk.free_bytes().ok().and_then(|n| n.checked_sub(ROOM_MARGIN))
         {
             self.succeeded(room);
         }
-        self.inner.lock().shortage.is_some()
+        self.inner.lock().failed_len.is_some()
     }
 }
 
 /// A file that is deleted on drop, unless it was kept.
 pub(crate) struct NewFile {
-    nursery: Arc<Nursery>,
+    pending_files: Arc<PendingFiles>,
     name: String,
-    term: u64,
+    generation: u64,
     is_kept: AtomicBool,
 }
 
@@ -110,26 +110,26 @@ impl NewFile {
 
     /// Whether the folder has been ours ever since the file was begun.
     pub(crate) fn is_current(&self) -> bool {
-        self.nursery.inner.lock().term == self.term
+        self.pending_files.inner.lock().generation == self.generation
     }
 
     /// Puts the file in the place of `name`, durably.
     pub(crate) fn rename(self, name: &str) -> Result<()> {
-        let renamed = self.nursery.disk.rename(&self.name, name);
-        renamed.map_err(|cause| self.nursery.failed(name, 0, cause))?;
+        let renamed = self.pending_files.disk.rename(&self.name, name);
+        renamed.map_err(|cause| self.pending_files.failed(name, 0, cause))?;
         self.keep();
-        self.nursery.disk.sync_names()
+        self.pending_files.disk.sync_names()
     }
 }
 
 impl Drop for NewFile {
     fn drop(&mut self) {
         if !*self.is_kept.get_mut() && self.is_current() {
-            // What stays is swept up later.
-            _ = self.nursery.disk.remove(&self.name);
+            // A file that stays is deleted later, with the other unused ones.
+            _ = self.pending_files.disk.remove(&self.name);
         }
         if let Some(file) = FileId::parse(&self.name) {
-            self.nursery.inner.lock().unnamed.remove(&file);
+            self.pending_files.inner.lock().unnamed.remove(&file);
         }
     }
 }
@@ -144,7 +144,7 @@ pub(crate) struct NewImage {
 impl NewImage {
     pub(crate) fn open(map: MapImage, id: FileId, output: Output) -> Result<Self> {
         let file = output.finish()?;
-        let image = file.nursery.disk.image_by(map, id)?;
+        let image = file.pending_files.disk.image_by(map, id)?;
         Ok(Self { file, id, image })
     }
 }
@@ -158,38 +158,46 @@ pub(crate) struct Output {
 }
 
 impl Output {
-    pub(crate) fn numbered(nursery: &Arc<Nursery>, kind: Kind) -> Result<(FileId, Self)> {
-        let id = nursery.next_id(kind);
-        let mut inner = nursery.inner.lock();
+    pub(crate) fn numbered(
+        pending_files: &Arc<PendingFiles>,
+        kind: Kind,
+    ) -> Result<(FileId, Self)> {
+        let id = pending_files.next_id(kind);
+        let mut inner = pending_files.inner.lock();
         if !inner.is_open {
             return Err(Error::Released);
         }
         inner.unnamed.insert(id);
         // Under the lock, so that no file appears after the folder was released.
-        let (term, out) = (inner.term, nursery.disk.append(&id.to_string()));
+        let (generation, out) = (inner.generation, pending_files.disk.append(&id.to_string()));
         drop(inner);
-        Ok((id, Self::new(nursery, id.to_string(), term, out)?))
+        Ok((id, Self::new(pending_files, id.to_string(), generation, out)?))
     }
 
     /// A file with a fixed name. The caller keeps the folder from being released meanwhile.
-    pub(crate) fn draft(nursery: &Arc<Nursery>, name: &str) -> Result<Self> {
-        // An earlier draft may still be mapped, so it is not truncated.
-        let out = match nursery.disk.remove(name) {
+    pub(crate) fn named(pending_files: &Arc<PendingFiles>, name: &str) -> Result<Self> {
+        // An earlier file of this name may still be mapped, so it is not truncated.
+        let out = match pending_files.disk.remove(name) {
             Err(error) if error.kind() != io::ErrorKind::NotFound => Err(error),
-            _ => nursery.disk.append(name),
+            _ => pending_files.disk.append(name),
         };
-        let term = nursery.inner.lock().term;
-        Self::new(nursery, name.into(), term, out)
+        let generation = pending_files.inner.lock().generation;
+        Self::new(pending_files, name.into(), generation, out)
     }
 
     fn new(
-        nursery: &Arc<Nursery>,
+        pending_files: &Arc<PendingFiles>,
         name: String,
-        term: u64,
+        generation: u64,
         out: io::Result<Box<dyn Appender>>,
     ) -> Result<Self> {
-        let file = NewFile { nursery: nursery.clone(), name, term, is_kept: false.into() };
-        let out = out.map_err(|cause| nursery.failed(&file.name, 0, cause))?;
+        let file = NewFile {
+            pending_files: pending_files.clone(),
+            name,
+            generation,
+            is_kept: false.into(),
+        };
+        let out = out.map_err(|cause| pending_files.failed(&file.name, 0, cause))?;
         Ok(Self { out, file, buffer: Vec::new(), len: 0 })
     }
 
@@ -200,7 +208,7 @@ impl Output {
     /// Syncs the file's data. Its name is durable only after the folder's next sync.
     pub(crate) fn finish(mut self) -> Result<NewFile> {
         self.drain(&[], true).map_err(unwrap)?;
-        self.file.nursery.succeeded(self.len);
+        self.file.pending_files.succeeded(self.len);
         Ok(self.file)
     }
 
@@ -215,8 +223,8 @@ impl Output {
             self.out.start_write_back();
         }
         let synced = written.and_then(|()| if sync { self.out.sync() } else { Ok(()) });
-        let NewFile { nursery, name, .. } = &self.file;
-        synced.map_err(|cause| io::Error::other(nursery.failed(name, self.len, cause)))
+        let NewFile { pending_files, name, .. } = &self.file;
+        synced.map_err(|cause| io::Error::other(pending_files.failed(name, self.len, cause)))
     }
 }
 

@@ -10,7 +10,7 @@ use crate::new_file::{self, NewImage, Output};
 use crate::record::Base;
 use crate::shared::Shared;
 
-pub(crate) struct Packer<'a> {
+pub(crate) struct ImagePacker<'a> {
     shared: &'a Shared,
     open: Option<Pack>,
     done: Vec<Arc<NewImage>>,
@@ -22,7 +22,7 @@ struct Pack {
     zones: u32,
 }
 
-impl<'a> Packer<'a> {
+impl<'a> ImagePacker<'a> {
     pub(crate) fn new(shared: &'a Shared) -> Self {
         Self { shared, open: None, done: Vec::new() }
     }
@@ -33,7 +33,7 @@ impl<'a> Packer<'a> {
         let mut pack = match self.open.take_if(|_| is_small) {
             Some(pack) => pack,
             None => {
-                let (id, output) = Output::numbered(&self.shared.nursery, Kind::Image)?;
+                let (id, output) = Output::numbered(&self.shared.pending_files, Kind::Image)?;
                 Pack { id, writer: ImageWriter::new(output), zones: 0 }
             }
         };

@@ -94,19 +94,19 @@ pub(crate) struct Step {
     pub(crate) sequence: u64,
     pub(crate) time: u64,
     pub(crate) cause: String,
-    pub(crate) facts: Facts,
-    pub(crate) link: Link,
+    pub(crate) info: VersionInfo,
+    pub(crate) undo: Undo,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Facts {
+pub(crate) struct VersionInfo {
     pub(crate) serial: u32,
     pub(crate) records: u64,
 }
 
-/// The way from a step back to the one before.
+/// How to get from a step back to the version before it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) enum Link {
+pub(crate) enum Undo {
     Start,
     Change(Change),
     Replaced(Content),
@@ -139,8 +139,8 @@ pub(crate) enum Action {
     Create,
     Delete,
     Clear,
-    Replace(Reason, Base, Facts),
-    Change(Reason, Vec<(Change, Facts)>),
+    Replace(Reason, Base, VersionInfo),
+    Change(Reason, Vec<(Change, VersionInfo)>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -165,19 +165,19 @@ impl Operation {
         match self.action {
             Action::Touch | Action::Create | Action::Delete => {}
             Action::Clear => record.clear(false),
-            Action::Replace(reason, base, facts) => {
+            Action::Replace(reason, base, info) => {
                 *sequence += 1;
                 let content = Content { base, base_sequence: *sequence, changes: Vec::new() };
-                let link = record.head.content.replace(content).map_or(Link::Start, Link::Replaced);
+                let undo = record.head.content.replace(content).map_or(Undo::Start, Undo::Replaced);
                 record.head.is_damaged = false;
-                record.history.push(*sequence, &reason, facts, link);
+                record.history.push(*sequence, &reason, info, undo);
             }
             Action::Change(reason, changes) => {
-                for (change, facts) in changes {
+                for (change, info) in changes {
                     *sequence += 1;
                     if let Some(content) = &mut record.head.content {
                         content.changes.push((*sequence, change.blob));
-                        record.history.push(*sequence, &reason, facts, Link::Change(change));
+                        record.history.push(*sequence, &reason, info, Undo::Change(change));
                     }
                 }
             }
@@ -199,8 +199,8 @@ impl Record {
 
     /// Visits every file that the record needs, with the bytes it needs of it.
     pub(crate) fn for_each_use(&self, mut visit: impl FnMut(FileId, u64)) {
-        let replaced = self.history.steps.iter().filter_map(|step| match &step.link {
-            Link::Replaced(content) => Some(content),
+        let replaced = self.history.steps.iter().filter_map(|step| match &step.undo {
+            Undo::Replaced(content) => Some(content),
             _ => None,
         });
         for content in self.head.content.iter().chain(replaced) {
@@ -208,7 +208,7 @@ impl Record {
             content.changes.iter().for_each(|(_, blob)| visit(blob.file, blob.len));
         }
         for step in &self.history.steps {
-            if let Link::Change(Change { blob, .. }) = step.link {
+            if let Undo::Change(Change { blob, .. }) = step.undo {
                 visit(blob.file, blob.len);
             }
         }
@@ -216,13 +216,13 @@ impl Record {
 }
 
 impl History {
-    fn push(&mut self, sequence: u64, reason: &Reason, facts: Facts, link: Link) {
-        if matches!(link, Link::Replaced(_)) {
-            self.spared = (sequence, link.cost());
+    fn push(&mut self, sequence: u64, reason: &Reason, info: VersionInfo, undo: Undo) {
+        if matches!(undo, Undo::Replaced(_)) {
+            self.spared = (sequence, undo.cost());
         }
-        self.bytes += link.cost();
+        self.bytes += undo.cost();
         let (time, cause) = (reason.time, reason.cause.clone());
-        self.steps.push_back(Step { sequence, time, cause, facts, link });
+        self.steps.push_back(Step { sequence, time, cause, info, undo });
 
         // However large the last change was, it can be undone.
         let least = if reason.history_size == 0 { 1 } else { 2 };
@@ -231,7 +231,7 @@ impl History {
         {
             self.steps.pop_front();
             let oldest = &mut self.steps[0];
-            self.bytes -= std::mem::replace(&mut oldest.link, Link::Start).cost();
+            self.bytes -= std::mem::replace(&mut oldest.undo, Undo::Start).cost();
             if oldest.sequence == self.spared.0 {
                 self.spared.1 = 0;
             }
@@ -239,7 +239,7 @@ impl History {
     }
 }
 
-impl Link {
+impl Undo {
     fn cost(&self) -> u64 {
         match self {
             Self::Start => 0,
@@ -260,7 +260,7 @@ impl Content {
     }
 
     /// Whether the version can be served straight from a mapped image.
-    pub(crate) fn is_at_rest(&self) -> bool {
+    pub(crate) fn is_mappable(&self) -> bool {
         self.changes.is_empty() && matches!(self.base, Base::Image { .. })
     }
 

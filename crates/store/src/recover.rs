@@ -15,9 +15,9 @@ use crate::changes;
 use crate::clean_stop::CleanStop;
 use crate::disk::{Disk, FileId, Kind};
 use crate::error::{Error, Result};
-use crate::journal::{Ending, HEADER_LEN, Journal, Position};
+use crate::journal::{HEADER_LEN, Journal, Position, SegmentEnd};
 use crate::manifest::{self, Manifest, ManifestWriter};
-use crate::new_file::{self, Nursery, Output};
+use crate::new_file::{self, Output, PendingFiles};
 use crate::record::{Base, Content, Key, apex_of};
 use crate::shared::{RESTORED, Writer};
 use crate::state::State;
@@ -55,21 +55,21 @@ pub(crate) struct Recovered {
     pub(crate) damage: Vec<Damage>,
 }
 
-pub(crate) fn open(nursery: &Arc<Nursery>) -> Result<Recovered> {
-    let disk = &*nursery.disk;
+pub(crate) fn open(pending_files: &Arc<PendingFiles>) -> Result<Recovered> {
+    let disk = &*pending_files.disk;
     if !disk.lock().map_err(|cause| Error::io("lock", disk.folder(), cause))? {
         return Err(Error::Locked(disk.folder().into()));
     }
-    let opened = Recovery::new(nursery).and_then(Recovery::run);
+    let opened = Recovery::new(pending_files).and_then(Recovery::run);
     match opened {
-        Ok(_) => nursery.open(),
+        Ok(_) => pending_files.open(),
         Err(_) => _ = disk.unlock(),
     }
     opened
 }
 
 struct Recovery<'a> {
-    nursery: &'a Arc<Nursery>,
+    pending_files: &'a Arc<PendingFiles>,
     disk: &'a dyn Disk,
     names: BTreeSet<String>,
     files: Vec<(FileId, u64)>,
@@ -79,28 +79,30 @@ struct Recovery<'a> {
 }
 
 impl<'a> Recovery<'a> {
-    fn new(nursery: &'a Arc<Nursery>) -> Result<Self> {
-        let disk = &*nursery.disk;
+    fn new(pending_files: &'a Arc<PendingFiles>) -> Result<Self> {
+        let disk = &*pending_files.disk;
         let listings = [disk.listing("")?, disk.listing(bases::FOLDER)?];
         let names = listings.into_iter().flatten().map(|(name, _)| name).collect();
         let (files, damage, aside) = (disk.files()?, BTreeMap::new(), BTreeSet::new());
-        Ok(Self { nursery, disk, names, files, damage, aside })
+        Ok(Self { pending_files, disk, names, files, damage, aside })
     }
 
     fn run(mut self) -> Result<Recovered> {
         let files =
             self.names.iter().filter_map(|name| FileId::parse(name.trim_end_matches(".damaged")));
-        files.for_each(|file| self.nursery.skip_numbers_to(file.number));
-        self.last_stop().inspect(|stop| self.nursery.skip_numbers_to(stop.segment.number));
+        files.for_each(|file| self.pending_files.skip_numbers_to(file.number));
+        self.last_stop().inspect(|stop| self.pending_files.skip_numbers_to(stop.segment.number));
         let base_files = self.check_base_files()?;
         let (state, journal) = match self.read_manifest()? {
             Some(manifest) => self.resume(State::new(manifest))?,
             None => self.start_afresh()?,
         };
-        for draft in [manifest::DRAFT, RESTORED].into_iter().filter(|draft| self.has(draft)) {
+        for draft in
+            [manifest::TEMPORARY_NAME, RESTORED].into_iter().filter(|draft| self.has(draft))
+        {
             _ = self.disk.remove(draft);
         }
-        let writer = Writer { journal, doubts_manifest: false, last_stop: self.last_stop() };
+        let writer = Writer { journal, is_manifest_uncertain: false, last_stop: self.last_stop() };
         let is_protected = self.has(MARKER);
         Ok(Recovered {
             state,
@@ -127,8 +129,8 @@ impl<'a> Recovery<'a> {
 
     fn start_afresh(&mut self) -> Result<(State, Journal)> {
         self.set_aside()?;
-        let journal = Journal::create(self.nursery, 0)?;
-        let output = Output::draft(self.nursery, manifest::DRAFT)?;
+        let journal = Journal::create(self.pending_files, 0)?;
+        let output = Output::named(self.pending_files, manifest::TEMPORARY_NAME)?;
         let output = ManifestWriter::new(output, journal.end.file, 0).finish();
         output.map_err(new_file::unwrap)?.finish()?.rename(manifest::NAME)?;
         Ok((State::new(Manifest::open(self.disk, manifest::NAME)?), journal))
@@ -144,7 +146,7 @@ impl<'a> Recovery<'a> {
         }
         self.check_bases(&mut state)?;
         let known = summary.files.keys().chain(&state.named).chain([&summary.journal]);
-        known.for_each(|file| self.nursery.skip_numbers_to(file.number));
+        known.for_each(|file| self.pending_files.skip_numbers_to(file.number));
 
         // What a killed process left unsynced must be durable before it is served.
         self.disk.sync_names()?;
@@ -159,7 +161,7 @@ impl<'a> Recovery<'a> {
                 }
                 Journal::resume(self.disk, end)?
             }
-            None => Journal::create(self.nursery, frame)?,
+            None => Journal::create(self.pending_files, frame)?,
         };
         if end.is_none() {
             state = self.leave_journal_behind(state, &journal)?;
@@ -184,7 +186,7 @@ impl<'a> Recovery<'a> {
                 state.journal_bytes += position.offset - HEADER_LEN;
                 *frame = position.frame;
                 let is_last = index + 1 == segments.len();
-                if ending == Ending::Damaged || (ending == Ending::Torn && !is_last) {
+                if ending == SegmentEnd::Damaged || (ending == SegmentEnd::Torn && !is_last) {
                     let cause = format!("the frame at byte {} is bad", position.offset);
                     return Err(self.disk.damaged(file, cause));
                 }
@@ -226,7 +228,7 @@ impl<'a> Recovery<'a> {
 
     /// Publishes a manifest with all that could be replayed, so that the damage is not met again.
     fn leave_journal_behind(&self, state: State, journal: &Journal) -> Result<State> {
-        let output = Output::draft(self.nursery, manifest::DRAFT)?;
+        let output = Output::named(self.pending_files, manifest::TEMPORARY_NAME)?;
         let mut writer = ManifestWriter::new(output, journal.end.file, journal.end.frame);
         writer.summary.sequence = state.sequence;
         for (key, slot) in state.iter() {

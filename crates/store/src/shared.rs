@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::journal::Journal;
 use crate::maintenance::Schedule;
 use crate::manifest;
-use crate::new_file::{self, Nursery, Output};
+use crate::new_file::{self, Output, PendingFiles};
 use crate::record::{Key, Timers};
 use crate::recover::{self, Damage, Recovered};
 use crate::state::State;
@@ -37,7 +37,7 @@ pub(crate) struct Shared {
     pub(crate) state: RwLock<State>,
     pub(crate) queue: Mutex<Queue>,
     pub(crate) group_done: Condvar,
-    pub(crate) nursery: Arc<Nursery>,
+    pub(crate) pending_files: Arc<PendingFiles>,
     /// Zones whose versions moved to other files, of which the caller has not been told.
     pub(crate) moved: Mutex<Vec<NameBuf>>,
     pub(crate) base_files: Mutex<BaseFiles>,
@@ -52,23 +52,23 @@ pub(crate) struct Shared {
 pub(crate) struct Writer {
     pub(crate) journal: Journal,
     /// Whether the folder may hold a manifest that failed to be published.
-    pub(crate) doubts_manifest: bool,
+    pub(crate) is_manifest_uncertain: bool,
     /// What the folder said of the last clean stop when it was opened.
     pub(crate) last_stop: Option<CleanStop>,
 }
 
 impl Writer {
     /// Whether a crash now might bring back something that was reported as failed.
-    pub(crate) fn is_in_doubt(&self) -> bool {
-        self.doubts_manifest || self.journal.has_debris
+    pub(crate) fn is_uncertain(&self) -> bool {
+        self.is_manifest_uncertain || self.journal.has_partial_frame
     }
 }
 
 impl Shared {
     pub(crate) fn open(disk: Arc<dyn Disk>, tuning: Tuning) -> Result<(Self, Vec<Damage>)> {
-        let nursery = Arc::new(Nursery::new(disk.clone()));
+        let pending_files = Arc::new(PendingFiles::new(disk.clone()));
         let Recovered { state, writer, base_files, is_protected, damage } =
-            recover::open(&nursery)?;
+            recover::open(&pending_files)?;
         let shared = Self {
             disk,
             tuning,
@@ -79,7 +79,7 @@ impl Shared {
             state: RwLock::new(state),
             queue: Mutex::default(),
             group_done: Condvar::new(),
-            nursery,
+            pending_files,
             moved: Mutex::default(),
             base_files: Mutex::new(base_files),
             schedule: Schedule::default(),
@@ -87,7 +87,7 @@ impl Shared {
             is_protected: AtomicBool::new(is_protected),
             merges: AtomicU64::new(0),
         };
-        shared.sweep();
+        shared.delete_unused_files();
         Ok((shared, damage))
     }
 
@@ -95,7 +95,7 @@ impl Shared {
         if let Err(error) = self.flush_timers() {
             tracing::warn!("the latest refresh times are not saved: {error}");
         }
-        self.nursery.close();
+        self.pending_files.close();
         let _checkpointing = self.checkpointing.lock();
         // Taking the writer repairs what a failed write left behind.
         drop(self.writer());
@@ -119,7 +119,7 @@ impl Shared {
             return Ok(Vec::new());
         }
         let Recovered { state, writer: new_writer, base_files, is_protected, damage } =
-            recover::open(&self.nursery)?;
+            recover::open(&self.pending_files)?;
         *self.state.write() = state;
         *writer = Some(new_writer);
         self.is_protected.store(is_protected, Ordering::Relaxed);
@@ -138,15 +138,18 @@ impl Shared {
 
     pub(crate) fn repair(&self, writer: &mut Writer) -> Result<()> {
         let segment = writer.journal.end.file;
-        writer.journal.cut_debris().map_err(|cause| self.nursery.failed(segment, 0, cause))?;
-        if writer.doubts_manifest {
+        writer
+            .journal
+            .truncate_partial_frame()
+            .map_err(|cause| self.pending_files.failed(segment, 0, cause))?;
+        if writer.is_manifest_uncertain {
             let manifest = self.state.read().manifest.clone();
-            // A checkpoint may be writing the usual draft.
-            let mut draft = Output::draft(&self.nursery, RESTORED)?;
+            // A checkpoint may be writing under the usual temporary name.
+            let mut draft = Output::named(&self.pending_files, RESTORED)?;
             let written = io::Write::write_all(&mut draft, manifest.as_bytes());
             written.map_err(new_file::unwrap)?;
             draft.finish()?.rename(manifest::NAME)?;
-            writer.doubts_manifest = false;
+            writer.is_manifest_uncertain = false;
         }
         Ok(())
     }
@@ -156,7 +159,7 @@ impl Shared {
         if !self.is_protected.load(Ordering::Relaxed) {
             let _writer = self.writer()?;
             let created = self.disk.append(recover::MARKER).and_then(|mut marker| marker.sync());
-            created.map_err(|cause| self.nursery.failed(recover::MARKER, 0, cause))?;
+            created.map_err(|cause| self.pending_files.failed(recover::MARKER, 0, cause))?;
             self.disk.sync_names()?;
             self.is_protected.store(true, Ordering::Relaxed);
         }
@@ -165,16 +168,16 @@ impl Shared {
 
     /// Deletes the files that nothing needs. What it cannot delete now is left for the next time.
     /// The caller is the only one that may start a checkpoint.
-    pub(crate) fn sweep(&self) {
+    pub(crate) fn delete_unused_files(&self) {
         let Some(_deleting) = self.files_in_use.try_write() else {
             return self.wants_checkpoint.store(true, Ordering::Relaxed);
         };
         let Ok(mut files) = self.disk.files() else { return };
-        // A file leaves the nursery only after the state has come to need it.
-        files.retain(|&(file, _)| !self.nursery.holds(file));
+        // A file stops being pending only after the state has come to need it.
+        files.retain(|&(file, _)| !self.pending_files.holds(file));
         {
             let writer = self.writer.lock();
-            if writer.as_ref().is_none_or(Writer::is_in_doubt) {
+            if writer.as_ref().is_none_or(Writer::is_uncertain) {
                 return;
             }
             let state = self.state.read();

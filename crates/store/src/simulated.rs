@@ -44,7 +44,7 @@ pub(crate) struct Machine {
     /// The step at which the fault begins.
     pub(crate) fault: Option<(usize, Fault)>,
     /// Runs once, when the next manifest is begun.
-    pub(crate) interlude: Option<Box<dyn FnOnce() + Send>>,
+    pub(crate) before_manifest: Option<Box<dyn FnOnce() + Send>>,
     /// Runs once, before the next write.
     pub(crate) before_write: Option<Box<dyn FnOnce() + Send>>,
 }
@@ -103,12 +103,12 @@ impl SimulatedDisk {
     pub fn after_power_cut(&self, random: &mut Rng) -> Self {
         let machine = self.machine();
         let names = machine.names_after(|| random.bool());
-        let survivor = |&inode: &usize| {
-            let bytes = machine.files[&inode].survivor(random);
+        let surviving = |&inode: &usize| {
+            let bytes = machine.files[&inode].surviving(random);
             (inode, File { synced_len: bytes.len(), bytes, ..File::default() })
         };
         Self(Arc::new(Mutex::new(Machine {
-            files: names.values().map(survivor).collect(),
+            files: names.values().map(surviving).collect(),
             last_inode: machine.last_inode,
             synced_names: names.clone(),
             names,
@@ -162,7 +162,7 @@ impl SimulatedDisk {
 }
 
 impl File {
-    fn survivor(&self, random: &mut Rng) -> Arc<Vec<u8>> {
+    fn surviving(&self, random: &mut Rng) -> Arc<Vec<u8>> {
         let safe = self.synced_len;
         if safe == self.bytes.len() && self.truncated.is_empty() && self.dropped.is_empty() {
             return self.bytes.clone();
@@ -236,8 +236,9 @@ impl Disk for SimulatedDisk {
     }
 
     fn append(&self, name: &str) -> io::Result<Box<dyn Appender>> {
-        let interlude = self.machine().interlude.take_if(|_| name == crate::manifest::DRAFT);
-        interlude.into_iter().for_each(|interlude| interlude());
+        let before_manifest =
+            self.machine().before_manifest.take_if(|_| name == crate::manifest::TEMPORARY_NAME);
+        before_manifest.into_iter().for_each(|before_manifest| before_manifest());
         let mut machine = self.machine();
         if !machine.names.contains_key(name) {
             machine.step(true)?;

@@ -12,7 +12,7 @@ use zone::ZoneRead;
 use crate::disk::Kind;
 use crate::error::{Error, Result};
 use crate::new_file::{self, NewImage, Output};
-use crate::packer::Packer;
+use crate::packer::ImagePacker;
 use crate::record::Base;
 use crate::shared::Shared;
 
@@ -24,7 +24,7 @@ const NODE_LEN: u64 = 64;
 pub struct Staged {
     pub(crate) zone: ZoneImage,
     /// The image and the zone's index in it. A small zone is on the heap.
-    pub(crate) home: Option<(Arc<NewImage>, u32)>,
+    pub(crate) image_slot: Option<(Arc<NewImage>, u32)>,
 }
 
 impl Staged {
@@ -34,13 +34,13 @@ impl Staged {
 
     /// Where a commit finds the zone, if it has an image.
     pub(crate) fn location(&self) -> Option<Base> {
-        let (image, index) = self.home.as_ref()?;
+        let (image, index) = self.image_slot.as_ref()?;
         Some(Base::Image { file: image.id, index: *index, len: self.zone.as_bytes().len() as u64 })
     }
 
     /// Makes the image resident, just before it is served. Its first zone does that for all.
     pub(crate) fn preload(&self) {
-        if matches!(self.home, Some((_, 0))) {
+        if matches!(self.image_slot, Some((_, 0))) {
             self.zone.preload();
         }
     }
@@ -57,16 +57,16 @@ impl Shared {
         }
         let zone = ZoneImage::compile(zone).map_err(new_file::unwrap)?;
         if self.is_small(&zone) {
-            return Ok(Staged { zone, home: None });
+            return Ok(Staged { zone, image_slot: None });
         }
-        let mut packer = Packer::new(self);
+        let mut packer = ImagePacker::new(self);
         packer.add(&zone)?;
         self.only_zone(packer.finish()?.remove(0))
     }
 
     /// Compiles a zone straight into an image of its own.
     pub(crate) fn stream(&self, zone: &impl ZoneRead) -> Result<Staged> {
-        let (id, output) = Output::numbered(&self.nursery, Kind::Image)?;
+        let (id, output) = Output::numbered(&self.pending_files, Kind::Image)?;
         let mut writer = ImageWriter::new(output);
         writer.add(zone, &[]).map_err(new_file::unwrap)?;
         let output = writer.finish().map_err(new_file::unwrap)?;
@@ -78,7 +78,7 @@ impl Shared {
         let source = File::open(path).map_err(unreadable)?;
         // A file that grows meanwhile is being overwritten, and fails its checksums anyway.
         let mut source = (&source).take(source.metadata().map_err(unreadable)?.len());
-        let (id, mut output) = Output::numbered(&self.nursery, Kind::Image)?;
+        let (id, mut output) = Output::numbered(&self.pending_files, Kind::Image)?;
         io::copy(&mut source, &mut output as &mut dyn Write)
             .map_err(|error| error.downcast().unwrap_or_else(unreadable))?;
         let image = NewImage::open(Image::open, id, output).map_err(|error| match error {
@@ -96,7 +96,7 @@ impl Shared {
 
     fn zones_of(&self, image: Arc<NewImage>) -> Result<Vec<Staged>> {
         self.disk.sync_names()?;
-        let staged = |(index, (zone, _))| Staged { zone, home: Some((image.clone(), index)) };
+        let staged = |(index, (zone, _))| Staged { zone, image_slot: Some((image.clone(), index)) };
         Ok((0..).zip(image.image.zones()).map(staged).collect())
     }
 }

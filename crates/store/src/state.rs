@@ -22,19 +22,20 @@ pub(crate) struct State {
     pub(crate) manifest: Arc<Manifest>,
     /// At least the images that current versions are mapped from.
     pub(crate) images: Images,
-    /// The zones edited since the manifest or not at rest in it. `None` is a deleted zone.
-    pub(crate) hot: BTreeMap<Key, Option<Hot>>,
+    /// The zones that were edited since the manifest, or cannot be served straight from an image.
+    /// `None` is a deleted zone.
+    pub(crate) on_heap: BTreeMap<Key, Option<HeapZone>>,
     /// The files that the journal has named since the manifest.
     pub(crate) named: HashSet<FileId>,
     /// The last sequence number given to a step.
     pub(crate) sequence: u64,
     pub(crate) journal_bytes: u64,
-    /// Summed up from `hot` when it is first asked for, and forgotten at each change.
+    /// Summed from `on_heap` when it is first asked for, and forgotten at each change.
     pub(crate) backlog: OnceLock<Backlog>,
 }
 
 #[derive(Clone)]
-pub(crate) struct Hot {
+pub(crate) struct HeapZone {
     pub(crate) record: Arc<Record>,
     /// The content's base with so many of its changes. It lags only until [`State::build`].
     built: Option<(ZoneVersion, usize)>,
@@ -42,7 +43,7 @@ pub(crate) struct Hot {
 
 /// A place among the zones in the order of their keys, which borrows nothing.
 #[derive(Default)]
-pub(crate) struct Walk {
+pub(crate) struct KeyCursor {
     index: usize,
     last: Option<Key>,
 }
@@ -50,22 +51,22 @@ pub(crate) struct Walk {
 /// Where a zone's record is.
 #[derive(Clone, Copy)]
 pub(crate) enum Slot<'a> {
-    Hot(&'a Hot),
-    Cold(usize),
+    Heap(&'a HeapZone),
+    Manifest(usize),
 }
 
 impl State {
     pub(crate) fn new(manifest: Manifest) -> Self {
-        let restless = manifest.summary.restless.iter().filter_map(|&index| {
-            let hot = Hot { record: Arc::new(manifest.decode(index)?), built: None };
-            Some((manifest.key(index)?.into(), Some(hot)))
+        let unmappable = manifest.summary.unmappable.iter().filter_map(|&index| {
+            let on_heap = HeapZone { record: Arc::new(manifest.decode(index)?), built: None };
+            Some((manifest.key(index)?.into(), Some(on_heap)))
         });
-        let (hot, sequence) = (restless.collect(), manifest.summary.sequence);
+        let (on_heap, sequence) = (unmappable.collect(), manifest.summary.sequence);
         let (images, named, backlog) = Default::default();
         Self {
             manifest: Arc::new(manifest),
             images,
-            hot,
+            on_heap,
             named,
             sequence,
             journal_bytes: 0,
@@ -74,45 +75,46 @@ impl State {
     }
 
     pub(crate) fn slot(&self, key: &[u8]) -> Option<Slot<'_>> {
-        match self.hot.get(key) {
-            Some(hot) => hot.as_ref().map(Slot::Hot),
-            None => self.manifest.find(key).map(Slot::Cold),
+        match self.on_heap.get(key) {
+            Some(on_heap) => on_heap.as_ref().map(Slot::Heap),
+            None => self.manifest.find(key).map(Slot::Manifest),
         }
     }
 
-    pub(crate) fn next(&self, walk: &mut Walk) -> Option<(&[u8], Slot<'_>)> {
+    pub(crate) fn next(&self, cursor: &mut KeyCursor) -> Option<(&[u8], Slot<'_>)> {
         loop {
-            let after = walk.last.as_deref().map_or(Bound::Unbounded, Bound::Excluded);
-            let hot = self.hot.range::<[u8], _>((after, Bound::Unbounded)).next();
-            let cold = self.manifest.key(walk.index);
-            let Some((key, hot)) = hot.filter(|(key, _)| cold.is_none_or(|cold| ***key <= *cold))
+            let after = cursor.last.as_deref().map_or(Bound::Unbounded, Bound::Excluded);
+            let on_heap = self.on_heap.range::<[u8], _>((after, Bound::Unbounded)).next();
+            let in_manifest = self.manifest.key(cursor.index);
+            let Some((key, on_heap)) = on_heap
+                .filter(|(key, _)| in_manifest.is_none_or(|in_manifest| ***key <= *in_manifest))
             else {
-                walk.index += 1;
-                return Some((cold?, Slot::Cold(walk.index - 1)));
+                cursor.index += 1;
+                return Some((in_manifest?, Slot::Manifest(cursor.index - 1)));
             };
-            walk.index += usize::from(cold == Some(key));
-            walk.last = Some(key.clone());
-            if let Some(hot) = hot {
-                return Some((key, Slot::Hot(hot)));
+            cursor.index += usize::from(in_manifest == Some(key));
+            cursor.last = Some(key.clone());
+            if let Some(on_heap) = on_heap {
+                return Some((key, Slot::Heap(on_heap)));
             }
         }
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&[u8], Slot<'_>)> {
-        let mut walk = Walk::default();
-        std::iter::from_fn(move || self.next(&mut walk))
+        let mut cursor = KeyCursor::default();
+        std::iter::from_fn(move || self.next(&mut cursor))
     }
 
     pub(crate) fn bases(&self) -> impl Iterator<Item = (&[u8], Slot<'_>)> {
         let index = self.manifest.lower_bound(bases::KEY_PREFIX);
-        let mut walk = Walk { index, last: Some(bases::KEY_PREFIX.into()) };
-        std::iter::from_fn(move || self.next(&mut walk)).take_while(|(key, _)| is_base(key))
+        let mut cursor = KeyCursor { index, last: Some(bases::KEY_PREFIX.into()) };
+        std::iter::from_fn(move || self.next(&mut cursor)).take_while(|(key, _)| is_base(key))
     }
 
     pub(crate) fn record(&self, slot: Slot<'_>) -> Arc<Record> {
         match slot {
-            Slot::Hot(hot) => hot.record.clone(),
-            Slot::Cold(index) => Arc::new(self.manifest.decode(index).unwrap_or_default()),
+            Slot::Heap(on_heap) => on_heap.record.clone(),
+            Slot::Manifest(index) => Arc::new(self.manifest.decode(index).unwrap_or_default()),
         }
     }
 
@@ -123,16 +125,16 @@ impl State {
         show: impl FnOnce(&Head, Option<ZoneVersion>) -> T,
     ) -> T {
         match slot {
-            Slot::Hot(hot) => show(&hot.record.head, hot.version().cloned()),
-            Slot::Cold(index) => {
+            Slot::Heap(on_heap) => show(&on_heap.record.head, on_heap.version().cloned()),
+            Slot::Manifest(index) => {
                 let head: Head = self.manifest.decode(index).unwrap_or_default();
                 show(&head, head.content.as_ref().and_then(|content| self.mapped(content.base)))
             }
         }
     }
 
-    pub(crate) fn current(&self, key: &[u8]) -> (Identity, Option<ZoneVersion>) {
-        let current = |slot| self.view(slot, |head, version| (head.identity(), version));
+    pub(crate) fn current(&self, key: &[u8]) -> (VersionId, Option<ZoneVersion>) {
+        let current = |slot| self.view(slot, |head, version| (head.version_id(), version));
         self.slot(key).map(current).unwrap_or_default()
     }
 
@@ -142,17 +144,18 @@ impl State {
     }
 
     /// The zones on the heap that have content. Bases are left out.
-    pub(crate) fn hot_contents(&self) -> impl Iterator<Item = (&Key, &Content, &Hot)> {
-        self.hot.iter().filter_map(|(key, hot)| {
-            let hot = hot.as_ref().filter(|_| !is_base(key))?;
-            Some((key, hot.record.head.content.as_ref()?, hot))
+    pub(crate) fn heap_contents(&self) -> impl Iterator<Item = (&Key, &Content, &HeapZone)> {
+        self.on_heap.iter().filter_map(|(key, on_heap)| {
+            let on_heap = on_heap.as_ref().filter(|_| !is_base(key))?;
+            Some((key, on_heap.record.head.content.as_ref()?, on_heap))
         })
     }
 
     /// Applies a journalled operation. `version` is the content that it leads to, if known.
     pub(crate) fn apply(&mut self, operation: Operation, version: Option<ZoneVersion>) {
         let key = operation.key.clone();
-        let (record, built) = self.take(&key).map(|hot| (hot.record, hot.built)).unzip();
+        let (record, built) =
+            self.take(&key).map(|on_heap| (on_heap.record, on_heap.built)).unzip();
         match &operation.action {
             Action::Replace(_, base, _) => _ = self.named.insert(base.file()),
             // The changes of a base lie in older files, and a zone's in the journal since the manifest.
@@ -163,56 +166,60 @@ impl State {
         }
         let keeps_base = !matches!(operation.action, Action::Replace(..) | Action::Clear);
         let record = operation.apply(record.map(Arc::unwrap_or_clone), &mut self.sequence);
-        let hot = record.map(|record| {
+        let on_heap = record.map(|record| {
             let changes = record.head.content.as_ref().map_or(0, |content| content.changes.len());
             let kept = built.flatten().filter(|_| keeps_base);
-            Hot { built: version.map(|version| (version, changes)).or(kept), record: record.into() }
+            HeapZone {
+                built: version.map(|version| (version, changes)).or(kept),
+                record: record.into(),
+            }
         });
-        self.hot.insert(key, hot);
+        self.on_heap.insert(key, on_heap);
     }
 
     /// Drops the content of a zone that cannot be read.
     pub(crate) fn mark_damaged(&mut self, key: &[u8]) {
-        if let Some(Hot { mut record, .. }) = self.take(key) {
+        if let Some(HeapZone { mut record, .. }) = self.take(key) {
             Arc::make_mut(&mut record).clear(true);
-            self.hot.insert(key.into(), Some(Hot { record, built: None }));
+            self.on_heap.insert(key.into(), Some(HeapZone { record, built: None }));
         }
     }
 
-    fn take(&mut self, key: &[u8]) -> Option<Hot> {
+    fn take(&mut self, key: &[u8]) -> Option<HeapZone> {
         self.backlog.take();
-        self.hot.remove(key).unwrap_or_else(|| {
-            let record = self.record(Slot::Cold(self.manifest.find(key)?));
+        self.on_heap.remove(key).unwrap_or_else(|| {
+            let record = self.record(Slot::Manifest(self.manifest.find(key)?));
             let version =
                 record.head.content.as_ref().and_then(|content| self.mapped(content.base));
-            Some(Hot { record, built: version.map(|version| (version, 0)) })
+            Some(HeapZone { record, built: version.map(|version| (version, 0)) })
         })
     }
 
     /// The images that current versions are mapped from.
     pub(crate) fn needed_images(&self) -> BTreeSet<FileId> {
         let files = &self.manifest.summary.files;
-        let cold = files.iter().filter(|(_, is_mapped)| **is_mapped).map(|(&file, _)| file);
-        let hot = self.hot_contents().filter_map(|(_, content, _)| match content.base {
+        let in_manifest = files.iter().filter(|(_, is_mapped)| **is_mapped).map(|(&file, _)| file);
+        let on_heap = self.heap_contents().filter_map(|(_, content, _)| match content.base {
             Base::Image { file, .. } => Some(file),
             Base::Blob(_) => None,
         });
-        cold.chain(hot).collect()
+        in_manifest.chain(on_heap).collect()
     }
 
     /// Takes from `other` the versions that would otherwise have to be built from the disk.
     pub(crate) fn borrow_versions(&mut self, other: &Self) {
-        for (key, hot) in &mut self.hot {
-            let Some(Hot { record, built }) = hot else { continue };
+        for (key, on_heap) in &mut self.on_heap {
+            let Some(HeapZone { record, built }) = on_heap else { continue };
             let Some(ours) = &record.head.content else { continue };
             if built.as_ref().is_none_or(|&(_, done)| done < ours.changes.len())
-                && let Some(Some(hot)) = other.hot.get(key)
-                && let (Some(theirs), Some(version)) = (&hot.record.head.content, hot.version())
+                && let Some(Some(on_heap)) = other.on_heap.get(key)
+                && let (Some(theirs), Some(version)) =
+                    (&on_heap.record.head.content, on_heap.version())
                 && theirs.sequence() == ours.sequence()
             {
                 // A version that is compiled whole on the heap holds no old file open.
                 let is_on_heap = !version.has_overlay() && !version.image().is_mapped();
-                if theirs.base == ours.base || (is_on_heap && !ours.is_at_rest()) {
+                if theirs.base == ours.base || (is_on_heap && !ours.is_mappable()) {
                     *built = Some((version.clone(), ours.changes.len()));
                 }
             }
@@ -221,12 +228,13 @@ impl State {
 
     /// Brings every version up to its record, and returns the zones for which that failed.
     pub(crate) fn build(&mut self, disk: &dyn Disk) -> Vec<(Key, Error)> {
-        let hot = self.hot.iter_mut().filter_map(|(key, hot)| Some((key, hot.as_mut()?)));
-        let hot = hot.filter(|(key, _)| !is_base(key));
-        let failure = |(key, hot): (&Key, &mut Hot)| {
-            hot.build(disk, &self.images).err().map(|error| (key.clone(), error))
+        let on_heap =
+            self.on_heap.iter_mut().filter_map(|(key, on_heap)| Some((key, on_heap.as_mut()?)));
+        let on_heap = on_heap.filter(|(key, _)| !is_base(key));
+        let failure = |(key, on_heap): (&Key, &mut HeapZone)| {
+            on_heap.build(disk, &self.images).err().map(|error| (key.clone(), error))
         };
-        hot.filter_map(failure).collect()
+        on_heap.filter_map(failure).collect()
     }
 
     /// Whether recovery, or a reader of history, may need `file`.
@@ -238,7 +246,7 @@ impl State {
     }
 }
 
-impl Hot {
+impl HeapZone {
     pub(crate) fn version(&self) -> Option<&ZoneVersion> {
         self.built.as_ref().map(|(version, _)| version)
     }
@@ -259,10 +267,10 @@ impl Hot {
 }
 
 /// Two equal identities are the same version, held in the same way.
-pub(crate) type Identity = Option<(Base, u64)>;
+pub(crate) type VersionId = Option<(Base, u64)>;
 
 impl Head {
-    pub(crate) fn identity(&self) -> Identity {
+    pub(crate) fn version_id(&self) -> VersionId {
         self.content.as_ref().map(|content| (content.base, content.sequence()))
     }
 }

@@ -1,4 +1,4 @@
-//! The store's public face.
+//! The public API of the store.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::disk::Disk;
 use crate::error::Result;
 use crate::record::{Timers, apex_of, key_of};
 use crate::shared::Shared;
-use crate::state::{Slot, State, Walk};
+use crate::state::{KeyCursor, Slot, State};
 use crate::{Damage, Edit, Loader, Staged, Step, Tuning};
 
 /// A locked state folder. Dropping the last clone releases it.
@@ -90,10 +90,10 @@ impl Store {
     /// All zones as they are now, whatever is committed meanwhile.
     pub fn entries(&self) -> impl Iterator<Item = Entry> + use<> {
         let timers = self.shared().timers.lock().clone();
-        let (state, mut walk) = (self.shared().state.read().clone(), Walk::default());
+        let (state, mut cursor) = (self.shared().state.read().clone(), KeyCursor::default());
         std::iter::from_fn(move || {
             let (key, slot) =
-                std::iter::from_fn(|| state.next(&mut walk)).find(|(key, _)| !is_base(key))?;
+                std::iter::from_fn(|| state.next(&mut cursor)).find(|(key, _)| !is_base(key))?;
             Some(entry(&state, key, slot, timers.get(key).copied()))
         })
     }
@@ -161,7 +161,8 @@ impl Store {
         let shared = self.shared();
         let files = ["", bases::FOLDER].map(|folder| shared.disk.list(folder).unwrap_or_default());
         let disk_bytes = files.iter().flatten().map(|(_, len)| len).sum();
-        let (merges, is_full) = (shared.merges.load(Ordering::Relaxed), shared.nursery.is_full());
+        let (merges, is_full) =
+            (shared.merges.load(Ordering::Relaxed), shared.pending_files.is_full());
         let state = shared.state.read();
         let overlay_bytes = shared.backlog(&state).heap_bytes;
         Figures { journal_bytes: state.journal_bytes, overlay_bytes, disk_bytes, merges, is_full }

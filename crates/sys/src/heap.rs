@@ -1,4 +1,4 @@
-//! The allocator's hold on freed memory.
+//! Makes the allocator return freed memory to the system.
 
 /// Gives freed heap back to the system. glibc otherwise keeps what lies between live blocks.
 pub fn trim_heap() {

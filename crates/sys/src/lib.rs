@@ -1,4 +1,4 @@
-//! Every unsafe line, behind a safe face.
+//! All unsafe code, behind a safe API.
 
 mod datagram;
 mod process;

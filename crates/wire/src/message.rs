@@ -25,8 +25,8 @@ pub struct Message<'a> {
 
 impl<'a> Message<'a> {
     pub fn parse(bytes: &'a [u8]) -> Result<Self, MessageError> {
-        let outline = Header::parse(bytes).map(|header| Query::outline(bytes, header));
-        let Some(Query { header, question, edns, tsig_start, is_well_formed: true, .. }) = outline
+        let query = Header::parse(bytes).map(|header| Query::parse_after_header(bytes, header));
+        let Some(Query { header, question, edns, tsig_start, is_well_formed: true, .. }) = query
         else {
             return Err(MessageError::Malformed);
         };

@@ -37,11 +37,11 @@ impl<'a> Query<'a> {
     #[inline]
     pub fn parse(message: &'a [u8]) -> Option<Self> {
         let header = Header::parse(message).filter(|header| !header.has(Header::QR))?;
-        Some(Self::outline(message, header))
+        Some(Self::parse_after_header(message, header))
     }
 
     #[inline]
-    pub(crate) fn outline(message: &'a [u8], header: Header) -> Self {
+    pub(crate) fn parse_after_header(message: &'a [u8], header: Header) -> Self {
         let mut query = Self {
             message,
             header,

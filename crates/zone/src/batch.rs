@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use wire::{Name, Record, RecordRef, rdata};
 
-use crate::node::Packer;
+use crate::node::RrsetPacker;
 use crate::{Finding, Findings, Node, Place, SetKey, Severity};
 
 /// Blocks are filled and never moved, so that a large zone is never in memory twice.
@@ -111,7 +111,7 @@ fn unify_ttls(owner: &Name, set: &mut [Pending], findings: &mut Findings) {
 /// A place is its line alone while the file stays the same, starting with the zone's own. Any
 /// other is `WHOLE_PLACE, file, line`.
 pub(crate) struct Block {
-    packer: Packer,
+    packer: RrsetPacker,
     pub(crate) starts: Vec<u32>,
 }
 

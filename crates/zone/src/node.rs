@@ -138,7 +138,7 @@ impl<'a> Node<'a> {
     }
 
     pub fn to_buf(self) -> NodeBuf {
-        NodeBuf { owner: self.owner.into(), sets: Packer::from(self.sets.to_vec()) }
+        NodeBuf { owner: self.owner.into(), sets: RrsetPacker::from(self.sets.to_vec()) }
     }
 }
 
@@ -149,7 +149,7 @@ pub const USUAL_NODE_LEN: usize = 512;
 #[derive(Clone, Debug)]
 pub struct NodeBuf {
     owner: NameArray,
-    sets: Packer,
+    sets: RrsetPacker,
 }
 
 impl NodeBuf {
@@ -218,19 +218,19 @@ impl Eq for NodeBuf {}
 
 /// Appends sets to a run of bytes.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Packer {
+pub(crate) struct RrsetPacker {
     pub(crate) bytes: Vec<u8>,
     /// The last set, and where its body starts.
     open: Option<(SetKey, usize)>,
 }
 
-impl From<Vec<u8>> for Packer {
+impl From<Vec<u8>> for RrsetPacker {
     fn from(bytes: Vec<u8>) -> Self {
         Self { bytes, open: None }
     }
 }
 
-impl Packer {
+impl RrsetPacker {
     #[inline]
     pub(crate) fn push(&mut self, key: SetKey, ttl: u32, parts: &[&[u8]]) {
         let len: usize = parts.iter().map(|part| part.len()).sum();

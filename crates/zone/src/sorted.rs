@@ -37,7 +37,7 @@ struct Keyed {
 /// A walk starts loading a node this many steps before it reads it.
 const LOOK_AHEAD: usize = 12;
 /// Less than this is not worth handing to a thread.
-const NODES_A_THREAD: usize = 4096;
+const NODES_PER_THREAD: usize = 4096;
 
 /// Sorts after every key of a name in the zone, whose last byte is always 0.
 const OUTSIDE: [u64; 2] = [u64::MAX; 2];
@@ -120,7 +120,7 @@ impl Zone {
 
     /// Counts on all cores.
     pub fn record_count(&self) -> u64 {
-        let indexes = (0..self.order.len()).into_par_iter().with_min_len(NODES_A_THREAD);
+        let indexes = (0..self.order.len()).into_par_iter().with_min_len(NODES_PER_THREAD);
         indexes.map(|index| self.walk_to(index).records().count() as u64).sum()
     }
 
@@ -193,7 +193,7 @@ impl Zone {
             let key = sort_key(self.at(address).0.owner, &self.apex).unwrap_or(OUTSIDE);
             Keyed { key, address }
         };
-        self.order.par_iter().with_min_len(NODES_A_THREAD).enumerate().map(keyed).collect()
+        self.order.par_iter().with_min_len(NODES_PER_THREAD).enumerate().map(keyed).collect()
     }
 
     #[inline]

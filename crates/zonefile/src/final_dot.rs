@@ -6,7 +6,7 @@ use zone::{Finding, Findings, Place, Severity, Zone};
 use crate::fault::Shown;
 
 /// Bounds the memory and the look-ups that a zone full of such names costs.
-const MAX_DOUBTS: usize = 10_000;
+const MAX_DOTLESS_NAMES: usize = 10_000;
 
 const COMMON_TOP_LEVELS: [&str; 12] =
     ["com", "net", "org", "edu", "gov", "mil", "int", "info", "biz", "arpa", "example", "test"];
@@ -39,9 +39,9 @@ fn is_doubled(name: &Name, origin: &Name) -> bool {
 
 /// Relative targets that end like a whole name. They are mistakes unless the zone holds them.
 #[derive(Default)]
-pub(crate) struct Doubts(Vec<(Box<[u8]>, NameBuf, Place)>);
+pub(crate) struct DotlessNames(Vec<(Box<[u8]>, NameBuf, Place)>);
 
-impl Doubts {
+impl DotlessNames {
     #[inline]
     pub(crate) fn consider(&mut self, text: &[u8], name: &Name, origin: &Name, place: Place) {
         let Some(dot) = text.iter().rposition(|&byte| byte == b'.') else { return };
@@ -50,7 +50,7 @@ impl Doubts {
         let is_common = |top: &&str| last.eq_ignore_ascii_case(top.as_bytes());
         if !last.is_empty()
             && (is_country || COMMON_TOP_LEVELS.iter().any(is_common))
-            && self.0.len() < MAX_DOUBTS
+            && self.0.len() < MAX_DOTLESS_NAMES
             && !origin.is_root()
             && !is_doubled(name, origin)
         {
@@ -59,10 +59,10 @@ impl Doubts {
     }
 
     pub(crate) fn append(&mut self, other: Self) {
-        self.0.extend(other.0.into_iter().take(MAX_DOUBTS - self.0.len()));
+        self.0.extend(other.0.into_iter().take(MAX_DOTLESS_NAMES - self.0.len()));
     }
 
-    pub(crate) fn settle(self, zone: &Zone, findings: &mut Findings) {
+    pub(crate) fn report_missing(self, zone: &Zone, findings: &mut Findings) {
         for (text, name, place) in self.0 {
             // With anything at or below its last written label, it is one of the zone's own.
             let written = text.iter().filter(|&&byte| byte == b'.').count();

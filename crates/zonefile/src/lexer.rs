@@ -4,7 +4,7 @@ use memchr::{memchr, memchr3};
 use wire::Rtype;
 
 use crate::fault::{Fault, Shown};
-use crate::marks::{self, WIDTH, pop};
+use crate::simd::{self, WIDTH, pop};
 
 /// The longest line, or group of lines in parentheses. The longest record data takes 256 KiB
 /// with every byte escaped, and a bitmap of all types 640 KiB.
@@ -80,7 +80,7 @@ impl<'a> Lexer<'a> {
         let mut open = None;
         for (index, block) in rest.as_chunks().0.iter().take(MAX_ENTRY_LEN / WIDTH - 1).enumerate()
         {
-            let (base, (blanks, stops)) = (index * WIDTH, marks::blanks_and_stops(block));
+            let (base, (blanks, stops)) = (index * WIDTH, simd::blanks_and_stops(block));
             let stop = base + stops.trailing_zeros() as usize;
             let end = match rest[stop..] {
                 _ if stops == 0 => None,

@@ -6,13 +6,13 @@ mod generate;
 mod include;
 mod lexer;
 mod load;
-mod marks;
 mod name;
 mod parallel;
 mod parser;
 mod print;
 mod rdata;
 mod reader;
+mod simd;
 mod source;
 
 pub use load::{

@@ -1,4 +1,4 @@
-//! The ways in: a whole zone from a file or from memory, or some records from a string.
+//! The entry points: a whole zone from a file or from memory, or some records from a string.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -126,7 +126,7 @@ fn load(input: Input<'_>, options: &Options<'_>, mut drain: Option<Drain<'_, Bat
         _ => {
             let (zone, sorting) = Zone::from_batches(&context.apex, batches);
             findings.append(sorting);
-            notes.doubts.settle(&zone, &mut findings);
+            notes.dotless_names.report_missing(&zone, &mut findings);
             if findings.has_errors() {
                 (Err(Failure::Invalid), Some(zone))
             } else {

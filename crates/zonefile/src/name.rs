@@ -5,7 +5,7 @@ use zone::{Finding, Findings, Place, Severity};
 
 use crate::fault::Shown;
 use crate::final_dot;
-use crate::marks::{self, WIDTH};
+use crate::simd::{self, WIDTH};
 
 /// Appends a name in wire form, and warns if it is unlikely to be the one that was meant.
 #[inline]
@@ -48,8 +48,8 @@ fn append_plain(text: &[u8], origin: &Name, out: &mut Vec<u8>) -> Option<()> {
         (1..=Name::MAX_LABEL_LEN).contains(&len).then(|| name[len_at] = len as u8)
     };
     for (index, piece) in text.chunks(WIDTH).enumerate() {
-        let mut dots = marks::dots(piece)?;
-        while let Some(dot) = marks::pop(&mut dots) {
+        let mut dots = simd::dots(piece)?;
+        while let Some(dot) = simd::pop(&mut dots) {
             let end = index * WIDTH + dot + 1;
             end_label(len_at, end)?;
             len_at = end;

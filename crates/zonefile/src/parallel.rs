@@ -68,7 +68,7 @@ impl<S: Sink> Reader<'_, S> {
         ours.context = context;
         self.sinks.push(std::mem::replace(&mut ours.sink, sink));
         ours.notes.findings.append(notes.findings);
-        ours.notes.doubts.append(notes.doubts);
+        ours.notes.dotless_names.append(notes.dotless_names);
         ours.notes.size += notes.size;
         ours.notes.has_soa |= notes.has_soa;
         ours.notes.has_directive |= notes.has_directive;
@@ -78,7 +78,7 @@ impl<S: Sink> Reader<'_, S> {
 
 /// Cuts `text` before lines that seem to start with an owner, and follows its directives.
 fn plan(text: &[u8], mut start: Position, context: &Context, chunk_len: usize) -> Vec<Chunk> {
-    let mut scout = Parser::<Discard>::new(context.clone(), 0, u64::MAX);
+    let mut prescanner = Parser::<Discard>::new(context.clone(), 0, u64::MAX);
     let mut chunks = Vec::new();
     while start.offset < text.len() {
         let least = text.len().min(start.offset + chunk_len);
@@ -86,16 +86,16 @@ fn plan(text: &[u8], mut start: Position, context: &Context, chunk_len: usize) -
         let has_owner =
             |&at: &usize| text.get(at).is_some_and(|byte| !b" \t\r\n;()\"$".contains(byte));
         let end = line_starts.find(has_owner).unwrap_or(text.len());
-        chunks.push(Chunk { start, end, guess: scout.context.clone() });
+        chunks.push(Chunk { start, end, guess: prescanner.context.clone() });
 
         let chunk = &text[start.offset..end];
         let directives = memmem::find_iter(chunk, b"\n$").map(|at| at + 1);
         let mut lexer = Lexer::new(chunk, true, start);
         for offset in chunk.starts_with(b"$").then_some(0).into_iter().chain(directives) {
             lexer.position.offset = offset;
-            scout.run(&mut lexer, offset + 1);
+            prescanner.run(&mut lexer, offset + 1);
         }
-        scout.context.scope.owner = None;
+        prescanner.context.scope.owner = None;
         let lines = memchr_iter(b'\n', chunk).count() as u32;
         start = Position { offset: end, line: start.line.saturating_add(lines) };
     }
@@ -146,7 +146,7 @@ mod tests {
         let adopted = reader.sinks.len();
         let records = reader.take_sinks().concat();
         let Parser { mut notes, context, .. } = reader.parser;
-        notes.doubts.settle(&crate::zone("example.org", ""), &mut notes.findings);
+        notes.dotless_names.report_missing(&crate::zone("example.org", ""), &mut notes.findings);
         let flags = [notes.has_soa, notes.has_directive, notes.used_guess];
         let outcome = (records, notes.findings, notes.size, flags, context.apex_is);
         (format!("{outcome:?}"), adopted)

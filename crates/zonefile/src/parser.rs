@@ -4,7 +4,7 @@ use wire::{Name, NameArray, Record, RecordRef, Rtype};
 use zone::{Batch, Finding, Findings, Place, Severity};
 
 use crate::fault::Fault;
-use crate::final_dot::Doubts;
+use crate::final_dot::DotlessNames;
 use crate::lexer::{Lexed, Lexer, Token};
 use crate::name::{self, is_absolute};
 use crate::rdata::{self, Buffers, period};
@@ -84,7 +84,7 @@ impl Context {
 #[derive(Default)]
 pub(crate) struct Notes {
     pub(crate) findings: Findings,
-    pub(crate) doubts: Doubts,
+    pub(crate) dotless_names: DotlessNames,
     /// The size of the records in a message without compression.
     pub(crate) size: u64,
     pub(crate) has_soa: bool,
@@ -243,7 +243,7 @@ impl<S: Sink> Parser<S> {
             return Err(no_owner(line));
         }
         if is_soa {
-            self.settle_apex(line, owner)?;
+            self.decide_apex(line, owner)?;
         }
         self.note_guess();
 
@@ -328,7 +328,7 @@ impl<S: Sink> Parser<S> {
         lacks_dot
     }
 
-    fn settle_apex(&mut self, line: u32, token: Option<&Token<'_>>) -> Result<(), Fault> {
+    fn decide_apex(&mut self, line: u32, token: Option<&Token<'_>>) -> Result<(), Fault> {
         self.owner_text.clear();
         let context = &mut self.context;
         let Some(owner) = &context.scope.owner else { return Ok(()) };

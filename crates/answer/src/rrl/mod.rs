@@ -1,4 +1,4 @@
-//! Response rate limiting: like responses to one prefix, counted over all workers without a lock.
+//! Response rate limiting: responses by class and prefix, counted over all workers without a lock.
 
 mod table;
 #[cfg(test)]
@@ -23,7 +23,7 @@ pub struct Limits {
     pub ipv6_prefix_length: u8,
 }
 
-/// What makes responses alike. No variant holds a name that a client can vary at will.
+/// The class in which a response is counted. No variant holds a name that a client can vary at will.
 #[derive(Clone, Copy, Debug)]
 pub enum Likeness<'a> {
     Answer(&'a Name, Rtype),
@@ -45,7 +45,7 @@ pub enum Verdict {
     },
 }
 
-/// The like responses to one prefix.
+/// The responses of one class to one prefix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stream(u64);
 
@@ -57,11 +57,11 @@ pub struct Limiter {
     table: Table,
 }
 
-/// One worker's source of choices that an onlooker cannot predict.
+/// One worker's choice of the limited responses that slip, which no onlooker can predict.
 #[derive(Default)]
 pub struct Dice {
     key: RandomState,
-    throws: u64,
+    draws: u64,
 }
 
 impl Limiter {
@@ -91,7 +91,7 @@ impl Limiter {
     #[inline]
     pub fn charge(&self, stream: Stream, now: Duration, dice: &mut Dice) -> Verdict {
         match self.table.charge(stream.0, now) {
-            Charge::Paid => Verdict::Send,
+            Charge::Allowed => Verdict::Send,
             refused => Verdict::Limit {
                 slips: dice.one_in(self.limits.slip),
                 began: (refused == Charge::FirstRefusal).then_some(stream),
@@ -103,7 +103,7 @@ impl Limiter {
         self.table.is_limiting(stream.0, now)
     }
 
-    /// Call this at least once an hour, or an old count may come back to life.
+    /// Call this at least once an hour, or an old count may wrap round and look current.
     pub fn sweep(&self, now: Duration) {
         self.table.sweep(now);
     }
@@ -140,8 +140,8 @@ impl Limiter {
 
 impl Dice {
     fn one_in(&mut self, sides: u32) -> bool {
-        self.throws += 1;
-        self.key.hash_one(self.throws).checked_rem(sides.into()) == Some(0)
+        self.draws += 1;
+        self.key.hash_one(self.draws).checked_rem(sides.into()) == Some(0)
     }
 }
 

@@ -1,9 +1,9 @@
 //! A fixed table of token buckets, each one atomic word.
 //!
-//! A bucket holds the time up to which its responses have been paid for (the generic cell rate
-//! algorithm). A stream may run one second ahead. Once it is limited it may not run ahead at all,
-//! so a flood pays back its first burst and gets `rate` a second however short it is. The limiting
-//! ends when the stream has fallen a second behind.
+//! A bucket holds the time at which its responses would all have been due at the allowed rate (the
+//! generic cell rate algorithm). A stream may run one second ahead. Once it is limited it may not
+//! run ahead at all, so a flood makes up for its first burst and gets `rate` a second however short
+//! it is. The limiting ends when the stream has fallen a second behind.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -29,13 +29,13 @@ struct Set([AtomicU64; WAYS]);
 
 pub(super) struct Table {
     sets: Vec<Set>,
-    /// The price of one response, in ticks.
-    price: i64,
+    /// The time between two responses at the allowed rate, in ticks.
+    interval: i64,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Charge {
-    Paid,
+    Allowed,
     FirstRefusal,
     Refusal,
 }
@@ -50,7 +50,7 @@ struct Bucket {
 impl Table {
     pub(super) fn new(rate: u32) -> Self {
         let sets = std::iter::repeat_with(Set::default).take(SETS).collect();
-        Self { sets, price: SECOND / i64::from(rate.max(1)) }
+        Self { sets, interval: SECOND / i64::from(rate.max(1)) }
     }
 
     #[inline]
@@ -66,10 +66,10 @@ impl Table {
             let (charge, Bucket { is_limited, lead }) = match bucket {
                 // A refusal writes nothing, so a flood does not pass a cache line among cores.
                 Bucket { is_limited: true, lead: 1.. } => return Charge::Refusal,
-                Bucket { is_limited: false, lead } if lead + self.price > SECOND => {
+                Bucket { is_limited: false, lead } if lead + self.interval > SECOND => {
                     (Charge::FirstRefusal, Bucket { is_limited: true, lead })
                 }
-                _ => (Charge::Paid, Bucket { lead: bucket.lead + self.price, ..bucket }),
+                _ => (Charge::Allowed, Bucket { lead: bucket.lead + self.interval, ..bucket }),
             };
             let time = now.wrapping_add_signed(lead) & TIME;
             let new = hash & TAG | (u64::from(is_limited) * LIMITED) | time;

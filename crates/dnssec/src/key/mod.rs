@@ -3,7 +3,7 @@
 mod dnskey;
 mod files;
 mod folder;
-mod schedule;
+mod rollover;
 mod secret;
 
 use std::fmt;
@@ -13,7 +13,7 @@ pub use dnskey::Dnskey;
 pub(crate) use dnskey::rsa_public;
 pub use folder::KeyFolder;
 use ring::signature::{Ed25519KeyPair, KeyPair};
-pub use schedule::{Ttls, check_schedule};
+pub use rollover::{Ttls, check_schedule};
 pub(crate) use secret::Secret;
 use wire::Name;
 
@@ -153,8 +153,8 @@ impl Timing {
 
     /// ldns writes no times, and its keys are simply in use.
     fn activated_from(&self) -> Option<Time> {
-        let is_timeless = self.created.is_none() && self.publish.is_none();
-        self.activate.or(is_timeless.then_some(Time(0)))
+        let has_no_times = self.created.is_none() && self.publish.is_none();
+        self.activate.or(has_no_times.then_some(Time(0)))
     }
 }
 

@@ -12,7 +12,7 @@ use wire::Name;
 
 use super::dnskey::{rsa_public, trim_zeros};
 use crate::algorithm::SigningAlgorithm;
-use crate::token::TokenKey;
+use crate::pkcs11::TokenKey;
 use crate::{Dnskey, Error, KeySpec, Token};
 
 /// The sizes at which ring signs. The first is the default.

@@ -4,7 +4,7 @@ use wire::nsec3::Nsec3;
 use wire::{Record, RecordRef, Rrsig, Rtype, Soa};
 use zone::{Node, NodeBuf, Rrset, ZoneRead};
 
-use super::scribe::{Job, Scribe};
+use super::rrsig::{RrsetSigner, SigningJob};
 use super::{Denial, Previous, Signed, Signer};
 use crate::walk::{data_sets, hashed_owner, is_proof};
 use crate::zonemd::{Digester, Zonemd};
@@ -79,12 +79,12 @@ impl Signer {
         keys
     }
 
-    /// Has `keys` left out of the zone, as if they were this signer's and deleted.
+    /// Leaves `keys` out of the zone, as if this signer had deleted them.
     pub fn disown(&mut self, keys: Vec<Dnskey>) {
         self.known.extend(keys);
     }
 
-    /// What the source has a say in. A ZONEMD stands only for its scheme and hash.
+    /// The apex records that the source decides. Of a ZONEMD, only the scheme and hash count.
     ///
     /// Records of other parties' keys stay, as several signers of one zone need (RFC 8901).
     fn source_apex(&self, apex: Node<'_>) -> NodeBuf {
@@ -143,7 +143,7 @@ impl Signer {
 
     /// Whether the set has one signature of each key that should sign it, and no other.
     fn has_signed(&self, zone: &dyn ZoneRead, apex: Node<'_>, rtype: Rtype, now: Time) -> bool {
-        let job = Job::new(self, Some(Previous { zone, is_trusted: true }), 0, now);
+        let job = SigningJob::new(self, Some(Previous { zone, is_trusted: true }), 0, now);
         let keys = self.signers_of(apex.owner, rtype);
         apex.rrset(rtype).zip(apex.signatures(rtype)).is_some_and(|(set, signatures)| {
             signatures.rdatas().filter_map(Rrsig::parse).count() == keys.len()
@@ -156,10 +156,10 @@ impl Signer {
     }
 }
 
-impl Scribe<'_> {
+impl RrsetSigner<'_> {
     /// The signed `apex` with its ZONEMD records computed and signed, if it has any.
     /// `read_zone` shows every node of the signed zone, in order.
-    pub(super) fn seal(
+    pub(super) fn add_zonemd(
         &mut self,
         apex: Node<'_>,
         read_zone: impl Fn(&mut dyn FnMut(Node<'_>)),

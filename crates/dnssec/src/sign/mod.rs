@@ -1,25 +1,25 @@
 //! The signer: one choice of keys and policy, for whole zones, changes and single sets.
 
 mod apex;
-mod change;
-mod draft;
-mod mimic;
+mod edited_zone;
+mod incremental;
+mod nsec_nsec3;
 mod policy;
-mod relink;
-mod renew;
-mod scribe;
-mod signed;
+mod resign;
+mod rrsig;
+mod signed_zone;
+mod size_model;
 mod token_queue;
-mod whole;
+mod whole_zone;
 
 use std::sync::Arc;
 
 pub use apex::without_dnssec;
-pub use mimic::Mimic;
 pub use policy::{Denial, Policy};
-pub use renew::Renewal;
-pub use scribe::{Counts, Previous};
-pub use signed::Signed;
+pub use resign::Renewal;
+pub use rrsig::{Counts, Previous};
+pub use signed_zone::Signed;
+pub use size_model::Mimic;
 use wire::{Name, NameArray, NameBuf, Rrsig, Rtype};
 use zone::Rrset;
 
@@ -28,8 +28,8 @@ use crate::walk::{signed_labels, write_canonical};
 use crate::{Algorithm, Dnskey, Error, Key, Role, State, Time};
 
 /// How many nodes a thread takes at a time. Threads of a slow token must end close together.
-const NODES_A_TURN: usize = 512;
-const NODES_A_TOKEN_TURN: usize = 16;
+const NODES_PER_BATCH: usize = 512;
+const NODES_PER_TOKEN_BATCH: usize = 16;
 
 /// The keys of a zone as they stand at one time. It holds until [`Signer::next_event`].
 pub struct Signer {
@@ -165,8 +165,8 @@ impl Signer {
         write_canonical(owner, set, message);
     }
 
-    fn nodes_a_turn(&self) -> usize {
-        if self.uses_token() { NODES_A_TOKEN_TURN } else { NODES_A_TURN }
+    fn nodes_per_batch(&self) -> usize {
+        if self.uses_token() { NODES_PER_TOKEN_BATCH } else { NODES_PER_BATCH }
     }
 }
 

@@ -89,8 +89,8 @@ impl Policy {
     /// Warns if a set of `zone` could be cached for longer than its signature has left.
     pub fn check_ttls(&self, zone: &dyn ZoneRead) -> Option<Finding> {
         let (apex, mut longest, mut holder) = (zone.apex(), self.dnskey_ttl, None);
-        let Ok(()) = walk(zone, &Span { start: apex.into(), end: None }, |node, standing| {
-            for set in data_sets(node).filter(|set| standing.signs(set.rtype())) {
+        let Ok(()) = walk(zone, &Span { start: apex.into(), end: None }, |node, kind| {
+            for set in data_sets(node).filter(|set| kind.signs(set.rtype())) {
                 let is_keys = node.owner == apex && KEY_TYPES.contains(&set.rtype());
                 if set.ttl > longest && !is_keys {
                     (longest, holder) =

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use wire::{Record, RecordRef};
 
-use super::scribe::Emit;
+use super::rrsig::Emit;
 use crate::Error;
-use crate::token::TokenKey;
+use crate::pkcs11::TokenKey;
 
 /// Records in the order in which they were made, among them RRSIGs that lack their signatures.
 #[derive(Default)]

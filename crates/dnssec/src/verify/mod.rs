@@ -1,8 +1,8 @@
 //! The verifier: every signature, the chain of denial records, and ZONEMD.
 
-mod chain;
-mod change;
-mod signatures;
+mod incremental;
+mod nsec_nsec3;
+mod rrsig;
 
 use std::collections::{BTreeSet, HashSet};
 use std::convert::Infallible;
@@ -10,12 +10,12 @@ use std::convert::Infallible;
 use wire::{Name, Record, Rtype, Serial};
 use zone::{Finding, Findings, Node, NodeBuf, Place, SetKey, Severity, Span, ZoneRead};
 
-use crate::walk::{share, walk};
+use crate::walk::{fold_in_parallel, walk};
 use crate::zonemd::{Digester, Zonemd};
 use crate::{Denial, Time};
-use signatures::Keys;
+use rrsig::Keys;
 
-const NODES_A_TURN: usize = 256;
+const NODES_PER_BATCH: usize = 256;
 const SIGN_AGAIN: &str = "sign the zone again";
 
 #[derive(Clone, Copy)]
@@ -54,16 +54,16 @@ impl Verifier<'_> {
         let apex = apex.view();
         let (keys, mut report) = (Keys::at(apex), self.report());
         if keys.check(apex, &mut report) {
-            let spans = zone.spans(NODES_A_TURN);
+            let spans = zone.spans(NODES_PER_BATCH);
             report.in_parallel(spans.iter(), |report, span| {
-                let Ok(()) = walk(zone, span, |node, standing| {
-                    keys.check_node(node, standing, report);
+                let Ok(()) = walk(zone, span, |node, kind| {
+                    keys.check_node(node, kind, report);
                     Ok::<_, Infallible>(())
                 });
             });
             report.verdict.denial = Some(match self.is_compact {
                 true => Denial::Compact,
-                false => chain::check_whole(zone, apex, &spans, &mut report),
+                false => nsec_nsec3::check_whole(zone, apex, &spans, &mut report),
             });
         }
         check_zonemd(zone, apex, &mut report);
@@ -107,7 +107,7 @@ impl Report<'_> {
     ) {
         let verifier = self.verifier;
         let start = || Report { verifier, verdict: Verdict::default() };
-        let Ok(parts) = share(items, start, |report, item| {
+        let Ok(parts) = fold_in_parallel(items, start, |report, item| {
             check(report, item);
             Ok::<_, Infallible>(())
         });

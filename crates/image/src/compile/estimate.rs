@@ -12,11 +12,11 @@ use zerocopy::little_endian::U32;
 use zone::{Node, active_nsec3_params};
 
 use super::{needs_proof, parse_params};
-use crate::chain::{ChainSlot, SLOTS_A_RANGE};
 use crate::item::Encoder;
 use crate::layout::{CACHE_LINE, Trailer};
 use crate::names::{Bucket, LANDMARK_EVERY, bucket_count};
-use crate::node::Parted;
+use crate::node::SplitNode;
+use crate::nsec3_index::{ChainSlot, SLOTS_PER_RANGE};
 use crate::pool::{MAX_POOL_LEN, Share};
 use crate::{Sections, name_hash};
 
@@ -77,27 +77,27 @@ impl Estimator {
         }
         self.has_early_nsec3 |= self.params.is_empty() && node.has(Rtype::NSEC3);
         self.sum.records += node.records().count() as u64;
-        let parted = Parted::new(node, &self.apex, parse_params(&self.params));
-        if let Some(link @ (hash, nsec3)) = parted.link {
+        let split = SplitNode::new(node, &self.apex, parse_params(&self.params));
+        if let Some(link @ (hash, nsec3)) = split.link {
             // A sound chain's next hash is that of the following link, but where it wraps round.
-            let follower = nsec3.next.try_into().ok().map(Hash).filter(|next| *next > hash);
+            let next_hash = nsec3.next.try_into().ok().map(Hash).filter(|next| *next > hash);
             self.encoded.clear();
             self.encoder.encode_link(
-                &parted,
+                &split,
                 link,
                 &self.apex,
-                follower.as_ref(),
+                next_hash.as_ref(),
                 &mut self.encoded,
             );
             self.sum.sections.nsec3 += self.encoded.len() as u64;
             self.sum.links += 1;
         }
-        if parted.needs_node() {
-            self.sum.sections.nodes += u64::from(self.node_len(&parted));
+        if split.needs_node() {
+            self.sum.sections.nodes += u64::from(self.node_len(&split));
             self.sum.names += 1;
             self.nsec_owners += u64::from(node.has(Rtype::NSEC));
         }
-        self.sample_names(&parted);
+        self.sample_names(&split);
     }
 
     /// Whether the nodes came in a way that spoils the estimate: many names in several pieces, or
@@ -118,7 +118,7 @@ impl Estimator {
         sections.shared = pool.len as u64;
 
         let landmarks = names.saturating_sub(1) / LANDMARK_EVERY as u64;
-        let references = landmarks + self.nsec_owners + links / SLOTS_A_RANGE as u64;
+        let references = landmarks + self.nsec_owners + links / SLOTS_PER_RANGE as u64;
         let ordered = references * size_of::<U32>() as u64 + links * size_of::<ChainSlot>() as u64;
         let buckets = (bucket_count(names as usize) * size_of::<Bucket>()) as u64;
         let before_buckets = sections.nodes + sections.shared + sections.nsec3 + ordered;
@@ -134,16 +134,16 @@ impl Estimator {
         Estimate { sections, names, links, records, compiler_bytes }
     }
 
-    fn node_len(&mut self, parted: &Parted<'_>) -> u32 {
-        let is_linked = !self.params.is_empty() && needs_proof(parted);
+    fn node_len(&mut self, split: &SplitNode<'_>) -> u32 {
+        let is_linked = !self.params.is_empty() && needs_proof(split);
         self.encoded.clear();
-        self.encoder.encode_node(parted, &self.apex, is_linked, &mut self.encoded);
+        self.encoder.encode_node(split, &self.apex, is_linked, &mut self.encoded);
         self.encoded.len() as u32
     }
 
     /// Notes the node's name, and the names above it, which may turn out to be empty.
-    fn sample_names(&mut self, parted: &Parted<'_>) {
-        let owner = parted.node.owner;
+    fn sample_names(&mut self, split: &SplitNode<'_>) {
+        let owner = split.node.owner;
         let apex_len = self.apex.as_bytes().len();
         let above = owner.ancestors().skip(1).take_while(|name| name.as_bytes().len() > apex_len);
         for (index, name) in std::iter::once(owner).chain(above).enumerate() {
@@ -154,7 +154,8 @@ impl Estimator {
             if index == 0 {
                 self.sample.entry(hash).or_default().times += 1;
             } else if !self.sample.contains_key(&hash) {
-                let len_if_empty = self.node_len(&Parted::new(Node::empty(name), &self.apex, None));
+                let len_if_empty =
+                    self.node_len(&SplitNode::new(Node::empty(name), &self.apex, None));
                 self.sample.insert(hash, Sampled { times: 0, len_if_empty });
             }
         }

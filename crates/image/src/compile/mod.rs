@@ -18,18 +18,18 @@ use zone::{Span, ZoneRead, active_nsec3_params};
 
 pub use self::estimate::{Estimate, Estimator};
 use self::survey::Survey;
-use self::walk::Walk;
+use self::walk::ParallelWalk;
 use crate::bytes::align;
-use crate::chain::{ChainSlot, narrow, prefix, range_starts};
 use crate::item::Encoder;
 use crate::layout::{CACHE_LINE, Trailer};
 use crate::name_hash;
 use crate::names::{Bucket, LANDMARK_EVERY, buckets_for, enter, prefetch_entry};
-use crate::node::{LinkPlace, LinkRef, Parted};
+use crate::node::{Nsec3Ref, Nsec3RefSlot, SplitNode};
+use crate::nsec3_index::{ChainSlot, narrow, prefix, range_starts};
 use crate::pool::{PlacedPool, Replay};
 
 /// A thread's part of the zone: enough to hide the cost of finding its start.
-const NODES_A_SPAN: usize = 4096;
+const NODES_PER_SPAN: usize = 4096;
 /// So many searches of an index wait for memory together.
 const SEARCHES: usize = 32;
 
@@ -45,7 +45,7 @@ pub(crate) struct Plan<'a, Z> {
 
 impl<'a, Z: ZoneRead> Plan<'a, Z> {
     pub(crate) fn new(zone: &'a Z) -> io::Result<Self> {
-        Self::with_spans(zone, NODES_A_SPAN)
+        Self::with_spans(zone, NODES_PER_SPAN)
     }
 
     fn with_spans(zone: &'a Z, nodes_a_span: usize) -> io::Result<Self> {
@@ -54,7 +54,8 @@ impl<'a, Z: ZoneRead> Plan<'a, Z> {
             active.write(0, &mut params);
         }
         let spans = zone.spans(nodes_a_span);
-        let survey = Survey::of(&Walk { zone, params: parse_params(&params), spans: &spans })?;
+        let survey =
+            Survey::of(&ParallelWalk { zone, params: parse_params(&params), spans: &spans })?;
         let shift = survey.shift().ok_or_else(|| {
             io::Error::other(format!("the zone `{}` is larger than 256 GiB", zone.apex()))
         })?;
@@ -73,7 +74,7 @@ impl<'a, Z: ZoneRead> Plan<'a, Z> {
         let pool_units = (pool_section.len() >> shift) as u32;
         drop(pool_section);
         let mut passes = Passes {
-            walk: Walk { zone, params: parse_params(&params), spans: &spans },
+            walk: ParallelWalk { zone, params: parse_params(&params), spans: &spans },
             pool,
             shift,
             chain_ranges: range_starts(&survey.hashes),
@@ -134,7 +135,7 @@ fn parse_params(params: &[u8]) -> Option<Params<'_>> {
 
 /// What the two writing passes share.
 struct Passes<'a, Z> {
-    walk: Walk<'a, Z>,
+    walk: ParallelWalk<'a, Z>,
     pool: PlacedPool,
     shift: u8,
     hashes: Vec<Hash>,
@@ -198,14 +199,14 @@ impl<Z: ZoneRead> Passes<'_, Z> {
                 return;
             }
             let mut encoder = Encoder::new(&self.pool);
-            self.walk.records(span, |parted| {
-                let Some(link) = parted.link else { return };
+            self.walk.records(span, |split| {
+                let Some(link) = split.link else { return };
                 entries.push((prefix(&link.0), align(bytes, self.shift)));
-                let follower = self.hashes.get(links_before[span] + entries.len());
-                encoder.encode_link(parted, link, self.walk.zone.apex(), follower, bytes);
+                let next_hash = self.hashes.get(links_before[span] + entries.len());
+                encoder.encode_link(split, link, self.walk.zone.apex(), next_hash, bytes);
             });
         };
-        self.walk.in_waves(encode, |encoded| {
+        self.walk.in_batches(encode, |encoded| {
             index.extend(encoded.entries.iter().map(|&(prefix, reference)| ChainSlot {
                 prefix: prefix.into(),
                 reference: (units + reference).into(),
@@ -227,19 +228,19 @@ impl<Z: ZoneRead> Passes<'_, Z> {
         let encode = |span: usize, Encoded { bytes, entries }: &mut Encoded<Placed>| {
             let mut encoder = Encoder::new(Replay { pool: &self.pool, servers: &servers[span] });
             let mut unlinked = ArrayVec::new();
-            self.walk.names(span, |parted| {
-                if !parted.needs_node() {
+            self.walk.names(span, |split| {
+                if !split.needs_node() {
                     return;
                 }
                 entries.push(Placed {
                     reference: align(bytes, self.shift),
-                    hash: (is_hashed && parted.is_visible).then_some(0),
-                    has_nsec: parted.node.has(Rtype::NSEC),
+                    hash: (is_hashed && split.is_visible).then_some(0),
+                    has_nsec: split.node.has(Rtype::NSEC),
                 });
-                let is_linked = params.is_some() && needs_proof(parted);
-                let place = encoder.encode_node(parted, self.walk.zone.apex(), is_linked, bytes);
+                let is_linked = params.is_some() && needs_proof(split);
+                let place = encoder.encode_node(split, self.walk.zone.apex(), is_linked, bytes);
                 if let Some((place, params)) = place.zip(params) {
-                    unlinked.push((place, params.hash(parted.node.owner)));
+                    unlinked.push((place, params.hash(split.node.owner)));
                     if unlinked.is_full() {
                         self.link(&mut unlinked, bytes);
                     }
@@ -252,7 +253,7 @@ impl<Z: ZoneRead> Passes<'_, Z> {
                 *hash = hash.and_then(|_| Some(name()?.0.with_lowercase(name_hash)));
             }
         };
-        self.walk.in_waves(encode, |encoded| {
+        self.walk.in_batches(encode, |encoded| {
             for nodes in encoded.entries.chunks(SEARCHES) {
                 let hashes = nodes.iter().filter_map(|node| node.hash);
                 hashes.for_each(|hash| prefetch_entry(&indexes.buckets, hash));
@@ -270,7 +271,7 @@ impl<Z: ZoneRead> Passes<'_, Z> {
     }
 
     /// Gives their links to the `unlinked` nodes of `bytes`.
-    fn link(&self, unlinked: &mut ArrayVec<(LinkPlace, Hash), SEARCHES>, bytes: &mut [u8]) {
+    fn link(&self, unlinked: &mut ArrayVec<(Nsec3RefSlot, Hash), SEARCHES>, bytes: &mut [u8]) {
         let ranges: ArrayVec<_, SEARCHES> =
             unlinked.iter().map(|(_, hash)| self.slots_near(hash)).collect();
         for range in &ranges {
@@ -290,7 +291,7 @@ impl<Z: ZoneRead> Passes<'_, Z> {
 
     /// The whole hashes are read only where their prefixes do not decide.
     #[inline]
-    fn link_to(&self, hash: &Hash, near: Range<usize>) -> LinkRef {
+    fn link_to(&self, hash: &Hash, near: Range<usize>) -> Nsec3Ref {
         let (wanted, slots) = (prefix(hash), &self.chain_index[near.clone()]);
         let mut after = near.start + slots.partition_point(|slot| slot.prefix.get() <= wanted);
         let is_tie = after > near.start && self.chain_index[after - 1].prefix.get() == wanted;
@@ -298,7 +299,7 @@ impl<Z: ZoneRead> Passes<'_, Z> {
             after = near.start + self.hashes[near].partition_point(|link| link <= hash);
         }
         let index = after.checked_sub(1).unwrap_or(self.hashes.len() - 1);
-        LinkRef {
+        Nsec3Ref {
             reference: self.chain_index[index].reference.get(),
             matches: is_tie && self.hashes[index] == *hash,
         }
@@ -325,9 +326,9 @@ impl NodeIndexes {
 /// Whether answers are likely to need the NSEC3 of this name: not for glue, nor for a delegation
 /// with a DS. A name without a link is hashed when it is asked for.
 #[inline]
-fn needs_proof(parted: &Parted<'_>) -> bool {
-    let node = parted.node;
-    if node.has(Rtype::NS) && !parted.labels.is_empty() {
+fn needs_proof(split: &SplitNode<'_>) -> bool {
+    let node = split.node;
+    if node.has(Rtype::NS) && !split.labels.is_empty() {
         return !node.has(Rtype::DS);
     }
     node.is_empty() || node.rrsets().any(|set| set.key.is_signatures)

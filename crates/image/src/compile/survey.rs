@@ -6,10 +6,10 @@ use std::mem::take;
 use wire::nsec3::Hash;
 use zone::{Tally, ZoneRead};
 
-use super::walk::Walk;
+use super::walk::ParallelWalk;
 use crate::item::Encoder;
 use crate::layout::MAX_SHIFT;
-use crate::pool::{Offers, Pool};
+use crate::pool::{Pool, PoolCandidates};
 
 #[derive(Default)]
 pub(super) struct Survey {
@@ -27,19 +27,19 @@ pub(super) struct Survey {
 
 /// What one span holds.
 #[derive(Default)]
-struct Part {
+struct SpanSurvey {
     tally: Tally,
-    offers: Offers,
+    offers: PoolCandidates,
     hashes: Vec<Hash>,
     nodes: usize,
     name_bytes: u64,
 }
 
 impl Survey {
-    pub(super) fn of(walk: &Walk<'_, impl ZoneRead>) -> io::Result<Self> {
+    pub(super) fn of(walk: &ParallelWalk<'_, impl ZoneRead>) -> io::Result<Self> {
         let mut whole = Self::default();
-        walk.in_waves(
-            |span, part: &mut Part| part.survey(walk, span),
+        walk.in_batches(
+            |span, part: &mut SpanSurvey| part.survey(walk, span),
             |part| {
                 whole.absorb(part);
                 Ok(())
@@ -58,7 +58,7 @@ impl Survey {
         })
     }
 
-    fn absorb(&mut self, part: &mut Part) {
+    fn absorb(&mut self, part: &mut SpanSurvey) {
         self.tally += take(&mut part.tally);
         self.servers.push(self.pool.absorb(&mut part.offers));
         self.links_before.push(self.hashes.len());
@@ -68,20 +68,20 @@ impl Survey {
     }
 }
 
-impl Part {
-    fn survey(&mut self, walk: &Walk<'_, impl ZoneRead>, span: usize) {
+impl SpanSurvey {
+    fn survey(&mut self, walk: &ParallelWalk<'_, impl ZoneRead>, span: usize) {
         let (mut encoder, mut scratch) =
             (Encoder::new(&mut self.offers), Vec::with_capacity(zone::USUAL_NODE_LEN));
-        walk.names(span, |parted| {
-            self.tally += Tally::of(parted.node);
-            if parted.needs_node() {
+        walk.names(span, |split| {
+            self.tally += Tally::of(split.node);
+            if split.needs_node() {
                 self.nodes += 1;
-                self.name_bytes += parted.node.owner.as_bytes().len() as u64;
-                encoder.encode_items(parted.node.owner, parted.node_sets());
+                self.name_bytes += split.node.owner.as_bytes().len() as u64;
+                encoder.encode_items(split.node.owner, split.node_sets());
             }
-            if let Some(link) = parted.link {
+            if let Some(link) = split.link {
                 self.hashes.push(link.0);
-                encoder.encode_link(parted, link, walk.zone.apex(), None, &mut scratch);
+                encoder.encode_link(split, link, walk.zone.apex(), None, &mut scratch);
                 scratch.clear();
             }
         });

@@ -52,7 +52,7 @@ fn a_base_that_is_kept_during_a_checkpoint_holds_on_to_the_files_that_it_empties
     put(&store, &apex, 1, 500);
     advance(&store, &apex, 2);
     let other = store.clone();
-    disk.machine().interlude = Some(Box::new(move || keep_current(&other, 7)));
+    disk.machine().before_manifest = Some(Box::new(move || keep_current(&other, 7)));
     checkpoint(&store);
     let expected = records(&store.get(&apex).unwrap().version.unwrap());
     assert_eq!(records(&open_sound(&disk.after_kill()).base(7).unwrap()), expected);

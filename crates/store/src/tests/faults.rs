@@ -52,7 +52,7 @@ fn errors(seed: u64, steps: usize, in_a_row: usize) {
     at_every_step(seed, steps, Fault::Errors(in_a_row), |mut trial, random| {
         if in_a_row == 1 {
             // Nothing kept the failure from being undone, so it must never come back.
-            trial.doubts.clear();
+            trial.possible_models.clear();
             trial.imagine(trial.disk.after_kill());
         }
         for _ in 0..random.usize(..4) {
@@ -68,7 +68,7 @@ fn full_disks(seed: u64, steps: usize) {
     at_every_step(seed, steps, Fault::Full, |mut trial, random| {
         assert!(trial.step().err().is_none_or(|error| error.is_full()));
         // A failure for lack of room is undone at once, so it never comes back.
-        trial.doubts.clear();
+        trial.possible_models.clear();
         trial.check();
         if random.bool() {
             trial.disk.repair();

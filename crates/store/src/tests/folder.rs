@@ -38,7 +38,7 @@ fn another_store_takes_over_a_released_folder_and_can_give_it_back() {
 
     drop(new);
     old.reacquire().unwrap();
-    // The other store has swept away the staged image.
+    // The other store has deleted the staged image.
     assert!(matches!(
         old.commit(vec![Edit::new(&apex).replace(staged, WHY)]),
         Err(Error::Released)

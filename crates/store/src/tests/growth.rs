@@ -46,7 +46,7 @@ fn a_load_syncs_each_pack_once_and_leaves_nothing_on_the_heap() {
     let (syncs, _) = cost(&disk, || load(&store, &apexes(200)));
     let packs = disk.names_ending(".zdb").len();
     assert!(packs < 50 && syncs == packs + 3, "{syncs} syncs, {packs} packs");
-    assert!(store.shared().state.read().hot.is_empty());
+    assert!(store.shared().state.read().on_heap.is_empty());
     assert_eq!(store.entries().filter(|entry| entry.version.is_some()).count(), 200);
 }
 
@@ -71,8 +71,8 @@ fn half_dead_packs_are_rewritten_and_their_zones_reported() {
     let store = open_sound(&disk);
     load(&store, &apexes);
     let before = store.figures().disk_bytes;
-    let doomed = apexes.iter().enumerate().filter(|(index, _)| index % 6 > 0);
-    store.commit(doomed.map(|(_, apex)| Edit::delete(apex)).collect()).unwrap();
+    let to_compact = apexes.iter().enumerate().filter(|(index, _)| index % 6 > 0);
+    store.commit(to_compact.map(|(_, apex)| Edit::delete(apex)).collect()).unwrap();
     checkpoint(&store);
     assert!(store.figures().disk_bytes < before / 4);
     assert_eq!(store.take_moved().len(), 10);
@@ -148,7 +148,7 @@ fn a_small_zone_that_changes_during_a_checkpoint_is_not_built_again() {
     let store = open_sound(&disk);
     put(&store, &apex, 1, 2);
     let ((sender, changed), other) = (mpsc::channel(), store.clone());
-    disk.machine().interlude = Some(Box::new(move || {
+    disk.machine().before_manifest = Some(Box::new(move || {
         advance(&other, &name("test"), 2);
         sender.send(other.get(&name("test")).unwrap().version.unwrap()).unwrap();
     }));

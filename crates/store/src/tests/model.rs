@@ -39,7 +39,7 @@ pub(super) struct Trial {
     /// What has been acknowledged.
     pub(super) model: Model,
     /// What commits that failed since would have led to. A crash may bring one of them back.
-    pub(super) doubts: Vec<Model>,
+    pub(super) possible_models: Vec<Model>,
     random: Rng,
 }
 
@@ -53,8 +53,8 @@ fn zone_of(key: NameKey, (serial, hosts): &(u32, BTreeSet<u32>)) -> Zone {
 
 impl Trial {
     pub(super) fn new(disk: SimulatedDisk, seed: u64) -> Self {
-        let (model, doubts) = Default::default();
-        Self { disk, store: None, model, doubts, random: Rng::with_seed(seed) }
+        let (model, possible_models) = Default::default();
+        Self { disk, store: None, model, possible_models, random: Rng::with_seed(seed) }
     }
 
     /// Does one random thing.
@@ -93,16 +93,17 @@ impl Trial {
 
     /// Checks what a crash might have left of the disk, without going on with it.
     pub(super) fn imagine(&self, disk: SimulatedDisk) -> Self {
-        let (model, doubts) = (self.model.clone(), self.doubts.clone());
-        let mut other = Self { model, doubts, ..Self::new(disk.clone(), 0) };
+        let (model, possible_models) = (self.model.clone(), self.possible_models.clone());
+        let mut other = Self { model, possible_models, ..Self::new(disk.clone(), 0) };
         other.recover(disk);
         other
     }
 
     fn accept(&mut self, store: Store) {
         let seen = look(&store);
-        let doubt = self.doubts.drain(..).find(|model| model.expected() == seen);
-        self.model = doubt.filter(|_| self.model.expected() != seen).unwrap_or(self.model.clone());
+        let matching = self.possible_models.drain(..).find(|model| model.expected() == seen);
+        self.model =
+            matching.filter(|_| self.model.expected() != seen).unwrap_or(self.model.clone());
         self.store = Some(store);
         self.check();
     }
@@ -128,10 +129,10 @@ impl Trial {
         let ((sender, committed), other) = (mpsc::channel(), store.clone());
         if count > 0 {
             let commit = move || sender.send(other.commit(edits)).unwrap();
-            self.disk.machine().interlude = Some(Box::new(commit));
+            self.disk.machine().before_manifest = Some(Box::new(commit));
         }
         let result = store.shared().checkpoint(extra);
-        let unused = self.disk.machine().interlude.take();
+        let unused = self.disk.machine().before_manifest.take();
         drop(unused);
         committed.try_recv().map_or(Ok(()), |committed| self.settle(next, committed)).and(result)
     }
@@ -139,9 +140,9 @@ impl Trial {
     fn settle(&mut self, next: Model, result: Result<()>) -> Result<()> {
         if result.is_ok() {
             self.model = next;
-            self.doubts.clear();
+            self.possible_models.clear();
         } else {
-            self.doubts.push(next);
+            self.possible_models.push(next);
         }
         result
     }

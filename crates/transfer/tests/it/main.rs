@@ -1,10 +1,10 @@
 //! Both ends of each exchange, joined in memory, with the clock moved by hand.
 
-mod incoming;
 mod notifier;
-mod outgoing;
 mod schedule;
 mod update;
+mod xfr_in;
+mod xfr_out;
 
 use wire::{Class, Compressor, Header, NameBuf, Owner, Question, Record, Rtype, Section, Writer};
 

@@ -5,7 +5,7 @@ use wire::{Name, NameArray, Rtype};
 use super::Subject;
 use crate::Node;
 
-/// A name below which the zone has no say.
+/// A name below which the zone is not authoritative.
 pub(super) struct Cut {
     pub(super) owner: NameArray,
     /// NS or DNAME.
@@ -26,9 +26,9 @@ impl Cut {
     }
 }
 
-/// How a node stands to the cuts of its zone.
+/// Where a node lies relative to the cuts of its zone.
 #[derive(Clone, Copy)]
-pub(super) enum Standing<'a> {
+pub(super) enum CutRelation<'a> {
     Authoritative,
     Delegation,
     Below(&'a Cut),
@@ -45,21 +45,21 @@ impl<'a> Cuts<'a> {
         Self { subject, current: start.parent().and_then(|parent| Cut::over(subject, parent)) }
     }
 
-    pub(super) fn enter(&mut self, node: Node<'_>) -> Standing<'_> {
+    pub(super) fn enter(&mut self, node: Node<'_>) -> CutRelation<'_> {
         let is_below = self.current.as_ref().is_some_and(|cut| node.owner.is_below(&cut.owner));
         if !is_below {
             self.current = Cut::at(self.subject, node);
         }
         match &self.current {
-            Some(cut) if is_below => Standing::Below(cut),
-            Some(cut) if cut.rtype == Rtype::NS => Standing::Delegation,
-            _ => Standing::Authoritative,
+            Some(cut) if is_below => CutRelation::Below(cut),
+            Some(cut) if cut.rtype == Rtype::NS => CutRelation::Delegation,
+            _ => CutRelation::Authoritative,
         }
     }
 }
 
-impl Standing<'_> {
-    /// Whether the zone speaks for a set of this type at the node (RFC 4035 §2.3).
+impl CutRelation<'_> {
+    /// Whether the zone is authoritative for a set of this type at the node (RFC 4035 §2.3).
     pub(super) fn owns(self, rtype: Rtype) -> bool {
         match self {
             Self::Authoritative => true,

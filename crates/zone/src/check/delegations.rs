@@ -5,11 +5,11 @@ use std::collections::{HashMap, HashSet};
 use wire::{Name, NameArray, NameBuf, Rtype, rdata};
 
 use super::Subject;
-use super::cuts::{Cut, Cuts, Standing, is_hashed};
+use super::cuts::{Cut, CutRelation, Cuts, is_hashed};
 use crate::{Finding, Findings, Node, Rrset, Span};
 
 pub(super) fn check(subject: Subject<'_>) -> Findings {
-    let parts = subject.map_spans(|span| Walk::over(subject, span));
+    let parts = subject.map_spans(|span| DelegationCheck::over(subject, span));
     let servers: HashSet<&NameBuf> = parts.iter().flat_map(|part| &part.servers).collect();
     let mut findings = Findings::default();
     for part in &parts {
@@ -22,7 +22,7 @@ pub(super) fn check(subject: Subject<'_>) -> Findings {
     findings
 }
 
-struct Walk<'a> {
+struct DelegationCheck<'a> {
     subject: Subject<'a>,
     findings: Findings,
     /// The names within the zone that NS records point at.
@@ -43,7 +43,7 @@ enum Target {
     Delegated,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> DelegationCheck<'a> {
     fn over(subject: Subject<'a>, span: &Span) -> Self {
         let (findings, servers, addresses, targets) = Default::default();
         let mut walk = Self { subject, findings, servers, addresses, targets };
@@ -57,19 +57,19 @@ impl<'a> Walk<'a> {
         walk
     }
 
-    fn visit(&mut self, node: Node<'_>, standing: Standing<'_>) {
+    fn visit(&mut self, node: Node<'_>, relation: CutRelation<'_>) {
         let (subject, owner) = (self.subject, node.owner);
         for set in node.rrsets().filter(|set| !set.key.is_signatures) {
-            match (set.rtype(), standing) {
-                (rtype, _) if standing.owns(rtype) => {
-                    self.check_set(owner, set, standing);
-                    self.check_targets(owner, set, standing);
+            match (set.rtype(), relation) {
+                (rtype, _) if relation.owns(rtype) => {
+                    self.check_set(owner, set, relation);
+                    self.check_targets(owner, set, relation);
                 }
                 (
                     Rtype::A | Rtype::AAAA,
-                    Standing::Delegation | Standing::Below(Cut { rtype: Rtype::NS, .. }),
+                    CutRelation::Delegation | CutRelation::Below(Cut { rtype: Rtype::NS, .. }),
                 ) => self.addresses.push((owner.into(), set.rtype())),
-                (rtype, Standing::Below(cut)) => {
+                (rtype, CutRelation::Below(cut)) => {
                     self.findings.warn(|| hidden(subject, owner, rtype, cut));
                 }
                 (rtype, _) => self.findings.warn(|| {
@@ -79,11 +79,11 @@ impl<'a> Walk<'a> {
         }
     }
 
-    fn check_set(&mut self, owner: &Name, set: Rrset<'_>, standing: Standing<'_>) {
+    fn check_set(&mut self, owner: &Name, set: Rrset<'_>, relation: CutRelation<'_>) {
         // The header, the question and an OPT; each record has a pointer and three fields more.
         let least_answer = 27 + owner.as_bytes().len() + set.body.len() + 10 * set.rdatas().count();
-        let (fault, advice) = match (set.rtype(), standing) {
-            (Rtype::DS, Standing::Authoritative) if owner != self.subject.apex => {
+        let (fault, advice) = match (set.rtype(), relation) {
+            (Rtype::DS, CutRelation::Authoritative) if owner != self.subject.apex => {
                 ("stands at no delegation", "add the NS records, or remove it (RFC 4035 §2.4)")
             }
             (Rtype::NS | Rtype::DNAME, _) if owner.is_wildcard() => (
@@ -103,7 +103,7 @@ impl<'a> Walk<'a> {
         });
     }
 
-    fn check_targets(&mut self, owner: &Name, set: Rrset<'_>, standing: Standing<'_>) {
+    fn check_targets(&mut self, owner: &Name, set: Rrset<'_>, relation: CutRelation<'_>) {
         let (subject, rtype) = (self.subject, set.rtype());
         if rtype == Rtype::CNAME {
             return self.check_alias(owner, set);
@@ -118,7 +118,7 @@ impl<'a> Walk<'a> {
             if rtype == Rtype::NS && !self.servers.contains(name) {
                 self.servers.insert(name.into());
             }
-            let needs_glue = matches!(standing, Standing::Delegation) && name.is_within(owner);
+            let needs_glue = matches!(relation, CutRelation::Delegation) && name.is_within(owner);
             let target = *self.targets.entry(name.into()).or_insert_with(|| resolve(subject, name));
             let (fault, advice) = match target {
                 Target::Delegated if needs_glue => (

@@ -1,4 +1,4 @@
-//! What keeps a zone from being served.
+//! The errors that keep a zone from being served.
 
 use wire::nsec3::{MAX_ITERATIONS, Params};
 use wire::{Name, Rtype};

@@ -8,7 +8,7 @@ mod delegations;
 mod errors;
 mod nsec;
 mod nsec3;
-mod signatures;
+mod rrsig;
 
 use rayon::prelude::*;
 use wire::{Name, Rtype, Serial};
@@ -72,7 +72,7 @@ impl<'a> Subject<'a> {
     pub fn warnings(self, now: Serial) -> Findings {
         let mut findings = delegations::check(self);
         let apex = self.apex_node();
-        signatures::check(self, apex.view(), now, &mut findings);
+        rrsig::check(self, apex.view(), now, &mut findings);
         nsec::check(self, apex.view(), &mut findings);
         nsec3::check(self, apex.view(), &mut findings);
         findings

@@ -3,7 +3,7 @@
 use wire::{Name, NameArray, Rtype, bitmap};
 
 use super::Subject;
-use super::cuts::{Cuts, Standing, is_hashed};
+use super::cuts::{CutRelation, Cuts, is_hashed};
 use crate::{Finding, Findings, Node, active_nsec3_params};
 
 pub(super) const ADVICE: &str =
@@ -24,12 +24,12 @@ pub(super) fn check(subject: Subject<'_>, apex: Node<'_>, findings: &mut Finding
     let mut cuts = Cuts::starting_at(subject, subject.apex);
     let mut nodes = subject.zone.nodes();
     while let Some(node) = nodes.next() {
-        let standing = cuts.enter(node);
-        if matches!(standing, Standing::Below(_)) || is_hashed(node) {
+        let relation = cuts.enter(node);
+        if matches!(relation, CutRelation::Below(_)) || is_hashed(node) {
             continue;
         }
         let owner = node.owner;
-        let types = standing.types(node);
+        let types = relation.types(node);
         let nsec = node.rrset(Rtype::NSEC).and_then(|set| Name::split(set.first()?).ok());
         let Some((next, listed)) = nsec else {
             warn(owner, types[0], &|| format!("`{owner}` has no NSEC"));
@@ -39,15 +39,15 @@ pub(super) fn check(subject: Subject<'_>, apex: Node<'_>, findings: &mut Finding
             warn(owner, Rtype::NSEC, &|| format!("the NSEC of `{owner}` lists the wrong types"));
         }
         if let Some((before, next)) = last.filter(|(_, next)| **next != *owner) {
-            warn(&before, Rtype::NSEC, &|| leads_astray(&before, &next, owner));
+            warn(&before, Rtype::NSEC, &|| describe_wrong_next(&before, &next, owner));
         }
         last = Some((owner.into(), next.into()));
     }
     if let Some((before, next)) = last.filter(|(_, next)| **next != *subject.apex) {
-        warn(&before, Rtype::NSEC, &|| leads_astray(&before, &next, subject.apex));
+        warn(&before, Rtype::NSEC, &|| describe_wrong_next(&before, &next, subject.apex));
     }
 }
 
-fn leads_astray(owner: &Name, next: &Name, successor: &Name) -> String {
+fn describe_wrong_next(owner: &Name, next: &Name, successor: &Name) -> String {
     format!("`{owner}` leads to `{next}`, but `{successor}` comes next")
 }

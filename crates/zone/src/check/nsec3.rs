@@ -6,7 +6,7 @@ use wire::nsec3::{Hash, OPT_OUT, Params};
 use wire::{Name, NameArray, Rtype, bitmap};
 
 use super::Subject;
-use super::cuts::{Cuts, Standing, is_hashed};
+use super::cuts::{CutRelation, Cuts, is_hashed};
 use super::nsec::ADVICE;
 use crate::{Finding, Findings, Node, Place, Span, active_nsec3_params, chain_link};
 
@@ -42,10 +42,10 @@ struct Chain<'a> {
     subject: Subject<'a>,
     params: Params<'a>,
     /// In the order of their hashes.
-    links: Vec<Link>,
+    links: Vec<HashedName>,
 }
 
-struct Link {
+struct HashedName {
     hash: Hash,
     next: Hash,
     opts_out: bool,
@@ -59,7 +59,7 @@ impl<'a> Chain<'a> {
             let (hash, nsec3) = chain_link(node, subject.apex, params)?;
             let next = Hash(nsec3.next.try_into().ok()?);
             let (opts_out, bitmap) = (nsec3.flags & OPT_OUT != 0, nsec3.bitmap.into());
-            Some(Link { hash, next, opts_out, bitmap, is_matched: false.into() })
+            Some(HashedName { hash, next, opts_out, bitmap, is_matched: false.into() })
         };
         let parts = subject.map_spans(|span| {
             let mut links = Vec::new();
@@ -87,22 +87,22 @@ impl<'a> Chain<'a> {
         // The last name that was checked, and the last that needed an NSEC3: their ancestors are done.
         let [mut last, mut last_needed] = [apex, apex].map(NameArray::from);
         span.for_each(self.subject.zone, |node| {
-            let standing = cuts.enter(node);
-            if matches!(standing, Standing::Below(_)) || is_hashed(node) {
+            let relation = cuts.enter(node);
+            if matches!(relation, CutRelation::Below(_)) || is_hashed(node) {
                 return;
             }
-            let is_needed = matches!(standing, Standing::Authoritative) || node.has(Rtype::DS);
+            let is_needed = matches!(relation, CutRelation::Authoritative) || node.has(Rtype::DS);
             let done = if is_needed { &last_needed } else { &last };
             let above = node.owner.ancestors().skip(1).take_while(|name| !done.is_within(name));
             for name in std::iter::once(node.owner).chain(above) {
                 match self.find(name) {
                     Ok(link) if name == node.owner => {
-                        self.check_types(link, name, &standing.types(node), &mut findings);
+                        self.check_types(link, name, &relation.types(node), &mut findings);
                     }
                     Ok(_) => {}
                     Err(cover) if !is_needed && self.may_leave_out(name, cover) => {}
                     Err(_) => findings.warn(|| {
-                        let rtype = standing.types(node)[0];
+                        let rtype = relation.types(node)[0];
                         let place = self.subject.place_of_set(node.owner, rtype);
                         broken(place, &format!("`{name}` has no NSEC3"))
                     }),
@@ -116,7 +116,13 @@ impl<'a> Chain<'a> {
         findings
     }
 
-    fn check_types(&self, link: &Link, name: &Name, types: &[Rtype], findings: &mut Findings) {
+    fn check_types(
+        &self,
+        link: &HashedName,
+        name: &Name,
+        types: &[Rtype],
+        findings: &mut Findings,
+    ) {
         if !bitmap::types(&link.bitmap).eq(types.iter().copied()) {
             let fault = || format!("the NSEC3 of `{name}` lists the wrong types");
             findings.warn(|| broken(self.place(link), &fault()));
@@ -124,12 +130,12 @@ impl<'a> Chain<'a> {
     }
 
     /// Only the first missing name on the way down needs an opt-out cover (RFC 5155 §7.2.7).
-    fn may_leave_out(&self, name: &Name, cover: &Link) -> bool {
+    fn may_leave_out(&self, name: &Name, cover: &HashedName) -> bool {
         cover.opts_out || name.parent().is_some_and(|parent| self.find(parent).is_err())
     }
 
     /// The link that matches `name`, which is then marked, or else the one that covers it.
-    fn find(&self, name: &Name) -> Result<&Link, &Link> {
+    fn find(&self, name: &Name) -> Result<&HashedName, &HashedName> {
         let count = self.links.len();
         (self.links.binary_search_by_key(&self.params.hash(name), |link| link.hash))
             .map(|index| &self.links[index])
@@ -137,7 +143,7 @@ impl<'a> Chain<'a> {
             .map_err(|index| &self.links[(index + count - 1) % count])
     }
 
-    fn place(&self, link: &Link) -> Place {
+    fn place(&self, link: &HashedName) -> Place {
         let owner = NameArray::child(&link.hash.label(), self.subject.apex);
         owner.map_or(Place::NOWHERE, |owner| self.subject.place_of_set(&owner, Rtype::NSEC3))
     }

@@ -178,7 +178,12 @@ impl<'a> Fields<'a> {
         let token = self.take()?;
         let place = Place { line: token.line, ..self.place };
         let name = name::append(token.text, self.origin, self.out, place, &mut self.notes.findings);
-        self.notes.doubts.consider(token.text, name.map_err(Cause::Name)?, self.origin, place);
+        self.notes.dotless_names.consider(
+            token.text,
+            name.map_err(Cause::Name)?,
+            self.origin,
+            place,
+        );
         Ok(())
     }
 
@@ -193,7 +198,7 @@ impl<'a> Fields<'a> {
 
     fn unescaped(&mut self) -> Result<(), Cause> {
         let token = self.take()?;
-        let doubt = match token.is_quoted {
+        let warning = match token.is_quoted {
             false if token.text.starts_with("“".as_bytes()) => {
                 Some(("the text starts with a curly quote", "it is data; use the plain `\"`"))
             }
@@ -202,7 +207,7 @@ impl<'a> Fields<'a> {
             }
             _ => None,
         };
-        if let Some((message, advice)) = doubt {
+        if let Some((message, advice)) = warning {
             let place = Place { line: token.line, ..self.place };
             self.notes.findings.push(Finding::warning(place, message, advice));
         }

@@ -4,10 +4,10 @@ use image::{NodeRef, Proof};
 use wire::{Class, Name, NameArray, Owner, Rtype, Section};
 
 use crate::Rule;
-use crate::draft::{Draft, Halt, Written};
 use crate::locate::{Found, lookup_name};
+use crate::zone_reply::{ReplyError, Written, ZoneReply};
 
-impl<'a> Draft<'a, '_> {
+impl<'a> ZoneReply<'a, '_> {
     /// Proves that `name` does not exist, or has nothing of the type asked for.
     #[inline]
     pub(crate) fn prove_denial(&mut self, name: &Name, found: Found<'a>) -> Written {
@@ -87,7 +87,11 @@ impl<'a> Draft<'a, '_> {
     /// Writes the NSEC3 of the nearest name at or above `node` that has one, as under opt-out not
     /// all do. Unless that is `name` itself, the NSEC3 that covers the next closer name follows.
     #[inline]
-    fn prove_encloser<'n>(&mut self, name: &'n Name, node: &NodeRef<'a>) -> Result<&'n Name, Halt> {
+    fn prove_encloser<'n>(
+        &mut self,
+        name: &'n Name,
+        node: &NodeRef<'a>,
+    ) -> Result<&'n Name, ReplyError> {
         let mut encloser = self.name_of(node, name);
         let mut proof = self.zone.proof_of_name(encloser, Some(node));
         let mut cover = None;

@@ -7,7 +7,7 @@ use std::ops::ControlFlow;
 use wire::{Name, NameBuf};
 use zone::{Changeset, Node, NodeBuf, ZoneRead};
 
-use crate::walk::Standing;
+use crate::walk::NodeKind;
 
 /// A name that sorts in canonical order.
 #[derive(Clone, PartialEq, Eq)]
@@ -25,12 +25,12 @@ impl PartialOrd for Canonical {
     }
 }
 
-pub(super) struct Draft<'a> {
+pub(super) struct EditedZone<'a> {
     pub(super) old: &'a dyn ZoneRead,
     replaced: BTreeMap<Canonical, NodeBuf>,
 }
 
-impl<'a> Draft<'a> {
+impl<'a> EditedZone<'a> {
     pub(super) fn new(old: &'a dyn ZoneRead) -> Self {
         Self { old, replaced: BTreeMap::new() }
     }
@@ -49,8 +49,8 @@ impl<'a> Draft<'a> {
         replaced.or_else(|| self.old.node(name)).unwrap_or_else(|| NodeBuf::new(name))
     }
 
-    pub(super) fn standing(&self, node: Node<'_>) -> Standing {
-        Standing::of(node, self.old.apex(), |name| Some(self.node(name)))
+    pub(super) fn kind(&self, node: Node<'_>) -> NodeKind {
+        NodeKind::of(node, self.old.apex(), |name| Some(self.node(name)))
     }
 
     /// Visits the nodes at and after `start` in order, the emptied ones too.

@@ -1,4 +1,4 @@
-//! Finds the bytes that matter in a text, sixteen at a time. Each result has a bit for each byte.
+//! Finds blanks, dots and delimiters with SIMD, sixteen bytes at a time. A result has a bit a byte.
 //!
 //! Only the vector instructions that every processor of the architecture has are used.
 

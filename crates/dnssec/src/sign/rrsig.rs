@@ -1,15 +1,14 @@
-//! Signs the sets of one name at a time, and keeps the signatures that are still good.
+//! Makes the RRSIGs of one name at a time, and reuses those that are still good (RFC 4035 §2.2).
 
 use std::ops::AddAssign;
 
-use wire::nsec3::Hash;
 use wire::{Name, RecordRef, Rrsig, Rtype, rdata};
 use zone::{Node, NodeBuf, Rrset, SetKey, ZoneRead};
 
 use super::token_queue::TokenQueue;
 use super::{ActiveKey, Signer};
 use crate::key::{Dnskey, Secret};
-use crate::walk::{Standing, data_sets, hashed_owner, signed_labels};
+use crate::walk::{NodeKind, data_sets, signed_labels};
 use crate::{Error, Time};
 
 /// An earlier signed version, from which signatures are reused.
@@ -36,7 +35,7 @@ impl AddAssign for Counts {
 }
 
 /// What all threads share while they sign one version.
-pub(super) struct Job<'a> {
+pub(super) struct SigningJob<'a> {
     pub(super) signer: &'a Signer,
     pub(super) now: Time,
     pub(super) denial_ttl: u32,
@@ -47,7 +46,7 @@ pub(super) struct Job<'a> {
     certain: Vec<Dnskey>,
 }
 
-impl<'a> Job<'a> {
+impl<'a> SigningJob<'a> {
     pub(super) fn new(
         signer: &'a Signer,
         previous: Option<Previous<'a>>,
@@ -65,10 +64,10 @@ impl<'a> Job<'a> {
         Self { signer, now, denial_ttl, horizon, previous, certain }
     }
 
-    pub(super) fn scribe(&self) -> Scribe<'_> {
+    pub(super) fn rrset_signer(&self) -> RrsetSigner<'_> {
         let (counts, message, rrsig) = Default::default();
         let queue = self.signer.uses_token().then(TokenQueue::default);
-        Scribe { job: self, counts, message, rrsig, queue }
+        RrsetSigner { job: self, counts, message, rrsig, queue }
     }
 
     /// The signatures that `key` made of `set`, as `old` holds them.
@@ -93,62 +92,37 @@ impl<'a> Job<'a> {
     }
 }
 
-/// One thread's part of a [`Job`].
-pub(super) struct Scribe<'a> {
-    job: &'a Job<'a>,
+/// One thread's part of a [`SigningJob`].
+pub(super) struct RrsetSigner<'a> {
+    pub(super) job: &'a SigningJob<'a>,
     pub(super) counts: Counts,
     message: Vec<u8>,
     rrsig: Vec<u8>,
-    /// If a token signs, nothing is emitted before [`Scribe::flush`].
+    /// If a token signs, nothing is emitted before [`RrsetSigner::flush`].
     queue: Option<TokenQueue>,
 }
 
 /// Takes the records that the signer makes.
 pub(super) type Emit<'a> = &'a mut dyn FnMut(RecordRef<'_>);
 
-impl Scribe<'_> {
-    /// Emits the signatures of a node's data, but for the apex's ZONEMD, which is sealed last.
+impl RrsetSigner<'_> {
+    /// Emits the signatures of a node's data, but for the apex's ZONEMD, which is computed and signed last.
     pub(super) fn sign_data(
         &mut self,
         node: Node<'_>,
-        standing: Standing,
+        kind: NodeKind,
         emit: Emit<'_>,
     ) -> Result<(), Error> {
         let apex = &*self.job.signer.apex;
-        let is_seal = |rtype| rtype == Rtype::ZONEMD && node.owner == apex;
-        let is_signed = |set: &Rrset<'_>| standing.signs(set.rtype()) && !is_seal(set.rtype());
+        let is_zonemd = |rtype| rtype == Rtype::ZONEMD && node.owner == apex;
+        let is_signed = |set: &Rrset<'_>| kind.signs(set.rtype()) && !is_zonemd(set.rtype());
         let mut sets = data_sets(node).filter(is_signed).peekable();
         let old = sets.peek().and_then(|_| self.old(node.owner));
         sets.try_for_each(|set| self.sign_set(node.owner, set, old.as_ref(), emit))
     }
 
-    /// Emits an NSEC record and its signatures.
-    pub(super) fn nsec(
-        &mut self,
-        owner: &Name,
-        next: &Name,
-        bitmap: &[u8],
-        emit: Emit<'_>,
-    ) -> Result<(), Error> {
-        // In lower case, validators agree on it whether or not they follow RFC 6840 §5.1.
-        self.denial(owner, Rtype::NSEC, &[next.to_lowercase().as_bytes(), bitmap], emit)
-    }
-
-    /// Emits an NSEC3 record and its signatures.
-    pub(super) fn nsec3(
-        &mut self,
-        hash: Hash,
-        next: Hash,
-        bitmap: &[u8],
-        emit: Emit<'_>,
-    ) -> Result<(), Error> {
-        let Signer { policy, apex, .. } = self.job.signer;
-        let mut head = Vec::new();
-        policy.nsec3().inspect(|params| params.write(policy.nsec3_flags(), &mut head));
-        self.denial(&hashed_owner(hash, apex), Rtype::NSEC3, &[&head, &[20], &next.0, bitmap], emit)
-    }
-
-    fn denial(
+    /// Emits a record whose data is `parts` joined, and its signatures.
+    pub(super) fn denial(
         &mut self,
         owner: &Name,
         rtype: Rtype,
@@ -172,7 +146,7 @@ impl Scribe<'_> {
         old: Option<&NodeBuf>,
         emit: Emit<'_>,
     ) -> Result<(), Error> {
-        let Job { signer, now, horizon, .. } = *self.job;
+        let SigningJob { signer, now, horizon, .. } = *self.job;
         let is_fresh = |(rrsig, _): &(Rrsig<'_>, _)| {
             now.resolve(rrsig.inception) <= now && now.resolve(rrsig.expiration) > horizon
         };

@@ -5,10 +5,10 @@ use wire::{Name, NameArray, Rtype, Section, bitmap};
 use zone::{Rrset, SetKey};
 
 use crate::Rule;
-use crate::draft::{Draft, Halt, Written};
 use crate::locate::Found;
+use crate::zone_reply::{ReplyError, Written, ZoneReply};
 
-impl<'a> Draft<'a, '_> {
+impl<'a> ZoneReply<'a, '_> {
     /// Writes an NSEC at `name` that lists its types and covers no other name (RFC 9824 §3).
     pub(crate) fn compact_nsec(
         &mut self,
@@ -49,7 +49,7 @@ impl<'a> Draft<'a, '_> {
         let mut owner = self.owner(name);
         // What cannot fit is not worth signing.
         self.item(section, &mut owner, Item::Set(set), u32::MAX)?;
-        let signatures = self.online.as_mut().ok_or(Halt::Broken)?.signatures(name, set)?;
+        let signatures = self.online.as_mut().ok_or(ReplyError::Broken)?.signatures(name, set)?;
         for rdata in signatures.rdatas() {
             self.writer.record_of(section, &mut owner, Rtype::RRSIG, set.ttl, rdata)?;
         }

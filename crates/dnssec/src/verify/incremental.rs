@@ -7,11 +7,11 @@ use wire::nsec3::{Hash, Params};
 use wire::{Name, NameBuf};
 use zone::{Changeset, Node, NodeBuf, ZoneRead};
 
-use super::chain::{Chain, Link, check_next, check_nsec, check_nsec3};
-use super::signatures::Keys;
-use super::{NODES_A_TURN, Report, Verdict, Verifier, apex_of, check_zonemd};
+use super::nsec_nsec3::{Chain, Nsec3Fields, check_next, check_nsec, check_nsec3};
+use super::rrsig::Keys;
+use super::{NODES_PER_BATCH, Report, Verdict, Verifier, apex_of, check_zonemd};
 use crate::walk::{
-    Cuts, Standing, between, find_below, has_data, hashed_owner, hides_below, next_visible,
+    Cuts, NodeKind, between, find_below, has_data, hashed_owner, hides_below, next_visible,
 };
 
 impl Verifier<'_> {
@@ -39,16 +39,14 @@ impl Verifier<'_> {
 
         let touched = touched(old, new, changes);
         let mut report = self.report();
-        report.in_parallel(touched.chunks(NODES_A_TURN), |report, nodes| {
-            nodes
-                .iter()
-                .for_each(|(node, standing)| keys.check_node(node.view(), *standing, report));
+        report.in_parallel(touched.chunks(NODES_PER_BATCH), |report, nodes| {
+            nodes.iter().for_each(|(node, kind)| keys.check_node(node.view(), *kind, report));
         });
         match params {
             _ if self.is_compact => {}
             None => check_nsec_near(new, &touched, &mut report),
             Some(params) => {
-                let chain = |zone| LookedUp { zone, params, claimed: RefCell::default() };
+                let chain = |zone| IndexedChain { zone, params, claimed: RefCell::default() };
                 if !check_nsec3_near(&chain(old), &chain(new), &touched, &mut report) {
                     return self.verify_zone(new);
                 }
@@ -59,7 +57,7 @@ impl Verifier<'_> {
     }
 }
 
-type Touched = Vec<(NodeBuf, Standing)>;
+type Touched = Vec<(NodeBuf, NodeKind)>;
 
 /// The new nodes of the changed names, and of all names below a cut that came or went.
 fn touched(old: &dyn ZoneRead, new: &dyn ZoneRead, changes: &[Changeset]) -> Touched {
@@ -81,18 +79,18 @@ fn touched(old: &dyn ZoneRead, new: &dyn ZoneRead, changes: &[Changeset]) -> Tou
     names.iter().map(|name| look_up(new, name)).collect()
 }
 
-fn look_up(zone: &dyn ZoneRead, name: &Name) -> (NodeBuf, Standing) {
+fn look_up(zone: &dyn ZoneRead, name: &Name) -> (NodeBuf, NodeKind) {
     let node = zone.node(name).unwrap_or_else(|| NodeBuf::new(name));
-    let standing = Standing::of(node.view(), zone.apex(), |name| zone.node(name));
-    (node, standing)
+    let kind = NodeKind::of(node.view(), zone.apex(), |name| zone.node(name));
+    (node, kind)
 }
 
 fn check_nsec_near(zone: &dyn ZoneRead, touched: &Touched, report: &mut Report<'_>) {
     let names = touched.iter().map(|(node, _)| node.view().owner);
     let before = names.clone().filter_map(|name| Some(zone.nsec_before(name)?.view().owner.into()));
     for name in names.map(NameBuf::from).chain(before).collect::<HashSet<_>>() {
-        let (node, standing) = look_up(zone, &name);
-        if let Some(claimed) = check_nsec(node.view(), standing, report) {
+        let (node, kind) = look_up(zone, &name);
+        if let Some(claimed) = check_nsec(node.view(), kind, report) {
             check_next(&name, claimed, &next_visible(zone, &name), report);
         }
     }
@@ -101,8 +99,8 @@ fn check_nsec_near(zone: &dyn ZoneRead, touched: &Touched, report: &mut Report<'
 /// Whether the touched names account for all that changed in the chain. A hash does not tell
 /// its name, so only the whole zone can show whether anything else is right.
 fn check_nsec3_near(
-    old: &LookedUp<'_>,
-    new: &LookedUp<'_>,
+    old: &IndexedChain<'_>,
+    new: &IndexedChain<'_>,
     touched: &Touched,
     report: &mut Report<'_>,
 ) -> bool {
@@ -111,10 +109,10 @@ fn check_nsec3_near(
     let mut empty = HashMap::<&Name, bool>::new();
     // The names that no longer exist.
     let mut gone = HashSet::new();
-    for (node, standing) in touched {
-        let (node, is_needed) = (node.view(), standing.is_secure(node.view()));
-        if *standing != Standing::Hidden {
-            check_nsec3(new, node, *standing, is_needed, report);
+    for (node, kind) in touched {
+        let (node, is_needed) = (node.view(), kind.is_secure(node.view()));
+        if *kind != NodeKind::Hidden {
+            check_nsec3(new, node, *kind, is_needed, report);
         } else if has_data(node)
             || old.zone.node(node.owner).is_some_and(|old| has_data(old.view()))
         {
@@ -124,15 +122,14 @@ fn check_nsec3_near(
     }
     for (name, is_needed) in empty {
         let hash = new.params.hash(name);
-        if look_up(zone, name).1 != Standing::Hidden {
+        if look_up(zone, name).1 != NodeKind::Hidden {
             continue;
         }
-        if is_needed || has_below(zone, name, |_, standing| standing != Standing::Hidden) {
+        if is_needed || has_below(zone, name, |_, kind| kind != NodeKind::Hidden) {
             let lost_link = || new.link(hash).is_none() && old.link(hash).is_some();
             let is_needed = is_needed
-                || (lost_link()
-                    && has_below(zone, name, |node, standing| standing.is_secure(node)));
-            check_nsec3(new, Node::empty(name), Standing::Hidden, is_needed, report);
+                || (lost_link() && has_below(zone, name, |node, kind| kind.is_secure(node)));
+            check_nsec3(new, Node::empty(name), NodeKind::Hidden, is_needed, report);
         } else if new.link(hash).is_some() {
             return false;
         } else {
@@ -152,7 +149,7 @@ fn check_nsec3_near(
             || new.claimed.borrow().contains(&hash)
             || gone.contains(&hash);
         // A span that stops opting out may leave untouched names uncovered.
-        let opts_out = |link: Option<Link>, chain: &LookedUp<'_>| {
+        let opts_out = |link: Option<Nsec3Fields>, chain: &IndexedChain<'_>| {
             link.or_else(|| chain.before(hash)).is_some_and(|link| link.opts_out)
         };
         is_explained && opts_out(was, old) <= opts_out(is, new)
@@ -162,7 +159,7 @@ fn check_nsec3_near(
 fn has_below(
     zone: &dyn ZoneRead,
     name: &Name,
-    is_sought: impl Fn(Node<'_>, Standing) -> bool,
+    is_sought: impl Fn(Node<'_>, NodeKind) -> bool,
 ) -> bool {
     let above = |name: &Name| zone.node(name);
     let is_cut =
@@ -170,33 +167,32 @@ fn has_below(
     let mut cuts = Cuts::above(name, zone.apex(), above);
     // Below a cut there is nothing to find, however many names there are.
     !name.ancestors().take_while(|name| name.is_within(zone.apex())).any(is_cut)
-        && find_below(zone, name, |node| is_sought(node, cuts.standing(node)).then_some(()))
-            .is_some()
+        && find_below(zone, name, |node| is_sought(node, cuts.kind(node)).then_some(())).is_some()
 }
 
 /// A chain that is read through the zone's own indexes.
-struct LookedUp<'a> {
+struct IndexedChain<'a> {
     zone: &'a dyn ZoneRead,
     params: Params<'a>,
     /// The hashes of the names that were checked.
     claimed: RefCell<HashSet<Hash>>,
 }
 
-impl LookedUp<'_> {
-    fn link(&self, hash: Hash) -> Option<Link> {
+impl IndexedChain<'_> {
+    fn link(&self, hash: Hash) -> Option<Nsec3Fields> {
         self.read(self.zone.node(&hashed_owner(hash, self.zone.apex()))?)
     }
 
-    fn before(&self, hash: Hash) -> Option<Link> {
+    fn before(&self, hash: Hash) -> Option<Nsec3Fields> {
         self.read(self.zone.nsec3_before(hash)?)
     }
 
-    fn read(&self, node: NodeBuf) -> Option<Link> {
-        Link::at(node.view(), self.zone.apex(), self.params)
+    fn read(&self, node: NodeBuf) -> Option<Nsec3Fields> {
+        Nsec3Fields::at(node.view(), self.zone.apex(), self.params)
     }
 }
 
-impl Chain for LookedUp<'_> {
+impl Chain for IndexedChain<'_> {
     fn claim(&self, name: &Name) -> Option<Box<[u8]>> {
         let hash = self.params.hash(name);
         self.claimed.borrow_mut().insert(hash);

@@ -8,18 +8,18 @@ use wire::{Name, NameBuf, Record, RecordRef, Rtype};
 use zone::{Changeset, Node, NodeBuf, ZoneRead};
 
 use super::apex::{KEY_TYPES, denial_ttl};
-use super::draft::{Canonical, Draft};
-use super::relink::{Link, Wanted, relink};
-use super::scribe::{Job, Scribe};
+use super::edited_zone::{Canonical, EditedZone};
+use super::nsec_nsec3::{ChainEntry, Wanted, update_chain};
+use super::rrsig::{RrsetSigner, SigningJob};
 use super::{Denial, Previous, Signer};
 use crate::walk::{
-    Cuts, Standing, between, data_sets, find_below, has_data, hashed_owner, hides_below, is_proof,
-    share,
+    Cuts, NodeKind, between, data_sets, find_below, fold_in_parallel, has_data, hashed_owner,
+    hides_below, is_proof,
 };
 use crate::{Error, Time};
 
 /// Fewer names than this are signed sooner than threads are woken.
-const NAMES_A_TURN: usize = 64;
+const NAMES_PER_BATCH: usize = 64;
 
 impl Signer {
     /// What takes the signed zone `old` to its signed state after `change`, which brings the new
@@ -77,75 +77,79 @@ impl Signer {
         if !self.continues(old, now) {
             return Ok(None);
         }
-        let mut draft = Draft::new(old);
-        let ttl = denial_ttl(draft.node(&self.apex).view())?;
-        stale.iter().for_each(|name| draft.put(draft.node(name)));
+        let mut edited = EditedZone::new(old);
+        let ttl = denial_ttl(edited.node(&self.apex).view())?;
+        stale.iter().for_each(|name| edited.put(edited.node(name)));
         for (before, after) in self.own_part(old, change).replacements(old)? {
             let (before, owner) = (before.view(), before.view().owner);
             if hides_below(before, &self.apex) != hides_below(after.view(), &self.apex) {
                 // Ancestors come first, so no node that the change has edited is put back.
                 find_below(old, owner, |node| {
-                    draft.put(node.to_buf());
+                    edited.put(node.to_buf());
                     None::<()>
                 });
             }
-            draft.put(after);
+            edited.put(after);
         }
-        let apex = self.apex_data(draft.node(&self.apex).view())?;
+        let apex = self.apex_data(edited.node(&self.apex).view())?;
         if denial_ttl(apex.view())? != ttl && self.policy.denial != Denial::Compact {
             return Ok(None);
         }
-        draft.put(apex);
+        edited.put(apex);
 
-        let mut job = Job::new(self, Some(Previous { zone: old, is_trusted: true }), ttl, now);
+        let mut job =
+            SigningJob::new(self, Some(Previous { zone: old, is_trusted: true }), ttl, now);
         job.horizon = horizon;
-        let tasks = Vec::from_iter(self.plan(&draft)?);
-        let sign = |(scribe, nodes): &mut (Scribe<'_>, Vec<_>), tasks: &[(Canonical, Task)]| {
-            sign_tasks(tasks, &draft, scribe).map(|signed| nodes.extend(signed))
+        let tasks = Vec::from_iter(self.plan(&edited)?);
+        let sign = |(rrset_signer, nodes): &mut (RrsetSigner<'_>, Vec<_>),
+                    tasks: &[(Canonical, Task)]| {
+            sign_tasks(tasks, &edited, rrset_signer).map(|signed| nodes.extend(signed))
         };
-        let turns = tasks.chunks(NAMES_A_TURN.min(self.nodes_a_turn()));
-        let signed = share(turns, || (job.scribe(), Vec::new()), sign)?;
-        signed.into_iter().flat_map(|(_, nodes)| nodes).for_each(|node| draft.put(node));
+        let batches = tasks.chunks(NAMES_PER_BATCH.min(self.nodes_per_batch()));
+        let signed = fold_in_parallel(batches, || (job.rrset_signer(), Vec::new()), sign)?;
+        signed.into_iter().flat_map(|(_, nodes)| nodes).for_each(|node| edited.put(node));
 
         let read_zone = |visit: &mut dyn FnMut(Node<'_>)| {
-            let _ = draft.visit_from(&self.apex, |node| {
+            let _ = edited.visit_from(&self.apex, |node| {
                 visit(node);
                 ControlFlow::<()>::Continue(())
             });
         };
-        if let Some(sealed) = job.scribe().seal(draft.node(&self.apex).view(), read_zone)? {
-            draft.put(sealed);
+        if let Some(sealed) =
+            job.rrset_signer().add_zonemd(edited.node(&self.apex).view(), read_zone)?
+        {
+            edited.put(sealed);
         }
-        Ok(Some(draft.to_change()))
+        Ok(Some(edited.to_change()))
     }
 
     /// The names to write again: those replaced, and those whose denial record changes.
-    fn plan(&self, draft: &Draft<'_>) -> Result<BTreeMap<Canonical, Task>, Error> {
+    fn plan(&self, edited: &EditedZone<'_>) -> Result<BTreeMap<Canonical, Task>, Error> {
         let name = |name: &Name| Canonical(name.into());
         let mut tasks: BTreeMap<_, _> =
-            draft.replaced().map(|node| (name(node.owner), Task::Data)).collect();
+            edited.replaced().map(|node| (name(node.owner), Task::Data)).collect();
         if self.policy.denial == Denial::Nsec {
-            for link in relink_nsec(draft).ok_or(Error::BrokenChain("NSEC"))? {
+            for link in update_nsec_chain(edited).ok_or(Error::BrokenChain("NSEC"))? {
                 tasks.insert(link.key.clone(), Task::Nsec(link));
             }
         } else if let Some(params) = self.policy.nsec3() {
             let read = |node: NodeBuf| {
                 let (key, nsec3) = zone::chain_link(node.view(), &self.apex, params)?;
-                Some(Link {
+                Some(ChainEntry {
                     key,
                     next: Hash(nsec3.next.try_into().ok()?),
                     bitmap: nsec3.bitmap.into(),
                 })
             };
-            let at = |&hash: &Hash| read(draft.old.node(&hashed_owner(hash, &self.apex))?);
-            let mut wanted = self.wanted_nsec3(draft, params, |hash| at(&hash).is_some());
+            let at = |&hash: &Hash| read(edited.old.node(&hashed_owner(hash, &self.apex))?);
+            let mut wanted = self.wanted_nsec3(edited, params, |hash| at(&hash).is_some());
             // A replaced node may itself hold a link, which then is written again as it was.
             for link in
-                draft.replaced().filter_map(|node| at(&Hash::of_owner(node.owner, &self.apex)?))
+                edited.replaced().filter_map(|node| at(&Hash::of_owner(node.owner, &self.apex)?))
             {
                 wanted.entry(link.key).or_insert(Some(link.bitmap));
             }
-            let links = relink(&wanted, at, |&hash| read(draft.old.nsec3_before(hash)?));
+            let links = update_chain(&wanted, at, |&hash| read(edited.old.nsec3_before(hash)?));
             let owner = |hash| name(&hashed_owner(hash, &self.apex));
             tasks.extend(wanted.into_keys().map(|hash| (owner(hash), Task::Data)));
             for link in links.ok_or(Error::BrokenChain("NSEC3"))? {
@@ -158,18 +162,18 @@ impl Signer {
     /// The links of the replaced names, and of the empty non-terminals that they make or end.
     fn wanted_nsec3(
         &self,
-        draft: &Draft<'_>,
+        edited: &EditedZone<'_>,
         params: Params<'_>,
         had_link: impl Fn(Hash) -> bool,
     ) -> Wanted<Hash> {
-        let is_listed = |node: Node<'_>, standing: Standing| match self.policy.denial {
-            Denial::Nsec3OptOut => standing.is_secure(node),
-            _ => standing != Standing::Hidden,
+        let is_listed = |node: Node<'_>, kind: NodeKind| match self.policy.denial {
+            Denial::Nsec3OptOut => kind.is_secure(node),
+            _ => kind != NodeKind::Hidden,
         };
         let has_listed_below = |name: &Name| {
-            let mut cuts = Cuts::above(name, &self.apex, |name| Some(draft.node(name)));
-            let found = draft.visit_from(name, |node| match node.owner.is_within(name) {
-                true if !is_listed(node, cuts.standing(node)) => ControlFlow::Continue(()),
+            let mut cuts = Cuts::above(name, &self.apex, |name| Some(edited.node(name)));
+            let found = edited.visit_from(name, |node| match node.owner.is_within(name) {
+                true if !is_listed(node, cuts.kind(node)) => ControlFlow::Continue(()),
                 is_within => ControlFlow::Break(is_within),
             });
             found == ControlFlow::Break(true)
@@ -177,12 +181,12 @@ impl Signer {
         let mut wanted = Wanted::new();
         // Names without data, and whether a listed name is known to lie below.
         let mut empty = HashMap::<&Name, bool>::new();
-        for node in draft.replaced() {
-            let (standing, hash) = (draft.standing(node), params.hash(node.owner));
-            let is_listed = is_listed(node, standing);
+        for node in edited.replaced() {
+            let (kind, hash) = (edited.kind(node), params.hash(node.owner));
+            let is_listed = is_listed(node, kind);
             if has_data(node) {
-                wanted.insert(hash, is_listed.then(|| bitmap(node, standing, false)));
-            } else if draft.old.node(node.owner).is_some_and(|old| has_data(old.view())) {
+                wanted.insert(hash, is_listed.then(|| bitmap(node, kind, false)));
+            } else if edited.old.node(node.owner).is_some_and(|old| has_data(old.view())) {
                 empty.entry(node.owner).or_default();
             }
             if is_listed || had_link(hash) {
@@ -192,7 +196,7 @@ impl Signer {
             }
         }
         for (name, is_needed) in empty {
-            if !has_data(draft.node(name).view()) {
+            if !has_data(edited.node(name).view()) {
                 wanted.insert(
                     params.hash(name),
                     (is_needed || has_listed_below(name)).then(Vec::new),
@@ -206,28 +210,28 @@ impl Signer {
 /// What to write at a name, beside its data and the signatures of that.
 enum Task {
     Data,
-    Nsec(Link<Canonical>),
-    Nsec3(Link<Hash>),
+    Nsec(ChainEntry<Canonical>),
+    Nsec3(ChainEntry<Hash>),
 }
 
 /// The node of each task's name, with its signatures and its denial record.
 fn sign_tasks(
     tasks: &[(Canonical, Task)],
-    draft: &Draft<'_>,
-    scribe: &mut Scribe<'_>,
+    edited: &EditedZone<'_>,
+    rrset_signer: &mut RrsetSigner<'_>,
 ) -> Result<Vec<NodeBuf>, Error> {
-    let mut nodes: Vec<NodeBuf> = tasks.iter().map(|(name, _)| draft.node(&name.0)).collect();
+    let mut nodes: Vec<NodeBuf> = tasks.iter().map(|(name, _)| edited.node(&name.0)).collect();
     let mut made = Vec::new();
     let emit = &mut |record: RecordRef<'_>| made.push(record.to_record());
     for (node, (_, task)) in nodes.iter().map(NodeBuf::view).zip(tasks) {
-        scribe.sign_data(node, draft.standing(node), emit)?;
+        rrset_signer.sign_data(node, edited.kind(node), emit)?;
         match task {
             Task::Data => {}
-            Task::Nsec(link) => scribe.nsec(node.owner, &link.next.0, &link.bitmap, emit)?,
-            Task::Nsec3(link) => scribe.nsec3(link.key, link.next, &link.bitmap, emit)?,
+            Task::Nsec(link) => rrset_signer.nsec(node.owner, &link.next.0, &link.bitmap, emit)?,
+            Task::Nsec3(link) => rrset_signer.nsec3(link.key, link.next, &link.bitmap, emit)?,
         }
     }
-    scribe.flush(emit)?;
+    rrset_signer.flush(emit)?;
     let mut made = made.iter().map(Record::view).peekable();
     for node in &mut nodes {
         let owner = node.view().owner;
@@ -239,31 +243,31 @@ fn sign_tasks(
     Ok(nodes)
 }
 
-fn relink_nsec(draft: &Draft<'_>) -> Option<Vec<Link<Canonical>>> {
+fn update_nsec_chain(edited: &EditedZone<'_>) -> Option<Vec<ChainEntry<Canonical>>> {
     let want = |node: Node<'_>| {
-        let standing = draft.standing(node);
-        let bitmap = (standing != Standing::Hidden).then(|| bitmap(node, standing, true));
+        let kind = edited.kind(node);
+        let bitmap = (kind != NodeKind::Hidden).then(|| bitmap(node, kind, true));
         (Canonical(node.owner.into()), bitmap)
     };
     let read = |node: NodeBuf| {
         let node = node.view();
         let (next, bitmap) = Name::split(node.rrset(Rtype::NSEC)?.first()?).ok()?;
-        Some(Link {
+        Some(ChainEntry {
             key: Canonical(node.owner.into()),
             next: Canonical(next.into()),
             bitmap: bitmap.into(),
         })
     };
-    let wanted = draft.replaced().map(want).collect();
-    relink(
+    let wanted = edited.replaced().map(want).collect();
+    update_chain(
         &wanted,
-        |name| read(draft.old.node(&name.0)?),
-        |name| read(draft.old.nsec_before(&name.0)?),
+        |name| read(edited.old.node(&name.0)?),
+        |name| read(edited.old.nsec_before(&name.0)?),
     )
 }
 
-fn bitmap(node: Node<'_>, standing: Standing, is_nsec: bool) -> Vec<u8> {
+fn bitmap(node: Node<'_>, kind: NodeKind, is_nsec: bool) -> Vec<u8> {
     let mut bitmap = Vec::new();
-    standing.write_bitmap(node, is_nsec, &mut bitmap);
+    kind.write_bitmap(node, is_nsec, &mut bitmap);
     bitmap
 }

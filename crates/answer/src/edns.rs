@@ -10,7 +10,7 @@ use crate::{Client, Cookie, Settings, Transport};
 const PADDING_BLOCK: usize = 468;
 const OPTION_HEADER_LEN: usize = 4;
 
-pub(crate) struct Envelope<'a> {
+pub(crate) struct ReplyEdns<'a> {
     /// Without it, the reply has no OPT.
     edns: Option<Edns<'a>>,
     udp_size: u16,
@@ -27,7 +27,7 @@ pub(crate) struct Envelope<'a> {
     pub(crate) error: Option<ExtendedError>,
 }
 
-impl<'a> Envelope<'a> {
+impl<'a> ReplyEdns<'a> {
     #[inline]
     pub(crate) fn new(
         settings: &'a Settings,
@@ -42,7 +42,7 @@ impl<'a> Envelope<'a> {
             (Transport::Udp, None) => edns::MIN_UDP_SIZE,
             _ => u16::MAX,
         };
-        let mut envelope = Self {
+        let mut reply_edns = Self {
             edns: query.edns,
             udp_size: settings.edns_size,
             limit: usize::from(limit).saturating_sub(client.reserve).min(buffer_len),
@@ -60,22 +60,22 @@ impl<'a> Envelope<'a> {
         let options = query.edns.iter().filter(|edns| edns.version == 0).flat_map(Edns::options);
         for (code, value) in options {
             match (code, &settings.cookies) {
-                (edns::NSID, _) => envelope.nsid = settings.nsid.as_deref(),
+                (edns::NSID, _) => reply_edns.nsid = settings.nsid.as_deref(),
                 (edns::EXPIRE, _) => {
-                    (envelope.asks_expire, envelope.expire) = (true, client.expire)
+                    (reply_edns.asks_expire, reply_edns.expire) = (true, client.expire)
                 }
-                (edns::PADDING, _) => envelope.is_padded = client.transport == Transport::Tls,
+                (edns::PADDING, _) => reply_edns.is_padded = client.transport == Transport::Tls,
                 // Only the first cookie counts (RFC 7873 §5.2).
                 (edns::COOKIE, Some(secrets))
-                    if envelope.cookie.is_none() && !envelope.has_bad_cookie =>
+                    if reply_edns.cookie.is_none() && !reply_edns.has_bad_cookie =>
                 {
-                    envelope.cookie = secrets.judge(value, client.address, client.now);
-                    envelope.has_bad_cookie = envelope.cookie.is_none();
+                    reply_edns.cookie = secrets.judge(value, client.address, client.now);
+                    reply_edns.has_bad_cookie = reply_edns.cookie.is_none();
                 }
                 _ => {}
             }
         }
-        envelope
+        reply_edns
     }
 
     /// The most bytes that the reply may have before its OPT.

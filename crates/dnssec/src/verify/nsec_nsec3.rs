@@ -1,4 +1,4 @@
-//! Checks that the denial records list just the zone's names and types, in one ring.
+//! Checks that the NSEC or NSEC3 chain is closed, and lists just the zone's names and types.
 
 use std::convert::Infallible;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -10,7 +10,7 @@ use zone::{Node, SetKey, Span, ZoneRead};
 
 use super::Report;
 use crate::Denial;
-use crate::walk::{Standing, between, data_sets, has_data, hashed_owner, next_visible, walk};
+use crate::walk::{NodeKind, between, data_sets, has_data, hashed_owner, next_visible, walk};
 
 const NSEC: SetKey = SetKey::data(Rtype::NSEC);
 const NSEC3: SetKey = SetKey::data(Rtype::NSEC3);
@@ -36,11 +36,11 @@ pub(super) fn check_whole(
 fn check_nsec_span(zone: &dyn ZoneRead, span: &Span, report: &mut Report<'_>) {
     // The last name with an NSEC, and the name that this gives as next.
     let mut open: Option<(NameArray, NameArray)> = None;
-    let Ok(()) = walk(zone, span, |node, standing| {
-        if let Some((owner, claimed)) = open.take_if(|_| standing != Standing::Hidden) {
+    let Ok(()) = walk(zone, span, |node, kind| {
+        if let Some((owner, claimed)) = open.take_if(|_| kind != NodeKind::Hidden) {
             check_next(&owner, &claimed, node.owner, report);
         }
-        if let Some(claimed) = check_nsec(node, standing, report) {
+        if let Some(claimed) = check_nsec(node, kind, report) {
             open = Some((node.owner.into(), claimed.into()));
         }
         Ok::<_, Infallible>(())
@@ -53,19 +53,19 @@ fn check_nsec_span(zone: &dyn ZoneRead, span: &Span, report: &mut Report<'_>) {
 /// Checks that a name has the NSEC it should, and gives the next name that this claims.
 pub(super) fn check_nsec<'a>(
     node: Node<'a>,
-    standing: Standing,
+    kind: NodeKind,
     report: &mut Report<'_>,
 ) -> Option<&'a Name> {
     let owner = node.owner;
     let mut rdatas = node.rrset(Rtype::NSEC).into_iter().flat_map(|set| set.rdatas());
-    let fault = match (standing, rdatas.next(), rdatas.next()) {
-        (Standing::Hidden, None, _) => return None,
-        (Standing::Hidden, Some(_), _) => "has an NSEC, but no data that the zone speaks for",
+    let fault = match (kind, rdatas.next(), rdatas.next()) {
+        (NodeKind::Hidden, None, _) => return None,
+        (NodeKind::Hidden, Some(_), _) => "has an NSEC, but no data that the zone speaks for",
         (_, None, _) => "has no NSEC",
         (_, Some(_), Some(_)) => "has several NSEC records",
         (_, Some(rdata), None) => {
             let (next, listed) = Name::split(rdata).ok()?;
-            check_types(node, standing, true, listed, report);
+            check_types(node, kind, true, listed, report);
             return Some(next);
         }
     };
@@ -81,15 +81,15 @@ pub(super) fn check_next(owner: &Name, claimed: &Name, next: &Name, report: &mut
     }
 }
 
-/// One link of an NSEC3 chain.
-pub(super) struct Link {
+/// The fields of one NSEC3 record that the checks need.
+pub(super) struct Nsec3Fields {
     pub(super) hash: Hash,
     pub(super) next: Hash,
     pub(super) opts_out: bool,
     pub(super) bitmap: Box<[u8]>,
 }
 
-impl Link {
+impl Nsec3Fields {
     pub(super) fn at(node: Node<'_>, apex: &Name, params: Params<'_>) -> Option<Self> {
         let (hash, Nsec3 { flags, next, bitmap, .. }) = zone::chain_link(node, apex, params)?;
         let next = Hash(next.try_into().ok()?);
@@ -115,7 +115,7 @@ impl Link {
     }
 }
 
-/// How a chain is looked into.
+/// Lookups in an NSEC3 chain.
 pub(super) trait Chain {
     /// The bitmap of the link for `name`, which thereby is accounted for.
     fn claim(&self, name: &Name) -> Option<Box<[u8]>>;
@@ -130,14 +130,14 @@ pub(super) trait Chain {
 pub(super) fn check_nsec3(
     chain: &impl Chain,
     node: Node<'_>,
-    standing: Standing,
+    kind: NodeKind,
     is_needed: bool,
     report: &mut Report<'_>,
 ) {
     let owner = node.owner;
     let has_listed_parent = || owner.parent().is_some_and(|parent| chain.lists(parent));
     let fault = match chain.claim(owner) {
-        Some(listed) => return check_types(node, standing, false, &listed, report),
+        Some(listed) => return check_types(node, kind, false, &listed, report),
         None if is_needed => "has no NSEC3",
         // Only the name next to the closest provable encloser must lie in such a span.
         None if !chain.is_opted_out(owner) && has_listed_parent() => {
@@ -151,7 +151,7 @@ pub(super) fn check_nsec3(
 struct WholeChain<'a> {
     params: Params<'a>,
     /// In order, and whether a name has claimed each.
-    links: Vec<(Link, AtomicBool)>,
+    links: Vec<(Nsec3Fields, AtomicBool)>,
 }
 
 impl WholeChain<'_> {
@@ -186,17 +186,17 @@ fn check_nsec3_chain(
     let apex = zone.apex();
     let links_of = |span: &Span| {
         let mut links = Vec::new();
-        span.for_each(zone, |node| links.extend(Link::at(node, apex, params)));
+        span.for_each(zone, |node| links.extend(Nsec3Fields::at(node, apex, params)));
         links.into_iter().map(|link| (link, AtomicBool::new(false)))
     };
     let chain = WholeChain { params, links: spans.par_iter().flat_map_iter(links_of).collect() };
     report.in_parallel(spans.iter(), |report, span| {
         // The last name, and the last that needs a link. The names above them are checked.
         let mut last = [None::<NameArray>, None];
-        let Ok(()) = walk(zone, span, |node, standing| {
-            if standing != Standing::Hidden {
-                let is_needed = standing.is_secure(node);
-                check_nsec3(&chain, node, standing, is_needed, report);
+        let Ok(()) = walk(zone, span, |node, kind| {
+            if kind != NodeKind::Hidden {
+                let is_needed = kind.is_secure(node);
+                check_nsec3(&chain, node, kind, is_needed, report);
                 let last = &mut last[usize::from(is_needed)];
                 let is_new = |name: &&Name| last.as_ref().is_none_or(|last| !last.is_within(name));
                 for above in between(node.owner, apex).take_while(is_new) {
@@ -204,7 +204,7 @@ fn check_nsec3_chain(
                         check_nsec3(
                             &chain,
                             Node::empty(above),
-                            Standing::Hidden,
+                            NodeKind::Hidden,
                             is_needed,
                             report,
                         );
@@ -235,13 +235,13 @@ fn check_nsec3_chain(
 
 fn check_types(
     node: Node<'_>,
-    standing: Standing,
+    kind: NodeKind,
     is_nsec: bool,
     listed: &[u8],
     report: &mut Report<'_>,
 ) {
     let mut held = Vec::new();
-    standing.write_bitmap(node, is_nsec, &mut held);
+    kind.write_bitmap(node, is_nsec, &mut held);
     // A zone on its way from NSEC to NSEC3 may list the NSEC records that it still has.
     let types = |types| bitmap::types(types).filter(|&rtype| is_nsec || rtype != Rtype::NSEC);
     if held != listed && !types(&held).eq(types(listed)) {

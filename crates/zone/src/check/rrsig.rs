@@ -15,14 +15,14 @@ pub(super) fn check(subject: Subject<'_>, apex: Node<'_>, now: Serial, findings:
 
 /// Signatures with one fault. They tend to have it all at once, so they make one warning.
 #[derive(Default)]
-struct Untimely {
+struct TimeFault {
     count: u64,
     first: Option<(NameBuf, SetKey, Box<[u8]>)>,
 }
 
 fn check_times(subject: Subject<'_>, now: Serial, findings: &mut Findings) {
     let parts = subject.map_spans(|span| {
-        let mut faults: [Untimely; 2] = Default::default();
+        let mut faults: [TimeFault; 2] = Default::default();
         span.for_each(subject.zone, |node| {
             for set in node.rrsets().filter(|set| set.key.is_signatures) {
                 for rdata in set.rdatas() {

@@ -10,7 +10,7 @@ use crate::walk::{data_sets, has_data, hashed_owner};
 
 pub struct Signed<'a> {
     source: &'a dyn ZoneRead,
-    /// Stands in for the apex of both.
+    /// Replaces the apex of both the source and the signer's output.
     pub(super) apex: NodeBuf,
     /// Signatures and denial records.
     made: Zone,

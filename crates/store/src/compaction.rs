@@ -1,4 +1,4 @@
-//! Drafts the next manifest. On the way it packs small zones, and empties half-dead files.
+//! Writes the next manifest. On the way it packs small zones, and compacts half-unused files.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -17,8 +17,8 @@ use crate::error::Result;
 use crate::journal::Position;
 use crate::manifest::{self, ManifestWriter};
 use crate::new_file::{self, NewFile, NewImage, Output};
-use crate::packer::Packer;
-use crate::record::{Base, Blob, Content, Key, Link, Record, apex_of};
+use crate::packer::ImagePacker;
+use crate::record::{Base, Blob, Content, Key, Record, Undo, apex_of};
 use crate::shared::Shared;
 use crate::state::{Slot, State};
 
@@ -31,7 +31,7 @@ const MAX_OPEN_SOURCES: usize = 32;
 const DIRECTORY_ENTRY_LEN: u64 = 88;
 
 /// A manifest and the new files that it names, all durable but for the manifest's name.
-pub(crate) struct Draft {
+pub(crate) struct NewManifest {
     pub(crate) manifest: NewFile,
     pub(crate) images: Vec<Arc<NewImage>>,
     pub(crate) history: Option<NewFile>,
@@ -40,40 +40,40 @@ pub(crate) struct Draft {
 }
 
 /// `journal` is where the journal stood at `state`.
-pub(crate) fn draft(
+pub(crate) fn write_manifest(
     shared: &Shared,
     state: &State,
     journal: Position,
     extra: Extra<'_>,
-) -> Result<Draft> {
-    let mut mover = Mover {
+) -> Result<NewManifest> {
+    let mut compactor = Compactor {
         shared,
-        doomed: doomed_files(shared, state, extra)?,
+        to_compact: files_to_compact(shared, state, extra)?,
         images: state.images.iter().map(|(&file, image)| (file, Some(image.clone()))).collect(),
-        packer: Packer::new(shared),
+        packer: ImagePacker::new(shared),
         history: None,
         sources: HashMap::new(),
         blobs: HashMap::new(),
     };
-    let output = Output::draft(&shared.nursery, manifest::DRAFT)?;
+    let output = Output::named(&shared.pending_files, manifest::TEMPORARY_NAME)?;
     let mut writer = ManifestWriter::new(output, journal.file, journal.frame);
     let mut moved = Vec::new();
     let sequence = for_each_zone(state, extra, |key, mut record, version| {
         if let Some(content) = &mut record.head.content {
             let is_merged = matches!(extra, Extra::Merged(merged) if content.base == merged.base);
-            if mover.move_current(content, version)? || is_merged {
+            if compactor.move_current(content, version)? || is_merged {
                 moved.push(apex_of(key));
             }
         }
-        mover.move_history(&mut record)?;
+        compactor.move_history(&mut record)?;
         writer.push(key, &record).map_err(new_file::unwrap)
     })?;
     writer.summary.sequence = sequence;
     let manifest = writer.finish().map_err(new_file::unwrap)?.finish()?;
-    let images = mover.packer.finish()?;
-    let history = mover.history.map(|(_, output)| output.finish()).transpose()?;
+    let images = compactor.packer.finish()?;
+    let history = compactor.history.map(|(_, output)| output.finish()).transpose()?;
     shared.disk.sync_names()?;
-    Ok(Draft { manifest, images, history, moved })
+    Ok(NewManifest { manifest, images, history, moved })
 }
 
 /// Visits the records that the manifest is to hold, with the versions of those that are on the
@@ -104,8 +104,10 @@ fn for_each_zone(
             content.rebase(merged.base, merged.sequence);
         }
         let version = match slot {
-            Some(Slot::Hot(hot)) if hot.record.head.identity() == record.head.identity() => {
-                hot.version()
+            Some(Slot::Heap(on_heap))
+                if on_heap.record.head.version_id() == record.head.version_id() =>
+            {
+                on_heap.version()
             }
             _ => None,
         };
@@ -113,8 +115,12 @@ fn for_each_zone(
     }
 }
 
-/// The files that are at least half dead, or small and many, with their lengths.
-fn doomed_files(shared: &Shared, state: &State, extra: Extra<'_>) -> Result<BTreeMap<FileId, u64>> {
+/// The files that are at least half unused, or small and many, with their lengths.
+fn files_to_compact(
+    shared: &Shared,
+    state: &State,
+    extra: Extra<'_>,
+) -> Result<BTreeMap<FileId, u64>> {
     // The files of a first load are all new.
     if state.iter().next().is_none() {
         return Ok(BTreeMap::new());
@@ -133,21 +139,24 @@ fn doomed_files(shared: &Shared, state: &State, extra: Extra<'_>) -> Result<BTre
     })?;
     let mut files = shared.disk.files()?;
     files.retain(|(file, _)| live.contains_key(file));
-    let half_dead = files.iter().filter(|(file, len)| live[file] <= len / 2);
-    let mut doomed: BTreeMap<_, _> = half_dead.copied().collect();
-    files.retain(|&(file, len)| len <= shared.tuning.small_zone && !shared.nursery.holds(file));
+    let half_unused = files.iter().filter(|(file, len)| live[file] <= len / 2);
+    let mut to_compact: BTreeMap<_, _> = half_unused.copied().collect();
+    files.retain(|&(file, len)| {
+        len <= shared.tuning.small_zone && !shared.pending_files.holds(file)
+    });
     let (images, others): (Vec<_>, _) =
         files.into_iter().partition(|(file, _)| file.kind == Kind::Image);
-    doomed.extend([images, others].into_iter().filter(|f| f.len() >= MANY_SMALL_FILES).flatten());
-    Ok(doomed)
+    to_compact
+        .extend([images, others].into_iter().filter(|f| f.len() >= MANY_SMALL_FILES).flatten());
+    Ok(to_compact)
 }
 
-/// Copies what is alive out of doomed files. What cannot be read stays where it is.
-struct Mover<'a> {
+/// Copies what is still needed out of the files that are compacted. What cannot be read stays where it is.
+struct Compactor<'a> {
     shared: &'a Shared,
-    doomed: BTreeMap<FileId, u64>,
+    to_compact: BTreeMap<FileId, u64>,
     images: HashMap<FileId, Option<Image>>,
-    packer: Packer<'a>,
+    packer: ImagePacker<'a>,
     history: Option<(FileId, Output)>,
     /// The files that blobs were last read from, since opening one costs more than a read.
     sources: HashMap<FileId, File>,
@@ -155,7 +164,7 @@ struct Mover<'a> {
     blobs: HashMap<Blob, Blob>,
 }
 
-impl Mover<'_> {
+impl Compactor<'_> {
     /// Returns whether the base moved.
     fn move_current(
         &mut self,
@@ -176,10 +185,10 @@ impl Mover<'_> {
 
     fn move_history(&mut self, record: &mut Record) -> Result<()> {
         for step in &mut record.history.steps {
-            match &mut step.link {
-                Link::Start => {}
-                Link::Change(change) => self.move_blob(&mut change.blob)?,
-                Link::Replaced(content) => self.move_content(content)?,
+            match &mut step.undo {
+                Undo::Start => {}
+                Undo::Change(change) => self.move_blob(&mut change.blob)?,
+                Undo::Replaced(content) => self.move_content(content)?,
             }
         }
         if !self.blobs.is_empty() {
@@ -191,7 +200,7 @@ impl Mover<'_> {
     fn move_content(&mut self, content: &mut Content) -> Result<()> {
         match &mut content.base {
             Base::Blob(blob) => self.move_blob(blob)?,
-            &mut Base::Image { file, .. } if self.doomed.contains_key(&file) => {
+            &mut Base::Image { file, .. } if self.to_compact.contains_key(&file) => {
                 let disk = &*self.shared.disk;
                 let open = || disk.image(file).ok();
                 let image = self.images.entry(file).or_insert_with(open).as_ref();
@@ -205,7 +214,7 @@ impl Mover<'_> {
     }
 
     fn move_blob(&mut self, blob: &mut Blob) -> Result<()> {
-        if !self.doomed.contains_key(&blob.file) {
+        if !self.to_compact.contains_key(&blob.file) {
             return Ok(());
         }
         if let Some(&moved) = self.blobs.get(blob) {
@@ -216,7 +225,8 @@ impl Mover<'_> {
         let (file, output) = match &mut self.history {
             Some(history) => history,
             none => {
-                let (file, mut output) = Output::numbered(&self.shared.nursery, Kind::History)?;
+                let (file, mut output) =
+                    Output::numbered(&self.shared.pending_files, Kind::History)?;
                 output.write_all(&manifest::preamble(HISTORY_MAGIC)).map_err(new_file::unwrap)?;
                 none.insert((file, output))
             }
@@ -234,7 +244,7 @@ impl Mover<'_> {
             self.sources.insert(blob.file, self.shared.disk.open(&blob.file.to_string()).ok()?);
         }
         // The blob's length must not size a buffer unchecked.
-        let fits = blob.offset.checked_add(blob.len)? <= self.doomed[&blob.file];
+        let fits = blob.offset.checked_add(blob.len)? <= self.to_compact[&blob.file];
         let mut bytes = fits.then(|| vec![0; blob.len as usize])?;
         self.sources[&blob.file].read_exact_at(&mut bytes, blob.offset).ok()?;
         (Blob::of(&bytes, blob.file, blob.offset) == blob).then_some(bytes)

@@ -6,7 +6,7 @@ use zone::{Node, NodeBuf, Zone, ZoneRead};
 use super::apex::KEY_TYPES;
 use super::{Denial, Policy, choose};
 use crate::algorithm::SigningAlgorithm;
-use crate::walk::{Cuts, Standing, between, data_sets, hashed_owner, signed_labels};
+use crate::walk::{Cuts, NodeKind, between, data_sets, hashed_owner, signed_labels};
 use crate::{Algorithm, Key, Role, Time};
 
 /// A key tag, an algorithm, a digest type and SHA-256.
@@ -78,16 +78,16 @@ impl Mimic {
         let mut last_hashed = NameArray::from(apex);
         let mut nodes = part.nodes();
         while let Some(node) = nodes.next() {
-            let (owner, standing) = (node.owner, cuts.standing(node));
+            let (owner, kind) = (node.owner, cuts.kind(node));
             let data = self.data(node, apex);
             if data.is_empty() {
                 continue;
             }
             let node = NodeBuf::from_records(owner, data.iter().map(Record::view));
-            join(owner, &data, &self.proofs(node.view(), standing, apex));
+            join(owner, &data, &self.proofs(node.view(), kind, apex));
 
-            let is_listed = standing.is_secure(node.view())
-                || (standing == Standing::Delegation && self.policy.denial == Denial::Nsec3);
+            let is_listed = kind.is_secure(node.view())
+                || (kind == NodeKind::Delegation && self.policy.denial == Denial::Nsec3);
             let Some(params) = self.policy.nsec3().filter(|_| is_listed) else { continue };
             let empty = between(owner, apex).take_while(|name| !last_hashed.is_within(name));
             for name in std::iter::once(owner).chain(empty) {
@@ -96,7 +96,7 @@ impl Mimic {
                 rdata.push(20);
                 rdata.extend([u8::MAX; 20]);
                 if name == owner {
-                    standing.write_bitmap(node.view(), false, &mut rdata);
+                    kind.write_bitmap(node.view(), false, &mut rdata);
                 }
                 let hashed = hashed_owner(params.hash(name), apex);
                 let mut link = vec![record(&hashed, Rtype::NSEC3, rdata)];
@@ -133,15 +133,15 @@ impl Mimic {
     }
 
     /// The node's signatures, and its NSEC.
-    fn proofs(&self, node: Node<'_>, standing: Standing, apex: &Name) -> Vec<Record> {
+    fn proofs(&self, node: Node<'_>, kind: NodeKind, apex: &Name) -> Vec<Record> {
         let owner = node.owner;
-        let signed = node.rrsets().filter(|set| standing.signs(set.rtype()));
+        let signed = node.rrsets().filter(|set| kind.signs(set.rtype()));
         let mut made: Vec<Record> =
             signed.flat_map(|set| self.signatures(owner, set.rtype(), set.ttl, apex)).collect();
-        if self.policy.denial == Denial::Nsec && standing != Standing::Hidden {
+        if self.policy.denial == Denial::Nsec && kind != NodeKind::Hidden {
             // Each name is the next name of exactly one other, so its own length serves.
             let mut rdata = owner.as_bytes().to_vec();
-            standing.write_bitmap(node, true, &mut rdata);
+            kind.write_bitmap(node, true, &mut rdata);
             made.push(record(owner, Rtype::NSEC, rdata));
             made.extend(self.signatures(owner, Rtype::NSEC, 0, apex));
         }

@@ -8,11 +8,11 @@ use wire::nsec3::Hash;
 use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
-use crate::node::LinkRef;
+use crate::node::Nsec3Ref;
 use crate::{Link, NodeRef, View};
 
 /// So many slots fill a cache line.
-pub(crate) const SLOTS_A_RANGE: usize = 8;
+pub(crate) const SLOTS_PER_RANGE: usize = 8;
 
 #[derive(Clone, Copy, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
@@ -42,7 +42,7 @@ impl<'a> View<'a> {
     pub fn apex_wildcard_proof(&self) -> Option<Proof<'a>> {
         let (reference, matches) =
             (self.trailer.wildcard_link.get(), self.trailer.wildcard_matches != 0);
-        self.follow(LinkRef { reference, matches })
+        self.follow(Nsec3Ref { reference, matches })
     }
 
     #[inline]
@@ -101,7 +101,7 @@ impl<'a> View<'a> {
     }
 
     #[inline]
-    fn follow(&self, link: LinkRef) -> Option<Proof<'a>> {
+    fn follow(&self, link: Nsec3Ref) -> Option<Proof<'a>> {
         Some(Proof { link: self.link_at(link.reference)?, matches: link.matches })
     }
 
@@ -139,7 +139,7 @@ pub(crate) fn narrow(starts: &[U32], hash: &Hash, len: usize) -> Range<usize> {
 
 /// Where each range starts among the sorted `hashes`.
 pub(crate) fn range_starts(hashes: &[Hash]) -> Vec<U32> {
-    let ranges = hashes.len() / SLOTS_A_RANGE;
+    let ranges = hashes.len() / SLOTS_PER_RANGE;
     let mut starts = Vec::with_capacity(ranges);
     for (index, hash) in (0..).zip(hashes) {
         starts.resize(ranges.min(range_of(hash, ranges) + 1), U32::new(index));

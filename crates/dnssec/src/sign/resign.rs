@@ -1,4 +1,4 @@
-//! Renews signatures before they expire: one pass over the zone, a small batch at a time.
+//! Re-signs before signatures expire: one pass over the zone, a small batch at a time.
 
 use serde::{Deserialize, Serialize};
 use wire::{NameBuf, Record, Rrsig, Rtype};
@@ -9,8 +9,8 @@ use crate::{Error, Time};
 
 /// A batch holds up the zone's other changes for some tens of milliseconds, and its IXFR
 /// takes a few messages.
-const SIGNATURES_A_BATCH: usize = 1000;
-const NODES_A_BATCH: usize = 100_000;
+const SIGNATURES_PER_BATCH: usize = 1000;
+const NODES_PER_BATCH: usize = 100_000;
 
 /// Where the renewal of one zone stands. Stored with the zone, it saves reading that at a start.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
@@ -83,7 +83,7 @@ impl Renewal {
         let mut nodes = zone.nodes_from(&pass.resume);
         let is_done = loop {
             let Some(node) = nodes.next() else { break true };
-            if signatures >= SIGNATURES_A_BATCH || seen == NODES_A_BATCH {
+            if signatures >= SIGNATURES_PER_BATCH || seen == NODES_PER_BATCH {
                 pass.resume = node.owner.into();
                 break false;
             }

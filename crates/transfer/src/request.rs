@@ -1,4 +1,4 @@
-//! The requests that we send to other servers, and the checks that every reply to them must pass.
+//! The SOA, AXFR, IXFR and NOTIFY requests that we send, and the checks on every reply to them.
 
 use wire::tsig::{self, Key, ReplyError, Verifier};
 use wire::{Class, Compressor, Header, Message, MessageError, Name, NameBuf, Opcode, Question};

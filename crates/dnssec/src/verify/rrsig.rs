@@ -1,4 +1,4 @@
-//! Checks the signatures at one name (RFC 4035 §2.2, §5.3).
+//! Checks the RRSIGs at one name (RFC 4035 §2.2, §5.3).
 
 use std::collections::BTreeSet;
 
@@ -6,14 +6,14 @@ use wire::{Name, NameBuf, Rrsig, Rtype};
 use zone::{Node, Rrset, SetKey, Severity};
 
 use super::{Report, SIGN_AGAIN};
-use crate::walk::{Standing, signed_labels};
+use crate::walk::{NodeKind, signed_labels};
 use crate::{Algorithm, Dnskey};
 
 /// Each signature is tried with each key of its tag, so both need a bound. Rollovers among
 /// several signers stay under a dozen keys, and under half a dozen signatures.
 const MAX_KEYS: usize = 64;
-const MAX_KEYS_A_TAG: usize = 4;
-const MAX_SIGNATURES_A_SET: usize = 32;
+const MAX_KEYS_PER_TAG: usize = 4;
+const MAX_SIGNATURES_PER_SET: usize = 32;
 
 pub(super) struct Keys {
     apex: NameBuf,
@@ -50,10 +50,11 @@ impl Keys {
                 ),
             }
         } else if self.keys.len() > MAX_KEYS
-            || self.keys.iter().any(|key| same_tag(key) > MAX_KEYS_A_TAG)
+            || self.keys.iter().any(|key| same_tag(key) > MAX_KEYS_PER_TAG)
         {
-            let message =
-                format!("`{name}` has over {MAX_KEYS} keys, or over {MAX_KEYS_A_TAG} with one tag");
+            let message = format!(
+                "`{name}` has over {MAX_KEYS} keys, or over {MAX_KEYS_PER_TAG} with one tag"
+            );
             (message, "remove the keys that are not in use")
         } else {
             return true;
@@ -62,7 +63,7 @@ impl Keys {
         false
     }
 
-    pub(super) fn check_node(&self, node: Node<'_>, standing: Standing, report: &mut Report<'_>) {
+    pub(super) fn check_node(&self, node: Node<'_>, kind: NodeKind, report: &mut Report<'_>) {
         let owner = node.owner;
         let mut sets = node.rrsets().peekable();
         while let Some(set) = sets.next() {
@@ -74,7 +75,7 @@ impl Keys {
                 continue;
             }
             let signatures = sets.next_if(|next| next.key == SetKey::signatures(rtype));
-            if standing.signs(rtype) {
+            if kind.signs(rtype) {
                 self.check_set(owner, set, signatures, report);
             } else if let Some(signatures) = signatures {
                 report.error(owner, signatures.key, || {
@@ -97,19 +98,19 @@ impl Keys {
         let Some(signatures) = signatures else {
             return report.error(owner, set.key, || format!("`{owner}` {rtype} has no signature"));
         };
-        if signatures.rdatas().count() > MAX_SIGNATURES_A_SET {
+        if signatures.rdatas().count() > MAX_SIGNATURES_PER_SET {
             let message =
-                || format!("`{owner}` {rtype} has over {MAX_SIGNATURES_A_SET} signatures");
+                || format!("`{owner}` {rtype} has over {MAX_SIGNATURES_PER_SET} signatures");
             return report.error(owner, signatures.key, message);
         }
-        let (mut signers, mut lapses, mut is_broken) = (Vec::new(), Vec::new(), false);
+        let (mut signers, mut unusable, mut is_broken) = (Vec::new(), Vec::new(), false);
         for rrsig in signatures.rdatas().filter_map(Rrsig::parse) {
             let describe = |fault: &str| {
                 format!("the signature of `{owner}` {rtype} by key {} {fault}", rrsig.key_tag)
             };
             match self.judge(&rrsig, owner, set, signatures.ttl, report) {
                 Ok(key) => signers.push(key),
-                Err(Fault::Lapsed(fault)) => lapses.push(describe(&fault)),
+                Err(Fault::Unusable(fault)) => unusable.push(describe(&fault)),
                 Err(Fault::Broken(fault)) => {
                     is_broken = true;
                     report.error(owner, signatures.key, || describe(&fault));
@@ -132,11 +133,11 @@ impl Keys {
         });
         // A spare signature that has lapsed harms nobody.
         let severity = if missing.is_some() { Severity::Error } else { Severity::Warning };
-        if let Some(missing) = missing.filter(|_| lapses.is_empty() && !is_broken) {
+        if let Some(missing) = missing.filter(|_| unusable.is_empty() && !is_broken) {
             report.error(owner, set.key, || missing);
         }
-        for lapse in lapses {
-            report.push(severity, owner, signatures.key, SIGN_AGAIN, || lapse);
+        for fault in unusable {
+            report.push(severity, owner, signatures.key, SIGN_AGAIN, || fault);
         }
     }
 
@@ -162,7 +163,7 @@ impl Keys {
         let mut named = self.keys.iter().filter(|key| key.is_named_by(rrsig));
         let Some(key) = named.clone().find(|key| key.made(rrsig, owner, set)) else {
             if named.clone().next().is_none() {
-                return Err(Fault::Lapsed("names a key that the zone does not publish".into()));
+                return Err(Fault::Unusable("names a key that the zone does not publish".into()));
             }
             let Some((key, reason)) = named.find_map(|key| Some((key, key.why_uncheckable()?)))
             else {
@@ -176,10 +177,10 @@ impl Keys {
         let now = report.verifier.now;
         let (inception, expiration) = (now.resolve(rrsig.inception), now.resolve(rrsig.expiration));
         if now > expiration {
-            return Err(Fault::Lapsed(format!("expired at {expiration}")));
+            return Err(Fault::Unusable(format!("expired at {expiration}")));
         }
         if now < inception {
-            return Err(Fault::Lapsed(format!("is not valid before {inception}")));
+            return Err(Fault::Unusable(format!("is not valid before {inception}")));
         }
         report.verdict.signatures += 1;
         report.note_expiry(expiration);
@@ -191,5 +192,5 @@ enum Fault {
     /// The signature or its records were altered.
     Broken(String),
     /// It may once have been good.
-    Lapsed(String),
+    Unusable(String),
 }

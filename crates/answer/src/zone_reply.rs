@@ -1,4 +1,4 @@
-//! A reply from one zone, while its record sets are being written.
+//! Writes the record sets of one zone, with their RRSIGs, into a reply.
 
 use arrayvec::ArrayVec;
 use image::{Item, NodeRef};
@@ -11,9 +11,9 @@ use crate::resolve::MAX_ALIASES;
 use crate::signature_cache::Online;
 use crate::{Provenance, Rule};
 
-/// Why a reply was given up.
+/// Why a reply could not be completed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Halt {
+pub(crate) enum ReplyError {
     Full,
     /// It needs a signature that may not be made now.
     Unsigned,
@@ -21,15 +21,15 @@ pub(crate) enum Halt {
     Broken,
 }
 
-impl From<Full> for Halt {
+impl From<Full> for ReplyError {
     fn from(_: Full) -> Self {
         Self::Full
     }
 }
 
-pub(crate) type Written = Result<(), Halt>;
+pub(crate) type Written = Result<(), ReplyError>;
 
-pub(crate) struct Draft<'a, 'w> {
+pub(crate) struct ZoneReply<'a, 'w> {
     pub(crate) writer: &'a mut Writer<'w>,
     pub(crate) zone: &'a Reader<'a>,
     pub(crate) apex_node: &'a NodeRef<'a>,
@@ -47,7 +47,7 @@ pub(crate) struct Draft<'a, 'w> {
     pub(crate) trace: Option<&'a mut Vec<Provenance>>,
 }
 
-impl<'a> Draft<'a, '_> {
+impl<'a> ZoneReply<'a, '_> {
     /// Writes a set of `node` with its signatures, and tells whether the node has that set.
     #[inline]
     pub(crate) fn set(
@@ -57,7 +57,7 @@ impl<'a> Draft<'a, '_> {
         node: &NodeRef<'_>,
         rtype: Rtype,
         rule: Rule,
-    ) -> Result<bool, Halt> {
+    ) -> Result<bool, ReplyError> {
         self.set_capped(section, owner, node, rtype, u32::MAX).inspect(|_| self.explain(node, rule))
     }
 
@@ -70,7 +70,7 @@ impl<'a> Draft<'a, '_> {
         node: &NodeRef<'_>,
         rtype: Rtype,
         max_ttl: u32,
-    ) -> Result<bool, Halt> {
+    ) -> Result<bool, ReplyError> {
         let mut items = node.items();
         let wanted = SetKey::data(rtype);
         let Some(set) = items.find(|item| item.key() >= wanted).filter(|item| item.key() == wanted)

@@ -1,4 +1,4 @@
-//! Packs records into the messages of a reply, and signs them.
+//! Packs the reply to an AXFR, IXFR, NOTIFY or UPDATE into messages, and signs them with TSIG.
 
 use std::cell::RefCell;
 
@@ -102,7 +102,7 @@ impl Envelope {
         Self { header, ..self.clone() }.bare(Rcode::NOERROR, None)
     }
 
-    pub(crate) fn pack<T>(&self, fill: impl FnOnce(&mut Packer<'_>) -> T) -> (Frames, T) {
+    pub(crate) fn pack<T>(&self, fill: impl FnOnce(&mut MessagePacker<'_>) -> T) -> (Frames, T) {
         SCRATCH.with_borrow_mut(|(buffer, compressor)| {
             let mut writer = Writer::new(buffer, compressor, self.header);
             if let Some((name, qtype, class)) = &self.question {
@@ -110,8 +110,12 @@ impl Envelope {
                 writer.question(question).expect("a question is far shorter than a message");
             }
             writer.set_limit(MESSAGE_LEN);
-            let mut packer =
-                Packer { envelope: self, start: writer.mark(), writer, frames: Frames::default() };
+            let mut packer = MessagePacker {
+                envelope: self,
+                start: writer.mark(),
+                writer,
+                frames: Frames::default(),
+            };
             let result = fill(&mut packer);
             if !packer.is_empty() {
                 packer.flush();
@@ -121,7 +125,7 @@ impl Envelope {
     }
 }
 
-pub(crate) struct Packer<'a> {
+pub(crate) struct MessagePacker<'a> {
     envelope: &'a Envelope,
     writer: Writer<'a>,
     /// The end of the question.
@@ -129,7 +133,7 @@ pub(crate) struct Packer<'a> {
     frames: Frames,
 }
 
-impl Packer<'_> {
+impl MessagePacker<'_> {
     pub(crate) fn push(&mut self, record: RecordRef<'_>) -> Result<(), Oversized> {
         self.push_of(&mut Owner::new(record.owner), record)
     }

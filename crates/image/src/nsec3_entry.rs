@@ -9,7 +9,7 @@ use zone::{NodeBuf, SetKey};
 
 use crate::bytes::{Bytes, Section, push_sized};
 use crate::item::{Encoder, Item, Items};
-use crate::node::Parted;
+use crate::node::SplitNode;
 use crate::pool::Share;
 
 const SHARED_TEMPLATE: u8 = 1;
@@ -100,30 +100,29 @@ impl<'a> Link<'a> {
 }
 
 impl<P: Share> Encoder<P> {
-    /// `follower` is the hash of the link that will be written right after this one.
+    /// `next_hash` is the hash of the link that will be written right after this one.
     #[inline]
     pub(crate) fn encode_link(
         &mut self,
-        parted: &Parted<'_>,
+        split: &SplitNode<'_>,
         (hash, nsec3): (Hash, Nsec3<'_>),
         apex: &Name,
-        follower: Option<&Hash>,
+        next_hash: Option<&Hash>,
         out: &mut Vec<u8>,
     ) {
-        let node = parted.node;
+        let node = split.node;
         self.encode_items(node.owner, node.signatures(Rtype::NSEC3).into_iter());
         let ttl = node.rrset(Rtype::NSEC3).map_or(0, |set| set.ttl);
-        let own_apex =
-            if parted.spelled_apex == apex.as_bytes() { &[] } else { parted.spelled_apex };
+        let own_apex = if split.spelled_apex == apex.as_bytes() { &[] } else { split.spelled_apex };
         self.template.clear();
         self.template.extend_from_slice(&ttl.to_le_bytes());
-        self.template.extend_from_slice(&upper_case_mask(&parted.labels[1..]).to_le_bytes());
+        self.template.extend_from_slice(&upper_case_mask(&split.labels[1..]).to_le_bytes());
         self.template.push(nsec3.flags);
         push_sized(&mut self.template, &[own_apex]);
         push_sized(&mut self.template, &[nsec3.bitmap]);
 
         let reference = self.pool.share(&self.template);
-        let own_next = follower.is_none_or(|follower| follower.0 != nsec3.next);
+        let own_next = next_hash.is_none_or(|next_hash| next_hash.0 != nsec3.next);
         out.extend_from_slice(&hash.0);
         out.push(SHARED_TEMPLATE * u8::from(reference.is_some()) + OWN_NEXT * u8::from(own_next));
         match reference {
