@@ -1,4 +1,4 @@
-//! Asking a server over UDP and TCP.
+//! Querying a server over UDP and TCP.
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream, UdpSocket};
@@ -11,7 +11,7 @@ use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use crate::{DEADLINE, Response, ResponseCode, wait_for, wait_until};
 
 /// How long one UDP query waits before it counts as lost.
-const UDP_PATIENCE: Duration = Duration::from_secs(1);
+const UDP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How to ask: by default over UDP, with EDNS and 1232 bytes, without DO or RD.
 #[derive(Clone, Copy, Debug)]
@@ -144,7 +144,7 @@ impl Client {
     pub fn socket(&self) -> io::Result<UdpSocket> {
         let socket = UdpSocket::bind((self.source, 0))?;
         socket.connect(self.server)?;
-        socket.set_read_timeout(Some(UDP_PATIENCE))?;
+        socket.set_read_timeout(Some(UDP_TIMEOUT))?;
         Ok(socket)
     }
 

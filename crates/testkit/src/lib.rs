@@ -19,6 +19,7 @@ mod peer;
 mod process;
 mod response;
 mod scratch;
+mod update;
 mod wait;
 
 pub use client::{Client, read_frame, write_frame};
@@ -30,5 +31,6 @@ pub use peer::{Peer, Setup, Software, TSIG_NAME, TSIG_SECRET, Unbound, tsig_tabl
 pub use process::Process;
 pub use response::Response;
 pub use rustix::process::Signal;
-pub use scratch::{Scratch, binary, shared, zone_text};
+pub use scratch::{Scratch, binary, released_binary, shared, zone_text};
+pub use update::txt_update;
 pub use wait::{DEADLINE, wait_for, wait_until};

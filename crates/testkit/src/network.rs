@@ -59,7 +59,8 @@ pub fn isolate() {
     PRIVATE_NAMESPACES.lock().unwrap().push(namespace());
 }
 
-/// Other nameservers send queries and NOTIFYs of their own accord, so they get no way out.
+/// Other nameservers send queries and NOTIFYs of their own accord, so they run only in a
+/// namespace with no route out.
 #[track_caller]
 pub(crate) fn assert_isolated() {
     let isolated = PRIVATE_NAMESPACES.lock().unwrap().contains(&namespace());

@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 /// A program that hangs is killed, and so fails its test. The slowest ones build a Debian root.
 const LONGEST_RUN: Duration = Duration::from_secs(600);
 
-/// What a finished program said.
+/// The exit status and output of a finished program.
 #[derive(Debug)]
 pub struct Output {
     /// `None` if a signal ended it.

@@ -19,14 +19,14 @@ pub struct Process {
     child: Mutex<Child>,
     pid: Pid,
     /// Leads the group, and kills it when its input closes: so also when the test itself is killed.
-    warden: Child,
+    group_leader: Child,
     log: PathBuf,
 }
 
 impl Process {
     /// Starts `command`, appending both its output streams to `log`.
     pub fn spawn(command: &mut Command, log: PathBuf) -> Self {
-        let warden = Command::new("sh")
+        let group_leader = Command::new("sh")
             .args(["-c", "read _; kill -9 0"])
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
@@ -40,10 +40,10 @@ impl Process {
             .stdin(Stdio::null())
             .stdout(open_log())
             .stderr(open_log())
-            .process_group(warden.id() as i32)
+            .process_group(group_leader.id() as i32)
             .spawn()
             .unwrap_or_else(|error| panic!("cannot run {:?}: {error}", command.get_program()));
-        Self { pid: Pid::from_child(&child), child: Mutex::new(child), warden, log }
+        Self { pid: Pid::from_child(&child), child: Mutex::new(child), group_leader, log }
     }
 
     pub fn pid(&self) -> u32 {
@@ -52,7 +52,7 @@ impl Process {
 
     /// The live processes of the group: the one that was started, and those that it started.
     pub fn pids(&self) -> Vec<u32> {
-        let group = self.warden.id();
+        let group = self.group_leader.id();
         let is_member = |pid: &u32| {
             let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap_or_default();
             let mut fields = stat.rsplit(") ").next().unwrap_or_default().split(' ');
@@ -90,7 +90,7 @@ impl Process {
     /// `kill -9` for the whole group.
     pub fn kill(&self) {
         // This fails only if the group is gone already.
-        let _ = kill_process_group(Pid::from_child(&self.warden), Signal::KILL);
+        let _ = kill_process_group(Pid::from_child(&self.group_leader), Signal::KILL);
         let _ = self.child.lock().unwrap().wait();
     }
 
@@ -119,7 +119,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
-        let _ = self.warden.wait();
+        let _ = self.group_leader.wait();
         if thread::panicking() {
             let log = self.log();
             let lines: Vec<_> = log.lines().collect();

@@ -1,4 +1,4 @@
-//! A reply, as a decoder that is not ours reads it.
+//! A reply, decoded by hickory so that the tests do not rely on our own parser.
 
 use hickory_proto::op::{Message, ResponseCode};
 use hickory_proto::rr::{RData, Record, RecordType};

@@ -80,6 +80,14 @@ pub fn binary() -> PathBuf {
     test.ancestors().nth(2).expect("Cargo runs tests from target/PROFILE/deps").join("zonecast")
 }
 
+/// The `zonecast` of the last release, which `$ZONECAST_RELEASED` names.
+#[track_caller]
+pub fn released_binary() -> PathBuf {
+    let advice = "set ZONECAST_RELEASED to the path that .ci/build-released prints";
+    let path = PathBuf::from(env::var_os("ZONECAST_RELEASED").expect(advice));
+    path.canonicalize().unwrap_or_else(|error| panic!("{}: {error}; {advice}", path.display()))
+}
+
 /// A path in the folder of outside test data: `$ZONECAST_SHARED`, or `shared` beside the checkout.
 #[track_caller]
 pub fn shared(name: &str) -> PathBuf {

@@ -1,4 +1,4 @@
-//! Other people's nameservers, found on PATH. They run only after [`crate::isolate`].
+//! NSD, Knot, BIND and Unbound, found on PATH. They run only after [`crate::isolate`].
 
 mod bind;
 mod knot;

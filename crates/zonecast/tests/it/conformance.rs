@@ -1,5 +1,6 @@
 //! Our answers, held to those of the RFCs and of other nameservers, and judged by a resolver.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
@@ -38,22 +39,19 @@ fn answers_equal_the_rfc_examples() {
 }
 
 #[test]
-#[ignore = "needs root, the shared data, NSD, Knot and Unbound"]
+#[ignore = "needs root, the shared data and Unbound"]
 fn unbound_validates_every_kind_of_proof() {
     isolate();
     let scratch = Scratch::new();
     let cases = unpack(&scratch, SIGNED);
     let daemon = Daemon::serve(&scratch, &["cases"]);
-    let setup = || Setup { zones: zone_files(&scratch, &cases), ..Setup::default() };
-    let peers = [Software::Nsd, Software::Knot]
-        .map(|software| Peer::start(software, &Scratch::new(), &setup()));
     let origins: Vec<_> = cases.iter().map(|case| text(&case["origin"])).collect();
     let records = cases.iter().flat_map(|case| text(&case["zone"]).lines());
     let keys = records.filter(|line| line.contains(" IN DNSKEY ")).collect::<Vec<_>>().join("\n");
-    let [ours, nsds, knots] = [daemon.port(), peers[0].port(), peers[1].port()]
-        .map(|port| Unbound::start(port, &origins, &keys, "val-override-date: 20300101000000"));
+    let unbound =
+        Unbound::start(daemon.port(), &origins, &keys, "val-override-date: 20300101000000");
 
-    let mut wrong = Vec::new();
+    let mut failed = BTreeSet::new();
     let mut validated = 0;
     for case in &cases {
         // What an opt-out proof denies is insecure by design (RFC 5155 §9.2).
@@ -64,26 +62,25 @@ fn unbound_validates_every_kind_of_proof() {
             let (name, rtype, expected) =
                 (text(&query["name"]), text(&query["type"]), &query["accept"][0]);
             let may_be_insecure = opt_out && !list(&expected["authority"]).is_empty();
-            let validates = |unbound: &Unbound| {
-                let response = unbound.ask(name, rtype);
-                response.rcode() == rcode(&expected["rcode"])
-                    && (response.is_authentic() || may_be_insecure)
-            };
-            // A few right answers do not validate: Unbound misreads an expansion whose own name starts
-            // with `*`, and opt-out can hide the name that blocks a wildcard. Then a peer fails too.
-            if validates(&ours) {
+            let response = unbound.ask(name, rtype);
+            if response.rcode() == rcode(&expected["rcode"])
+                && (response.is_authentic() || may_be_insecure)
+            {
                 validated += 1;
-            } else if validates(&nsds) && validates(&knots) {
-                wrong.push(format!("{name} {rtype}"));
+            } else {
+                failed.insert(format!("{name} {rtype} {:?}", response.rcode()));
             }
         }
     }
-    assert!(
-        wrong.is_empty(),
-        "{} validate from both peers, but not from us:\n{}",
-        wrong.len(),
-        first_lines(&wrong)
-    );
+    let excused = include_str!("unbound_excused.txt").lines();
+    let excused: BTreeSet<_> = excused
+        .filter(|line| !line.is_empty() && !line.starts_with("# "))
+        .map(String::from)
+        .collect();
+    let unexcused: Vec<_> = failed.difference(&excused).collect();
+    assert!(unexcused.is_empty(), "these do not validate: {unexcused:#?}");
+    let needless: Vec<_> = excused.difference(&failed).collect();
+    assert!(needless.is_empty(), "these validate, and need no excuse: {needless:#?}");
     assert!(validated > 14_800, "only {validated} answers validated");
 }
 

@@ -12,6 +12,8 @@ mod offline;
 mod overload;
 mod packaging;
 mod rate_limiting;
+mod released;
+mod rfc_examples;
 mod serving;
 mod signing;
 mod signing_daemon;

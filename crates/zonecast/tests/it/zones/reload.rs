@@ -121,25 +121,51 @@ fn managed_serials_rise_only_when_something_changes() {
 
 #[test]
 fn a_file_that_is_rewritten_during_reloads_is_never_served_mixed() {
+    use std::sync::atomic::{AtomicU32, Ordering};
+
+    const HOSTS: usize = 500;
     let (scratch, daemon) = start("serial = 'increment'\nmax-shrink = '0%'");
-    let text = |n: u8| (0..500).map(|host| format!("h{host} A 192.0.2.{n}\n")).collect::<String>();
-    let versions = [1, 2].map(|n| zone_text(ZONE, 1, &text(n)));
-    scratch.write(FILE, &versions[0]);
+    let write_version = |version: u32| {
+        let hosts = (0..HOSTS).map(|host| format!("h{host} TXT v{version:06}\n"));
+        write(&scratch, 1, &hosts.collect::<String>());
+    };
+    let served_version = || {
+        let dump = daemon.ctl(&["dump", ZONE]).success().stdout;
+        let versions = dump.lines().filter_map(|line| line.split_once("\"v")?.1[..6].parse().ok());
+        let versions: Vec<u32> = versions.collect();
+        assert_eq!(versions, [versions[0]; HOSTS], "the zone is mixed or cut short");
+        versions[0]
+    };
+    write_version(0);
     daemon.ctl(&["reload"]).success();
+
+    let written = AtomicU32::new(0);
     std::thread::scope(|scope| {
         let reloading = scope.spawn(|| {
-            for _ in 0..10 {
-                daemon.ctl(&["reload"]);
-                let dump = daemon.ctl(&["dump", ZONE]).success().stdout;
-                let counts = [1, 2].map(|n| dump.matches(&format!("192.0.2.{n}\n")).count());
-                assert!(counts.contains(&500), "{counts:?}");
-            }
+            let (mut served, mut new_versions) = (0, 0);
+            wait_until("reloads to load ten versions", || {
+                let complete_before = written.load(Ordering::SeqCst);
+                let has_succeeded = daemon.ctl(&["reload"]).code == Some(0);
+                let before = std::mem::replace(&mut served, served_version());
+                if has_succeeded {
+                    assert!(served >= complete_before, "{served} after {complete_before}");
+                } else {
+                    assert_eq!(served, before, "a reload that failed changed the zone");
+                }
+                new_versions += usize::from(served != before);
+                new_versions == 10
+            });
         });
-        for text in versions.iter().cycle().take_while(|_| !reloading.is_finished()) {
-            scratch.write(FILE, text);
-            std::thread::sleep(std::time::Duration::from_millis(5));
+        // The short pauses put writes inside reads, and the long ones let a slow machine finish one.
+        let pauses = [5, 5, 5, 5, 5, 5, 5, 5, 20, 50, 300].into_iter().cycle();
+        for (version, pause) in (1..).zip(pauses).take_while(|_| !reloading.is_finished()) {
+            write_version(version);
+            written.store(version, Ordering::SeqCst);
+            std::thread::sleep(std::time::Duration::from_millis(pause));
         }
     });
+    daemon.ctl(&["reload"]).success();
+    assert_eq!(served_version(), written.into_inner());
 }
 
 #[test]

@@ -1,0 +1,4 @@
+//! What release 0.1 promised: its names still work, and its state carries over.
+
+mod interface;
+mod state;
