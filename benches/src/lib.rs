@@ -2,14 +2,16 @@
 //!
 //! A *row* starts servers and records *figures*. The *marks* are ratios between figures.
 
-mod feeder;
-mod lab;
+mod baseline;
+mod callgrind;
+mod harness;
 mod load;
 mod marks;
 mod options;
 mod plots;
 mod probe;
 mod queries;
+mod replay_primary;
 mod results;
 mod rows;
 mod server;
@@ -25,7 +27,7 @@ use anyhow::{Result, ensure};
 use clap::Parser;
 use rustix::process::{Resource, getrlimit, setrlimit};
 
-use crate::lab::Lab;
+use crate::harness::Harness;
 use crate::options::Options;
 use crate::rows::Row;
 
@@ -41,41 +43,41 @@ pub fn run() -> Result<()> {
     setrlimit(Resource::Nofile, files)?;
     fs::create_dir_all(&options.out)?;
 
-    let lab = Lab::new(options)?;
-    if lab.options.prepare {
-        return workload::prepare(&lab);
+    let harness = Harness::new(options)?;
+    if harness.options.prepare {
+        return workload::prepare(&harness);
     }
-    if let Some(target) = lab.options.target {
-        rows::ramp::remote(&lab, target)?;
-    } else if !lab.options.report {
-        for row in rows::chosen(&lab.options.rows) {
-            run_row(&lab, row)?;
+    if let Some(target) = harness.options.target {
+        rows::ramp::remote(&harness, target)?;
+    } else if !harness.options.report {
+        for row in rows::chosen(&harness.options.rows) {
+            run_row(&harness, row)?;
         }
     }
-    lab.save()?;
-    let results = lab.results();
+    harness.save()?;
+    let results = harness.results();
     let table = table::render(&results);
-    fs::write(lab.options.out.join("marks.md"), &table)?;
-    plots::draw(&results, &lab.options.out)?;
+    fs::write(harness.options.out.join("marks.md"), &table)?;
+    plots::draw(&results, &harness.options.out)?;
     print!("{table}");
-    ensure!(!lab.has_failed(), "some measurements failed");
+    ensure!(!harness.has_failed(), "some measurements failed");
     Ok(())
 }
 
 /// Each row has a thread, and with it a network namespace, of its own.
-fn run_row(lab: &Lab, row: &Row) -> Result<()> {
+fn run_row(harness: &Harness, row: &Row) -> Result<()> {
     eprintln!("== {}", row.name);
     let start = Instant::now();
-    lab.begin(row.name);
+    harness.begin(row.name);
     thread::scope(|scope| {
         scope.spawn(|| {
-            lab.attempt("the row", || {
+            harness.attempt("the row", || {
                 testkit::isolate();
-                (row.run)(lab)
+                (row.run)(harness)
             })
         });
     });
     eprintln!("== {} took {:.0} s", row.name, start.elapsed().as_secs_f64());
-    lab.results().row_seconds.insert(row.name.into(), start.elapsed().as_secs_f64());
-    lab.save()
+    harness.results().row_seconds.insert(row.name.into(), start.elapsed().as_secs_f64());
+    harness.save()
 }

@@ -1,6 +1,6 @@
 //! What zonecast aims for, as ratios between figures.
 
-use crate::server::Contender::{self, Floor, Knot};
+use crate::server::Subject::{self, Floor, Knot};
 
 pub(crate) struct Mark {
     pub(crate) label: &'static str,
@@ -20,7 +20,7 @@ pub(crate) enum Against {
     BestPeerAt(&'static str),
     /// The best peer, with the floor taken off both sides.
     BestPeerOverFloor,
-    Same(Contender),
+    Same(Subject),
     /// Another figure of ours.
     Own(&'static str),
 }
@@ -91,6 +91,12 @@ const CHANGES: &[Mark] = &[
     mark("AXFR in, tld1m", "tld1m.axfr_in_s", BestPeer, Less(2.0)),
     mark("addzone, among 100,000 against 100", "hosting.addzone_ms", Own("hosting100.addzone_ms"), at_most(2.0)),
     mark("reload of a zone, among 100,000 against 100", "hosting.reload_ms", Own("hosting100.reload_ms"), at_most(2.0)),
+    mark("reload of 100,000 changed files, against their first load", "reload-many.reload_s", Own("reload-many.first_load_s"), at_most(2.0)),
+    mark("the first UPDATE to se, against a later one", "first-update.first_ms", Own("first-update.later_ms"), at_most(2.0)),
+    mark("slowest UPDATE to a small zone while tld1m is reloaded", "update-in-reload.slowest_ms", Nothing, at_most(50.0)),
+    mark("reload of se with new TTLs: CPU, after UPDATEs against none", "reload-updated.cpu_s", Own("reload-plain.cpu_s"), at_most(2.0)),
+    mark("the same: peak memory, after UPDATEs against none", "reload-updated.peak_mb", Own("reload-plain.peak_mb"), at_most(1.25)),
+    mark("the same: peak memory after UPDATEs, against size", "reload-updated.peak_mb", Own("reload-updated.estimated_peak_mb"), at_most(1.0)),
     mark("restart of a secondary of 100,000 zones", "catalog.restart_s", BestPeer, Less(20.0)),
 ];
 

@@ -7,7 +7,7 @@ use clap::builder::{PossibleValue, PossibleValuesParser};
 use clap::{Parser, value_parser};
 
 use crate::rows::ROWS;
-use crate::server::Contender;
+use crate::server::Subject;
 
 /// Measures zonecast beside the peers on PATH, and prints the table of marks. Needs root.
 #[derive(Parser)]
@@ -19,9 +19,9 @@ pub(crate) struct Options {
 
     /// The peers that take part [default: those on PATH]
     #[arg(long, value_delimiter = ',', num_args = 0..=1)]
-    pub(crate) peers: Option<Vec<Contender>>,
+    pub(crate) peers: Option<Vec<Subject>>,
 
-    /// Turns for each comparison of rates; one that is closer than 20% gets 15
+    /// Turns for each comparison of rates, after which the slower peers drop out
     #[arg(long, default_value_t = 5, value_parser = value_parser!(u16).range(1..))]
     pub(crate) turns: u16,
 
@@ -40,6 +40,10 @@ pub(crate) struct Options {
     /// The binary to measure [default: a fresh release build]
     #[arg(long, value_name = "FILE")]
     pub(crate) zonecast: Option<PathBuf>,
+
+    /// A second zonecast binary, which takes turns with the first. The report compares all their figures
+    #[arg(long, value_name = "FILE")]
+    pub(crate) baseline: Option<PathBuf>,
 
     /// Keeps the workloads between runs, and holds the servers' folders
     #[arg(long, value_name = "DIR", default_value = "target/bench-cache")]

@@ -7,25 +7,32 @@ use plotters::coord::Shift;
 use plotters::prelude::*;
 
 use crate::results::{Results, rounded};
-use crate::server::Contender;
+use crate::server::Subject;
 
-const CONTENDERS: [Contender; 5] =
-    [Contender::Zonecast, Contender::Nsd, Contender::Knot, Contender::Bind, Contender::Floor];
+const SUBJECTS: [Subject; 6] = [
+    Subject::Zonecast,
+    Subject::Nsd,
+    Subject::Knot,
+    Subject::Bind,
+    Subject::Floor,
+    Subject::Baseline,
+];
 
-/// One for each contender, from Okabe and Ito's palette for colour-blind readers.
-const COLOURS: [RGBColor; 5] = [
+/// One for each subject, from Okabe and Ito's palette for colour-blind readers.
+const COLOURS: [RGBColor; 6] = [
     RGBColor(0, 114, 178),
     RGBColor(230, 159, 0),
     RGBColor(0, 158, 115),
     RGBColor(204, 121, 167),
     RGBColor(128, 128, 128),
+    RGBColor(86, 180, 233),
 ];
 
 const WIDTH: u32 = 720;
 const PANEL_HEIGHT: u32 = 150;
 const FONT: (&str, u32) = ("sans-serif", 15);
 
-/// Each file's panels: a title, and the figure that it shows as a bar for each contender.
+/// Each file's panels: a title, and the figure that it shows as a bar for each subject.
 #[rustfmt::skip]
 const BARS: &[(&str, &[(&str, &str)])] = &[
     ("udp", &[
@@ -104,21 +111,21 @@ fn draw_bars(
     figure: &str,
     results: &Results,
 ) -> Result<()> {
-    let bar = |(who, colour)| Some((who, colour, results.median(figure, who)?));
-    let bars: Vec<_> = CONTENDERS.into_iter().zip(COLOURS).filter_map(bar).collect();
+    let bar = |(subject, colour)| Some((subject, colour, results.median(figure, subject)?));
+    let bars: Vec<_> = SUBJECTS.into_iter().zip(COLOURS).filter_map(bar).collect();
     let longest = bars.iter().map(|bar| bar.2).fold(f64::MIN_POSITIVE, f64::max);
     // The names stand left of zero, and each value beside its bar.
     let (left, right) = (-0.35 * longest, 1.3 * longest);
     let mut chart = ChartBuilder::on(area)
         .caption(title, FONT)
         .margin(8)
-        .build_cartesian_2d(left..right, 5.0..0.0)?;
-    for (top, (who, colour, value)) in (0..).map(f64::from).zip(bars) {
+        .build_cartesian_2d(left..right, bars.len().max(5) as f64..0.0)?;
+    for (top, (subject, colour, value)) in (0..).map(f64::from).zip(bars) {
         chart.draw_series([Rectangle::new(
             [(0.0, top + 0.1), (value, top + 0.9)],
             colour.filled(),
         )])?;
-        let texts = [(who.to_string(), left), (rounded(value), value + 0.02 * longest)];
+        let texts = [(subject.to_string(), left), (rounded(value), value + 0.02 * longest)];
         chart.draw_series(texts.map(|(text, x)| Text::new(text, (x, top + 0.25), FONT)))?;
     }
     Ok(())
@@ -144,7 +151,7 @@ fn draw_ramp(path: &Path, title: &str, curves: Vec<(&String, &Vec<(f64, f64)>)>)
         .draw()?;
     for (label, points) in curves {
         let colour =
-            COLOURS[CONTENDERS.iter().position(|who| who.to_string() == *label).unwrap_or(0)];
+            COLOURS[SUBJECTS.iter().position(|subject| subject.to_string() == *label).unwrap_or(0)];
         let line = LineSeries::new(
             points.iter().map(|(rate, share)| (rate / 1e3, share * 100.0)),
             colour.filled(),

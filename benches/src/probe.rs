@@ -9,13 +9,13 @@ use wire::Rtype;
 use crate::queries::{NOERROR, encode};
 use crate::server::Server;
 
-/// Queries in flight in a sweep: few enough for any server's socket buffer.
+/// Queries in flight while zones are checked: few enough for any server's socket buffer.
 const WINDOW: usize = 64;
 
 /// A server that has bound its socket but is still loading answers later, so it is asked seldom.
-const SILENCE: Duration = Duration::from_millis(100);
+const REPLY_TIMEOUT: Duration = Duration::from_millis(100);
 
-/// When the last of these zones began to answer. The sweep that confirms the others is not counted:
+/// When the last of these zones began to answer. The pass that confirms the others is not counted:
 /// they come in random order, so a zone that is still missing stops it early.
 pub(crate) fn all_served(server: &Server, apexes: &[String]) -> Result<Instant> {
     let socket = socket(server)?;
@@ -53,7 +53,7 @@ pub(crate) fn wait_for_bytes(
 
 fn socket(server: &Server) -> Result<UdpSocket> {
     let socket = server.client().socket()?;
-    socket.set_read_timeout(Some(SILENCE))?;
+    socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
     Ok(socket)
 }
 

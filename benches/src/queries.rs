@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use wire::Rtype;
 
-use crate::lab::Lab;
+use crate::harness::Harness;
 use crate::workload::{TLD, Workload};
 
 /// More than any cache of the processor holds the answers to.
@@ -23,8 +23,8 @@ pub(crate) struct Queries {
 
 impl Queries {
     /// Referrals, or for hosting a mix of its five usual questions.
-    pub(crate) fn hits(lab: &Lab, workload: &Workload) -> Self {
-        let (mut queries, count) = (Self::default(), lab.scaled(DISTINCT));
+    pub(crate) fn hits(harness: &Harness, workload: &Workload) -> Self {
+        let (mut queries, count) = (Self::default(), harness.scaled(DISTINCT));
         if workload.is_hosting() {
             let kinds = [
                 ("", Rtype::A, NOERROR),
@@ -51,8 +51,8 @@ impl Queries {
         queries
     }
 
-    pub(crate) fn misses(lab: &Lab) -> Self {
-        Self::random_names(lab.scaled(DISTINCT), NXDOMAIN)
+    pub(crate) fn misses(harness: &Harness) -> Self {
+        Self::random_names(harness.scaled(DISTINCT), NXDOMAIN)
     }
 
     /// Names that do not exist and never repeat, with DO. Compact denial calls them NOERROR.

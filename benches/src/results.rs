@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::server::Contender;
+use crate::server::Subject;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Results {
     pub(crate) scale: f64,
     pub(crate) machine: String,
-    pub(crate) versions: BTreeMap<Contender, String>,
+    pub(crate) versions: BTreeMap<Subject, String>,
     /// Every sample of every figure. A figure's name ends in its unit.
-    pub(crate) figures: BTreeMap<String, BTreeMap<Contender, Vec<f64>>>,
+    pub(crate) figures: BTreeMap<String, BTreeMap<Subject, Vec<f64>>>,
     /// For each ramp and each server, the share answered at each offered rate.
     pub(crate) ramps: BTreeMap<String, BTreeMap<String, Vec<(f64, f64)>>>,
     /// By row: what failed, and what limits a figure.
@@ -22,18 +22,18 @@ pub(crate) struct Results {
 
 impl Results {
     /// In the order of the turns.
-    pub(crate) fn samples(&self, figure: &str, who: Contender) -> Option<Vec<f64>> {
-        self.figures.get(figure)?.get(&who).cloned()
+    pub(crate) fn samples(&self, figure: &str, subject: Subject) -> Option<Vec<f64>> {
+        self.figures.get(figure)?.get(&subject).cloned()
     }
 
-    pub(crate) fn median(&self, figure: &str, who: Contender) -> Option<f64> {
-        self.samples(figure, who).map(|samples| median(&samples))
+    pub(crate) fn median(&self, figure: &str, subject: Subject) -> Option<f64> {
+        self.samples(figure, subject).map(|samples| median(&samples))
     }
 
     /// The peers' medians, lowest first.
-    pub(crate) fn peers(&self, figure: &str) -> Vec<(Contender, f64)> {
-        let median = |who| Some((who, self.median(figure, who)?));
-        let mut peers: Vec<_> = Contender::PEERS.into_iter().filter_map(median).collect();
+    pub(crate) fn peers(&self, figure: &str) -> Vec<(Subject, f64)> {
+        let median = |subject| Some((subject, self.median(figure, subject)?));
+        let mut peers: Vec<_> = Subject::PEERS.into_iter().filter_map(median).collect();
         peers.sort_by(|a, b| a.1.total_cmp(&b.1));
         peers
     }

@@ -1,4 +1,4 @@
-//! A server under measurement, whoever wrote it.
+//! A server under measurement, zonecast or a peer.
 
 use std::net::SocketAddr;
 use std::process::Command;
@@ -15,18 +15,22 @@ use testkit::{
     tsig_table,
 };
 
-use crate::lab::Lab;
+use crate::harness::Harness;
 use crate::load::SOCKET_BUFFER;
 use crate::workload::Workload;
 use crate::{probe, usage};
 
+/// The program that a figure is of.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, ValueEnum,
 )]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Contender {
+pub(crate) enum Subject {
     #[value(skip)]
     Zonecast,
+    /// The zonecast binary of `--baseline`.
+    #[value(skip)]
+    Baseline,
     Nsd,
     Knot,
     Bind,
@@ -35,8 +39,12 @@ pub(crate) enum Contender {
     Floor,
 }
 
-impl Contender {
+impl Subject {
     pub(crate) const PEERS: [Self; 3] = [Self::Nsd, Self::Knot, Self::Bind];
+
+    pub(crate) fn is_zonecast(self) -> bool {
+        matches!(self, Self::Zonecast | Self::Baseline)
+    }
 
     /// What a peer on PATH calls itself.
     pub(crate) fn version(self) -> Option<String> {
@@ -51,10 +59,12 @@ impl Contender {
     }
 
     /// The tuned settings that every row starts from, with no zone yet.
-    pub(crate) fn setup(self, lab: &Lab) -> Setup {
+    pub(crate) fn setup(self, harness: &Harness) -> Setup {
         let (server_lines, zone_lines) = match self {
-            Self::Zonecast => (format!("metrics = '{}'\n", loopback(free_port())), String::new()),
-            Self::Knot => (String::new(), format!("adjust-threads: {}\n", lab.cores.len())),
+            Self::Zonecast | Self::Baseline => {
+                (format!("metrics = '{}'\n", loopback(free_port())), String::new())
+            }
+            Self::Knot => (String::new(), format!("adjust-threads: {}\n", harness.cores.len())),
             Self::Bind => (
                 "check-integrity no; check-names primary ignore; check-names secondary ignore;\n"
                     .into(),
@@ -65,15 +75,15 @@ impl Contender {
         Setup { ixfr: false, server_lines, zone_lines, ..Setup::default() }
     }
 
-    pub(crate) fn primary(self, lab: &Lab, workload: &Workload) -> Setup {
-        Setup { zones: workload.zones(), ..self.setup(lab) }
+    pub(crate) fn primary(self, harness: &Harness, workload: &Workload) -> Setup {
+        Setup { zones: workload.zones(), ..self.setup(harness) }
     }
 
-    pub(crate) fn secondary(self, lab: &Lab, zone: &str, primary: u16) -> Setup {
+    pub(crate) fn secondary(self, harness: &Harness, zone: &str, primary: u16) -> Setup {
         let mut setup = Setup {
             zones: vec![(zone.into(), "copy.zone".into())],
             primary: Some(primary),
-            ..self.setup(lab)
+            ..self.setup(harness)
         };
         if self == Self::Knot {
             // Its journal makes a change durable. By default it would also write out the whole zone.
@@ -87,15 +97,16 @@ impl Contender {
             Self::Nsd => Some(Software::Nsd),
             Self::Knot => Some(Software::Knot),
             Self::Bind => Some(Software::Bind),
-            Self::Zonecast | Self::Floor => None,
+            Self::Zonecast | Self::Baseline | Self::Floor => None,
         }
     }
 }
 
-impl fmt::Display for Contender {
+impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Zonecast => "zonecast",
+            Self::Baseline => "baseline",
             Self::Nsd => "NSD",
             Self::Knot => "Knot",
             Self::Bind => "BIND",
@@ -106,10 +117,10 @@ impl fmt::Display for Contender {
 
 pub(crate) struct Server<'a> {
     pub(crate) process: Process,
-    pub(crate) who: Contender,
+    pub(crate) subject: Subject,
     pub(crate) address: SocketAddr,
     pub(crate) scratch: Scratch,
-    pub(crate) lab: &'a Lab,
+    pub(crate) harness: &'a Harness,
     command: Command,
     started: Instant,
 }
@@ -117,54 +128,59 @@ pub(crate) struct Server<'a> {
 impl<'a> Server<'a> {
     /// Starts a server, and waits until it answers for its zones and has gone idle.
     pub(crate) fn start(
-        lab: &'a Lab,
-        who: Contender,
+        harness: &'a Harness,
+        subject: Subject,
         scratch: Scratch,
         setup: &Setup,
     ) -> Result<Self> {
-        let server = Self::launch(lab, who, scratch, setup);
+        let server = Self::launch(harness, subject, scratch, setup);
         server.seconds_to_serve(
             &setup.zones.iter().map(|(apex, _)| apex.clone()).collect::<Vec<_>>(),
         )?;
         server.wait_until_idle()?;
-        server.level_socket_buffers()?;
+        server.set_socket_buffers()?;
         Ok(server)
     }
 
     /// Starts a server on all cores, and does not wait.
-    pub(crate) fn launch(lab: &'a Lab, who: Contender, scratch: Scratch, setup: &Setup) -> Self {
-        let command = match who.software() {
+    pub(crate) fn launch(
+        harness: &'a Harness,
+        subject: Subject,
+        scratch: Scratch,
+        setup: &Setup,
+    ) -> Self {
+        let command = match subject.software() {
             Some(software) => Peer::prepare(software, &scratch, setup),
             None => {
                 scratch.write("zonecast.toml", zonecast_config(setup));
-                lab.zonecast(&scratch, &["serve", "--config", "zonecast.toml"])
+                harness.zonecast(subject, &scratch, &["serve", "--config", "zonecast.toml"])
             }
         };
-        Self::spawn(lab, who, scratch, setup.port, command)
+        Self::spawn(harness, subject, scratch, setup.port, command)
     }
 
     /// Starts the socket floor, with replies of `size` bytes.
-    pub(crate) fn floor(lab: &'a Lab, size: usize) -> Result<Self> {
-        let (scratch, port) = (lab.scratch(), free_port());
+    pub(crate) fn floor(harness: &'a Harness, size: usize) -> Result<Self> {
+        let (scratch, port) = (harness.scratch(), free_port());
         let mut command = scratch.command(env::current_exe()?);
         command.args(["--floor", &loopback(port).to_string(), "--floor-size", &size.to_string()]);
-        let floor = Self::spawn(lab, Contender::Floor, scratch, port, command);
+        let floor = Self::spawn(harness, Subject::Floor, scratch, port, command);
         floor.wait("its socket", || Ok(floor.process.log().contains(crate::load::floor::READY)))?;
         Ok(floor)
     }
 
     pub(crate) fn spawn(
-        lab: &'a Lab,
-        who: Contender,
+        harness: &'a Harness,
+        subject: Subject,
         scratch: Scratch,
         port: u16,
         mut command: Command,
     ) -> Self {
-        // Nobody pays for writing what another left in the page cache.
+        // Otherwise this server's syncs would wait for pages that an earlier one left dirty.
         rustix::fs::sync();
         let started = Instant::now();
         let process = Process::spawn(&mut command, scratch.join("log"));
-        Self { process, who, address: loopback(port), scratch, lab, command, started }
+        Self { process, subject, address: loopback(port), scratch, harness, command, started }
     }
 
     /// Seconds from the start until all these zones answered.
@@ -177,7 +193,7 @@ impl<'a> Server<'a> {
         let start = Instant::now();
         self.process.signal(Signal::TERM);
         while self.process.is_running() || !self.process.pids().is_empty() {
-            ensure!(start.elapsed() < self.lab.patience(), "it did not stop");
+            ensure!(start.elapsed() < self.harness.timeout(), "it did not stop");
             sleep(Duration::from_millis(1));
         }
         Ok(start.elapsed().as_secs_f64())
@@ -185,7 +201,7 @@ impl<'a> Server<'a> {
 
     /// Starts a stopped server again, on the files that it left.
     pub(crate) fn relaunch(self) -> Self {
-        Self::spawn(self.lab, self.who, self.scratch, self.address.port(), self.command)
+        Self::spawn(self.harness, self.subject, self.scratch, self.address.port(), self.command)
     }
 
     pub(crate) fn wait_until_idle(&self) -> Result<()> {
@@ -209,13 +225,13 @@ impl<'a> Server<'a> {
     ) -> Result<()> {
         let start = Instant::now();
         while !condition()? {
-            ensure!(self.process.is_running(), "it exited: {}", self.last_words());
+            ensure!(self.process.is_running(), "it exited: {}", self.last_log_line());
             let waited = start.elapsed();
             ensure!(
-                waited < self.lab.patience(),
+                waited < self.harness.timeout(),
                 "waited {} s for {what}: {}",
                 waited.as_secs(),
-                self.last_words()
+                self.last_log_line()
             );
             sleep((waited / 100).clamp(Duration::from_micros(50), Duration::from_millis(20)));
         }
@@ -224,7 +240,7 @@ impl<'a> Server<'a> {
 
     /// Gives every server's UDP sockets the same room, which Knot has no setting for. Otherwise
     /// the buffers would decide who loses queries in a stall.
-    fn level_socket_buffers(&self) -> Result<()> {
+    fn set_socket_buffers(&self) -> Result<()> {
         let sockets = usage::udp_sockets(&self.process.pids())?;
         ensure!(!sockets.is_empty(), "it has no UDP socket");
         Ok(sockets.iter().try_for_each(|socket| sys::set_buffer_sizes(socket, SOCKET_BUFFER))?)
@@ -232,11 +248,11 @@ impl<'a> Server<'a> {
 
     /// Keeps every thread on the first `cores` cores.
     pub(crate) fn pin(&self, cores: usize) {
-        usage::pin(&self.process.pids(), &self.lab.cores[..cores]);
+        usage::pin(&self.process.pids(), &self.harness.cores[..cores]);
     }
 
     pub(crate) fn unpin(&self) {
-        self.pin(self.lab.cores.len());
+        self.pin(self.harness.cores.len());
     }
 
     pub(crate) fn cpu_time(&self) -> Duration {
@@ -254,7 +270,9 @@ impl<'a> Server<'a> {
     /// Runs `zonecast ctl ARGS`, which must succeed.
     pub(crate) fn ctl(&self, args: &[&str]) -> Output {
         testkit::run(
-            self.lab.zonecast(&self.scratch, &["ctl", "--socket", "control.sock"]).args(args),
+            self.harness
+                .zonecast(self.subject, &self.scratch, &["ctl", "--socket", "control.sock"])
+                .args(args),
         )
         .success()
     }
@@ -265,10 +283,10 @@ impl<'a> Server<'a> {
     }
 
     pub(crate) fn record(&self, figure: impl Into<String>, value: f64) {
-        self.lab.record(figure, self.who, value);
+        self.harness.record(figure, self.subject, value);
     }
 
-    fn last_words(&self) -> String {
+    fn last_log_line(&self) -> String {
         self.process.log().lines().next_back().unwrap_or("nothing logged").into()
     }
 }

@@ -2,9 +2,10 @@
 
 use std::ops::{Div, Sub};
 
+use crate::baseline;
 use crate::marks::{Against, GROUPS, Goal, Mark};
 use crate::results::{Results, median, rounded};
-use crate::server::Contender::{self, Floor, Zonecast};
+use crate::server::Subject::{self, Floor, Zonecast};
 
 /// The endings of figures' names.
 const UNITS: [(&str, &str); 6] = [
@@ -18,7 +19,7 @@ const UNITS: [(&str, &str); 6] = [
 
 struct Verdict {
     ours: f64,
-    theirs: Option<(Contender, f64)>,
+    theirs: Option<(Subject, f64)>,
     ratio: f64,
     is_met: bool,
 }
@@ -47,6 +48,7 @@ pub(crate) fn render(results: &Results) -> String {
         }
     }
     text += &format!("\n{met} met, {missed} missed, {unmeasured} not measured\n");
+    text += &baseline::render(results);
     let times = results.row_seconds.iter().map(|(row, seconds)| format!("{row} {seconds:.0} s"));
     text += &format!("\nRows: {}\n\n", times.collect::<Vec<_>>().join(", "));
     for (row, notes) in &results.notes {
@@ -60,20 +62,20 @@ fn judge(mark: &Mark, results: &Results) -> Option<Verdict> {
     let best_at = |figure| {
         let peers = results.peers(figure);
         (if let Goal::More(_) = mark.goal { peers.last() } else { peers.first() })
-            .map(|(who, _)| *who)
+            .map(|(subject, _)| *subject)
     };
-    let of = |who, figure| Some((who, results.samples(figure, who)?));
+    let of = |subject, figure| Some((subject, results.samples(figure, subject)?));
     let theirs = match mark.against {
         Against::Nothing => None,
         Against::BestPeer => Some(of(best_at(mark.figure)?, mark.figure)?),
         Against::BestPeerAt(figure) => Some(of(best_at(figure)?, figure)?),
-        Against::Same(who) => Some(of(who, mark.figure)?),
+        Against::Same(subject) => Some(of(subject, mark.figure)?),
         Against::Own(figure) => Some(of(Zonecast, figure)?),
         Against::BestPeerOverFloor => {
-            let (who, theirs) = of(best_at(mark.figure)?, mark.figure)?;
+            let (subject, theirs) = of(best_at(mark.figure)?, mark.figure)?;
             let floor = results.samples(mark.figure, Floor)?;
             ours = turn_by_turn(&ours, &floor, f64::sub);
-            Some((who, turn_by_turn(&theirs, &floor, f64::sub)))
+            Some((subject, turn_by_turn(&theirs, &floor, f64::sub)))
         }
     };
     let reference = theirs.as_ref().map_or(&[1.0][..], |(_, samples)| samples);
@@ -82,22 +84,26 @@ fn judge(mark: &Mark, results: &Results) -> Option<Verdict> {
         Goal::More(times) => (turn_by_turn(&ours, reference, f64::div), times..=f64::INFINITY),
         Goal::Within(least, most) => (turn_by_turn(&ours, reference, f64::div), least..=most),
     };
-    let (ratio, theirs) = (median(&ratios), theirs.map(|(who, samples)| (who, median(&samples))));
+    let (ratio, theirs) =
+        (median(&ratios), theirs.map(|(subject, samples)| (subject, median(&samples))));
     Some(Verdict { ours: median(&ours), theirs, ratio, is_met: wanted.contains(&ratio) })
 }
 
 /// Pairing the samples of each turn cancels the machine's drift. Those that do not pair up stand
 /// for their medians.
-fn turn_by_turn(left: &[f64], right: &[f64], combine: fn(f64, f64) -> f64) -> Vec<f64> {
+pub(crate) fn turn_by_turn(left: &[f64], right: &[f64], combine: fn(f64, f64) -> f64) -> Vec<f64> {
     if left.len() != right.len() {
         return vec![combine(median(left), median(right))];
     }
     left.iter().zip(right).map(|(&left, &right)| combine(left, right)).collect()
 }
 
+pub(crate) fn unit(figure: &str) -> &'static str {
+    UNITS.iter().find(|(ending, _)| figure.ends_with(ending)).map_or("", |(_, unit)| unit)
+}
+
 fn line(mark: &Mark, verdict: &Verdict) -> [String; 6] {
-    let unit =
-        UNITS.iter().find(|(ending, _)| mark.figure.ends_with(ending)).map_or("", |(_, unit)| unit);
+    let unit = unit(mark.figure);
     let times = if verdict.theirs.is_some() { "×" } else { "" };
     let goal = match mark.goal {
         Goal::Less(least) | Goal::More(least) => format!("≥ {least}{times}"),
@@ -109,7 +115,7 @@ fn line(mark: &Mark, verdict: &Verdict) -> [String; 6] {
         rounded(verdict.ours) + unit,
         verdict
             .theirs
-            .map(|(who, value)| format!("{}{unit} {who}", rounded(value)))
+            .map(|(subject, value)| format!("{}{unit} {subject}", rounded(value)))
             .unwrap_or_default(),
         verdict.theirs.map(|_| rounded(verdict.ratio) + times).unwrap_or_default(),
         goal,
@@ -117,7 +123,7 @@ fn line(mark: &Mark, verdict: &Verdict) -> [String; 6] {
     ]
 }
 
-fn aligned(lines: &[[String; 6]]) -> String {
+pub(crate) fn aligned(lines: &[[String; 6]]) -> String {
     let widths: [usize; 6] = std::array::from_fn(|at| {
         lines.iter().map(|line| line[at].chars().count()).fold(3, usize::max)
     });
@@ -137,7 +143,7 @@ fn aligned(lines: &[[String; 6]]) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::server::Contender::{Knot, Nsd};
+    use crate::server::Subject::{Knot, Nsd};
 
     fn verdict(against: Against, goal: Goal) -> Option<(f64, bool)> {
         let samples = [

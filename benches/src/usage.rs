@@ -23,7 +23,7 @@ pub(crate) struct Finished {
     pub(crate) stdout: String,
 }
 
-pub(crate) fn run_to_end(command: &mut Command, patience: Duration) -> Result<Finished> {
+pub(crate) fn run_to_end(command: &mut Command, timeout: Duration) -> Result<Finished> {
     let folder = command.get_current_dir().context("the command has no folder")?.to_owned();
     let create = |name| {
         File::options().read(true).write(true).create(true).truncate(true).open(folder.join(name))
@@ -40,7 +40,7 @@ pub(crate) fn run_to_end(command: &mut Command, patience: Duration) -> Result<Fi
         if let Some(status) = child.try_wait()? {
             break status;
         }
-        if start.elapsed() > patience {
+        if start.elapsed() > timeout {
             child.kill()?;
         }
         peak = peak.max(peak_megabytes(child.id()));
@@ -73,6 +73,16 @@ pub(crate) fn cpu_time(pids: &[u32]) -> Duration {
     Duration::from_nanos(threads(pids).filter_map(nanoseconds).sum())
 }
 
+/// The seconds that a process has run, to the hundredth, with the threads that have ended.
+pub(crate) fn process_cpu_seconds(pid: u32) -> Result<f64> {
+    /// Linux's USER_HZ.
+    const TICKS_A_SECOND: f64 = 100.0;
+    let stat = fs::read_to_string(format!("/proc/{pid}/stat"))?;
+    let (_, after_name) = stat.rsplit_once(") ").context("no name in the process's stat")?;
+    let user_and_system = after_name.split(' ').skip(11).take(2);
+    Ok(user_and_system.map(str::parse::<f64>).sum::<Result<f64, _>>()? / TICKS_A_SECOND)
+}
+
 /// Proportional set size: a shared page is split among its users, and mapped files count.
 pub(crate) fn memory_megabytes(pids: &[u32]) -> f64 {
     pids.iter().map(|pid| megabytes(&format!("/proc/{pid}/smaps_rollup"), "Pss:")).sum()
@@ -92,9 +102,9 @@ pub(crate) fn disk_megabytes(path: &Path) -> f64 {
 }
 
 /// Brings the files below `path` into the page cache.
-pub(crate) fn warm(path: &Path) -> io::Result<()> {
+pub(crate) fn fill_page_cache(path: &Path) -> io::Result<()> {
     match fs::read_dir(path) {
-        Ok(mut entries) => entries.try_for_each(|entry| warm(&entry?.path())),
+        Ok(mut entries) => entries.try_for_each(|entry| fill_page_cache(&entry?.path())),
         Err(_) => io::copy(&mut File::open(path)?, &mut io::sink()).map(drop),
     }
 }

@@ -9,8 +9,8 @@ use anyhow::Result;
 use fastrand::Rng;
 use testkit::Scratch;
 
-use crate::lab::Lab;
-use crate::server::Contender;
+use crate::harness::Harness;
+use crate::server::Subject;
 use crate::usage::run_to_end;
 
 /// The apex of every workload but hosting.
@@ -25,7 +25,7 @@ const SHARE_WITH_THREE_SERVERS: f64 = 0.28;
 const FEWEST_NAMES: usize = 500;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Shape {
+pub(crate) struct WorkloadSpec {
     pub(crate) name: &'static str,
     names: usize,
     kind: Kind,
@@ -39,19 +39,25 @@ enum Kind {
 
 const SIGNED_TLD: Kind = Kind::Delegations { ds_share: 0.28, signed: true };
 
-pub(crate) const ROOT500: Shape =
-    Shape { name: "root500", names: 500, kind: Kind::Delegations { ds_share: 0.0, signed: false } };
-pub(crate) const TLD1M: Shape = Shape { name: "tld1m", names: 1_000_000, kind: SIGNED_TLD };
-pub(crate) const NL: Shape = Shape { name: "nl", names: 5_300_000, kind: SIGNED_TLD };
-pub(crate) const NL_TENTH: Shape = Shape { name: "nl-tenth", names: 530_000, kind: SIGNED_TLD };
-pub(crate) const SE: Shape = Shape {
+pub(crate) const ROOT500: WorkloadSpec = WorkloadSpec {
+    name: "root500",
+    names: 500,
+    kind: Kind::Delegations { ds_share: 0.0, signed: false },
+};
+pub(crate) const TLD1M: WorkloadSpec =
+    WorkloadSpec { name: "tld1m", names: 1_000_000, kind: SIGNED_TLD };
+pub(crate) const NL: WorkloadSpec = WorkloadSpec { name: "nl", names: 5_300_000, kind: SIGNED_TLD };
+pub(crate) const NL_TENTH: WorkloadSpec =
+    WorkloadSpec { name: "nl-tenth", names: 530_000, kind: SIGNED_TLD };
+pub(crate) const SE: WorkloadSpec = WorkloadSpec {
     name: "se",
     names: 1_000_000,
     kind: Kind::Delegations { ds_share: 0.0043, signed: false },
 };
-pub(crate) const HOSTING: Shape = Shape { name: "hosting", names: 100_000, kind: Kind::Zones };
+pub(crate) const HOSTING: WorkloadSpec =
+    WorkloadSpec { name: "hosting", names: 100_000, kind: Kind::Zones };
 
-/// A shape's files in the cache.
+/// A spec's files in the cache.
 pub(crate) struct Workload {
     pub(crate) name: &'static str,
     /// The first label of each delegation or zone, in random order.
@@ -61,28 +67,30 @@ pub(crate) struct Workload {
 }
 
 /// Fills the cache.
-pub(crate) fn prepare(lab: &Lab) -> Result<()> {
-    for shape in [ROOT500, HOSTING, SE, TLD1M, NL_TENTH, NL] {
-        let workload = Workload::open(lab, shape)?;
-        if lab.peers.contains(&Contender::Bind) && [TLD1M.name, NL.name].contains(&shape.name) {
-            workload.bind_raw(lab)?;
+pub(crate) fn prepare(harness: &Harness) -> Result<()> {
+    for spec in [ROOT500, HOSTING, SE, TLD1M, NL_TENTH, NL] {
+        let workload = Workload::open(harness, spec)?;
+        if harness.peers.contains(&Subject::Bind) && [TLD1M.name, NL.name].contains(&spec.name) {
+            workload.bind_raw(harness)?;
         }
     }
     Ok(())
 }
 
 impl Workload {
-    pub(crate) fn open(lab: &Lab, shape: Shape) -> Result<Self> {
-        Self::of_size(lab, shape, lab.scaled(shape.names).max(FEWEST_NAMES))
+    pub(crate) fn open(harness: &Harness, spec: WorkloadSpec) -> Result<Self> {
+        Self::of_size(harness, spec, harness.scaled(spec.names).max(FEWEST_NAMES))
     }
 
     pub(crate) fn of_size(
-        lab: &Lab,
-        Shape { name, kind, .. }: Shape,
+        harness: &Harness,
+        WorkloadSpec { name, kind, .. }: WorkloadSpec,
         names: usize,
     ) -> Result<Self> {
-        let folder = lab.cache.join(format!("{name}-{names}"));
-        cached(lab, &folder, |scratch, draft| generate(lab, scratch, draft, kind, names))?;
+        let folder = harness.cache.join(format!("{name}-{names}"));
+        cached(harness, &folder, |scratch, temporary| {
+            generate(harness, scratch, temporary, kind, names)
+        })?;
         let labels = fs::read_to_string(folder.join("labels"))?.lines().map(String::from).collect();
         Ok(Self { name, labels, kind, folder })
     }
@@ -121,29 +129,43 @@ impl Workload {
     }
 
     /// The zone in BIND's `raw` format.
-    pub(crate) fn bind_raw(&self, lab: &Lab) -> Result<PathBuf> {
+    pub(crate) fn bind_raw(&self, harness: &Harness) -> Result<PathBuf> {
         let path = self.folder.join("tld.raw");
-        cached(lab, &path, |scratch, draft| {
+        cached(harness, &path, |scratch, temporary| {
             let mut command = scratch.command("named-compilezone");
-            command.args(["-i", "none", "-F", "raw", "-o"]).arg(draft).arg(TLD).arg(self.source());
-            run_to_end(&mut command, lab.patience() * 10).map(drop)
+            command
+                .args(["-i", "none", "-F", "raw", "-o"])
+                .arg(temporary)
+                .arg(TLD)
+                .arg(self.source());
+            run_to_end(&mut command, harness.timeout() * 10).map(drop)
         })?;
         Ok(path)
     }
 }
 
 /// Makes `path` unless it exists, so that it appears whole or not at all.
-fn cached(lab: &Lab, path: &Path, make: impl FnOnce(&Scratch, &Path) -> Result<()>) -> Result<()> {
+fn cached(
+    harness: &Harness,
+    path: &Path,
+    make: impl FnOnce(&Scratch, &Path) -> Result<()>,
+) -> Result<()> {
     if !path.exists() {
         eprintln!("   making {}", path.display());
-        let scratch = lab.scratch();
-        make(&scratch, &scratch.join("draft"))?;
-        fs::rename(scratch.join("draft"), path)?;
+        let scratch = harness.scratch();
+        make(&scratch, &scratch.join("temporary"))?;
+        fs::rename(scratch.join("temporary"), path)?;
     }
     Ok(())
 }
 
-fn generate(lab: &Lab, scratch: &Scratch, folder: &Path, kind: Kind, names: usize) -> Result<()> {
+fn generate(
+    harness: &Harness,
+    scratch: &Scratch,
+    folder: &Path,
+    kind: Kind,
+    names: usize,
+) -> Result<()> {
     let mut rng = Rng::with_seed(1);
     let mut labels = labels(&mut rng, names);
     fs::create_dir(folder)?;
@@ -163,13 +185,20 @@ fn generate(lab: &Lab, scratch: &Scratch, folder: &Path, kind: Kind, names: usiz
         Kind::Delegations { ds_share, signed: true } => {
             write_tld(&scratch.join("unsigned"), &labels, ds_share, &mut rng)?;
             run_to_end(
-                &mut lab.zonecast(scratch, &["key", "generate", TLD, "--key-dir", "keys"]),
-                lab.patience(),
+                &mut harness.zonecast(
+                    Subject::Zonecast,
+                    scratch,
+                    &["key", "generate", TLD, "--key-dir", "keys"],
+                ),
+                harness.timeout(),
             )?;
-            let mut sign =
-                lab.zonecast(scratch, &["sign", "unsigned", "--origin", TLD, "--key-dir", "keys"]);
+            let mut sign = harness.zonecast(
+                Subject::Zonecast,
+                scratch,
+                &["sign", "unsigned", "--origin", TLD, "--key-dir", "keys"],
+            );
             sign.args(["--denial", "nsec3-opt-out", "-o"]).arg(folder.join("tld.zone"));
-            run_to_end(&mut sign, lab.patience() * 10)?;
+            run_to_end(&mut sign, harness.timeout() * 10)?;
         }
     }
     rng.shuffle(&mut labels);

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 
-use crate::lab::Lab;
+use crate::harness::Harness;
 use crate::queries::Queries;
 use crate::results::quantile;
 use crate::server::Server;
@@ -21,7 +21,7 @@ pub(crate) const SOCKET_BUFFER: i32 = 4 << 20;
 
 /// What became of the queries of one run.
 #[derive(Default)]
-pub(crate) struct Tally {
+pub(crate) struct LoadStats {
     pub(crate) sent: usize,
     /// Those of them that our own kernel did not take. They count as lost.
     refused: usize,
@@ -36,7 +36,7 @@ pub(crate) struct Tally {
     latencies: Vec<f64>,
 }
 
-impl Tally {
+impl LoadStats {
     /// The latency of a query that got no answer: about when a resolver would have asked another server.
     const LOST_MICROSECONDS: f64 = 1e6;
 
@@ -78,14 +78,17 @@ impl Tally {
     }
 }
 
-/// Runs a load on the generator's core, and refuses its tally if an rcode was wrong.
-pub(crate) fn generate(lab: &Lab, load: impl FnOnce() -> Result<Tally>) -> Result<Tally> {
-    pin_this_thread(&lab.cores[lab.cores.len() - 1..]);
-    let tally = load();
-    pin_this_thread(&lab.cores);
-    let tally = tally?;
-    ensure!(tally.wrong == 0, "{} of {} replies had the wrong rcode", tally.wrong, tally.sent);
-    Ok(tally)
+/// Runs a load on the generator's core, and refuses its stats if an rcode was wrong.
+pub(crate) fn generate(
+    harness: &Harness,
+    load: impl FnOnce() -> Result<LoadStats>,
+) -> Result<LoadStats> {
+    pin_this_thread(&harness.cores[harness.cores.len() - 1..]);
+    let stats = load();
+    pin_this_thread(&harness.cores);
+    let stats = stats?;
+    ensure!(stats.wrong == 0, "{} of {} replies had the wrong rcode", stats.wrong, stats.sent);
+    Ok(stats)
 }
 
 /// Offers `rate` queries a second for as long as `action` takes.
@@ -94,28 +97,28 @@ pub(crate) fn during<T>(
     queries: &Queries,
     rate: f64,
     action: impl FnOnce() -> Result<T> + Send,
-) -> Result<(Tally, T)>
+) -> Result<(LoadStats, T)>
 where
     T: Send,
 {
-    let (lab, done) = (server.lab, AtomicBool::new(false));
+    let (harness, done) = (server.harness, AtomicBool::new(false));
     thread::scope(|scope| {
         let action = scope.spawn(|| {
             let _done = SetOnDrop(&done);
             action()
         });
-        let goes_on = |elapsed| elapsed < lab.patience() && !done.load(Ordering::Relaxed);
-        let tally = generate(lab, || udp::offer(server.address, queries, rate, goes_on));
+        let goes_on = |elapsed| elapsed < harness.timeout() && !done.load(Ordering::Relaxed);
+        let stats = generate(harness, || udp::offer(server.address, queries, rate, goes_on));
         let value = action.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
-        let tally = tally?;
-        if !tally.kept_up(rate) {
-            lab.note(format!(
+        let stats = stats?;
+        if !stats.kept_up(rate) {
+            harness.note(format!(
                 "the generator sent {} {:.0} of {rate:.0} queries a second",
-                server.who,
-                tally.per_second(tally.sent)
+                server.subject,
+                stats.per_second(stats.sent)
             ));
         }
-        Ok((tally, value))
+        Ok((stats, value))
     })
 }
 

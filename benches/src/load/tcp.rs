@@ -9,7 +9,7 @@ use anyhow::Result;
 use rustix::net::sockopt::set_tcp_quickack;
 use testkit::{Client, read_frame, write_frame};
 
-use super::Tally;
+use super::LoadStats;
 use crate::queries::Queries;
 
 /// Connections at once: within the shortest listen queue among the peers, Knot's 10.
@@ -23,7 +23,7 @@ pub(crate) fn pipelined(
     server: SocketAddr,
     queries: &Queries,
     range: Range<usize>,
-) -> Result<Tally> {
+) -> Result<LoadStats> {
     exchange(server, queries, range, DEPTH, false)
 }
 
@@ -32,7 +32,7 @@ pub(crate) fn one_each(
     server: SocketAddr,
     queries: &Queries,
     range: Range<usize>,
-) -> Result<Tally> {
+) -> Result<LoadStats> {
     exchange(server, queries, range, 1, true)
 }
 
@@ -48,9 +48,9 @@ fn exchange(
     mut range: Range<usize>,
     depth: usize,
     reconnect: bool,
-) -> Result<Tally> {
+) -> Result<LoadStats> {
     let (_, rcode) = queries.get(range.start);
-    let mut tally = Tally { sent: range.len(), ..Tally::default() };
+    let mut stats = LoadStats { sent: range.len(), ..LoadStats::default() };
     let mut connections: [Option<Connection>; CONNECTIONS] = Default::default();
     let start = Instant::now();
     while !range.is_empty() || connections.iter().any(Option::is_some) {
@@ -61,7 +61,7 @@ fn exchange(
                         // A server under Nagle's rule would wait 40 ms for our delayed ACK.
                         set_tcp_quickack(stream.get_ref(), true)?;
                     }
-                    tally.count(&read_frame(stream)?, rcode);
+                    stats.count(&read_frame(stream)?, rcode);
                 }
             }
             let kept = slot.take().filter(|_| !reconnect);
@@ -83,5 +83,5 @@ fn exchange(
             *slot = Some(Connection { stream, in_flight });
         }
     }
-    Ok(Tally { duration: start.elapsed(), ..tally })
+    Ok(LoadStats { duration: start.elapsed(), ..stats })
 }

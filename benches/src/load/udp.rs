@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use testkit::Client;
 
-use super::{SOCKET_BUFFER, Tally};
+use super::{LoadStats, SOCKET_BUFFER};
 use crate::queries::Queries;
 
 const PORTS: usize = 64;
@@ -25,7 +25,7 @@ pub(crate) const FULL_WINDOW: usize = 6 * BURST;
 const MOST_OVERDUE: usize = 4 * BURST;
 
 /// With no reply for this long, the queries in flight are taken as lost.
-const SILENCE: Duration = Duration::from_millis(200);
+const REPLY_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Sends the queries of `range` as fast as they are answered, `window` of them in flight.
 pub(crate) fn saturate(
@@ -33,10 +33,10 @@ pub(crate) fn saturate(
     queries: &Queries,
     range: Range<usize>,
     window: usize,
-) -> Result<Tally> {
+) -> Result<LoadStats> {
     let mut generator = Generator::new(server, queries, range.start)?;
-    while generator.tally.sent < range.len() {
-        let burst = BURST.min(window).min(range.len() - generator.tally.sent);
+    while generator.stats.sent < range.len() {
+        let burst = BURST.min(window).min(range.len() - generator.stats.sent);
         if generator.in_flight + burst <= window {
             generator.send(burst);
         } else {
@@ -52,7 +52,7 @@ pub(crate) fn offer(
     queries: &Queries,
     rate: f64,
     goes_on: impl Fn(Duration) -> bool,
-) -> Result<Tally> {
+) -> Result<LoadStats> {
     let mut generator = Generator { is_timed: true, ..Generator::new(server, queries, 0)? };
     generator.pace(rate, goes_on)?;
     generator.finish()
@@ -66,14 +66,14 @@ pub(crate) fn steady_state(
     rate: f64,
     warm_up: Duration,
     duration: Duration,
-) -> Result<Tally> {
+) -> Result<LoadStats> {
     let mut generator = Generator::new(server, queries, 0)?;
     generator.pace(rate, |elapsed| elapsed < warm_up)?;
-    generator.first = generator.tally.sent;
-    generator.tally = Tally::default();
+    generator.first = generator.stats.sent;
+    generator.stats = LoadStats::default();
     generator.start = Instant::now();
     generator.pace(rate, |elapsed| elapsed < duration)?;
-    Ok(Tally { duration: generator.start.elapsed(), ..generator.tally })
+    Ok(LoadStats { duration: generator.start.elapsed(), ..generator.stats })
 }
 
 struct Generator<'a> {
@@ -88,7 +88,7 @@ struct Generator<'a> {
     is_timed: bool,
     outbox: sys::Outbox,
     inbox: sys::Inbox,
-    tally: Tally,
+    stats: LoadStats,
 }
 
 struct Port {
@@ -121,7 +121,7 @@ impl<'a> Generator<'a> {
             start: Instant::now(),
             last_heard: Instant::now(),
             is_timed: false,
-            tally: Tally::default(),
+            stats: LoadStats::default(),
         })
     }
 
@@ -132,7 +132,7 @@ impl<'a> Generator<'a> {
             if !goes_on(elapsed) {
                 return Ok(());
             }
-            let due = (elapsed.as_secs_f64() * rate) as usize - skipped - self.tally.sent;
+            let due = (elapsed.as_secs_f64() * rate) as usize - skipped - self.stats.sent;
             skipped += due.saturating_sub(MOST_OVERDUE);
             if due > 0 {
                 self.send(due.min(BURST));
@@ -148,7 +148,7 @@ impl<'a> Generator<'a> {
         if self.in_flight == 0 {
             self.last_heard = now;
         }
-        for index in self.tally.sent..self.tally.sent + count {
+        for index in self.stats.sent..self.stats.sent + count {
             let (query, rcode) = self.queries.get(self.first + index);
             let room = &mut self.outbox.room()[..query.len()];
             room.copy_from_slice(query);
@@ -157,10 +157,10 @@ impl<'a> Generator<'a> {
             port.awaited[usize::from(port.next_id)] = Some((now, rcode));
             port.next_id = (port.next_id + 1) % Self::IDS;
         }
-        self.tally.refused += self.outbox.send(&port.socket);
+        self.stats.refused += self.outbox.send(&port.socket);
         port.in_flight += count;
         self.in_flight += count;
-        self.tally.sent += count;
+        self.stats.sent += count;
     }
 
     /// Takes the replies of the next port that awaits some.
@@ -175,7 +175,7 @@ impl<'a> Generator<'a> {
             Err(error)
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionRefused) =>
             {
-                if self.last_heard.elapsed() > SILENCE {
+                if self.last_heard.elapsed() > REPLY_TIMEOUT {
                     self.ports.iter_mut().for_each(|port| port.in_flight = 0);
                     self.in_flight = 0;
                 }
@@ -189,8 +189,8 @@ impl<'a> Generator<'a> {
             let Some((sent_at, rcode)) = id.and_then(|id| port.awaited.get_mut(id)?.take()) else {
                 continue;
             };
-            if self.tally.count(reply, rcode) && self.is_timed {
-                self.tally.latencies.push((self.last_heard - sent_at).as_secs_f64() * 1e6);
+            if self.stats.count(reply, rcode) && self.is_timed {
+                self.stats.latencies.push((self.last_heard - sent_at).as_secs_f64() * 1e6);
             }
             if port.in_flight > 0 {
                 port.in_flight -= 1;
@@ -200,11 +200,11 @@ impl<'a> Generator<'a> {
         Ok(())
     }
 
-    fn finish(mut self) -> Result<Tally> {
-        self.tally.duration = self.start.elapsed();
+    fn finish(mut self) -> Result<LoadStats> {
+        self.stats.duration = self.start.elapsed();
         while self.in_flight > 0 {
             self.receive()?;
         }
-        Ok(self.tally)
+        Ok(self.stats)
     }
 }

@@ -5,21 +5,28 @@ use std::fs;
 use anyhow::Result;
 use testkit::Setup;
 
-use crate::lab::Lab;
-use crate::server::{Contender, Server};
+use crate::harness::Harness;
+use crate::server::{Server, Subject};
 use crate::workload::{HOSTING, Workload};
 
 const CATALOG: &str = "catalog.invalid";
 
-pub(super) fn fill_and_restart(lab: &Lab) -> Result<()> {
-    let workload = Workload::open(lab, HOSTING)?;
+pub(super) fn fill_and_restart(harness: &Harness) -> Result<()> {
+    let workload = Workload::open(harness, HOSTING)?;
     let apexes = workload.apexes();
-    let primary = start_primary(lab, &workload)?;
-    let fill = |who| {
-        let server =
-            Server::launch(lab, who, lab.scratch(), &consumer(lab, who, primary.address.port()));
+    let primaries = harness.zonecasts().map(|subject| start_primary(harness, subject, &workload));
+    let primaries = primaries.collect::<Result<Vec<_>>>()?;
+    let fill = |subject| {
+        let primary =
+            primaries.iter().find(|primary| primary.subject == subject).unwrap_or(&primaries[0]);
+        let server = Server::launch(
+            harness,
+            subject,
+            harness.scratch(),
+            &consumer(harness, subject, primary.address.port()),
+        );
         server.record("catalog.fill_s", server.seconds_to_serve(&apexes)?);
-        if who == Contender::Nsd {
+        if subject == Subject::Nsd {
             // It keeps transferred zones in memory until it is told to write them.
             server.scratch.run("nsd-control", &["-c", "peer.conf", "write"]).success();
             server.wait("its zone files", || {
@@ -31,15 +38,18 @@ pub(super) fn fill_and_restart(lab: &Lab) -> Result<()> {
         Ok(server)
     };
     let mut filled = Vec::new();
-    for _ in 0..lab.options.starts {
-        filled = lab.contenders().filter_map(|who| lab.attempt(who, || fill(who))).collect();
+    for _ in 0..harness.options.starts {
+        filled = harness
+            .subjects()
+            .filter_map(|subject| harness.attempt(subject, || fill(subject)))
+            .collect();
     }
 
     // With the primary gone, every zone has to come from the secondary's own disk.
-    drop(primary);
+    drop(primaries);
     for mut server in filled {
-        lab.attempt(server.who, || {
-            for _ in 0..lab.options.starts {
+        harness.attempt(server.subject, || {
+            for _ in 0..harness.options.starts {
                 server = server.relaunch();
                 server.record("catalog.restart_s", server.seconds_to_serve(&apexes)?);
                 server.process.kill();
@@ -50,9 +60,14 @@ pub(super) fn fill_and_restart(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// zonecast serves the members and, as a plain zone, the catalog: the same primary for everyone.
-fn start_primary<'a>(lab: &'a Lab, workload: &Workload) -> Result<Server<'a>> {
-    let scratch = lab.scratch();
+/// zonecast serves the members and, as a plain zone, the catalog. The peers use it too, and
+/// the baseline has a primary of its own version.
+pub(super) fn start_primary<'a>(
+    harness: &'a Harness,
+    subject: Subject,
+    workload: &Workload,
+) -> Result<Server<'a>> {
+    let scratch = harness.scratch();
     let mut text =
         format!("$ORIGIN {CATALOG}.\n$TTL 0\n@ SOA invalid. invalid. 1 3600 600 2419200 0\n");
     text += "@ NS invalid.\nversion TXT \"2\"\n";
@@ -63,41 +78,41 @@ fn start_primary<'a>(lab: &'a Lab, workload: &Workload) -> Result<Server<'a>> {
     let sections =
         format!("[[zone]]\nname = '{CATALOG}'\nfile = 'catalog.zone'\npattern = 'common'\n");
     Server::start(
-        lab,
-        Contender::Zonecast,
+        harness,
+        subject,
         scratch,
-        &Setup { sections, ..Contender::Zonecast.primary(lab, workload) },
+        &Setup { sections, ..subject.primary(harness, workload) },
     )
 }
 
-fn consumer(lab: &Lab, who: Contender, primary: u16) -> Setup {
+pub(super) fn consumer(harness: &Harness, subject: Subject, primary: u16) -> Setup {
     let mut setup = Setup {
         zones: vec![(CATALOG.into(), "catalog.zone".into())],
         primary: Some(primary),
-        ..who.setup(lab)
+        ..subject.setup(harness)
     };
-    match who {
-        Contender::Nsd => {
+    match subject {
+        Subject::Nsd => {
             setup.server_lines += "xfrd-tcp-max: 32\n";
             setup.sections += &format!(
                 "pattern:\nname: member\nzonefile: \"%s.zone\"\nrequest-xfr: 127.0.0.1@{primary} NOKEY\n"
             );
             setup.zone_lines += "catalog: consumer\ncatalog-member-pattern: member\n";
         }
-        Contender::Knot => {
+        Subject::Knot => {
             setup.server_lines += "remote-pool-limit: 32\n";
             setup.sections += &format!(
                 "template:\n  - id: member\n    storage: members\n    master: port{primary}\n"
             );
             setup.zone_lines += "catalog-role: interpret\ncatalog-template: member\n";
         }
-        Contender::Bind => {
+        Subject::Bind => {
             setup.server_lines += &format!(
                 "serial-query-rate 100000; transfers-in 32; transfers-per-ns 32; catalog-zones {{ zone \"{CATALOG}\" \
                  default-primaries {{ 127.0.0.1 port {primary}; }} min-update-interval 0; }};"
             );
         }
-        Contender::Zonecast | Contender::Floor => {
+        Subject::Zonecast | Subject::Baseline | Subject::Floor => {
             setup.zone_lines += "catalog = { role = 'consumer', pattern = 'common' }\n";
         }
     }

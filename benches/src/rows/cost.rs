@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::lab::Lab;
-use crate::load::{self, Tally, udp};
+use crate::harness::Harness;
+use crate::load::{self, LoadStats, udp};
 use crate::queries::Queries;
 use crate::results::median;
 use crate::server::Server;
@@ -14,34 +14,34 @@ use crate::server::Server;
 /// A shared machine drifts by a fifth, so a smaller difference needs this many turns.
 pub(super) const TURNS_WHEN_CLOSE: usize = 15;
 
-pub(super) type Load = fn(SocketAddr, &Queries, Range<usize>) -> Result<Tally>;
+pub(super) type Load = fn(SocketAddr, &Queries, Range<usize>) -> Result<LoadStats>;
 
 pub(super) fn over_udp(
     server: SocketAddr,
     queries: &Queries,
     range: Range<usize>,
-) -> Result<Tally> {
+) -> Result<LoadStats> {
     udp::saturate(server, queries, range, udp::FULL_WINDOW)
 }
 
 /// A server in a comparison. Its figures' names start with `name`.
-pub(super) struct Entrant<'a> {
+pub(super) struct Case<'a> {
     pub(super) name: &'a str,
     pub(super) server: &'a Server<'a>,
     pub(super) queries: &'a Queries,
 }
 
-pub(super) fn entrants<'a>(
+pub(super) fn cases<'a>(
     name: &'a str,
     servers: &'a [Server<'a>],
     queries: &'a Queries,
-) -> Vec<Entrant<'a>> {
-    servers.iter().map(|server| Entrant { name, server, queries }).collect()
+) -> Vec<Case<'a>> {
+    servers.iter().map(|server| Case { name, server, queries }).collect()
 }
 
 /// Compares the servers over UDP with each other and the socket floor, on each query once.
-pub(super) fn beside_the_floor(
-    lab: &Lab,
+pub(super) fn compare_with_floor(
+    harness: &Harness,
     name: &str,
     servers: &[Server],
     queries: &Queries,
@@ -50,22 +50,22 @@ pub(super) fn beside_the_floor(
     let sample = over_udp(first.address, queries, 0..queries.len().min(2000))?;
     let size = sample.bytes.checked_div(sample.answered).context("no query was answered")?;
     // The floor knows no rcode but NOERROR.
-    let (floor, floor_queries) = (Server::floor(lab, size)?, queries.expecting_noerror());
-    let mut entrants = entrants(name, servers, queries);
-    entrants.push(Entrant { name, server: &floor, queries: &floor_queries });
-    compare(lab, entrants, over_udp, queries.len().div_ceil(lab.turns()));
+    let (floor, floor_queries) = (Server::floor(harness, size)?, queries.expecting_noerror());
+    let mut cases = cases(name, servers, queries);
+    cases.push(Case { name, server: &floor, queries: &floor_queries });
+    compare(harness, cases, over_udp, queries.len().div_ceil(harness.turns()));
     Ok(())
 }
 
-/// Gives each entrant `per_turn` queries a turn. Of the peers, only the best takes all the turns.
-pub(super) fn compare(lab: &Lab, mut entrants: Vec<Entrant>, load: Load, per_turn: usize) {
-    for turn in 0..lab.turns().max(TURNS_WHEN_CLOSE) {
-        if turn == lab.turns() {
-            drop_slower_peers(lab, &mut entrants);
+/// Gives each case `per_turn` queries a turn. Of the peers, only the best takes all the turns.
+pub(super) fn compare(harness: &Harness, mut cases: Vec<Case>, load: Load, per_turn: usize) {
+    for turn in 0..harness.turns().max(TURNS_WHEN_CLOSE) {
+        if turn == harness.turns() {
+            drop_slower_peers(harness, &mut cases);
         }
         let range = turn * per_turn..(turn + 1) * per_turn;
-        entrants.retain(|entrant| {
-            lab.attempt(entrant.server.who, || take_turn(entrant, load, range.clone())).is_some()
+        cases.retain(|case| {
+            harness.attempt(case.server.subject, || take_turn(case, load, range.clone())).is_some()
         });
     }
 }
@@ -75,37 +75,33 @@ pub(super) fn capacity(server: &Server, queries: &Queries) -> Result<f64> {
     server.pin(1);
     let turn = |_| {
         let all = || over_udp(server.address, queries, 0..queries.len().min(100_000));
-        let tally = load::generate(server.lab, all)?;
-        ensure!(tally.answered > 0, "no query was answered");
-        Ok(tally.per_second(tally.answered))
+        let stats = load::generate(server.harness, all)?;
+        ensure!(stats.answered > 0, "no query was answered");
+        Ok(stats.per_second(stats.answered))
     };
-    Ok(median(&(0..server.lab.turns()).map(turn).collect::<Result<Vec<_>>>()?))
+    Ok(median(&(0..server.harness.turns()).map(turn).collect::<Result<Vec<_>>>()?))
 }
 
-fn take_turn(
-    Entrant { name, server, queries }: &Entrant,
-    load: Load,
-    range: Range<usize>,
-) -> Result<()> {
+fn take_turn(Case { name, server, queries }: &Case, load: Load, range: Range<usize>) -> Result<()> {
     server.pin(1);
     let before = server.cpu_time();
-    let tally = load::generate(server.lab, || load(server.address, queries, range))?;
+    let stats = load::generate(server.harness, || load(server.address, queries, range))?;
     let cpu = server.cpu_time().saturating_sub(before).as_secs_f64();
     server.unpin();
-    let Tally { sent, answered, truncated, .. } = tally;
+    let LoadStats { sent, answered, truncated, .. } = stats;
     ensure!(
-        tally.share(answered) >= 0.99,
+        stats.share(answered) >= 0.99,
         "{name}: of {sent} queries, {answered} answered and {truncated} truncated"
     );
     server.record(format!("{name}.cpu_us"), cpu * 1e6 / answered as f64);
-    server.record(format!("{name}.answers_per_s"), tally.per_second(answered));
-    server.record(format!("{name}.reply_bytes"), tally.bytes as f64 / answered as f64);
+    server.record(format!("{name}.answers_per_s"), stats.per_second(answered));
+    server.record(format!("{name}.reply_bytes"), stats.bytes as f64 / answered as f64);
     Ok(())
 }
 
-fn drop_slower_peers(lab: &Lab, entrants: &mut Vec<Entrant>) {
-    entrants.retain(|Entrant { name, server, .. }| {
-        let peers = lab.results().peers(&format!("{name}.cpu_us"));
-        !peers.iter().skip(1).any(|(who, _)| *who == server.who)
+fn drop_slower_peers(harness: &Harness, cases: &mut Vec<Case>) {
+    cases.retain(|Case { name, server, .. }| {
+        let peers = harness.results().peers(&format!("{name}.cpu_us"));
+        !peers.iter().skip(1).any(|(subject, _)| *subject == server.subject)
     });
 }

@@ -1,4 +1,4 @@
-//! From zone text to answers: time, memory, restarts, and what `zonecast size` foretold.
+//! From zone text to answers: time, memory, restarts, and what `zonecast size` estimated.
 
 use std::time::Instant;
 use std::{fs, slice};
@@ -6,28 +6,28 @@ use std::{fs, slice};
 use anyhow::{Result, ensure};
 use testkit::Setup;
 
-use crate::lab::Lab;
-use crate::server::{Contender, Server, number};
+use crate::harness::Harness;
+use crate::server::{Server, Subject, number};
 use crate::usage::{self, Finished, MEGABYTE, run_to_end};
 use crate::workload::{NL, NL_TENTH, TLD, Workload};
 
-/// Starts each contender from text, one after another, and leaves them running and idle.
+/// Starts each subject from text, one after another, and leaves them running and idle.
 pub(super) fn load_all<'a>(
-    lab: &'a Lab,
+    harness: &'a Harness,
     workload: &Workload,
-    contenders: impl Iterator<Item = Contender> + Clone,
+    subjects: impl Iterator<Item = Subject> + Clone,
 ) -> Result<Vec<Server<'a>>> {
     let apexes = workload.apexes();
-    let load = |who: Contender| {
-        let mut setup = who.primary(lab, workload);
-        if who == Contender::Zonecast && workload.is_hosting() {
-            setup = open_to_additions(setup);
+    let load = |subject: Subject| {
+        let mut setup = subject.primary(harness, workload);
+        if subject.is_zonecast() && workload.is_hosting() {
+            setup = with_addzone_pattern(setup);
         }
-        let server = Server::launch(lab, who, lab.scratch(), &setup);
+        let server = Server::launch(harness, subject, harness.scratch(), &setup);
         server
             .record(format!("{}.first_answer_s", workload.name), server.seconds_to_serve(&apexes)?);
         server.wait_until_idle()?;
-        if who == Contender::Zonecast {
+        if subject.is_zonecast() {
             server.record(
                 format!("{}.load_peak_mb", workload.name),
                 usage::peak_megabytes(server.process.pid()),
@@ -35,17 +35,19 @@ pub(super) fn load_all<'a>(
         }
         Ok(server)
     };
-    usage::warm(&workload.source())?;
+    usage::fill_page_cache(&workload.source())?;
     let mut servers = Vec::new();
-    for _ in 0..lab.options.starts {
+    for _ in 0..harness.options.starts {
         servers.clear();
-        servers.extend(contenders.clone().filter_map(|who| lab.attempt(who, || load(who))));
+        servers.extend(
+            subjects.clone().filter_map(|subject| harness.attempt(subject, || load(subject))),
+        );
     }
     Ok(servers)
 }
 
 /// Gives zonecast a pattern for `ctl addzone`.
-pub(super) fn open_to_additions(setup: Setup) -> Setup {
+pub(super) fn with_addzone_pattern(setup: Setup) -> Setup {
     Setup { sections: "[pattern.added]\nfile = 'added/%s.zone'\n".into(), ..setup }
 }
 
@@ -56,30 +58,34 @@ pub(super) fn record_memory(server: &Server, workload: &Workload) {
 /// Restarts zonecast on its state folder, and BIND on its `raw` format. NSD and Knot have nothing
 /// quicker than text, so their restart is their first start.
 pub(super) fn restart(server: Server, workload: &Workload) -> Result<()> {
-    let lab = server.lab;
+    let harness = server.harness;
     let figure = format!("{}.restart_s", workload.name);
-    let mut server = match server.who {
-        Contender::Zonecast => server,
-        Contender::Bind => {
+    let mut server = match server.subject {
+        Subject::Zonecast | Subject::Baseline => server,
+        Subject::Bind => {
             drop(server);
-            let raw = workload.bind_raw(lab)?;
-            usage::warm(&raw)?;
+            let raw = workload.bind_raw(harness)?;
+            usage::fill_page_cache(&raw)?;
             let zone_lines = "masterfile-format raw;".into();
-            let setup =
-                Setup { zones: vec![(TLD.into(), raw)], zone_lines, ..Contender::Bind.setup(lab) };
-            for _ in 0..lab.options.starts {
-                let bind = Server::launch(lab, Contender::Bind, lab.scratch(), &setup);
+            let setup = Setup {
+                zones: vec![(TLD.into(), raw)],
+                zone_lines,
+                ..Subject::Bind.setup(harness)
+            };
+            for _ in 0..harness.options.starts {
+                let bind = Server::launch(harness, Subject::Bind, harness.scratch(), &setup);
                 bind.record(&figure, bind.seconds_to_serve(&workload.apexes())?);
             }
             return Ok(());
         }
-        who => {
-            let from_text = lab.results().median(&format!("{}.first_answer_s", workload.name), who);
+        subject => {
+            let from_text =
+                harness.results().median(&format!("{}.first_answer_s", workload.name), subject);
             from_text.into_iter().for_each(|seconds| server.record(&figure, seconds));
             return Ok(());
         }
     };
-    for _ in 0..lab.turns() {
+    for _ in 0..harness.turns() {
         if server.process.is_running() {
             server.stop()?;
         }
@@ -89,20 +95,22 @@ pub(super) fn restart(server: Server, workload: &Workload) -> Result<()> {
     Ok(())
 }
 
-/// Holds `zonecast size` to a real compile, and to this server through a full reload.
+/// Compares `zonecast size` with a real compile, and with this server through a full reload.
 pub(super) fn check_estimate(server: &Server, workload: &Workload) -> Result<()> {
-    if server.who != Contender::Zonecast {
+    if !server.subject.is_zonecast() {
         return Ok(());
     }
-    let (lab, name) = (server.lab, workload.name);
-    let compiled = compile(lab, workload)?;
+    let (harness, name) = (server.harness, workload.name);
+    let compiled = compile(harness, server.subject, workload)?;
     reload_with_every_record_changed(server, workload)?;
     let peak = compiled.peak_megabytes.max(usage::peak_megabytes(server.process.pid()));
     server.record(format!("{name}.peak_mb"), peak);
 
     let size = run_to_end(
-        lab.zonecast(&server.scratch, &["size", "--json"]).arg(workload.source()),
-        lab.patience(),
+        harness
+            .zonecast(server.subject, &server.scratch, &["size", "--json"])
+            .arg(workload.source()),
+        harness.timeout(),
     )?;
     server.record(format!("{name}.size_peak_mb"), size.peak_megabytes);
     let estimate = serde_json::from_str(&size.stdout)?;
@@ -115,7 +123,7 @@ pub(super) fn check_estimate(server: &Server, workload: &Workload) -> Result<()>
     Ok(())
 }
 
-/// The most that a reload can ask: a new serial, and another TTL wherever it was an hour.
+/// The costliest reload: a new serial, and another TTL wherever it was an hour.
 fn reload_with_every_record_changed(server: &Server, workload: &Workload) -> Result<()> {
     let (source, edited) = (workload.source(), server.scratch.join("edited"));
     if workload.is_hosting() {
@@ -137,25 +145,26 @@ fn reload_with_every_record_changed(server: &Server, workload: &Workload) -> Res
     server.wait_until_idle()
 }
 
-pub(super) fn growth(lab: &Lab) -> Result<()> {
-    let workloads = [Workload::open(lab, NL_TENTH)?, Workload::open(lab, NL)?];
-    workloads.iter().try_for_each(|workload| usage::warm(&workload.source()))?;
-    for _ in 0..lab.turns().min(3) {
-        workloads.iter().try_for_each(|workload| compile(lab, workload).map(drop))?;
+pub(super) fn growth(harness: &Harness) -> Result<()> {
+    let workloads = [Workload::open(harness, NL_TENTH)?, Workload::open(harness, NL)?];
+    workloads.iter().try_for_each(|workload| usage::fill_page_cache(&workload.source()))?;
+    for _ in 0..harness.turns().min(3) {
+        for workload in &workloads {
+            harness.for_each_zonecast(|subject| compile(harness, subject, workload).map(drop))?;
+        }
     }
     Ok(())
 }
 
-fn compile(lab: &Lab, workload: &Workload) -> Result<Finished> {
-    let scratch = lab.scratch();
+fn compile(harness: &Harness, subject: Subject, workload: &Workload) -> Result<Finished> {
+    let scratch = harness.scratch();
     let compile = run_to_end(
-        lab.zonecast(&scratch, &["compile", "-o", "out.zdb"]).arg(workload.source()),
-        lab.patience(),
+        harness.zonecast(subject, &scratch, &["compile", "-o", "out.zdb"]).arg(workload.source()),
+        harness.timeout(),
     )?;
     let bytes = fs::metadata(scratch.join("out.zdb"))?.len() as f64;
-    let record = |figure, value| {
-        lab.record(format!("{}.{figure}", workload.name), Contender::Zonecast, value)
-    };
+    let record =
+        |figure, value| harness.record(format!("{}.{figure}", workload.name), subject, value);
     record("compile_s", compile.seconds);
     record("compile_peak_mb", compile.peak_megabytes);
     record("image_mb", bytes / MEGABYTE);

@@ -2,12 +2,14 @@
 
 mod catalog;
 mod cost;
+mod daemon_instructions;
 mod instructions;
 mod latency;
 mod limits;
 mod loading;
 mod online;
 pub(crate) mod ramp;
+mod reloads;
 mod serving;
 mod signing;
 mod stream;
@@ -16,15 +18,15 @@ mod updates;
 
 use anyhow::Result;
 
-use crate::lab::Lab;
+use crate::harness::Harness;
 
 pub(crate) struct Row {
     pub(crate) name: &'static str,
     pub(crate) about: &'static str,
-    pub(crate) run: fn(&Lab) -> Result<()>,
+    pub(crate) run: fn(&Harness) -> Result<()>,
 }
 
-const fn row(name: &'static str, run: fn(&Lab) -> Result<()>, about: &'static str) -> Row {
+const fn row(name: &'static str, run: fn(&Harness) -> Result<()>, about: &'static str) -> Row {
     Row { name, about, run }
 }
 
@@ -56,6 +58,26 @@ pub(crate) const ROWS: &[Row] = &[
     row("overload", limits::overload, "Answers a second at twice the capacity"),
     row("idle-tcp", limits::idle_tcp, "A new TCP client among idle ones"),
     row("update", updates::rate, "Dynamic updates a second"),
+    row(
+        "first-update",
+        updates::first_to_large_zone,
+        "The first update to a large zone, and later ones",
+    ),
+    row(
+        "update-in-reload",
+        reloads::updates_meanwhile,
+        "Updates to a small zone while a large one is reloaded",
+    ),
+    row(
+        "reload-many",
+        reloads::many_files,
+        "Reloading 100,000 changed files, against their first load",
+    ),
+    row(
+        "reload-updated",
+        reloads::after_updates,
+        "Reloading a wholly changed zone, with and without updates",
+    ),
     row("upgrade", updates::upgrade, "Upgrades under load"),
     row("latency", latency::during_reload, "Latency at rest and during a reload"),
     row("ramp", ramp::local, "The share answered against the offered rate"),
@@ -64,6 +86,11 @@ pub(crate) const ROWS: &[Row] = &[
         "instructions",
         instructions::count,
         "Instructions and allocations on the hot paths, under callgrind",
+    ),
+    row(
+        "daemon-instructions",
+        daemon_instructions::count,
+        "Instructions for TCP, transfers, changes and starts, under callgrind",
     ),
 ];
 

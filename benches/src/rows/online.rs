@@ -8,11 +8,11 @@ use testkit::Response;
 use wire::Rtype;
 
 use super::cost::{self, TURNS_WHEN_CLOSE};
-use crate::lab::Lab;
+use crate::harness::Harness;
 use crate::load::{self, udp};
 use crate::queries::{NOERROR, Queries, encode};
-use crate::server::Contender::{self, Knot, Zonecast};
 use crate::server::Server;
+use crate::server::Subject::{self, Knot};
 use crate::workload::{ROOT500, TLD, Workload};
 
 /// Queries in flight: enough to keep a signer busy, and too few to exhaust a budget for signing.
@@ -22,7 +22,7 @@ const WINDOW: usize = 8;
 const FLOOD: f64 = 2.0;
 
 /// An ordinary query that waits longer counts as unanswered.
-const PATIENCE: Duration = Duration::from_millis(200);
+const QUERY_TIMEOUT: Duration = Duration::from_millis(200);
 
 const STEADY_MISSES: usize = 200_000;
 const STEADY_RATE: f64 = 2000.0;
@@ -33,22 +33,25 @@ enum Key {
     Rsa3072,
 }
 
-pub(super) fn cost_and_flood(lab: &Lab) -> Result<()> {
-    let servers: Vec<_> =
-        signers(lab).filter_map(|who| lab.attempt(who, || start(lab, who, Key::P256))).collect();
-    let per_turn = lab.scaled(10_000);
-    let names = Queries::random_names(per_turn * lab.turns().max(TURNS_WHEN_CLOSE), NOERROR);
+pub(super) fn cost_and_flood(harness: &Harness) -> Result<()> {
+    let servers: Vec<_> = signers(harness)
+        .filter_map(|subject| harness.attempt(subject, || start(harness, subject, Key::P256)))
+        .collect();
+    let per_turn = harness.scaled(10_000);
+    let names = Queries::random_names(per_turn * harness.turns().max(TURNS_WHEN_CLOSE), NOERROR);
     let load: cost::Load = |server, queries, range| udp::saturate(server, queries, range, WINDOW);
-    cost::compare(lab, cost::entrants("online", &servers, &names), load, per_turn);
+    cost::compare(harness, cost::cases("online", &servers, &names), load, per_turn);
     drop(servers);
-    flood(&start(lab, Zonecast, Key::P256)?)
+    harness.for_each_zonecast(|subject| flood(&start(harness, subject, Key::P256)?))
 }
 
 /// Asks for data that was signed ahead, while random names saturate the signer.
 fn flood(server: &Server) -> Result<()> {
-    let lab = server.lab;
-    let Some(cost) = lab.results().median("online.cpu_us", Zonecast) else { return Ok(()) };
-    let (rate, count) = (FLOOD * 1e6 / cost, lab.scaled(2000).max(200));
+    let harness = server.harness;
+    let Some(cost) = harness.results().median("online.cpu_us", server.subject) else {
+        return Ok(());
+    };
+    let (rate, count) = (FLOOD * 1e6 / cost, harness.scaled(2000).max(200));
     let names = Queries::random_names(2_000_000, NOERROR);
     server.pin(1);
     let (flood, answered) = load::during(server, &names, rate, || {
@@ -56,7 +59,7 @@ fn flood(server: &Server) -> Result<()> {
         for _ in 0..count {
             sleep(Duration::from_millis(1));
             let socket = server.client().socket()?;
-            socket.set_read_timeout(Some(PATIENCE))?;
+            socket.set_read_timeout(Some(QUERY_TIMEOUT))?;
             socket.send(&query)?;
             if let Ok(len) = socket.recv(&mut reply) {
                 answered += usize::from(!Response::decode(reply[..len].to_vec()).data().is_empty());
@@ -74,29 +77,29 @@ fn flood(server: &Server) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn steady_misses(lab: &Lab) -> Result<()> {
-    let names = Queries::random_names(lab.scaled(STEADY_MISSES), NOERROR);
+pub(super) fn steady_misses(harness: &Harness) -> Result<()> {
+    let names = Queries::random_names(harness.scaled(STEADY_MISSES), NOERROR);
     let duration = Duration::from_secs_f64(names.len() as f64 / STEADY_RATE);
     for (name, key) in [("misses-p256", Key::P256), ("misses-rsa3072", Key::Rsa3072)] {
-        for who in signers(lab) {
-            lab.attempt(who, || {
-                let server = start(lab, who, key)?;
+        for subject in signers(harness) {
+            harness.attempt(subject, || {
+                let server = start(harness, subject, key)?;
                 server.pin(1);
                 let before = server.cpu_time();
                 let offer = || {
                     udp::offer(server.address, &names, STEADY_RATE, |elapsed| elapsed < duration)
                 };
-                let mut tally = load::generate(lab, offer)?;
+                let mut stats = load::generate(harness, offer)?;
                 let cpu = server.cpu_time().saturating_sub(before);
                 server.record(format!("{name}.core_share"), cpu.div_duration_f64(duration));
-                server.record(format!("{name}.answered_share"), tally.share(tally.answered));
-                server.record(format!("{name}.truncated_share"), tally.share(tally.truncated));
+                server.record(format!("{name}.answered_share"), stats.share(stats.answered));
+                server.record(format!("{name}.truncated_share"), stats.share(stats.truncated));
                 server.record(
                     format!("{name}.reply_bytes"),
-                    tally.bytes as f64 / tally.answered.max(1) as f64,
+                    stats.bytes as f64 / stats.answered.max(1) as f64,
                 );
-                server.record(format!("{name}.p50_us"), tally.latency(0.5));
-                server.record(format!("{name}.p99_us"), tally.latency(0.99));
+                server.record(format!("{name}.p50_us"), stats.latency(0.5));
+                server.record(format!("{name}.p99_us"), stats.latency(0.99));
                 Ok(())
             });
         }
@@ -104,20 +107,22 @@ pub(super) fn steady_misses(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-fn start(lab: &Lab, who: Contender, key: Key) -> Result<Server<'_>> {
+fn start(harness: &Harness, subject: Subject, key: Key) -> Result<Server<'_>> {
     let (algorithm, bits) = match key {
         Key::P256 => ("ecdsap256sha256", "256"),
         Key::Rsa3072 => ("rsasha256", "3072"),
     };
-    let (scratch, mut setup) = (lab.scratch(), who.primary(lab, &Workload::open(lab, ROOT500)?));
-    if who == Knot {
+    let (scratch, mut setup) =
+        (harness.scratch(), subject.primary(harness, &Workload::open(harness, ROOT500)?));
+    if subject == Knot {
         setup.sections += &format!(
             "policy:\n  - id: csk\n    algorithm: {algorithm}\n    ksk-size: {bits}\n    zsk-size: {bits}\n\
              mod-onlinesign:\n  - id: csk\n    policy: csk\n"
         );
         setup.zone_lines += "module: mod-onlinesign/csk\n";
     } else {
-        let mut generate = lab.zonecast(
+        let mut generate = harness.zonecast(
+            subject,
             &scratch,
             &["key", "generate", TLD, "--key-dir", "keys", "--algorithm", algorithm],
         );
@@ -127,7 +132,7 @@ fn start(lab: &Lab, who: Contender, key: Key) -> Result<Server<'_>> {
         testkit::run(&mut generate).success();
         setup.zone_lines += "dnssec = { key-dir = 'keys', denial = 'compact' }\n";
     }
-    let server = Server::start(lab, who, scratch, &setup)?;
+    let server = Server::start(harness, subject, scratch, &setup)?;
     let denial = server.client().dnssec().ask("x.tld", "A").authority();
     ensure!(
         denial.iter().any(|line| line.ends_with("RRSIG NSEC")),
@@ -136,6 +141,6 @@ fn start(lab: &Lab, who: Contender, key: Key) -> Result<Server<'_>> {
     Ok(server)
 }
 
-fn signers(lab: &Lab) -> impl Iterator<Item = Contender> {
-    lab.contenders().filter(|who| matches!(who, Zonecast | Knot))
+fn signers(harness: &Harness) -> impl Iterator<Item = Subject> {
+    harness.subjects().filter(|subject| subject.is_zonecast() || *subject == Knot)
 }

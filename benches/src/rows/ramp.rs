@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use testkit::Setup;
 
-use crate::lab::Lab;
+use crate::harness::Harness;
 use crate::load::{self, udp};
 use crate::queries::Queries;
 use crate::server::Server;
@@ -25,23 +25,24 @@ const LEAST_SHARE: f64 = 0.85;
 const BACKLOG_MICROSECONDS: f64 = 2500.0;
 
 /// For 1, 2, 4 and so on workers, each with a core. The last count shares one with the generator.
-pub(super) fn local(lab: &Lab) -> Result<()> {
-    let workload = Workload::open(lab, ROOT500)?;
-    let queries = Queries::hits(lab, &workload);
+pub(super) fn local(harness: &Harness) -> Result<()> {
+    let workload = Workload::open(harness, ROOT500)?;
+    let queries = Queries::hits(harness, &workload);
     for workers in successors(Some(1), |workers| Some(workers * 2))
-        .take_while(|&workers| workers <= lab.cores.len())
+        .take_while(|&workers| workers <= harness.cores.len())
     {
-        for who in lab.contenders() {
-            lab.attempt(who, || {
+        for subject in harness.subjects() {
+            harness.attempt(subject, || {
                 let server = Server::start(
-                    lab,
-                    who,
-                    lab.scratch(),
-                    &Setup { workers, ..who.primary(lab, &workload) },
+                    harness,
+                    subject,
+                    harness.scratch(),
+                    &Setup { workers, ..subject.primary(harness, &workload) },
                 )?;
                 server.pin(workers);
                 let name = format!("ramp-{workers}-workers");
-                let highest = climb(lab, &name, &who.to_string(), server.address, &queries)?;
+                let highest =
+                    step_up_rate(harness, &name, &subject.to_string(), server.address, &queries)?;
                 server.record(format!("{name}.all_answered_per_s"), highest);
                 Ok(())
             });
@@ -51,38 +52,44 @@ pub(super) fn local(lab: &Lab) -> Result<()> {
 }
 
 /// Against a server that someone started by hand, perhaps on another machine.
-pub(crate) fn remote(lab: &Lab, target: SocketAddr) -> Result<()> {
-    lab.begin("target");
-    let queries = Queries::hits(lab, &Workload::open(lab, ROOT500)?);
-    climb(lab, "ramp-target", &target.to_string(), target, &queries).map(drop)
+pub(crate) fn remote(harness: &Harness, target: SocketAddr) -> Result<()> {
+    harness.begin("target");
+    let queries = Queries::hits(harness, &Workload::open(harness, ROOT500)?);
+    step_up_rate(harness, "ramp-target", &target.to_string(), target, &queries).map(drop)
 }
 
 /// Gives the highest rate at which every query was answered.
-fn climb(lab: &Lab, ramp: &str, label: &str, server: SocketAddr, queries: &Queries) -> Result<f64> {
+fn step_up_rate(
+    harness: &Harness,
+    ramp: &str,
+    label: &str,
+    server: SocketAddr,
+    queries: &Queries,
+) -> Result<f64> {
     let (mut points, mut highest) = (Vec::new(), 0.0);
     for rate in (1..).map(|step| f64::from(step) * STEP) {
-        let step = || udp::offer(server, queries, rate, |elapsed| elapsed < lab.seconds(0.5));
-        let mut tally = load::generate(lab, step)?;
+        let step = || udp::offer(server, queries, rate, |elapsed| elapsed < harness.seconds(0.5));
+        let mut stats = load::generate(harness, step)?;
         for _ in 0..REPEATS {
-            if !tally.kept_up(rate) {
-                tally = load::generate(lab, step)?;
+            if !stats.kept_up(rate) {
+                stats = load::generate(harness, step)?;
             }
         }
-        let (sent, share) = (tally.per_second(tally.sent), tally.share(tally.answered));
+        let (sent, share) = (stats.per_second(stats.sent), stats.share(stats.answered));
         points.push((sent, share));
-        if !tally.kept_up(rate) {
-            lab.note(format!(
+        if !stats.kept_up(rate) {
+            harness.note(format!(
                 "{ramp}, {label}: the generator is the limit; it sent {sent:.0} of {rate} a second"
             ));
             break;
         }
-        if tally.lost() == 0 && tally.latency(0.5) < BACKLOG_MICROSECONDS {
+        if stats.lost() == 0 && stats.latency(0.5) < BACKLOG_MICROSECONDS {
             highest = rate;
         } else if share < LEAST_SHARE {
             break;
         }
     }
-    lab.note(format!("{ramp}, {label}: all answered at up to {highest} a second"));
-    lab.results().ramps.entry(ramp.into()).or_default().insert(label.into(), points);
+    harness.note(format!("{ramp}, {label}: all answered at up to {highest} a second"));
+    harness.results().ramps.entry(ramp.into()).or_default().insert(label.into(), points);
     Ok(highest)
 }

@@ -2,51 +2,58 @@
 
 use std::time::Instant;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 
-use super::cost::{self, beside_the_floor, compare, entrants};
+use super::cost::{self, cases, compare, compare_with_floor};
 use super::loading;
-use crate::feeder;
-use crate::lab::Lab;
+use crate::harness::Harness;
 use crate::load::{self, tcp};
 use crate::queries::Queries;
-use crate::server::{Contender, Server};
+use crate::replay_primary;
+use crate::server::Server;
 use crate::workload::{HOSTING, NL, ROOT500, TLD1M, Workload, hosted_zone};
 
 /// The small server that `addzone` and `reload` among many zones are compared with.
 const FEW_ZONES: usize = 100;
 
-pub(super) fn root500(lab: &Lab) -> Result<()> {
-    let workload = Workload::open(lab, ROOT500)?;
-    let start = |who| {
-        lab.attempt(who, || Server::start(lab, who, lab.scratch(), &who.primary(lab, &workload)))
+pub(super) fn root500(harness: &Harness) -> Result<()> {
+    let workload = Workload::open(harness, ROOT500)?;
+    let start = |subject| {
+        harness.attempt(subject, || {
+            Server::start(harness, subject, harness.scratch(), &subject.primary(harness, &workload))
+        })
     };
-    let servers: Vec<_> = lab.contenders().filter_map(start).collect();
-    let queries = Queries::hits(lab, &workload);
-    beside_the_floor(lab, "root500", &servers, &queries)?;
-    compare(lab, entrants("tcp-pipelined", &servers, &queries), tcp::pipelined, lab.scaled(40_000));
-    compare(lab, entrants("tcp-single", &servers, &queries), tcp::one_each, lab.scaled(4000));
+    let servers: Vec<_> = harness.subjects().filter_map(start).collect();
+    let queries = Queries::hits(harness, &workload);
+    compare_with_floor(harness, "root500", &servers, &queries)?;
+    compare(
+        harness,
+        cases("tcp-pipelined", &servers, &queries),
+        tcp::pipelined,
+        harness.scaled(40_000),
+    );
+    compare(harness, cases("tcp-single", &servers, &queries), tcp::one_each, harness.scaled(4000));
     Ok(())
 }
 
-pub(super) fn tld1m(lab: &Lab) -> Result<()> {
-    let workload = Workload::open(lab, TLD1M)?;
-    let servers = loading::load_all(lab, &workload, lab.contenders())?;
-    beside_the_floor(lab, "tld1m-referral", &servers, &Queries::hits(lab, &workload))?;
-    beside_the_floor(lab, "tld1m-nxdomain", &servers, &Queries::misses(lab))?;
+pub(super) fn tld1m(harness: &Harness) -> Result<()> {
+    let workload = Workload::open(harness, TLD1M)?;
+    let servers = loading::load_all(harness, &workload, harness.subjects())?;
+    compare_with_floor(harness, "tld1m-referral", &servers, &Queries::hits(harness, &workload))?;
+    compare_with_floor(harness, "tld1m-nxdomain", &servers, &Queries::misses(harness))?;
     servers.iter().for_each(|server| loading::record_memory(server, &workload));
-    for _ in 0..lab.turns().min(3) {
+    for _ in 0..harness.turns().min(3) {
         for server in &servers {
-            lab.attempt(server.who, || {
+            harness.attempt(server.subject, || {
                 let start = Instant::now();
-                feeder::transfer(server.address, drop)?;
+                replay_primary::transfer(server.address, drop)?;
                 server.record("tld1m.axfr_out_s", start.elapsed().as_secs_f64());
                 Ok(())
             });
         }
     }
     for server in servers {
-        lab.attempt(server.who, || {
+        harness.attempt(server.subject, || {
             loading::check_estimate(&server, &workload)?;
             server.record("tld1m.stop_s", server.stop()?);
             loading::restart(server, &workload)
@@ -55,36 +62,43 @@ pub(super) fn tld1m(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-pub(super) fn hosting(lab: &Lab) -> Result<()> {
-    let workload = Workload::open(lab, HOSTING)?;
-    let servers = loading::load_all(lab, &workload, lab.contenders())?;
-    beside_the_floor(lab, "hosting", &servers, &Queries::hits(lab, &workload))?;
+pub(super) fn hosting(harness: &Harness) -> Result<()> {
+    let workload = Workload::open(harness, HOSTING)?;
+    let servers = loading::load_all(harness, &workload, harness.subjects())?;
+    compare_with_floor(harness, "hosting", &servers, &Queries::hits(harness, &workload))?;
     servers.iter().for_each(|server| loading::record_memory(server, &workload));
-    let many = servers
-        .into_iter()
-        .find(|server| server.who == Contender::Zonecast)
-        .context("zonecast is not running")?;
-    lab.attempt("size", || loading::check_estimate(&many, &workload));
-
-    let few = many.who.primary(lab, &Workload::of_size(lab, HOSTING, FEW_ZONES)?);
-    let few = Server::start(lab, many.who, lab.scratch(), &loading::open_to_additions(few))?;
+    let zonecasts: Vec<_> =
+        servers.into_iter().filter(|server| server.subject.is_zonecast()).collect();
+    let few_zones = Workload::of_size(harness, HOSTING, FEW_ZONES)?;
+    let mut pairs = Vec::new();
+    for many in zonecasts {
+        harness.attempt(many.subject, || loading::check_estimate(&many, &workload));
+        let setup = loading::with_addzone_pattern(many.subject.primary(harness, &few_zones));
+        pairs.push((Server::start(harness, many.subject, harness.scratch(), &setup)?, many));
+    }
     for turn in 0..cost::TURNS_WHEN_CLOSE {
-        add_and_reload(&many, "hosting", turn)?;
-        add_and_reload(&few, "hosting100", turn)?;
+        for (few, many) in &pairs {
+            for (name, server) in [("hosting", many), ("hosting100", few)] {
+                let [addzone, reload] = add_and_reload(server, turn)?;
+                server.record(format!("{name}.addzone_ms"), addzone);
+                server.record(format!("{name}.reload_ms"), reload);
+            }
+        }
     }
     Ok(())
 }
 
-/// The peers do not fit in memory together, so each comes and goes alone.
-pub(super) fn nl(lab: &Lab) -> Result<()> {
-    let workload = Workload::open(lab, NL)?;
-    let queries = Queries::hits(lab, &workload);
-    for who in lab.contenders() {
-        let Some(server) = loading::load_all(lab, &workload, [who].into_iter())?.pop() else {
+/// The peers do not fit in memory together, so they run one at a time.
+pub(super) fn nl(harness: &Harness) -> Result<()> {
+    let workload = Workload::open(harness, NL)?;
+    let queries = Queries::hits(harness, &workload);
+    for subject in harness.subjects() {
+        let Some(server) = loading::load_all(harness, &workload, [subject].into_iter())?.pop()
+        else {
             continue;
         };
-        lab.attempt(who, || {
-            load::generate(lab, || cost::over_udp(server.address, &queries, 0..queries.len()))?;
+        harness.attempt(subject, || {
+            load::generate(harness, || cost::over_udp(server.address, &queries, 0..queries.len()))?;
             loading::record_memory(&server, &workload);
             loading::check_estimate(&server, &workload)?;
             loading::restart(server, &workload)
@@ -93,20 +107,17 @@ pub(super) fn nl(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
-/// Times the two verbs as their user sees them: from the start of `zonecast ctl` to its end.
-fn add_and_reload(server: &Server, name: &str, turn: usize) -> Result<()> {
+/// The milliseconds of the two verbs, from the start of `zonecast ctl` to its end.
+pub(super) fn add_and_reload(server: &Server, turn: usize) -> Result<[f64; 2]> {
     let label = format!("added{turn}");
     let apex = format!("{label}.example");
-    for (serial, args) in [(1, &["addzone", &apex, "added"][..]), (2, &["reload", &apex])] {
+    let time = |serial, args: &[&str]| {
         server.scratch.write(format!("added/{apex}.zone"), hosted_zone(&label, serial, 1));
         let start = Instant::now();
         server.ctl(args);
-        server.record(format!("{name}.{}_ms", args[0]), start.elapsed().as_secs_f64() * 1e3);
-        anyhow::ensure!(
-            server.client().serial(&apex) == Some(serial),
-            "{} did not take effect",
-            args[0]
-        );
-    }
-    Ok(())
+        let milliseconds = start.elapsed().as_secs_f64() * 1e3;
+        ensure!(server.client().serial(&apex) == Some(serial), "{} did not take effect", args[0]);
+        Ok(milliseconds)
+    };
+    Ok([time(1, &["addzone", &apex, "added"])?, time(2, &["reload", &apex])?])
 }

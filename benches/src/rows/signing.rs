@@ -14,8 +14,8 @@ use testkit::{Peer, Scratch, Setup, Software};
 use wire::Rtype;
 
 use super::transfers::{self, Secondary};
-use crate::lab::Lab;
-use crate::server::Contender::{self, Bind, Floor, Knot, Nsd, Zonecast};
+use crate::harness::Harness;
+use crate::server::Subject::{self, Baseline, Bind, Floor, Knot, Nsd, Zonecast};
 use crate::server::number;
 use crate::usage::{self, run_to_end};
 use crate::workload::{SE, TLD, Workload};
@@ -26,16 +26,18 @@ const DENIALS: [&str; 3] = ["nsec3", "nsec", "nsec3-opt-out"];
 /// Where Debian's softhsm2 puts its module.
 const SOFTHSM: &str = "/usr/lib/softhsm/libsofthsm2.so";
 
-pub(super) fn offline(lab: &Lab) -> Result<()> {
-    let zone = Workload::open(lab, SE)?.source();
-    usage::warm(&zone)?;
-    for _ in 0..lab.options.starts {
+pub(super) fn offline(harness: &Harness) -> Result<()> {
+    let zone = Workload::open(harness, SE)?.source();
+    usage::fill_page_cache(&zone)?;
+    for _ in 0..harness.options.starts {
         for denial in DENIALS {
-            for who in signers(lab) {
-                lab.attempt(who, || match (who, denial) {
-                    (Zonecast, "nsec3") => beside_the_floor(lab, &zone),
-                    _ => sign(lab, who, &zone, denial, THREADS).map(drop),
-                });
+            if denial == "nsec3" {
+                harness.attempt(Zonecast, || compare_with_floor(harness, &zone));
+            }
+            for subject in
+                signers(harness).filter(|subject| denial != "nsec3" || !subject.is_zonecast())
+            {
+                harness.attempt(subject, || sign(harness, subject, &zone, denial, THREADS));
             }
         }
     }
@@ -43,51 +45,73 @@ pub(super) fn offline(lab: &Lab) -> Result<()> {
 }
 
 /// In turns: one thread, two threads, and the signatures alone.
-fn beside_the_floor(lab: &Lab, zone: &Path) -> Result<()> {
-    for _ in 0..lab.turns().min(3) {
-        sign(lab, Zonecast, zone, "nsec3", 1)?;
-        let before = seconds_a_signature(lab)?;
-        let summary = sign(lab, Zonecast, zone, "nsec3", THREADS)?;
-        let each = before.midpoint(seconds_a_signature(lab)?);
+fn compare_with_floor(harness: &Harness, zone: &Path) -> Result<()> {
+    for _ in 0..harness.turns().min(3) {
+        for subject in harness.zonecasts() {
+            sign(harness, subject, zone, "nsec3", 1)?;
+        }
+        let before = seconds_a_signature(harness)?;
+        let summary = sign(harness, Zonecast, zone, "nsec3", THREADS)?;
+        let each = before.midpoint(seconds_a_signature(harness)?);
         let signatures = number(&serde_json::from_str(&summary)?, "signatures_new")?;
-        lab.record("sign-nsec3.2-threads_s", Floor, signatures * each);
+        harness.record("sign-nsec3.2-threads_s", Floor, signatures * each);
+        if harness.options.baseline.is_some() {
+            sign(harness, Baseline, zone, "nsec3", THREADS)?;
+        }
     }
     Ok(())
 }
 
 /// Signs with a new P-256 key, which is made outside the time. Gives the signer's output.
-fn sign(lab: &Lab, who: Contender, zone: &Path, denial: &str, threads: usize) -> Result<String> {
-    let scratch = lab.scratch();
-    let mut command = match who {
-        Knot => kzonesign(lab, &scratch, zone, denial, threads),
+fn sign(
+    harness: &Harness,
+    subject: Subject,
+    zone: &Path,
+    denial: &str,
+    threads: usize,
+) -> Result<String> {
+    let scratch = harness.scratch();
+    let mut command = match subject {
+        Knot => kzonesign(harness, &scratch, zone, denial, threads),
         Bind => dnssec_signzone(&scratch, zone, denial, threads),
         _ => {
-            testkit::run(
-                &mut lab.zonecast(&scratch, &["key", "generate", TLD, "--key-dir", "keys"]),
-            )
+            testkit::run(&mut harness.zonecast(
+                subject,
+                &scratch,
+                &["key", "generate", TLD, "--key-dir", "keys"],
+            ))
             .success();
-            zonecast_sign(lab, &scratch, zone, threads, &["--key-dir", "keys", "--denial", denial])
+            zonecast_sign(
+                harness,
+                subject,
+                &scratch,
+                zone,
+                threads,
+                &["--key-dir", "keys", "--denial", denial],
+            )
         }
     };
     rustix::fs::sync();
-    let signed = run_to_end(&mut command, lab.patience())?;
+    let signed = run_to_end(&mut command, harness.timeout())?;
     let name = format!("sign-{denial}.{threads}-threads");
-    lab.record(format!("{name}_s"), who, signed.seconds);
-    lab.record(format!("{name}_peak_mb"), who, signed.peak_megabytes);
-    if who == Zonecast {
-        lab.record(format!("{name}_phase_s"), who, signing_phase(&signed.stdout)?);
+    harness.record(format!("{name}_s"), subject, signed.seconds);
+    harness.record(format!("{name}_peak_mb"), subject, signed.peak_megabytes);
+    if subject.is_zonecast() {
+        harness.record(format!("{name}_phase_s"), subject, signing_phase(&signed.stdout)?);
     }
     Ok(signed.stdout)
 }
 
 fn zonecast_sign(
-    lab: &Lab,
+    harness: &Harness,
+    subject: Subject,
     scratch: &Scratch,
     zone: &Path,
     threads: usize,
     args: &[&str],
 ) -> Command {
-    let mut command = lab.zonecast(
+    let mut command = harness.zonecast(
+        subject,
         scratch,
         &["sign", "--json", "-o", "signed.zone", "--threads", &threads.to_string()],
     );
@@ -95,8 +119,14 @@ fn zonecast_sign(
     command
 }
 
-fn kzonesign(lab: &Lab, scratch: &Scratch, zone: &Path, denial: &str, threads: usize) -> Command {
-    let mut setup = Setup { zones: vec![(TLD.into(), zone.into())], ..Knot.setup(lab) };
+fn kzonesign(
+    harness: &Harness,
+    scratch: &Scratch,
+    zone: &Path,
+    denial: &str,
+    threads: usize,
+) -> Command {
+    let mut setup = Setup { zones: vec![(TLD.into(), zone.into())], ..Knot.setup(harness) };
     knot_signs(&mut setup, denial, threads);
     Peer::prepare(Software::Knot, scratch, &setup);
     let mut command = scratch.command("kzonesign");
@@ -131,8 +161,8 @@ fn signing_phase(summary: &str) -> Result<f64> {
 }
 
 /// What P-256 alone allows on all the threads together.
-fn seconds_a_signature(lab: &Lab) -> Result<f64> {
-    let (random, count) = (SystemRandom::new(), lab.scaled(50_000));
+fn seconds_a_signature(harness: &Harness) -> Result<f64> {
+    let (random, count) = (SystemRandom::new(), harness.scaled(50_000));
     let key = EcdsaKeyPair::generate_pkcs8(&P256, &random).map_err(|error| anyhow!("{error}"))?;
     let key = EcdsaKeyPair::from_pkcs8(&P256, key.as_ref(), &random)
         .map_err(|error| anyhow!("{error}"))?;
@@ -145,9 +175,13 @@ fn seconds_a_signature(lab: &Lab) -> Result<f64> {
     Ok(start.elapsed().as_secs_f64() / (THREADS * count) as f64)
 }
 
-pub(super) fn token(lab: &Lab) -> Result<()> {
-    let zone = Workload::of_size(lab, SE, lab.scaled(5000).max(500))?.source();
-    let scratch = lab.scratch();
+pub(super) fn token(harness: &Harness) -> Result<()> {
+    harness.for_each_zonecast(|subject| sign_through_slow_token(harness, subject))
+}
+
+fn sign_through_slow_token(harness: &Harness, subject: Subject) -> Result<()> {
+    let zone = Workload::of_size(harness, SE, harness.scaled(5000).max(500))?.source();
+    let scratch = harness.scratch();
     scratch.write("slow_token.c", include_str!("slow_token.c"));
     let module = format!("-DMODULE=\"{SOFTHSM}\"");
     scratch
@@ -164,19 +198,30 @@ pub(super) fn token(lab: &Lab) -> Result<()> {
             scratch.join("slow_token.so")
         ),
     );
-    let run =
-        |mut command: Command| run_to_end(command.env("SOFTHSM2_CONF", &softhsm), lab.patience());
+    let run = |mut command: Command| {
+        run_to_end(command.env("SOFTHSM2_CONF", &softhsm), harness.timeout())
+    };
     let mut init = scratch.command("softhsm2-util");
     init.args(["--init-token", "--free", "--label", "slow", "--pin", "1234", "--so-pin", "1234"]);
     run(init)?;
-    run(lab.zonecast(&scratch, &["key", "generate", TLD, "--config", "zonecast.toml"]))?;
-    for _ in 0..lab.options.starts {
+    run(harness.zonecast(
+        subject,
+        &scratch,
+        &["key", "generate", TLD, "--config", "zonecast.toml"],
+    ))?;
+    for _ in 0..harness.options.starts {
         for threads in [1, 16] {
-            let signed =
-                run(zonecast_sign(lab, &scratch, &zone, threads, &["--config", "zonecast.toml"]))?;
-            lab.record(
+            let signed = run(zonecast_sign(
+                harness,
+                subject,
+                &scratch,
+                &zone,
+                threads,
+                &["--config", "zonecast.toml"],
+            ))?;
+            harness.record(
                 format!("token.{threads}-threads_phase_s"),
-                Zonecast,
+                subject,
                 signing_phase(&signed.stdout)?,
             );
         }
@@ -186,19 +231,22 @@ pub(super) fn token(lab: &Lab) -> Result<()> {
 
 /// Each signer takes unsigned se from a hidden primary and signs it with NSEC3 opt-out. A change
 /// adds five DS records and removes five, so it alters the chain too.
-pub(super) fn inline(lab: &Lab) -> Result<()> {
-    let workload = Workload::open(lab, SE)?;
-    let recording = transfers::record(lab, &workload)?;
-    let start = |who| {
-        let secondary = Secondary::start(lab, who, &recording, Rtype::DS, |setup| match who {
-            Knot => knot_signs(setup, "nsec3-opt-out", THREADS),
-            Bind => {
-                setup.server_lines += "sig-signing-nodes 1000000; sig-signing-signatures 100000;";
-                setup.sections += "dnssec-policy csk { keys { csk lifetime unlimited algorithm 13; }; \
+pub(super) fn inline(harness: &Harness) -> Result<()> {
+    let workload = Workload::open(harness, SE)?;
+    let recording = transfers::record(harness, &workload)?;
+    let start = |subject| {
+        let secondary = Secondary::start(harness, subject, &recording, Rtype::DS, |setup| {
+            match subject {
+                Knot => knot_signs(setup, "nsec3-opt-out", THREADS),
+                Bind => {
+                    setup.server_lines +=
+                        "sig-signing-nodes 1000000; sig-signing-signatures 100000;";
+                    setup.sections += "dnssec-policy csk { keys { csk lifetime unlimited algorithm 13; }; \
                                    nsec3param iterations 0 optout yes salt-length 0; };";
-                setup.zone_lines += "dnssec-policy csk; inline-signing yes;";
+                    setup.zone_lines += "dnssec-policy csk; inline-signing yes;";
+                }
+                _ => setup.zone_lines += "dnssec = { generate = true, denial = 'nsec3-opt-out' }\n",
             }
-            _ => setup.zone_lines += "dnssec = { generate = true, denial = 'nsec3-opt-out' }\n",
         })?;
         let server = &secondary.server;
         let proves = |reply: testkit::Response| {
@@ -211,12 +259,14 @@ pub(super) fn inline(lab: &Lab) -> Result<()> {
         Ok(("inline.ixfr_ms".to_owned(), &workload, secondary))
     };
     transfers::time_changes(
-        lab,
-        signers(lab).filter_map(|who| lab.attempt(who, || start(who))).collect(),
+        harness,
+        signers(harness)
+            .filter_map(|subject| harness.attempt(subject, || start(subject)))
+            .collect(),
     );
     Ok(())
 }
 
-fn signers(lab: &Lab) -> impl Iterator<Item = Contender> {
-    lab.contenders().filter(|&who| who != Nsd)
+fn signers(harness: &Harness) -> impl Iterator<Item = Subject> {
+    harness.subjects().filter(|&subject| subject != Nsd)
 }

@@ -8,9 +8,8 @@ use wire::Rtype;
 
 use super::cost;
 use super::transfers::{self, NAMES_A_CHANGE, Secondary};
-use crate::lab::Lab;
+use crate::harness::Harness;
 use crate::queries::Queries;
-use crate::server::Contender::Zonecast;
 use crate::workload::{TLD, TLD1M, Workload};
 use crate::{load, usage};
 
@@ -24,32 +23,38 @@ struct Stream {
 }
 
 /// Changes of the size that the `ixfr` row times. A merge comes about once a minute.
-pub(super) fn ordinary(lab: &Lab) -> Result<()> {
-    measure(lab, Stream { name: "stream", names_a_change: NAMES_A_CHANGE, merges: 3 })
+pub(super) fn ordinary(harness: &Harness) -> Result<()> {
+    measure(harness, Stream { name: "stream", names_a_change: NAMES_A_CHANGE, merges: 3 })
 }
 
-pub(super) fn heavy(lab: &Lab) -> Result<()> {
-    measure(lab, Stream { name: "heavy-stream", names_a_change: 10 * NAMES_A_CHANGE, merges: 4 })
+pub(super) fn heavy(harness: &Harness) -> Result<()> {
+    measure(
+        harness,
+        Stream { name: "heavy-stream", names_a_change: 10 * NAMES_A_CHANGE, merges: 4 },
+    )
 }
 
-fn measure(lab: &Lab, stream: Stream) -> Result<()> {
-    let workload = Workload::open(lab, TLD1M)?;
-    let (recording, queries) = (transfers::record(lab, &workload)?, Queries::hits(lab, &workload));
-    let secondary = Secondary::start(lab, Zonecast, &recording, Rtype::NS, |_| ())?;
-    let (server, name) = (&secondary.server, stream.name);
-    let rate = cost::capacity(server, &queries)? / 2.0;
-    let (mut tally, ()) =
-        load::during(server, &queries, rate, || feed(&secondary, &workload, stream))?;
-    server.record(format!("{name}.lost_queries"), tally.lost() as f64);
-    server.record(format!("{name}.offered_per_s"), tally.per_second(tally.sent));
-    server.record(format!("{name}.p99_us"), tally.latency(0.99));
-    Ok(())
+fn measure(harness: &Harness, stream: Stream) -> Result<()> {
+    let workload = Workload::open(harness, TLD1M)?;
+    let (recording, queries) =
+        (transfers::record(harness, &workload)?, Queries::hits(harness, &workload));
+    harness.for_each_zonecast(|subject| {
+        let secondary = Secondary::start(harness, subject, &recording, Rtype::NS, |_| ())?;
+        let (server, name) = (&secondary.server, stream.name);
+        let rate = cost::capacity(server, &queries)? / 2.0;
+        let (mut stats, ()) =
+            load::during(server, &queries, rate, || send_changes(&secondary, &workload, stream))?;
+        server.record(format!("{name}.lost_queries"), stats.lost() as f64);
+        server.record(format!("{name}.offered_per_s"), stats.per_second(stats.sent));
+        server.record(format!("{name}.p99_us"), stats.latency(0.99));
+        Ok(())
+    })
 }
 
 /// Sends changes at a fixed pace, and records how much the peaks of memory and disk grow from the
 /// second merge's period to the last one's.
-fn feed(secondary: &Secondary, workload: &Workload, stream: Stream) -> Result<()> {
-    let (Secondary { server, feeder, .. }, name) = (secondary, stream.name);
+fn send_changes(secondary: &Secondary, workload: &Workload, stream: Stream) -> Result<()> {
+    let (Secondary { server, primary, .. }, name) = (secondary, stream.name);
     let (start, merged_before) = (Instant::now(), server.counter("merges")?);
     let mut labels = workload.labels.iter().cycle();
     let mut peaks = vec![(0.0_f64, 0.0_f64); stream.merges];
@@ -59,21 +64,21 @@ fn feed(secondary: &Secondary, workload: &Workload, stream: Stream) -> Result<()
             (Duration::from_secs(sent as u64) / CHANGES_A_SECOND as u32)
                 .saturating_sub(start.elapsed()),
         );
-        let change = feeder.change(labels.by_ref().take(stream.names_a_change))?;
-        feeder.notify(server)?;
+        let change = primary.change(labels.by_ref().take(stream.names_a_change))?;
+        primary.notify(server)?;
         sent += 1;
         if sent % (CHANGES_A_SECOND / 4) > 0 {
             continue;
         }
         let merges = (server.counter("merges")? - merged_before) as usize;
         let Some((memory, disk)) = peaks.get_mut(merges) else {
-            feeder.wait_until_served(server, &change)?;
+            primary.wait_until_served(server, &change)?;
             break;
         };
         *memory = memory.max(server.memory_megabytes());
         *disk = disk.max(usage::disk_megabytes(&server.scratch.join("state")));
         ensure!(
-            start.elapsed() < server.lab.patience(),
+            start.elapsed() < server.harness.timeout(),
             "only {merges} merges in {sent} changes, at serial {:?}",
             server.client().serial(TLD)
         );

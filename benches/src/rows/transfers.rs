@@ -7,12 +7,12 @@ use anyhow::{Result, ensure};
 use testkit::Setup;
 use wire::Rtype;
 
-use super::cost::{self, Entrant, TURNS_WHEN_CLOSE};
-use crate::feeder::{Feeder, Recording};
-use crate::lab::Lab;
+use super::cost::{self, Case, TURNS_WHEN_CLOSE};
+use crate::harness::Harness;
 use crate::queries::Queries;
-use crate::server::Contender::{self, Zonecast};
+use crate::replay_primary::{Recording, ReplayPrimary};
 use crate::server::Server;
+use crate::server::Subject::{self, Zonecast};
 use crate::workload::{NL, NL_TENTH, ROOT500, TLD, TLD1M, Workload};
 
 /// A change adds a record to five delegations and removes one from five others.
@@ -21,7 +21,7 @@ pub(super) const NAMES_A_CHANGE: usize = 5;
 /// A secondary with a primary of its own.
 pub(super) struct Secondary<'a> {
     pub(super) server: Server<'a>,
-    pub(super) feeder: Feeder,
+    pub(super) primary: ReplayPrimary,
     /// From its start until it served the zone.
     seconds: f64,
 }
@@ -29,59 +29,62 @@ pub(super) struct Secondary<'a> {
 impl<'a> Secondary<'a> {
     /// `adjust` may alter the set-up, and changes add records of `rtype`.
     pub(super) fn start(
-        lab: &'a Lab,
-        who: Contender,
+        harness: &'a Harness,
+        subject: Subject,
         recording: &Arc<Recording>,
         rtype: Rtype,
         adjust: impl FnOnce(&mut Setup),
     ) -> Result<Self> {
-        let feeder = Feeder::start(recording, rtype)?;
-        let mut setup = who.secondary(lab, TLD, feeder.port);
+        let primary = ReplayPrimary::start(recording, rtype)?;
+        let mut setup = subject.secondary(harness, TLD, primary.port);
         adjust(&mut setup);
-        let server = Server::launch(lab, who, lab.scratch(), &setup);
+        let server = Server::launch(harness, subject, harness.scratch(), &setup);
         let seconds = server.seconds_to_serve(&[TLD.into()])?;
         server.wait_until_idle()?;
-        Ok(Self { server, feeder, seconds })
+        Ok(Self { server, primary, seconds })
     }
 
     /// Milliseconds from the NOTIFY until a change to these delegations is served.
     fn change(&self, labels: &[String]) -> Result<f64> {
-        let change = self.feeder.change(labels.iter())?;
+        let change = self.primary.change(labels.iter())?;
         let start = Instant::now();
-        self.feeder.notify(&self.server)?;
-        self.feeder.wait_until_served(&self.server, &change)?;
+        self.primary.notify(&self.server)?;
+        self.primary.wait_until_served(&self.server, &change)?;
         Ok(start.elapsed().as_secs_f64() * 1e3)
     }
 }
 
-pub(super) fn ixfr(lab: &Lab) -> Result<()> {
-    let workloads = [TLD1M, ROOT500, NL_TENTH, NL].map(|shape| Workload::open(lab, shape));
+pub(super) fn ixfr(harness: &Harness) -> Result<()> {
+    let workloads = [TLD1M, ROOT500, NL_TENTH, NL].map(|spec| Workload::open(harness, spec));
     let workloads = workloads.into_iter().collect::<Result<Vec<_>>>()?;
     let mut secondaries = Vec::new();
     for workload in &workloads {
-        let (name, recording) = (workload.name, record(lab, workload)?);
-        for who in lab
-            .contenders()
-            .filter(|&who| who == Zonecast || [TLD1M.name, ROOT500.name].contains(&name))
+        let (name, recording) = (workload.name, record(harness, workload)?);
+        for subject in harness
+            .subjects()
+            .filter(|&subject| subject.is_zonecast() || [TLD1M.name, ROOT500.name].contains(&name))
         {
-            if let Some(secondary) =
-                lab.attempt(who, || Secondary::start(lab, who, &recording, Rtype::NS, |_| ()))
-            {
-                lab.record(format!("{name}.axfr_in_s"), who, secondary.seconds);
+            if let Some(secondary) = harness.attempt(subject, || {
+                Secondary::start(harness, subject, &recording, Rtype::NS, |_| ())
+            }) {
+                harness.record(format!("{name}.axfr_in_s"), subject, secondary.seconds);
                 secondaries.push((format!("{name}.ixfr_ms"), workload, secondary));
             }
         }
     }
-    time_changes(lab, secondaries);
+    time_changes(harness, secondaries);
     Ok(())
 }
 
 /// Gives the secondaries 10-record changes in turn. Each has the name of its figure, and its zone.
-pub(super) fn time_changes(lab: &Lab, mut secondaries: Vec<(String, &Workload, Secondary)>) {
+pub(super) fn time_changes(
+    harness: &Harness,
+    mut secondaries: Vec<(String, &Workload, Secondary)>,
+) {
     for turn in 0..=TURNS_WHEN_CLOSE {
         secondaries.retain(|(figure, workload, secondary)| {
             let server = &secondary.server;
-            let timed = lab.attempt(server.who, || {
+            let timed = harness.attempt(server.subject, || {
                 let milliseconds = secondary
                     .change(&workload.labels[turn * NAMES_A_CHANGE..][..NAMES_A_CHANGE])?;
                 // The first change has nothing to remove.
@@ -95,24 +98,43 @@ pub(super) fn time_changes(lab: &Lab, mut secondaries: Vec<(String, &Workload, S
     }
 }
 
-pub(super) fn overlay(lab: &Lab) -> Result<()> {
-    let workload = Workload::open(lab, TLD1M)?;
-    let (recording, queries) = (record(lab, &workload)?, Queries::hits(lab, &workload));
-    let start = || Secondary::start(lab, Zonecast, &recording, Rtype::NS, |_| ());
-    let (changed, fresh) = (start()?, start()?);
-    changed.change(&workload.labels.iter().step_by(100).cloned().collect::<Vec<_>>())?;
-    changed.server.wait_until_idle()?;
-    let entrant = |name, server| Entrant { name, server, queries: &queries };
-    let entrants = vec![entrant("overlay", &changed.server), entrant("fresh", &fresh.server)];
-    cost::compare(lab, entrants, cost::over_udp, queries.len().div_ceil(lab.turns()));
-    ensure!(
-        changed.server.counter("overlay_bytes")? > 0.0,
-        "the overlay was merged before it was measured"
+pub(super) fn overlay(harness: &Harness) -> Result<()> {
+    let workload = Workload::open(harness, TLD1M)?;
+    let (recording, queries) = (record(harness, &workload)?, Queries::hits(harness, &workload));
+    let mut secondaries = Vec::new();
+    for subject in harness.zonecasts() {
+        let start = || Secondary::start(harness, subject, &recording, Rtype::NS, |_| ());
+        let (changed, fresh) = (start()?, start()?);
+        changed.change(&workload.labels.iter().step_by(100).cloned().collect::<Vec<_>>())?;
+        changed.server.wait_until_idle()?;
+        secondaries.extend([("overlay", changed), ("fresh", fresh)]);
+    }
+    let cases = secondaries.iter().map(|(name, secondary)| Case {
+        name,
+        server: &secondary.server,
+        queries: &queries,
+    });
+    cost::compare(
+        harness,
+        cases.collect(),
+        cost::over_udp,
+        queries.len().div_ceil(harness.turns()),
     );
+    for (_, changed) in secondaries.iter().filter(|(name, _)| *name == "overlay") {
+        ensure!(
+            changed.server.counter("overlay_bytes")? > 0.0,
+            "the overlay was merged before it was measured"
+        );
+    }
     Ok(())
 }
 
 /// The zone's AXFR, as zonecast sends it.
-pub(super) fn record(lab: &Lab, workload: &Workload) -> Result<Arc<Recording>> {
-    Recording::of(&Server::start(lab, Zonecast, lab.scratch(), &Zonecast.primary(lab, workload))?)
+pub(super) fn record(harness: &Harness, workload: &Workload) -> Result<Arc<Recording>> {
+    Recording::of(&Server::start(
+        harness,
+        Zonecast,
+        harness.scratch(),
+        &Zonecast.primary(harness, workload),
+    )?)
 }

@@ -60,7 +60,7 @@ impl Recording {
     }
 }
 
-pub(crate) struct Feeder {
+pub(crate) struct ReplayPrimary {
     pub(crate) port: u16,
     zone: Arc<Zone>,
     /// The type of the records that a change adds to delegations.
@@ -83,7 +83,7 @@ pub(crate) struct Change {
     marker: String,
 }
 
-impl Feeder {
+impl ReplayPrimary {
     /// `rtype` is NS, or DS for changes that a signer must sign.
     pub(crate) fn start(recording: &Arc<Recording>, rtype: Rtype) -> Result<Self> {
         let port = free_port();
@@ -98,7 +98,7 @@ impl Feeder {
         thread::spawn(move || {
             for stream in connections.incoming().map_while(Result::ok) {
                 let zone = for_tcp.clone();
-                thread::spawn(move || zone.converse(stream));
+                thread::spawn(move || zone.serve_connection(stream));
             }
         });
         let (for_udp, datagrams) = (zone.clone(), socket.try_clone()?);
@@ -148,7 +148,7 @@ impl Feeder {
     }
 }
 
-impl Drop for Feeder {
+impl Drop for ReplayPrimary {
     /// Wakes the two threads, which then end.
     fn drop(&mut self) {
         let _ = rustix::net::shutdown(&self.listener, Shutdown::Both);
@@ -172,7 +172,7 @@ impl Zone {
         Ok(())
     }
 
-    fn converse(&self, mut stream: TcpStream) -> Result<()> {
+    fn serve_connection(&self, mut stream: TcpStream) -> Result<()> {
         stream.set_nodelay(true)?;
         loop {
             let request = Message::from_vec(&read_frame(&mut stream)?)?;

@@ -1,8 +1,8 @@
-//! What all rows share: the options, the programs at hand, and the results so far.
+//! What all rows share: the options, the binaries and peers, and the results so far.
 
 use std::collections::HashSet;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
@@ -14,16 +14,17 @@ use testkit::Scratch;
 
 use crate::options::Options;
 use crate::results::{Results, rounded};
-use crate::server::Contender;
+use crate::server::Subject;
 use crate::usage;
 
-pub(crate) struct Lab {
+pub(crate) struct Harness {
     pub(crate) options: Options,
-    pub(crate) peers: Vec<Contender>,
+    pub(crate) peers: Vec<Subject>,
     /// The processors that we may use. Servers take them from the front, the load the last one.
     pub(crate) cores: Vec<usize>,
     pub(crate) cache: PathBuf,
-    pub(crate) binary: PathBuf,
+    binary: PathBuf,
+    baseline: Option<PathBuf>,
     results: Mutex<Results>,
     progress: Mutex<Progress>,
 }
@@ -32,11 +33,11 @@ pub(crate) struct Lab {
 struct Progress {
     row: &'static str,
     /// The figures of this run, as against those that `--append` found.
-    fresh: HashSet<(String, Contender)>,
+    measured: HashSet<(String, Subject)>,
     has_failed: bool,
 }
 
-impl Lab {
+impl Harness {
     pub(crate) fn new(options: Options) -> Result<Self> {
         let cores = usage::cores()?;
         let mut results = Results {
@@ -56,7 +57,7 @@ impl Lab {
             );
         }
         let mut peers = Vec::new();
-        for &peer in options.peers.as_deref().unwrap_or(&Contender::PEERS) {
+        for &peer in options.peers.as_deref().unwrap_or(&Subject::PEERS) {
             match peer.version() {
                 Some(version) => {
                     results.versions.insert(peer, version);
@@ -74,7 +75,14 @@ impl Lab {
         };
         if binary.is_file() {
             let version = testkit::run(Command::new(&binary).arg("--version")).stdout;
-            results.versions.insert(Contender::Zonecast, version.trim().into());
+            results.versions.insert(Subject::Zonecast, version.trim().into());
+        }
+        let mut baseline = None;
+        if let Some(path) = &options.baseline {
+            let path = path.canonicalize().with_context(|| path.display().to_string())?;
+            let version = testkit::run(Command::new(&path).arg("--version")).success().stdout;
+            results.versions.insert(Subject::Baseline, format!("baseline {}", version.trim()));
+            baseline = Some(path);
         }
         Ok(Self {
             options,
@@ -82,19 +90,40 @@ impl Lab {
             cores,
             cache,
             binary,
+            baseline,
             results: Mutex::new(results),
             progress: Mutex::default(),
         })
     }
 
-    /// zonecast, then the peers.
-    pub(crate) fn contenders(&self) -> impl Iterator<Item = Contender> + Clone {
-        iter::once(Contender::Zonecast).chain(self.peers.iter().copied())
+    /// zonecast, its baseline, then the peers.
+    pub(crate) fn subjects(&self) -> impl Iterator<Item = Subject> + Clone {
+        self.zonecasts().chain(self.peers.iter().copied())
+    }
+
+    /// zonecast, and its baseline if there is one.
+    pub(crate) fn zonecasts(&self) -> impl Iterator<Item = Subject> + Clone + use<> {
+        iter::once(Subject::Zonecast).chain(self.baseline.is_some().then_some(Subject::Baseline))
+    }
+
+    /// Measures zonecast and then its baseline. If one fails, the other is still measured.
+    pub(crate) fn for_each_zonecast(&self, measure: impl Fn(Subject) -> Result<()>) -> Result<()> {
+        self.zonecasts().for_each(|subject| _ = self.attempt(subject, || measure(subject)));
+        Ok(())
+    }
+
+    /// The file of zonecast or of its baseline.
+    pub(crate) fn binary(&self, subject: Subject) -> &Path {
+        match (subject, &self.baseline) {
+            (Subject::Zonecast, _) => &self.binary,
+            (Subject::Baseline, Some(baseline)) => baseline,
+            _ => unreachable!("{subject} is no zonecast binary of this run"),
+        }
     }
 
     /// `zonecast ARGS`, to be run in `scratch`.
-    pub(crate) fn zonecast(&self, scratch: &Scratch, args: &[&str]) -> Command {
-        let mut command = scratch.command(&self.binary);
+    pub(crate) fn zonecast(&self, subject: Subject, scratch: &Scratch, args: &[&str]) -> Command {
+        let mut command = scratch.command(self.binary(subject));
         command.args(args);
         command
     }
@@ -113,7 +142,7 @@ impl Lab {
         Duration::from_secs_f64(seconds * self.options.scale.max(0.25))
     }
 
-    pub(crate) fn patience(&self) -> Duration {
+    pub(crate) fn timeout(&self) -> Duration {
         Duration::from_secs(self.options.patience)
     }
 
@@ -126,14 +155,14 @@ impl Lab {
         self.results().notes.remove(row);
     }
 
-    pub(crate) fn record(&self, figure: impl Into<String>, who: Contender, value: f64) {
+    pub(crate) fn record(&self, figure: impl Into<String>, subject: Subject, value: f64) {
         let figure = figure.into();
-        let is_first = self.progress.lock().unwrap().fresh.insert((figure.clone(), who));
+        let is_first = self.progress.lock().unwrap().measured.insert((figure.clone(), subject));
         if is_first {
-            eprintln!("   {figure} {who} {}", rounded(value));
+            eprintln!("   {figure} {subject} {}", rounded(value));
         }
         let mut results = self.results();
-        let samples = results.figures.entry(figure).or_default().entry(who).or_default();
+        let samples = results.figures.entry(figure).or_default().entry(subject).or_default();
         if is_first {
             samples.clear();
         }
@@ -171,9 +200,9 @@ impl Lab {
     }
 
     pub(crate) fn save(&self) -> Result<()> {
-        let draft = self.options.out.join("results.json.new");
-        fs::write(&draft, serde_json::to_vec_pretty(&*self.results())?)?;
-        Ok(fs::rename(draft, self.options.out.join("results.json"))?)
+        let temporary = self.options.out.join("results.json.new");
+        fs::write(&temporary, serde_json::to_vec_pretty(&*self.results())?)?;
+        Ok(fs::rename(temporary, self.options.out.join("results.json"))?)
     }
 }
 
