@@ -6,16 +6,20 @@ use wire::Name;
 
 use crate::{Peer, UpdateRule, ZoneSettings};
 
+impl Peer {
+    /// Whether a request comes from this peer.
+    pub fn is(&self, address: IpAddr, key: Option<&Name>) -> bool {
+        self.address.ip() == address && self.key.as_deref().is_none_or(|name| Some(name) == key)
+    }
+}
+
 impl ZoneSettings {
     /// A secondary zone takes a NOTIFY from its primaries (RFC 1996 §3.10), unless `allow-notify`
     /// denies them, and from all that `allow-notify` lists.
     pub fn allows_notify(&self, address: IpAddr, key: Option<&Name>) -> bool {
-        let is_sender = |peer: &Peer| {
-            peer.address.ip() == address && peer.key.as_deref().is_none_or(|name| Some(name) == key)
-        };
         self.is_secondary()
             && (self.allow_notify.verdict(address, key))
-                .unwrap_or_else(|| self.primaries.iter().any(is_sender))
+                .unwrap_or_else(|| self.primaries.iter().any(|primary| primary.is(address, key)))
     }
 
     /// Whether the client may send an UPDATE at all. Each record is checked against the rules later.

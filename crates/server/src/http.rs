@@ -14,8 +14,9 @@ use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use prometheus_client::encoding::prometheus_text;
 use tokio::net::TcpListener;
+use zone_manager::Health;
 
-use crate::admin::{AdminService, HealthScope};
+use crate::admin::AdminService;
 use crate::listen::{ConnectionTable, accept};
 
 /// Scrapers and load balancers are few, and their requests are short and prompt.
@@ -23,15 +24,18 @@ const MAX_CONNECTIONS: usize = 64;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 const CONNECTION_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// Picks the problems that an endpoint fails on.
+type Problems = fn(&Health) -> Vec<String>;
+
 pub(crate) async fn serve(listener: TcpListener, daemon: Arc<AdminService>) {
-    let check = |scope| get(move |daemon| health(daemon, scope));
+    let check = |problems: Problems| get(move |daemon| health(daemon, problems));
     let routes = Router::new()
         .route("/metrics", get(metrics))
         .route("/ready", get("ok\n"))
-        .route("/health", check(HealthScope::All))
-        .route("/healthz", check(HealthScope::All))
-        .route("/health/server", check(HealthScope::Server))
-        .route("/health/zones", check(HealthScope::Zones))
+        .route("/health", check(Health::problems))
+        .route("/healthz", check(Health::problems))
+        .route("/health/server", check(|health| health.server_problems.clone()))
+        .route("/health/zones", check(|health| health.zone_problems.clone()))
         .fallback((StatusCode::NOT_FOUND, "try /metrics, /health or /ready\n"));
     serve_routes(listener, routes.with_state(daemon)).await;
 }
@@ -64,9 +68,9 @@ async fn metrics(State(daemon): State<Arc<AdminService>>) -> impl IntoResponse {
 
 async fn health(
     State(daemon): State<Arc<AdminService>>,
-    scope: HealthScope,
+    problems: Problems,
 ) -> (StatusCode, String) {
-    match &daemon.problems(scope).await[..] {
+    match &problems(&*daemon.health().await)[..] {
         [] => (StatusCode::OK, "ok\n".into()),
         problems => (StatusCode::SERVICE_UNAVAILABLE, problems.join("\n") + "\n"),
     }

@@ -18,8 +18,6 @@ fn top_level_modules_form_no_cycle() {
         graph.entry(module.into()).or_default().extend(used);
     }
     assert!(graph["daemon"].contains("control") && graph["metrics"].is_empty(), "{graph:#?}");
-    // The one exception: `xfr` may use the state that `transfers` holds.
-    graph.entry("xfr".into()).or_default().remove("transfers");
     assert_eq!(cycles(graph), Graph::new());
 }
 

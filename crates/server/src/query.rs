@@ -15,10 +15,10 @@ use arrayvec::ArrayVec;
 use wire::Query;
 
 pub(crate) use self::dispatch::{Accepted, Dispatcher, Response};
-use crate::metrics::{Counters, Event, ZoneQueries};
+use crate::metrics::{Counters, Event, TransferCounters, ZoneQueries};
 use crate::request::Origin;
 use crate::service::{Service, unix_now};
-use crate::transfers::Transfers;
+use crate::zones::Zones;
 
 pub(crate) struct QueryHandler {
     pub(crate) service: Arc<ArcSwap<Service>>,
@@ -56,11 +56,11 @@ pub(crate) enum Handled<'q> {
 }
 
 impl QueryHandler {
-    pub(crate) fn new(service: Service, transfers: &Transfers) -> Self {
+    pub(crate) fn new(service: Service, zones: &Zones, counters: Arc<TransferCounters>) -> Self {
         let service = Arc::new(ArcSwap::from_pointee(service));
         Self {
-            snapshot: transfers.engine().zones.snapshot(),
-            dispatcher: Arc::new(Dispatcher::new(transfers.engine(), service.clone())),
+            snapshot: zones.snapshot().clone(),
+            dispatcher: Arc::new(Dispatcher::new(zones, counters, service.clone())),
             zone_queries: ArcSwap::default(),
             service,
         }

@@ -9,6 +9,7 @@ use config::ZoneSettings;
 use transfer::Envelope;
 use wire::edns::ExtendedError;
 use wire::{Class, Message, Name, Opcode, Rcode, Rtype};
+use zone_manager::NotifyRefusal;
 
 use crate::zones::Zones;
 
@@ -76,5 +77,14 @@ impl Denial {
 
     fn with(self, code: ExtendedError) -> Self {
         Self { code: Some(code), ..self }
+    }
+}
+
+impl From<NotifyRefusal> for Denial {
+    fn from(refusal: NotifyRefusal) -> Self {
+        match refusal {
+            NotifyRefusal::NotSecondary => Self::new(Rcode::NOTAUTH, refusal),
+            NotifyRefusal::NotAllowed => Self::prohibited(refusal),
+        }
     }
 }

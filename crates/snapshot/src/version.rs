@@ -6,11 +6,13 @@ use std::iter::Peekable;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use image::{Entries, Entry, View, ZoneImage};
+use image::{Entries, Entry, Item, View, ZoneImage};
 use ref_cast::RefCast;
 use wire::nsec3::Hash;
 use wire::{Name, NameBuf, Record, RecordRef, Rtype};
-use zone::{ChangeError, Changeset, Cursor, Node, NodeBuf, Tally, ZoneRead, active_nsec3_params};
+use zone::{
+    ChangeError, Changeset, Cursor, Node, NodeBuf, SetKey, Tally, ZoneRead, active_nsec3_params,
+};
 
 use crate::overlay::{Canonical, Overlay, Replacement};
 use crate::{HasApex, Reader};
@@ -68,6 +70,12 @@ impl ZoneVersion {
     #[inline]
     pub fn image(&self) -> &ZoneImage {
         &self.image
+    }
+
+    /// Whether the SOA has a signature.
+    pub fn is_signed(&self) -> bool {
+        let is_it = |item: Item<'_>| item.key() == SetKey::signatures(Rtype::SOA);
+        self.reader().apex_node().is_some_and(|apex| apex.items().any(is_it))
     }
 
     pub fn has_overlay(&self) -> bool {

@@ -30,7 +30,6 @@ mod state;
 mod store;
 #[cfg(test)]
 mod tests;
-mod threads;
 mod tuning;
 
 pub use bases::BaseContent;

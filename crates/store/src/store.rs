@@ -20,7 +20,7 @@ use crate::{Damage, Edit, Loader, Staged, Step, Tuning};
 #[derive(Clone)]
 pub struct Store(Arc<Owner>);
 
-struct Owner(Arc<Shared>);
+struct Owner(Shared);
 
 /// One zone, as last committed.
 #[derive(Clone)]
@@ -53,12 +53,12 @@ pub struct Figures {
 impl Store {
     /// Creates or recovers the folder, and locks it. The store reads no clock and does nothing
     /// unasked: see [`Store::checkpoint_if_due`] and [`Store::merge_if_due`].
-    pub fn open_on(disk: Arc<dyn Disk>, tuning: Tuning) -> Result<(Self, Vec<Damage>)> {
+    pub fn open(disk: Arc<dyn Disk>, tuning: Tuning) -> Result<(Self, Vec<Damage>)> {
         let (shared, damage) = Shared::open(disk, tuning)?;
-        Ok((Self(Arc::new(Owner(Arc::new(shared)))), damage))
+        Ok((Self(Arc::new(Owner(shared))), damage))
     }
 
-    pub(crate) fn shared(&self) -> &Arc<Shared> {
+    pub(crate) fn shared(&self) -> &Shared {
         &self.0.0
     }
 

@@ -1,18 +1,19 @@
-//! Zone transfers, NOTIFY, refresh and UPDATE as state machines. Nothing here does I/O or reads
-//! a clock.
+//! Zone transfers, NOTIFY, refresh and UPDATE as state machines. Nothing here does I/O, reads a
+//! clock or keeps a timer.
 
-mod lanes;
-mod notifier;
+mod fair_queue;
+mod notify_queue;
 pub mod outgoing;
+pub mod refresh_queue;
 mod reply;
 mod request;
-pub mod schedule;
 mod timing;
 pub mod update;
 mod xfr_in;
 
-pub use notifier::{Delivery, Notifier};
+pub use fair_queue::FairQueue;
+pub use notify_queue::{Delivery, NextTry, NotifyQueue};
 pub use reply::{Envelope, Frames, Oversized};
 pub use request::{Exchange, Failure, Request, serial_in};
-pub use timing::Intervals;
+pub use timing::{Intervals, back_off};
 pub use xfr_in::{Content, Incoming, Received};

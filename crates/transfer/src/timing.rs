@@ -28,13 +28,13 @@ impl Intervals {
     }
 
     /// Never later than halfway to expiry, so that a short EXPIRE loses no zone whose primary is up.
-    pub(crate) fn until_refresh(&self, random: &mut Rng) -> u32 {
+    pub fn until_refresh(&self, random: &mut Rng) -> u32 {
         jitter(self.refresh.min(self.expire / 2), random)
     }
 }
 
 /// The pause after `failures` rounds in a row have failed.
-pub(crate) fn back_off(intervals: Option<Intervals>, failures: u32, random: &mut Rng) -> u32 {
+pub fn back_off(intervals: Option<Intervals>, failures: u32, random: &mut Rng) -> u32 {
     let doublings = failures.saturating_sub(1);
     let pause = match intervals {
         Some(Intervals { refresh, retry, .. }) => {

@@ -118,7 +118,9 @@ impl Incoming {
         let State::Done(content) = &mut self.state else { return Ok(None) };
         self.exchange.finish()?;
         let soa = parse(&soa.rdata);
-        if self.expire_option == Some(0) && soa.expire > 0 && matches!(content, Content::SoaOnly) {
+        // Two secondaries that feed each other would otherwise pass a dying copy to and fro for ever.
+        let is_newer = self.held.is_some() && !matches!(content, Content::SoaOnly);
+        if self.expire_option == Some(0) && soa.expire > 0 && !is_newer {
             return Err(Inconsistent("the peer's own copy is about to expire"));
         }
         let intervals = Intervals::of(&soa, self.expire_option);

@@ -3,9 +3,10 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::sync::LazyLock;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
 
-use store::{Edit, Store, Timers, Why};
+use store::{Damage, Edit, Folder, Store, Timers, Tuning, Why};
 use wire::Name;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use zone::{Changeset, ZoneRead};
@@ -19,8 +20,8 @@ const FRAME_HEADER_LEN: usize = 40;
 /// The files of a store that is still running, so that its commits are in the journal.
 static FILES: LazyLock<Vec<(OsString, Vec<u8>)>> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();
-    let (store, _) = Store::open(folder.path(), |_| {}).unwrap();
-    let why = || Why { cause: "file", history_size: 1 << 20 };
+    let (store, _) = open(folder.path()).unwrap();
+    let why = || Why { cause: "file", history_size: 1 << 20, time: 0 };
     for zone in &*ZONES {
         let (old, mut new) = (zone.soa().unwrap(), zone.soa().unwrap());
         let serial_end = new.rdata.len() - 17;
@@ -28,13 +29,13 @@ static FILES: LazyLock<Vec<(OsString, Vec<u8>)>> = LazyLock::new(|| {
         let change = Changeset { removed: vec![old], added: vec![new] };
         let edit = || Edit::new(zone.apex());
         store.commit(vec![edit().replace(store.stage(zone).unwrap(), why())]).unwrap();
-        store.commit(vec![edit().change(vec![change], why()).note(vec![1])]).unwrap();
+        store.commit(vec![edit().change(vec![change], why()).metadata(vec![1])]).unwrap();
     }
     let [replaced, noted] = [&ZONES[0], &ZONES[1]];
     let edit = Edit::new(replaced.apex()).replace(store.stage(replaced).unwrap(), why());
     store.commit(vec![edit.timers(Timers { refreshed_at: 1, expires_at: 2 })]).unwrap();
     store
-        .commit(vec![Edit::new(Name::ROOT).clear(), Edit::new(noted.apex()).note(vec![2])])
+        .commit(vec![Edit::new(Name::ROOT).clear(), Edit::new(noted.apex()).metadata(vec![2])])
         .unwrap();
     let entries = fs::read_dir(folder.path()).unwrap().map(Result::unwrap);
     entries.filter_map(|entry| Some((entry.file_name(), fs::read(entry.path()).ok()?))).collect()
@@ -50,7 +51,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         }
         fs::write(folder.path().join(name), bytes).unwrap();
     }
-    let Ok((store, _)) = Store::open(folder.path(), |_| {}) else { return };
+    let Ok((store, _)) = open(folder.path()) else { return };
     for entry in store.entries() {
         entry.version.iter().for_each(read_all);
         for step in store.history(&entry.apex) {
@@ -59,6 +60,10 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         }
     }
 });
+
+fn open(path: &Path) -> Result<(Store, Vec<Damage>), store::Error> {
+    Store::open(Arc::new(Folder::create(path)?), Tuning::default())
+}
 
 /// Each frame of [`FILES`] has at most one blob, whose checksum stands among its operations.
 fn mend_checksums(segment: &mut [u8], intact: &[u8]) -> Option<()> {

@@ -10,25 +10,28 @@ use std::time::Instant;
 use config::{Config, Flags, Level};
 use serde::Serialize;
 use tokio::sync::{Mutex, Notify, Semaphore, mpsc, oneshot};
+use wire::NameBuf;
+use zone_manager::{Figures, Health, Report, ZoneManager};
 
 use self::shared_read::SharedRead;
 pub(crate) use self::startup_settings::StartupSettings;
 use crate::listen::{Listeners, Sockets};
 use crate::log::{Verbosity, one_line};
-use crate::metrics::Reading;
+use crate::metrics::{Reading, TransferCounters};
 use crate::query::QueryHandler;
 use crate::service::Service;
-use crate::transfers::Transfers;
-use crate::zones::{Figures, Manager, Report, Zones};
+use crate::xfr::XfrClient;
+use crate::zones::Zones;
 
 /// A listing of every zone takes a core, and memory in proportion to their number.
 const MAX_ZONE_READS: usize = 4;
 
 pub(crate) struct AdminService {
     pub(crate) zones: Zones,
-    pub(crate) transfers: Transfers,
+    pub(crate) xfr_client: Arc<XfrClient>,
     pub(crate) listeners: Arc<Listeners>,
     pub(crate) sockets: Sockets,
+    counters: Arc<TransferCounters>,
     started: Instant,
     stop: Notify,
     upgrades: mpsc::Sender<UpgradeRequest>,
@@ -37,8 +40,7 @@ pub(crate) struct AdminService {
     config: Mutex<Arc<Config>>,
     verbosity: Verbosity,
     stats: SharedRead<Reading>,
-    /// One for each [`HealthScope`].
-    problems: [SharedRead<Vec<String>>; 3],
+    health: SharedRead<Health>,
     zone_reads: Arc<Semaphore>,
 }
 
@@ -54,16 +56,6 @@ pub(crate) enum Error {
     Ending,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum HealthScope {
-    /// All that `ctl status --check` fails on.
-    All,
-    /// What makes this server unfit.
-    Server,
-    /// What is wrong with single zones and their sources.
-    Zones,
-}
-
 #[derive(Serialize)]
 pub(crate) struct Status {
     version: &'static str,
@@ -73,6 +65,8 @@ pub(crate) struct Status {
     #[serde(flatten)]
     figures: Figures,
     pub(crate) problems: Vec<String>,
+    /// What will become a problem.
+    warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -100,11 +94,12 @@ impl AdminService {
         zones: Zones,
     ) -> (Arc<Self>, mpsc::Receiver<UpgradeRequest>) {
         let (upgrades, requests) = mpsc::channel(1);
-        let transfers = Transfers::start(zones.clone(), config.clone());
+        let counters = Arc::<TransferCounters>::default();
         let daemon = Self {
-            listeners: Listeners::new(QueryHandler::new(service, &transfers)),
+            listeners: Listeners::new(QueryHandler::new(service, &zones, counters.clone())),
+            xfr_client: Arc::new(XfrClient::new(zones.clone(), counters.clone())),
             zones,
-            transfers,
+            counters,
             sockets,
             started: Instant::now(),
             stop: Notify::new(),
@@ -113,7 +108,7 @@ impl AdminService {
             config: Mutex::new(config),
             verbosity,
             stats: SharedRead::default(),
-            problems: Default::default(),
+            health: SharedRead::default(),
             zone_reads: Arc::new(Semaphore::new(MAX_ZONE_READS)),
         };
         daemon.update_metered_zones();
@@ -121,19 +116,16 @@ impl AdminService {
     }
 
     pub(crate) async fn status(&self) -> Status {
-        let uptime_seconds = self.started.elapsed().as_secs();
-        self.read_zones(move |zones| {
-            let figures = zones.figures();
-            Status {
-                version: env!("CARGO_PKG_VERSION"),
-                pid: std::process::id(),
-                uptime_seconds,
-                state_dir: zones.state_dir().display().to_string(),
-                problems: zones.problems(&figures),
-                figures,
-            }
-        })
-        .await
+        let health = self.health().await;
+        Status {
+            version: env!("CARGO_PKG_VERSION"),
+            pid: std::process::id(),
+            uptime_seconds: self.started.elapsed().as_secs(),
+            state_dir: self.zones.config().server.state_dir.display().to_string(),
+            figures: health.figures,
+            problems: health.problems(),
+            warnings: health.warnings.clone(),
+        }
     }
 
     pub(crate) async fn stats(self: &Arc<Self>) -> Arc<Reading> {
@@ -141,22 +133,16 @@ impl AdminService {
         self.stats.get(move || daemon.read_metrics()).await
     }
 
-    /// A line for each problem. None means healthy.
-    pub(crate) async fn problems(&self, scope: HealthScope) -> Arc<Vec<String>> {
+    pub(crate) async fn health(&self) -> Arc<Health> {
         let zones = self.zones.clone();
-        let read = move || match (scope, zones.figures()) {
-            (HealthScope::All, all) => zones.problems(&all),
-            (HealthScope::Server, all) => Vec::from_iter(all.server_problem().map(Into::into)),
-            (HealthScope::Zones, all) => zones.problems(&Figures { disk_full: false, ..all }),
-        };
-        self.problems[scope as usize].get(read).await
+        self.health.get(move || zones.health()).await
     }
 
     /// Runs work that changes nothing. Few run at once, and a caller that is dropped while it
     /// waits starts none.
     pub(crate) async fn read_zones<T: Send + 'static>(
         &self,
-        read: impl FnOnce(&Manager) -> T + Send + 'static,
+        read: impl FnOnce(&ZoneManager) -> T + Send + 'static,
     ) -> T {
         let permit = self.zone_reads.clone().acquire_owned().await;
         self.zones.run(move |zones| (read(zones), drop(permit)).0).await
@@ -184,11 +170,19 @@ impl AdminService {
             self.set_verbosity(config.log.level);
         }
         self.listeners.replace_service(service);
-        self.transfers.reconfigure(config.clone());
+        self.xfr_client.reconfigure();
         *running = config.clone();
-        let report = self.zones.reconfigure(config).await;
+        let report = self.zones.run_and_trim(|zones| zones.reconfigure(config)).await;
         self.update_metered_zones();
         Ok(Reconfigured { needs_restart, report })
+    }
+
+    /// Loads the files of `zones` that changed. Without any, it looks at every source.
+    pub(crate) async fn reload(&self, zones: Vec<NameBuf>, force: bool) -> Report {
+        match zones.is_empty() {
+            true => self.zones.run_and_trim(move |all| all.reload(&[], force)).await,
+            false => self.zones.run(move |all| all.reload(&zones, force)).await,
+        }
     }
 
     pub(crate) fn set_verbosity(&self, level: Level) {

@@ -2,12 +2,13 @@
 
 use wire::NameBuf;
 use zone::ZoneRead;
+use zone_manager::Health;
 
 use super::AdminService;
 use crate::metrics::{Counters, Reading};
 
 impl AdminService {
-    /// This takes time in proportion to the number of zones, and may read the signed ones.
+    /// This takes time in proportion to the number of zones.
     pub(super) fn read_metrics(&self) -> Reading {
         let mut to = Reading::default();
         to.add_version(env!("CARGO_PKG_VERSION"));
@@ -20,44 +21,17 @@ impl AdminService {
             "Open TCP and TLS connections.",
             self.listeners.connections.open(),
         );
-        self.add_zone_totals(&mut to);
-        self.transfers.counters().add_to(&mut to);
-        let (refreshing, failing) = self.transfers.refreshing_and_failing();
-        to.add("zones_refreshing", "Zones in a refresh, or waiting for their turn.", refreshing);
-        to.add("zones_refresh_failing", "Zones whose last refresh failed.", failing);
+        add_zone_totals(&self.zones.health(), &mut to);
+        self.counters.add_to(&mut to);
         self.add_per_zone(&mut to);
         to
     }
 
     /// Counts queries from now on for the zones that have `metrics = true`, and gives them.
     pub(super) fn update_metered_zones(&self) -> Vec<NameBuf> {
-        let zones = self.zones.metered();
+        let zones = self.zones.zones_with(|settings| settings.metrics);
         self.listeners.handler.zone_queries.rcu(|old| old.continued_for(&zones));
         zones
-    }
-
-    fn add_zone_totals(&self, to: &mut Reading) {
-        let (figures, expiries) = (self.zones.figures(), self.zones.expiries());
-        let help = "1 if `ctl status --check` would pass, else 0.";
-        to.add("healthy", help, self.zones.problems(&figures).is_empty());
-        let help = "0 if this server is unfit, whatever single zones do, else 1.";
-        to.add("server_healthy", help, figures.server_problem().is_none());
-        to.add("zones", "Zones of any state.", figures.zones);
-        to.add("zones_stale", "Zones whose source could not be loaded.", figures.stale);
-        to.add("zones_held", "Zones whose new version waits for approval.", figures.held);
-        to.add("zones_failing_signing", "Zones that cannot be signed.", figures.signing_failures);
-        to.add("zones_expired", "Secondary zones that have expired.", figures.expired);
-        to.add("zones_unavailable", "Zones that answer SERVFAIL.", figures.unavailable);
-        let help = "Time until the first secondary zone expires.";
-        to.add_optional("next_zone_expiry_seconds", help, expiries.next_zone_expiry);
-        let help = "Time until the first served signature expires.";
-        to.add_optional("next_signature_expiry_seconds", help, expiries.next_signature_expiry);
-        to.add("overlay_bytes", "Memory held by changes not yet merged.", figures.overlay_bytes);
-        to.add("journal_bytes", "Size of the journal.", figures.journal_bytes);
-        to.add("disk_bytes", "Size of the images, history and journal.", figures.disk_bytes);
-        to.add("disk_full", "1 if the last write found the disk full, else 0.", figures.disk_full);
-        to.add("merges_total", "Merges of changes into images.", figures.merges);
-        to.add_digest(figures.digest);
     }
 
     fn add_per_zone(&self, to: &mut Reading) {
@@ -68,7 +42,7 @@ impl AdminService {
         let queries = self.listeners.handler.zone_queries.load();
         let counts = zones.iter().filter_map(|zone| Some((zone, queries.get(zone)?)));
         to.add_by("zone_queries_total", "Ordinary queries answered from the zone.", "zone", counts);
-        let versions: Vec<_> = zones.iter().map(|zone| (zone, self.zones.version(zone))).collect();
+        let versions: Vec<_> = zones.iter().map(|zone| (zone, self.zones.served(zone))).collect();
         let served = versions.iter().map(|(zone, version)| (zone, version.is_some()));
         to.add_by("zone_served", "0 if the zone answers SERVFAIL, else 1.", "zone", served);
         let served = versions.iter().filter_map(|(zone, version)| Some((zone, version.as_ref()?)));
@@ -78,4 +52,33 @@ impl AdminService {
         let records = served.map(|(zone, version)| (zone, version.tally().records));
         to.add_by("zone_records", "Records in the zone.", "zone", records);
     }
+}
+
+fn add_zone_totals(health: &Health, to: &mut Reading) {
+    let figures = &health.figures;
+    let help = "1 if `ctl status --check` would pass, else 0.";
+    to.add("healthy", help, health.problems().is_empty());
+    let help = "0 if this server is unfit, whatever single zones do, else 1.";
+    to.add("server_healthy", help, health.server_problems.is_empty());
+    to.add("zones", "Zones of any state.", figures.zones);
+    to.add("zones_stale", "Zones whose source could not be loaded.", figures.stale);
+    to.add("zones_held", "Zones whose new version waits for approval.", figures.held);
+    to.add("zones_failing_signing", "Zones that cannot be signed.", figures.signing_failures);
+    to.add("zones_bogus", "Zones that serve expired signatures.", figures.bogus);
+    let help = "Zones whose signatures are about to expire, or have.";
+    to.add("zones_signatures_expiring", help, figures.signatures_expiring);
+    to.add("zones_refreshing", "Zones in a refresh, or waiting for their turn.", health.refreshing);
+    to.add("zones_refresh_failing", "Zones whose last refresh failed.", health.refresh_failing);
+    to.add("zones_expired", "Secondary zones that have expired.", figures.expired);
+    to.add("zones_unavailable", "Zones that answer SERVFAIL.", figures.unavailable);
+    let help = "Time until the first secondary zone expires.";
+    to.add_optional("next_zone_expiry_seconds", help, health.next_zone_expiry);
+    let help = "Time until the first served signature expires.";
+    to.add_optional("next_signature_expiry_seconds", help, health.next_signature_expiry);
+    to.add("overlay_bytes", "Memory held by changes not yet merged.", figures.overlay_bytes);
+    to.add("journal_bytes", "Size of the journal.", figures.journal_bytes);
+    to.add("disk_bytes", "Size of the images, history and journal.", figures.disk_bytes);
+    to.add("disk_full", "1 if the last write found the disk full, else 0.", figures.disk_full);
+    to.add("merges_total", "Merges of changes into images.", figures.merges);
+    to.add_digest(figures.digest);
 }

@@ -25,7 +25,13 @@ pub enum Verb {
         check: bool,
     },
     /// Show the state of one zone, or of all
-    Zonestatus { zone: Option<NameBuf> },
+    Zonestatus {
+        zone: Option<NameBuf>,
+        /// Show the removed zones that are still kept
+        #[arg(long)]
+        #[serde(default)]
+        removed: bool,
+    },
     /// Show the counters, without resetting them
     Stats,
     /// Stop the daemon, and wait until it has gone
@@ -78,6 +84,10 @@ pub enum Verb {
     },
     /// Give an added zone another pattern, without a gap in its service
     Changezone { zone: NameBuf, pattern: String },
+    /// Serve a zone again that delzone or a catalog removed
+    Restore { zone: NameBuf },
+    /// Drop the content and history of a removed zone
+    Purge { zone: NameBuf },
     /// Send NOTIFY to the secondaries
     Notify {
         /// The default is every zone that lists any

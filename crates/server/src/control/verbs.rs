@@ -7,10 +7,10 @@ use serde::Serialize;
 use serde_json::json;
 use snapshot::ZoneVersion;
 use wire::{NameBuf, Serial};
+use zone_manager::{Report, ZoneError};
 
 use super::{Addition, Verb};
 use crate::admin::{AdminService, Upgraded};
-use crate::zones::{CommitError, Report};
 
 pub(super) enum Reply {
     Line(Vec<u8>),
@@ -24,14 +24,6 @@ struct Zones<T> {
     zones: Vec<T>,
 }
 
-#[derive(Serialize)]
-struct WithRefresh<T> {
-    #[serde(flatten)]
-    zone: T,
-    #[serde(flatten)]
-    refresh: Option<crate::transfers::Status>,
-}
-
 pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Result<Reply> {
     let zones = &daemon.zones;
     let pair = |Addition { zone, pattern }| (zone, pattern);
@@ -40,7 +32,20 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Resul
             let status = daemon.status().await;
             Reply::of(!check || status.problems.is_empty(), status)
         }
-        Verb::Zonestatus { zone } => zone_status(daemon, zone).await?,
+        Verb::Zonestatus { zone, removed: true } => {
+            daemon
+                .read_zones(move |all| {
+                    Reply::of(true, Zones { zones: all.removed_zones(zone.as_deref()) })
+                })
+                .await
+        }
+        Verb::Zonestatus { zone, removed: false } => {
+            let reply = daemon.read_zones(|all| {
+                let zones = all.zone_statuses(zone.as_deref());
+                with_zone_name(zone, zones).map(|zones| Reply::of(true, Zones { zones }))
+            });
+            reply.await?
+        }
         Verb::Stats => Reply::of(true, &*daemon.stats().await),
         Verb::Stop => Reply::Stop(success()),
         Verb::Upgrade => {
@@ -51,13 +56,13 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Resul
             daemon.set_verbosity(level.parse()?);
             Reply::Line(success())
         }
-        Verb::Reload { zones: names, force } => zones.reload(names, force).await.into(),
+        Verb::Reload { zones: names, force } => daemon.reload(names, force).await.into(),
         Verb::Reconfig => {
             let result = daemon.reconfig().await?;
             Reply::of(result.report.is_ok(), result)
         }
-        Verb::Write { zones: names } => zones.run(|all| all.write(names)).await.into(),
-        Verb::Approve { zone } => zones.run(|all| all.approve(zone)).await.into(),
+        Verb::Write { zones: names } => zones.run(move |all| all.write(&names)).await.into(),
+        Verb::Approve { zone } => zones.run(move |all| all.approve(zone.as_deref())).await.into(),
         Verb::Addzone { zone, pattern } => {
             zones.run(|all| all.add_zones(vec![(zone, pattern)])).await.into()
         }
@@ -73,11 +78,13 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Resul
         Verb::Changezone { zone, pattern } => {
             zones.run(|all| all.change_zone(zone, pattern)).await.into()
         }
-        Verb::Notify { zones } => daemon.transfers.notify(zones).await.into(),
-        Verb::Transfer { zones } => daemon.transfers.transfer(zones, false).await.into(),
+        Verb::Restore { zone } => zones.run(move |all| all.restore(&zone)).await.into(),
+        Verb::Purge { zone } => zones.run(move |all| all.purge(&zone)).await.into(),
+        Verb::Notify { zones } => daemon.zones.notify(zones).await.into(),
+        Verb::Transfer { zones } => daemon.zones.transfer(zones, false).await.into(),
         Verb::ForceTransfer { zones, all } => {
             anyhow::ensure!(all == zones.is_empty(), "give either `zones` or `all`");
-            daemon.transfers.transfer(zones, true).await.into()
+            daemon.zones.transfer(zones, true).await.into()
         }
         Verb::History { zone } => {
             let history = daemon.read_zones(move |all| {
@@ -99,8 +106,8 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Resul
         }
         Verb::Digest { zone } => {
             daemon
-                .read_zones(|all| {
-                    with_zone_name(zone.clone(), all.digests(zone))
+                .read_zones(move |all| {
+                    with_zone_name(zone.clone(), all.digests(zone.as_deref()))
                         .map(|sums| Reply::of(true, sums))
                 })
                 .await?
@@ -113,19 +120,8 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Resul
     })
 }
 
-async fn zone_status(daemon: &Arc<AdminService>, zone: Option<NameBuf>) -> anyhow::Result<Reply> {
-    let transfers = daemon.transfers.clone();
-    let reply = daemon.read_zones(move |all| {
-        let zones = (with_zone_name(zone.clone(), all.statuses(zone))?.into_iter())
-            .map(|zone| WithRefresh { refresh: transfers.status(&zone.zone), zone })
-            .collect();
-        Ok(Reply::of(true, Zones { zones }))
-    });
-    reply.await
-}
-
 /// Puts the zone's name, if one was given, before an error.
-fn with_zone_name<T>(zone: Option<NameBuf>, result: Result<T, CommitError>) -> anyhow::Result<T> {
+fn with_zone_name<T>(zone: Option<NameBuf>, result: Result<T, ZoneError>) -> anyhow::Result<T> {
     match zone {
         Some(zone) => result.context(zone),
         None => Ok(result?),

@@ -3,6 +3,7 @@
 mod running;
 mod signals;
 mod systemd;
+mod tasks;
 mod upgrade;
 mod user;
 
@@ -85,10 +86,9 @@ fn serve(mut flags: Flags, predecessor: Option<&Predecessor>) -> anyhow::Result<
             zones = tokio::task::spawn_blocking(|| Zones::open(for_zones)) => zones??,
             () = signals.stop.recv() => return Ok(()),
         };
-        not_ready.shutdown().await;
         let (daemon, upgrades) =
             AdminService::new(flags, config, verbosity, sockets, service, zones);
-        let running = Running::start(daemon.clone(), control, program, &streams)?;
+        let running = Running::start(daemon.clone(), control, program, &streams, not_ready).await?;
         if let Some(predecessor) = predecessor {
             predecessor.take_over(daemon, &streams, needs_restart);
         }

@@ -9,9 +9,11 @@ use tokio::runtime::Runtime;
 use tokio::signal::unix::Signal;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
+use zone_manager::ZoneManager;
 
 use super::signals::Signals;
 use super::systemd::{notify, notify_reloading};
+use super::tasks;
 use super::upgrade::Successor;
 use crate::admin::{AdminService, Error, UpgradeRequest, Upgraded};
 use crate::listen::{self, ListenerTasks};
@@ -35,20 +37,24 @@ pub(super) struct Running {
 }
 
 impl Running {
-    pub(super) fn start(
+    /// Queries are answered first. The zones' states are reported once their timers are set.
+    pub(super) async fn start(
         daemon: Arc<AdminService>,
         control: control::Socket,
         program: Option<PathBuf>,
         streams: &Runtime,
+        mut not_ready: JoinSet<()>,
     ) -> anyhow::Result<Self> {
+        let serving =
+            daemon.listeners.serve(&daemon.sockets, streams).context("cannot start the workers")?;
+        daemon.zones.run_and_trim(ZoneManager::start).await;
+        tokio::spawn(tasks::run(daemon.zones.clone(), daemon.xfr_client.clone()));
+        not_ready.shutdown().await;
         let mut tasks = JoinSet::new();
         if let Some(listener) = &daemon.sockets.metrics {
             tasks.spawn(http::serve(listen::for_tokio(listener)?, daemon.clone()));
         }
         tasks.spawn(rotate_cookie_secrets(daemon.clone()));
-        let serving =
-            daemon.listeners.serve(&daemon.sockets, streams).context("cannot start the workers")?;
-        daemon.zones.start();
         control.set_owned(true);
         let (control, control_task) = (Arc::new(control), JoinSet::new());
         let mut running = Self { daemon, serving, control, control_task, tasks, program };
@@ -84,7 +90,7 @@ impl Running {
             tracing::info!("stopping");
             notify("STOPPING=1");
             self.serving.stop().await;
-            daemon.zones.close().await;
+            daemon.zones.run(ZoneManager::release_store).await;
         }
     }
 
@@ -110,16 +116,16 @@ impl Running {
     async fn upgrade(&mut self) -> anyhow::Result<(Successor, Upgraded)> {
         let program = self.program.as_ref().context("the path of the binary is not known")?;
         let mut successor = Successor::prepare(program, &self.daemon, &self.control).await?;
-        let paused = self.daemon.zones.lend().await;
+        let paused = self.daemon.zones.pause().await;
         self.control_task.shutdown().await;
         match successor.start().await {
             Ok(needs_restart) => {
-                paused.for_good();
+                paused.keep_paused();
                 let pid = successor.pid();
                 Ok((successor, Upgraded { pid, needs_restart }))
             }
             Err(error) => {
-                paused.take_back().await;
+                paused.resume().await;
                 self.serve_control_socket();
                 Err(error)
             }
@@ -158,7 +164,7 @@ async fn reload_on_hangup(daemon: Arc<AdminService>, mut hangup: Signal) {
         notify_reloading();
         // Both log their own errors. A bad config does not keep edited zones from loading.
         let _ = daemon.reconfig().await;
-        daemon.zones.reload(Vec::new(), false).await;
+        daemon.reload(Vec::new(), false).await;
         notify("READY=1");
     }
 }

@@ -9,23 +9,29 @@ use std::sync::Arc;
 
 use answer::{Client, Outcome, Responder, Standing, Transport};
 use arc_swap::ArcSwap;
+use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
-use transfer::{Envelope, Frames};
+use transfer::{Envelope, Frames, serial_in};
 use wire::tsig::{self, Signer};
-use wire::{Message, Name, NameBuf, Opcode, Query, Rcode, Rtype, Writer, edns};
+use wire::{Message, Name, NameBuf, Opcode, Query, Rcode, Rtype, Section, Writer, edns};
+use zone_manager::{NotifyRefusal, check_update_access};
 
-use crate::metrics::Counters;
+use crate::metrics::{Counters, TransferCounters};
 use crate::request::{Denial, Origin, Request};
 use crate::service::{Service, unix_now};
-use crate::transfers::Engine;
+use crate::update::UpdateQueues;
 use crate::xfr::{OutgoingTransfers, ReplyStream};
+use crate::zones::Zones;
 
 /// How many requests over UDP may wait in each queue. More are dropped, and are sent again.
 const MAX_QUEUED: usize = 4096;
 
 pub(crate) struct Dispatcher {
     pub(crate) outgoing: OutgoingTransfers,
-    engine: Arc<Engine>,
+    zones: Zones,
+    updates: Arc<UpdateQueues>,
+    counters: Arc<TransferCounters>,
+    runtime: Handle,
     service: Arc<ArcSwap<Service>>,
     /// For NOTIFY and UPDATE over UDP.
     change_queue: Arc<Semaphore>,
@@ -60,10 +66,18 @@ pub(crate) struct Response {
 }
 
 impl Dispatcher {
-    pub(super) fn new(engine: Arc<Engine>, service: Arc<ArcSwap<Service>>) -> Self {
+    /// Requests become tasks of the runtime that this is called in.
+    pub(super) fn new(
+        zones: &Zones,
+        counters: Arc<TransferCounters>,
+        service: Arc<ArcSwap<Service>>,
+    ) -> Self {
         Self {
-            outgoing: OutgoingTransfers::new(engine.clone(), service.clone()),
-            engine,
+            outgoing: OutgoingTransfers::new(zones.clone(), counters.clone(), service.clone()),
+            zones: zones.clone(),
+            updates: UpdateQueues::new(zones.clone()),
+            counters,
+            runtime: Handle::current(),
             service,
             change_queue: Arc::new(Semaphore::new(MAX_QUEUED)),
             query_queue: Arc::new(Semaphore::new(MAX_QUEUED)),
@@ -91,9 +105,8 @@ impl Dispatcher {
         let verify =
             |start| tsig::verify_request(query.message, start, find_key, unix_now().into());
         let signer = query.tsig_start.map(verify).transpose().map_err(|rejection| {
-            self.engine.counters.tsig_failures.raise();
-            if let Some((fault, key)) = rejection.fault().filter(|_| self.engine.warnings.allows())
-            {
+            self.counters.tsig_failures.raise();
+            if let Some((fault, key)) = rejection.fault().filter(|_| self.zones.may_warn()) {
                 self.warn(origin.address, None, Some(key), format!("a request fails with {fault}"));
             }
             let rcode = rejection.rcode();
@@ -126,21 +139,13 @@ impl Dispatcher {
         let settings = match kind {
             Kind::Query => return Ok(()),
             Kind::Transfer => return self.outgoing.authorize(request).map(drop),
-            Kind::Notify | Kind::Update => request.zone_settings(&self.engine.zones)?,
+            Kind::Notify | Kind::Update => request.zone_settings(&self.zones)?,
         };
         let (address, key) = (request.origin.address, request.key);
-        Err(match (kind, settings.is_secondary()) {
-            (Kind::Notify, _) if settings.allows_notify(address, key) => return Ok(()),
-            (Kind::Update, _) if settings.allows_update(address, key) => return Ok(()),
-            (Kind::Notify, false) => {
-                Denial::new(Rcode::NOTAUTH, "the zone is not a secondary here")
-            }
-            (Kind::Notify, true) => Denial::prohibited(
-                "the sender is no primary with the right key, nor in allow-notify",
-            ),
-            (_, true) => Denial::prohibited("the zone is a secondary here; update its primary"),
-            (_, false) => Denial::prohibited("allow-update does not list the client's key"),
-        })
+        match kind {
+            Kind::Notify => Ok(NotifyRefusal::check(&settings, address, key)?),
+            _ => check_update_access(&settings, address, key).map_err(Denial::prohibited),
+        }
     }
 
     /// Answers a request that came in a datagram, by calling `reply` later with the request's bytes
@@ -156,10 +161,10 @@ impl Dispatcher {
             Kind::Transfer | Kind::Query => &self.query_queue,
         };
         let Ok(permit) = queue.clone().try_acquire_owned() else {
-            return self.engine.counters.dropped.raise();
+            return self.counters.dropped.raise();
         };
         let dispatcher = self.clone();
-        self.engine.runtime.spawn(async move {
+        self.runtime.spawn(async move {
             reply(&accepted.bytes, dispatcher.answer(&accepted, None).await);
             drop(permit);
         });
@@ -173,7 +178,7 @@ impl Dispatcher {
     ) -> mpsc::Receiver<Vec<u8>> {
         let (sender, receiver) = mpsc::channel(1);
         let dispatcher = self.clone();
-        self.engine.runtime.spawn(async move {
+        self.runtime.spawn(async move {
             let last = dispatcher.answer(&accepted, Some(&sender)).await;
             Counters::local().add_response(last.rcode, false);
             sender.send(last.frames.into_bytes()).await.ok();
@@ -195,8 +200,11 @@ impl Dispatcher {
         let request = accepted.request().expect("`check` has parsed the request");
         let mut stream = ReplyStream { sender, signer: accepted.signer.clone() };
         let result = match accepted.kind {
-            Kind::Notify => self.engine.heed(&request),
-            Kind::Update => self.engine.update(&request).await,
+            Kind::Notify => self.receive_notify(&request),
+            Kind::Update => self.updates.update(&request).await.map(|()| {
+                self.counters.updates_applied.raise();
+                request.envelope.bare(Rcode::NOERROR, None)
+            }),
             Kind::Transfer => self.outgoing.send_zone(&request, &mut stream).await,
             Kind::Query => {
                 let reply = self.look_up(&request, stream.tsig_len());
@@ -210,6 +218,15 @@ impl Dispatcher {
         accepted.response(stream.signer, reply)
     }
 
+    fn receive_notify(&self, request: &Request<'_>) -> Result<Frames, Denial> {
+        let (client, serial) =
+            (request.origin.address, serial_in(&request.message, Section::Answer));
+        self.zones.receive_notify(request.apex, (client, request.key), serial)?;
+        tracing::debug!(zone = %request.apex, %client, "NOTIFY received");
+        self.counters.notifies_accepted.raise();
+        Ok(request.envelope.clone().authoritative().bare(Rcode::NOERROR, None))
+    }
+
     /// Answers an ordinary query, now that its key and the zone's time to expiry are known.
     fn look_up(&self, request: &Request<'_>, tsig_len: usize) -> (Frames, Rcode) {
         thread_local! {
@@ -221,11 +238,11 @@ impl Dispatcher {
         let client = Client {
             key,
             reserve: tsig_len,
-            expire: wants_expire.then(|| self.engine.lifetime(apex)).flatten(),
+            expire: wants_expire.then(|| self.zones.lifetime(apex)).flatten(),
             may_sign: origin.transport != Transport::Udp || key.is_some(),
             ..Client::new(origin.address, origin.transport, unix_now())
         };
-        let (service, snapshot) = (self.service.load(), self.engine.zones.snapshot().load());
+        let (service, snapshot) = (self.service.load(), self.zones.snapshot().load());
         SCRATCH.with_borrow_mut(|(responder, out)| {
             let respond =
                 |query| responder.respond(&service.settings, &snapshot, &query, &client, out);
@@ -238,14 +255,14 @@ impl Dispatcher {
 
     /// Counts and logs a denial, and gives its reply.
     fn deny(&self, kind: Kind, request: &Request<'_>, denial: Denial) -> (Frames, Rcode) {
-        let (Denial { rcode, code, reason }, counters) = (denial, &self.engine.counters);
+        let (Denial { rcode, code, reason }, counters) = (denial, &self.counters);
         let (what, denials) = match kind {
             Kind::Notify => ("NOTIFY", &counters.notifies_denied),
             Kind::Update => ("UPDATE", &counters.updates_denied),
             Kind::Transfer | Kind::Query => ("transfer", &counters.transfers_denied),
         };
         denials.raise();
-        if self.engine.warnings.allows() {
+        if self.zones.may_warn() {
             let text = format!("{what} gets {rcode}: {reason}");
             self.warn(request.origin.address, Some(request.apex), request.key, text);
         }
@@ -255,7 +272,7 @@ impl Dispatcher {
     /// Logs from a task, because a write to the log can block and a UDP worker must not.
     fn warn(&self, client: IpAddr, zone: Option<&Name>, key: Option<&Name>, text: String) {
         let [zone, key] = [zone, key].map(|name| name.map(NameBuf::from));
-        self.engine.runtime.spawn(async move {
+        self.runtime.spawn(async move {
             let [zone, key] = [zone, key].map(|name| name.map(tracing::field::display));
             tracing::warn!(zone, %client, key, "{text}");
         });

@@ -11,7 +11,7 @@ use zone::{Span, ZoneRead};
 
 use super::outgoing::{SMALL_TRANSFER, Transfer, no_free_slot};
 use crate::request::Denial;
-use crate::transfers::{blocking, joined};
+use crate::zones::{blocking, joined};
 
 /// How many parts of one AXFR are written at once, ahead of the client.
 const PARTS_AHEAD: usize = 3;
@@ -33,7 +33,7 @@ impl Transfer<'_, '_> {
         let (zone, client) = (self.request.apex, self.request.origin.address);
         let serial = self.version.serial().map(|serial| serial.0);
         tracing::info!(%zone, %client, serial, "AXFR sent");
-        self.shared.engine.counters.axfr_out.raise();
+        self.shared.counters.axfr_out.raise();
         Ok(last)
     }
 

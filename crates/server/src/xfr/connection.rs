@@ -30,7 +30,7 @@ const MAX_BUFFER_LEN: usize = 256 << 10;
 trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
-pub(crate) struct PeerConnection {
+pub(super) struct PeerConnection {
     stream: Box<dyn Stream>,
     buffer: Vec<u8>,
     /// How much of the buffer has been given to the caller.
@@ -38,7 +38,7 @@ pub(crate) struct PeerConnection {
 }
 
 #[derive(Default)]
-pub(crate) struct ConnectionPool {
+pub(super) struct ConnectionPool {
     state: Arc<Mutex<State>>,
 }
 
@@ -52,7 +52,7 @@ struct State {
 }
 
 impl ConnectionPool {
-    pub(crate) async fn connect(&self, peer: &Peer) -> anyhow::Result<PeerConnection> {
+    pub(super) async fn connect(&self, peer: &Peer) -> anyhow::Result<PeerConnection> {
         let connect = async {
             let stream = connect(peer).await?;
             let Some(settings) = &peer.tls else { return Ok(Box::new(stream) as Box<dyn Stream>) };
@@ -66,14 +66,14 @@ impl ConnectionPool {
         Ok(PeerConnection { stream: stream.context("cannot connect")?, buffer, consumed: 0 })
     }
 
-    pub(crate) fn take(&self, peer: &Peer) -> Option<PeerConnection> {
+    pub(super) fn take(&self, peer: &Peer) -> Option<PeerConnection> {
         let idle = &mut self.state.lock().idle;
         let index = idle.iter().rposition(|(other, ..)| other == peer)?;
         Some(idle.remove(index).1)
     }
 
     /// Takes back a connection over which a whole reply has come.
-    pub(crate) fn keep(&self, peer: &Peer, connection: PeerConnection) {
+    pub(super) fn keep(&self, peer: &Peer, connection: PeerConnection) {
         let (mut state, now) = (self.state.lock(), Instant::now());
         state.last_replies.insert(peer.address, now);
         if state.idle.len() < MAX_IDLE && connection.consumed == connection.buffer.len() {
@@ -84,12 +84,12 @@ impl ConnectionPool {
         }
     }
 
-    pub(crate) fn has_replied(&self, peer: &Peer, since: Instant) -> bool {
+    pub(super) fn has_replied(&self, peer: &Peer, since: Instant) -> bool {
         self.state.lock().last_replies.get(&peer.address).is_some_and(|&time| time > since)
     }
 
     /// Forgets all that came from the config, so that renewed certificates are read.
-    pub(crate) fn clear(&self) {
+    pub(super) fn clear(&self) {
         let mut state = self.state.lock();
         *state = State { has_idle_timer: state.has_idle_timer, ..State::default() };
     }
@@ -126,13 +126,13 @@ async fn connect(peer: &Peer) -> anyhow::Result<TcpStream> {
 }
 
 impl PeerConnection {
-    pub(crate) async fn send(&mut self, message: &[u8]) -> io::Result<()> {
+    pub(super) async fn send(&mut self, message: &[u8]) -> io::Result<()> {
         self.stream.write_all(&Frames::of(message).into_bytes()).await?;
         self.stream.flush().await
     }
 
     /// The next message, without its length.
-    pub(crate) async fn receive(&mut self) -> io::Result<&[u8]> {
+    pub(super) async fn receive(&mut self) -> io::Result<&[u8]> {
         self.fill(2).await?;
         let len = u16::from_be_bytes([self.buffer[self.consumed], self.buffer[self.consumed + 1]]);
         self.fill(2 + usize::from(len)).await?;

@@ -3,12 +3,12 @@
 use std::mem;
 
 use transfer::{Frames, outgoing, serial_in};
-use wire::{Rcode, Record, Rtype, Section, Serial, edns};
-use zone::{Changeset, ZoneRead};
+use wire::{Rcode, Section, Serial, edns};
+use zone::ZoneRead;
 
 use super::outgoing::{SMALL_TRANSFER, Transfer, no_free_slot};
 use crate::request::Denial;
-use crate::transfers::blocking;
+use crate::zones::blocking;
 
 impl Transfer<'_, '_> {
     /// Sends all of the reply but its last part, which it gives. Without the changes, the reply is
@@ -25,7 +25,7 @@ impl Transfer<'_, '_> {
             self.check_access()?;
             let (zone, client) = (self.request.apex, self.request.origin.address);
             tracing::info!(%zone, %client, since = since.0, "IXFR sent");
-            self.shared.engine.counters.ixfr_out.raise();
+            self.shared.counters.ixfr_out.raise();
             return Ok(last);
         }
         if self.stream.sender.is_some() {
@@ -38,17 +38,13 @@ impl Transfer<'_, '_> {
 
     /// The IXFR from `since`, unless the history lacks it, or the zone would be far less to send.
     async fn read_changes(&self, since: Serial) -> Option<Frames> {
-        let (zones, envelope) = (self.shared.engine.zones.clone(), self.envelope.clone());
+        let (zones, envelope) = (self.shared.zones.clone(), self.envelope.clone());
         let apex = self.request.apex.to_owned();
-        let max_size = self.version.tally().bytes.max(SMALL_TRANSFER).saturating_mul(2);
         let _reading = self.shared.history_readers.acquire().await;
         blocking(move || {
-            let changes = zones.history_since(&apex, since)?;
             // The zone may have changed since the request came, so the SOA comes from the history.
-            let is_soa = |record: &&Record| record.rtype == Rtype::SOA;
-            let soa = changes.last()?.added.iter().find(is_soa)?;
-            let size: usize = changes.iter().map(Changeset::wire_len).sum();
-            (size as u64 <= max_size).then(|| outgoing::ixfr(soa, &changes, &envelope).ok())?
+            let (soa, changes) = zones.ixfr_since(&apex, since)?;
+            outgoing::ixfr(&soa, &changes, &envelope).ok()
         })
         .await
     }

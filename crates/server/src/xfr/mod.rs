@@ -1,9 +1,37 @@
-//! The network side of zone transfers and NOTIFY. The `transfer` crate writes their messages.
+//! The network side of zone transfers and NOTIFY. The `transfer` crate writes and reads their
+//! messages, and the zone manager decides which are sent.
 
 mod axfr_out;
-pub(crate) mod connection;
+mod connection;
 mod ixfr_out;
+mod notify;
 mod outgoing;
 mod tls;
+mod xfr_in;
 
+use std::sync::Arc;
+
+use self::connection::ConnectionPool;
 pub(crate) use self::outgoing::{OutgoingTransfers, ReplyStream};
+use self::xfr_in::SmallCommits;
+use crate::metrics::TransferCounters;
+use crate::zones::Zones;
+
+/// Makes our requests to other servers.
+pub(crate) struct XfrClient {
+    zones: Zones,
+    counters: Arc<TransferCounters>,
+    connections: ConnectionPool,
+    small_commits: SmallCommits,
+}
+
+impl XfrClient {
+    pub(crate) fn new(zones: Zones, counters: Arc<TransferCounters>) -> Self {
+        Self { zones, counters, connections: Default::default(), small_commits: Default::default() }
+    }
+
+    /// Has certificates read again.
+    pub(crate) fn reconfigure(&self) {
+        self.connections.clear();
+    }
+}

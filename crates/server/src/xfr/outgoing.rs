@@ -13,9 +13,10 @@ use transfer::{Envelope, Frames, Oversized};
 use wire::tsig::Signer;
 use wire::{Rcode, Rtype};
 
+use crate::metrics::TransferCounters;
 use crate::request::{Denial, Request};
 use crate::service::{Service, unix_now};
-use crate::transfers::Engine;
+use crate::zones::Zones;
 
 /// A transfer of up to this many bytes goes in one part, and counts against no limit.
 pub(super) const SMALL_TRANSFER: u64 = 32 << 10;
@@ -23,7 +24,8 @@ pub(super) const SMALL_TRANSFER: u64 = 32 << 10;
 const MAX_HISTORY_READERS: usize = 8;
 
 pub(crate) struct OutgoingTransfers {
-    pub(super) engine: Arc<Engine>,
+    pub(super) zones: Zones,
+    pub(super) counters: Arc<TransferCounters>,
     pub(super) service: Arc<ArcSwap<Service>>,
     pub(super) history_readers: Semaphore,
     /// Each AXFR that waits for a slot under `max-transfers-out` holds a clone.
@@ -47,9 +49,13 @@ pub(super) struct Transfer<'a, 's> {
 }
 
 impl OutgoingTransfers {
-    pub(crate) fn new(engine: Arc<Engine>, service: Arc<ArcSwap<Service>>) -> Self {
+    pub(crate) fn new(
+        zones: Zones,
+        counters: Arc<TransferCounters>,
+        service: Arc<ArcSwap<Service>>,
+    ) -> Self {
         let history_readers = Semaphore::new(MAX_HISTORY_READERS);
-        Self { engine, service, history_readers, waiting: Arc::default() }
+        Self { zones, counters, service, history_readers, waiting: Arc::default() }
     }
 
     pub(crate) fn is_short_of_slots(&self) -> bool {
@@ -58,7 +64,7 @@ impl OutgoingTransfers {
 
     /// Gives the zone's settings if they let the client have the zone now.
     pub(crate) fn authorize(&self, request: &Request<'_>) -> Result<Arc<ZoneSettings>, Denial> {
-        let (zones, origin) = (&self.engine.zones, request.origin);
+        let (zones, origin) = (&self.zones, request.origin);
         let settings = request.zone_settings(zones)?;
         let signs_online = || {
             let snapshot = zones.snapshot().load();
@@ -85,9 +91,9 @@ impl OutgoingTransfers {
         stream: &mut ReplyStream<'_>,
     ) -> Result<Frames, Denial> {
         let settings = self.authorize(request)?;
-        let version = self.engine.zones.version(request.apex).ok_or_else(Denial::not_ready)?;
+        let version = self.zones.served(request.apex).ok_or_else(Denial::not_ready)?;
         let mut envelope = request.envelope.clone().authoritative();
-        if let Some(seconds) = self.engine.lifetime(request.apex) {
+        if let Some(seconds) = self.zones.lifetime(request.apex) {
             envelope = envelope.expiring_in(seconds);
         }
         let mut transfer = Transfer { shared: self, request, stream, version, envelope };

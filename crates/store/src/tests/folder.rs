@@ -3,18 +3,21 @@
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
-use std::sync::mpsc;
-use std::time::Duration;
+use std::sync::Arc;
 
 use image::ImageWriter;
 use zone::{Changeset, ZoneRead};
 
 use super::{WHY, advance, checkpoint, host, name, put, records, serial, zone};
 use crate::record::Blob;
-use crate::{Edit, Error, Store};
+use crate::{Damage, Edit, Error, Folder, Store, Tuning};
+
+fn try_open(path: &Path) -> Result<(Store, Vec<Damage>), Error> {
+    Store::open(Arc::new(Folder::create(path)?), Tuning::default())
+}
 
 fn open(path: &Path) -> Store {
-    let (store, damage) = Store::open(path, |_| {}).unwrap();
+    let (store, damage) = try_open(path).unwrap();
     assert!(damage.is_empty(), "{damage:?}");
     store
 }
@@ -26,7 +29,7 @@ fn another_store_takes_over_a_released_folder_and_can_give_it_back() {
     put(&old, &apex, 1, 3);
     checkpoint(&old);
     let staged = old.shared().stream(&zone(&apex, 9, 0..1)).unwrap();
-    assert!(matches!(Store::open(folder.path(), |_| {}), Err(Error::Locked(_))));
+    assert!(matches!(try_open(folder.path()), Err(Error::Locked(_))));
 
     old.release();
     assert!(matches!(old.commit(vec![Edit::new(&apex)]), Err(Error::Released)));
@@ -87,10 +90,9 @@ fn a_backup_holds_the_keys_and_overwrites_nothing() {
 }
 
 #[test]
-fn a_grown_overlay_is_merged_unasked_and_reported() {
+fn a_grown_overlay_is_merged_when_due_and_reported() {
     let (folder, apex) = (tempfile::tempdir().unwrap(), name("test"));
-    let (sender, moved) = mpsc::channel();
-    let (store, _) = Store::open(folder.path(), move |zones| _ = sender.send(zones)).unwrap();
+    let store = open(folder.path());
     put(&store, &apex, 1, 0);
     let bulky = |number| {
         let (rtype, rdata) = (wire::Rtype(999), vec![number as u8; 60_000].into());
@@ -99,10 +101,8 @@ fn a_grown_overlay_is_merged_unasked_and_reported() {
     for hosts in [0..20, 20..40] {
         let change = Changeset { removed: vec![], added: hosts.map(bulky).collect() };
         store.commit(vec![Edit::new(&apex).change(vec![change], WHY)]).unwrap();
-        assert_eq!(
-            moved.recv_timeout(Duration::from_secs(60)).unwrap(),
-            std::slice::from_ref(&apex)
-        );
+        store.merge_if_due().unwrap();
+        assert_eq!(store.take_moved(), std::slice::from_ref(&apex));
     }
     let version = store.get(&apex).unwrap().version.unwrap();
     assert_eq!((version.tally().records, version.heap_bytes()), (41, 0));

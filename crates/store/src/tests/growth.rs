@@ -127,7 +127,7 @@ fn a_change_to_every_zone_costs_the_same_for_each_however_many_there_are() {
     let [few, many] = [200, 800].map(|count| {
         let (disk, apexes) = (SimulatedDisk::default(), apexes(count));
         let tuning = Tuning { pack: 1 << 20, ..Tuning::TINY };
-        let (store, _) = Store::open_on(Arc::new(disk.clone()), tuning).unwrap();
+        let (store, _) = Store::open(Arc::new(disk.clone()), tuning).unwrap();
         let mut loader = store.loader();
         for apex in &apexes {
             loader.add(replacement(&store, apex, 1, 2).metadata(vec![0; 100])).unwrap();

@@ -24,7 +24,7 @@ const WHY: Why<'static> = Why { cause: "test", time: 1_800_000_000, history_size
 const LARGE: u32 = 60;
 
 fn open(disk: &SimulatedDisk) -> Result<(Store, Vec<Damage>)> {
-    Store::open_on(Arc::new(disk.clone()), Tuning::TINY)
+    Store::open(Arc::new(disk.clone()), Tuning::TINY)
 }
 
 fn open_sound(disk: &SimulatedDisk) -> Store {

@@ -1,7 +1,7 @@
 //! Both ends of each exchange, joined in memory, with the clock moved by hand.
 
-mod notifier;
-mod schedule;
+mod notify_queue;
+mod refresh_queue;
 mod update;
 mod xfr_in;
 mod xfr_out;

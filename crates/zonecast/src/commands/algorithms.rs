@@ -9,10 +9,10 @@ use anyhow::{Context, ensure};
 use dnssec::{Algorithm, Denial, Key, KeySpec, Policy, Role, Signer, Time, Timing};
 use image::ZoneImage;
 use serde::Serialize;
-use server::online::Online;
 use snapshot::ZoneVersion;
 use wire::{NameArray, Rrsig, Rtype};
 use zone::{Zone, ZoneRead};
+use zone_manager::CompactDenialSigner;
 
 use crate::offline_server::{OfflineServer, Question, UDP_SIZE};
 use crate::terminal::{self, Format};
@@ -173,7 +173,7 @@ fn serve(zone: &Zone, signer: Signer, now: Time) -> anyhow::Result<OfflineServer
     let mut served = ServedZone::from(ZoneVersion::from(image));
     if signer.policy().denial == Denial::Compact {
         Arc::make_mut(&mut served.policy).online_signer =
-            Some(Arc::new(Online(Some(signer.into()))));
+            Some(Arc::new(CompactDenialSigner(Some(signer.into()))));
     }
     Ok(OfflineServer::of([served].into_iter().collect(), true))
 }

@@ -122,16 +122,16 @@ fn queries_go_first_also_after_an_upgrade() {
         let stats: Vec<_> = threads
             .filter_map(|thread| fs::read_to_string(thread.path().join("stat")).ok())
             .collect();
-        ["(udp-0) ", "(tcp) ", "(store-merge) ", "(compile) "].map(|name| {
+        ["(udp-0) ", "(tcp) ", "(manage) ", "(compile) "].map(|name| {
             let (_, fields) = stats.iter().find_map(|stat| stat.split_once(name)).unwrap();
             fields.split(' ').nth(16).unwrap().parse::<i32>().unwrap()
         })
     };
-    let [udp, tcp, merge, compile] = niceness(daemon.pids()[0]);
-    assert_eq!((tcp, merge, compile), (udp, (udp + 7).min(19), merge));
+    let [udp, tcp, manage, compile] = niceness(daemon.pids()[0]);
+    assert_eq!((tcp, manage, compile), (udp, (udp + 7).min(19), manage));
     let pid = upgrade(&daemon);
     daemon.client().wait_for_serial("example.org", 1);
-    assert_eq!(niceness(pid), [udp, tcp, merge, compile]);
+    assert_eq!(niceness(pid), [udp, tcp, manage, compile]);
 }
 
 #[test]

@@ -111,7 +111,7 @@ impl Successor {
             io::Result::Ok(())
         });
         daemon.listeners.drain().await;
-        let zones = daemon.transfers.refreshing();
+        let zones = daemon.zones.refreshing();
         let told = spawn_blocking(move || {
             zones.into_iter().try_for_each(|zone| channel.send(&Message::Refresh { zone }, None))
         });

@@ -91,7 +91,7 @@ impl Predecessor {
                 }
             }
             if !zones.is_empty() {
-                tokio::spawn(async move { daemon.transfers.transfer(zones, false).await });
+                tokio::spawn(async move { daemon.zones.transfer(zones, false).await });
             }
         });
     }

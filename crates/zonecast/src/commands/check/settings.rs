@@ -38,6 +38,11 @@ impl<'a> SettingsCheck<'a> {
 
     pub(super) fn check(&self, zone: &Content, settings: &ZoneSettings) -> Findings {
         let mut findings = Findings::default();
+        if settings.catalog.as_ref().is_some_and(|it| it.role == CatalogRole::Consumer)
+            && let Err(broken) = zone_manager::check_catalog(zone)
+        {
+            findings.push(error(broken.message, &broken.advice));
+        }
         if let Some(table) = &settings.dnssec {
             table.policy().check_ttls(zone).into_iter().for_each(|warning| findings.push(warning));
             self.check_signing(zone, settings, table, &mut findings);

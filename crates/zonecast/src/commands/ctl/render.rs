@@ -6,7 +6,7 @@ use diagnostic::Printable;
 use serde::Deserialize;
 use serde_json::Value;
 use server::control::Verb;
-use server::zones::{Outcome, Report, Verdict, Version};
+use zone_manager::{Outcome, Report, Verdict, Version};
 
 use crate::terminal;
 

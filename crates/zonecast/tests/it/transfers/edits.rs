@@ -42,7 +42,9 @@ fn the_files_own_changes_go_on_top_of_updates() {
     // Once the file has all the updates, it alone counts again.
     write_zone(&scratch, 1, "c 3600 TXT update");
     daemon.ctl(&["reload"]).success();
-    assert_eq!(fs::read_dir(scratch.join("state/bases")).unwrap().count(), 0);
+    write_zone(&scratch, 1, "c TXT edit");
+    daemon.ctl(&["reload"]).success();
+    assert_eq!(texts(&daemon), ["", "", "edit"]);
 }
 
 #[test]

@@ -206,7 +206,6 @@ fn time_stopped_counts_and_the_same_serial_revives_the_zone() {
 
     primary.switch(short());
     daemon.client().wait_for_serial(ZONE, 1);
-    assert!(!primary.asked().contains(&Rtype::AXFR));
     primary.switch(|_| Answer::Error(Rcode::SERVFAIL));
     wait_until("expiry", || daemon.ask(ZONE, "SOA").rcode() == ResponseCode::ServFail);
 }

@@ -93,7 +93,9 @@ fn a_member_changes_hands_only_by_coo_and_a_new_label_resets_it() {
     assert_eq!(publish("cat.test", 3, "a PTR a.test.\ncoo.a PTR new.test."), "cat.test. 50");
     assert_eq!(publish("new.test", 3, "a PTR a.test."), "new.test. 50");
     assert_eq!(publish("cat.test", 4, ""), "new.test. 50");
-    assert_eq!(publish("new.test", 4, "other PTR a.test."), "new.test. 7");
+    // Only the last serial outlives the reset, since our own secondaries still have it.
+    assert_eq!(publish("new.test", 4, "other PTR a.test."), "new.test. 51");
+    daemon.ctl(&["rollback", "a.test"]).exits(1).says("no earlier version");
 }
 
 /// Produces `cat.test`, with `a.test` in it and a file for `b.test`.

@@ -191,7 +191,7 @@ fn reconfig_applies_zones_and_access_lists_and_names_what_needs_a_restart() {
 }
 
 #[test]
-fn a_zone_that_left_the_config_while_stopped_is_forgotten() {
+fn a_zone_that_left_the_config_while_stopped_returns_as_it_was() {
     let scratch = Scratch::new();
     write(&scratch, 1, "www A 192.0.2.1");
     let mut daemon = Daemon::start(&scratch, &config(""));
@@ -201,5 +201,6 @@ fn a_zone_that_left_the_config_while_stopped_is_forgotten() {
     fs::remove_file(scratch.join(FILE)).unwrap();
     daemon.configure(&config(""));
     daemon.restart();
-    assert_eq!(rcode(&daemon, ZONE), ResponseCode::ServFail);
+    assert_eq!(served(&daemon), (1, 1));
+    assert_eq!(status(&daemon, ZONE)["state"], "stale");
 }

@@ -1,0 +1,261 @@
+//! Serves the zones that a catalog lists (RFC 9432 §5).
+//!
+//! A broken version of a catalog is never committed, so the stored one can always be followed.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use config::{Catalog, CatalogRole, Config, ZoneSettings};
+use diagnostic::Diagnostic;
+use snapshot::ZoneVersion;
+use wire::{Name, NameBuf, Rtype};
+use zone::{Changeset, ZoneRead};
+
+use super::CatalogChanges;
+use super::members::{Member, MemberList, listed_twice};
+use crate::addzone::NewZone;
+use crate::commit::LockedZone;
+use crate::metadata::ListedIn;
+use crate::removal::Removal;
+use crate::zone_config::{ConfigKind, ZoneConfig, pattern_of};
+use crate::{Outcome, Report, Verdict, ZoneError, ZoneManager};
+
+/// Makes one [`ZoneConfig`] for each catalog and pattern.
+#[derive(Default)]
+pub(crate) struct MemberConfigs(HashMap<(NameBuf, Option<String>), Arc<ZoneConfig>>);
+
+/// Refuses a catalog that a consumer would refuse.
+pub fn check_catalog(catalog: &dyn ZoneRead) -> Result<(), Diagnostic> {
+    MemberList::new(catalog).and_then(|list| list.members()).map(drop).map_err(broken)
+}
+
+impl ZoneManager {
+    /// Refuses a broken version of a consumed catalog, in time proportional to the change.
+    pub(crate) fn check_catalog_version(
+        &self,
+        zone: &LockedZone<'_>,
+        next: &ZoneVersion,
+        changes: Option<&[Changeset]>,
+    ) -> Result<Option<CatalogChanges>, ZoneError> {
+        if zone.config()?.catalog(CatalogRole::Consumer).is_none() {
+            return Ok(None);
+        }
+        Ok(Some(match changes {
+            Some(changes) => self.check_changes(next, changes).map_err(broken)?,
+            None => check_catalog(next).map(|()| CatalogChanges::All)?,
+        }))
+    }
+
+    /// Adds, changes and removes the members that the catalog's last commits have touched.
+    pub(super) fn consume(&self, apex: &Name) -> Report {
+        let naming = self.naming.lock();
+        let work =
+            self.take_catalog_work(apex).zip(self.zone_config(apex)).zip(self.content(apex).ok());
+        let Some(((changes, owner), version)) = work else { return Report::default() };
+        let Some(catalog) = owner.catalog(CatalogRole::Consumer) else { return Report::default() };
+        let is_whole = matches!(changes, CatalogChanges::All);
+        let (members, mut leaving) = match self.read_members(&version, changes) {
+            Ok(read) => read,
+            Err(why) => {
+                self.mark_stale(apex, why.one_line());
+                return Outcome::failed(Some(apex), why).into();
+            }
+        };
+
+        let (config, mut configs) = (self.config(), MemberConfigs::default());
+        let (mut report, mut arriving) = (Report::default(), Vec::new());
+        for member in members {
+            let (id, pattern) = (member.id.clone(), pattern_for(catalog, &member));
+            let listed_in =
+                ListedIn::Catalog { catalog: apex.into(), id, pattern: pattern.cloned() };
+            let zone = configs.of(&config, apex, &owner.settings, pattern).and_then(|config| {
+                let is_due = self.may_add(apex, &member, &listed_in, &mut leaving)?;
+                Ok(is_due.then(|| NewZone { apex: member.zone.clone(), config, listed_in }))
+            });
+            match zone {
+                Ok(zone) => arriving.extend(zone),
+                Err(why) => report.push(Outcome {
+                    diagnostics: vec![Diagnostic::warning(why.message, why.advice)],
+                    ..Outcome::new(&member.zone, Verdict::Skipped)
+                }),
+            }
+        }
+        let has_skipped = !report.outcomes.is_empty();
+        let mut leaving = Vec::from_iter(leaving);
+        leaving.sort_unstable_by(|a, b| a.canonical_cmp(b));
+        let removed = self.remove_zones(leaving, Removal::LeftCatalog);
+        // A member whose state could not be dropped must not go on under its new label.
+        let stuck: HashSet<_> = removed.failures().filter_map(|it| it.zone.clone()).collect();
+        arriving.retain(|zone| !stuck.contains(&zone.apex));
+        let (added, loaded) = self.add(arriving, naming);
+        let failure =
+            removed.failures().chain(added.failures()).flat_map(|it| &it.diagnostics).next();
+        let failure =
+            failure.map(|why| format!("its members cannot follow it: {}", why.one_line()));
+        self.conclude_catalog_work(apex, failure);
+        self.registry.write().update(apex, |zone| {
+            let work = zone.catalog.as_mut()?;
+            Some(work.has_skipped = has_skipped || (work.has_skipped && !is_whole))
+        });
+        [removed, added, loaded].into_iter().for_each(|part| report.append(part));
+        report
+    }
+
+    /// The zones that were added from a catalog.
+    pub(crate) fn members_of(&self, catalog: &Name) -> Vec<NameBuf> {
+        let zones =
+            self.zones_where(|config| !config.is_configured()).into_iter().map(|(zone, _)| zone);
+        zones.filter(|zone| self.membership(zone).is_some_and(|(of, _)| *of == *catalog)).collect()
+    }
+
+    /// The members that may have changed, and the zones that are no longer listed under their label.
+    fn read_members(
+        &self,
+        catalog: &ZoneVersion,
+        changes: CatalogChanges,
+    ) -> Result<(Vec<Member>, HashSet<NameBuf>), Diagnostic> {
+        let list = MemberList::new(catalog).map_err(broken)?;
+        let (members, suspects) = match changes {
+            CatalogChanges::All => (list.members(), self.members_of(catalog.apex())),
+            CatalogChanges::Some { labels, zones } => {
+                (labels.iter().filter_map(|id| list.member(id).transpose()).collect(), zones)
+            }
+        };
+        let is_unlisted = |zone: &NameBuf| {
+            self.membership(zone)
+                .is_some_and(|(of, id)| *of == *catalog.apex() && !list.lists(&id, zone))
+        };
+        Ok((members.map_err(broken)?, suspects.into_iter().filter(is_unlisted).collect()))
+    }
+
+    fn check_changes(
+        &self,
+        catalog: &ZoneVersion,
+        changes: &[Changeset],
+    ) -> Result<CatalogChanges, String> {
+        let list = MemberList::new(catalog)?;
+        let records = changes.iter().flat_map(|change| change.removed.iter().chain(&change.added));
+        let labels: BTreeSet<_> = records.filter_map(|record| list.id_of(&record.owner)).collect();
+        let (mut seen, mut is_unknown) =
+            (HashSet::new(), self.has_unfollowed_members(catalog.apex()));
+        for id in &labels {
+            let Some(Member { zone, .. }) = list.member(id)? else { continue };
+            let label =
+                self.membership(&zone).filter(|(of, _)| **of == *catalog.apex()).map(|(_, id)| id);
+            is_unknown |= label.is_none() && self.zone_config(&zone).is_some();
+            let has_other_label =
+                label.is_some_and(|other| other != *id && list.lists(&other, &zone));
+            if has_other_label || !seen.insert(zone.clone()) {
+                return Err(listed_twice(&zone));
+            }
+        }
+        // Nothing notes the label of an entry that is not served, so only a search finds its double.
+        if is_unknown && !labels.is_empty() {
+            list.members()?;
+        }
+        let targets = changes.iter().flat_map(|it| &it.removed).filter(|it| it.rtype == Rtype::PTR);
+        let zones = targets.filter_map(|record| Some(Name::split(&record.rdata).ok()?.0.into()));
+        Ok(CatalogChanges::Some { labels, zones: zones.collect() })
+    }
+
+    fn has_unfollowed_members(&self, catalog: &Name) -> bool {
+        self.activity(catalog, |zone| zone.catalog.as_ref()?.pending.as_ref().map(drop)).is_some()
+    }
+
+    /// Tells whether the member has to be added, or given other settings. One whose state must be
+    /// reset first is put among those that are `leaving`.
+    fn may_add(
+        &self,
+        catalog: &Name,
+        member: &Member,
+        listed_in: &ListedIn,
+        leaving: &mut HashSet<NameBuf>,
+    ) -> Result<bool, Diagnostic> {
+        let zone = &member.zone;
+        let Some(holder) = self.zone_config(zone).filter(|_| !leaving.contains(zone)) else {
+            return Ok(true);
+        };
+        let clash = |holder: String| {
+            let what = format!("the catalog `{catalog}` lists a zone that {holder}");
+            Diagnostic::error(what, "the zone stays as it is")
+        };
+        let (owner, id) = self.membership(zone).ok_or_else(|| clash(holder.describe()))?;
+        if *owner == *catalog {
+            return Ok(self.metadata(zone).listed_in != *listed_in);
+        }
+        // RFC 9432 §4.3.1: only the catalog that has a member can hand it over.
+        let next = |version| MemberList::new(&version).ok()?.member(&id).ok()??.next_catalog;
+        if self.content(&owner).ok().and_then(next).as_deref() != Some(catalog) {
+            return Err(clash(format!("the catalog `{owner}` has")));
+        }
+        if id != member.id {
+            leaving.insert(zone.clone());
+        }
+        Ok(true)
+    }
+
+    /// The catalog that the zone was added from, and its label there.
+    fn membership(&self, zone: &Name) -> Option<(NameBuf, Vec<u8>)> {
+        self.zone_config(zone).filter(|config| !config.is_configured())?;
+        match self.metadata(zone).listed_in {
+            ListedIn::Catalog { catalog, id, .. } => Some((catalog, id)),
+            _ => None,
+        }
+    }
+}
+
+impl MemberConfigs {
+    /// A pattern that names no source gets the catalog's primaries. Without any pattern, a member
+    /// is transferred in and out as the catalog itself is.
+    pub(crate) fn of(
+        &mut self,
+        config: &Config,
+        catalog: &Name,
+        of_catalog: &ZoneSettings,
+        pattern: Option<&String>,
+    ) -> Result<Arc<ZoneConfig>, Diagnostic> {
+        let key = (catalog.to_owned(), pattern.cloned());
+        if let Some(config) = self.0.get(&key) {
+            return Ok(config.clone());
+        }
+        let mut settings = match pattern {
+            Some(pattern) => ZoneSettings::clone(pattern_of(config, pattern)?),
+            None => ZoneSettings {
+                notify: of_catalog.notify.clone(),
+                allow_transfer: of_catalog.allow_transfer.clone(),
+                ..ZoneSettings::default()
+            },
+        };
+        if settings.file.is_none() && !settings.is_secondary() {
+            settings.primaries.clone_from(&of_catalog.primaries);
+            settings.allow_notify.0.extend(of_catalog.allow_notify.0.iter().cloned());
+        }
+        if settings.file.is_none() && !settings.is_secondary() {
+            let what = format!("the catalog `{catalog}` has no source for this member");
+            return Err(Diagnostic::error(
+                what,
+                "give its `catalog` a `pattern` with `primaries` or a `file`",
+            ));
+        }
+        if settings.catalog.as_ref().is_some_and(|own| own.role != CatalogRole::Member) {
+            return Err(Diagnostic::error(
+                "a catalog's member cannot be a catalog",
+                "give it another pattern",
+            ));
+        }
+        let config = ZoneConfig::new(ConfigKind::CatalogMember, &Arc::new(settings));
+        Ok(self.0.entry(key).or_insert(config).clone())
+    }
+}
+
+/// Of several groups that the config knows, the first in sorted order counts.
+fn pattern_for<'a>(catalog: &'a Catalog, member: &Member) -> Option<&'a String> {
+    let is_in = |name: &String| member.groups.iter().any(|group| group == name.as_bytes());
+    let of_group = catalog.groups.iter().find(|(name, _)| is_in(name));
+    of_group.map(|(_, pattern)| pattern).or(catalog.pattern.as_ref())
+}
+
+fn broken(reason: String) -> Diagnostic {
+    let what = format!("the catalog is broken: {reason}");
+    Diagnostic::error(what, "its members stay as they are until it is mended (RFC 9432 §5.1)")
+}

@@ -1,0 +1,168 @@
+//! Keeps a catalog in step with the zones that it is to list.
+
+use config::{Catalog, CatalogRole};
+use wire::nsec3::Params;
+use wire::{Name, NameArray, NameBuf, Record, RecordRef, Rtype, Serial, Soa};
+use zone::{Changeset, Zone, ZoneRead};
+
+use super::CatalogChanges;
+use super::members::VERSION;
+use crate::commit::{Action, Cause, Committed, LockedZone, Revision};
+use crate::zone_config::ZoneConfig;
+use crate::{Outcome, Report, Verdict, ZoneError, ZoneManager};
+
+/// RFC 9432 §4 recommends this name for the NS, since nobody resolves a catalog.
+const INVALID: &[u8] = b"\x07invalid\0";
+
+impl ZoneManager {
+    /// Lists or unlists the zones that have come, gone or changed.
+    pub(super) fn produce(&self, apex: &Name) -> Report {
+        let mut has_work = false;
+        let committed = self.commit(apex, |zone| {
+            let work =
+                self.take_catalog_work(apex).zip(zone.config()?.catalog(CatalogRole::Producer));
+            let Some((changes, catalog)) = work else { return Ok(Action::Nothing) };
+            has_work = true;
+            let revision = match (changes, &zone.stored.version) {
+                (CatalogChanges::Some { zones, .. }, Some(version)) => {
+                    Revision::Changes(vec![self.change_of_catalog(version, catalog, &zones)?])
+                }
+                // Consumers would drop the zones that it lacks.
+                (_, None) if self.awaits_first_transfers(apex, catalog) => {
+                    let now = self.steady_time();
+                    self.edit_registry(|it| {
+                        it.add_catalog_work(apex, CatalogChanges::All, now + 1)
+                    });
+                    return Ok(Action::Nothing);
+                }
+                _ => Revision::whole(self.whole_catalog(zone, catalog)?),
+            };
+            Ok(Action::propose(Cause::Catalog, revision))
+        });
+        if has_work {
+            self.conclude_catalog_work(apex, committed.as_ref().err().map(ToString::to_string));
+        }
+        match committed {
+            Ok(Committed { changed: false, .. }) => Report::default(),
+            committed => Outcome::of(apex, Verdict::Loaded, committed).into(),
+        }
+    }
+
+    fn whole_catalog(&self, zone: &LockedZone<'_>, catalog: &Catalog) -> Result<Zone, ZoneError> {
+        // Its first serial is the time, so that consumers still follow a producer that has lost its
+        // state folder.
+        let serial = zone.stored.version.as_ref().and_then(ZoneRead::serial);
+        let mut records =
+            fixed_records(zone.apex(), serial.unwrap_or(Serial(self.unix_time() as u32)))?;
+        for (member, config) in
+            self.zones_where(|config| group_in(zone.apex(), catalog, config).is_some())
+        {
+            records.extend(self.entry(zone.apex(), catalog, &member, &config)?);
+        }
+        Ok(Zone::from_records(zone.apex(), records.iter().map(Record::view)))
+    }
+
+    fn change_of_catalog(
+        &self,
+        version: &dyn ZoneRead,
+        catalog: &Catalog,
+        zones: &[NameBuf],
+    ) -> Result<Changeset, ZoneError> {
+        let (mut change, mut seen) = (Changeset::default(), std::collections::HashSet::new());
+        for zone in zones.iter().filter(|&zone| seen.insert(zone)) {
+            for node in owners(version.apex(), zone)?.iter().filter_map(|owner| version.node(owner))
+            {
+                let ours =
+                    node.view().records().filter(|it| matches!(it.rtype, Rtype::PTR | Rtype::TXT));
+                change.removed.extend(ours.map(RecordRef::to_record));
+            }
+            if let Some(config) = self.zone_config(zone) {
+                change.added.extend(self.entry(version.apex(), catalog, zone, &config)?);
+            }
+        }
+        Ok(change)
+    }
+
+    /// Whether some member is a secondary that has not asked its primaries yet.
+    fn awaits_first_transfers(&self, apex: &Name, catalog: &Catalog) -> bool {
+        let members = self
+            .zones_where(|it| it.settings.is_secondary() && group_in(apex, catalog, it).is_some());
+        members.iter().any(|(zone, _)| {
+            !self.has_loaded(zone)
+                && self.activity(zone, |it| it.refresh_failure.as_ref().map(drop)).is_none()
+        })
+    }
+
+    /// The records that list `zone`, if it is a member that has ever loaded.
+    fn entry(
+        &self,
+        apex: &Name,
+        catalog: &Catalog,
+        zone: &Name,
+        config: &ZoneConfig,
+    ) -> Result<Vec<Record>, ZoneError> {
+        let Some(group) =
+            group_in(apex, catalog, config).filter(|_| zone != apex && self.has_loaded(zone))
+        else {
+            return Ok(Vec::new());
+        };
+        let [node, of_group] = owners(apex, zone)?;
+        let mut records = vec![record(&node, Rtype::PTR, zone.to_lowercase().as_bytes())];
+        if !group.is_empty() {
+            let strings =
+                group.as_bytes().chunks(255).map(|part| [&[part.len() as u8], part].concat());
+            records.push(record(&of_group, Rtype::TXT, &strings.collect::<Vec<_>>().concat()));
+        }
+        Ok(records)
+    }
+
+    /// Also if its content has been lost to damage since.
+    pub(crate) fn has_loaded(&self, apex: &Name) -> bool {
+        self.stored(apex)
+            .is_ok_and(|zone| zone.version.is_some() || zone.metadata.source_serial.is_some())
+    }
+}
+
+/// The group, perhaps empty, of a zone that is a member: by its own `catalog` key, or by its pattern.
+fn group_in<'a>(apex: &Name, catalog: &'a Catalog, zone: &'a ZoneConfig) -> Option<&'a str> {
+    let own = zone
+        .catalog(CatalogRole::Member)
+        .filter(|own| own.zone.as_deref().is_none_or(|of| of == apex));
+    let pattern = zone.settings.pattern.as_ref();
+    let by_pattern =
+        catalog.groups.iter().find(|(_, name)| Some(*name) == pattern).map(|(group, _)| group);
+    let is_listed = own.is_some() || (pattern.is_some() && pattern == catalog.pattern.as_ref());
+    own.and_then(|own| own.group.as_ref())
+        .or(by_pattern)
+        .map(String::as_str)
+        .or(is_listed.then_some(""))
+}
+
+/// The records of an empty catalog.
+fn fixed_records(apex: &Name, serial: Serial) -> Result<Vec<Record>, ZoneError> {
+    let (invalid, _) = Name::split(INVALID).expect("the constant is a name");
+    let (primary, mailbox, expire) = (invalid, invalid, 28 * 24 * 3600);
+    let soa = Soa { primary, mailbox, serial, refresh: 3600, retry: 600, expire, minimum: 0 };
+    Ok(vec![
+        record(apex, Rtype::SOA, &soa.to_rdata()),
+        record(apex, Rtype::NS, INVALID),
+        record(&child(b"version", apex)?, Rtype::TXT, VERSION),
+    ])
+}
+
+/// Where a member and its group stand. The label is a hash of its name, so every producer gives
+/// it the same, and a change of producer resets no consumer.
+fn owners(apex: &Name, zone: &Name) -> Result<[NameBuf; 2], ZoneError> {
+    let label = Params { algorithm: 1, iterations: 0, salt: &[] }.hash(zone).label();
+    let node = child(&label, &child(b"zones", apex)?)?;
+    Ok([node.clone(), child(b"group", &node)?])
+}
+
+fn child(label: &[u8], parent: &Name) -> Result<NameBuf, ZoneError> {
+    (NameArray::child(label, parent).map(|name| NameBuf::from(&*name)))
+        .map_err(|_| ZoneError::refused("the catalog's name is too long to have members", ""))
+}
+
+fn record(owner: &Name, rtype: Rtype, rdata: &[u8]) -> Record {
+    Record { owner: owner.into(), rtype, ttl: 0, rdata: rdata.into() }
+}

@@ -1,0 +1,268 @@
+//! Keeps updates and a zone file's edits from discarding each other, by a three-way merge.
+//!
+//! From a zone's first update on, what its file held is kept as a *merge base*. The sets in which
+//! the served version differs from the base are the updates, and they are applied again to each
+//! later version of the file. So the work in memory grows with the updates, not with the edit.
+
+use std::collections::HashSet;
+
+use diagnostic::Diagnostic;
+use snapshot::ZoneVersion;
+use wire::{Name, NameBuf, Record, RecordRef, Rtype};
+use zone::{Changeset, SetKey, ZoneRead};
+
+use super::plan::{Planned, Planner, change_limit, difference, digest, has_signed_soa};
+use super::{FileVersion, Patched, serial};
+use crate::ZoneError;
+use crate::metadata::MergeBase;
+
+/// How many sets a message names.
+const MAX_NAMED: usize = 10;
+
+type SetName = (NameBuf, SetKey);
+
+impl Planner<'_> {
+    pub(super) fn record_update(&mut self) -> Result<(), ZoneError> {
+        if self.metadata.bases.is_empty() {
+            let digest = self.zone.version()?.tally().digest;
+            self.metadata.bases.push(MergeBase { digest, mark: None });
+        }
+        self.metadata.is_unwritten = true;
+        Ok(())
+    }
+
+    /// What a rollback undoes of the file's own sets is undone in the bases too, so that the
+    /// file's next version is no conflict.
+    pub(super) fn record_rollback(&mut self, next: &ZoneVersion) -> Result<(), ZoneError> {
+        let current = self.zone.version()?;
+        let mut source = current.clone();
+        if !self.metadata.bases.is_empty() {
+            let (current, next) = (&*self.source_form(current), &*self.source_form(next));
+            let undone = sets_of(Changeset::between(&current, &next));
+            let mark = self.manager.mark_of_zone_file(self.zone);
+            source = self.open_base(self.base_with(mark).unwrap_or(self.metadata.bases[0]))?;
+            for at in 0..self.metadata.bases.len() {
+                let stored = self.open_base(self.metadata.bases[at])?;
+                let (base, mut change) = (&*self.base_form(&stored), Changeset::default());
+                for (owner, key) in &undone {
+                    let held = set(base, owner, *key);
+                    if held == set(current, owner, *key) {
+                        change.removed.extend(held);
+                        change.added.extend(set(next, owner, *key));
+                    }
+                }
+                if !change.is_empty() {
+                    self.metadata.bases[at].digest =
+                        self.save_base(&Patched::new(base, &change)?)?;
+                }
+            }
+            self.metadata.is_unwritten = true;
+        }
+        if let (None, Some(soa), Some(own)) =
+            (self.metadata.undone, source.soa(), self.metadata.source_serial)
+        {
+            let source = Patched::with_soa(&source, &serial::set(&soa, own));
+            self.metadata.undone = Some(digest(&*self.source_form(&source)));
+        }
+        Ok(())
+    }
+
+    /// Applies the updates to the file. A set that both have changed, to different ends, is a
+    /// conflict.
+    pub(super) fn merge_with_updates(
+        &mut self,
+        current: &ZoneVersion,
+        file: &dyn ZoneRead,
+        &FileVersion { mark, is_forced, .. }: &FileVersion,
+    ) -> Planned {
+        let (known, was_written) = (self.base_with(mark), self.metadata.bases.len() > 1);
+        // So old a copy may hold what updates have undone since, which cannot be told from an edit.
+        let is_forgotten = was_written && mark.is_some() && known.is_none();
+        let (base, is_usable) = match self.open_base(known.unwrap_or(self.metadata.bases[0])) {
+            Ok(base) => (base, true),
+            Err(error) if !is_forced => return Err(error),
+            Err(_) => (current.clone(), false),
+        };
+        let (base, served) = (&*self.base_form(&base), &*self.source_form(current));
+        let (mut updates, mut conflicts) = reapply_updates(base, served, file);
+        if is_forgotten {
+            let edited = difference(base, file, change_limit(current)).map(sets_of);
+            let edited =
+                edited.unwrap_or_else(|| vec![(file.apex().into(), SetKey::data(Rtype::SOA))]);
+            let is_news =
+                |(owner, key): &SetName| set(served, owner, *key) == set(base, owner, *key);
+            conflicts.extend(edited.into_iter().filter(is_news));
+        }
+        let is_edited = !is_usable || !is_same_but_for_serial(base, file);
+        if let (Some(old), Some(ours), Some(theirs)) = (base.soa(), current.soa(), file.soa())
+            && serial::differ_otherwise(&ours, &old)
+            && serial::differ_otherwise(&ours, &theirs)
+        {
+            match serial::of(&theirs).filter(|_| !serial::differ_otherwise(&old, &theirs)) {
+                Some(offered) => {
+                    updates.added.push(serial::set(&ours, offered));
+                    updates.removed.push(theirs);
+                }
+                None => conflicts.push((ours.owner, SetKey::data(Rtype::SOA))),
+            }
+        }
+        self.report_conflicts(&conflicts, is_forced)?;
+        zone::check::change(&file, &updates)?;
+        let planned = self.change_or_stage(current, &Patched::new(file, &updates)?, None)?;
+
+        let lacks_updates = !updates.is_empty();
+        let is_own_copy = mark.is_none() && (was_written || !self.metadata.is_unwritten);
+        if lacks_updates && (is_forgotten || is_own_copy) {
+            self.warnings.push(Diagnostic::warning(
+                "the file is no edit of the one that was written back, so the updates that it lacks stay",
+                "to remove them, run `zonecast ctl write`, and edit that file below its first line",
+            ));
+        }
+        self.metadata.is_unwritten = lacks_updates;
+        if is_edited {
+            self.metadata.bases.clear();
+            if lacks_updates {
+                let digest = self.save_base(file)?;
+                self.metadata.bases.push(MergeBase { digest, mark });
+            }
+        }
+        Ok(planned)
+    }
+
+    /// For a message: the sets in which updates have made `current` differ from the zone's file.
+    pub(super) fn name_updated_sets(&self, current: &ZoneVersion) -> String {
+        let base = self.metadata.bases.last().and_then(|&base| self.open_base(base).ok());
+        let updated = base.map(|base| {
+            sets_of(Changeset::between(&&*self.base_form(&base), &&*self.base_form(current)))
+        });
+        updated.map_or_else(|| "sets that cannot be named".into(), |sets| name_sets(&sets))
+    }
+
+    fn report_conflicts(&mut self, sets: &[SetName], is_forced: bool) -> Result<(), ZoneError> {
+        if sets.is_empty() {
+            return Ok(());
+        }
+        let what = format!("conflict: the file and an update both changed {}", name_sets(sets));
+        if !is_forced {
+            let advice =
+                "make the file agree with `zonecast ctl dump`, or let it win with `reload --force`";
+            return Err(ZoneError::refused(what, advice));
+        }
+        self.warnings.push(Diagnostic::warning(what, "the file's records replace the update's"));
+        Ok(())
+    }
+
+    fn base_with(&self, mark: Option<u64>) -> Option<MergeBase> {
+        self.metadata.bases.iter().rfind(|base| base.mark == mark).copied()
+    }
+
+    fn open_base(&self, base: MergeBase) -> Result<ZoneVersion, ZoneError> {
+        self.manager.open_merge_base(base)
+    }
+
+    /// A base may be a version that we served signed, before the zone was unsigned.
+    fn base_form<'z>(&self, base: &'z ZoneVersion) -> Box<dyn ZoneRead + 'z> {
+        match self.keys {
+            None if has_signed_soa(base) => Box::new(dnssec::without_dnssec(base)),
+            _ => self.source_form(base),
+        }
+    }
+
+    /// Gives the digest under which the store will keep `zone`.
+    fn save_base(&mut self, zone: &dyn ZoneRead) -> Result<u128, ZoneError> {
+        let staged = self.manager.store.stage(&zone)?;
+        let digest = staged.version().tally().digest;
+        self.new_bases.push(staged);
+        Ok(digest)
+    }
+}
+
+impl crate::ZoneManager {
+    /// Reports the merge bases that are unusable, and drops those that no zone names.
+    pub(crate) fn check_bases(&self, bases: Vec<(u128, NameBuf)>) {
+        let named: HashSet<_> = bases.iter().map(|(id, _)| *id).collect();
+        if let Err(error) = self.store.retain_bases(|id| named.contains(&id)) {
+            tracing::warn!("cannot remove unused merge bases: {error}");
+        }
+        for (digest, zone) in
+            bases.into_iter().filter(|(_, apex)| self.metadata(apex).has_updates())
+        {
+            if let Err(error) = self.open_merge_base(MergeBase { digest, mark: None }) {
+                tracing::error!(%zone, "{error}");
+            }
+        }
+    }
+
+    pub(crate) fn open_merge_base(&self, base: MergeBase) -> Result<ZoneVersion, ZoneError> {
+        self.store.base(base.digest).map_err(|error| {
+            ZoneError::refused(
+                format!("the record of what the file held before its updates is unusable: {error}"),
+                "save the updates with `zonecast ctl dump`; `reload --force` then serves the file as it is",
+            )
+        })
+    }
+}
+
+/// The change that puts the updates into `file`, and the sets in which the file has its way instead.
+fn reapply_updates(
+    base: &dyn ZoneRead,
+    served: &dyn ZoneRead,
+    file: &dyn ZoneRead,
+) -> (Changeset, Vec<SetName>) {
+    let (mut updates, mut conflicts) = (Changeset::default(), Vec::new());
+    for (owner, key) in sets_of(Changeset::between(&base, &served)) {
+        let [old, ours, theirs] = [base, served, file].map(|zone| set(zone, &owner, key));
+        if ours == theirs {
+            continue;
+        }
+        if theirs != old || (!ours.is_empty() && is_displaced(&owner, key, base, file)) {
+            conflicts.push((owner, key));
+        } else {
+            updates.removed.extend(theirs);
+            updates.added.extend(ours);
+        }
+    }
+    (updates, conflicts)
+}
+
+/// Whether the file has gained a set that cannot stand beside this one, since just one of the two
+/// is a CNAME (RFC 1034 §3.6.2; RFC 4035 §2.5 has the exceptions).
+fn is_displaced(owner: &Name, key: SetKey, base: &dyn ZoneRead, file: &dyn ZoneRead) -> bool {
+    let displaces = |other: &SetKey| {
+        let types = [key.rtype(), other.rtype()];
+        (types[0] == Rtype::CNAME) != (types[1] == Rtype::CNAME)
+            && !types.iter().any(|rtype| rtype.may_accompany_cname())
+            && set(file, owner, *other) != set(base, owner, *other)
+    };
+    file.node(owner).is_some_and(|node| node.view().rrsets().any(|set| displaces(&set.key)))
+}
+
+fn is_same_but_for_serial(a: &dyn ZoneRead, b: &dyn ZoneRead) -> bool {
+    difference(a, b, 2).is_some_and(|change| match (&change.removed[..], &change.added[..]) {
+        ([old], [new]) => new.rtype == Rtype::SOA && !serial::differ_otherwise(old, new),
+        _ => change.is_empty(),
+    })
+}
+
+/// The sets, but for the SOA, that a change touches.
+fn sets_of(change: Changeset) -> Vec<SetName> {
+    let mut seen = HashSet::new();
+    (change.removed.into_iter().chain(change.added))
+        .filter(|record| record.rtype != Rtype::SOA)
+        .map(|record| (record.owner, SetKey::of(record.rtype, &record.rdata)))
+        .filter(|set| seen.insert(set.clone()))
+        .collect()
+}
+
+fn set(zone: &dyn ZoneRead, owner: &Name, key: SetKey) -> Vec<Record> {
+    let Some(node) = zone.node(owner) else { return Vec::new() };
+    let sets = node.view().rrsets().filter(|set| set.key == key);
+    sets.flat_map(|set| set.records(node.view().owner)).map(RecordRef::to_record).collect()
+}
+
+fn name_sets(sets: &[SetName]) -> String {
+    let named =
+        sets.iter().take(MAX_NAMED).map(|(owner, key)| format!("`{owner} {}`", key.rtype()));
+    let more = (sets.len() > MAX_NAMED).then(|| format!("{} more", sets.len() - MAX_NAMED));
+    named.chain(more).collect::<Vec<_>>().join(", ")
+}

@@ -1,0 +1,526 @@
+//! The one path that changes a zone, whatever the source of the change:
+//! lock, authorize, plan (check, sign), gate, store, publish, and schedule what follows.
+//!
+//! Each zone prepares its change alone. Those of a batch then share one commit of the store, and
+//! the store lets the batches of many threads share one sync.
+
+mod gate;
+mod merge;
+mod patched;
+mod plan;
+pub(crate) mod serial;
+mod sign;
+mod signing_keys;
+
+use std::sync::Arc;
+
+use config::{Peer, ZoneSettings};
+use diagnostic::Diagnostic;
+use parking_lot::Mutex;
+use rayon::prelude::*;
+use snapshot::ZoneVersion;
+use store::{BaseContent, Edit, Loader, Staged, Timers, Why};
+use wire::{Name, NameBuf, Serial};
+use zone::{Changeset, ZoneRead};
+
+pub(crate) use self::patched::Patched;
+pub(crate) use self::plan::has_signed_soa;
+use self::plan::{Plan, Step};
+pub(crate) use self::sign::SigningOrder;
+pub(crate) use self::signing_keys::SigningKeys;
+use crate::catalog::CatalogChanges;
+use crate::error::catch_panic;
+use crate::events::signature_expiry::SignatureSurvey;
+use crate::lock::ZoneLock;
+use crate::metadata::{FileRead, ListedIn, NO_TIMERS, Provenance, StoredZone, ZoneMetadata};
+use crate::registry::SourceProblem;
+use crate::zone_config::ZoneConfig;
+use crate::{ZoneError, ZoneManager};
+
+/// Thousands of everyday changes, so that a secondary which was away for long still gets an IXFR.
+const DEFAULT_HISTORY_SIZE: u64 = 16 << 20;
+/// The records of a smaller zone are not worth giving back to the system at once.
+const LARGE_IMAGE_LEN: usize = 4 << 20;
+
+pub(crate) type CommitResult = Result<Committed, ZoneError>;
+
+/// A zone as it stands, while nobody else can change it.
+pub(crate) struct LockedZone<'a> {
+    pub(crate) lock: ZoneLock<'a>,
+    /// Absent if the zone is not in the registry.
+    config: Option<Arc<ZoneConfig>>,
+    pub(crate) stored: StoredZone,
+}
+
+/// All that can be done to a zone in the store.
+pub(crate) enum Action {
+    Nothing,
+    NewVersion(Proposal),
+    /// A new merge base in it is the current version.
+    SetMetadata(ZoneMetadata),
+    /// Drops the content and the history, and keeps this.
+    DeleteContent(ZoneMetadata),
+    /// Brings back deleted content just as it was.
+    Restore(ZoneVersion, ZoneMetadata),
+    /// Leaves nothing of the zone.
+    Forget,
+}
+
+pub(crate) struct Proposal {
+    pub(crate) cause: Cause,
+    pub(crate) revision: Revision,
+    /// Whether it may pass `max-shrink`.
+    pub(crate) is_approved: bool,
+}
+
+#[derive(Clone)]
+pub(crate) enum Cause {
+    File(FileVersion),
+    Transfer(TransferSource),
+    Update,
+    Rollback,
+    SetSerial,
+    /// A produced catalog follows its members.
+    Catalog,
+    Signer,
+}
+
+/// The file that a proposal was read from.
+#[derive(Clone)]
+pub(crate) struct FileVersion {
+    pub(crate) listed_in: ListedIn,
+    pub(crate) read: FileRead,
+    /// What its first line says, if it is an edit of a file that we wrote.
+    pub(crate) mark: Option<u64>,
+    /// Whether it wins over a rollback, and over updates that conflict with it.
+    pub(crate) is_forced: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct TransferSource {
+    pub(crate) primary: Peer,
+    pub(crate) timers: Timers,
+}
+
+pub(crate) enum Revision {
+    /// `staged` is the same content, if that is in the state folder already.
+    Whole {
+        content: Box<dyn ZoneRead + Send>,
+        staged: Option<Staged>,
+    },
+    Changes(Vec<Changeset>),
+    Signing(SigningOrder),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Committed {
+    /// The serial that is stored now.
+    pub(crate) serial: Option<Serial>,
+    pub(crate) changed: bool,
+    pub(crate) warnings: Vec<Diagnostic>,
+}
+
+/// A version that waits for `approve`.
+pub(crate) struct HeldVersion {
+    pub(crate) proposal: Mutex<Option<Proposal>>,
+    pub(crate) source_serial: Option<Serial>,
+    pub(crate) reason: String,
+}
+
+/// How the zones of a batch are prepared and stored.
+pub(crate) enum BatchMode<'l, 's> {
+    /// On the caller's thread, which a large compile cannot keep waiting.
+    Serial,
+    Parallel,
+    /// At the start: in parallel and straight into packs, to be committed and published at the end.
+    Bulk(&'l mut Loader<'s>),
+}
+
+/// A change that only the store can still refuse.
+#[derive(Default)]
+struct Prepared {
+    /// Absent if the store has nothing to learn.
+    edit: Option<Edit>,
+    committed: Committed,
+    follow_up: Option<FollowUp>,
+}
+
+/// What a new version means for the zone's state and timers.
+struct FollowUp {
+    cause: Cause,
+    is_whole: bool,
+    metadata: ZoneMetadata,
+    signatures: SignatureSurvey,
+    catalog_changes: Option<CatalogChanges>,
+}
+
+impl ZoneManager {
+    /// Does what `decide` makes of the zone under its lock. It returns once that is synced and served.
+    pub(crate) fn commit(
+        &self,
+        apex: &Name,
+        decide: impl FnOnce(&LockedZone<'_>) -> Result<Action, ZoneError> + Send,
+    ) -> CommitResult {
+        self.commit_locked(&self.lock_zone(apex)?, decide)
+    }
+
+    pub(crate) fn commit_locked(
+        &self,
+        zone: &LockedZone<'_>,
+        decide: impl FnOnce(&LockedZone<'_>) -> Result<Action, ZoneError> + Send,
+    ) -> CommitResult {
+        let batch = vec![(zone, decide)];
+        self.commit_batch(batch, &mut BatchMode::Serial, &|zone, decide| decide(zone)).remove(0)
+    }
+
+    /// Commits many zones, a batch at a time. The results are in the order of `zones`.
+    pub(crate) fn commit_all<T: Send>(
+        &self,
+        zones: Vec<(NameBuf, T)>,
+        mut mode: BatchMode<'_, '_>,
+        decide: impl Fn(&LockedZone<'_>, T) -> Result<Action, ZoneError> + Sync,
+    ) -> Vec<(NameBuf, CommitResult)> {
+        let mut results = Vec::with_capacity(zones.len());
+        let zones = zones.into_iter().enumerate().map(|(at, (apex, item))| (apex, (at, item)));
+        self.zone_locks.in_batches(zones, |batch| {
+            let (mut locked, mut items) = (Vec::new(), Vec::new());
+            for (lock, (at, item)) in batch {
+                let apex = lock.apex.clone();
+                match self.read_locked(lock) {
+                    Ok(zone) => (locked.push((at, apex, zone)), items.push(item)).0,
+                    Err(error) => results.push((at, apex, Err(error))),
+                }
+            }
+            let batch = locked.iter().map(|(.., zone)| zone).zip(items).collect();
+            let done = locked.iter().zip(self.commit_batch(batch, &mut mode, &decide));
+            results.extend(done.map(|((at, apex, _), result)| (*at, apex.clone(), result)));
+        });
+        results.sort_by_key(|&(at, ..)| at);
+        results.into_iter().map(|(_, apex, result)| (apex, result)).collect()
+    }
+
+    /// Stores `metadata`, and lets the caller go on with the zone's lock.
+    pub(crate) fn set_metadata(
+        &self,
+        zone: &mut LockedZone<'_>,
+        metadata: ZoneMetadata,
+    ) -> Result<(), ZoneError> {
+        self.commit_locked(zone, |zone| Ok(zone.set_metadata(metadata.clone())))?;
+        zone.stored.metadata = metadata;
+        Ok(())
+    }
+
+    pub(crate) fn lock_zone(&self, apex: &Name) -> Result<LockedZone<'_>, ZoneError> {
+        self.read_locked(self.zone_locks.lock(apex))
+    }
+
+    pub(crate) fn read_locked<'a>(&self, lock: ZoneLock<'a>) -> Result<LockedZone<'a>, ZoneError> {
+        Ok(LockedZone {
+            config: self.zone_config(&lock.apex),
+            stored: self.stored(&lock.apex)?,
+            lock,
+        })
+    }
+
+    fn commit_batch<T: Send>(
+        &self,
+        batch: Vec<(&LockedZone<'_>, T)>,
+        mode: &mut BatchMode<'_, '_>,
+        decide: &(impl Fn(&LockedZone<'_>, T) -> Result<Action, ZoneError> + Sync),
+    ) -> Vec<CommitResult> {
+        let zones: Vec<_> = batch.iter().map(|&(zone, _)| zone).collect();
+        let prepare = |(zone, item)| self.prepare(zone, catch_panic(|| decide(zone, item))?);
+        let mut prepared: Vec<_> = match mode {
+            BatchMode::Serial => batch.into_iter().map(prepare).collect(),
+            _ => batch.into_par_iter().map(prepare).collect(),
+        };
+        let edits: Vec<_> = prepared.iter_mut().flatten().filter_map(|it| it.edit.take()).collect();
+        let stored = match mode {
+            BatchMode::Bulk(loader) => edits.into_iter().try_for_each(|edit| loader.add(edit)),
+            _ if edits.is_empty() => Ok(()),
+            _ => self.store.commit(edits),
+        };
+        if stored.is_ok() && !matches!(mode, BatchMode::Bulk(_)) {
+            let is_new = |prepared: &Result<Prepared, _>| {
+                prepared.as_ref().is_ok_and(|prepared| prepared.committed.changed)
+            };
+            let changed = zones.iter().zip(&prepared).filter(|(_, prepared)| is_new(prepared));
+            self.publish(changed.map(|(zone, _)| zone.apex()));
+        }
+        let conclude = |(zone, prepared): (&LockedZone<'_>, Result<Prepared, ZoneError>)| {
+            let Prepared { committed, follow_up, .. } = prepared?;
+            match (&stored, follow_up) {
+                (Ok(()), Some(follow_up)) => self.follow_up(zone, follow_up, committed.changed),
+                (Ok(()), None) => {}
+                (Err(error), Some(it)) => {
+                    return Err(self.fail(zone, &it.cause, error.clone().into()));
+                }
+                (Err(error), None) => return Err(error.clone().into()),
+            }
+            Ok(committed)
+        };
+        zones.into_iter().zip(prepared).map(conclude).collect()
+    }
+
+    fn prepare(&self, zone: &LockedZone<'_>, action: Action) -> Result<Prepared, ZoneError> {
+        let edit = match action {
+            Action::NewVersion(proposal) => {
+                let cause = proposal.cause.clone();
+                authorize(zone, &cause)?;
+                let prepared = catch_panic(|| self.prepare_version(zone, proposal));
+                return prepared.map_err(|error| self.fail(zone, &cause, error));
+            }
+            Action::SetMetadata(metadata) => Some(zone.edit_metadata(&metadata, Vec::new())),
+            Action::DeleteContent(metadata) => {
+                Some(zone.edit_metadata(&metadata, Vec::new()).clear().timers(NO_TIMERS))
+            }
+            Action::Restore(version, metadata) => {
+                let why = Why { cause: "restore", history_size: 0, time: self.unix_time() };
+                Some(
+                    zone.edit_metadata(&metadata, Vec::new())
+                        .replace(self.store.stage(&version)?, why),
+                )
+            }
+            Action::Forget => Some(Edit::delete(zone.apex())),
+            Action::Nothing => None,
+        };
+        let serial = zone.stored.version.as_ref().and_then(ZoneRead::serial);
+        Ok(Prepared {
+            edit,
+            committed: Committed { serial, ..Committed::default() },
+            follow_up: None,
+        })
+    }
+
+    fn prepare_version(
+        &self,
+        zone: &LockedZone<'_>,
+        mut proposal: Proposal,
+    ) -> Result<Prepared, ZoneError> {
+        let plan = self.plan(zone, &mut proposal)?;
+        let is_whole = matches!(proposal.revision, Revision::Whole { .. });
+        let catalog_changes =
+            self.check_catalog_version(zone, &plan.next, plan.changes(is_whole))?;
+        if let Some(reason) = gate::shrinkage(zone, &plan.next, &proposal) {
+            return Err(self.hold(zone, proposal, &plan, reason));
+        }
+        let signatures = self.survey_signatures(&plan.next, &plan.metadata, plan.changes(false));
+        let (Plan { step, next, mut metadata, new_bases, warnings }, settings) =
+            (plan, zone.settings()?);
+        // The store is about to make the new image resident, so its source must leave first.
+        drop(proposal.revision);
+        if is_whole && next.image().as_bytes().len() >= LARGE_IMAGE_LEN {
+            sys::trim_heap();
+        }
+
+        let cause = proposal.cause;
+        let timers = self.record_source(zone, &cause, &next, &mut metadata)?;
+        let mut edit = zone.edit_metadata(&metadata, new_bases);
+        if let Some(timers) = timers {
+            edit = edit.timers(timers);
+        }
+        let history_size = settings.history_size.unwrap_or(DEFAULT_HISTORY_SIZE);
+        let why = Why { cause: cause.word(), history_size, time: self.unix_time() };
+        let changed = !matches!(step, Step::Stay);
+        let edit = match step {
+            Step::Stay => (metadata != zone.stored.metadata || timers.is_some()).then_some(edit),
+            // An SOA that stays is listed as both removed and added, which is not exact.
+            Step::Change(changes)
+                if changes.iter().any(|c| c.removed.first() == c.added.first()) =>
+            {
+                Some(edit.change(changes, why))
+            }
+            Step::Change(changes) => {
+                Some(edit.change(changes, why).foreseeing(zone.version()?.clone(), next.clone()))
+            }
+            Step::Replace(staged) => Some(edit.replace(staged, why)),
+        };
+        let follow_up = FollowUp { cause, is_whole, metadata, signatures, catalog_changes };
+        let committed = Committed { serial: next.serial(), changed, warnings };
+        Ok(Prepared { edit, committed, follow_up: Some(follow_up) })
+    }
+
+    /// Notes where the version came from, and gives the refresh timers that go with it.
+    fn record_source(
+        &self,
+        zone: &LockedZone<'_>,
+        cause: &Cause,
+        next: &ZoneVersion,
+        metadata: &mut ZoneMetadata,
+    ) -> Result<Option<Timers>, ZoneError> {
+        let settings = zone.settings()?;
+        let primaries = std::mem::take(&mut metadata.provenance.primaries);
+        metadata.provenance = Provenance { primaries, ..Provenance::default() };
+        if cause.is_source() || !settings.is_secondary() {
+            metadata.record_primaries(settings);
+        }
+        Ok(match cause {
+            Cause::Transfer(source) => {
+                // Should the zone become a primary, its file must be read.
+                metadata.last_read = FileRead::default();
+                Some(source.timers)
+            }
+            Cause::File(file) => {
+                (metadata.listed_in, metadata.last_read) =
+                    (file.listed_in.clone(), file.read.clone());
+                settings.is_secondary().then(|| self.timers_of_unknown_age(next))
+            }
+            _ => None,
+        }
+        .or(zone.stored.timers.filter(|_| !settings.is_secondary()).map(|_| NO_TIMERS)))
+    }
+
+    fn follow_up(&self, zone: &LockedZone<'_>, follow_up: FollowUp, changed: bool) {
+        let FollowUp { cause, is_whole, metadata, signatures, catalog_changes } = follow_up;
+        let (apex, Ok(settings)) = (zone.apex(), zone.settings()) else { return };
+        let now = self.steady_time();
+        self.edit_registry(|registry| {
+            registry.update(apex, |zone| {
+                // A held change does not fit the version that a rollback brings.
+                if cause.is_source() || (matches!(cause, Cause::Rollback) && zone.held().is_some())
+                {
+                    zone.problem = None;
+                }
+                if is_whole && matches!(cause, Cause::Transfer(_)) {
+                    zone.resync = Default::default();
+                }
+            });
+            self.schedule_resign(registry, apex, &metadata.signing, settings);
+            self.watch_signatures(registry, apex, signatures);
+            if metadata.is_unwritten {
+                self.schedule_write_back(registry, apex, settings);
+            }
+            if let Some(changes) = catalog_changes {
+                registry.add_catalog_work_soon(apex, changes, now);
+            }
+            if zone.stored.version.is_none() {
+                registry.tell_producers(apex, now);
+            }
+            if changed {
+                registry.notifies.announce(apex, settings, true);
+            }
+        });
+    }
+
+    /// Marks the zone stale, if the version that failed is the one that it ought to serve.
+    fn fail(&self, zone: &LockedZone<'_>, cause: &Cause, error: ZoneError) -> ZoneError {
+        if cause.is_source() && !matches!(error, ZoneError::Diverged | ZoneError::Held(_)) {
+            self.mark_stale(zone.apex(), error.to_string());
+        }
+        error
+    }
+
+    fn hold(
+        &self,
+        zone: &LockedZone<'_>,
+        mut proposal: Proposal,
+        plan: &Plan,
+        reason: String,
+    ) -> ZoneError {
+        // A parsed zone takes several times the memory of its image.
+        if let Revision::Whole { content, .. } = &mut proposal.revision
+            && let Ok(image) = image::ZoneImage::compile(&&**content)
+        {
+            *content = Box::new(image);
+        }
+        let (proposal, source_serial) = (Mutex::new(Some(proposal)), plan.metadata.source_serial);
+        let held =
+            SourceProblem::Held(HeldVersion { proposal, source_serial, reason: reason.clone() });
+        self.registry.write().update(zone.apex(), |zone| zone.problem = Some(Arc::new(held)));
+        ZoneError::Held(reason)
+    }
+}
+
+/// Checks the change against the zone's role as it is now, which may differ from when it began.
+fn authorize(zone: &LockedZone<'_>, cause: &Cause) -> Result<(), ZoneError> {
+    let settings = zone.settings()?;
+    Err(ZoneError::NotAllowed(match cause {
+        Cause::Transfer(source) if !settings.primaries.contains(&source.primary) => {
+            "the zone no longer has this primary"
+        }
+        Cause::File(_) if settings.is_secondary() && zone.stored.version.is_some() => {
+            "the zone is a secondary, whose file is read only while it has no content"
+        }
+        Cause::Update if settings.is_secondary() => {
+            "the zone is a secondary here; update its primary"
+        }
+        _ => return Ok(()),
+    }))
+}
+
+impl LockedZone<'_> {
+    pub(crate) fn apex(&self) -> &Name {
+        &self.lock.apex
+    }
+
+    pub(crate) fn config(&self) -> Result<&Arc<ZoneConfig>, ZoneError> {
+        self.config.as_ref().ok_or(ZoneError::Unknown)
+    }
+
+    pub(crate) fn settings(&self) -> Result<&ZoneSettings, ZoneError> {
+        Ok(&self.config()?.settings)
+    }
+
+    /// The content of a zone that is in the registry.
+    pub(crate) fn version(&self) -> Result<&ZoneVersion, ZoneError> {
+        self.config()?;
+        self.stored.version.as_ref().ok_or_else(ZoneError::no_content)
+    }
+
+    pub(crate) fn set_metadata(&self, metadata: ZoneMetadata) -> Action {
+        if metadata == self.stored.metadata {
+            Action::Nothing
+        } else {
+            Action::SetMetadata(metadata)
+        }
+    }
+
+    /// Stores `metadata`, and keeps just the merge bases that it names. A new one that is not among
+    /// the `staged` is the current version.
+    fn edit_metadata(&self, metadata: &ZoneMetadata, mut staged: Vec<Staged>) -> Edit {
+        let mut edit =
+            Edit::new(self.apex()).metadata(metadata.encode()).has_updates(metadata.has_updates());
+        let [old, new] = [&self.stored.metadata, metadata]
+            .map(|metadata| metadata.base_ids().collect::<Vec<_>>());
+        for (at, &digest) in new.iter().enumerate() {
+            if !old.contains(&digest) && !new[..at].contains(&digest) {
+                let found = staged.iter().position(|zone| zone.version().tally().digest == digest);
+                let content = found.map(|at| BaseContent::Staged(staged.swap_remove(at)));
+                edit = edit.keep_base(digest, content.unwrap_or(BaseContent::Current));
+            }
+        }
+        old.into_iter().filter(|digest| !new.contains(digest)).fold(edit, Edit::drop_base)
+    }
+}
+
+impl Action {
+    pub(crate) fn propose(cause: Cause, revision: Revision) -> Self {
+        Self::NewVersion(Proposal { cause, revision, is_approved: false })
+    }
+}
+
+impl Revision {
+    pub(crate) fn whole(content: impl ZoneRead + Send + 'static) -> Self {
+        Self::Whole { content: Box::new(content), staged: None }
+    }
+}
+
+impl Cause {
+    /// Whether the version comes from the zone's file or primary, and not from ourselves.
+    fn is_source(&self) -> bool {
+        matches!(self, Self::File(_) | Self::Transfer(_))
+    }
+
+    /// As `history` shows it.
+    pub(crate) fn word(&self) -> &'static str {
+        match self {
+            Self::File(_) => "file",
+            Self::Transfer(_) => "transfer",
+            Self::Update => "update",
+            Self::Rollback => "rollback",
+            Self::SetSerial => "set-serial",
+            Self::Catalog => "catalog",
+            Self::Signer => "signer",
+        }
+    }
+}

@@ -1,0 +1,452 @@
+//! From what is proposed to what would be served: the difference, its checks and its serial.
+//!
+//! Every whole version passes through `stage`, and every change through `extend`.
+
+use config::{SerialPolicy, ZoneSettings};
+use diagnostic::Diagnostic;
+use snapshot::ZoneVersion;
+use store::Staged;
+use wire::{Record, Rtype, Serial};
+use zone::{Changeset, SetKey, Tally, ZoneRead};
+
+use super::signing_keys::SigningKeys;
+use super::{Cause, FileVersion, LockedZone, Patched, Proposal, Revision, serial};
+use crate::metadata::ZoneMetadata;
+use crate::{ZoneError, ZoneManager};
+
+/// A difference of up to an eighth of a zone is kept as a change, within these bounds. Below the
+/// first, an IXFR is always worth having; above the second, the overlay would outweigh an image.
+const CHANGE_RECORDS: (u64, u64) = (10_000, 200_000);
+
+pub(super) struct Plan {
+    pub(super) step: Step,
+    pub(super) next: ZoneVersion,
+    pub(super) metadata: ZoneMetadata,
+    /// The content of the merge bases that are new in `metadata`, unless it is the served version.
+    pub(super) new_bases: Vec<Staged>,
+    pub(super) warnings: Vec<Diagnostic>,
+}
+
+pub(super) enum Step {
+    Stay,
+    /// Each is exact, and has its two SOAs first.
+    Change(Vec<Changeset>),
+    Replace(Staged),
+}
+
+/// A step, and the version that it leads to.
+pub(super) type Planned = Result<(Step, ZoneVersion), ZoneError>;
+
+pub(super) struct Planner<'a> {
+    pub(super) manager: &'a ZoneManager,
+    pub(super) zone: &'a LockedZone<'a>,
+    pub(super) settings: &'a ZoneSettings,
+    pub(super) current: Option<&'a ZoneVersion>,
+    pub(super) cause: &'a Cause,
+    /// Present if we sign the zone.
+    pub(super) keys: Option<&'a SigningKeys>,
+    /// Whether the planned version has been signed whole.
+    pub(super) is_signed: bool,
+    pub(super) metadata: ZoneMetadata,
+    pub(super) new_bases: Vec<Staged>,
+    pub(super) warnings: Vec<Diagnostic>,
+}
+
+impl ZoneManager {
+    pub(super) fn plan(
+        &self,
+        zone: &LockedZone<'_>,
+        proposal: &mut Proposal,
+    ) -> Result<Plan, ZoneError> {
+        let Proposal { cause, revision, .. } = proposal;
+        let keys = self.signing_keys(zone, revision, cause)?;
+        let mut planner = Planner {
+            manager: self,
+            zone,
+            settings: zone.settings()?,
+            current: zone.stored.version.as_ref(),
+            cause,
+            keys: keys.as_ref(),
+            is_signed: false,
+            metadata: zone.stored.metadata.clone(),
+            new_bases: Vec::new(),
+            warnings: Vec::new(),
+        };
+        let (step, next) = match revision {
+            Revision::Whole { content, staged } => {
+                let (step, next) = planner.whole(&**content, staged.take())?;
+                planner.sign(step, next, false)?
+            }
+            Revision::Changes(changes) => {
+                let (step, next) = planner.changes(changes)?;
+                planner.sign(step, next, false)?
+            }
+            Revision::Signing(order) => planner.carry_out(*order)?,
+        };
+        let (step, next) = planner.renew_zonemd(step, next)?;
+        planner.gate(&step, &next)?;
+        if !matches!(step, Step::Stay) {
+            planner.record_change(&next)?;
+        }
+        let Planner { metadata, new_bases, warnings, .. } = planner;
+        Ok(Plan { step, next, metadata, new_bases, warnings })
+    }
+}
+
+impl Plan {
+    /// What changes, unless the version must be taken as a whole.
+    pub(super) fn changes(&self, is_whole: bool) -> Option<&[Changeset]> {
+        match &self.step {
+            Step::Stay if !is_whole => Some(&[]),
+            Step::Change(changes) if !is_whole => Some(changes),
+            _ => None,
+        }
+    }
+}
+
+impl Planner<'_> {
+    fn whole(&mut self, content: &dyn ZoneRead, staged: Option<Staged>) -> Planned {
+        let Some(current) = self.current else { return self.first_version(content, staged) };
+        if matches!(self.cause, Cause::Transfer(_))
+            && self.zone.stored.has_other_source(self.settings)
+        {
+            self.leave_old_source(current);
+        }
+        let staged = staged.filter(|_| !self.replaces_zonemd(content));
+        let content = &*self.source_form(content);
+        if let Cause::File(file) = self.cause {
+            if self.keeps_rollback(file, content) {
+                return Ok((Step::Stay, current.clone()));
+            }
+            if !self.metadata.bases.is_empty() {
+                return self.merge_with_updates(current, content, file);
+            }
+            // Without updates, only a zone that was a secondary is ahead of its file.
+            let was_ahead = std::mem::take(&mut self.metadata.is_unwritten);
+            if was_ahead && !file.is_forced && content.serial() < self.metadata.source_serial {
+                return Err(ZoneError::refused(
+                    "the file is older than the zone's last transfer",
+                    "save `zonecast ctl dump` as the file, or serve it as it is with `reload --force`",
+                ));
+            }
+        }
+        self.change_or_stage(current, content, staged)
+    }
+
+    fn first_version(&mut self, content: &dyn ZoneRead, staged: Option<Staged>) -> Planned {
+        let is_from_file = matches!(self.cause, Cause::File(_));
+        if self.metadata.has_updates() && is_from_file && !self.is_forced() {
+            return Err(ZoneError::refused(
+                "the zone's image was damaged, and its file lacks its updates",
+                "restore a backup, or serve the file as it is with `reload --force`",
+            ));
+        }
+        let ZoneMetadata { listed_in, signing, provenance, .. } =
+            std::mem::take(&mut self.metadata);
+        // Secondaries may still hold the zone that had this name before.
+        let is_altered = provenance.last_serial.is_some() && !self.settings.is_secondary();
+        self.metadata =
+            ZoneMetadata { listed_in, signing, provenance, is_altered, ..ZoneMetadata::default() };
+        self.stage(content, staged)
+    }
+
+    /// A zone that has a new role or new primaries starts afresh under their serial.
+    fn leave_old_source(&mut self, current: &ZoneVersion) {
+        let serial = current.serial().map(|serial| serial.to_string()).unwrap_or_default();
+        let mut what = format!("the new primary's zone replaces serial {serial} whole");
+        if self.metadata.has_updates() {
+            what += &format!(", and drops the updates to {}", self.name_updated_sets(current));
+        }
+        self.warnings.push(Diagnostic::warning(what, "`zonecast ctl history` still lists it"));
+        (self.metadata.is_altered, self.metadata.bases) = (false, Vec::new());
+    }
+
+    /// A rollback holds until the file gives other records.
+    fn keeps_rollback(&self, file: &FileVersion, content: &dyn ZoneRead) -> bool {
+        let is_same_file = || file.read.stamps == self.metadata.last_read.stamps;
+        !file.is_forced
+            && self.metadata.undone.is_some_and(|it| is_same_file() || it == digest(content))
+    }
+
+    /// Plans a whole version as a change if that is small enough, so that secondaries get an IXFR.
+    pub(super) fn change_or_stage(
+        &mut self,
+        current: &ZoneVersion,
+        content: &dyn ZoneRead,
+        staged: Option<Staged>,
+    ) -> Planned {
+        let change = difference(&*self.source_form(current), content, change_limit(current));
+        match change {
+            Some(mut change) => {
+                if self.keys.is_none() && self.replaces_zonemd(current) {
+                    name_served_zonemd(current, &mut change);
+                }
+                self.apply(current, [&change])
+            }
+            None => self.stage(content, staged),
+        }
+    }
+
+    fn changes(&mut self, changes: &[Changeset]) -> Planned {
+        if !matches!(self.cause, Cause::Transfer(_)) {
+            return self.apply(self.zone.version()?, changes);
+        }
+        let start = changes.first().and_then(|first| first.removed.iter().find_map(serial::of));
+        let follows = start == self.metadata.source_serial
+            && self.metadata.undone.is_none()
+            && !self.zone.stored.has_other_source(self.settings);
+        match self.current {
+            Some(current) if follows => self.apply(current, changes),
+            _ => Err(ZoneError::Diverged),
+        }
+    }
+
+    /// Compiles a whole version under its serial.
+    fn stage(&mut self, content: &dyn ZoneRead, staged: Option<Staged>) -> Planned {
+        let offered = content.soa().ok_or_else(no_soa)?;
+        let served =
+            self.current.and_then(ZoneRead::serial).or(self.metadata.provenance.last_serial);
+        let soa = self.choose_soa(served, &offered, has_signed_soa(content), true)?;
+        if let Some(keys) = self.keys {
+            return self.sign_reusing(keys, &Patched::with_soa(content, &soa));
+        }
+        let staged = match staged.filter(|_| soa == offered) {
+            Some(staged) => staged,
+            None if soa == offered => self.manager.store.stage(&content)?,
+            None => self.manager.store.stage(&Patched::with_soa(content, &soa))?,
+        };
+        Ok((Step::Replace(staged.clone()), staged.version()))
+    }
+
+    fn apply<'c>(
+        &mut self,
+        current: &ZoneVersion,
+        changes: impl IntoIterator<Item = &'c Changeset>,
+    ) -> Planned {
+        let (mut version, mut made) = (current.clone(), Vec::new());
+        for change in changes {
+            if let Some(change) = self.extend(&version, change)? {
+                version = version.into_applied(&change).map_err(|error| self.mismatch(error))?;
+                made.push(change);
+            }
+        }
+        Ok((if made.is_empty() { Step::Stay } else { Step::Change(made) }, version))
+    }
+
+    /// Makes `change` exact, puts it between the served SOA and the next, and checks it. Its own
+    /// new SOA, if it has one, only offers a serial. Nothing comes of a change that does nothing.
+    fn extend(
+        &mut self,
+        version: &ZoneVersion,
+        change: &Changeset,
+    ) -> Result<Option<Changeset>, ZoneError> {
+        let old_soa = version.soa().ok_or_else(no_soa)?;
+        let is_soa = |record: &&Record| record.rtype == Rtype::SOA && record.owner == old_soa.owner;
+        let others = |records: &[Record]| records.iter().filter(|r| !is_soa(r)).cloned().collect();
+        let offered = change.added.iter().rfind(is_soa).unwrap_or(&old_soa);
+        let rest = Changeset { removed: others(&change.removed), added: others(&change.added) };
+        let rest = self.keys.map(|keys| keys.signer.own_part(version, &rest)).unwrap_or(rest);
+        let mut exact = rest.exact(version).map_err(|error| self.mismatch(error))?;
+
+        let signs_soa =
+            |r: &Record| SetKey::of(r.rtype, &r.rdata) == SetKey::signatures(Rtype::SOA);
+        let is_signed = exact.added.iter().any(signs_soa)
+            || (has_signed_soa(version)
+                && !(self.cause.is_source() && exact.removed.iter().any(signs_soa)));
+        let differs = !exact.is_empty() || serial::differ_otherwise(&old_soa, offered);
+        let soa = self.choose_soa(serial::of(&old_soa), offered, is_signed, differs)?;
+        if exact.is_empty() && soa == old_soa {
+            return Ok(None);
+        }
+        exact.removed.insert(0, old_soa);
+        exact.added.insert(0, soa);
+        zone::check::change(version, &exact)?;
+        Ok(Some(exact))
+    }
+
+    /// Gives the `offered` SOA the serial to serve it under. `differs` tells whether anything
+    /// but the serial changes.
+    fn choose_soa(
+        &mut self,
+        served: Option<Serial>,
+        offered: &Record,
+        is_signed: bool,
+        differs: bool,
+    ) -> Result<Record, ZoneError> {
+        let (own, now) = (serial::of(offered).ok_or_else(no_soa)?, self.manager.unix_time());
+        let is_signed_elsewhere = is_signed && self.keys.is_none();
+        let is_managed = self.settings.serial.is_some_and(|policy| policy != SerialPolicy::File);
+        if is_signed_elsewhere && (is_managed || !self.cause.is_source()) {
+            return Err(signed_elsewhere(self.cause));
+        }
+        let policy = self.settings.serial_policy();
+        let is_altered = self.metadata.is_altered || !self.cause.is_source();
+        let follows_source = policy == SerialPolicy::File && !is_altered;
+        let chosen = match (served, self.cause) {
+            (_, Cause::SetSerial) => own,
+            _ if is_signed_elsewhere || follows_source => own,
+            (Some(served), Cause::Rollback) => {
+                serial::choose(policy, Some(served), serial::increment(own), now)
+            }
+            (Some(served), _) if !differs => {
+                // Reading the same file again must not undo a `set-serial` that lowered the serial.
+                let is_new = self.metadata.source_serial != Some(own) || self.is_forced();
+                if own > served && is_new { own } else { served }
+            }
+            _ => serial::choose(policy, served, own, now),
+        };
+        if self.cause.is_source() {
+            (self.metadata.source_serial, self.metadata.undone) = (Some(own), None);
+        }
+        self.metadata.is_altered = chosen != own || !self.cause.is_source();
+        Ok(serial::set(offered, chosen))
+    }
+
+    /// `zone` as its source would give it: without what our signer makes, and with a placeholder
+    /// for a ZONEMD that we compute.
+    pub(super) fn source_form<'z>(&self, zone: &'z dyn ZoneRead) -> Box<dyn ZoneRead + 'z> {
+        match (self.keys, self.replaces_zonemd(zone).then(|| zone.node(zone.apex())).flatten()) {
+            (Some(keys), _) => Box::new(keys.signer.unsigned(zone)),
+            (None, Some(apex)) => {
+                let placeholders = dnssec::zonemd::placeholders(apex.view());
+                Box::new(Patched::with_apex_set(zone, Rtype::ZONEMD, &placeholders))
+            }
+            (None, None) => Box::new(zone),
+        }
+    }
+
+    /// Whether `zone` has a ZONEMD that cannot be served as its source gave it, since what is
+    /// served is, or was, not just the source's version (RFC 8976 §3).
+    fn replaces_zonemd(&self, zone: &dyn ZoneRead) -> bool {
+        let is_ours = |metadata: &ZoneMetadata| metadata.is_altered || !metadata.bases.is_empty();
+        (!self.cause.is_source() || is_ours(&self.zone.stored.metadata) || is_ours(&self.metadata))
+            && zone.node(zone.apex()).is_some_and(|apex| {
+                apex.view().has(Rtype::ZONEMD) && apex.view().signatures(Rtype::SOA).is_none()
+            })
+    }
+
+    /// The signer does this for a signed zone.
+    fn renew_zonemd(&self, step: Step, next: ZoneVersion) -> Planned {
+        if matches!(step, Step::Stay) || !self.replaces_zonemd(&next) {
+            return Ok((step, next));
+        }
+        self.install(&Patched::with_apex_set(&next, Rtype::ZONEMD, &dnssec::zonemd::records(&next)))
+    }
+
+    /// Plans a finished version, as a change if that is small enough.
+    pub(super) fn install(&self, zone: &dyn ZoneRead) -> Planned {
+        if let Some(current) = self.current
+            && let Some(change) = difference(current, zone, change_limit(current))
+        {
+            return as_step(current, change, zone.soa());
+        }
+        let staged = self.manager.store.stage(&zone)?;
+        Ok((Step::Replace(staged.clone()), staged.version()))
+    }
+
+    /// Notes what follows from serving `next` in place of something else.
+    fn record_change(&mut self, next: &ZoneVersion) -> Result<(), ZoneError> {
+        if let Some((before, after)) = self.current.and_then(ZoneRead::serial).zip(next.serial())
+            && after.partial_cmp(&before).is_none_or(|order| order.is_le())
+        {
+            self.warnings.push(Diagnostic::warning(
+                format!(
+                    "serial {after} is not higher than {before}, so secondaries will not follow"
+                ),
+                r#"raise the serial with each change, or set serial = "increment""#,
+            ));
+        }
+        match self.cause {
+            Cause::Transfer(_) => self.metadata.is_unwritten = true,
+            Cause::Update => self.record_update()?,
+            Cause::Rollback => self.record_rollback(next)?,
+            Cause::File(_) | Cause::SetSerial | Cause::Catalog | Cause::Signer => {}
+        }
+        Ok(())
+    }
+
+    fn is_forced(&self) -> bool {
+        matches!(self.cause, Cause::File(FileVersion { is_forced: true, .. }))
+    }
+
+    fn mismatch(&self, error: zone::ChangeError) -> ZoneError {
+        if matches!(self.cause, Cause::Transfer(_)) { ZoneError::Diverged } else { error.into() }
+    }
+}
+
+/// Makes a change that removes a ZONEMD's placeholder remove the records that are served.
+fn name_served_zonemd(current: &ZoneVersion, change: &mut Changeset) {
+    let is_zonemd =
+        |record: &Record| record.rtype == Rtype::ZONEMD && *record.owner == *current.apex();
+    let placeholders: Vec<_> = change.removed.extract_if(.., |record| is_zonemd(record)).collect();
+    let apex = current.node(current.apex());
+    let served = apex.iter().flat_map(|apex| apex.view().records()).map(|it| it.to_record());
+    // The scheme and the hash algorithm follow the serial (RFC 8976 §2.2).
+    let is_removed = |record: &Record| {
+        placeholders.iter().any(|other| other.rdata.get(4..6) == record.rdata.get(4..6))
+    };
+    change.removed.extend(served.filter(is_zonemd).filter(is_removed));
+}
+
+/// Makes the change exact, and puts the two SOAs first, as the store and IXFR want them.
+pub(super) fn as_step(
+    current: &ZoneVersion,
+    mut change: Changeset,
+    soa: Option<Record>,
+) -> Planned {
+    for records in [&mut change.removed, &mut change.added] {
+        records.retain(|record| record.rtype != Rtype::SOA || *record.owner != *current.apex());
+    }
+    let mut change = change.exact(current)?;
+    change.removed.splice(..0, current.soa());
+    change.added.splice(..0, soa);
+    let next = current.apply(&change)?;
+    Ok((Step::Change(vec![change]), next))
+}
+
+pub(super) fn change_limit(current: &ZoneVersion) -> usize {
+    (current.tally().records / 8).clamp(CHANGE_RECORDS.0, CHANGE_RECORDS.1) as usize
+}
+
+/// What turns one version into another, unless more than `limit` records differ.
+pub(super) fn difference(
+    old: &dyn ZoneRead,
+    new: &dyn ZoneRead,
+    limit: usize,
+) -> Option<Changeset> {
+    Changeset::between_within(&old, &new, limit)
+}
+
+pub(super) fn digest(zone: &dyn ZoneRead) -> u128 {
+    let (mut tally, mut nodes) = (Tally::default(), zone.nodes());
+    while let Some(node) = nodes.next() {
+        tally += Tally::of(node);
+    }
+    tally.digest
+}
+
+pub(crate) fn has_signed_soa(zone: &dyn ZoneRead) -> bool {
+    zone.node(zone.apex()).is_some_and(|apex| apex.view().signatures(Rtype::SOA).is_some())
+}
+
+fn no_soa() -> ZoneError {
+    ZoneError::refused("the zone has no SOA record", "")
+}
+
+impl LockedZone<'_> {
+    /// Refuses a change of our own to a zone that is signed elsewhere.
+    pub(crate) fn ensure_alterable(&self, cause: &Cause) -> Result<(), ZoneError> {
+        let is_signed_elsewhere =
+            self.settings()?.dnssec.is_none() && has_signed_soa(self.version()?);
+        if is_signed_elsewhere { Err(signed_elsewhere(cause)) } else { Ok(()) }
+    }
+}
+
+fn signed_elsewhere(cause: &Cause) -> ZoneError {
+    let (what, advice) = match cause.is_source() {
+        true => ("a managed serial", r#"set serial = "file""#),
+        false => (cause.word(), "make the change where the zone is signed"),
+    };
+    let why = "the zone is signed elsewhere, and a new serial would break the SOA's signature";
+    ZoneError::refused(format!("{what} is refused: {why}"), advice)
+}

@@ -1,0 +1,139 @@
+//! Turns a planned version into a signed one. Nothing that is half signed leaves this file.
+
+use dnssec::{Previous, Renewal};
+use snapshot::ZoneVersion;
+use wire::{Name, Record};
+use zone::{Changeset, Node, NodeBuf, ZoneRead};
+
+use super::plan::{Planned, Planner, Step, as_step};
+use super::signing_keys::SigningKeys;
+use super::{Patched, serial};
+use crate::ZoneError;
+use crate::metadata::Signing;
+
+/// A commit that leaves the zone's data as it is.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum SigningOrder {
+    /// Renew the signatures that are due, and follow the keys' times.
+    Renew,
+    /// Make every signature anew. If forced, keys that the zone has lost are given up.
+    Resign {
+        is_forced: bool,
+    },
+    Unsign,
+}
+
+impl Planner<'_> {
+    pub(super) fn carry_out(&mut self, order: SigningOrder) -> Planned {
+        let current = self.zone.version()?;
+        match (order, self.keys) {
+            (SigningOrder::Resign { .. }, Some(keys)) => {
+                let soa = self.next_soa(current)?;
+                self.sign_whole(keys, &Patched::with_soa(current, &soa), None)
+            }
+            (SigningOrder::Unsign, _) if self.metadata.signing.renewal().is_none() => {
+                Err(ZoneError::refused("the zone is not signed by this server", ""))
+            }
+            (SigningOrder::Unsign, _) => {
+                let soa = self.next_soa(current)?;
+                let has_table = self.settings.dnssec.is_some();
+                self.metadata.signing = if has_table { Signing::Withdrawn } else { Signing::Off };
+                self.install(&Patched::with_soa(&dnssec::without_dnssec(current), &soa))
+            }
+            _ => self.sign(Step::Stay, current.clone(), true),
+        }
+    }
+
+    /// Signs what `step` changes. With `renews`, signatures that are due go along.
+    pub(super) fn sign(&mut self, step: Step, next: ZoneVersion, renews: bool) -> Planned {
+        if self.settings.dnssec.is_none() {
+            self.metadata.signing = Signing::Off;
+        }
+        let (Some(keys), Some(current)) = (self.keys.filter(|_| !self.is_signed), self.current)
+        else {
+            return Ok((step, next));
+        };
+        let (now, policy) = (keys.now, keys.signer.policy());
+        // Without a renewal, the signatures are not ours or are nearly out: all are gone through.
+        let renewal =
+            self.metadata.signing.renewal().filter(|it| !it.is_late(policy, now)).cloned();
+        let is_due = renews && renewal.as_ref().is_some_and(|renewal| renewal.due(policy) <= now);
+        let (change, soa) = match &step {
+            Step::Replace(_) => return self.sign_reusing(keys, &next),
+            Step::Change(changes) => (net_change(current, &next, changes), next.soa()),
+            Step::Stay if renewal.is_some() && !is_due && keys.signer.is_current(current, now) => {
+                return Ok((step, next));
+            }
+            Step::Stay => {
+                let soa = self.next_soa(current)?;
+                let removed = current.soa().into_iter().collect();
+                (Changeset { removed, added: vec![soa.clone()] }, Some(soa))
+            }
+        };
+        let signed = keys.run(|signer| match renewal {
+            None => Ok(None),
+            Some(renewal) if is_due => renewal.batch(signer, current, &change, now),
+            Some(mut renewal) => Ok(signer.sign_change(current, &change, now)?.map(|signed| {
+                renewal.record_change(&signed, now);
+                (signed, renewal)
+            })),
+        });
+        match signed.map_err(|error| self.failed(error))? {
+            Some((signed, renewal)) => {
+                self.metadata.signing = Signing::On(renewal);
+                as_step(current, signed, soa)
+            }
+            None => self.sign_reusing(keys, &current.apply(&change)?),
+        }
+    }
+
+    /// Signs a whole version, with those of the served signatures that are still good.
+    pub(super) fn sign_reusing(&mut self, keys: &SigningKeys, source: &dyn ZoneRead) -> Planned {
+        let is_trusted = self.metadata.signing.renewal().is_some();
+        self.sign_whole(keys, source, self.current.map(|zone| Previous { zone, is_trusted }))
+    }
+
+    fn sign_whole(
+        &mut self,
+        keys: &SigningKeys,
+        source: &dyn ZoneRead,
+        previous: Option<Previous<'_>>,
+    ) -> Planned {
+        let signed = keys.run(|signer| signer.sign_zone(source, previous, keys.now));
+        let (step, next) = self.install(&signed.map_err(|error| self.failed(error))?.0)?;
+        self.metadata.signing = Signing::On(Renewal::new(&next, keys.now));
+        self.is_signed = true;
+        Ok((step, next))
+    }
+
+    /// The served SOA under the next serial.
+    fn next_soa(&mut self, current: &ZoneVersion) -> Result<Record, ZoneError> {
+        let (soa, served) =
+            current.soa().zip(current.serial()).ok_or_else(ZoneError::no_content)?;
+        let (policy, now) = (self.settings.serial_policy(), self.manager.unix_time());
+        self.metadata.is_altered = true;
+        Ok(serial::set(&soa, serial::choose(policy, Some(served), served, now)))
+    }
+
+    fn failed(&self, error: dnssec::Error) -> ZoneError {
+        let error = error.into();
+        self.manager.record_signing_failure(self.zone.apex(), &error);
+        error
+    }
+}
+
+/// What several changes come to, so that no step between them is signed.
+fn net_change(old: &ZoneVersion, new: &ZoneVersion, changes: &[Changeset]) -> Changeset {
+    let records = changes.iter().flat_map(|change| change.removed.iter().chain(&change.added));
+    let mut owners: Vec<&Name> = records.map(|record| &*record.owner).collect();
+    owners.sort_by(|a, b| a.canonical_cmp(b));
+    owners.dedup();
+    let mut net = Changeset::default();
+    for owner in owners {
+        let nodes = [old, new].map(|version| version.node(owner));
+        let [old, new] =
+            nodes.each_ref().map(|node| node.as_ref().map_or(Node::empty(owner), NodeBuf::view));
+        net.push_difference(old, new);
+    }
+    net
+}

@@ -1,0 +1,82 @@
+//! Why a zone was not changed, or could not be read.
+
+use diagnostic::{Diagnostic, Diagnostics};
+use wire::NameBuf;
+use zone::Finding;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ZoneError {
+    #[error("there is no such zone")]
+    Unknown,
+    /// The zone's role or primaries, as they are now, do not allow the change.
+    #[error("{0}")]
+    NotAllowed(&'static str),
+    /// `max-shrink` keeps the version back until it is approved.
+    #[error("{0}")]
+    Held(String),
+    /// The source's changes do not fit what is served, so it must give the whole zone.
+    #[error("the change does not start from the version that is served")]
+    Diverged,
+    #[error("{}", .0.one_line())]
+    Refused(Box<Diagnostic>),
+    #[error("{0}")]
+    Store(#[from] store::Error),
+    #[error(
+        "what the state folder holds about the zone `{0}` cannot be decoded, so nothing was \
+         changed; run the zonecast that wrote it, or restore a backup"
+    )]
+    BadMetadata(NameBuf),
+    #[error("an internal error stopped the work on the zone; please report the panic in the log")]
+    Panicked,
+}
+
+impl ZoneError {
+    pub(crate) fn refused(what: impl Into<String>, advice: impl Into<String>) -> Self {
+        Diagnostic::error(what, advice).into()
+    }
+
+    pub(crate) fn no_content() -> Self {
+        Self::refused("the zone has no content yet", "`zonecast ctl zonestatus` says why")
+    }
+}
+
+impl From<Diagnostic> for ZoneError {
+    fn from(diagnostic: Diagnostic) -> Self {
+        Self::Refused(Box::new(diagnostic))
+    }
+}
+
+impl From<Finding> for ZoneError {
+    fn from(finding: Finding) -> Self {
+        Self::refused(finding.message, finding.advice)
+    }
+}
+
+impl From<zone::ChangeError> for ZoneError {
+    fn from(error: zone::ChangeError) -> Self {
+        Self::refused(error.to_string(), "")
+    }
+}
+
+impl From<dnssec::Error> for ZoneError {
+    fn from(error: dnssec::Error) -> Self {
+        Self::refused(format!("cannot sign: {error}"), "")
+    }
+}
+
+impl From<ZoneError> for Diagnostics {
+    fn from(error: ZoneError) -> Self {
+        let advice = match error {
+            ZoneError::Refused(diagnostic) => return (*diagnostic).into(),
+            ZoneError::Held(_) => "if that is meant, run `zonecast ctl approve`",
+            ZoneError::Unknown => "`zonecast ctl reload` looks for new files in the sources",
+            _ => "",
+        };
+        Diagnostic::error(error.to_string(), advice).into()
+    }
+}
+
+/// Turns a panic into an error of the one zone that was being worked on.
+pub(crate) fn catch_panic<T>(work: impl FnOnce() -> Result<T, ZoneError>) -> Result<T, ZoneError> {
+    std::panic::catch_unwind(std::panic::AssertUnwindSafe(work)).unwrap_or(Err(ZoneError::Panicked))
+}

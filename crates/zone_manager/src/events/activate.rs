@@ -1,0 +1,143 @@
+//! Derives a zone's timers from its settings and from what is stored: at the start, and whenever
+//! the zone is added or gets other settings.
+
+use config::ZoneSettings;
+use transfer::refresh_queue::Trigger;
+use wire::{Name, NameBuf};
+
+use super::Event;
+use super::refresh::Resync;
+use crate::ZoneManager;
+use crate::catalog::CatalogChanges;
+use crate::metadata::StoredZone;
+use crate::registry::{Registry, SourceProblem};
+
+/// A NOTIFY may have come while the daemon was stopped. So every zone is checked soon after a
+/// start, once those that are overdue have had these seconds, at this many zones a second.
+const CATCH_UP_DELAY: u32 = 15;
+const CATCH_UP_RATE: u32 = 500;
+
+impl ZoneManager {
+    /// Sets every timer. Call it once, before the first [`ZoneManager::next_task`].
+    pub fn start(&self) {
+        let (now, mut secondaries) = (self.steady_time(), 0);
+        for (apex, stored) in self.stored_zones().flatten() {
+            let Some(config) = self.zone_config(&apex) else { continue };
+            let latest = now + CATCH_UP_DELAY + secondaries / CATCH_UP_RATE;
+            secondaries += u32::from(config.settings.is_secondary());
+            self.set_zone_timers(&apex, &config.settings, &stored, latest);
+        }
+        let is_waiting =
+            |apex: &NameBuf| self.activity(apex, |it| it.due(Event::Refresh)).is_none();
+        let mut unstored = self.zones_with(ZoneSettings::is_secondary);
+        unstored.retain(is_waiting);
+        let notifying = self.zones_where(|config| !config.settings.notify.is_empty());
+        self.edit_registry(|registry| {
+            unstored.iter().for_each(|apex| registry.schedule(apex, Event::Refresh, 0));
+            // A change may have been stored and never announced, before the daemon stopped.
+            for (apex, config) in notifying {
+                registry.notifies.announce(&apex, &config.settings, false);
+            }
+            // Or the stop came between a catalog's change and its members'.
+            for apex in registry.catalogs.clone() {
+                registry.add_catalog_work(&apex, CatalogChanges::All, 0);
+            }
+            registry.clock_offset = self.clock_offset();
+            for event in [Event::Checkpoint, Event::Merge, Event::Poll] {
+                registry.schedule_for_server(event, now + 1);
+            }
+        });
+    }
+
+    /// Serves zones that are new or have other settings. It waits for changes that began under the
+    /// old settings.
+    pub(crate) fn activate(&self, zones: &[NameBuf]) {
+        self.zone_locks.in_batches(zones.iter().map(|apex| (apex.clone(), ())), |batch| {
+            let zones: Vec<_> =
+                batch.into_iter().flat_map(|(it, ())| self.read_locked(it)).collect();
+            let known = || zones.iter().filter_map(|zone| Some((zone, zone.settings().ok()?)));
+            for (zone, settings) in known() {
+                self.set_zone_timers(zone.apex(), settings, &zone.stored, 0);
+            }
+            self.publish(zones.iter().map(|zone| zone.apex()));
+            let now = self.steady_time();
+            self.edit_registry(|registry| {
+                for (zone, settings) in known() {
+                    registry.notifies.announce(zone.apex(), settings, false);
+                    registry.add_catalog_work_soon(zone.apex(), CatalogChanges::All, now);
+                    registry.tell_producers(zone.apex(), now);
+                }
+            });
+        });
+    }
+
+    /// A secondary that has no refresh ahead of it gets one no later than `refresh_by`.
+    fn set_zone_timers(
+        &self,
+        apex: &Name,
+        settings: &ZoneSettings,
+        stored: &StoredZone,
+        refresh_by: u32,
+    ) {
+        let StoredZone { version, metadata, .. } = stored;
+        let survey = version.as_ref().and_then(|version| self.survey_if_unknown(version, metadata));
+        self.edit_registry(|registry| {
+            if settings.is_secondary() {
+                self.set_secondary_timers(registry, apex, settings, stored, refresh_by);
+            } else {
+                registry.stop_refreshing(apex);
+            }
+            if settings.dnssec.is_some() || metadata.signing.renewal().is_some() {
+                registry.update(apex, |zone| _ = zone.signing.get_or_insert_default());
+                registry.schedule(apex, Event::Resign, 0);
+            } else {
+                registry.update(apex, |zone| zone.signing = None);
+            }
+            if let Some(survey) = survey {
+                self.watch_signatures(registry, apex, survey);
+            }
+            if metadata.is_unwritten {
+                self.schedule_write_back(registry, apex, settings);
+            }
+        });
+    }
+
+    fn set_secondary_timers(
+        &self,
+        registry: &mut Registry,
+        apex: &Name,
+        settings: &ZoneSettings,
+        stored: &StoredZone,
+        refresh_by: u32,
+    ) {
+        let has_other_source = stored.has_other_source(settings);
+        let Some((has_expiry, has_refresh)) = registry.update(apex, |zone| {
+            zone.resync = match zone.resync {
+                _ if has_other_source => Resync::Now,
+                Resync::Now => Resync::NotNeeded,
+                resync => resync,
+            };
+            let has_expiry = zone.is_expired || zone.due(Event::Expire).is_some();
+            let is_stale = matches!(zone.problem.as_deref(), Some(SourceProblem::Stale(_)));
+            let is_well = zone.refresh_failure.is_none() && !is_stale;
+            (has_expiry, is_well && zone.due(Event::Refresh).is_some())
+        }) else {
+            return;
+        };
+        let due = stored.version.as_ref().map(|it| self.resume_timers(it, settings, stored.timers));
+        if let Some((_, expire_at)) = due.filter(|_| !has_expiry) {
+            match expire_at <= self.steady_time() {
+                true => _ = registry.update(apex, |zone| zone.is_expired = true),
+                false => registry.set_timer(apex, Event::Expire, Some(expire_at)),
+            }
+        }
+        if registry.refreshes.queue.contains(apex) {
+            // The round must go on under the new settings.
+            registry.begin_refresh(apex, Trigger::Timer);
+        } else if !has_refresh || has_other_source {
+            let refresh_at =
+                due.filter(|_| !has_other_source).map_or(0, |(refresh_at, _)| refresh_at);
+            registry.schedule(apex, Event::Refresh, refresh_at.min(refresh_by));
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Events whose work blocks. A zone runs one at a time, and slow ones delay only their own kind.
+
+use std::sync::Arc;
+
+use transfer::FairQueue;
+use wire::NameBuf;
+
+use super::Event;
+use crate::ZoneManager;
+use crate::error::catch_panic;
+use crate::lock::BATCH_LEN;
+use crate::registry::Registry;
+
+/// Jobs of one kind that run at once. They share their syncs, and a large zone holds up only one.
+const JOBS_OF_A_KIND: usize = 8;
+/// How long a zone waits after its job has panicked, or was dropped.
+const RETRY_SECONDS: u32 = 10;
+
+/// The event, and the name of the token that its zones are signed with.
+type JobKind = (Event, Option<String>);
+
+pub(crate) struct JobQueue(FairQueue<JobKind, Option<NameBuf>>);
+
+pub struct Job {
+    manager: Arc<ZoneManager>,
+    kind: JobKind,
+    /// Empty for an event of the server.
+    zones: Vec<NameBuf>,
+    is_done: bool,
+}
+
+impl Default for JobQueue {
+    fn default() -> Self {
+        Self(FairQueue::new(usize::MAX, JOBS_OF_A_KIND))
+    }
+}
+
+impl JobQueue {
+    pub(super) fn can_start(&self) -> bool {
+        self.0.can_start()
+    }
+}
+
+impl Registry {
+    pub(super) fn queue_job(&mut self, event: Event, zone: Option<NameBuf>, now: u32) {
+        let mut token = None;
+        if let Some(apex) = &zone {
+            if self.update(apex, |zone| std::mem::replace(&mut zone.has_job, true)) == Some(true) {
+                return self.schedule(apex, event, now + 1);
+            }
+            token = self.get(apex).and_then(|zone| zone.config.token().cloned());
+        }
+        self.jobs.0.push((event, token), zone, false);
+    }
+}
+
+impl Job {
+    pub(super) fn next(manager: &Arc<ZoneManager>, JobQueue(queue): &mut JobQueue) -> Option<Self> {
+        let (kind, zone) = queue.start()?;
+        // Write-backs share one search for files that two zones name.
+        let more = queue.take(&kind, if kind.0 == Event::WriteBack { BATCH_LEN - 1 } else { 0 });
+        let zones = zone.into_iter().chain(more.into_iter().flatten()).collect();
+        Some(Self { manager: manager.clone(), kind, zones, is_done: false })
+    }
+
+    /// Whether it only tidies the store, which may be released meanwhile.
+    pub fn is_store_maintenance(&self) -> bool {
+        matches!(self.kind.0, Event::Checkpoint | Event::Merge)
+    }
+
+    pub fn run(mut self) {
+        self.is_done = catch_panic(|| Ok(self.handle())).is_ok();
+    }
+
+    fn handle(&self) {
+        let (manager, zones) = (&*self.manager, self.zones.iter());
+        match self.kind.0 {
+            Event::Resign => zones.for_each(|apex| manager.renew_signatures(apex)),
+            Event::CheckSignatures => zones.for_each(|apex| manager.check_signatures(apex)),
+            Event::WriteBack => _ = manager.write_files(&self.zones, false),
+            Event::Catalog => zones.for_each(|apex| _ = manager.follow_catalog(apex).logged()),
+            Event::Checkpoint => manager.after_maintenance(manager.store.checkpoint_if_due()),
+            Event::Merge => manager.after_maintenance(manager.store.merge_if_due()),
+            Event::Poll => manager.poll_keys_and_clock(),
+            Event::Purge => manager.purge_due(),
+            Event::Refresh | Event::Expire | Event::Notify => {}
+        }
+    }
+}
+
+impl Drop for Job {
+    fn drop(&mut self) {
+        let (event, now) = (self.kind.0, self.manager.steady_time());
+        self.manager.edit_registry(|registry| {
+            registry.jobs.0.finish(&self.kind);
+            for apex in &self.zones {
+                registry.update(apex, |zone| zone.has_job = false);
+                if !self.is_done {
+                    registry.schedule(apex, event, now + RETRY_SECONDS);
+                }
+            }
+            if matches!(event, Event::Checkpoint | Event::Merge | Event::Poll) {
+                registry.schedule_for_server(event, now + 1);
+            }
+        });
+    }
+}
+
+impl ZoneManager {
+    fn after_maintenance(&self, result: Result<(), store::Error>) {
+        if let Err(error) = result {
+            tracing::warn!("a checkpoint or merge failed and will be tried again: {error}");
+        }
+        self.publish(self.store.take_moved().iter().map(|apex| &**apex));
+        self.free_retired_snapshots();
+    }
+}

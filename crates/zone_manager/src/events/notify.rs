@@ -1,0 +1,154 @@
+//! Tells secondaries of a change (RFC 1996).
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use config::{Peer, ZoneSettings};
+use diagnostic::Diagnostic;
+use tokio::sync::oneshot;
+use transfer::{Delivery, Exchange, Failure, NextTry, NotifyQueue, Request};
+use wire::{Name, NameBuf};
+use zone::ZoneRead;
+
+use super::Event;
+use crate::{Report, Verdict, ZoneManager};
+
+/// Hears what went wrong with the next try, if anything.
+type Waiter = oneshot::Sender<Option<String>>;
+
+#[derive(Default)]
+pub(crate) struct Notifies {
+    pub(crate) queue: NotifyQueue,
+    waiters: HashMap<(SocketAddr, NameBuf), Vec<Waiter>>,
+}
+
+/// One try at one NOTIFY. The caller sends [`Notification::request`] to the peer, and passes on
+/// what comes back.
+pub struct Notification {
+    manager: Arc<ZoneManager>,
+    apex: NameBuf,
+    pub peer: Peer,
+    pub request: Vec<u8>,
+    exchange: Exchange,
+    waiters: Vec<Waiter>,
+    delivery: Delivery,
+    error: Option<String>,
+}
+
+impl ZoneManager {
+    /// Sends NOTIFY for `zones`, or for every zone that names someone, and reports on the first try.
+    pub async fn notify(&self, mut zones: Vec<NameBuf>) -> Report {
+        if zones.is_empty() {
+            zones = self.zones_with(|settings| !settings.notify.is_empty());
+        }
+        let announce = |apex: &Name, peer: &Peer| {
+            let (waiter, answer) = oneshot::channel();
+            self.edit_registry(|registry| {
+                registry
+                    .notifies
+                    .waiters
+                    .entry((peer.address, apex.into()))
+                    .or_default()
+                    .push(waiter);
+                registry.notifies.queue.announce(peer.address, apex, false);
+            });
+            (peer.address, answer)
+        };
+        let begin = |apex: NameBuf| {
+            let settings = self.settings(&apex);
+            let peers = settings.iter().flat_map(|settings| &settings.notify);
+            (peers.map(|peer| announce(&apex, peer)).collect(), apex)
+        };
+        let mut report = Report::default();
+        for (answers, apex) in zones.into_iter().map(begin).collect::<Vec<(Vec<_>, _)>>() {
+            let mut outcome = match answers[..] {
+                [] => self.refusal(&apex, "the zone has nobody to notify", "list them in `notify`"),
+                _ => self.outcome(&apex, Verdict::Notified),
+            };
+            for (address, answer) in answers {
+                if let Some(error) = answer.await.unwrap_or(Some("nothing is served".into())) {
+                    outcome.verdict = Verdict::Failed;
+                    let what = format!("NOTIFY to {address}: {error}");
+                    outcome.diagnostics.push(Diagnostic::error(what, ""));
+                }
+            }
+            report.push(outcome);
+        }
+        report
+    }
+}
+
+impl Notifies {
+    pub(crate) fn announce(&mut self, apex: &Name, settings: &ZoneSettings, is_urgent: bool) {
+        settings.notify.iter().for_each(|peer| self.queue.announce(peer.address, apex, is_urgent));
+    }
+
+    pub(super) fn take_waiters(&mut self, peer: SocketAddr, apex: &Name) -> Vec<Waiter> {
+        self.waiters.remove(&(peer, apex.into())).unwrap_or_default()
+    }
+}
+
+impl Notification {
+    /// Gives nothing if the zone is no longer served, or no longer names this peer.
+    pub(super) fn new(
+        manager: Arc<ZoneManager>,
+        address: SocketAddr,
+        apex: NameBuf,
+        waiters: Vec<Waiter>,
+    ) -> Option<Self> {
+        let start = || {
+            let (settings, soa) = (manager.settings(&apex)?, manager.served(&apex)?.soa()?);
+            let peer = settings.notify.iter().find(|peer| peer.address == address)?.clone();
+            let (key, request) = (manager.key_of(&peer).ok()?, Request::Notify(soa.view()));
+            let (id, now) = (manager.message_id(), manager.unix_time());
+            Some((peer, Exchange::start(&apex, request, id, key.as_deref(), now)))
+        };
+        let Some((peer, (exchange, request))) = start() else {
+            manager.registry.write().notifies.queue.finish(address, &apex, Delivery::Answered, 0);
+            return None;
+        };
+        let (delivery, error) = (Delivery::Lost, Some("no answer".into()));
+        Some(Self { manager, apex, peer, request, exchange, waiters, delivery, error })
+    }
+
+    /// Takes a message from the peer, and tells whether it is the answer.
+    pub fn receive(&mut self, message: &[u8]) -> bool {
+        match self.exchange.accept(message, self.manager.unix_time()) {
+            Err(Failure::Stray | Failure::Message(_)) => return false,
+            verdict => self.error = verdict.err().map(|failure| failure.to_string()),
+        }
+        self.delivery = Delivery::Answered;
+        true
+    }
+
+    /// Says why no answer can come.
+    pub fn fail(&mut self, cause: String) {
+        self.error = Some(cause);
+    }
+
+    pub fn is_accepted(&self) -> bool {
+        self.error.is_none()
+    }
+}
+
+impl Drop for Notification {
+    fn drop(&mut self) {
+        let Self { manager, apex, peer, error, .. } = &*self;
+        let next = manager.edit_registry(|registry| {
+            let is_gone = registry.get(apex).is_none();
+            let delivery = if is_gone { Delivery::Answered } else { self.delivery };
+            let next =
+                registry.notifies.queue.finish(peer.address, apex, delivery, manager.steady_time());
+            if let NextTry::At(due) = next {
+                registry.schedule(apex, Event::Notify, due);
+            }
+            next
+        });
+        if let Some(error) = error.as_ref().filter(|_| next == NextTry::Never && manager.may_warn())
+        {
+            tracing::warn!(zone = %apex, secondary = %peer.address, "NOTIFY failed: {error}");
+        }
+        self.waiters.drain(..).for_each(|waiter| _ = waiter.send(self.error.clone()));
+    }
+}

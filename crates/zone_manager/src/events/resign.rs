@@ -1,0 +1,282 @@
+//! Renews signatures and follows the keys' times without being asked, and the verbs `resign` and
+//! `unsign`.
+
+use std::sync::Arc;
+
+use config::ZoneSettings;
+use diagnostic::Diagnostic;
+use dnssec::{Denial, Signer, Time};
+use snapshot::ZoneVersion;
+use transfer::refresh_queue::Trigger;
+use wire::{Name, NameBuf, Rtype};
+use zone::ZoneRead;
+
+use super::Event;
+use crate::commit::{Action, BatchMode, Cause, CommitResult, LockedZone, Revision, SigningOrder};
+use crate::files::Rescan;
+use crate::metadata::Signing;
+use crate::registry::{Activity, Registry, SourceProblem};
+use crate::{CompactDenialSigner, Outcome, Report, Verdict, ZoneError, ZoneManager};
+
+/// A key file that is edited in place, or a token's return, shows in no folder's time.
+const RECHECK_SECONDS: u32 = 3600;
+/// The pause after a failure doubles from a second up to this.
+const MAX_RETRY_SECONDS: u32 = 60;
+/// The two clocks are read apart, and each is rounded.
+const MAX_CLOCK_DRIFT: u64 = 2;
+
+const DS_WARNING: &str =
+    "while the parent has a DS for the zone, validating resolvers reject it unsigned";
+
+#[derive(Clone, Default)]
+pub(crate) struct SigningState {
+    failure: Option<String>,
+    retry_seconds: u32,
+    /// What signs the served version's compact denials, and what will once its keys are served.
+    online: Option<Arc<CompactDenialSigner>>,
+    next_online: Option<Arc<Signer>>,
+}
+
+impl ZoneManager {
+    pub fn resign(&self, apex: &Name, is_forced: bool) -> Report {
+        let committed = self.order_signing(apex, SigningOrder::Resign { is_forced });
+        self.after_order(apex, Outcome::of(apex, Verdict::Signed, committed))
+    }
+
+    pub fn unsign(&self, apex: &Name, is_forced: bool) -> Report {
+        let advice = "remove the DS, wait for its TTL, and then run this with --force";
+        let committed = match is_forced {
+            true => self.order_signing(apex, SigningOrder::Unsign),
+            false => Err(ZoneError::refused(DS_WARNING, advice)),
+        };
+        let mut outcome = Outcome::of(apex, Verdict::Unsigned, committed);
+        if outcome.verdict.is_ok() {
+            let advice =
+                "the keys stay, and with a dnssec table `zonecast ctl resign` signs it again";
+            outcome.diagnostics.push(Diagnostic::warning(DS_WARNING, advice));
+        }
+        self.after_order(apex, outcome)
+    }
+
+    /// Signs, before anything is served, the zones that would give bad answers otherwise.
+    pub(crate) fn resign_before_serving(&self) {
+        let mut zones = self.zones_with(|settings| settings.dnssec.is_some());
+        zones.extend(
+            self.zones_whose(|it, zone| {
+                zone.signing.is_some() && it.config.settings.dnssec.is_none()
+            }),
+        );
+        zones.retain(|apex| {
+            let Some(table) = self.settings(apex).and_then(|it| it.dnssec.clone()) else {
+                return true;
+            };
+            let (signing, now) = (self.metadata(apex).signing, self.signing_time());
+            signing.renewal().is_none_or(|renewal| renewal.is_late(&table.policy(), now))
+                || table.denial == Denial::Compact
+        });
+        self.renew_all(zones);
+    }
+
+    /// Signs under their new settings those of `zones` that we sign, or have signed.
+    pub(crate) fn apply_signing_settings(&self, zones: &[NameBuf]) {
+        let is_signed =
+            |apex: &&NameBuf| self.activity(apex, |it| it.signing.as_ref().map(drop)).is_some();
+        self.renew_all(zones.iter().filter(is_signed).cloned().collect());
+    }
+
+    /// Has a reload of `zones`, or of all, take in their keys as well.
+    pub(crate) fn reload_keys(&self, zones: &[NameBuf]) {
+        let mut zones = zones.to_vec();
+        if zones.is_empty() {
+            self.poll_keys_and_clock();
+            let now = self.steady_time();
+            let is_due = |zone: &Activity| zone.due(Event::Resign).is_some_and(|due| due <= now);
+            zones = self
+                .zones_whose(|_, it| it.has_job || is_due(it) || it.signing_failure().is_some());
+        }
+        zones.retain(|apex| self.settings(apex).is_some_and(|it| it.dnssec.is_some()));
+        self.renew_all(zones);
+    }
+
+    /// Makes one batch of signatures, which paces the zone's IXFRs, and sets the time of the next.
+    pub(crate) fn renew_signatures(&self, apex: &Name) {
+        let result = self.commit(apex, |zone| self.renewal(zone));
+        if self.conclude_renewal(apex, &result) && self.reload_if_stale(apex).is_ok() {
+            tracing::info!(zone = %apex, "signing works again");
+        }
+    }
+
+    /// Has the zones signed whose key folder has changed, and all if the wall clock was set.
+    pub(super) fn poll_keys_and_clock(&self) {
+        let (folders, config) = (self.environment.keys.changed_folders(), self.config());
+        let offset = self.clock_offset();
+        let mut registry = self.registry.write();
+        let has_jumped = registry.clock_offset.abs_diff(offset) > MAX_CLOCK_DRIFT;
+        if has_jumped {
+            registry.clock_offset = offset;
+        } else if folders.is_empty() {
+            return;
+        }
+        drop(registry);
+        let zones = self.zones_whose(|zone, _| {
+            let table = zone.config.settings.dnssec.as_ref();
+            table.is_some_and(|table| has_jumped || folders.contains(&config.key_dir(table)))
+        });
+        self.edit_registry(|registry| {
+            zones.iter().for_each(|it| registry.schedule(it, Event::Resign, 0))
+        });
+    }
+
+    /// Takes account of a version that is now stored.
+    pub(crate) fn schedule_resign(
+        &self,
+        registry: &mut Registry,
+        apex: &Name,
+        signing: &Signing,
+        settings: &ZoneSettings,
+    ) {
+        match (signing.renewal(), &settings.dnssec) {
+            (Some(renewal), Some(table)) => {
+                let due = self.steady_time_at(renewal.due(&table.policy()).0);
+                registry.schedule(apex, Event::Resign, due.max(self.steady_time() + 1));
+            }
+            (Some(_), None) => {}
+            (None, _) => _ = registry.update(apex, |zone| zone.signing = None),
+        }
+    }
+
+    /// Takes account of the zone's keys as they were just read.
+    pub(crate) fn record_signer(&self, apex: &Name, signer: &Arc<Signer>) {
+        self.edit_registry(|registry| {
+            registry.update(apex, |zone| {
+                let state = zone.signing.get_or_insert_default();
+                // Workers cache by signer, so one that does the same stays.
+                let is_same =
+                    state.online.as_ref().and_then(|it| it.0.as_ref()).is_some_and(|old| {
+                        old.policy() == signer.policy() && old.data_keys().eq(signer.data_keys())
+                    });
+                let is_compact = signer.policy().denial == Denial::Compact;
+                state.next_online = (is_compact && !is_same).then(|| signer.clone());
+            });
+            let now = self.steady_time();
+            let event = signer.next_event().map_or(u32::MAX, |time| self.steady_time_at(time.0));
+            registry.schedule(apex, Event::Resign, event.clamp(now + 1, now + RECHECK_SECONDS));
+        });
+    }
+
+    pub(crate) fn record_signing_failure(&self, apex: &Name, error: &ZoneError) {
+        let failure = Some(error.to_string());
+        let is_news = self.edit_registry(|registry| {
+            let (pause, old) = registry.update(apex, |zone| {
+                let state = zone.signing.get_or_insert_default();
+                (state.retry_seconds.max(1), std::mem::replace(&mut state.failure, failure.clone()))
+            })?;
+            registry.schedule(apex, Event::Resign, self.steady_time() + pause);
+            Some(old != failure)
+        });
+        if is_news == Some(true) {
+            tracing::error!(zone = %apex, "{error}");
+        }
+    }
+
+    /// Zones with a token wait for it on this thread, and not on the pool.
+    fn renew_all(&self, zones: Vec<NameBuf>) {
+        let has_token =
+            |apex: &NameBuf| self.zone_config(apex).is_some_and(|it| it.token().is_some());
+        let (with_token, others): (Vec<_>, Vec<_>) = zones.into_iter().partition(has_token);
+        let others = others.into_iter().map(|apex| (apex, ())).collect();
+        for (apex, result) in
+            self.commit_all(others, BatchMode::Parallel, |it, ()| self.renewal(it))
+        {
+            if self.conclude_renewal(&apex, &result) {
+                tracing::info!(zone = %apex, "signing works again");
+            }
+        }
+        with_token.iter().for_each(|apex| self.renew_signatures(apex));
+    }
+
+    fn renewal(&self, zone: &LockedZone<'_>) -> Result<Action, ZoneError> {
+        let revision = Revision::Signing(SigningOrder::Renew);
+        if zone.stored.version.is_some() {
+            return Ok(Action::propose(Cause::Signer, revision));
+        }
+        // Keys are generated only once the source has shown that it is unsigned.
+        let is_failing = self.activity(zone.apex(), |it| it.signing_failure().map(drop)).is_some();
+        if is_failing && !zone.settings()?.dnssec.as_ref().is_some_and(|table| table.generate) {
+            self.signing_keys(zone, &revision, &Cause::Signer)?;
+        }
+        Ok(Action::Nothing)
+    }
+
+    /// Tells whether a failure has ended.
+    fn conclude_renewal(&self, apex: &Name, result: &CommitResult) -> bool {
+        if let Err(error) = result {
+            self.record_signing_failure(apex, error);
+        }
+        let state = self.registry.write().update(apex, |zone| {
+            let state = zone.signing.as_mut()?;
+            let longer = (2 * state.retry_seconds).clamp(2, MAX_RETRY_SECONDS);
+            state.retry_seconds = if result.is_ok() { 0 } else { longer };
+            Some((state.failure.take_if(|_| result.is_ok()).is_some(), state.next_online.is_some()))
+        });
+        let (has_recovered, has_next_online) = state.flatten().unwrap_or_default();
+        if has_next_online {
+            self.publish([apex]);
+        }
+        has_recovered
+    }
+
+    fn order_signing(&self, apex: &Name, order: SigningOrder) -> CommitResult {
+        self.commit(apex, |_| Ok(Action::propose(Cause::Signer, Revision::Signing(order))))
+    }
+
+    fn after_order(&self, apex: &Name, outcome: Outcome) -> Report {
+        let mut report = Report::from(outcome).logged();
+        if report.is_ok() {
+            self.conclude_renewal(apex, &Ok(Default::default()));
+            report.append(self.reload_if_stale(apex));
+        }
+        report
+    }
+
+    /// Tries again a file or a transfer that was refused while the zone could not be signed.
+    fn reload_if_stale(&self, apex: &Name) -> Report {
+        let is_stale =
+            |zone: &Activity| matches!(zone.problem.as_deref(), Some(SourceProblem::Stale(_)));
+        if self.activity(apex, |zone| is_stale(zone).then_some(())).is_none() {
+            return Report::default();
+        }
+        self.edit_registry(|registry| registry.begin_refresh(apex, Trigger::Timer));
+        self.reload_zones(&[apex.into()], Rescan::Changes).logged()
+    }
+}
+
+impl Activity {
+    pub(crate) fn signing_failure(&self) -> Option<&str> {
+        self.signing.as_ref()?.failure.as_deref()
+    }
+}
+
+impl SigningState {
+    /// The signer that the workers need, if `version` is signed but has no denial chain.
+    pub(crate) fn online_signer(
+        &mut self,
+        version: &ZoneVersion,
+        now: Time,
+    ) -> Option<Arc<CompactDenialSigner>> {
+        let is_compact = version.node(version.apex()).is_some_and(|apex| {
+            let apex = apex.view();
+            apex.signatures(Rtype::SOA).is_some()
+                && !apex.has(Rtype::NSEC)
+                && !apex.has(Rtype::NSEC3PARAM)
+        });
+        if !is_compact {
+            self.online = None;
+            return None;
+        }
+        if let Some(signer) = self.next_online.take_if(|signer| signer.continues(version, now)) {
+            self.online = Some(Arc::new(CompactDenialSigner(Some(signer))));
+        }
+        Some(self.online.get_or_insert_with(|| Arc::new(CompactDenialSigner(None))).clone())
+    }
+}

@@ -1,0 +1,216 @@
+//! Loads many files on all cores, with one sync for each batch of zones.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use diagnostic::Diagnostic;
+use rayon::prelude::*;
+use store::Loader;
+use wire::NameBuf;
+use zone::{Severity, ZoneRead};
+
+use super::Rescan;
+use super::read::{FileContents, FoundZone, ZoneFile};
+use crate::commit::{Action, BatchMode, Cause, FileVersion, LockedZone};
+use crate::lock::BATCH_LEN;
+use crate::metadata::{ListedIn, ZoneMetadata};
+use crate::{Outcome, Report, Verdict, ZoneError, ZoneManager};
+
+/// The zones of a batch stay locked until all are compiled. This much text takes some 20 ms.
+const BATCH_BYTES: u64 = 1 << 20;
+/// Loading this much text frees enough heap to be worth returning to the system.
+const LARGE_FILE: u64 = 8 << 20;
+
+/// Keeps, of the zones that a file holds, those that it may serve.
+pub(crate) type Claim<'a> = dyn FnMut(&ZoneFile, &mut Vec<FoundZone>, &mut Report) + 'a;
+type Batch<'a> = Vec<(&'a ZoneFile, FoundZone)>;
+
+struct Load<'a> {
+    manager: &'a ZoneManager,
+    rescan: Rescan,
+    /// At the start, zones go straight into packs, and are committed together at the end.
+    loader: Option<Loader<'a>>,
+    report: Report,
+}
+
+impl ZoneManager {
+    /// Reads the files that are due, and serves what they hold.
+    pub(crate) fn load_files(
+        &self,
+        files: Vec<ZoneFile>,
+        rescan: Rescan,
+        claim: &mut Claim<'_>,
+    ) -> Report {
+        let known: usize = files.iter().map(|file| file.known.len()).sum();
+        let len =
+            |file: &ZoneFile| self.environment.files.info(&file.path).map_or(0, |it| it.stamp.size);
+        let due = files.into_par_iter().filter(|file| self.is_due(file, rescan));
+        let due: Vec<_> = due.map(|file| (len(&file), file)).collect();
+        let unchanged = known - due.iter().map(|(_, file)| file.known.len()).sum::<usize>();
+        let (loader, report) =
+            ((rescan == Rescan::Start).then(|| self.store.loader()), Report::default());
+        let mut load =
+            Load { manager: self, rescan, loader, report: Report { unchanged, ..report } };
+
+        let bar = (rescan == Rescan::Start && !due.is_empty())
+            .then(|| ::load::progress("loading", Some(due.iter().map(|(len, _)| len).sum())));
+        let advance = |bytes| bar.iter().for_each(|bar| bar.inc(bytes));
+        let (mut batch, mut bytes) = (Vec::new(), 0);
+        let read = |(_, file): &(u64, ZoneFile)| self.read(file, &advance);
+        let Ok(()) = ::load::in_order(
+            &due,
+            |&(len, _)| len,
+            read,
+            |(len, file), contents| {
+                if bytes + len > BATCH_BYTES {
+                    load.commit(std::mem::take(&mut batch));
+                    bytes = 0;
+                }
+                match contents {
+                    FileContents::Zones(mut found) => {
+                        claim(file, &mut found, &mut load.report);
+                        batch.extend(found.into_iter().map(|found| (file, found)));
+                    }
+                    FileContents::Nameless(why) => load.report.push(Outcome::failed(None, why)),
+                    FileContents::Skipped => load.report.push(Outcome {
+                        verdict: Verdict::Skipped,
+                        ..Outcome::failed(None, Diagnostic::skipped(&file.path))
+                    }),
+                }
+                bytes += len;
+                if batch.len() >= BATCH_LEN || bytes >= BATCH_BYTES {
+                    load.commit(std::mem::take(&mut batch));
+                    bytes = 0;
+                }
+                Ok::<_, Infallible>(())
+            },
+        );
+        load.commit(batch);
+        if due.iter().any(|&(len, _)| len >= LARGE_FILE) {
+            sys::trim_heap();
+        }
+        load.finish()
+    }
+
+    /// Proposes what was read, unless the zone has got other settings or later content meanwhile.
+    fn propose_file(
+        &self,
+        zone: &LockedZone<'_>,
+        (file, found): (&ZoneFile, FoundZone),
+        is_forced: bool,
+    ) -> Action {
+        let (FoundZone { revision, read, mark, .. }, last) =
+            (found, &zone.stored.metadata.last_read);
+        let is_overtaken = match file.config.settings.is_secondary() {
+            true => !zone.stored.takes_seed(),
+            false => {
+                last.stamps != read.stamps
+                    && read.stamps.is_some()
+                    && self.is_fresh(last, &file.path)
+            }
+        };
+        let Some(listed_in) = listing_of(zone, file).filter(|_| !is_overtaken) else {
+            return Action::Nothing;
+        };
+        match revision {
+            Some(revision) => Action::propose(
+                Cause::File(FileVersion { listed_in, read, mark, is_forced }),
+                revision,
+            ),
+            None => Action::Nothing,
+        }
+    }
+}
+
+impl Load<'_> {
+    /// Zones that are signed by a token go apart and off the pool, so that it can hold up no other.
+    fn commit(&mut self, batch: Batch<'_>) {
+        if batch.iter().all(|(file, _)| file.config.token().is_none()) {
+            return self.commit_together(batch, true);
+        }
+        let mut by_token = BTreeMap::<_, Batch<'_>>::new();
+        batch
+            .into_iter()
+            .for_each(|zone| by_token.entry(zone.0.config.token()).or_default().push(zone));
+        by_token
+            .into_iter()
+            .for_each(|(token, batch)| self.commit_together(batch, token.is_none()));
+    }
+
+    fn commit_together(&mut self, batch: Batch<'_>, is_parallel: bool) {
+        let (manager, is_forced) = (self.manager, self.rescan == Rescan::Forced);
+        let mut notes = Vec::with_capacity(batch.len());
+        let zones = Vec::from_iter(batch.into_iter().map(|(file, mut found)| {
+            notes.push((file, found.revision.is_some(), std::mem::take(&mut found.diagnostics)));
+            (found.apex.clone(), (file, found))
+        }));
+        let mode = match &mut self.loader {
+            Some(loader) if is_parallel => BatchMode::Bulk(loader),
+            _ if is_parallel && zones.len() > 1 => BatchMode::Parallel,
+            _ => BatchMode::Serial,
+        };
+        let results = manager
+            .commit_all(zones, mode, |zone, it| Ok(manager.propose_file(zone, it, is_forced)));
+        let mut failures = Vec::new();
+        for ((apex, result), (file, was_read, mut diagnostics)) in results.into_iter().zip(notes) {
+            let mut outcome = match result {
+                Ok(_) if !was_read => Outcome::new(&apex, Verdict::Failed),
+                result => Outcome::of(&apex, Verdict::Loaded, result),
+            };
+            let is_ok = outcome.verdict.is_ok();
+            for diagnostic in outcome.diagnostics.iter_mut().filter(|_| !is_ok) {
+                diagnostic.file.get_or_insert_with(|| file.path.display().to_string());
+            }
+            if !is_ok {
+                outcome.serial = manager.content(&apex).ok().and_then(|version| version.serial());
+                let error = diagnostics.iter().find(|found| found.severity == Severity::Error);
+                failures.push((apex, (file, error.map(Diagnostic::one_line))));
+            }
+            outcome.diagnostics.append(&mut diagnostics);
+            match outcome.verdict == Verdict::Unchanged && outcome.diagnostics.is_empty() {
+                true => self.report.unchanged += 1,
+                false => self.report.push(outcome),
+            }
+        }
+        self.record_failures(failures);
+    }
+
+    /// Marks the zones stale whose text was bad. The metadata of each that failed still says where
+    /// its file is, for a later `reload ZONE`; the zone is read again even if that is not stored.
+    fn record_failures(&mut self, zones: Vec<(NameBuf, (&ZoneFile, Option<String>))>) {
+        let manager = self.manager;
+        let mode = self.loader.as_mut().map_or(BatchMode::Serial, BatchMode::Bulk);
+        manager.commit_all(zones, mode, |zone, (file, error)| {
+            let listed_in = listing_of(zone, file).ok_or(ZoneError::Unknown)?;
+            error.into_iter().for_each(|error| manager.mark_stale(zone.apex(), error));
+            let metadata = zone.stored.metadata.clone().listed(listed_in);
+            Ok(zone.set_metadata(ZoneMetadata { last_read: file.failed_read(), ..metadata }))
+        });
+    }
+
+    fn finish(mut self) -> Report {
+        if let Some(Err(error)) = self.loader.map(Loader::finish) {
+            for outcome in
+                self.report.outcomes.iter_mut().filter(|it| it.verdict == Verdict::Loaded)
+            {
+                let Some(apex) = outcome.zone.take() else { continue };
+                self.manager.registry.write().update(&apex, |zone| zone.signatures = None);
+                self.manager.mark_stale(&apex, error.to_string());
+                *outcome = Outcome::failed(Some(&apex), ZoneError::from(error.clone()));
+            }
+        }
+        self.report
+    }
+}
+
+/// Why the zone exists, unless `file` is no longer its file, or would now be read otherwise.
+fn listing_of(zone: &LockedZone<'_>, file: &ZoneFile) -> Option<ListedIn> {
+    let config = zone.config().ok()?;
+    let is_same = Arc::ptr_eq(config, &file.config)
+        || (config.file(zone.apex(), &file.listed_in).as_ref() == Some(&file.path)
+            && config.read_hash(&file.path) == file.config.read_hash(&file.path));
+    let listed_in =
+        if config.is_configured() { &file.listed_in } else { &zone.stored.metadata.listed_in };
+    is_same.then(|| listed_in.clone())
+}

@@ -1,0 +1,253 @@
+//! Reads one zone file or image, and tells when that is needed.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use config::SourceOrigin;
+use diagnostic::{Diagnostic, Diagnostics};
+use load::{Origin, Refusal};
+use wire::{Name, NameBuf};
+use xxhash_rust::xxh3::xxh3_64;
+use zone::ZoneRead;
+use zonefile::Stamp;
+
+use super::Rescan;
+use crate::ZoneManager;
+use crate::commit::Revision;
+use crate::metadata::{FileRead, ListedIn, StoredZone};
+use crate::zone_config::{ConfigKind, ZoneConfig};
+
+/// A file that is replaced again and again between its text and its mark is refused.
+const MAX_READS: usize = 3;
+
+/// A file to read.
+pub(crate) struct ZoneFile {
+    pub(super) path: PathBuf,
+    pub(super) config: Arc<ZoneConfig>,
+    pub(super) listed_in: ListedIn,
+    /// The zones that it is known to hold.
+    pub(super) known: Vec<NameBuf>,
+    /// Whether it may bring other zones than those.
+    pub(super) is_open: bool,
+    /// Whether it is read even if it has not changed.
+    pub(super) must_read: bool,
+}
+
+/// What a file gave for one zone.
+pub(crate) struct FoundZone {
+    pub(super) apex: NameBuf,
+    /// Without it, the diagnostics say why.
+    pub(super) revision: Option<Revision>,
+    pub(super) read: FileRead,
+    pub(super) mark: Option<u64>,
+    pub(super) diagnostics: Vec<Diagnostic>,
+}
+
+pub(super) enum FileContents {
+    Zones(Vec<FoundZone>),
+    /// A file of a folder that is no zone file.
+    Skipped,
+    /// It is bad, and nothing tells whose it is.
+    Nameless(Diagnostics),
+}
+
+impl ZoneFile {
+    /// The file of a zone that is in the registry, if it has one.
+    pub(crate) fn of(apex: &Name, config: &Arc<ZoneConfig>, listed_in: ListedIn) -> Option<Self> {
+        let (path, known) = (config.file(apex, &listed_in)?, vec![apex.into()]);
+        Some(Self {
+            path,
+            config: config.clone(),
+            listed_in,
+            known,
+            is_open: false,
+            must_read: false,
+        })
+    }
+
+    pub(crate) fn read_anyway(self, must_read: bool) -> Self {
+        Self { must_read, ..self }
+    }
+
+    /// What is stored of a read that failed.
+    pub(super) fn failed_read(&self) -> FileRead {
+        FileRead { settings: self.config.read_hash(&self.path), ..FileRead::default() }
+    }
+
+    fn is_in_folder(&self) -> bool {
+        matches!(self.listed_in, ListedIn::Source { file: Some(_), .. })
+    }
+
+    fn options(&self) -> load::Options<'_> {
+        let settings = &self.config.settings;
+        let (origin, is_confined) = match &self.config.kind {
+            ConfigKind::Source(source) => {
+                let origin = match &source.origin {
+                    SourceOrigin::Given(name) => Origin::Given(name),
+                    SourceOrigin::FileName if self.is_in_folder() => Origin::FileName,
+                    _ => Origin::Soa,
+                };
+                (origin, source.confined && self.is_in_folder())
+            }
+            kind => (Origin::Soa, *kind != ConfigKind::ZoneTable),
+        };
+        load::Options {
+            origin: if self.is_open { origin } else { Origin::Given(&self.known[0]) },
+            include_base: settings.include_base.as_deref(),
+            include_dirs: is_confined.then_some(&settings.include_dirs),
+            max_size: settings.max_zone_size,
+            is_transferred: settings.is_secondary(),
+            ..load::Options::default()
+        }
+    }
+
+    /// Blames the file's zones, or else the one that it is named for.
+    fn failed(&self, diagnostics: Diagnostics, guess: Option<NameBuf>) -> FileContents {
+        let failure = |apex: &NameBuf| FoundZone {
+            diagnostics: diagnostics.shown.clone(),
+            ..FoundZone::new(apex, None, self.failed_read())
+        };
+        match if self.known.is_empty() { guess.as_slice() } else { &self.known } {
+            [] => FileContents::Nameless(diagnostics),
+            zones => FileContents::Zones(zones.iter().map(failure).collect()),
+        }
+    }
+}
+
+impl FoundZone {
+    fn new(apex: &Name, revision: Option<Revision>, read: FileRead) -> Self {
+        Self { apex: apex.into(), revision, read, mark: None, diagnostics: Vec::new() }
+    }
+}
+
+impl ZoneManager {
+    pub(super) fn is_due(&self, file: &ZoneFile, rescan: Rescan) -> bool {
+        let is_due = |apex: &NameBuf| {
+            let zone = self.stored(apex).unwrap_or_default();
+            if file.config.settings.is_secondary() {
+                return zone.takes_seed() && self.environment.files.info(&file.path).is_ok();
+            }
+            let StoredZone { version, metadata, .. } = zone;
+            let has_problem =
+                || self.activity(apex, |zone| zone.problem.as_ref().map(drop)).is_some();
+            file.must_read
+                || metadata.last_read.settings != file.config.read_hash(&file.path)
+                || match rescan {
+                    Rescan::NewSettings => false,
+                    Rescan::Forced => true,
+                    Rescan::Start | Rescan::Changes => {
+                        version.is_none()
+                            || !self.is_fresh(&metadata.last_read, &file.path)
+                            || has_problem()
+                    }
+                }
+        };
+        file.known.is_empty() || file.known.iter().any(is_due)
+    }
+
+    /// Whether `path` and the files that it included are still as they were read.
+    pub(crate) fn is_fresh(&self, read: &FileRead, path: &Path) -> bool {
+        let files = [path].into_iter().chain(read.includes.iter().map(Path::new));
+        read.stamps
+            .is_some_and(|it| it == hash_stamps(path, files.map_while(|file| self.stamp(file))))
+    }
+
+    pub(super) fn read(&self, file: &ZoneFile, progress: &(dyn Fn(u64) + Sync)) -> FileContents {
+        if load::is_image(&file.path) {
+            return self.read_image(file).unwrap_or_else(|error| file.failed(error.into(), None));
+        }
+        for _ in 0..MAX_READS {
+            let mut found = match self.read_text(file, progress) {
+                Ok(found) => found,
+                Err(contents) => return contents,
+            };
+            // Only a merge with updates needs the mark, and opening each file again costs time.
+            let is_merged = self.metadata(&found.apex).has_bases();
+            found.mark = is_merged.then(|| self.mark_of(&file.path)).flatten();
+            if !is_merged || self.is_fresh(&found.read, &file.path) {
+                return FileContents::Zones(vec![found]);
+            }
+        }
+        let error = Diagnostic::error(
+            "the file keeps changing while it is read",
+            "reload when it is whole",
+        );
+        file.failed(error.in_file(&file.path).into(), None)
+    }
+
+    fn read_text(
+        &self,
+        file: &ZoneFile,
+        progress: &(dyn Fn(u64) + Sync),
+    ) -> Result<FoundZone, FileContents> {
+        let options = load::Options { progress: Some(progress), ..file.options() };
+        let load::Loaded { zone, files, diagnostics, .. } =
+            self.environment.files.load(&file.path, &options);
+        let zone = match (zone, options.origin) {
+            (Ok(zone), _) => zone,
+            (Err(Refusal::NoSoa), _) if file.known.is_empty() && file.is_in_folder() => {
+                return Err(FileContents::Skipped);
+            }
+            (Err(_), Origin::Given(name)) => {
+                return Err(file.failed(diagnostics, Some(name.into())));
+            }
+            (Err(_), _) => {
+                let guess = load::name_of_file(&file.path).filter(|name| name.label_count() > 1);
+                return Err(file.failed(diagnostics, guess));
+            }
+        };
+        let read = FileRead {
+            stamps: Some(hash_stamps(&file.path, files.iter().map(|file| file.stamp))),
+            includes: files.into_iter().skip(1).map(|file| file.path.into()).collect(),
+            ..file.failed_read()
+        };
+        let apex = zone.apex().to_owned();
+        Ok(FoundZone {
+            apex,
+            revision: Some(Revision::whole(zone)),
+            read,
+            mark: None,
+            diagnostics: diagnostics.shown,
+        })
+    }
+
+    fn read_image(&self, file: &ZoneFile) -> Result<FileContents, Diagnostic> {
+        let refusal = |what: String, advice| Diagnostic::error(what, advice).in_file(&file.path);
+        let stamps = self.stamp(&file.path).map(|stamp| hash_stamps(&file.path, [stamp]));
+        let read = FileRead { stamps, ..file.failed_read() };
+        let zones = (self.store.adopt(&file.path)).map_err(|error| {
+            refusal(error.to_string(), "if it is being copied, reload when that is done")
+        })?;
+        if !self.is_fresh(&read, &file.path) {
+            return Err(refusal(
+                "the image changed while it was read".into(),
+                "reload when it is whole",
+            ));
+        }
+        let found = Vec::from_iter(zones.into_iter().filter_map(|staged| {
+            let (content, apex) = (Box::new(staged.version()), staged.version().apex().to_owned());
+            let revision = Revision::Whole { content, staged: Some(staged) };
+            (file.is_open || file.known.contains(&apex))
+                .then(|| FoundZone::new(&apex, Some(revision), read.clone()))
+        }));
+        if found.is_empty() && !file.is_open {
+            return Err(refusal("the image does not hold this zone".into(), ""));
+        }
+        Ok(FileContents::Zones(found))
+    }
+
+    fn stamp(&self, path: &Path) -> Option<Stamp> {
+        self.environment.files.info(path).ok().map(|file| file.stamp)
+    }
+}
+
+/// The hash is stored.
+pub(crate) fn hash_stamps(path: &Path, stamps: impl IntoIterator<Item = Stamp>) -> u64 {
+    let mut bytes = path.as_os_str().as_bytes().to_vec();
+    for Stamp { size, inode, ctime_ns } in stamps {
+        bytes
+            .extend_from_slice([size, inode, ctime_ns as u64].map(u64::to_le_bytes).as_flattened());
+    }
+    xxh3_64(&bytes)
+}

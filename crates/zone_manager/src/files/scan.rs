@@ -1,0 +1,406 @@
+//! Makes the registry match the config and what its sources hold.
+
+use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use config::{CatalogRole, Config, Source};
+use diagnostic::Diagnostic;
+use wire::{Name, NameBuf};
+
+use super::read::FoundZone;
+use super::{Rescan, ZoneFile};
+use crate::catalog::{CatalogChanges, MemberConfigs};
+use crate::commit::{Action, BatchMode};
+use crate::metadata::{ListedIn, StoredZone, source_id};
+use crate::registry::Registration;
+use crate::removal::Removal;
+use crate::zone_config::{ConfigKind, ZoneConfig, ZoneConfigs, pattern_of};
+use crate::{Outcome, Report, Verdict, ZoneError, ZoneManager};
+
+/// The zones that each file of a source held, by the file's name.
+type ZonesByFile = HashMap<Option<OsString>, Vec<NameBuf>>;
+
+struct Scan<'a> {
+    manager: &'a ZoneManager,
+    config: &'a Config,
+    rescan: Rescan,
+    report: Report,
+    files: Vec<ZoneFile>,
+    /// By the source's id.
+    sources: HashMap<u64, Arc<ZoneConfig>>,
+    stored_by_source: HashMap<u64, ZonesByFile>,
+    /// Zones that go unless a source turns out to have them.
+    leaving: HashSet<NameBuf>,
+    /// Where the zones that are new to a source were found.
+    claimed: HashMap<NameBuf, PathBuf>,
+    changed: Vec<(NameBuf, Registration)>,
+    members: Vec<(NameBuf, ListedIn)>,
+    /// Zones whose metadata may lag behind their settings.
+    outdated: Vec<(NameBuf, ())>,
+    /// At the start: the zones whose stored version we have signed.
+    signed: Vec<NameBuf>,
+    has_config_lost_zones: bool,
+}
+
+impl ZoneManager {
+    pub(crate) fn scan(&self, rescan: Rescan) -> Result<Report, ZoneError> {
+        let (_scanning, naming, config) = (self.scanning.lock(), self.naming.lock(), self.config());
+        let configured = self.zones_where(ZoneConfig::is_configured);
+        let mut scan = Scan {
+            manager: self,
+            config: &config,
+            rescan,
+            report: Report::default(),
+            files: Vec::new(),
+            sources: HashMap::new(),
+            stored_by_source: HashMap::new(),
+            leaving: configured.into_iter().map(|(apex, _)| apex).collect(),
+            claimed: HashMap::new(),
+            changed: Vec::new(),
+            members: Vec::new(),
+            outdated: Vec::new(),
+            signed: Vec::new(),
+            has_config_lost_zones: false,
+        };
+        scan.register_zone_tables();
+        scan.register_stored()?;
+        config.sources.iter().for_each(|source| scan.register_source(source));
+        scan.register_members();
+        scan.update_metadata();
+        drop(naming);
+        // New access lists do not wait for the files.
+        let reconfigured =
+            scan.changed.iter().filter(|(_, how)| *how == Registration::Reconfigured);
+        self.publish(reconfigured.map(|(apex, _)| &**apex));
+
+        let files = std::mem::take(&mut scan.files);
+        let loaded = self
+            .load_files(files, rescan, &mut |file, found, report| scan.claim(file, found, report));
+        scan.report.append(loaded);
+        Ok(scan.finish().logged())
+    }
+
+    /// A source on the command line that never existed is a slip, which must remove nothing.
+    pub(crate) fn ensure_sources_exist(&self) -> Result<(), ZoneError> {
+        let config = self.config();
+        for Source { path, .. } in config.sources.iter().filter(|_| config.path.is_none()) {
+            let Err(error) = self.environment.files.info(path) else { continue };
+            let mut listings =
+                self.stored_zones().flatten().map(|(_, zone)| zone.metadata.listed_in);
+            if !listings.any(
+                |it| matches!(it, ListedIn::Source { source, .. } if source == source_id(path)),
+            ) {
+                return Err(ZoneError::refused(
+                    format!("cannot read {}: {error}", path.display()),
+                    "",
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Scan<'_> {
+    fn register_zone_tables(&mut self) {
+        let mut configs = ZoneConfigs::new(ConfigKind::ZoneTable);
+        self.manager.registry.write().reserve(self.config.zones.len());
+        for zone in &self.config.zones {
+            self.register_with_file(&zone.name, &configs.of(&zone.settings), ListedIn::Config);
+        }
+    }
+
+    /// Registers the zones that only the store knows of, and learns what each source held. Nothing
+    /// has been written when this fails.
+    fn register_stored(&mut self) -> Result<(), ZoneError> {
+        let mut added = ZoneConfigs::new(ConfigKind::Added);
+        let is_bare = self.config.path.is_none() && self.config.sources.is_empty();
+        let bare = is_bare.then(|| ZoneConfig::new(ConfigKind::StateFolder, &Arc::default()));
+        let mut bases = Vec::new();
+        for zone in self.manager.stored_zones() {
+            let (apex, zone) = zone?;
+            bases.extend(zone.metadata.base_ids().map(|id| (id, apex.clone())));
+            if self.rescan == Rescan::Start && zone.metadata.signing.renewal().is_some() {
+                self.signed.push(apex.clone());
+            }
+            let is_removed = zone.metadata.provenance.removed_at.is_some();
+            let table = self.holder(&apex).filter(|config| config.kind == ConfigKind::ZoneTable);
+            let is_relisted =
+                table.is_some() && (is_removed || zone.metadata.listed_in != ListedIn::Config);
+            if is_relisted || zone.has_unrecorded_primaries() {
+                self.outdated.push((apex.clone(), ()));
+            }
+            match (&bare, zone.metadata.listed_in.clone()) {
+                _ if table.is_some() => {}
+                _ if is_removed => self.manager.track_removed(&apex, &zone),
+                (Some(config), _) => _ = self.register(&apex, config),
+                (None, listed_in) => self.register_listed(apex, listed_in, &mut added),
+            }
+        }
+        if self.rescan == Rescan::Start {
+            self.manager.check_bases(bases);
+        }
+        Ok(())
+    }
+
+    fn register_listed(&mut self, apex: NameBuf, listed_in: ListedIn, added: &mut ZoneConfigs) {
+        match listed_in {
+            ListedIn::Added { ref pattern } => {
+                let config = pattern_of(self.config, pattern).map(|settings| added.of(settings));
+                return self.register_with_pattern(&apex, config, listed_in);
+            }
+            ListedIn::Catalog { .. } => return self.members.push((apex, listed_in)),
+            ListedIn::Source { source, file } => {
+                let files = self.stored_by_source.entry(source).or_default();
+                files.entry(file).or_default().push(apex.clone());
+            }
+            ListedIn::Config => self.has_config_lost_zones = true,
+        }
+        self.leaving.insert(apex);
+    }
+
+    /// Members go with their catalog, which must be in the registry by now.
+    fn register_members(&mut self) {
+        let mut configs = MemberConfigs::default();
+        self.manager.registry.write().reserve(self.members.len());
+        for (apex, listed_in) in std::mem::take(&mut self.members) {
+            let ListedIn::Catalog { catalog, pattern, .. } = &listed_in else { continue };
+            match self.holder(catalog).filter(|_| self.is_consumer(catalog, &self.leaving)) {
+                Some(owner) => {
+                    let config =
+                        configs.of(self.config, catalog, &owner.settings, pattern.as_ref());
+                    self.register_with_pattern(&apex, config, listed_in);
+                }
+                None => _ = self.leaving.insert(apex),
+            }
+        }
+    }
+
+    fn register_with_pattern(
+        &mut self,
+        apex: &Name,
+        config: Result<Arc<ZoneConfig>, Diagnostic>,
+        listed_in: ListedIn,
+    ) {
+        let why = match config {
+            Ok(config) => return self.register_with_file(apex, &config, listed_in),
+            Err(why) => why,
+        };
+        let old = self.manager.zone_config(apex).filter(|old| old.can_serve());
+        let kind =
+            ConfigKind::MissingPattern { has_settings: old.is_some(), problem: why.one_line() };
+        self.register(
+            apex,
+            &ZoneConfig::new(kind, &old.map(|it| it.settings.clone()).unwrap_or_default()),
+        );
+        // A member's catalog may yet give it another pattern.
+        if matches!(listed_in, ListedIn::Added { .. }) {
+            self.report.push(Outcome::failed(Some(apex), why));
+        }
+    }
+
+    fn register_source(&mut self, source: &Source) {
+        let (id, files) = (source_id(&source.path), &self.manager.environment.files);
+        let config = ZoneConfig::new(ConfigKind::Source(source.clone()), &source.settings);
+        self.sources.insert(id, config.clone());
+        let mut stored = self.stored_by_source.remove(&id).unwrap_or_default();
+        let was_folder = || stored.keys().any(Option::is_some);
+        let paths = match files.info(&source.path).map_or_else(|_| was_folder(), |it| it.is_folder)
+        {
+            true => match files.list(&source.path) {
+                Ok(paths) => {
+                    paths.into_iter().map(|path| (path.file_name().map(Into::into), path)).collect()
+                }
+                Err(error) => return self.keep_folder(&config, &source.path, stored, &error),
+            },
+            false => vec![(None, source.path.clone())],
+        };
+        // A zone that has left the config may have hidden one of an image.
+        let may_uncover = self.has_config_lost_zones && load::is_image(&source.path);
+        self.files.reserve(paths.len());
+        self.claimed.reserve(paths.len().saturating_sub(stored.len()));
+        self.manager.registry.write().reserve(paths.len());
+        for (file, path) in paths {
+            let known = stored.remove(&file).unwrap_or_default();
+            let must_read =
+                known.iter().fold(may_uncover, |must, apex| self.register(apex, &config) | must);
+            let (config, listed_in) = (config.clone(), ListedIn::Source { source: id, file });
+            self.files.push(ZoneFile { path, config, listed_in, known, is_open: true, must_read });
+        }
+    }
+
+    /// A folder that cannot be read removes nothing.
+    fn keep_folder(
+        &mut self,
+        config: &Arc<ZoneConfig>,
+        path: &Path,
+        stored: ZonesByFile,
+        error: &std::io::Error,
+    ) {
+        let what = format!("cannot read the folder: {error}");
+        let diagnostic = Diagnostic::error(what, "its zones are served as they were").in_file(path);
+        for apex in sorted(stored.into_values().flatten()) {
+            self.register(&apex, config);
+            self.manager.mark_stale(&apex, diagnostic.one_line());
+        }
+        self.report.push(Outcome::failed(None, diagnostic));
+    }
+
+    fn register_with_file(&mut self, apex: &Name, config: &Arc<ZoneConfig>, listed_in: ListedIn) {
+        let must_read = self.register(apex, config);
+        self.files
+            .extend(ZoneFile::of(apex, config, listed_in).map(|file| file.read_anyway(must_read)));
+    }
+
+    /// Tells whether the zone is new to a running daemon, which has not watched its file.
+    fn register(&mut self, apex: &Name, config: &Arc<ZoneConfig>) -> bool {
+        self.leaving.remove(apex);
+        let registration = self.manager.registry.write().insert(apex, config);
+        let is_news = registration != Registration::Same && self.rescan != Rescan::Start;
+        self.changed.extend(is_news.then(|| (apex.into(), registration)));
+        is_news && registration == Registration::New
+    }
+
+    /// The config of a zone that stays.
+    fn holder(&self, apex: &Name) -> Option<Arc<ZoneConfig>> {
+        self.manager.zone_config(apex).filter(|_| !self.leaving.contains(apex))
+    }
+
+    /// A catalog that has lost its pattern may be one still.
+    fn is_consumer(&self, catalog: &Name, leaving: &HashSet<NameBuf>) -> bool {
+        let config = self.manager.zone_config(catalog).filter(|_| !leaving.contains(catalog));
+        config.is_some_and(|it| it.catalog(CatalogRole::Consumer).is_some() || !it.can_serve())
+    }
+
+    /// Stores that a `[[zone]]` has taken a zone over, and whose content a secondary has.
+    fn update_metadata(&mut self) {
+        let zones = std::mem::take(&mut self.outdated);
+        let results = self.manager.commit_all(zones, BatchMode::Serial, |zone, ()| {
+            let Ok(config) = zone.config() else { return Ok(Action::Nothing) };
+            let mut metadata = zone.stored.metadata.clone();
+            if config.kind == ConfigKind::ZoneTable {
+                metadata = metadata.listed(ListedIn::Config);
+            }
+            if zone.stored.has_unrecorded_primaries() {
+                metadata.record_primaries(&config.settings);
+            }
+            Ok(zone.set_metadata(metadata))
+        });
+        let failure = results.into_iter().find_map(|(_, result)| result.err());
+        self.report.outcomes.extend(failure.map(|error| Outcome::failed(None, error)));
+    }
+
+    /// Decides what becomes of the zones of a file that may hold any.
+    fn claim(&mut self, file: &ZoneFile, found: &mut Vec<FoundZone>, report: &mut Report) {
+        if !file.is_open {
+            return;
+        }
+        let _naming = self.manager.naming.lock();
+        let mut missing: HashSet<_> = file.known.iter().collect();
+        found.retain(|FoundZone { apex, .. }| {
+            if missing.remove(apex) {
+                return true;
+            }
+            // A catalog yields to the config, whichever came first.
+            let Some(holder) = self.holder(apex).filter(|it| it.kind != ConfigKind::CatalogMember)
+            else {
+                self.register(apex, &file.config);
+                self.claimed.insert(apex.clone(), file.path.clone());
+                return true;
+            };
+            if holder.kind != ConfigKind::ZoneTable {
+                let stored = || holder.file(apex, &self.manager.metadata(apex).listed_in);
+                let error = match self.claimed.get(apex).cloned().or_else(stored) {
+                    Some(first) => Diagnostic::duplicate(apex, &first, &file.path),
+                    None => {
+                        let what = format!("the zone `{apex}` {} already", holder.describe());
+                        Diagnostic::error(what, "remove one of the two").in_file(&file.path)
+                    }
+                };
+                report.push(Outcome::failed(None, error));
+            }
+            false
+        });
+        self.leaving.extend(missing.into_iter().cloned());
+    }
+
+    /// The zones that go. Two kinds of absence are more likely slips, and leave a zone as it is.
+    fn vanished(&mut self) -> Vec<NameBuf> {
+        let files = &self.manager.environment.files;
+        let is_source_missing = self.config.sources.iter().any(|it| files.info(&it.path).is_err());
+        let leaving = std::mem::take(&mut self.leaving);
+        let mut vanished = sorted(leaving.iter().cloned());
+        vanished.retain(|apex| {
+            let StoredZone { metadata, .. } = self.manager.stored(apex).unwrap_or_default();
+            let source = match metadata.listed_in {
+                ListedIn::Source { source, .. } => source,
+                ListedIn::Config => return true,
+                // `addzone` or a catalog has taken the name since the scan began.
+                ListedIn::Added { .. } => return false,
+                ListedIn::Catalog { catalog, .. } => return !self.is_consumer(&catalog, &leaving),
+            };
+            match self.sources.get(&source).cloned() {
+                // The missing source may be a mistyped name for this one.
+                None => !is_source_missing,
+                Some(config) if metadata.has_updates() && self.rescan != Rescan::Forced => {
+                    let why = Diagnostic::error(
+                        "the zone has left its source, but has updates that were never written",
+                        "put its file back, or remove the zone with `reload --force`",
+                    );
+                    self.register(apex, &config);
+                    self.manager.mark_stale(apex, why.one_line());
+                    self.report.push(Outcome::failed(Some(apex), why));
+                    false
+                }
+                Some(_) => true,
+            }
+        });
+        vanished
+    }
+
+    fn finish(mut self) -> Report {
+        let (manager, naming) = (self.manager, self.manager.naming.lock());
+        let removed = manager.remove_zones(self.vanished(), Removal::Vanished);
+        drop(naming);
+
+        let reported: HashSet<_> =
+            self.report.outcomes.iter().flat_map(|it| it.zone.clone()).collect();
+        let (zones, registrations): (Vec<_>, Vec<_>) = self.changed.into_iter().unzip();
+        manager.activate(&zones);
+        manager.apply_signing_settings(&zones);
+        for (apex, registration) in zones.iter().zip(registrations) {
+            match registration {
+                Registration::New if reported.contains(apex) => {}
+                Registration::New => self.report.push(Outcome::new(apex, Verdict::Added)),
+                _ => self.report.push(Outcome::new(apex, Verdict::Reconfigured)),
+            }
+        }
+        self.report.append(removed);
+        let now = manager.steady_time();
+        manager.edit_registry(|registry| {
+            for apex in &self.signed {
+                registry.update(apex, |zone| _ = zone.signing.get_or_insert_default());
+            }
+            for apex in registry.catalogs.clone() {
+                registry.add_catalog_work_soon(&apex, CatalogChanges::All, now);
+            }
+        });
+        self.report.append(match self.rescan {
+            Rescan::Start => manager.produce_catalogs(),
+            _ => manager.follow_catalogs(),
+        });
+        let of_sources =
+            self.report.outcomes.iter().filter(|it| it.zone.is_none() && !it.verdict.is_ok());
+        let problems = of_sources.filter_map(|fault| Some(fault.diagnostics.first()?.one_line()));
+        manager.registry.write().source_problems = problems.collect();
+        self.report
+    }
+}
+
+/// Gives the work an order that no hash decides.
+fn sorted(zones: impl IntoIterator<Item = NameBuf>) -> Vec<NameBuf> {
+    let mut zones = Vec::from_iter(zones);
+    zones.sort_unstable_by(|a, b| a.as_bytes().cmp(b.as_bytes()));
+    zones
+}

@@ -1,0 +1,282 @@
+//! What is remembered of a zone besides its records. The store keeps it beside each version, so
+//! the two never disagree, and a resting zone needs no heap for it.
+//!
+//! These types are stored in postcard's encoding, in which the order of fields and variants counts
+//! and their names do not.
+
+use std::ffi::OsString;
+use std::net::IpAddr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use config::{Peer, ZoneSettings};
+use dnssec::Renewal;
+use serde::{Deserialize, Serialize};
+use snapshot::ZoneVersion;
+use store::Timers;
+use wire::{Name, NameBuf, Serial};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::{ZoneError, ZoneManager};
+
+const FORMAT: u8 = 1;
+const USUAL_LEN: usize = 96;
+
+/// The store can replace timers but not remove them, so these stand for none.
+pub(crate) const NO_TIMERS: Timers = Timers { refreshed_at: 0, expires_at: 0 };
+
+/// A zone as last committed.
+#[derive(Default)]
+pub(crate) struct StoredZone {
+    pub(crate) version: Option<ZoneVersion>,
+    pub(crate) metadata: ZoneMetadata,
+    pub(crate) timers: Option<Timers>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ZoneMetadata {
+    pub(crate) listed_in: ListedIn,
+    pub(crate) last_read: FileRead,
+    /// What a refresh compares with. The served serial can be ahead of it.
+    pub(crate) source_serial: Option<Serial>,
+    /// While a rollback holds: the digest of what the source gave, and was undone.
+    pub(crate) undone: Option<u128>,
+    /// Whether the served serial is ours, so that the next change must exceed it.
+    pub(crate) is_altered: bool,
+    /// Whether a transfer or an update has come since the zone's file was written.
+    pub(crate) is_unwritten: bool,
+    /// What the file has held since updates began, oldest first.
+    pub(crate) bases: Vec<MergeBase>,
+    pub(crate) signing: Signing,
+    /// Whether the stored version has passed `verify`, so that a change to it is checked alone.
+    pub(crate) is_verified: bool,
+    /// Stored after the other fields unless it is empty. A reader that lacks it passes over it.
+    #[serde(skip)]
+    pub(crate) provenance: Provenance,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Provenance {
+    /// The [`primary_id`] of each primary that the zone had when its content came.
+    pub(crate) primaries: Vec<u32>,
+    /// When the zone ceased to be served, in seconds since 1970.
+    pub(crate) removed_at: Option<u64>,
+    /// The last serial of content that has been deleted.
+    pub(crate) last_serial: Option<Serial>,
+    /// What `restore` brings back: the merge base that holds that content, and its metadata.
+    pub(crate) deleted: Option<Box<(u128, ZoneMetadata)>>,
+}
+
+/// Why the zone exists.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum ListedIn {
+    #[default]
+    Config,
+    /// `source` is a [`source_id`]. `file` is the name within it, if it is a folder.
+    Source {
+        source: u64,
+        file: Option<OsString>,
+    },
+    Added {
+        pattern: String,
+    },
+    Catalog {
+        catalog: NameBuf,
+        id: Vec<u8>,
+        pattern: Option<String>,
+    },
+}
+
+/// How the zone's files were last read.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct FileRead {
+    /// A hash of the path, and of the settings that bear on what the file gives.
+    pub(crate) settings: u32,
+    /// A hash of the path, size, inode and ctime of each file. Absent after a failure.
+    pub(crate) stamps: Option<u64>,
+    pub(crate) includes: Vec<OsString>,
+}
+
+/// A version of the zone's file, against which a later one shows the operator's own edits.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct MergeBase {
+    /// The digest of its records, under which the store keeps them.
+    pub(crate) digest: u128,
+    /// What the file's first line says, if we wrote it.
+    pub(crate) mark: Option<u64>,
+}
+
+/// Whether the stored version is of our signing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) enum Signing {
+    #[default]
+    Off,
+    On(Renewal),
+    /// `unsign` overrides the zone's `dnssec` table.
+    Withdrawn,
+}
+
+impl ZoneManager {
+    /// A zone that the store lacks is empty.
+    pub(crate) fn stored(&self, apex: &Name) -> Result<StoredZone, ZoneError> {
+        self.store.get(apex).map_or(Ok(StoredZone::default()), |entry| Ok(decode(entry)?.1))
+    }
+
+    /// For readers that can do without it. No zone is changed on such a default.
+    pub(crate) fn metadata(&self, apex: &Name) -> ZoneMetadata {
+        self.stored(apex).unwrap_or_default().metadata
+    }
+
+    /// One pass over the store is several times faster than a search of it for each zone.
+    pub(crate) fn stored_zones(
+        &self,
+    ) -> impl Iterator<Item = Result<(NameBuf, StoredZone), ZoneError>> + use<> {
+        self.store.entries().map(decode)
+    }
+}
+
+fn decode(entry: store::Entry) -> Result<(NameBuf, StoredZone), ZoneError> {
+    let store::Entry { apex, version, metadata, timers, .. } = entry;
+    let timers = timers.filter(|timers| *timers != NO_TIMERS);
+    match ZoneMetadata::decode(&metadata) {
+        Some(metadata) => Ok((apex, StoredZone { version, metadata, timers })),
+        None => Err(ZoneError::BadMetadata(apex)),
+    }
+}
+
+impl StoredZone {
+    /// Whether a secondary's content came from elsewhere than its primaries, so that their serials
+    /// say nothing about it.
+    pub(crate) fn has_other_source(&self, settings: &ZoneSettings) -> bool {
+        let known = &self.metadata.provenance.primaries;
+        settings.is_secondary()
+            && self.version.is_some()
+            && !self.has_unrecorded_primaries()
+            && !settings.primaries.iter().any(|primary| known.contains(&primary_id(primary)))
+    }
+
+    /// The first release stored a secondary's timers, but not its primaries.
+    pub(crate) fn has_unrecorded_primaries(&self) -> bool {
+        let ZoneMetadata { provenance, bases, .. } = &self.metadata;
+        let was_refreshed = self.timers.is_some_and(|timers| timers.refreshed_at != 0);
+        provenance.primaries.is_empty()
+            && was_refreshed
+            && bases.is_empty()
+            && self.version.is_some()
+    }
+
+    /// Whether a secondary's file is read. It is not after a deletion, which it would undo.
+    pub(crate) fn takes_seed(&self) -> bool {
+        self.version.is_none() && self.metadata.provenance.last_serial.is_none()
+    }
+}
+
+impl ZoneMetadata {
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        let body = bytes.strip_prefix(&[FORMAT])?;
+        match postcard::take_from_bytes(body).ok()? {
+            (metadata, []) => Some(metadata),
+            (metadata, rest) => {
+                Some(Self { provenance: postcard::from_bytes(rest).ok()?, ..metadata })
+            }
+        }
+    }
+
+    pub(crate) fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(USUAL_LEN);
+        bytes.push(FORMAT);
+        match self.provenance == Provenance::default() {
+            true => postcard::to_extend(self, bytes),
+            false => postcard::to_extend(&(self, &self.provenance), bytes),
+        }
+        .expect("a Vec has room, and every length is known")
+    }
+
+    /// Whether the store holds the only copy of some update.
+    pub(crate) fn has_updates(&self) -> bool {
+        self.is_unwritten && self.has_bases()
+    }
+
+    pub(crate) fn has_bases(&self) -> bool {
+        !self.bases.is_empty()
+    }
+
+    /// All that the store must keep for the zone besides its versions.
+    pub(crate) fn base_ids(&self) -> impl Iterator<Item = u128> {
+        let deleted = self.provenance.deleted.as_deref();
+        let bases = self.bases.iter().chain(deleted.into_iter().flat_map(|(_, old)| &old.bases));
+        bases.map(|base| base.digest).chain(deleted.map(|(digest, _)| *digest))
+    }
+
+    /// The same for a zone that is served, and no longer removed.
+    pub(crate) fn listed(mut self, listed_in: ListedIn) -> Self {
+        (self.listed_in, self.provenance.removed_at, self.provenance.deleted) =
+            (listed_in, None, None);
+        self
+    }
+
+    pub(crate) fn record_primaries(&mut self, settings: &ZoneSettings) {
+        self.provenance.primaries = settings.primaries.iter().map(primary_id).collect();
+    }
+}
+
+impl Signing {
+    pub(crate) fn renewal(&self) -> Option<&Renewal> {
+        match self {
+            Self::On(renewal) => Some(renewal),
+            Self::Off | Self::Withdrawn => None,
+        }
+    }
+}
+
+/// Stands for a source's path in the metadata of each of its zones.
+pub(crate) fn source_id(path: &Path) -> u64 {
+    xxh3_64(path.components().as_path().as_os_str().as_bytes())
+}
+
+/// Stands for a primary's address and port.
+fn primary_id(primary: &Peer) -> u32 {
+    let address = match primary.address.ip() {
+        IpAddr::V4(address) => address.to_ipv6_mapped(),
+        IpAddr::V6(address) => address,
+    };
+    xxh3_64_with_seed(&address.octets(), primary.address.port().into()) as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_stored_form_is_fixed() {
+        let mut metadata = ZoneMetadata {
+            listed_in: ListedIn::Added { pattern: "p".into() },
+            last_read: FileRead { settings: 7, stamps: Some(300), includes: vec!["/i".into()] },
+            source_serial: Some(Serial(5)),
+            is_altered: true,
+            bases: vec![MergeBase { digest: 9, mark: None }],
+            ..ZoneMetadata::default()
+        };
+        let stored = b"\x01\x02\x01p\x07\x01\xac\x02\x01\0\x02/i\x01\x05\0\x01\0\x01\x09\0\0\0";
+        assert_eq!(metadata.encode(), stored);
+        assert_eq!(ZoneMetadata::decode(stored).as_ref(), Some(&metadata));
+
+        metadata.provenance = Provenance {
+            primaries: vec![3],
+            removed_at: Some(4),
+            last_serial: Some(Serial(6)),
+            deleted: None,
+        };
+        let longer = [&stored[..], b"\x01\x03\x01\x04\x01\x06\0"].concat();
+        assert_eq!(metadata.encode(), longer);
+        assert_eq!(ZoneMetadata::decode(&longer), Some(metadata));
+        for bad in [&longer[..longer.len() - 1], &stored[..5], b"\x02", b""] {
+            assert_eq!(ZoneMetadata::decode(bad), None);
+        }
+    }
+
+    #[test]
+    fn a_final_slash_does_not_make_another_source() {
+        assert_eq!(source_id(Path::new("/srv/zones/")), source_id(Path::new("/srv/zones")));
+    }
+}

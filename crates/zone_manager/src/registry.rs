@@ -1,0 +1,368 @@
+//! Which zones there are, all that is in memory about each, and the one heap of their timers.
+
+use std::collections::{BTreeSet, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use config::CatalogRole;
+use hashbrown::HashTable;
+use wire::{Name, NameBuf};
+
+use crate::ZoneManager;
+use crate::catalog::CatalogWork;
+use crate::commit::HeldVersion;
+use crate::events::Event;
+use crate::events::job::JobQueue;
+use crate::events::notify::Notifies;
+use crate::events::refresh::{RefreshFailure, Refreshes, Resync};
+use crate::events::resign::SigningState;
+use crate::events::signature_expiry::SignatureExpiry;
+use crate::zone_config::ZoneConfig;
+
+/// From this many names on, a load frees enough heap to be worth returning to the system.
+pub(crate) const MANY_NAMES: usize = 10_000;
+/// A walk over all zones lets go of the registry after this many, so that changes need not wait.
+const WALK_LEN: usize = 1024;
+
+/// An index into [`Registry::zones`].
+type ZoneId = u32;
+/// Owns the timers that are no zone's.
+const SERVER: ZoneId = ZoneId::MAX;
+const NEVER: u32 = u32::MAX;
+
+pub(crate) struct Registry {
+    zones: Vec<Option<ZoneEntry>>,
+    vacant: Vec<ZoneId>,
+    by_name: HashTable<ZoneId>,
+    hasher: RandomState,
+    added_since_compaction: usize,
+    /// Every timer that is set, by its steady time.
+    heap: BTreeSet<(u32, ZoneId, Event)>,
+    server_timers: Timers,
+    /// The zones that consume or produce a catalog.
+    pub(crate) catalogs: Vec<NameBuf>,
+    /// What the last scan could not load, nor blame on a zone.
+    pub(crate) source_problems: Vec<String>,
+    /// Removed zones whose updates exist nowhere else.
+    pub(crate) removed_with_updates: HashSet<NameBuf>,
+    pub(crate) refreshes: Refreshes,
+    pub(crate) notifies: Notifies,
+    pub(crate) jobs: JobQueue,
+    /// Unix time less steady time when last seen, to notice that the clock was set.
+    pub(crate) clock_offset: i64,
+    pub(crate) jitter: fastrand::Rng,
+}
+
+#[derive(Clone)]
+pub(crate) struct ZoneEntry {
+    pub(crate) apex: NameBuf,
+    pub(crate) config: Arc<ZoneConfig>,
+    /// Absent for a resting primary, whose state follows from the store alone.
+    activity: Option<Box<Activity>>,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Activity {
+    timers: Timers,
+    /// Whether a job of the zone is queued or running.
+    pub(crate) has_job: bool,
+    pub(crate) is_expired: bool,
+    pub(crate) resync: Resync,
+    pub(crate) problem: Option<Arc<SourceProblem>>,
+    pub(crate) refresh_failure: Option<Box<RefreshFailure>>,
+    /// Present if we sign the zone, or have signed the stored version.
+    pub(crate) signing: Option<Box<SigningState>>,
+    pub(crate) signatures: Option<Box<SignatureExpiry>>,
+    pub(crate) catalog: Option<Box<CatalogWork>>,
+}
+
+/// Why a zone does not serve what its source has.
+pub(crate) enum SourceProblem {
+    Stale(String),
+    Held(HeldVersion),
+}
+
+/// When each event is due.
+#[derive(Clone, Copy, PartialEq)]
+struct Timers([u32; Event::TIMERS]);
+
+/// What registering a zone changed.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Registration {
+    New,
+    Reconfigured,
+    Same,
+}
+
+impl ZoneManager {
+    /// Changes the registry, and has [`ZoneManager::next_task`] called if that may have made work.
+    pub(crate) fn edit_registry<T>(&self, edit: impl FnOnce(&mut Registry) -> T) -> T {
+        let mut registry = self.registry.write();
+        let due = registry.next_due();
+        let result = edit(&mut registry);
+        if registry.next_due() != due || registry.can_start_task() {
+            self.wakeup.notify_one();
+        }
+        result
+    }
+
+    pub(crate) fn for_each_zone(&self, mut visit: impl FnMut(&ZoneEntry)) {
+        for start in (0..).step_by(WALK_LEN) {
+            let registry = self.registry.read();
+            let Some(rest) = registry.zones.get(start..) else { return };
+            rest.iter().take(WALK_LEN).flatten().for_each(&mut visit);
+        }
+    }
+
+    pub(crate) fn zones_where(
+        &self,
+        keep: impl Fn(&ZoneConfig) -> bool,
+    ) -> Vec<(NameBuf, Arc<ZoneConfig>)> {
+        let mut zones = Vec::new();
+        self.for_each_zone(|zone| {
+            zones.extend(keep(&zone.config).then(|| (zone.apex.clone(), zone.config.clone())));
+        });
+        zones
+    }
+
+    pub(crate) fn zones_whose(&self, keep: impl Fn(&ZoneEntry, &Activity) -> bool) -> Vec<NameBuf> {
+        let mut zones = Vec::new();
+        self.for_each_zone(|zone| {
+            zones.extend(zone.activity().filter(|it| keep(zone, it)).map(|_| zone.apex.clone()));
+        });
+        zones
+    }
+
+    /// Reads a zone's activity, if it has any.
+    pub(crate) fn activity<T>(
+        &self,
+        apex: &Name,
+        read: impl FnOnce(&Activity) -> Option<T>,
+    ) -> Option<T> {
+        read(self.registry.read().get(apex)?.activity()?)
+    }
+
+    pub(crate) fn mark_stale(&self, apex: &Name, reason: String) {
+        let problem = Some(Arc::new(SourceProblem::Stale(reason)));
+        self.registry.write().update(apex, |zone| zone.problem = problem);
+    }
+}
+
+impl Registry {
+    pub(crate) fn new(max_refreshes: usize, seed: u64) -> Self {
+        Self {
+            zones: Vec::new(),
+            vacant: Vec::new(),
+            by_name: HashTable::new(),
+            hasher: RandomState::new(),
+            added_since_compaction: 0,
+            heap: BTreeSet::new(),
+            server_timers: Timers::default(),
+            catalogs: Vec::new(),
+            source_problems: Vec::new(),
+            removed_with_updates: HashSet::new(),
+            refreshes: Refreshes::new(max_refreshes),
+            notifies: Notifies::default(),
+            jobs: JobQueue::default(),
+            clock_offset: 0,
+            jitter: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.by_name.len()
+    }
+
+    pub(crate) fn get(&self, apex: &Name) -> Option<&ZoneEntry> {
+        self.zones[self.find(apex)? as usize].as_ref()
+    }
+
+    /// Changes a zone's activity, which takes memory only while it differs from the default.
+    pub(crate) fn update<T>(
+        &mut self,
+        apex: &Name,
+        change: impl FnOnce(&mut Activity) -> T,
+    ) -> Option<T> {
+        self.update_by_id(self.find(apex)?, change)
+    }
+
+    /// Adds a zone, or gives it other settings. Queries see that once it is published.
+    pub(crate) fn insert(&mut self, apex: &Name, config: &Arc<ZoneConfig>) -> Registration {
+        let is_catalog =
+            config.settings.catalog.as_ref().is_some_and(|c| c.role != CatalogRole::Member);
+        self.catalogs.retain(|other| **other != *apex);
+        self.catalogs.extend(is_catalog.then(|| apex.to_owned()));
+        let Some(zone) = self.find(apex).and_then(|id| self.zones[id as usize].as_mut()) else {
+            self.removed_with_updates.remove(apex);
+            self.push(ZoneEntry { apex: apex.into(), config: config.clone(), activity: None });
+            return Registration::New;
+        };
+        let old = std::mem::replace(&mut zone.config, config.clone());
+        if (&old.kind, &old.settings) == (&config.kind, &config.settings) {
+            return Registration::Same;
+        }
+        let has_new_role = old.settings.is_secondary() != config.settings.is_secondary();
+        let has_new_primaries = old.settings.primaries != config.settings.primaries;
+        self.update(apex, |zone| {
+            if has_new_role || (has_new_primaries && zone.held().is_some()) {
+                zone.problem = None;
+            }
+            zone.catalog.take_if(|_| !is_catalog);
+        });
+        if !config.settings.is_secondary() {
+            self.stop_refreshing(apex);
+        } else if has_new_primaries {
+            self.set_timer(apex, Event::Refresh, Some(0));
+        }
+        Registration::Reconfigured
+    }
+
+    pub(crate) fn remove(&mut self, apex: &Name) {
+        let Some(id) = self.find(apex) else { return };
+        self.stop_refreshing(apex);
+        Event::OF_ZONES.into_iter().for_each(|event| self.set_timer_by_id(id, event, NEVER));
+        if let Ok(found) = self.by_name.find_entry(self.hasher.hash_one(apex), |&it| it == id) {
+            found.remove();
+        }
+        self.zones[id as usize] = None;
+        self.vacant.push(id);
+        self.catalogs.retain(|other| **other != *apex);
+        // Retransmissions find nothing to send, and end.
+        self.notifies.queue.resume(apex, NEVER);
+    }
+
+    /// Makes room for this many zones in all.
+    pub(crate) fn reserve(&mut self, zones: usize) {
+        let more = zones.saturating_sub(self.zones.len());
+        self.zones.reserve(more);
+        self.by_name.reserve(more, |&id| hash_of(&self.hasher, &self.zones, id));
+    }
+
+    /// The names of a large load lie scattered among its freed scratch data, where each keeps a
+    /// page resident. Copies lie together if a new thread makes them, whose arena has no holes.
+    pub(crate) fn compact(&mut self) {
+        if self.added_since_compaction >= MANY_NAMES {
+            self.added_since_compaction = 0;
+            let copy = || self.zones.clone();
+            let copy = std::thread::scope(|scope| {
+                std::thread::Builder::new().spawn_scoped(scope, copy).ok()?.join().ok()
+            });
+            self.zones = copy.unwrap_or_else(|| std::mem::take(&mut self.zones));
+        }
+    }
+
+    pub(crate) fn set_timer(&mut self, apex: &Name, event: Event, due: Option<u32>) {
+        if let Some(id) = self.find(apex) {
+            self.set_timer_by_id(id, event, due.map_or(NEVER, |due| due.min(NEVER - 1)));
+        }
+    }
+
+    /// Has `event` happen at `due` or sooner, so that no earlier reason for it is lost.
+    pub(crate) fn schedule(&mut self, apex: &Name, event: Event, due: u32) {
+        let earlier = self.get(apex).and_then(|zone| zone.activity()?.due(event));
+        self.set_timer(apex, event, Some(due.min(earlier.unwrap_or(NEVER))));
+    }
+
+    pub(crate) fn schedule_for_server(&mut self, event: Event, due: u32) {
+        self.set_timer_by_id(SERVER, event, due.min(self.server_timers.0[event.slot()]));
+    }
+
+    pub(crate) fn next_due(&self) -> Option<u32> {
+        self.heap.first().map(|&(due, ..)| due)
+    }
+
+    /// Unsets a timer that is due, and gives its event and its zone.
+    pub(crate) fn pop_due(&mut self, now: u32) -> Option<(Event, Option<NameBuf>)> {
+        let &(_, id, event) = self.heap.first().filter(|(due, ..)| *due <= now)?;
+        self.set_timer_by_id(id, event, NEVER);
+        let zone = self.zones.get(id as usize).and_then(Option::as_ref);
+        Some((event, zone.map(|zone| zone.apex.clone())))
+    }
+
+    fn set_timer_by_id(&mut self, id: ZoneId, event: Event, due: u32) {
+        let replace = |timers: &mut Timers| std::mem::replace(&mut timers.0[event.slot()], due);
+        let old = match id {
+            SERVER => Some(replace(&mut self.server_timers)),
+            _ => self.update_by_id(id, |zone| replace(&mut zone.timers)),
+        };
+        if let Some(old) = old.filter(|&old| old != due) {
+            self.heap.remove(&(old, id, event));
+            self.heap.extend((due != NEVER).then_some((due, id, event)));
+        }
+    }
+
+    fn update_by_id<T>(
+        &mut self,
+        id: ZoneId,
+        change: impl FnOnce(&mut Activity) -> T,
+    ) -> Option<T> {
+        let activity = &mut self.zones[id as usize].as_mut()?.activity;
+        let mut resting = Activity::default();
+        let result = change(activity.as_deref_mut().unwrap_or(&mut resting));
+        if !resting.is_empty() {
+            *activity = Some(Box::new(resting));
+        }
+        activity.take_if(|activity| activity.is_empty());
+        Some(result)
+    }
+
+    fn find(&self, apex: &Name) -> Option<ZoneId> {
+        let is_it =
+            |&id: &ZoneId| self.zones[id as usize].as_ref().is_some_and(|z| *z.apex == *apex);
+        self.by_name.find(self.hasher.hash_one(apex), is_it).copied()
+    }
+
+    fn push(&mut self, zone: ZoneEntry) {
+        let id = self.vacant.pop().unwrap_or_else(|| {
+            self.zones.push(None);
+            (self.zones.len() - 1) as ZoneId
+        });
+        self.zones[id as usize] = Some(zone);
+        let hash = |&id: &ZoneId| hash_of(&self.hasher, &self.zones, id);
+        self.by_name.insert_unique(hash(&id), id, hash);
+        self.added_since_compaction += 1;
+    }
+}
+
+fn hash_of(hasher: &RandomState, zones: &[Option<ZoneEntry>], id: ZoneId) -> u64 {
+    zones[id as usize].as_ref().map_or(0, |zone| hasher.hash_one(&*zone.apex))
+}
+
+impl ZoneEntry {
+    pub(crate) fn activity(&self) -> Option<&Activity> {
+        self.activity.as_deref()
+    }
+}
+
+impl Activity {
+    pub(crate) fn due(&self, event: Event) -> Option<u32> {
+        Some(self.timers.0[event.slot()]).filter(|&due| due != NEVER)
+    }
+
+    pub(crate) fn held(&self) -> Option<&HeldVersion> {
+        match self.problem.as_deref()? {
+            SourceProblem::Held(held) => Some(held),
+            SourceProblem::Stale(_) => None,
+        }
+    }
+
+    fn is_empty(&self) -> bool {
+        matches!(self, Self {
+            timers,
+            has_job: false,
+            is_expired: false,
+            resync: Resync::NotNeeded,
+            problem: None,
+            refresh_failure: None,
+            signing: None,
+            signatures: None,
+            catalog: None,
+        } if *timers == Timers::default())
+    }
+}
+
+impl Default for Timers {
+    fn default() -> Self {
+        Self([NEVER; Event::TIMERS])
+    }
+}

@@ -1,0 +1,172 @@
+//! What a piece of work did to each zone, for the person who asked and for the log.
+
+use diagnostic::{Diagnostic, Diagnostics};
+use serde::{Deserialize, Serialize};
+use wire::{Name, NameBuf, Serial};
+use zone::Severity;
+
+use crate::ZoneError;
+use crate::commit::{CommitResult, Committed};
+
+/// How many zones of one report get a line in the log when all went well.
+const MAX_LOGGED: usize = 100;
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Report {
+    #[serde(rename = "zones")]
+    pub outcomes: Vec<Outcome>,
+    /// How many more zones were looked at, and needed nothing.
+    pub unchanged: usize,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    /// Absent if a source failed before it named a zone.
+    pub zone: Option<NameBuf>,
+    #[serde(rename = "result")]
+    pub verdict: Verdict,
+    /// The serial that is served now.
+    pub serial: Option<Serial>,
+    pub diagnostics: Vec<Diagnostic>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Added,
+    Removed,
+    Purged,
+    Restored,
+    Reconfigured,
+    Loaded,
+    Unchanged,
+    Written,
+    Approved,
+    RolledBack,
+    SerialSet,
+    Signed,
+    Unsigned,
+    Transferred,
+    Notified,
+    Skipped,
+    Held,
+    Failed,
+}
+
+impl Report {
+    pub fn is_ok(&self) -> bool {
+        self.failures().next().is_none()
+    }
+
+    pub(crate) fn failures(&self) -> impl Iterator<Item = &Outcome> {
+        self.outcomes.iter().filter(|outcome| !outcome.verdict.is_ok())
+    }
+
+    pub fn append(&mut self, other: Self) {
+        self.outcomes.extend(other.outcomes);
+        self.unchanged += other.unchanged;
+    }
+
+    pub(crate) fn push(&mut self, outcome: Outcome) {
+        self.outcomes.push(outcome);
+    }
+
+    /// Writes the report to the log, and passes it on.
+    pub(crate) fn logged(self) -> Self {
+        let is_short = self.outcomes.len() <= MAX_LOGGED;
+        for (index, outcome) in self.outcomes.iter().enumerate() {
+            let zone = outcome.zone.as_deref().map(tracing::field::display);
+            for diagnostic in &outcome.diagnostics {
+                match diagnostic.severity {
+                    Severity::Error => tracing::error!(zone, "{}", diagnostic.one_line()),
+                    Severity::Warning => tracing::warn!(zone, "{}", diagnostic.one_line()),
+                }
+            }
+            // Without a zone, the verdict would be a bare word.
+            let Some(zone) = &zone else { continue };
+            let serial = outcome.serial.map(|serial| serial.0);
+            if index < MAX_LOGGED {
+                tracing::info!(zone, serial, "{}", outcome.verdict.words());
+            } else {
+                tracing::debug!(zone, serial, "{}", outcome.verdict.words());
+            }
+        }
+        if !is_short {
+            tracing::info!("and {} more zones", self.outcomes.len() - MAX_LOGGED);
+        }
+        self
+    }
+}
+
+impl From<Outcome> for Report {
+    fn from(outcome: Outcome) -> Self {
+        Self::from_iter([outcome])
+    }
+}
+
+impl From<ZoneError> for Report {
+    fn from(error: ZoneError) -> Self {
+        Self::from(Outcome::failed(None, error)).logged()
+    }
+}
+
+impl FromIterator<Outcome> for Report {
+    fn from_iter<I: IntoIterator<Item = Outcome>>(outcomes: I) -> Self {
+        Self { outcomes: outcomes.into_iter().collect(), unchanged: 0 }
+    }
+}
+
+impl Outcome {
+    pub(crate) fn new(zone: &Name, verdict: Verdict) -> Self {
+        Self { zone: Some(zone.to_owned()), verdict, serial: None, diagnostics: Vec::new() }
+    }
+
+    pub(crate) fn failed(zone: Option<&Name>, why: impl Into<Diagnostics>) -> Self {
+        let (zone, diagnostics) = (zone.map(Name::to_owned), why.into().shown);
+        Self { zone, verdict: Verdict::Failed, serial: None, diagnostics }
+    }
+
+    /// `verdict` is for a commit that changed what is served.
+    pub(crate) fn of(zone: &Name, verdict: Verdict, result: CommitResult) -> Self {
+        match result {
+            Ok(Committed { serial, changed, warnings }) => Self {
+                serial,
+                diagnostics: warnings,
+                ..Self::new(zone, if changed { verdict } else { Verdict::Unchanged })
+            },
+            Err(error @ ZoneError::Held(_)) => {
+                Self { verdict: Verdict::Held, ..Self::failed(Some(zone), error) }
+            }
+            Err(error) => Self::failed(Some(zone), error),
+        }
+    }
+}
+
+impl Verdict {
+    pub fn is_ok(self) -> bool {
+        !matches!(self, Self::Held | Self::Failed)
+    }
+
+    pub fn words(self) -> &'static str {
+        match self {
+            Self::Added => "added",
+            Self::Removed => "removed",
+            Self::Purged => "purged",
+            Self::Restored => "restored",
+            Self::Reconfigured => "reconfigured",
+            Self::Loaded => "loaded",
+            Self::Unchanged => "unchanged",
+            Self::Written => "written",
+            Self::Approved => "approved",
+            Self::RolledBack => "rolled back",
+            Self::SerialSet => "serial set",
+            Self::Signed => "signed",
+            Self::Unsigned => "unsigned",
+            Self::Transferred => "transferred",
+            Self::Notified => "notified",
+            Self::Skipped => "skipped",
+            Self::Held => "held",
+            Self::Failed => "failed",
+        }
+    }
+}

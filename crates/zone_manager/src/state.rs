@@ -1,0 +1,192 @@
+//! The one function that gives a zone's state. `zonestatus`, `status --check`, `/health` and the
+//! metrics all call it, so they cannot disagree.
+
+use answer::{ServedZone, Snapshot};
+use dnssec::Time;
+use serde::Serialize;
+use snapshot::ZoneVersion;
+use wire::{Name, NameBuf, Serial};
+use zone::ZoneRead;
+
+use crate::events::Event;
+use crate::metadata::{ListedIn, StoredZone};
+use crate::registry::{Activity, SourceProblem, ZoneEntry};
+use crate::zone_config::ConfigKind;
+use crate::{ZoneError, ZoneManager};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(into = "&'static str")]
+pub enum ZoneState {
+    Ok,
+    /// The source has, or may have, a version that is not served.
+    Stale,
+    /// `max-shrink` keeps the source's version back.
+    Held,
+    /// The zone cannot be signed.
+    Failing,
+    /// Served signatures have expired, so validating resolvers reject the zone.
+    Bogus,
+    Expired,
+    Unavailable,
+}
+
+/// Times are seconds since 1970.
+#[derive(Debug, Serialize)]
+pub struct ZoneStatus {
+    pub zone: NameBuf,
+    pub state: ZoneState,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub problem: Option<String>,
+    /// What will become a problem.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub warning: Option<String>,
+    pub role: &'static str,
+    pub serial: Option<Serial>,
+    pub source_serial: Option<Serial>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub held_serial: Option<Serial>,
+    pub records: u64,
+    pub bytes: u64,
+    pub listed_in: &'static str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pattern: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub catalog: Option<NameBuf>,
+    pub file: Option<String>,
+    pub rolled_back: bool,
+    /// Whether this server has signed the served version.
+    pub signed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub signatures_expire_at: Option<Time>,
+    /// Whether a transfer or an update is not in the zone's file yet.
+    pub unwritten: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refreshed_at: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<u64>,
+    #[serde(flatten)]
+    pub refresh: Option<RefreshStatus>,
+}
+
+/// How a secondary zone stands with its primaries.
+#[derive(Debug, Serialize)]
+pub struct RefreshStatus {
+    /// Absent while the zone is being refreshed, or waits for its turn.
+    pub next_refresh_at: Option<u64>,
+    /// How many refreshes in a row have failed, and why the last one did.
+    pub refresh_failures: u32,
+    pub refresh_error: Option<String>,
+}
+
+impl ZoneEntry {
+    /// The zone's state, and unless that is `Ok`, its cause. The gravest problem decides.
+    pub(crate) fn state(&self, snapshot: &Snapshot, now: Time) -> (ZoneState, &str) {
+        let activity = self.activity();
+        let problem = match &self.config.kind {
+            ConfigKind::MissingPattern { problem, .. } => Some((ZoneState::Stale, &**problem)),
+            _ => activity.and_then(Activity::gravest_problem),
+        };
+        if activity.is_some_and(|zone| zone.is_expired) {
+            (ZoneState::Expired, "no primary answered within the SOA's expire time")
+        } else if snapshot.get(&self.apex).and_then(ServedZone::version).is_none() {
+            (ZoneState::Unavailable, problem.map_or("no version has come yet", |(_, why)| why))
+        } else if activity.and_then(|it| it.signatures.as_ref()).is_some_and(|it| it.expires < now)
+        {
+            let cause = activity.and_then(Activity::signing_failure);
+            (ZoneState::Bogus, cause.unwrap_or("its signatures have expired; sign it anew"))
+        } else {
+            problem.unwrap_or((ZoneState::Ok, ""))
+        }
+    }
+}
+
+impl Activity {
+    fn gravest_problem(&self) -> Option<(ZoneState, &str)> {
+        let of_source = self.problem.as_deref().map(|problem| match problem {
+            SourceProblem::Stale(reason) => (ZoneState::Stale, &**reason),
+            SourceProblem::Held(held) => (ZoneState::Held, &*held.reason),
+        });
+        let of_catalog = self.catalog.as_ref().and_then(|work| work.failure.as_deref());
+        let stale = self.resync.reason().or(of_catalog).map(|reason| (ZoneState::Stale, reason));
+        of_source.or(stale).or(self.signing_failure().map(|reason| (ZoneState::Failing, reason)))
+    }
+}
+
+impl ZoneManager {
+    /// The status of one zone, or of all in canonical order.
+    pub fn zone_statuses(&self, zone: Option<&Name>) -> Result<Vec<ZoneStatus>, ZoneError> {
+        match zone {
+            Some(apex) => Ok(vec![self.zone_status(apex)?]),
+            None => {
+                Ok(self.sorted_zones().iter().flat_map(|apex| self.zone_status(apex)).collect())
+            }
+        }
+    }
+
+    pub fn zone_status(&self, apex: &Name) -> Result<ZoneStatus, ZoneError> {
+        let zone = self.registry.read().get(apex).cloned().ok_or(ZoneError::Unknown)?;
+        let StoredZone { version, metadata, timers } = self.stored(apex)?;
+        let (now, activity, settings) =
+            (self.signing_time(), zone.activity(), &zone.config.settings);
+        let (state, cause) = zone.state(&self.snapshot().load(), now);
+        let tally = version.as_ref().map(ZoneVersion::tally).unwrap_or_default();
+        let file = zone.config.file(apex, &metadata.listed_in);
+        let (listed_in, pattern, catalog) = match metadata.listed_in {
+            ListedIn::Config => ("config", settings.pattern.clone(), None),
+            ListedIn::Source { .. } => ("source", settings.pattern.clone(), None),
+            ListedIn::Added { pattern } => ("addzone", Some(pattern), None),
+            ListedIn::Catalog { catalog, pattern, .. } => ("catalog", pattern, Some(catalog)),
+        };
+        let timers = timers.filter(|_| settings.is_secondary());
+        let signatures = activity.and_then(|zone| zone.signatures.as_deref());
+        let failure = activity.and_then(|zone| zone.refresh_failure.as_deref());
+        let next_refresh = activity.and_then(|zone| zone.due(Event::Refresh));
+        Ok(ZoneStatus {
+            zone: zone.apex.clone(),
+            state,
+            problem: (state != ZoneState::Ok).then(|| cause.into()),
+            warning: signatures.and_then(|signatures| signatures.warning(now)),
+            role: if settings.is_secondary() { "secondary" } else { "primary" },
+            serial: version.and_then(|version| version.serial()),
+            source_serial: metadata.source_serial,
+            held_serial: activity.and_then(|zone| zone.held()?.source_serial),
+            records: tally.records,
+            bytes: tally.bytes,
+            listed_in,
+            pattern,
+            catalog,
+            unwritten: metadata.is_unwritten && file.is_some(),
+            file: file.map(|path| path.display().to_string()),
+            rolled_back: metadata.undone.is_some(),
+            signed: metadata.signing.renewal().is_some(),
+            signatures_expire_at: signatures.map(|signatures| signatures.expires),
+            refreshed_at: timers.map(|timers| timers.refreshed_at).filter(|&at| at != 0),
+            expires_at: timers.map(|timers| timers.expires_at),
+            refresh: settings.is_secondary().then(|| RefreshStatus {
+                next_refresh_at: next_refresh.map(|due| self.unix_time_at(due)),
+                refresh_failures: failure.map_or(0, |failure| failure.count),
+                refresh_error: failure.map(|failure| failure.error.to_string()),
+            }),
+        })
+    }
+
+    pub(crate) fn sorted_zones(&self) -> Vec<NameBuf> {
+        let mut zones = self.zones_with(|_| true);
+        zones.sort_unstable_by(|a, b| a.canonical_cmp(b));
+        zones
+    }
+}
+
+impl From<ZoneState> for &'static str {
+    fn from(state: ZoneState) -> Self {
+        match state {
+            ZoneState::Ok => "ok",
+            ZoneState::Stale => "stale",
+            ZoneState::Held => "held",
+            ZoneState::Failing => "failing",
+            ZoneState::Bogus => "bogus",
+            ZoneState::Expired => "expired",
+            ZoneState::Unavailable => "unavailable",
+        }
+    }
+}

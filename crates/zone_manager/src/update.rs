@@ -1,0 +1,99 @@
+//! Applies dynamic updates (RFC 2136), under the access rules that hold when the zone is locked.
+
+use std::net::IpAddr;
+
+use config::{UpdateRule, ZoneSettings};
+use transfer::update::{Rejected, Update, UpdatedZone};
+use wire::{Name, NameBuf, Rcode, Rtype};
+
+use crate::commit::{Action, Cause, Revision};
+use crate::{ZoneError, ZoneManager};
+
+pub struct UpdateRequest {
+    pub update: Update,
+    pub address: IpAddr,
+    /// The TSIG key, once it is verified.
+    pub key: Option<NameBuf>,
+}
+
+impl ZoneManager {
+    /// Applies the requests in turn, under one new serial and with one sync. The results are in their
+    /// order.
+    pub fn update(&self, apex: &Name, requests: &[UpdateRequest]) -> Vec<Result<(), Rejected>> {
+        let mut results = Vec::new();
+        let committed = self.commit(apex, |zone| {
+            let (settings, mut updated) = (zone.settings()?, UpdatedZone::new(zone.version()?));
+            results = Vec::from_iter(requests.iter().map(|request| {
+                check_update_access(settings, request.address, request.key.as_deref())
+                    .map_err(|reason| Rejected::new(Rcode::REFUSED, reason))?;
+                updated.apply(&request.update, |owner, rtype| {
+                    request.may_change(settings, apex, owner, rtype)
+                })
+            }));
+            let change = updated.into_changeset();
+            Ok(match change.is_empty() {
+                true => Action::Nothing,
+                false => Action::propose(Cause::Update, Revision::Changes(vec![change])),
+            })
+        });
+        self.follow_catalog(apex).logged();
+        let rcode = match &committed {
+            Ok(committed) => {
+                let log = |(request, result): (&UpdateRequest, Result<Vec<String>, _>)| {
+                    result.map(|ignored| request.log(apex, committed.changed, &ignored))
+                };
+                return requests.iter().zip(results).map(log).collect();
+            }
+            // The zone's checks refuse the sum, so find out whose fault that is.
+            Err(ZoneError::Refused(_)) if requests.len() > 1 => {
+                return requests.chunks(1).flat_map(|alone| self.update(apex, alone)).collect();
+            }
+            Err(ZoneError::Unknown) => Rcode::NOTAUTH,
+            Err(ZoneError::Refused(_) | ZoneError::Held(_) | ZoneError::NotAllowed(_)) => {
+                Rcode::REFUSED
+            }
+            Err(_) => Rcode::SERVFAIL,
+        };
+        vec![committed.map(drop).map_err(|error| Rejected::new(rcode, error)); requests.len()]
+    }
+}
+
+/// Whether the client may update the zone at all. That is checked before the prerequisites, whose
+/// answers would tell a stranger what the zone holds.
+pub fn check_update_access(
+    settings: &ZoneSettings,
+    address: IpAddr,
+    key: Option<&Name>,
+) -> Result<(), &'static str> {
+    match settings.is_secondary() {
+        true => Err("the zone is a secondary here; update its primary"),
+        false if settings.allows_update(address, key) => Ok(()),
+        false => Err("allow-update does not list the client's key"),
+    }
+}
+
+impl UpdateRequest {
+    /// The type ANY asks whether any set at the name is the client's.
+    fn may_change(&self, settings: &ZoneSettings, apex: &Name, owner: &Name, rtype: Rtype) -> bool {
+        let covers = |rule: &&UpdateRule| {
+            let any =
+                rule.types.iter().flatten().next().filter(|_| rtype == Rtype::ANY && !rule.deny);
+            rule.matches_client(self.address, self.key.as_deref())
+                && rule.matches_record(apex, owner, any.copied().unwrap_or(rtype))
+        };
+        let mut rules = settings.allow_update.iter().filter(covers).peekable();
+        rules.peek().is_some() && rules.all(|rule| !rule.deny)
+    }
+
+    fn log(&self, zone: &Name, has_changed: bool, ignored: &[String]) {
+        let (client, key) = (self.address, self.key.as_ref().map(tracing::field::display));
+        let what = if has_changed { "updated" } else { "the UPDATE changed nothing" };
+        match ignored {
+            [] => tracing::info!(%zone, %client, key, "{what}"),
+            [only] => tracing::info!(%zone, %client, key, "{what}; ignored {only}"),
+            [first, rest @ ..] => {
+                tracing::info!(%zone, %client, key, "{what}; ignored {first}, and {} more", rest.len());
+            }
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! A zone's settings and where they come from, shared by all zones that have the same.
+
+use std::collections::HashMap;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use answer::Policy;
+use config::{Catalog, CatalogRole, Config, SerialPolicy, Source, SourceOrigin, ZoneSettings};
+use diagnostic::Diagnostic;
+use wire::Name;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use crate::metadata::ListedIn;
+
+pub(crate) struct ZoneConfig {
+    pub(crate) kind: ConfigKind,
+    pub(crate) settings: Arc<ZoneSettings>,
+    pub(crate) policy: Arc<Policy>,
+    settings_hash: u64,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum ConfigKind {
+    ZoneTable,
+    Source(Source),
+    Added,
+    CatalogMember,
+    /// Served as the state folder has it, by a daemon that was given nothing else.
+    StateFolder,
+    /// Its pattern has left the config. It keeps its settings until a restart, and then cannot
+    /// be served, for its access lists are unknown.
+    MissingPattern {
+        has_settings: bool,
+        problem: String,
+    },
+}
+
+impl ZoneConfig {
+    pub(crate) fn new(kind: ConfigKind, settings: &Arc<ZoneSettings>) -> Arc<Self> {
+        let policy = Policy { allow_query: settings.allow_query.clone(), ..Policy::default() };
+        let settings_hash = hash_file_settings(&kind, settings);
+        Arc::new(Self { kind, settings: settings.clone(), policy: Arc::new(policy), settings_hash })
+    }
+
+    /// Whether its zones go when the config no longer has them.
+    pub(crate) fn is_configured(&self) -> bool {
+        matches!(self.kind, ConfigKind::ZoneTable | ConfigKind::Source(_) | ConfigKind::StateFolder)
+    }
+
+    pub(crate) fn can_serve(&self) -> bool {
+        !matches!(self.kind, ConfigKind::MissingPattern { has_settings: false, .. })
+    }
+
+    pub(crate) fn catalog(&self, role: CatalogRole) -> Option<&Catalog> {
+        self.settings.catalog.as_deref().filter(|catalog| catalog.role == role)
+    }
+
+    /// The name of the token that signs the zone.
+    pub(crate) fn token(&self) -> Option<&String> {
+        self.settings.dnssec.as_ref()?.hsm.as_ref()
+    }
+
+    /// The zone's file or image.
+    pub(crate) fn file(&self, apex: &Name, listed_in: &ListedIn) -> Option<PathBuf> {
+        match (&self.kind, listed_in) {
+            (ConfigKind::Source(source), ListedIn::Source { file: Some(file), .. }) => {
+                Some(source.path.join(file))
+            }
+            (ConfigKind::Source(source), _) => Some(source.path.clone()),
+            _ => self.settings.file.as_ref().map(|template| template.path(apex)),
+        }
+    }
+
+    /// Differs whenever the file at `path` must be read again although it has not changed.
+    pub(crate) fn read_hash(&self, path: &Path) -> u32 {
+        xxh3_64_with_seed(path.as_os_str().as_bytes(), self.settings_hash) as u32
+    }
+
+    /// Completes "the zone …".
+    pub(crate) fn describe(&self) -> String {
+        match &self.kind {
+            ConfigKind::ZoneTable => "is a [[zone]] of the config".into(),
+            ConfigKind::Source(source) => {
+                format!("comes from the source {}", source.path.display())
+            }
+            ConfigKind::Added => "was added with `addzone`".into(),
+            ConfigKind::MissingPattern { .. } => "has lost its pattern".into(),
+            ConfigKind::CatalogMember => "is listed in a catalog".into(),
+            ConfigKind::StateFolder => "is served from the state folder, with no config".into(),
+        }
+    }
+}
+
+/// The hash is stored, so it is made of plain values, and of no name in the code.
+fn hash_file_settings(kind: &ConfigKind, settings: &ZoneSettings) -> u64 {
+    fn bytes(path: &PathBuf) -> &[u8] {
+        path.as_os_str().as_bytes()
+    }
+    let naming = match kind {
+        ConfigKind::Source(Source { origin, confined, .. }) => Some(match origin {
+            SourceOrigin::FileName => (*confined, true, None),
+            SourceOrigin::Soa => (*confined, false, None),
+            SourceOrigin::Given(name) => (*confined, false, Some(name.as_bytes())),
+        }),
+        _ => None,
+    };
+    let include_dirs: Vec<_> = settings.include_dirs.iter().map(bytes).collect();
+    let includes = (settings.include_base.as_ref().map(bytes), include_dirs);
+    let serial =
+        [SerialPolicy::File, SerialPolicy::Unixtime].map(|p| settings.serial_policy() == p);
+    let keys = (settings.dnssec.as_ref())
+        .map(|table| (table.key_dir.as_ref().map(bytes), &table.hsm, table.generate));
+    let is_catalog = settings.catalog.as_ref().is_some_and(|c| c.role == CatalogRole::Consumer);
+    let checks = (settings.max_zone_size, settings.verify, is_catalog);
+    let all = (naming, includes, serial, keys, checks, settings.is_secondary());
+    xxh3_64(&postcard::to_allocvec(&all).expect("a Vec has room, and every length is known"))
+}
+
+/// Makes one [`ZoneConfig`] for each distinct settings of a kind.
+pub(crate) struct ZoneConfigs {
+    kind: ConfigKind,
+    made: HashMap<*const ZoneSettings, Arc<ZoneConfig>>,
+}
+
+impl ZoneConfigs {
+    pub(crate) fn new(kind: ConfigKind) -> Self {
+        Self { kind, made: HashMap::new() }
+    }
+
+    pub(crate) fn of(&mut self, settings: &Arc<ZoneSettings>) -> Arc<ZoneConfig> {
+        let made = self.made.entry(Arc::as_ptr(settings));
+        made.or_insert_with(|| ZoneConfig::new(self.kind.clone(), settings)).clone()
+    }
+}
+
+pub(crate) fn pattern_of<'a>(
+    config: &'a Config,
+    pattern: &str,
+) -> Result<&'a Arc<ZoneSettings>, Diagnostic> {
+    config.patterns.get(pattern).ok_or_else(|| {
+        let advice = "add a [pattern.NAME] table to the config, and run `zonecast ctl reconfig`";
+        Diagnostic::error(format!("there is no pattern `{pattern}`"), advice)
+    })
+}
