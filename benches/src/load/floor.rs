@@ -13,15 +13,16 @@ pub(crate) fn reflect(address: SocketAddr, size: usize) -> Result<()> {
     let socket = UdpSocket::bind(address)?;
     sys::set_buffer_sizes(&socket, SOCKET_BUFFER)?;
     sys::ignore_path_mtu(&socket, address.is_ipv4())?;
-    let (mut inbox, mut outbox) = (sys::Inbox::default(), sys::Outbox::default());
+    let (mut receive_batch, mut send_batch) =
+        (sys::ReceiveBatch::default(), sys::SendBatch::default());
     println!("{READY}");
     loop {
-        for index in 0..inbox.receive(&socket)? {
-            if let [high, low, ..] = *inbox.message(index) {
-                outbox.room()[..3].copy_from_slice(&[high, low, 0x80]);
-                outbox.push(size, Some(&inbox.return_path(index)));
+        for index in 0..receive_batch.receive(&socket)? {
+            if let [high, low, ..] = *receive_batch.message(index) {
+                send_batch.room()[..3].copy_from_slice(&[high, low, 0x80]);
+                send_batch.push(size, Some(&receive_batch.return_path(index)));
             }
         }
-        outbox.send(&socket);
+        send_batch.send(&socket);
     }
 }

@@ -86,8 +86,8 @@ struct Generator<'a> {
     start: Instant,
     last_heard: Instant,
     is_timed: bool,
-    outbox: sys::Outbox,
-    inbox: sys::Inbox,
+    send_batch: sys::SendBatch,
+    receive_batch: sys::ReceiveBatch,
     stats: LoadStats,
 }
 
@@ -116,8 +116,8 @@ impl<'a> Generator<'a> {
             next_to_send: 0,
             next_to_receive: 0,
             in_flight: 0,
-            outbox: sys::Outbox::default(),
-            inbox: sys::Inbox::default(),
+            send_batch: sys::SendBatch::default(),
+            receive_batch: sys::ReceiveBatch::default(),
             start: Instant::now(),
             last_heard: Instant::now(),
             is_timed: false,
@@ -150,14 +150,14 @@ impl<'a> Generator<'a> {
         }
         for index in self.stats.sent..self.stats.sent + count {
             let (query, rcode) = self.queries.get(self.first + index);
-            let room = &mut self.outbox.room()[..query.len()];
+            let room = &mut self.send_batch.room()[..query.len()];
             room.copy_from_slice(query);
             room[..2].copy_from_slice(&port.next_id.to_be_bytes());
-            self.outbox.push(query.len(), None);
+            self.send_batch.push(query.len(), None);
             port.awaited[usize::from(port.next_id)] = Some((now, rcode));
             port.next_id = (port.next_id + 1) % Self::IDS;
         }
-        self.stats.refused += self.outbox.send(&port.socket);
+        self.stats.refused += self.send_batch.send(&port.socket);
         port.in_flight += count;
         self.in_flight += count;
         self.stats.sent += count;
@@ -171,7 +171,7 @@ impl<'a> Generator<'a> {
         };
         self.next_to_receive = index + 1;
         let port = &mut self.ports[index];
-        let count = match self.inbox.try_receive(&port.socket) {
+        let count = match self.receive_batch.try_receive(&port.socket) {
             Err(error)
                 if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::ConnectionRefused) =>
             {
@@ -184,7 +184,7 @@ impl<'a> Generator<'a> {
             outcome => outcome?,
         };
         self.last_heard = Instant::now();
-        for reply in (0..count).map(|index| self.inbox.message(index)) {
+        for reply in (0..count).map(|index| self.receive_batch.message(index)) {
             let id = reply.first_chunk().map(|id| usize::from(u16::from_be_bytes(*id)));
             let Some((sent_at, rcode)) = id.and_then(|id| port.awaited.get_mut(id)?.take()) else {
                 continue;

@@ -16,7 +16,7 @@ use crate::{ServedZone, Snapshot};
 /// More would evict the first query's lines before they are used.
 pub const MAX_BATCH: usize = 64;
 /// The bytes that a [`Batch`] needs for each query.
-pub const ROOM_A_QUERY: usize = 2 * Name::MAX_LEN;
+pub const SCRATCH_PER_QUERY: usize = 2 * Name::MAX_LEN;
 /// An image up to this size stays in the processor's cache by itself.
 const CACHED_IMAGE_LEN: usize = 512 << 10;
 /// So do this many small zones.
@@ -61,7 +61,7 @@ impl<'a> OpenZone<'a> {
 }
 
 impl<'a, 'q> Batch<'a, 'q> {
-    /// `scratch` has [`ROOM_A_QUERY`] bytes for each query that will be added.
+    /// `scratch` has [`SCRATCH_PER_QUERY`] bytes for each query that will be added.
     #[inline]
     pub fn new(zones: &'a Snapshot, scratch: &'a mut [u8]) -> Self {
         Self { zones, scratch, requests: ArrayVec::new(), first: None }

@@ -26,11 +26,11 @@ pub struct CookieSecrets {
 pub struct Cookie {
     /// The value of the reply's option.
     pub option: [u8; OPTION_LEN],
-    pub standing: Standing,
+    pub cookie_status: CookieStatus,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum CookieStatus {
     ClientOnly,
     Invalid,
     /// The client has had a reply at this address, so the address is not forged.
@@ -41,28 +41,28 @@ impl CookieSecrets {
     /// Gives nothing for an option that deserves FORMERR (RFC 7873 §5.2.2). `now` is Unix time.
     #[inline]
     pub fn judge(&self, option: &[u8], client: IpAddr, now: u32) -> Option<Cookie> {
-        let standing = match option.len() {
-            CLIENT_LEN => Standing::ClientOnly,
+        let cookie_status = match option.len() {
+            CLIENT_LEN => CookieStatus::ClientOnly,
             OPTION_LEN => {
                 let (covered, hash) = option.split_first_chunk::<COVERED_LEN>()?;
                 let age = now.wrapping_sub(u32::from_be_bytes(*covered.last_chunk()?)) as i32;
                 let hash = u64::from_le_bytes(hash.try_into().ok()?);
                 let is_by = |secret| sign(secret, covered, client) == hash;
                 if covered[CLIENT_LEN] != VERSION || !VALID_AGES.contains(&age) {
-                    Standing::Invalid
+                    CookieStatus::Invalid
                 } else if is_by(&self.active) {
                     if age <= RENEWAL_AGE {
                         let option = option.try_into().ok()?;
-                        return Some(Cookie { option, standing: Standing::Valid });
+                        return Some(Cookie { option, cookie_status: CookieStatus::Valid });
                     }
-                    Standing::Valid
+                    CookieStatus::Valid
                 } else if self.accepted.iter().any(is_by) {
-                    Standing::Valid
+                    CookieStatus::Valid
                 } else {
-                    Standing::Invalid
+                    CookieStatus::Invalid
                 }
             }
-            16..=40 => Standing::Invalid,
+            16..=40 => CookieStatus::Invalid,
             _ => return None,
         };
         let mut fresh = [0; OPTION_LEN];
@@ -71,7 +71,7 @@ impl CookieSecrets {
         fresh[COVERED_LEN - 4..COVERED_LEN].copy_from_slice(&now.to_be_bytes());
         let hash = sign(&self.active, fresh.first_chunk()?, client);
         fresh[COVERED_LEN..].copy_from_slice(&hash.to_le_bytes());
-        Some(Cookie { option: fresh, standing })
+        Some(Cookie { option: fresh, cookie_status })
     }
 }
 
@@ -101,7 +101,7 @@ fn sign(secret: &[u8; 16], covered: &[u8; COVERED_LEN], client: IpAddr) -> u64 {
 
 #[cfg(test)]
 mod tests {
-    use super::Standing::{ClientOnly, Invalid, Valid};
+    use super::CookieStatus::{ClientOnly, Invalid, Valid};
     use super::*;
 
     const SECRET: u128 = 0xe5e973e5a6b2a43f48e7dc849e37bfcf;
@@ -109,13 +109,21 @@ mod tests {
     const MADE_AT: u32 = 1559731985;
     const MADE: &str = "2464c4abcf10c957010000005cf79f111f8130c3eee29480";
 
-    fn judge(secrets: &[u128], hex: &str, client: &str, now: u32) -> Option<(Standing, String)> {
+    fn judge(
+        secrets: &[u128],
+        hex: &str,
+        client: &str,
+        now: u32,
+    ) -> Option<(CookieStatus, String)> {
         let mut accepted: Vec<_> = secrets.iter().map(|secret| secret.to_be_bytes()).collect();
         let secrets = CookieSecrets { active: accepted.remove(0), accepted };
         let byte = |at| u8::from_str_radix(&hex[2 * at..][..2], 16).unwrap();
         let option: Vec<u8> = (0..hex.len() / 2).map(byte).collect();
         let cookie = secrets.judge(&option, client.parse().unwrap(), now)?;
-        Some((cookie.standing, cookie.option.iter().map(|byte| format!("{byte:02x}")).collect()))
+        Some((
+            cookie.cookie_status,
+            cookie.option.iter().map(|byte| format!("{byte:02x}")).collect(),
+        ))
     }
 
     #[test]
@@ -136,10 +144,10 @@ mod tests {
 
     #[test]
     fn a_cookie_is_good_for_one_address_and_one_hour() {
-        let standing = |client, now| judge(&[SECRET], MADE, client, now).unwrap().0;
-        assert_eq!(standing("198.51.100.101", MADE_AT), Invalid);
+        let cookie_status = |client, now| judge(&[SECRET], MADE, client, now).unwrap().0;
+        assert_eq!(cookie_status("198.51.100.101", MADE_AT), Invalid);
         let times = [MADE_AT - 301, MADE_AT - 300, MADE_AT + 3600, MADE_AT + 3601];
-        assert_eq!(times.map(|now| standing(CLIENT, now)), [Invalid, Valid, Valid, Invalid]);
+        assert_eq!(times.map(|now| cookie_status(CLIENT, now)), [Invalid, Valid, Valid, Invalid]);
     }
 
     #[test]

@@ -17,8 +17,8 @@ mod signature_cache;
 mod zone_reply;
 
 pub use access::{AccessList, AccessRule};
-pub use batch::{Batch, MAX_BATCH, ROOM_A_QUERY};
-pub use cookie::{Cookie, CookieSecrets, Standing};
+pub use batch::{Batch, MAX_BATCH, SCRATCH_PER_QUERY};
+pub use cookie::{Cookie, CookieSecrets, CookieStatus};
 pub use explain::{Explanation, Provenance, Rule};
 pub use respond::{Client, Outcome, Reply, Responder, Settings, Transport};
 pub use served::{Content, OnlineSigner, Policy, ServedZone, Snapshot};

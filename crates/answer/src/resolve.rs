@@ -6,7 +6,7 @@ use wire::{Header, Name, NameArray, Rcode, Rtype, Section, Soa};
 
 use crate::Rule;
 use crate::locate::{Found, locate, lookup_name};
-use crate::rrl::Likeness;
+use crate::rrl::RrlClass;
 use crate::zone_reply::{ReplyError, Written, ZoneReply};
 
 /// The most CNAMEs in one reply. Resolvers give up at about half as many.
@@ -39,13 +39,13 @@ pub(crate) enum RrlKind {
 
 impl RrlKind {
     #[inline]
-    pub(crate) fn likeness(self, qname: &Name, qtype: Rtype) -> Likeness<'_> {
+    pub(crate) fn rrl_class(self, qname: &Name, qtype: Rtype) -> RrlClass<'_> {
         match self {
-            Self::Answer => Likeness::Answer(qname, qtype),
-            Self::Derived(len) => Likeness::Derived(qname.suffix(len)),
-            Self::Denial(len) => Likeness::Denial(qname.suffix(len)),
-            Self::Referral(len) => Likeness::Referral(qname.suffix(len)),
-            Self::Error => Likeness::Error,
+            Self::Answer => RrlClass::Answer(qname, qtype),
+            Self::Derived(len) => RrlClass::Derived(qname.suffix(len)),
+            Self::Denial(len) => RrlClass::Denial(qname.suffix(len)),
+            Self::Referral(len) => RrlClass::Referral(qname.suffix(len)),
+            Self::Error => RrlClass::Error,
         }
     }
 }

@@ -8,13 +8,13 @@ use wire::{
     Class, Compressor, Header, Name, Opcode, Query, Question, Rcode, Rtype, Section, Writer,
 };
 
-use crate::batch::{Batch, OpenZone, ROOM_A_QUERY, Request, Target};
+use crate::batch::{Batch, OpenZone, Request, SCRATCH_PER_QUERY, Target};
 use crate::edns::ReplyEdns;
 use crate::resolve::RrlKind;
-use crate::rrl::Likeness;
+use crate::rrl::RrlClass;
 use crate::signature_cache::{Online, SignatureCache};
 use crate::zone_reply::{ReplyError, ZoneReply};
-use crate::{CookieSecrets, Explanation, OnlineSigning, Snapshot, Standing, chaos};
+use crate::{CookieSecrets, CookieStatus, Explanation, OnlineSigning, Snapshot, chaos};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -77,10 +77,10 @@ pub struct Reply<'q> {
     pub len: usize,
     pub rcode: Rcode,
     pub truncated: bool,
-    pub likeness: Likeness<'q>,
+    pub rrl_class: RrlClass<'q>,
     /// The apex of the zone that was asked, as the question spells it.
     pub zone: Option<&'q Name>,
-    pub cookie: Option<Standing>,
+    pub cookie: Option<CookieStatus>,
     pub signing: OnlineSigning,
 }
 
@@ -115,7 +115,7 @@ impl Responder {
         out: &mut [u8],
         explanation: Option<&mut Explanation>,
     ) -> Outcome<'q> {
-        let mut room = [0; ROOM_A_QUERY];
+        let mut room = [0; SCRATCH_PER_QUERY];
         let mut batch = Batch::new(zones, &mut room);
         batch.fill(std::slice::from_ref(query));
         self.exchange(settings, &batch, 0, client, out, explanation)
@@ -162,7 +162,7 @@ impl Responder {
         writer.header.set_rcode(rcode);
         reply_edns.close(rcode, writer);
         let truncated = writer.header.has(Header::TC);
-        let cookie = reply_edns.cookie.as_ref().map(|cookie| cookie.standing);
+        let cookie = reply_edns.cookie.as_ref().map(|cookie| cookie.cookie_status);
         let len = writer.message().len();
         // Names were compressed against the question in lower case. Now it gets its own back.
         if let Some(Question { name, .. }) = query.question {
@@ -172,7 +172,7 @@ impl Responder {
             len,
             rcode,
             truncated,
-            likeness: query.question.map_or(Likeness::Error, |q| kind.likeness(q.name, q.qtype)),
+            rrl_class: query.question.map_or(RrlClass::Error, |q| kind.rrl_class(q.name, q.qtype)),
             zone: query.question.zip(apex_len).map(|(question, len)| question.name.suffix(len)),
             cookie,
             signing,
@@ -219,7 +219,7 @@ impl Exchange<'_> {
         let Some(question) = question.filter(|_| !self.reply_edns.has_bad_cookie) else {
             // A client may ask for nothing but a cookie (RFC 7873 §5.4).
             return Some(match self.reply_edns.cookie.filter(|_| opcode == Opcode::QUERY) {
-                Some(cookie) if cookie.standing == Standing::Invalid => Rcode::BADCOOKIE,
+                Some(cookie) if cookie.cookie_status == CookieStatus::Invalid => Rcode::BADCOOKIE,
                 Some(_) => Rcode::NOERROR,
                 None => Rcode::FORMERR,
             });

@@ -14,6 +14,8 @@ pub use algorithm::Algorithm;
 pub use error::Error;
 pub use key::{Dnskey, Key, KeyFolder, KeySpec, Role, State, Timing, Ttls, check_schedule};
 pub use pkcs11::Token;
-pub use sign::{Counts, Denial, Mimic, Policy, Previous, Renewal, Signed, Signer, without_dnssec};
+pub use sign::{
+    Counts, Denial, Policy, Previous, Renewal, Signed, Signer, SigningSizeModel, without_dnssec,
+};
 pub use time::Time;
 pub use verify::{Verdict, Verifier};

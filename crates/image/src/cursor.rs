@@ -10,13 +10,13 @@ use crate::bytes::{Bytes, Section};
 use crate::item::Encoder;
 use crate::node::SplitNode;
 use crate::pool::Unshared;
-use crate::{Link, NodeRef, View, name_hash};
+use crate::{NodeRef, Nsec3Entry, View, name_hash};
 
 /// All that is stored for one name.
 #[derive(Clone, Copy, Default)]
 pub struct Entry<'a> {
     pub node: Option<NodeRef<'a>>,
-    pub link: Option<Link<'a>>,
+    pub link: Option<Nsec3Entry<'a>>,
 }
 
 impl<'a> Entry<'a> {
@@ -68,7 +68,7 @@ pub struct Entries<'a> {
     nodes: Bytes<'a>,
     links: Bytes<'a>,
     node: Option<NodeRef<'a>>,
-    link: Option<(Link<'a>, NameArray)>,
+    link: Option<(Nsec3Entry<'a>, NameArray)>,
 }
 
 impl<'a> View<'a> {
@@ -111,9 +111,9 @@ impl<'a> Entries<'a> {
     }
 
     #[inline]
-    fn next_link(&mut self) -> Option<Link<'a>> {
+    fn next_link(&mut self) -> Option<Nsec3Entry<'a>> {
         let previous = self.link.as_ref().map(|(link, _)| *link);
-        let link = Link::read(&mut self.links, self.zone.chain, self.zone.pool);
+        let link = Nsec3Entry::read(&mut self.links, self.zone.chain, self.zone.pool);
         self.link = link.zip(Entry { node: None, link }.relative());
         previous
     }
@@ -164,7 +164,7 @@ impl LooseEntry {
         let nothing = Section::default();
         Entry {
             node: NodeRef::read(&mut Bytes(node), nothing),
-            link: Link::read(&mut Bytes(link), nothing, nothing),
+            link: Nsec3Entry::read(&mut Bytes(link), nothing, nothing),
         }
     }
 

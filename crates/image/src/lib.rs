@@ -22,6 +22,6 @@ pub use item::{Item, Signature};
 pub use layout::{Sections, View};
 pub use names::name_hash;
 pub use node::NodeRef;
-pub use nsec3_entry::Link;
+pub use nsec3_entry::Nsec3Entry;
 pub use nsec3_index::Proof;
 pub use zone_image::ZoneImage;

@@ -17,7 +17,7 @@ const SHARED_TEMPLATE: u8 = 1;
 const OWN_NEXT: u8 = 2;
 
 #[derive(Clone, Copy)]
-pub struct Link<'a> {
+pub struct Nsec3Entry<'a> {
     pub hash: &'a [u8; 20],
     pub ttl: u32,
     /// A bit for each character of the owner's first label that is in upper case, if it is a letter.
@@ -29,7 +29,7 @@ pub struct Link<'a> {
     signatures: Items<'a>,
 }
 
-impl<'a> Link<'a> {
+impl<'a> Nsec3Entry<'a> {
     /// Leaves `rest` at the start of the next link of `chain`.
     #[inline]
     pub(crate) fn read(

@@ -9,7 +9,7 @@ use zerocopy::little_endian::U32;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::node::Nsec3Ref;
-use crate::{Link, NodeRef, View};
+use crate::{NodeRef, Nsec3Entry, View};
 
 /// So many slots fill a cache line.
 pub(crate) const SLOTS_PER_RANGE: usize = 8;
@@ -25,7 +25,7 @@ pub(crate) struct ChainSlot {
 /// What the chain says of a name.
 #[derive(Clone, Copy)]
 pub struct Proof<'a> {
-    pub link: Link<'a>,
+    pub link: Nsec3Entry<'a>,
     /// Whether the link is the name's own. If not, it covers the name.
     pub matches: bool,
 }
@@ -54,7 +54,7 @@ impl<'a> View<'a> {
 
     /// The links at and before `hash`, nearest first, without wrapping round.
     #[inline]
-    pub fn links_back_from(&self, hash: &Hash) -> impl Iterator<Item = Link<'a>> {
+    pub fn links_back_from(&self, hash: &Hash) -> impl Iterator<Item = Nsec3Entry<'a>> {
         self.chain_index[..self.slots_up_to(hash)].iter().rev().map_while(|slot| self.link_in(slot))
     }
 
@@ -65,7 +65,7 @@ impl<'a> View<'a> {
 
     /// The record's data, when joined.
     #[inline]
-    pub fn nsec3_parts(&self, link: &Link<'a>) -> [&'a [u8]; 6] {
+    pub fn nsec3_parts(&self, link: &Nsec3Entry<'a>) -> [&'a [u8]; 6] {
         link.parts(self.params)
     }
 
@@ -96,7 +96,7 @@ impl<'a> View<'a> {
     }
 
     #[inline]
-    pub(crate) fn link_in(&self, slot: &ChainSlot) -> Option<Link<'a>> {
+    pub(crate) fn link_in(&self, slot: &ChainSlot) -> Option<Nsec3Entry<'a>> {
         self.link_at(slot.reference.get())
     }
 
@@ -106,8 +106,8 @@ impl<'a> View<'a> {
     }
 
     #[inline]
-    fn link_at(&self, reference: u32) -> Option<Link<'a>> {
-        Link::read(&mut self.chain.at(reference)?, self.chain, self.pool)
+    fn link_at(&self, reference: u32) -> Option<Nsec3Entry<'a>> {
+        Nsec3Entry::read(&mut self.chain.at(reference)?, self.chain, self.pool)
     }
 
     /// How many links have a hash of at most `hash`.

@@ -2,7 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 
-use dnssec::Mimic;
+use dnssec::SigningSizeModel;
 use image::{Estimate, Estimator};
 use wire::{Name, NameBuf};
 use zone::{Batch, Node, Place, Span, Zone, ZoneRead};
@@ -29,7 +29,7 @@ impl Input<'_> {
     /// Of a large zone only the text is checked, since the zone is never in memory whole.
     pub fn measure(
         &self,
-        signing: impl Fn(&Name) -> Option<Mimic> + Sync,
+        signing: impl Fn(&Name) -> Option<SigningSizeModel> + Sync,
     ) -> FileZones<SizeEstimate> {
         if is_image(&self.path) {
             return self.read(|content| SizeCounter::of_image(&content, signing(content.apex())));
@@ -112,18 +112,18 @@ impl Input<'_> {
 
 struct SizeCounter {
     estimator: Estimator,
-    signing: Option<Mimic>,
+    signing: Option<SigningSizeModel>,
     parsed_bytes: u64,
     signing_bytes: u64,
 }
 
 impl SizeCounter {
-    fn new(apex: &Name, signing: Option<Mimic>) -> Self {
+    fn new(apex: &Name, signing: Option<SigningSizeModel>) -> Self {
         Self { estimator: Estimator::new(apex), signing, parsed_bytes: 0, signing_bytes: 0 }
     }
 
     /// An image needs no parsing, but a transfer of the same zone would.
-    fn of_image(zone: &Content, signing: Option<Mimic>) -> SizeEstimate {
+    fn of_image(zone: &Content, signing: Option<SigningSizeModel>) -> SizeEstimate {
         let mut counter = Self::new(zone.apex(), signing);
         for_each_node(zone, |node| counter.parsed_bytes += Zone::heap_bytes_for(node));
         counter.add(zone);

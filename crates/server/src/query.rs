@@ -8,7 +8,7 @@ mod dispatch;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use answer::{Batch, Client, MAX_BATCH, Outcome, ROOM_A_QUERY, Reply, Responder};
+use answer::{Batch, Client, MAX_BATCH, Outcome, Reply, Responder, SCRATCH_PER_QUERY};
 use answer::{Snapshot, Transport};
 use arc_swap::ArcSwap;
 use arrayvec::ArrayVec;
@@ -124,7 +124,7 @@ impl QueryHandler {
 
 impl Default for Scratch {
     fn default() -> Self {
-        Self { responder: Responder::default(), room: vec![0; MAX_BATCH * ROOM_A_QUERY] }
+        Self { responder: Responder::default(), room: vec![0; MAX_BATCH * SCRATCH_PER_QUERY] }
     }
 }
 

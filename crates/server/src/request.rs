@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use answer::Transport;
 use config::ZoneSettings;
-use transfer::Envelope;
+use transfer::ReplyWriter;
 use wire::edns::ExtendedError;
 use wire::{Class, Message, Name, Opcode, Rcode, Rtype};
 use zone_manager::NotifyRefusal;
@@ -29,7 +29,7 @@ pub(crate) struct Request<'a> {
     pub(crate) apex: &'a Name,
     pub(crate) origin: Origin,
     pub(crate) key: Option<&'a Name>,
-    pub(crate) envelope: &'a Envelope,
+    pub(crate) reply_writer: &'a ReplyWriter,
 }
 
 /// Why a request gets an error.

@@ -111,7 +111,7 @@ fn random_secret() -> rustix::io::Result<[u8; 16]> {
 
 #[cfg(test)]
 mod tests {
-    use answer::Standing::{Invalid, Valid};
+    use answer::CookieStatus::{Invalid, Valid};
 
     use super::*;
 
@@ -127,8 +127,8 @@ mod tests {
         let third = second.with_new_secret().unwrap();
         let old = judge(&first, b"12345678").option;
         let renewed = judge(&second, &old);
-        assert_eq!(renewed.standing, Valid);
-        assert_eq!(judge(&third, &old).standing, Invalid);
-        assert_eq!(judge(&third, &renewed.option).standing, Valid);
+        assert_eq!(renewed.cookie_status, Valid);
+        assert_eq!(judge(&third, &old).cookie_status, Invalid);
+        assert_eq!(judge(&third, &renewed.option).cookie_status, Valid);
     }
 }

@@ -1,6 +1,6 @@
 //! The lookups that answers are made of, over an image and its overlay alike.
 
-use image::{Link, NodeRef, Proof, View, name_hash};
+use image::{NodeRef, Nsec3Entry, Proof, View, name_hash};
 use ref_cast::RefCast;
 use wire::nsec3::{Hash, Params};
 use wire::{Name, NameArray};
@@ -84,7 +84,7 @@ impl<'a> Reader<'a> {
     }
 
     /// The last link at or before `hash`.
-    fn last_link(&self, overlay: &'a Overlay, hash: &Hash) -> Option<Link<'a>> {
+    fn last_link(&self, overlay: &'a Overlay, hash: &Hash) -> Option<Nsec3Entry<'a>> {
         let ours = overlay.links.get_prev(hash).and_then(|(_, key)| key.0.entry().link);
         (self.image.links_back_from(hash))
             .take_while(|link| ours.is_none_or(|ours| link.hash > ours.hash))

@@ -37,7 +37,7 @@ pub(crate) enum Work {
 
 /// What the history of a zone says of a new version, and how much of it is kept.
 #[derive(Clone, Copy, Debug)]
-pub struct Why<'a> {
+pub struct HistoryOptions<'a> {
     pub cause: &'a str,
     /// In seconds since 1970.
     pub time: u64,
@@ -64,18 +64,18 @@ impl Edit {
         Self { work: Work::Plain(Action::Delete), ..Self::new(apex) }
     }
 
-    pub fn replace(self, zone: Staged, why: Why<'_>) -> Self {
+    pub fn replace(self, zone: Staged, why: HistoryOptions<'_>) -> Self {
         Self { work: Work::Replace(why.into(), zone), ..self }
     }
 
     /// Applies all of `changes` in turn, or none. Each becomes a step of history.
-    pub fn change(self, changes: Vec<Changeset>, why: Why<'_>) -> Self {
+    pub fn change(self, changes: Vec<Changeset>, why: HistoryOptions<'_>) -> Self {
         Self { work: Work::Change { reason: why.into(), changes, known_versions: None }, ..self }
     }
 
     /// Promises that the changes are exact, and turn `before` into `after`. If the store still has
     /// `before`, that saves applying them again. Call it after [`Edit::change`].
-    pub fn foreseeing(mut self, before: ZoneVersion, after: ZoneVersion) -> Self {
+    pub fn with_versions(mut self, before: ZoneVersion, after: ZoneVersion) -> Self {
         if let Work::Change { known_versions, .. } = &mut self.work {
             *known_versions = Some((before, after));
         }
@@ -146,8 +146,8 @@ impl VersionInfo {
     }
 }
 
-impl From<Why<'_>> for Reason {
-    fn from(why: Why<'_>) -> Self {
+impl From<HistoryOptions<'_>> for Reason {
+    fn from(why: HistoryOptions<'_>) -> Self {
         Self { time: why.time, cause: why.cause.into(), history_size: why.history_size }
     }
 }

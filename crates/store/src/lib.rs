@@ -34,7 +34,7 @@ mod tuning;
 
 pub use bases::BaseContent;
 pub use disk::{Appender, Disk, Folder};
-pub use edit::{Edit, Why};
+pub use edit::{Edit, HistoryOptions};
 pub use error::Error;
 pub use history::Step;
 pub use loader::Loader;

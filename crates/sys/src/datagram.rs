@@ -103,8 +103,8 @@ impl ReturnPath {
 // SAFETY: null pointers and zero lengths.
 const NO_HEADER: libc::mmsghdr = unsafe { mem::zeroed() };
 
-/// The datagrams of the last [`Inbox::receive`].
-pub struct Inbox {
+/// The datagrams of the last [`ReceiveBatch::receive`].
+pub struct ReceiveBatch {
     /// These point into the other three vectors, which are never resized, nor written from Rust.
     headers: Vec<libc::mmsghdr>,
     _parts: Vec<libc::iovec>,
@@ -114,9 +114,9 @@ pub struct Inbox {
 }
 
 // SAFETY: the pointers lead only to heap memory that the value owns.
-unsafe impl Send for Inbox {}
+unsafe impl Send for ReceiveBatch {}
 
-impl Default for Inbox {
+impl Default for ReceiveBatch {
     fn default() -> Self {
         let mut bytes = vec![0; BATCH * STRIDE];
         let mut parts: Vec<_> =
@@ -134,14 +134,14 @@ impl Default for Inbox {
     }
 }
 
-impl Inbox {
+impl ReceiveBatch {
     /// Takes what has come, up to [`BATCH`] datagrams. A blocking socket waits for the first only.
     #[inline]
     pub fn receive(&mut self, socket: &UdpSocket) -> io::Result<usize> {
         self.receive_with(socket, libc::MSG_WAITFORONE)
     }
 
-    /// As [`Inbox::receive`], but fails with `WouldBlock` rather than wait.
+    /// As [`ReceiveBatch::receive`], but fails with `WouldBlock` rather than wait.
     #[inline]
     pub fn try_receive(&mut self, socket: &UdpSocket) -> io::Result<usize> {
         self.receive_with(socket, libc::MSG_DONTWAIT)
@@ -180,7 +180,7 @@ impl Inbox {
 }
 
 /// Up to [`BATCH`] datagrams to send, packed end to end so that few cache lines hold them.
-pub struct Outbox {
+pub struct SendBatch {
     headers: Vec<libc::mmsghdr>,
     parts: Vec<libc::iovec>,
     paths: Vec<ReturnPath>,
@@ -190,9 +190,9 @@ pub struct Outbox {
 }
 
 // SAFETY: the pointers lead only to heap memory that the value owns.
-unsafe impl Send for Outbox {}
+unsafe impl Send for SendBatch {}
 
-impl Default for Outbox {
+impl Default for SendBatch {
     fn default() -> Self {
         Self {
             headers: vec![NO_HEADER; BATCH],
@@ -205,14 +205,14 @@ impl Default for Outbox {
     }
 }
 
-impl Outbox {
+impl SendBatch {
     /// Where to write the next datagram.
     #[inline]
     pub fn room(&mut self) -> &mut [u8] {
         &mut self.bytes[self.used..][..MAX_DATAGRAM]
     }
 
-    /// Queues the first `len` bytes of [`Outbox::room`]. A connected socket needs no path.
+    /// Queues the first `len` bytes of [`SendBatch::room`]. A connected socket needs no path.
     #[inline]
     pub fn push(&mut self, len: usize, path: Option<&ReturnPath>) {
         assert!(len <= MAX_DATAGRAM);
@@ -282,34 +282,46 @@ mod tests {
     fn revised_datagrams_are_cut_or_left_out() {
         let [sender, receiver] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
         sender.connect(receiver.local_addr().unwrap()).unwrap();
-        let (mut inbox, mut outbox) = (Inbox::default(), Outbox::default());
+        let (mut receive_batch, mut send_batch) = (ReceiveBatch::default(), SendBatch::default());
         for text in [b"one", b"two", b"six", b"ten"] {
-            outbox.room()[..3].copy_from_slice(text);
-            outbox.push(3, None);
+            send_batch.room()[..3].copy_from_slice(text);
+            send_batch.push(3, None);
         }
         let mut lens = [Some(3), None, Some(1), Some(3)].into_iter();
-        outbox.revise(|_| lens.next().unwrap());
-        assert_eq!((outbox.send(&sender), inbox.receive(&receiver).unwrap()), (0, 3));
-        assert_eq!([0, 1, 2].map(|index| inbox.message(index)), [&b"one"[..], b"s", b"ten"]);
+        send_batch.revise(|_| lens.next().unwrap());
+        assert_eq!((send_batch.send(&sender), receive_batch.receive(&receiver).unwrap()), (0, 3));
+        assert_eq!(
+            [0, 1, 2].map(|index| receive_batch.message(index)),
+            [&b"one"[..], b"s", b"ten"]
+        );
     }
 
     #[test]
     fn a_reply_that_is_refused_does_not_hold_up_the_rest() {
         let [server, client] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
         client.connect(server.local_addr().unwrap()).unwrap();
-        let (mut inbox, mut outbox) = (Inbox::default(), Outbox::default());
-        assert_eq!(inbox.try_receive(&server).unwrap_err().kind(), io::ErrorKind::WouldBlock);
-        outbox.room()[..3].copy_from_slice(b"ask");
-        outbox.push(3, None);
-        assert_eq!(outbox.send(&client), 0);
+        let (mut receive_batch, mut send_batch) = (ReceiveBatch::default(), SendBatch::default());
+        assert_eq!(
+            receive_batch.try_receive(&server).unwrap_err().kind(),
+            io::ErrorKind::WouldBlock
+        );
+        send_batch.room()[..3].copy_from_slice(b"ask");
+        send_batch.push(3, None);
+        assert_eq!(send_batch.send(&client), 0);
 
-        assert_eq!(inbox.receive(&server).unwrap(), 1);
-        let path = inbox.return_path(0);
-        assert_eq!((inbox.message(0), path.peer()), (&b"ask"[..], client.local_addr().unwrap()));
-        outbox.push(9, None);
-        outbox.room()[..5].copy_from_slice(b"reply");
-        outbox.push(5, Some(&path));
-        assert_eq!(outbox.send(&server), 1);
-        assert_eq!((inbox.receive(&client).unwrap(), inbox.message(0)), (1, &b"reply"[..]));
+        assert_eq!(receive_batch.receive(&server).unwrap(), 1);
+        let path = receive_batch.return_path(0);
+        assert_eq!(
+            (receive_batch.message(0), path.peer()),
+            (&b"ask"[..], client.local_addr().unwrap())
+        );
+        send_batch.push(9, None);
+        send_batch.room()[..5].copy_from_slice(b"reply");
+        send_batch.push(5, Some(&path));
+        assert_eq!(send_batch.send(&server), 1);
+        assert_eq!(
+            (receive_batch.receive(&client).unwrap(), receive_batch.message(0)),
+            (1, &b"reply"[..])
+        );
     }
 }

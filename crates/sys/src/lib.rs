@@ -4,7 +4,7 @@ mod datagram;
 mod process;
 mod socket;
 
-pub use datagram::{BATCH, Inbox, MAX_DATAGRAM, Outbox, ReturnPath};
+pub use datagram::{BATCH, MAX_DATAGRAM, ReceiveBatch, ReturnPath, SendBatch};
 pub use process::{User, interrupt};
 pub use socket::{
     Poller, ReceiveQueue, ignore_path_mtu, receive_queue, report_destination, set_buffer_sizes,

@@ -3,17 +3,17 @@
 
 mod fair_queue;
 mod notify_queue;
-pub mod outgoing;
 pub mod refresh_queue;
 mod reply;
 mod request;
 mod timing;
 pub mod update;
 mod xfr_in;
+pub mod xfr_out;
 
 pub use fair_queue::FairQueue;
 pub use notify_queue::{Delivery, NextTry, NotifyQueue};
-pub use reply::{Envelope, Frames, Oversized};
+pub use reply::{Frames, Oversized, ReplyWriter};
 pub use request::{Exchange, Failure, Request, serial_in};
 pub use timing::{Intervals, back_off};
-pub use xfr_in::{Content, Incoming, Received};
+pub use xfr_in::{Content, Received, XfrReader};

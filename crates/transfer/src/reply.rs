@@ -30,7 +30,7 @@ pub struct Oversized {
 
 /// What every message of one reply has around its records.
 #[derive(Clone)]
-pub struct Envelope {
+pub struct ReplyWriter {
     header: Header,
     question: Option<(NameBuf, Rtype, Class)>,
     /// Our size, and the flags that we echo.
@@ -43,7 +43,7 @@ pub struct Envelope {
     tsig_len: usize,
 }
 
-impl Envelope {
+impl ReplyWriter {
     /// `tsig_len` is the room to leave for a signature.
     pub fn new(request: &Query<'_>, edns_size: u16, tsig_len: usize) -> Self {
         let has_option =
@@ -111,7 +111,7 @@ impl Envelope {
             }
             writer.set_limit(MESSAGE_LEN);
             let mut packer = MessagePacker {
-                envelope: self,
+                reply_writer: self,
                 start: writer.mark(),
                 writer,
                 frames: Frames::default(),
@@ -126,7 +126,7 @@ impl Envelope {
 }
 
 pub(crate) struct MessagePacker<'a> {
-    envelope: &'a Envelope,
+    reply_writer: &'a ReplyWriter,
     writer: Writer<'a>,
     /// The end of the question.
     start: Mark,
@@ -154,8 +154,8 @@ impl MessagePacker<'_> {
         }
         // The first record of a message may have all of it.
         *owner = Owner::new(record.owner);
-        let opt_len = self.envelope.edns.map_or(0, |_| MAX_OPT_LEN);
-        self.writer.set_limit(Writer::MAX_LEN - opt_len - self.envelope.tsig_len);
+        let opt_len = self.reply_writer.edns.map_or(0, |_| MAX_OPT_LEN);
+        self.writer.set_limit(Writer::MAX_LEN - opt_len - self.reply_writer.tsig_len);
         let written = self.writer.record_of(Section::Answer, owner, rtype, ttl, rdata);
         self.writer.set_limit(MESSAGE_LEN);
         written.map_err(|_| Oversized { owner: record.owner.into(), rtype })
@@ -171,23 +171,23 @@ impl MessagePacker<'_> {
     }
 
     fn flush(&mut self) {
-        let expire = self.envelope.expire.as_ref();
+        let expire = self.reply_writer.expire.as_ref();
         self.flush_with(Rcode::NOERROR, expire.map(|seconds| (edns::EXPIRE, &seconds[..])));
     }
 
     fn flush_with(&mut self, rcode: Rcode, option: Option<(u16, &[u8])>) {
         self.writer.set_limit(Writer::MAX_LEN);
-        if let Some((size, flags)) = self.envelope.edns {
+        if let Some((size, flags)) = self.reply_writer.edns {
             // A record that fills the message goes before the cookie.
-            let used = self.writer.size() + MAX_OPT_LEN + self.envelope.tsig_len;
+            let used = self.writer.size() + MAX_OPT_LEN + self.reply_writer.tsig_len;
             let fits = |cookie: &&[u8]| used + OPTION_HEADER_LEN + cookie.len() <= Writer::MAX_LEN;
-            let cookie = self.envelope.cookie.as_deref().filter(fits);
+            let cookie = self.reply_writer.cookie.as_deref().filter(fits);
             let mut options =
                 Vec::from_iter(cookie.map(|value| (edns::COOKIE, value)).into_iter().chain(option));
-            if self.envelope.is_padded {
+            if self.reply_writer.is_padded {
                 let values: usize = options.iter().map(|(_, value)| value.len()).sum();
                 let opt_len = edns::OPT_LEN + OPTION_HEADER_LEN * (options.len() + 1) + values;
-                let unpadded = self.writer.size() + opt_len + self.envelope.tsig_len;
+                let unpadded = self.writer.size() + opt_len + self.reply_writer.tsig_len;
                 let padded = unpadded.next_multiple_of(PADDING_BLOCK).min(Writer::MAX_LEN);
                 let padding = padded.checked_sub(unpadded).map(|len| &[0; PADDING_BLOCK][..len]);
                 options.extend(padding.map(|padding| (edns::PADDING, padding)));

@@ -32,7 +32,7 @@ pub enum Content {
     Changes(Vec<Changeset>),
 }
 
-pub struct Incoming {
+pub struct XfrReader {
     exchange: Exchange,
     qtype: Rtype,
     held: Option<Serial>,
@@ -55,7 +55,7 @@ enum State {
     Done(Content),
 }
 
-impl Incoming {
+impl XfrReader {
     /// Also gives the request to send. Only a version newer than `held` is read to its end, and
     /// only up to `max_size` bytes of records without compression.
     pub fn start(

@@ -79,7 +79,7 @@ pub(crate) struct Activity {
 /// Why a zone does not serve what its source has.
 pub(crate) enum SourceProblem {
     Stale(String),
-    Held(HeldVersion),
+    Held(Box<HeldVersion>),
 }
 
 /// When each event is due.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use config::{Peer, ZoneSettings};
 use store::Timers;
 use transfer::refresh_queue::{Attempt, Method, Outcome};
-use transfer::{Content, Failure, Incoming, Intervals, Received, Request};
+use transfer::{Content, Failure, Intervals, Received, Request, XfrReader};
 use wire::tsig::Key;
 use wire::{Name, NameBuf, Rcode, Serial};
 use zone::{Severity, Zone};
@@ -148,14 +148,14 @@ impl Refresh {
     }
 
     /// The reader of the reply, and the request to send. Each call begins the exchange anew.
-    pub fn start_request(&self) -> (Incoming, Vec<u8>) {
+    pub fn start_request(&self) -> (XfrReader, Vec<u8>) {
         let Self { manager, .. } = self;
         let weight = if matches!(self.request, Request::Ixfr(_)) { IXFR_WEIGHT } else { 1 };
         // Without `max-zone-size`, an endless transfer still ends before the memory does.
         let room = manager.environment.memory_limit / 3 / weight;
         let limits = (self.ours(), self.settings.max_zone_size.unwrap_or(u64::MAX).min(room));
         let sender = (manager.message_id(), self.key.as_deref());
-        Incoming::start(&self.apex, self.request, limits, sender, manager.unix_time())
+        XfrReader::start(&self.apex, self.request, limits, sender, manager.unix_time())
     }
 
     /// Takes the whole reply and the size of its records, or the reason why none came.

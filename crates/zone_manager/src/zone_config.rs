@@ -94,8 +94,8 @@ impl ZoneConfig {
 
 /// The hash is stored, so it is made of plain values, and of no name in the code.
 fn hash_file_settings(kind: &ConfigKind, settings: &ZoneSettings) -> u64 {
-    fn bytes(path: &PathBuf) -> &[u8] {
-        path.as_os_str().as_bytes()
+    fn bytes(path: &impl AsRef<Path>) -> &[u8] {
+        path.as_ref().as_os_str().as_bytes()
     }
     let naming = match kind {
         ConfigKind::Source(Source { origin, confined, .. }) => Some(match origin {

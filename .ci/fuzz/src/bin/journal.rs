@@ -6,7 +6,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use store::{Damage, Edit, Folder, Store, Timers, Tuning, Why};
+use store::{Damage, Edit, Folder, Store, Timers, Tuning, HistoryOptions};
 use wire::Name;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use zone::{Changeset, ZoneRead};
@@ -21,7 +21,7 @@ const FRAME_HEADER_LEN: usize = 40;
 static FILES: LazyLock<Vec<(OsString, Vec<u8>)>> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();
     let (store, _) = open(folder.path()).unwrap();
-    let why = || Why { cause: "file", history_size: 1 << 20, time: 0 };
+    let why = || HistoryOptions { cause: "file", history_size: 1 << 20, time: 0 };
     for zone in &*ZONES {
         let (old, mut new) = (zone.soa().unwrap(), zone.soa().unwrap());
         let serial_end = new.rdata.len() - 17;

@@ -1,7 +1,7 @@
 //! Any stream of messages, each behind its length, gives a zone, changes or an error.
 #![no_main]
 
-use transfer::{Content, Incoming, Request};
+use transfer::{Content, XfrReader, Request};
 use zone::{Zone, ZoneRead};
 use zonecast_fuzz::{ZONES, compile, read_all};
 
@@ -12,7 +12,7 @@ libfuzzer_sys::fuzz_target!(init: zonecast_fuzz::seed::transfer(), |input: &[u8]
     let serial = held.serial().expect("the example has an SOA");
     for request in [Request::Axfr, Request::Ixfr(serial)] {
         let bounds = (Some(serial), MAX_ZONE_SIZE);
-        let (mut incoming, _) = Incoming::start(held.apex(), request, bounds, (0, None), 0);
+        let (mut incoming, _) = XfrReader::start(held.apex(), request, bounds, (0, None), 0);
         let mut rest = input;
         while let Some((&len, after)) = rest.split_first_chunk() {
             let message;

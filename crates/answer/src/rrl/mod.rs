@@ -25,7 +25,7 @@ pub struct Limits {
 
 /// The class in which a response is counted. No variant holds a name that a client can vary at will.
 #[derive(Clone, Copy, Debug)]
-pub enum Likeness<'a> {
+pub enum RrlClass<'a> {
     Answer(&'a Name, Rtype),
     /// Answers that the wildcard, CNAME or DNAME at this name gives for many questions.
     Derived(&'a Name),
@@ -59,7 +59,7 @@ pub struct Limiter {
 
 /// One worker's choice of the limited responses that slip, which no onlooker can predict.
 #[derive(Default)]
-pub struct Dice {
+pub struct SlipRandom {
     key: RandomState,
     draws: u64,
 }
@@ -74,14 +74,21 @@ impl Limiter {
     }
 
     /// Counts a response.
-    pub fn judge(&self, client: IpAddr, like: Likeness, now: Duration, dice: &mut Dice) -> Verdict {
-        self.announce(client, like).map_or(Verdict::Send, |stream| self.charge(stream, now, dice))
+    pub fn judge(
+        &self,
+        client: IpAddr,
+        like: RrlClass,
+        now: Duration,
+        slip_random: &mut SlipRandom,
+    ) -> Verdict {
+        self.announce(client, like)
+            .map_or(Verdict::Send, |stream| self.charge(stream, now, slip_random))
     }
 
     /// The first half of [`Self::judge`]: the response's stream, unless the client is exempt.
     /// Its count is on the way from memory by the time that a batch comes to [`Self::charge`].
     #[inline]
-    pub fn announce(&self, client: IpAddr, like: Likeness) -> Option<Stream> {
+    pub fn announce(&self, client: IpAddr, like: RrlClass) -> Option<Stream> {
         let is_exempt = self.limits.exempt.iter().any(|prefix| prefix.contains(&client));
         (!is_exempt)
             .then(|| self.stream(client, like))
@@ -89,11 +96,11 @@ impl Limiter {
     }
 
     #[inline]
-    pub fn charge(&self, stream: Stream, now: Duration, dice: &mut Dice) -> Verdict {
+    pub fn charge(&self, stream: Stream, now: Duration, slip_random: &mut SlipRandom) -> Verdict {
         match self.table.charge(stream.0, now) {
             Charge::Allowed => Verdict::Send,
             refused => Verdict::Limit {
-                slips: dice.one_in(self.limits.slip),
+                slips: slip_random.one_in(self.limits.slip),
                 began: (refused == Charge::FirstRefusal).then_some(stream),
             },
         }
@@ -116,13 +123,13 @@ impl Limiter {
     }
 
     #[inline]
-    fn stream(&self, client: IpAddr, like: Likeness) -> Stream {
+    fn stream(&self, client: IpAddr, like: RrlClass) -> Stream {
         let (kind, name, rtype) = match like {
-            Likeness::Answer(name, rtype) => (0, name, rtype.0),
-            Likeness::Derived(name) => (1, name, 0),
-            Likeness::Denial(name) => (2, name, 0),
-            Likeness::Referral(name) => (3, name, 0),
-            Likeness::Error => (4, Name::ROOT, 0),
+            RrlClass::Answer(name, rtype) => (0, name, rtype.0),
+            RrlClass::Derived(name) => (1, name, 0),
+            RrlClass::Denial(name) => (2, name, 0),
+            RrlClass::Referral(name) => (3, name, 0),
+            RrlClass::Error => (4, Name::ROOT, 0),
         };
         let head = kind << 16 | u64::from(rtype);
         let mut hasher = self.hasher.build_hasher();
@@ -138,7 +145,7 @@ impl Limiter {
     }
 }
 
-impl Dice {
+impl SlipRandom {
     fn one_in(&mut self, sides: u32) -> bool {
         self.draws += 1;
         self.key.hash_one(self.draws).checked_rem(sides.into()) == Some(0)

@@ -23,9 +23,11 @@ fn flood(
     pace: u32,
     seconds: std::ops::Range<u32>,
 ) -> Vec<Verdict> {
-    let (client, mut dice) = (client.parse().unwrap(), Dice::default());
+    let (client, mut slip_random) = (client.parse().unwrap(), SlipRandom::default());
     (u64::from(seconds.start) * u64::from(pace)..u64::from(seconds.end) * u64::from(pace))
-        .map(|n| limiter.judge(client, Likeness::Error, Duration::from_secs(n) / pace, &mut dice))
+        .map(|n| {
+            limiter.judge(client, RrlClass::Error, Duration::from_secs(n) / pace, &mut slip_random)
+        })
         .collect()
 }
 
@@ -51,7 +53,8 @@ fn a_client_at_the_rate_or_exempt_is_never_limited() {
 #[test]
 fn the_rate_holds_over_all_threads() {
     let (limiter, client) = (limiter(1000, 2), Ipv4Addr::LOCALHOST.into());
-    let judge = || limiter.judge(client, Likeness::Error, Duration::ZERO, &mut Dice::default());
+    let judge =
+        || limiter.judge(client, RrlClass::Error, Duration::ZERO, &mut SlipRandom::default());
     let work = || (0..2000).filter(|_| judge() == Verdict::Send).count();
     let sent =
         thread::scope(|scope| [(); 4].map(|()| scope.spawn(work)).map(|t| t.join().unwrap()));
@@ -94,28 +97,28 @@ fn streams_are_told_apart_by_prefix_and_likeness_but_not_case() {
     let limiter = limiter(1, 2);
     let [lower, upper] = ["a.org", "A.ORG"].map(|name| name.parse::<NameBuf>().unwrap());
     for (client, like, is_new) in [
-        ("127.0.0.1", Likeness::Denial(&lower), true),
-        ("127.0.0.200", Likeness::Denial(&upper), false),
-        ("127.0.1.1", Likeness::Denial(&lower), true),
-        ("127.0.0.1", Likeness::Referral(&lower), true),
-        ("127.0.0.1", Likeness::Answer(&lower, Rtype::A), true),
-        ("127.0.0.1", Likeness::Answer(&lower, Rtype::MX), true),
-        ("2001:db8:0:100::1", Likeness::Error, true),
-        ("2001:db8:0:1ff::2", Likeness::Error, false),
-        ("2001:db8:0:200::1", Likeness::Error, true),
+        ("127.0.0.1", RrlClass::Denial(&lower), true),
+        ("127.0.0.200", RrlClass::Denial(&upper), false),
+        ("127.0.1.1", RrlClass::Denial(&lower), true),
+        ("127.0.0.1", RrlClass::Referral(&lower), true),
+        ("127.0.0.1", RrlClass::Answer(&lower, Rtype::A), true),
+        ("127.0.0.1", RrlClass::Answer(&lower, Rtype::MX), true),
+        ("2001:db8:0:100::1", RrlClass::Error, true),
+        ("2001:db8:0:1ff::2", RrlClass::Error, false),
+        ("2001:db8:0:200::1", RrlClass::Error, true),
     ] {
-        let (client, mut dice) = (client.parse().unwrap(), Dice::default());
-        let verdict = limiter.judge(client, like, Duration::ZERO, &mut dice);
+        let (client, mut slip_random) = (client.parse().unwrap(), SlipRandom::default());
+        let verdict = limiter.judge(client, like, Duration::ZERO, &mut slip_random);
         assert_eq!(verdict == Verdict::Send, is_new, "{client} {like:?}");
     }
 }
 
 #[test]
 fn a_crowd_neither_limits_a_quiet_client_nor_frees_a_loud_one() {
-    let (limiter, mut dice) = (limiter(5, 2), Dice::default());
+    let (limiter, mut slip_random) = (limiter(5, 2), SlipRandom::default());
     let mut is_sent = |client: u32, now| {
         let client = Ipv4Addr::from_bits(client << 8).into();
-        limiter.judge(client, Likeness::Error, now, &mut dice) == Verdict::Send
+        limiter.judge(client, RrlClass::Error, now, &mut slip_random) == Verdict::Send
     };
     let mut loud = 0;
     for step in 0..200_000 {

@@ -8,7 +8,7 @@ use wire::edns::Edns;
 use wire::{Class, Compressor, Header, Message, NameBuf, Query, Question, Rcode, Section, Writer};
 use zone::ZoneRead;
 use zonecast_answer::{
-    Batch, Client, Outcome, ROOM_A_QUERY, Responder, ServedZone, Settings, Snapshot, Transport,
+    Batch, Client, Outcome, Responder, SCRATCH_PER_QUERY, ServedZone, Settings, Snapshot, Transport,
 };
 
 pub(crate) const HEAD: &str =
@@ -104,7 +104,7 @@ impl Server {
 
     pub(crate) fn exchange_together(&mut self, queries: &[Vec<u8>]) -> Vec<Option<Vec<u8>>> {
         let queries: Vec<_> = queries.iter().map(|bytes| Query::parse(bytes).unwrap()).collect();
-        let (mut room, mut out) = (vec![0; queries.len() * ROOM_A_QUERY], vec![0; 65535]);
+        let (mut room, mut out) = (vec![0; queries.len() * SCRATCH_PER_QUERY], vec![0; 65535]);
         let mut batch = Batch::new(&self.zones, &mut room);
         batch.fill(&queries);
         let Self { responder, settings, client, .. } = self;

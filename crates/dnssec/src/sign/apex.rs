@@ -15,7 +15,7 @@ pub(super) const KEY_TYPES: [Rtype; 3] = [Rtype::DNSKEY, Rtype::CDS, Rtype::CDNS
 impl Signer {
     /// Whether `zone` has this signer's chain and data signatures, so that changes to it can be
     /// signed one by one. If not, it must be signed whole.
-    pub fn continues(&self, zone: &dyn ZoneRead, now: Time) -> bool {
+    pub fn can_sign_incrementally(&self, zone: &dyn ZoneRead, now: Time) -> bool {
         let Some(apex) = zone.node(&self.apex) else { return false };
         let apex = apex.view();
         let first_link = match self.policy.nsec3() {
@@ -46,7 +46,7 @@ impl Signer {
             };
             self.apex_data(apex).is_ok_and(is_shown)
                 && self.has_signed(zone, apex, Rtype::DNSKEY, now)
-                && self.continues(zone, now)
+                && self.can_sign_incrementally(zone, now)
         })
     }
 
@@ -80,7 +80,7 @@ impl Signer {
     }
 
     /// Leaves `keys` out of the zone, as if this signer had deleted them.
-    pub fn disown(&mut self, keys: Vec<Dnskey>) {
+    pub fn drop_keys(&mut self, keys: Vec<Dnskey>) {
         self.known.extend(keys);
     }
 

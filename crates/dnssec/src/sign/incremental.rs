@@ -37,7 +37,7 @@ impl Signer {
     }
 
     /// `change` without what only the signer may add to `old`, or remove from it.
-    pub fn own_part(&self, old: &dyn ZoneRead, change: &Changeset) -> Changeset {
+    pub fn without_signer_records(&self, old: &dyn ZoneRead, change: &Changeset) -> Changeset {
         let apex = old.node(&self.apex).unwrap_or_else(|| NodeBuf::new(&self.apex));
         let is_data = |record: &&Record| {
             let is_parameters = record.rtype == Rtype::NSEC3PARAM && record.owner == self.apex;
@@ -74,13 +74,13 @@ impl Signer {
         horizon: Time,
         now: Time,
     ) -> Result<Option<Changeset>, Error> {
-        if !self.continues(old, now) {
+        if !self.can_sign_incrementally(old, now) {
             return Ok(None);
         }
         let mut edited = EditedZone::new(old);
         let ttl = denial_ttl(edited.node(&self.apex).view())?;
         stale.iter().for_each(|name| edited.put(edited.node(name)));
-        for (before, after) in self.own_part(old, change).replacements(old)? {
+        for (before, after) in self.without_signer_records(old, change).replacements(old)? {
             let (before, owner) = (before.view(), before.view().owner);
             if hides_below(before, &self.apex) != hides_below(after.view(), &self.apex) {
                 // Ancestors come first, so no node that the change has edited is put back.

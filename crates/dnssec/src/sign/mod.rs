@@ -19,7 +19,7 @@ pub use policy::{Denial, Policy};
 pub use resign::Renewal;
 pub use rrsig::{Counts, Previous};
 pub use signed_zone::Signed;
-pub use size_model::Mimic;
+pub use size_model::SigningSizeModel;
 use wire::{Name, NameArray, NameBuf, Rrsig, Rtype};
 use zone::Rrset;
 

@@ -14,7 +14,7 @@ const DS_LEN: usize = 36;
 
 /// Stands in for a [`Signer`](super::Signer) where only sizes matter.
 #[derive(Clone)]
-pub struct Mimic {
+pub struct SigningSizeModel {
     policy: Policy,
     /// The length of each key's data, and whether the parent is told of it.
     keys: Vec<(usize, bool)>,
@@ -23,7 +23,7 @@ pub struct Mimic {
     data_signatures: Vec<usize>,
 }
 
-impl Mimic {
+impl SigningSizeModel {
     /// If none of `keys` is published, one is assumed, as it would be generated for `algorithm`.
     pub fn new(keys: &[Key], algorithm: Algorithm, policy: Policy, now: Time) -> Self {
         let mut keys: Vec<&Key> = keys.iter().collect();

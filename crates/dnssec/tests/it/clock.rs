@@ -50,7 +50,7 @@ fn a_year_with_rollovers_and_restarts_never_has_an_expired_signature() {
         let (signer, before) =
             (Signer::new(served.apex(), &keys, policy.clone(), now).unwrap(), copy(&served));
         let none = Changeset::default();
-        if !signer.continues(&served, now) || renewal.is_late(&policy, now) {
+        if !signer.can_sign_incrementally(&served, now) || renewal.is_late(&policy, now) {
             let previous = Some(Previous { zone: &before, is_trusted: true });
             served = copy(&signer.sign_zone(&before, previous, now).unwrap().0);
             renewal = Renewal::new(&served, now);

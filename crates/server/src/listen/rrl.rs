@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use answer::rrl::{self, Dice, Likeness, Limiter, Stream, Verdict};
+use answer::rrl::{self, Limiter, RrlClass, SlipRandom, Stream, Verdict};
 use ipnet::IpNet;
 use wire::{Header, Name, NameArray, Query, Rcode, Rtype};
 
@@ -26,7 +26,7 @@ pub(super) struct RateLimiter<'a> {
     limiter: Option<(&'a Limiter, Duration)>,
     log: &'a RrlLog,
     edns_size: u16,
-    dice: &'a mut Dice,
+    slip_random: &'a mut SlipRandom,
     counters: &'a Counters,
 }
 
@@ -42,13 +42,13 @@ impl<'a> RateLimiter<'a> {
     pub(super) fn new(
         listeners: &'a Listeners,
         service: &'a Service,
-        dice: &'a mut Dice,
+        slip_random: &'a mut SlipRandom,
         counters: &'a Counters,
     ) -> Self {
         let limiter =
             service.limiter.as_deref().map(|limiter| (limiter, listeners.epoch.elapsed()));
         let edns_size = service.settings.edns_size;
-        Self { limiter, log: &listeners.rrl_log, edns_size, dice, counters }
+        Self { limiter, log: &listeners.rrl_log, edns_size, slip_random, counters }
     }
 
     /// Finds the reply's stream, and starts to load its count. A client whose address is verified,
@@ -57,7 +57,7 @@ impl<'a> RateLimiter<'a> {
     pub(super) fn find_stream(
         &self,
         client: IpAddr,
-        like: Likeness,
+        like: RrlClass,
         is_verified: bool,
     ) -> Option<Stream> {
         self.limiter.filter(|_| !is_verified)?.0.announce(client, like)
@@ -69,12 +69,12 @@ impl<'a> RateLimiter<'a> {
         &mut self,
         stream: Option<Stream>,
         client: IpAddr,
-        like: Likeness,
+        like: RrlClass,
     ) -> RrlAction {
         let Some(((limiter, now), stream)) = self.limiter.zip(stream) else {
             return RrlAction::Send;
         };
-        let Verdict::Limit { slips, began } = limiter.charge(stream, now, self.dice) else {
+        let Verdict::Limit { slips, began } = limiter.charge(stream, now, self.slip_random) else {
             return RrlAction::Send;
         };
         if let Some(stream) = began {
@@ -141,13 +141,13 @@ struct LimitedStream {
 
 impl LimitedStream {
     #[cold]
-    fn new(stream: Stream, prefix: IpNet, like: Likeness) -> Self {
+    fn new(stream: Stream, prefix: IpNet, like: RrlClass) -> Self {
         let (responses, name, rtype): (_, Option<&Name>, _) = match like {
-            Likeness::Answer(name, rtype) => ("answers", Some(name), Some(rtype)),
-            Likeness::Derived(name) => ("answers", Some(name), None),
-            Likeness::Denial(zone) => ("denials", Some(zone), None),
-            Likeness::Referral(cut) => ("referrals", Some(cut), None),
-            Likeness::Error => ("errors", None, None),
+            RrlClass::Answer(name, rtype) => ("answers", Some(name), Some(rtype)),
+            RrlClass::Derived(name) => ("answers", Some(name), None),
+            RrlClass::Denial(zone) => ("denials", Some(zone), None),
+            RrlClass::Referral(cut) => ("referrals", Some(cut), None),
+            RrlClass::Error => ("errors", None, None),
         };
         Self { stream, prefix, responses, name: name.map(NameArray::from), rtype }
     }

@@ -10,10 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use answer::rrl::{Dice, Likeness};
-use answer::{Reply, Standing, Transport};
+use answer::rrl::{RrlClass, SlipRandom};
+use answer::{CookieStatus, Reply, Transport};
 use arrayvec::ArrayVec;
-use sys::{BATCH, Inbox, Outbox, Poller, ReturnPath};
+use sys::{BATCH, Poller, ReceiveBatch, ReturnPath, SendBatch};
 use wire::{Header, Opcode, Query, Rcode, Section};
 
 use super::Listeners;
@@ -62,10 +62,10 @@ impl Workers {
 
 struct Worker<'a> {
     listeners: &'a Arc<Listeners>,
-    inbox: Inbox,
-    outbox: Outbox,
+    receive_batch: ReceiveBatch,
+    send_batch: SendBatch,
     scratch: Scratch,
-    dice: Dice,
+    slip_random: SlipRandom,
     signing: SigningBudget,
     counters: Arc<Counters>,
 }
@@ -74,10 +74,10 @@ impl<'a> Worker<'a> {
     fn new(listeners: &'a Arc<Listeners>) -> Self {
         Self {
             listeners,
-            inbox: Inbox::default(),
-            outbox: Outbox::default(),
+            receive_batch: ReceiveBatch::default(),
+            send_batch: SendBatch::default(),
             scratch: Scratch::default(),
-            dice: Dice::default(),
+            slip_random: SlipRandom::default(),
             signing: SigningBudget::new(),
             counters: Counters::claim(),
         }
@@ -88,7 +88,7 @@ impl<'a> Worker<'a> {
         let mut poller = Poller::new(sockets.iter().map(|socket| &**socket));
         while !is_stopping.load(Relaxed) {
             if let [socket] = sockets {
-                if let Ok(count) = self.inbox.receive(socket) {
+                if let Ok(count) = self.receive_batch.receive(socket) {
                     self.answer(socket, count);
                 }
             } else if let Ok(ready) = poller.wait() {
@@ -99,7 +99,7 @@ impl<'a> Worker<'a> {
 
     fn answer_waiting(&mut self, socket: &Arc<UdpSocket>) {
         for _ in 0..MAX_BATCHES_IN_A_ROW {
-            let Ok(count) = self.inbox.try_receive(socket) else { return };
+            let Ok(count) = self.receive_batch.try_receive(socket) else { return };
             self.answer(socket, count);
             if count < BATCH {
                 return;
@@ -108,11 +108,12 @@ impl<'a> Worker<'a> {
     }
 
     fn answer(&mut self, socket: &Arc<UdpSocket>, count: usize) {
-        let Self { listeners, inbox, outbox, scratch, dice, signing, counters } = self;
+        let Self { listeners, receive_batch, send_batch, scratch, slip_random, signing, counters } =
+            self;
         let service = listeners.handler.service.load();
-        let mut rate_limiter = RateLimiter::new(listeners, &service, dice, counters);
+        let mut rate_limiter = RateLimiter::new(listeners, &service, slip_random, counters);
         let (mut queries, mut replies) = (ArrayVec::<_, BATCH>::new(), ArrayVec::<_, BATCH>::new());
-        let input = (Transport::Udp, (0..count).map(|position| inbox.message(position)));
+        let input = (Transport::Udp, (0..count).map(|position| receive_batch.message(position)));
         signing.start_batch();
         listeners.handler.handle(
             &service,
@@ -121,17 +122,17 @@ impl<'a> Worker<'a> {
             input,
             &mut queries,
             |position, query, exchange| {
-                let (path, out) = (inbox.return_path(position), outbox.room());
+                let (path, out) = (receive_batch.return_path(position), send_batch.room());
                 let client = path.peer().ip();
-                let is_verified = |reply: &Reply| reply.cookie == Some(Standing::Valid);
+                let is_verified = |reply: &Reply| reply.cookie == Some(CookieStatus::Valid);
                 // A reply that will be limited is not worth a signature, so it is charged first.
                 let mut charged = None;
                 let origin = Origin::new(client, Transport::Udp);
                 let handled = exchange.respond(origin, out, |reply, sign| {
                     let stream =
-                        rate_limiter.find_stream(client, reply.likeness, is_verified(reply));
+                        rate_limiter.find_stream(client, reply.rrl_class, is_verified(reply));
                     let action =
-                        *charged.insert(rate_limiter.charge(stream, client, reply.likeness));
+                        *charged.insert(rate_limiter.charge(stream, client, reply.rrl_class));
                     let signed =
                         (action == RrlAction::Send).then(|| signing.spend(socket, sign))?;
                     counters.add(Event::SigningOverBudget, signed.is_none().into());
@@ -139,12 +140,12 @@ impl<'a> Worker<'a> {
                 });
                 let (len, rcode, like, is_verified) = match handled {
                     Handled::Answered(reply) => {
-                        (reply.len, reply.rcode, reply.likeness, is_verified(&reply))
+                        (reply.len, reply.rcode, reply.rrl_class, is_verified(&reply))
                     }
                     Handled::Rejected(response) => {
                         let message = response.message();
                         out[..message.len()].copy_from_slice(message);
-                        (message.len(), response.rcode, Likeness::Error, response.is_verified)
+                        (message.len(), response.rcode, RrlClass::Error, response.is_verified)
                     }
                     Handled::Accepted(request) => {
                         answer_later(listeners, request, socket, path);
@@ -153,7 +154,7 @@ impl<'a> Worker<'a> {
                 };
                 let stream =
                     rate_limiter.find_stream(client, like, is_verified || charged.is_some());
-                outbox.push(len, Some(&path));
+                send_batch.push(len, Some(&path));
                 replies.push((
                     query,
                     rcode,
@@ -167,13 +168,13 @@ impl<'a> Worker<'a> {
         );
         // The rate limiter's counts have come from memory meanwhile.
         let mut replies = replies.into_iter();
-        outbox.revise(|out| {
+        send_batch.revise(|out| {
             let (query, rcode, like, client, stream, action) = replies.next()?;
             let action =
                 if stream.is_some() { rate_limiter.charge(stream, client, like) } else { action };
             rate_limiter.finish(action, query, rcode, out)
         });
-        counters.add(Event::SendError, outbox.send(socket));
+        counters.add(Event::SendError, send_batch.send(socket));
     }
 }
 
@@ -193,9 +194,10 @@ fn answer_later(
         };
         let has_result = header.count(Section::Answer) > 0 || header.opcode() != Opcode::QUERY;
         let like = (query.question.filter(|_| response.rcode == Rcode::NOERROR && has_result))
-            .map_or(Likeness::Error, |question| Likeness::Answer(question.name, question.qtype));
-        let (service, counters, mut dice) = (shared.service(), Counters::local(), Dice::default());
-        let mut rate_limiter = RateLimiter::new(&shared, &service, &mut dice, &counters);
+            .map_or(RrlClass::Error, |question| RrlClass::Answer(question.name, question.qtype));
+        let (service, counters, mut slip_random) =
+            (shared.service(), Counters::local(), SlipRandom::default());
+        let mut rate_limiter = RateLimiter::new(&shared, &service, &mut slip_random, &counters);
         let stream = rate_limiter.find_stream(path.peer().ip(), like, response.is_verified);
         let action = rate_limiter.charge(stream, path.peer().ip(), like);
         if let Some(len) = rate_limiter.finish(action, &query, response.rcode, &mut out) {

@@ -7,11 +7,11 @@ use std::cell::RefCell;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use answer::{Client, Outcome, Responder, Standing, Transport};
+use answer::{Client, CookieStatus, Outcome, Responder, Transport};
 use arc_swap::ArcSwap;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
-use transfer::{Envelope, Frames, serial_in};
+use transfer::{Frames, ReplyWriter, serial_in};
 use wire::tsig::{self, Signer};
 use wire::{Message, Name, NameBuf, Opcode, Query, Rcode, Rtype, Section, Writer, edns};
 use zone_manager::{NotifyRefusal, check_update_access};
@@ -52,7 +52,7 @@ pub(crate) struct Accepted {
     bytes: Vec<u8>,
     kind: Kind,
     origin: Origin,
-    envelope: Envelope,
+    reply_writer: ReplyWriter,
     signer: Option<Signer>,
     has_valid_cookie: bool,
 }
@@ -95,9 +95,10 @@ impl Dispatcher {
         let origin = Origin { address: origin.address.to_canonical(), ..origin };
         let cookie = service.judge_cookie(query, origin.address);
         let (has_malformed_cookie, cookie) = (cookie == Some(None), cookie.flatten());
-        let has_valid_cookie = cookie.is_some_and(|cookie| cookie.standing == Standing::Valid);
-        let envelope = |tsig_len| {
-            Envelope::new(query, service.settings.edns_size, tsig_len)
+        let has_valid_cookie =
+            cookie.is_some_and(|cookie| cookie.cookie_status == CookieStatus::Valid);
+        let reply_writer = |tsig_len| {
+            ReplyWriter::new(query, service.settings.edns_size, tsig_len)
                 .with_cookie(cookie.as_ref().map(|cookie| &cookie.option[..]))
                 .with_padding(origin.transport == Transport::Tls)
         };
@@ -110,7 +111,7 @@ impl Dispatcher {
                 self.warn(origin.address, None, Some(key), format!("a request fails with {fault}"));
             }
             let rcode = rejection.rcode();
-            let frames = envelope(0).bare(rcode, None).rejected(rejection);
+            let frames = reply_writer(0).bare(rcode, None).rejected(rejection);
             Response { frames, rcode, is_verified: has_valid_cookie }
         })?;
 
@@ -120,10 +121,10 @@ impl Dispatcher {
             (_, Some(Rtype::AXFR | Rtype::IXFR)) => Kind::Transfer,
             _ => Kind::Query,
         };
-        let envelope = envelope(signer.as_ref().map_or(0, Signer::wire_len));
+        let reply_writer = reply_writer(signer.as_ref().map_or(0, Signer::wire_len));
         let bytes = query.message.to_vec();
-        let accepted = Accepted { bytes, kind, origin, envelope, signer, has_valid_cookie };
-        let bare = |rcode| (accepted.envelope.bare(rcode, None), rcode);
+        let accepted = Accepted { bytes, kind, origin, reply_writer, signer, has_valid_cookie };
+        let bare = |rcode| (accepted.reply_writer.bare(rcode, None), rcode);
         let error = match accepted.request() {
             Some(_) if query.edns.is_some_and(|opt| opt.version != 0) => bare(Rcode::BADVERS),
             Some(request) if !has_malformed_cookie => match self.authorize(kind, &request) {
@@ -203,7 +204,7 @@ impl Dispatcher {
             Kind::Notify => self.receive_notify(&request),
             Kind::Update => self.updates.update(&request).await.map(|()| {
                 self.counters.updates_applied.raise();
-                request.envelope.bare(Rcode::NOERROR, None)
+                request.reply_writer.bare(Rcode::NOERROR, None)
             }),
             Kind::Transfer => self.outgoing.send_zone(&request, &mut stream).await,
             Kind::Query => {
@@ -224,7 +225,7 @@ impl Dispatcher {
         self.zones.receive_notify(request.apex, (client, request.key), serial)?;
         tracing::debug!(zone = %request.apex, %client, "NOTIFY received");
         self.counters.notifies_accepted.raise();
-        Ok(request.envelope.clone().authoritative().bare(Rcode::NOERROR, None))
+        Ok(request.reply_writer.clone().authoritative().bare(Rcode::NOERROR, None))
     }
 
     /// Answers an ordinary query, now that its key and the zone's time to expiry are known.
@@ -233,7 +234,7 @@ impl Dispatcher {
             static SCRATCH: RefCell<(Responder, Vec<u8>)> =
                 RefCell::new((Responder::default(), vec![0; Writer::MAX_LEN]));
         }
-        let &Request { message, apex, origin, key, envelope } = request;
+        let &Request { message, apex, origin, key, reply_writer } = request;
         let wants_expire = message.edns.is_some_and(|opt| opt.option(edns::EXPIRE).is_some());
         let client = Client {
             key,
@@ -248,7 +249,7 @@ impl Dispatcher {
                 |query| responder.respond(&service.settings, &snapshot, &query, &client, out);
             match Query::parse(message.bytes).map(respond) {
                 Some(Outcome::Reply(reply)) => (Frames::of(&out[..reply.len]), reply.rcode),
-                _ => (envelope.bare(Rcode::NOTIMP, None), Rcode::NOTIMP),
+                _ => (reply_writer.bare(Rcode::NOTIMP, None), Rcode::NOTIMP),
             }
         })
     }
@@ -266,7 +267,7 @@ impl Dispatcher {
             let text = format!("{what} gets {rcode}: {reason}");
             self.warn(request.origin.address, Some(request.apex), request.key, text);
         }
-        (request.envelope.bare(rcode, code), rcode)
+        (request.reply_writer.bare(rcode, code), rcode)
     }
 
     /// Logs from a task, because a write to the log can block and a UDP worker must not.
@@ -291,7 +292,7 @@ impl Accepted {
             apex: message.question.map_or(Name::ROOT, |question| question.name),
             origin: self.origin,
             key: self.signer.as_ref().map(|signer| signer.key().name()),
-            envelope: &self.envelope,
+            reply_writer: &self.reply_writer,
         })
     }
 

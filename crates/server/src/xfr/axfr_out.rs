@@ -5,11 +5,11 @@ use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
-use transfer::{Frames, outgoing};
+use transfer::{Frames, xfr_out};
 use wire::Rcode;
 use zone::{Span, ZoneRead};
 
-use super::outgoing::{SMALL_TRANSFER, Transfer, no_free_slot};
+use super::xfr_out::{SMALL_TRANSFER, Transfer, no_free_slot};
 use crate::request::Denial;
 use crate::zones::{blocking, joined};
 
@@ -26,7 +26,7 @@ impl Transfer<'_, '_> {
         }
         let last = if self.version.tally().bytes <= SMALL_TRANSFER {
             let all = Span { start: self.version.apex().into(), end: None };
-            outgoing::axfr(&self.version, all, &self.envelope)?.0
+            xfr_out::axfr(&self.version, all, &self.reply_writer)?.0
         } else {
             self.send_large_axfr().await?
         };
@@ -42,12 +42,12 @@ impl Transfer<'_, '_> {
         let waiting = self.shared.waiting.clone();
         let _slot = timeout(SLOT_TIMEOUT, slots.acquire()).await.map_err(|_| no_free_slot())?;
         drop(waiting);
-        let (version, envelope) = (self.version.clone(), self.envelope.clone());
+        let (version, reply_writer) = (self.version.clone(), self.reply_writer.clone());
         let zone = version.clone();
-        let mut parts = blocking(move || outgoing::axfr_parts(&zone)).await.into_iter();
+        let mut parts = blocking(move || xfr_out::axfr_parts(&zone)).await.into_iter();
         let write = |part| {
-            let (zone, envelope) = (version.clone(), envelope.clone());
-            spawn_blocking(move || outgoing::axfr(&zone, part, &envelope))
+            let (zone, reply_writer) = (version.clone(), reply_writer.clone());
+            spawn_blocking(move || xfr_out::axfr(&zone, part, &reply_writer))
         };
         let mut ahead: VecDeque<_> = parts.by_ref().take(PARTS_AHEAD).map(write).collect();
         while let Some(task) = ahead.pop_front() {

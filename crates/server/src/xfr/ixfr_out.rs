@@ -2,11 +2,11 @@
 
 use std::mem;
 
-use transfer::{Frames, outgoing, serial_in};
+use transfer::{Frames, serial_in, xfr_out};
 use wire::{Rcode, Section, Serial, edns};
 use zone::ZoneRead;
 
-use super::outgoing::{SMALL_TRANSFER, Transfer, no_free_slot};
+use super::xfr_out::{SMALL_TRANSFER, Transfer, no_free_slot};
 use crate::request::Denial;
 use crate::zones::blocking;
 
@@ -18,7 +18,7 @@ impl Transfer<'_, '_> {
         let since = serial_in(&self.request.message, Section::Authority)
             .ok_or_else(|| Denial::new(Rcode::FORMERR, "the IXFR request has no SOA"))?;
         if self.version.serial() <= Some(since) {
-            return Ok(outgoing::ixfr(&soa, &[], &self.envelope)?);
+            return Ok(xfr_out::ixfr(&soa, &[], &self.reply_writer)?);
         }
         if let Some(frames) = self.read_changes(since).await.filter(|frames| self.fits(frames)) {
             let last = self.send_changes(frames).await?;
@@ -32,19 +32,19 @@ impl Transfer<'_, '_> {
             return self.send_axfr().await;
         }
         // RFC 1995 §2: the SOA alone sends the client to TCP.
-        let alone = outgoing::ixfr(&soa, &[], &self.envelope)?;
-        Ok(if self.fits(&alone) { alone } else { self.envelope.truncated() })
+        let alone = xfr_out::ixfr(&soa, &[], &self.reply_writer)?;
+        Ok(if self.fits(&alone) { alone } else { self.reply_writer.truncated() })
     }
 
     /// The IXFR from `since`, unless the history lacks it, or the zone would be far less to send.
     async fn read_changes(&self, since: Serial) -> Option<Frames> {
-        let (zones, envelope) = (self.shared.zones.clone(), self.envelope.clone());
+        let (zones, reply_writer) = (self.shared.zones.clone(), self.reply_writer.clone());
         let apex = self.request.apex.to_owned();
         let _reading = self.shared.history_readers.acquire().await;
         blocking(move || {
             // The zone may have changed since the request came, so the SOA comes from the history.
             let (soa, changes) = zones.ixfr_since(&apex, since)?;
-            outgoing::ixfr(&soa, &changes, &envelope).ok()
+            xfr_out::ixfr(&soa, &changes, &reply_writer).ok()
         })
         .await
     }

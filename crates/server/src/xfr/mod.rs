@@ -5,15 +5,15 @@ mod axfr_out;
 mod connection;
 mod ixfr_out;
 mod notify;
-mod outgoing;
 mod tls;
 mod xfr_in;
+mod xfr_out;
 
 use std::sync::Arc;
 
 use self::connection::ConnectionPool;
-pub(crate) use self::outgoing::{OutgoingTransfers, ReplyStream};
 use self::xfr_in::SmallCommits;
+pub(crate) use self::xfr_out::{OutgoingTransfers, ReplyStream};
 use crate::metrics::TransferCounters;
 use crate::zones::Zones;
 

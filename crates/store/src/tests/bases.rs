@@ -9,7 +9,7 @@ use super::{LARGE, WHY, advance, checkpoint, name, open, open_sound, put, record
 use super::{replacement, step_to, zone};
 use crate::bases::file_name;
 use crate::simulated::{Fault, SimulatedDisk};
-use crate::{BaseContent, Disk, Edit, Error, Store, Why};
+use crate::{BaseContent, Disk, Edit, Error, HistoryOptions, Store};
 
 fn keep_current(store: &Store, id: u128) {
     store.commit(vec![Edit::new(&name("test")).keep_base(id, BaseContent::Current)]).unwrap();
@@ -88,7 +88,7 @@ fn a_damaged_base_is_reported_at_the_start() {
     let store = open_sound(&disk);
     put(&store, &apex, 1, LARGE);
     let staged = store.stage(&zone(&apex, 2, 0..1)).unwrap();
-    let edit = Edit::new(&apex).replace(staged, Why { history_size: 0, ..WHY });
+    let edit = Edit::new(&apex).replace(staged, HistoryOptions { history_size: 0, ..WHY });
     store.commit(vec![edit.keep_base(1, BaseContent::Current)]).unwrap();
     drop(store);
     write_base_file(&disk, 2, &zone(&apex, 1, 0..3));

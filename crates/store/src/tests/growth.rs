@@ -11,7 +11,7 @@ use super::{
     step_to, zone,
 };
 use crate::simulated::{Fault, SimulatedDisk};
-use crate::{Edit, Store, Timers, Tuning, Why};
+use crate::{Edit, HistoryOptions, Store, Timers, Tuning};
 
 fn apexes(count: usize) -> Vec<NameBuf> {
     (0..count).map(|number| name(&format!("zone{number}"))).collect()
@@ -92,7 +92,7 @@ fn disk_files_and_heap_level_off_under_steady_changes() {
             let removed = vec![soa(apex, serial - 1), host(apex, serial % 2)];
             let mut added = vec![soa(apex, serial), host(apex, serial % 2)];
             added[1].ttl = serial;
-            let why = Why { history_size: 2000, ..WHY };
+            let why = HistoryOptions { history_size: 2000, ..WHY };
             Edit::new(apex).change(vec![Changeset { removed, added }], why)
         };
         store.commit(apexes.iter().map(swap).collect()).unwrap();
@@ -113,7 +113,7 @@ fn change_all(store: &Store, apexes: &[NameBuf]) -> usize {
         let edit = |apex: &NameBuf| {
             let (before, change) = (store.get(apex).unwrap().version.unwrap(), step_to(apex, 2));
             let after = before.apply(&change).unwrap();
-            Edit::new(apex).change(vec![change], WHY).foreseeing(before, after)
+            Edit::new(apex).change(vec![change], WHY).with_versions(before, after)
         };
         store.commit(batch.iter().map(edit).collect()).unwrap();
         store.checkpoint_if_due().unwrap();

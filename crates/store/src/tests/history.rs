@@ -6,7 +6,7 @@ use zone::Changeset;
 use super::{LARGE, WHY, advance, checkpoint, host, name, open_sound, put, records, serial};
 use super::{soa, step_to, zone};
 use crate::simulated::SimulatedDisk;
-use crate::{Edit, Error, Store, Why};
+use crate::{Edit, Error, HistoryOptions, Store};
 
 fn serials(store: &Store) -> Vec<u32> {
     store.history(&name("test")).iter().map(|step| step.serial.0).collect()
@@ -46,7 +46,7 @@ fn a_serial_that_stood_for_two_contents_gives_no_changes() {
 #[test]
 fn history_is_bounded_but_keeps_a_way_back_across_the_last_replacement() {
     let (store, apex) = (open_sound(&SimulatedDisk::default()), name("test"));
-    let why = Why { history_size: 600, ..WHY };
+    let why = HistoryOptions { history_size: 600, ..WHY };
     for serial in 1..=3 {
         let staged = store.stage(&zone(&apex, serial, 0..LARGE + serial)).unwrap();
         store.commit(vec![Edit::new(&apex).replace(staged, why)]).unwrap();
@@ -61,7 +61,7 @@ fn history_is_bounded_but_keeps_a_way_back_across_the_last_replacement() {
     assert_eq!(records(&oldest), records(&zone(&apex, 2, 0..LARGE + 2)));
     (5..=9).for_each(|serial| change(serial, why));
     assert_eq!(serials(&store), [7, 8, 9]);
-    change(10, Why { history_size: 0, ..WHY });
+    change(10, HistoryOptions { history_size: 0, ..WHY });
     assert_eq!(serials(&store), [10]);
 }
 

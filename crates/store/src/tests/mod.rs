@@ -17,9 +17,10 @@ use zone::{Changeset, Zone, ZoneRead};
 use crate::checkpoint::Extra;
 use crate::error::Result;
 use crate::simulated::SimulatedDisk;
-use crate::{Damage, Edit, Store, Tuning, Why};
+use crate::{Damage, Edit, HistoryOptions, Store, Tuning};
 
-const WHY: Why<'static> = Why { cause: "test", time: 1_800_000_000, history_size: 1 << 20 };
+const WHY: HistoryOptions<'static> =
+    HistoryOptions { cause: "test", time: 1_800_000_000, history_size: 1 << 20 };
 /// So many hosts make a zone too large for a pack under [`Tuning::TINY`].
 const LARGE: u32 = 60;
 

@@ -12,7 +12,7 @@ use crate::checkpoint::Extra;
 use crate::error::Result;
 use crate::record::key_of;
 use crate::simulated::SimulatedDisk;
-use crate::{BaseContent, Edit, Entry, Store, Timers, Why};
+use crate::{BaseContent, Edit, Entry, HistoryOptions, Store, Timers};
 
 const ZONES: u8 = 6;
 
@@ -192,7 +192,7 @@ impl Model {
         random: &mut Rng,
     ) -> Result<Edit> {
         let modelled = self.0.entry(key).or_default();
-        let why = Why { history_size: 1000, ..WHY };
+        let why = HistoryOptions { history_size: 1000, ..WHY };
         let mut edit = Edit::new(&apex(key));
         // In a load, an edit of a base is a commit of its own, which the model does not follow.
         match (random.u8(..8), modelled.versions.last()) {

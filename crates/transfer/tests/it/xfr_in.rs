@@ -1,4 +1,4 @@
-use transfer::{Content, Failure, Incoming, Received, Request};
+use transfer::{Content, Failure, Received, Request, XfrReader};
 use wire::{Class, Header, Rcode, Record, Rtype, Section, Serial};
 use zone::{Changeset, Zone};
 use zonecast_transfer as transfer;
@@ -7,8 +7,8 @@ use crate::{ID, NOW, apex, message, record, soa};
 
 const MAX_SIZE: u64 = 10_000;
 
-fn start(request: Request<'_>, held: u32) -> Incoming {
-    Incoming::start(&apex(), request, (Some(Serial(held)), MAX_SIZE), (ID, None), NOW).0
+fn start(request: Request<'_>, held: u32) -> XfrReader {
+    XfrReader::start(&apex(), request, (Some(Serial(held)), MAX_SIZE), (ID, None), NOW).0
 }
 
 fn reply(records: &[Record]) -> Vec<u8> {

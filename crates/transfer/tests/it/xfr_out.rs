@@ -1,6 +1,6 @@
 use std::collections::VecDeque;
 
-use transfer::{Content, Envelope, Failure, Frames, Incoming, Received, Request, outgoing};
+use transfer::{Content, Failure, Frames, Received, ReplyWriter, Request, XfrReader, xfr_out};
 use wire::tsig::{self, Algorithm, Key, ReplyError};
 use wire::{Query, Record, Rtype, Serial};
 use zone::{Changeset, Zone};
@@ -11,18 +11,19 @@ use crate::{ID, NOW, apex, record, soa};
 /// Joins a secondary to a primary that answers with what `write` gives, under TSIG.
 fn transfer(
     request: Request<'_>,
-    write: impl FnOnce(&Envelope) -> Vec<Frames>,
+    write: impl FnOnce(&ReplyWriter) -> Vec<Frames>,
     spoil: impl Fn(usize) -> bool,
 ) -> Result<Received, Failure> {
     let key = Key::new("xfr".parse().unwrap(), Algorithm::Sha512, b"secret");
     let limits = (Some(Serial(1)), u64::MAX);
-    let (mut incoming, bytes) = Incoming::start(&apex(), request, limits, (ID, Some(&key)), NOW);
+    let (mut incoming, bytes) = XfrReader::start(&apex(), request, limits, (ID, Some(&key)), NOW);
     let query = Query::parse(&bytes).unwrap();
     let start = query.tsig_start.unwrap();
     let mut signer = tsig::verify_request(&bytes, start, |_| Some(&key), NOW).unwrap();
-    let envelope = Envelope::new(&query, 1232, signer.wire_len()).authoritative().expiring_in(77);
+    let reply_writer =
+        ReplyWriter::new(&query, 1232, signer.wire_len()).authoritative().expiring_in(77);
     let mut received = None;
-    for (index, frames) in write(&envelope).into_iter().enumerate() {
+    for (index, frames) in write(&reply_writer).into_iter().enumerate() {
         for message in frames.signed((!spoil(index)).then_some(&mut signer), NOW).messages() {
             hickory_proto::op::Message::from_vec(message).unwrap();
             assert!(received.is_none(), "a message follows the last");
@@ -32,11 +33,11 @@ fn transfer(
     Ok(received.expect("the transfer has no end"))
 }
 
-fn axfr(zone: &Zone, envelope: &Envelope) -> Vec<Frames> {
-    let mut parts = VecDeque::from(outgoing::axfr_parts(zone));
+fn axfr(zone: &Zone, reply_writer: &ReplyWriter) -> Vec<Frames> {
+    let mut parts = VecDeque::from(xfr_out::axfr_parts(zone));
     let mut all = Vec::new();
     while let Some(part) = parts.pop_front() {
-        let (frames, rest) = outgoing::axfr(zone, part, envelope).unwrap();
+        let (frames, rest) = xfr_out::axfr(zone, part, reply_writer).unwrap();
         rest.into_iter().for_each(|rest| parts.push_front(rest));
         all.push(frames);
     }
@@ -57,8 +58,8 @@ fn zone_of(names: usize, others: &[Record]) -> Zone {
 fn an_axfr_in_many_parts_keeps_every_record_and_its_case() {
     let large: Vec<_> = (0..12).map(|n| opaque(&format!("big{n}"), 65_000)).collect();
     let zone = zone_of(2500, &large);
-    let write = |envelope: &Envelope| {
-        let parts = axfr(&zone, envelope);
+    let write = |reply_writer: &ReplyWriter| {
+        let parts = axfr(&zone, reply_writer);
         assert_eq!(parts.len(), 3, "one part ends for its size, and one for its nodes");
         parts
     };
@@ -82,8 +83,8 @@ fn a_transfer_whose_first_or_last_message_is_unsigned_fails() {
 fn a_record_that_no_message_can_hold_is_an_error() {
     let zone = zone_of(1, &[opaque("big", 65_535)]);
     let request = crate::message(0, Rtype::AXFR, &[]);
-    let envelope = Envelope::new(&Query::parse(&request).unwrap(), 1232, 0);
-    let error = outgoing::axfr(&zone, outgoing::axfr_parts(&zone).remove(0), &envelope);
+    let reply_writer = ReplyWriter::new(&Query::parse(&request).unwrap(), 1232, 0);
+    let error = xfr_out::axfr(&zone, xfr_out::axfr_parts(&zone).remove(0), &reply_writer);
     assert!(error.unwrap_err().to_string().contains("`big.example.org.` is too large"));
 }
 
@@ -91,7 +92,8 @@ fn a_record_that_no_message_can_hold_is_an_error() {
 fn an_ixfr_puts_each_soa_first() {
     let (x, y) = (record("X A 192.0.2.1"), record("y NS Ns"));
     let change = Changeset { removed: vec![x.clone(), soa(1)], added: vec![y.clone(), soa(2)] };
-    let write = |envelope: &Envelope| vec![outgoing::ixfr(&soa(2), &[change], envelope).unwrap()];
+    let write =
+        |reply_writer: &ReplyWriter| vec![xfr_out::ixfr(&soa(2), &[change], reply_writer).unwrap()];
     let received = transfer(Request::Ixfr(Serial(1)), write, |_| false).unwrap();
     let expected = [Changeset { removed: vec![soa(1), x], added: vec![soa(2), y] }];
     assert!(matches!(received.content, Content::Changes(changes) if changes == expected));

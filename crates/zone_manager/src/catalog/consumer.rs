@@ -94,8 +94,9 @@ impl ZoneManager {
             failure.map(|why| format!("its members cannot follow it: {}", why.one_line()));
         self.conclude_catalog_work(apex, failure);
         self.registry.write().update(apex, |zone| {
-            let work = zone.catalog.as_mut()?;
-            Some(work.has_skipped = has_skipped || (work.has_skipped && !is_whole))
+            if let Some(work) = &mut zone.catalog {
+                work.has_skipped = has_skipped || (work.has_skipped && !is_whole);
+            }
         });
         [removed, added, loaded].into_iter().for_each(|part| report.append(part));
         report

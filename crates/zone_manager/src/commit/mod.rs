@@ -19,7 +19,7 @@ use diagnostic::Diagnostic;
 use parking_lot::Mutex;
 use rayon::prelude::*;
 use snapshot::ZoneVersion;
-use store::{BaseContent, Edit, Loader, Staged, Timers, Why};
+use store::{BaseContent, Edit, HistoryOptions, Loader, Staged, Timers};
 use wire::{Name, NameBuf, Serial};
 use zone::{Changeset, ZoneRead};
 
@@ -275,7 +275,8 @@ impl ZoneManager {
                 Some(zone.edit_metadata(&metadata, Vec::new()).clear().timers(NO_TIMERS))
             }
             Action::Restore(version, metadata) => {
-                let why = Why { cause: "restore", history_size: 0, time: self.unix_time() };
+                let why =
+                    HistoryOptions { cause: "restore", history_size: 0, time: self.unix_time() };
                 Some(
                     zone.edit_metadata(&metadata, Vec::new())
                         .replace(self.store.stage(&version)?, why),
@@ -320,7 +321,7 @@ impl ZoneManager {
             edit = edit.timers(timers);
         }
         let history_size = settings.history_size.unwrap_or(DEFAULT_HISTORY_SIZE);
-        let why = Why { cause: cause.word(), history_size, time: self.unix_time() };
+        let why = HistoryOptions { cause: cause.word(), history_size, time: self.unix_time() };
         let changed = !matches!(step, Step::Stay);
         let edit = match step {
             Step::Stay => (metadata != zone.stored.metadata || timers.is_some()).then_some(edit),
@@ -331,7 +332,7 @@ impl ZoneManager {
                 Some(edit.change(changes, why))
             }
             Step::Change(changes) => {
-                Some(edit.change(changes, why).foreseeing(zone.version()?.clone(), next.clone()))
+                Some(edit.change(changes, why).with_versions(zone.version()?.clone(), next.clone()))
             }
             Step::Replace(staged) => Some(edit.replace(staged, why)),
         };
@@ -424,8 +425,11 @@ impl ZoneManager {
             *content = Box::new(image);
         }
         let (proposal, source_serial) = (Mutex::new(Some(proposal)), plan.metadata.source_serial);
-        let held =
-            SourceProblem::Held(HeldVersion { proposal, source_serial, reason: reason.clone() });
+        let held = SourceProblem::Held(Box::new(HeldVersion {
+            proposal,
+            source_serial,
+            reason: reason.clone(),
+        }));
         self.registry.write().update(zone.apex(), |zone| zone.problem = Some(Arc::new(held)));
         ZoneError::Held(reason)
     }

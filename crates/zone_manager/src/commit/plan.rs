@@ -245,7 +245,10 @@ impl Planner<'_> {
         let others = |records: &[Record]| records.iter().filter(|r| !is_soa(r)).cloned().collect();
         let offered = change.added.iter().rfind(is_soa).unwrap_or(&old_soa);
         let rest = Changeset { removed: others(&change.removed), added: others(&change.added) };
-        let rest = self.keys.map(|keys| keys.signer.own_part(version, &rest)).unwrap_or(rest);
+        let rest = self
+            .keys
+            .map(|keys| keys.signer.without_signer_records(version, &rest))
+            .unwrap_or(rest);
         let mut exact = rest.exact(version).map_err(|error| self.mismatch(error))?;
 
         let signs_soa =

@@ -108,7 +108,7 @@ impl ZoneManager {
         if let Some(tag) = missing.first().map(Dnskey::tag).filter(|_| !is_forced) {
             return Err(lost(format!("key {tag}, which has signed the zone")));
         }
-        signer.disown(missing);
+        signer.drop_keys(missing);
         let token_threads = store.token_threads(&at)?.filter(|_| signer.uses_token());
         Ok(SigningKeys { signer: Arc::new(signer), now, token_threads })
     }

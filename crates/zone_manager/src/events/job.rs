@@ -1,5 +1,6 @@
 //! Events whose work blocks. A zone runs one at a time, and slow ones delay only their own kind.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use transfer::FairQueue;
@@ -7,7 +8,6 @@ use wire::NameBuf;
 
 use super::Event;
 use crate::ZoneManager;
-use crate::error::catch_panic;
 use crate::lock::BATCH_LEN;
 use crate::registry::Registry;
 
@@ -69,7 +69,7 @@ impl Job {
     }
 
     pub fn run(mut self) {
-        self.is_done = catch_panic(|| Ok(self.handle())).is_ok();
+        self.is_done = catch_unwind(AssertUnwindSafe(|| self.handle())).is_ok();
     }
 
     fn handle(&self) {

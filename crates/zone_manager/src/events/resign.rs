@@ -274,7 +274,9 @@ impl SigningState {
             self.online = None;
             return None;
         }
-        if let Some(signer) = self.next_online.take_if(|signer| signer.continues(version, now)) {
+        if let Some(signer) =
+            self.next_online.take_if(|signer| signer.can_sign_incrementally(version, now))
+        {
             self.online = Some(Arc::new(CompactDenialSigner(Some(signer))));
         }
         Some(self.online.get_or_insert_with(|| Arc::new(CompactDenialSigner(None))).clone())

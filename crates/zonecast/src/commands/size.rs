@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use config::{Config, Dnssec};
-use dnssec::{KeyFolder, Mimic, Time};
+use dnssec::{KeyFolder, SigningSizeModel, Time};
 use load::{Input, SizeEstimate};
 use serde::Serialize;
 use wire::{Name, NameBuf};
@@ -66,7 +66,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let keys = config.as_ref().map(KeyFolders::of);
     let measure = |input: &Input<'_>| {
         let dnssec = sources.settings(input).and_then(|zone| zone.dnssec.as_deref());
-        input.measure(|apex| Some(keys.as_ref()?.mimic(apex, dnssec?)))
+        input.measure(|apex| Some(keys.as_ref()?.size_model(apex, dnssec?)))
     };
     let mut totals = Totals::new(args.scale);
     let mut largest: Vec<(NameBuf, SizeEstimate)> = Vec::new();
@@ -106,9 +106,9 @@ impl<'a> KeyFolders<'a> {
     }
 
     /// Keys that do not exist yet, or that only the daemon may read, are taken to be one CSK.
-    fn mimic(&self, apex: &Name, dnssec: &Dnssec) -> Mimic {
+    fn size_model(&self, apex: &Name, dnssec: &Dnssec) -> SigningSizeModel {
         let keys = self.folders[&self.config.key_dir(dnssec)].load(apex, None).unwrap_or_default();
-        Mimic::new(&keys, dnssec.algorithm, dnssec.policy(), Time::now())
+        SigningSizeModel::new(&keys, dnssec.algorithm, dnssec.policy(), Time::now())
     }
 }
 

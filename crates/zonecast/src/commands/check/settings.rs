@@ -5,7 +5,7 @@ use std::io;
 
 use answer::AccessList;
 use config::{CatalogRole, Config, Dnssec, SerialPolicy, ZoneSettings};
-use dnssec::{Denial, Key, Mimic, Signer, Time, Verifier};
+use dnssec::{Denial, Key, Signer, SigningSizeModel, Time, Verifier};
 use image::ZoneImage;
 use load::Content;
 use rustix::io::Errno;
@@ -140,7 +140,7 @@ impl<'a> SettingsCheck<'a> {
 
     fn estimate_signed_bytes(&self, zone: &dyn ZoneRead, keys: &[Key], table: &Dnssec) -> u64 {
         let mut bytes = 0;
-        let estimator = Mimic::new(keys, table.algorithm, table.policy(), self.now);
+        let estimator = SigningSizeModel::new(keys, table.algorithm, table.policy(), self.now);
         estimator.sign(zone, &mut |node: Node<'_>| bytes += Tally::of(node).bytes);
         bytes
     }

@@ -3,7 +3,7 @@
 use wire::{Owner, Record, Rtype};
 use zone::{Changeset, SetKey, Span, ZoneRead};
 
-use crate::{Envelope, Frames, Oversized};
+use crate::{Frames, Oversized, ReplyWriter};
 
 /// Nodes in one part of an AXFR: enough that finding the first one costs nothing beside them.
 const PART_NODES: usize = 2048;
@@ -19,9 +19,9 @@ pub fn axfr_parts(zone: &impl ZoneRead) -> Vec<Span> {
 pub fn axfr(
     zone: &impl ZoneRead,
     part: Span,
-    envelope: &Envelope,
+    reply_writer: &ReplyWriter,
 ) -> Result<(Frames, Option<Span>), Oversized> {
-    let (frames, rest) = envelope.pack(|packer| {
+    let (frames, rest) = reply_writer.pack(|packer| {
         let soa = zone.soa();
         if *part.start == *zone.apex() {
             soa.iter().try_for_each(|soa| packer.push(soa.view()))?;
@@ -50,7 +50,11 @@ pub fn axfr(
 
 /// Writes the differences that lead to `soa`, each of which holds its two SOAs. Without any, that
 /// is the SOA alone: the client is up to date, or over UDP, must come back over TCP.
-pub fn ixfr(soa: &Record, changes: &[Changeset], envelope: &Envelope) -> Result<Frames, Oversized> {
+pub fn ixfr(
+    soa: &Record,
+    changes: &[Changeset],
+    reply_writer: &ReplyWriter,
+) -> Result<Frames, Oversized> {
     let lists = changes.iter().flat_map(|change| [&change.removed, &change.added]);
     let differences = lists.flat_map(|list| {
         let is_soa = |record: &&Record| record.rtype == Rtype::SOA;
@@ -59,6 +63,6 @@ pub fn ixfr(soa: &Record, changes: &[Changeset], envelope: &Envelope) -> Result<
     let closing = (!changes.is_empty()).then_some(soa);
     let mut records = [soa].into_iter().chain(differences).chain(closing);
     let (frames, result) =
-        envelope.pack(|packer| records.try_for_each(|record| packer.push(record.view())));
+        reply_writer.pack(|packer| records.try_for_each(|record| packer.push(record.view())));
     result.map(|()| frames)
 }

@@ -9,7 +9,7 @@ use snapshot::ZoneVersion;
 use tokio::sync::Semaphore;
 use tokio::sync::mpsc::Sender;
 use tokio::time::timeout;
-use transfer::{Envelope, Frames, Oversized};
+use transfer::{Frames, Oversized, ReplyWriter};
 use wire::tsig::Signer;
 use wire::{Rcode, Rtype};
 
@@ -45,7 +45,7 @@ pub(super) struct Transfer<'a, 's> {
     pub(super) request: &'a Request<'a>,
     pub(super) stream: &'a mut ReplyStream<'s>,
     pub(super) version: ZoneVersion,
-    pub(super) envelope: Envelope,
+    pub(super) reply_writer: ReplyWriter,
 }
 
 impl OutgoingTransfers {
@@ -92,11 +92,11 @@ impl OutgoingTransfers {
     ) -> Result<Frames, Denial> {
         let settings = self.authorize(request)?;
         let version = self.zones.served(request.apex).ok_or_else(Denial::not_ready)?;
-        let mut envelope = request.envelope.clone().authoritative();
+        let mut reply_writer = request.reply_writer.clone().authoritative();
         if let Some(seconds) = self.zones.lifetime(request.apex) {
-            envelope = envelope.expiring_in(seconds);
+            reply_writer = reply_writer.expiring_in(seconds);
         }
-        let mut transfer = Transfer { shared: self, request, stream, version, envelope };
+        let mut transfer = Transfer { shared: self, request, stream, version, reply_writer };
         let sending = async {
             match request.message.question.map(|question| question.qtype) {
                 Some(Rtype::IXFR) => transfer.send_ixfr().await,
