@@ -28,6 +28,8 @@ pub trait Disk: Send + Sync {
     /// Opens a file to add to its end, and creates it if need be.
     fn append(&self, name: &str) -> io::Result<Box<dyn Appender>>;
     fn read(&self, name: &str, range: Range<u64>) -> io::Result<Vec<u8>>;
+    /// Writes these bytes of a file again as they are, so that its next sync covers them.
+    fn rewrite(&self, name: &str, range: Range<u64>) -> io::Result<()>;
     fn map(&self, name: &str) -> io::Result<Bytes>;
     fn open(&self, name: &str) -> io::Result<File>;
     fn rename(&self, from: &str, to: &str) -> io::Result<()>;
@@ -194,6 +196,11 @@ impl Disk for Folder {
         let mut bytes = vec![0; (range.end - range.start) as usize];
         file.read_exact_at(&mut bytes, range.start)?;
         Ok(bytes)
+    }
+
+    fn rewrite(&self, name: &str, range: Range<u64>) -> io::Result<()> {
+        let file = File::options().write(true).open(self.path.join(name))?;
+        file.write_all_at(&self.read(name, range.clone())?, range.start)
     }
 
     fn map(&self, name: &str) -> io::Result<Bytes> {

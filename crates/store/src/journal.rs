@@ -23,6 +23,8 @@ pub(crate) struct Position {
     pub(crate) file: FileId,
     pub(crate) offset: u64,
     pub(crate) frame: u64,
+    /// Where the last frame that was read begins, or else the segment's header.
+    last_read: u64,
     /// Seeds the checksums of frame headers, so that no record's data can pass for a frame.
     salt: u64,
 }
@@ -57,14 +59,16 @@ impl Journal {
         })?;
         Ok(Self {
             out,
-            end: Position { file, offset: HEADER_LEN, frame, salt },
+            end: Position { file, offset: HEADER_LEN, frame, last_read: 0, salt },
             has_partial_frame: false,
         })
     }
 
-    /// Goes on with a segment. A killed process may have left its last frame unsynced.
+    /// Goes on with a segment. A killed process may have left its last frame unsynced. If its sync
+    /// had failed, Linux still reads the frame from memory, and no later sync would write it.
     pub(crate) fn resume(disk: &dyn Disk, end: Position) -> Result<Self> {
         let resume = || {
+            disk.rewrite(&end.file.to_string(), end.last_read..end.offset)?;
             let mut journal =
                 Self { out: disk.append(&end.file.to_string())?, end, has_partial_frame: true };
             journal.truncate_partial_frame().map(|()| journal)
@@ -128,7 +132,7 @@ impl Position {
         let header = disk.read_range(file, 0..HEADER_LEN)?;
         verify(disk, &file.to_string(), &header, MAGIC)?;
         let [salt] = words(&header[PREAMBLE_LEN..]).expect("a header has a salt");
-        Ok(Self { file, offset: HEADER_LEN, frame, salt })
+        Ok(Self { file, offset: HEADER_LEN, frame, last_read: 0, salt })
     }
 
     /// Visits the operations from here to the offset `end`, and stops before a frame that is bad.
@@ -144,6 +148,7 @@ impl Position {
             let Some((operations, len)) = self.frame_at(rest) else { return Ok(self.judge(rest)) };
             operations.into_iter().for_each(&mut visit);
             rest = &rest[len..];
+            self.last_read = self.offset;
             self.offset += len as u64;
             self.frame += 1;
         }

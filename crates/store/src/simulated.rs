@@ -80,6 +80,15 @@ impl SimulatedDisk {
         self.machine().fault = None;
     }
 
+    /// Whether some later step may fail.
+    pub fn has_fault(&self) -> bool {
+        let machine = self.machine();
+        machine.fault.is_some_and(|(at, fault)| match fault {
+            Fault::Errors(count) => machine.steps < at + count,
+            Fault::Stop | Fault::Full => true,
+        })
+    }
+
     /// Whether a step has met [`Fault::Stop`].
     pub fn has_stopped(&self) -> bool {
         let machine = self.machine();
@@ -255,6 +264,20 @@ impl Disk for SimulatedDisk {
         self.machine().reads += 1;
         let range = range.start as usize..range.end as usize;
         Ok(self.bytes(name)?.get(range).ok_or(ErrorKind::UnexpectedEof)?.to_vec())
+    }
+
+    fn rewrite(&self, name: &str, range: Range<u64>) -> io::Result<()> {
+        let mut machine = self.machine();
+        machine.step(false)?;
+        let inode = *machine.names.get(name).ok_or(ErrorKind::NotFound)?;
+        let file = machine.files.get_mut(&inode).ok_or(ErrorKind::NotFound)?;
+        let (start, end) = (range.start as usize, range.end as usize);
+        for dropped in file.dropped.iter_mut().filter(|it| (start..end).contains(&it.start)) {
+            file.synced_len = file.synced_len.min(dropped.start);
+            dropped.start = end.min(dropped.end);
+        }
+        file.dropped.retain(|range| !range.is_empty());
+        Ok(())
     }
 
     fn map(&self, name: &str) -> io::Result<Bytes> {

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use config::{Peer, ZoneSettings};
 use store::Timers;
-use transfer::refresh_queue::{Attempt, Method, Outcome};
+use transfer::refresh_queue::{Attempt, Method, Outcome, Trigger};
 use transfer::{Content, Failure, Intervals, Received, Request, XfrReader};
 use wire::tsig::Key;
 use wire::{Name, NameBuf, Rcode, Serial};
@@ -42,6 +42,7 @@ pub struct Refresh {
     resync: Resync,
     /// Whether the primary is known to have something newer.
     expects_transfer: bool,
+    has_replied: bool,
     request: Request<'static>,
     /// Of the transfer that is being committed.
     received: Option<(Serial, Intervals, u64, RefreshResult)>,
@@ -117,6 +118,7 @@ impl Refresh {
             is_expired,
             resync,
             expects_transfer: attempt.method == Method::Transfer,
+            has_replied: false,
             request: Request::Soa,
             received: None,
             attempt: Some(attempt),
@@ -164,6 +166,7 @@ impl Refresh {
             Ok(reply) => reply,
             Err(error) => return self.fall_back(error),
         };
+        self.has_replied = true;
         let intervals = bounded(intervals, &self.settings);
         let result = match content {
             Content::SoaOnly => return self.compare(serial, intervals),
@@ -202,6 +205,11 @@ impl Refresh {
         match committed {
             Ok(()) => tracing::info!(%zone, %primary, serial, bytes, "{kind} received"),
             Err(ZoneError::Held(reason)) => tracing::warn!(%zone, %primary, serial, "{reason}"),
+            // The zone has got another version meanwhile, as by `approve`, so all begins anew.
+            Err(error) if self.manager.metadata(zone).source_serial != self.began_with => {
+                self.manager.edit_registry(|registry| registry.begin_refresh(zone, Trigger::Timer));
+                return self.fail(error.into());
+            }
             Err(error) => return self.fall_back(error.into()),
         }
         self.finish(Outcome::Fetched(intervals), result)
@@ -226,6 +234,8 @@ impl Refresh {
 
     /// Goes on from a reply that has the primary's serial alone.
     fn compare(&mut self, theirs: Serial, intervals: Intervals) -> RefreshStep {
+        // An `approve` that failed meanwhile has used up the held version.
+        self.held.take_if(|held| self.manager.source_serial(&self.apex) != Some(*held));
         let Some(ours) = self.ours() else { return self.ask(Request::Axfr) };
         let has_caught_up =
             self.resync == Resync::WhenCaughtUp && self.held.is_none() && theirs >= ours;
@@ -294,7 +304,11 @@ impl Refresh {
             }
             RefreshError::Behind { .. } => Outcome::Behind(text),
             RefreshError::NoConnection { is_down: true, .. }
-            | RefreshError::NoReply { is_down: true, .. } => Outcome::Unreachable(text),
+            | RefreshError::NoReply { is_down: true, .. }
+                if !self.has_replied =>
+            {
+                Outcome::Unreachable(text)
+            }
             _ if self.expects_transfer => Outcome::Missed(text),
             _ => Outcome::Failed(text),
         };
@@ -339,9 +353,7 @@ impl ZoneManager {
         let results =
             self.commit_all(zones, BatchMode::Serial, |zone, (source, began_with, content)| {
                 if zone.stored.metadata.source_serial != began_with {
-                    return Err(ZoneError::NotAllowed(
-                        "the zone has got another version meanwhile",
-                    ));
+                    return Err(ZoneError::Diverged);
                 }
                 Ok(Action::propose(Cause::Transfer(source), self.revision_of(zone, content)?))
             });

@@ -36,7 +36,7 @@ impl Signer {
             && self.has_signed(zone, apex, Rtype::SOA, now)
     }
 
-    /// Whether `zone` [continues](Signer::continues), and also shows the keys as they now stand.
+    /// Whether `zone` [can be signed incrementally](Signer::can_sign_incrementally), and also shows the keys as they now stand.
     pub fn is_current(&self, zone: &dyn ZoneRead, now: Time) -> bool {
         zone.node(&self.apex).is_some_and(|apex| {
             let apex = apex.view();

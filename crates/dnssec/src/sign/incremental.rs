@@ -25,8 +25,8 @@ impl Signer {
     /// What takes the signed zone `old` to its signed state after `change`, which brings the new
     /// SOA. Signatures and denial records in `change` are left out.
     ///
-    /// The result is `None` if the zone must be signed whole: it does not
-    /// [continue](Signer::continues), or the change gives every denial record another TTL.
+    /// The result is `None` if the zone must be signed whole: [`Signer::can_sign_incrementally`]
+    /// says so, or the change gives every denial record another TTL.
     pub fn sign_change(
         &self,
         old: &impl ZoneRead,

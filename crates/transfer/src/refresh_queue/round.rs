@@ -84,7 +84,11 @@ impl Round {
     pub(super) fn record(&mut self, outcome: &Outcome) -> bool {
         let found = &mut self.findings;
         let is_open = found.intervals.is_none() && !found.has_missed;
+        let is_announced = self.method == Method::Transfer && self.tried == 0;
         match outcome {
+            Outcome::Unreachable(error) if is_announced => {
+                (found.error, found.has_missed) = (Some(error.clone()), true);
+            }
             Outcome::Current(intervals) => {
                 (found.intervals, found.is_ahead) = (Some(*intervals), false);
                 found.error.take_if(|_| !found.has_missed);

@@ -41,6 +41,10 @@ impl Planner<'_> {
             let undone = sets_of(Changeset::between(&current, &next));
             let mark = self.manager.mark_of_zone_file(self.zone);
             source = self.open_base(self.base_with(mark).unwrap_or(self.metadata.bases[0]))?;
+            // A crash or an error came between the file's write-back and the record of that.
+            if mark.is_some() && source.serial() > self.metadata.source_serial {
+                (self.metadata.source_serial, self.metadata.undone) = (source.serial(), None);
+            }
             for at in 0..self.metadata.bases.len() {
                 let stored = self.open_base(self.metadata.bases[at])?;
                 let (base, mut change) = (&*self.base_form(&stored), Changeset::default());

@@ -120,7 +120,7 @@ impl ZoneManager {
     }
 
     /// The serial of the last version that the source gave, even if that one is held.
-    fn source_serial(&self, apex: &Name) -> Option<Serial> {
+    pub(crate) fn source_serial(&self, apex: &Name) -> Option<Serial> {
         self.activity(apex, |zone| zone.held()?.source_serial).or_else(|| {
             self.stored(apex).ok().filter(|it| it.version.is_some())?.metadata.source_serial
         })
@@ -177,8 +177,8 @@ impl ZoneManager {
     /// Records the result and sets the next refresh. Gives those who wait for it, and the error.
     fn end_round(&self, registry: &mut Registry, end: RoundEnd) -> (Vec<Waiter>, Option<Arc<str>>) {
         let RoundEnd { apex, findings, is_awaited } = end;
-        let Findings { intervals, error, is_ahead, is_our_fault, .. } = findings;
-        if let Some(error) = error.as_ref().filter(|_| is_ahead) {
+        let Findings { intervals, error, has_missed, is_ahead, is_our_fault } = findings;
+        if let Some(error) = error.as_ref().filter(|_| is_ahead || has_missed) {
             registry.mark_stale_unless_held(&apex, error);
         }
         let failures = registry.update(&apex, |zone| {
@@ -224,7 +224,7 @@ impl ZoneManager {
 
 impl Registry {
     /// Starts a round whatever the back-off, and tells whether the zone is a secondary.
-    pub(super) fn begin_refresh(&mut self, apex: &Name, trigger: Trigger) -> bool {
+    pub(crate) fn begin_refresh(&mut self, apex: &Name, trigger: Trigger) -> bool {
         let settings = self.get(apex).map(|zone| zone.config.settings.clone());
         let Some(settings) = settings.filter(|it| it.is_secondary()) else { return false };
         self.set_timer(apex, Event::Refresh, None);

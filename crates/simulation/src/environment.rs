@@ -1,0 +1,163 @@
+//! The clock, the zone files and the keys of one simulated server.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use diagnostic::Diagnostic;
+use dnssec::{Algorithm, Key, Role, Timing};
+use parking_lot::Mutex;
+use rayon::ThreadPool;
+use store::simulated::SimulatedDisk;
+use zone_manager::{Clock, FileInfo, KeyLocation, KeyStore, ZoneError, ZoneFiles};
+use zonefile::Stamp;
+
+/// The true time at which each run begins.
+pub(crate) const START: u64 = 1_800_000_000;
+
+/// Clones are the same machine.
+#[derive(Clone, Default)]
+pub(crate) struct Machine(pub(crate) Arc<Mutex<MachineState>>);
+
+#[derive(Default)]
+pub(crate) struct MachineState {
+    /// Seconds since the run began, now and when the daemon last started.
+    pub(crate) now: u64,
+    pub(crate) started: u64,
+    /// How far the wall clock is wrong.
+    pub(crate) skew: i64,
+    pub(crate) disk: SimulatedDisk,
+    files: BTreeMap<PathBuf, (String, Stamp)>,
+    last_inode: u64,
+    pub(crate) write_fault: Option<WriteFault>,
+    pub(crate) keys: Vec<Key>,
+    pub(crate) key_fault: Option<KeyFault>,
+    pub(crate) has_new_keys: bool,
+}
+
+/// Where the replacing of a zone file fails.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum WriteFault {
+    BeforeRename,
+    AfterRename,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum KeyFault {
+    DeadToken,
+    MissingZsk,
+}
+
+impl Machine {
+    pub(crate) fn read(&self, path: &Path) -> Option<String> {
+        Some(self.0.lock().files.get(path)?.0.clone())
+    }
+
+    pub(crate) fn write(&self, path: &Path, text: String) -> Stamp {
+        let mut machine = self.0.lock();
+        machine.last_inode += 1;
+        let stamp = Stamp { size: text.len() as u64, inode: machine.last_inode, ctime_ns: 0 };
+        machine.files.insert(path.into(), (text, stamp));
+        stamp
+    }
+
+    pub(crate) fn delete(&self, path: &Path) -> Option<String> {
+        Some(self.0.lock().files.remove(path)?.0)
+    }
+
+    pub(crate) fn add_key(&self, role: Role, timing: Timing) -> Key {
+        let mut machine = self.0.lock();
+        let key = Key::from_ed25519_seed([machine.keys.len() as u8; 32], role, timing);
+        machine.keys.push(key.clone());
+        machine.has_new_keys = true;
+        key
+    }
+
+    /// A process whose disk has stopped counts as dead, though its last call runs on.
+    fn ensure_running(&self) -> io::Result<()> {
+        if self.0.lock().disk.has_stopped() { Err(io::Error::other("stopped")) } else { Ok(()) }
+    }
+
+    fn fail_at(&self, place: WriteFault) -> io::Result<()> {
+        let is_failing = self.0.lock().write_fault == Some(place);
+        if is_failing { Err(io::Error::other("input/output error")) } else { Ok(()) }
+    }
+}
+
+impl Clock for Machine {
+    fn unix_time(&self) -> u64 {
+        let machine = self.0.lock();
+        (START + machine.now).saturating_add_signed(machine.skew)
+    }
+
+    fn steady_time(&self) -> u32 {
+        let machine = self.0.lock();
+        (machine.now - machine.started) as u32
+    }
+}
+
+impl ZoneFiles for Machine {
+    fn info(&self, path: &Path) -> io::Result<FileInfo> {
+        let stamp = self.0.lock().files.get(path).ok_or(ErrorKind::NotFound)?.1;
+        Ok(FileInfo { stamp, is_folder: false })
+    }
+
+    fn list(&self, _: &Path) -> io::Result<Vec<PathBuf>> {
+        Err(ErrorKind::NotADirectory.into())
+    }
+
+    fn load(&self, path: &Path, options: &load::Options<'_>) -> load::Loaded {
+        let (text, stamp) = self.0.lock().files.get(path).cloned().unwrap_or_default();
+        let mut loaded = load::load_text(path, text.as_bytes(), options);
+        loaded.files.iter_mut().for_each(|file| file.stamp = stamp);
+        loaded
+    }
+
+    fn first_line(&self, path: &Path) -> io::Result<String> {
+        Ok(self.read(path).ok_or(ErrorKind::NotFound)?.lines().take(1).collect())
+    }
+
+    fn replace(
+        &self,
+        path: &Path,
+        write: &dyn Fn(&mut dyn Write) -> io::Result<()>,
+        may_replace: &dyn Fn() -> io::Result<()>,
+    ) -> io::Result<Option<Stamp>> {
+        let mut text = Vec::new();
+        write(&mut text)?;
+        self.ensure_running().and(self.fail_at(WriteFault::BeforeRename))?;
+        may_replace()?;
+        let stamp = self.write(path, String::from_utf8(text).map_err(io::Error::other)?);
+        self.fail_at(WriteFault::AfterRename).map(|()| Some(stamp))
+    }
+
+    fn remove(&self, path: &Path) -> io::Result<()> {
+        self.ensure_running().and(self.fail_at(WriteFault::BeforeRename))?;
+        Ok(self.delete(path).map(drop).ok_or(ErrorKind::NotFound)?)
+    }
+}
+
+impl KeyStore for Machine {
+    fn load(&self, _: &KeyLocation<'_>) -> Result<Vec<Key>, ZoneError> {
+        let machine = self.0.lock();
+        let keys = machine.keys.iter().cloned();
+        match machine.key_fault {
+            Some(KeyFault::DeadToken) => Err(Diagnostic::error("the token is dead", "").into()),
+            Some(KeyFault::MissingZsk) => Ok(keys.filter(|key| key.role != Role::Zsk).collect()),
+            None => Ok(keys.collect()),
+        }
+    }
+
+    fn generate(&self, _: &KeyLocation<'_>, _: Algorithm, at: Timing) -> Result<Key, ZoneError> {
+        Ok(self.add_key(Role::Csk, at))
+    }
+
+    fn token_threads(&self, _: &KeyLocation<'_>) -> Result<Option<Arc<ThreadPool>>, ZoneError> {
+        Ok(None)
+    }
+
+    fn changed_folders(&self) -> Vec<PathBuf> {
+        Vec::from_iter(std::mem::take(&mut self.0.lock().has_new_keys).then(|| "/keys".into()))
+    }
+}

@@ -1,0 +1,32 @@
+use simulation::{Invariant, PlantedFault, run};
+
+#[test]
+fn the_invariants_hold_through_every_state_and_fault() {
+    let (summary, violations) = run(0..300, None);
+    assert!(violations.is_empty(), "{}; replay it with `simulate --replay`", violations[0]);
+    let states = ["ok", "stale", "held", "failing", "bogus", "expired", "unavailable", "removed"];
+    let work = ["UPDATE", "rollback", "restore", "refresh: IXFR", "refresh: AXFR"];
+    for what in states.into_iter().chain(work) {
+        assert!(summary.counts.contains_key(what), "no run has come to `{what}`");
+    }
+}
+
+#[test]
+fn a_seed_replays_exactly() {
+    let [first, again, other] = [1000, 1000, 1010].map(|seed| run(seed..seed + 10, None).0);
+    assert_eq!(first, again);
+    assert_ne!(first.trace, other.trace);
+}
+
+#[test]
+fn each_invariant_catches_a_planted_fault() {
+    for (fault, invariant) in [
+        (PlantedFault::LyingDisk, Invariant::NothingLost),
+        (PlantedFault::DroppedCommit, Invariant::TruthfulState),
+        (PlantedFault::HangingRefresh, Invariant::Convergence),
+        (PlantedFault::HastyRollover, Invariant::NeverBogus),
+    ] {
+        let mut violations = (0..50).flat_map(|seed| run(seed..seed + 1, Some(fault)).1);
+        assert_eq!(violations.next().map(|it| it.invariant), Some(invariant), "{fault:?}");
+    }
+}
