@@ -1,5 +1,6 @@
 //! The zones that queries are answered from.
 
+use std::any::Any;
 use std::sync::Arc;
 
 use snapshot::{HasApex, ZoneTable, ZoneVersion};
@@ -29,6 +30,8 @@ pub struct Policy {
     pub allow_query: Option<AccessList>,
     /// Set for a zone with compact denial (RFC 9824).
     pub online_signer: Option<Arc<dyn OnlineSigner>>,
+    /// What the daemon needs to admit a NOTIFY, an UPDATE or a transfer without taking a lock.
+    pub settings: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 /// Signs at query time, on the worker's thread. Replace it when its keys change: workers cache

@@ -2,12 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fs;
-use std::io::{self, Read};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use bytesize::ByteSize;
 use diagnostic::Diagnostic;
 use rayon::prelude::*;
 use serde::Deserialize;
@@ -16,6 +14,7 @@ use toml::Spanned;
 use wire::NameBuf;
 
 use crate::SYSTEM_CONTROL_SOCKET;
+use crate::bounded_read::read_bytes;
 use crate::location::{ConfigFile, Location};
 use crate::secrets::KeyTable;
 use crate::server::{Hsm, Log, Rrl, Server, Tls};
@@ -181,14 +180,6 @@ fn matching_paths(pattern: &str, location: Location<'_>) -> Result<Vec<PathBuf>,
         !name.starts_with(b".") && !name.ends_with(b"~")
     });
     Ok(paths)
-}
-
-pub(crate) fn read_bytes(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    if fs::File::open(path)?.take(limit + 1).read_to_end(&mut bytes)? as u64 > limit {
-        return Err(io::Error::other(format!("it is larger than {}", ByteSize(limit))));
-    }
-    Ok(bytes)
 }
 
 fn read_text(path: &Path, included_at: Option<Location<'_>>) -> Result<String, Diagnostic> {

@@ -1,6 +1,7 @@
 //! The configuration: TOML files and flags in, checked and resolved plain data out.
 
 mod access;
+mod bounded_read;
 mod document;
 mod flags;
 mod location;

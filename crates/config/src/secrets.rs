@@ -8,7 +8,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use wire::{NameBuf, tsig};
 
-use crate::document::read_bytes;
+use crate::bounded_read::read_bytes;
 use crate::{Server, value};
 
 /// A rotation needs three at most, and each costs a hash for every cookie that is not ours.

@@ -4,8 +4,6 @@ mod admin;
 pub mod control;
 pub mod daemon;
 mod http;
-#[cfg(test)]
-mod layers;
 mod listen;
 mod log;
 mod metrics;

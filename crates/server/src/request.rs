@@ -53,7 +53,8 @@ impl Request<'_> {
         let is_query = self.message.header.opcode() == Opcode::QUERY;
         let question = (self.message.question.filter(|q| is_query || q.qtype == Rtype::SOA))
             .ok_or_else(|| Denial::new(Rcode::FORMERR, "the question names no zone"))?;
-        let settings = zones.settings(question.name).filter(|_| question.class == Class::IN);
+        let settings =
+            zones.published_settings(question.name).filter(|_| question.class == Class::IN);
         settings.ok_or_else(|| {
             Denial::new(Rcode::NOTAUTH, "there is no such zone")
                 .with(ExtendedError::NOT_AUTHORITATIVE)

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use transfer::update::{Rejected, Update};
+use wire::tsig::Key;
 use wire::{Name, NameBuf, Rcode};
 use zone_manager::UpdateRequest;
 
@@ -31,9 +32,12 @@ impl UpdateQueues {
         Arc::new(Self { zones, waiting: Mutex::default() })
     }
 
-    pub(crate) async fn update(self: &Arc<Self>, request: &Request<'_>) -> Result<(), Denial> {
-        let (apex, address, key) =
-            (request.apex, request.origin.address, request.key.map(NameBuf::from));
+    pub(crate) async fn update(
+        self: &Arc<Self>,
+        request: &Request<'_>,
+        key: Option<Key>,
+    ) -> Result<(), Denial> {
+        let (apex, address) = (request.apex, request.origin.address);
         let update = Update::parse(&request.message, apex)?;
         self.zones.served(apex).ok_or_else(Denial::not_ready)?;
         let (sender, result) = oneshot::channel();

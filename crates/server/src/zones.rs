@@ -60,7 +60,11 @@ impl Zones {
     ) -> T {
         let (manager, working) =
             (self.0.manager.clone(), self.0.working.clone().read_owned().await);
-        blocking(move || (work(&manager), drop(working)).0).await
+        blocking(move || {
+            let _working = working;
+            work(&manager)
+        })
+        .await
     }
 
     /// For work on every zone, whose freed heap would otherwise stay resident.
@@ -68,7 +72,12 @@ impl Zones {
         &self,
         work: impl FnOnce(&ZoneManager) -> T + Send + 'static,
     ) -> T {
-        self.run(|manager| (work(manager), manager.release_memory()).0).await
+        self.run(|manager| {
+            let result = work(manager);
+            manager.release_memory();
+            result
+        })
+        .await
     }
 
     /// For work on one zone with these settings. A token that hangs then holds few threads.
@@ -115,9 +124,7 @@ impl Paused {
 
     pub(crate) async fn resume(self) {
         let zones = self.0.clone();
-        if let Err(error) = blocking(move || zones.reacquire_store()).await {
-            tracing::error!("no zone can change until a restart: {error}");
-        }
+        blocking(move || zones.reacquire_store()).await;
     }
 }
 

@@ -33,7 +33,7 @@ struct ZoneCopy {
     /// The last that was served.
     version: Option<Version>,
     state: Option<ZoneState>,
-    /// When a primary last vouched for it.
+    /// When a primary last confirmed it.
     confirmed_at: u64,
 }
 
@@ -163,7 +163,7 @@ impl World {
         let is_unlisted =
             zone == Zone::Plain && self.server(Host::Primary).choices.lacks_plain_zone;
         let (now, model) = (self.now, self.model(zone));
-        model.has_loaded |= is_served;
+        model.has_loaded = is_served || (model.has_loaded && (exists || is_unlisted));
         if is_unlisted {
             model.while_unlisted(now);
         } else {

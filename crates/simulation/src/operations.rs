@@ -96,7 +96,10 @@ impl World {
         value: Option<u32>,
     ) -> Checked<bool> {
         let Some(manager) = self.manager(host) else { return Ok(false) };
-        let (update, key) = (zone.update(slot, value), "update.".parse().ok());
+        let (update, key) = (
+            zone.update(slot, value),
+            manager.config().keys.values().next().map(|key| (**key).clone()),
+        );
         let request = UpdateRequest { update, address: host.address(), key };
         let result = self.span(host).in_scope(|| manager.update(zone.apex(), &[request]).remove(0));
         let what = if result.is_ok() { "UPDATE" } else { "UPDATE, refused" };

@@ -63,7 +63,7 @@ pub struct RefreshQueue<P> {
     tickets: u32,
 }
 
-/// A place in the queue, which is void unless the zone's round still has its number.
+/// A place in the queue, which is obsolete unless the zone's round still has its number.
 struct Ticket {
     apex: NameBuf,
     number: u32,
@@ -131,7 +131,7 @@ impl<P: Primaries> RefreshQueue<P> {
     }
 
     pub fn is_cancelled(&self, attempt: &Attempt<P>) -> bool {
-        self.is_void(&attempt.ticket)
+        self.is_obsolete(&attempt.ticket)
     }
 
     /// Gives the rounds that this ends.
@@ -157,7 +157,7 @@ impl<P: Primaries> RefreshQueue<P> {
         self.rounds.keys()
     }
 
-    fn is_void(&self, ticket: &Ticket) -> bool {
+    fn is_obsolete(&self, ticket: &Ticket) -> bool {
         self.rounds.get(&ticket.apex).is_none_or(|(_, round)| round.ticket != ticket.number)
     }
 
@@ -171,7 +171,7 @@ impl<P: Primaries> RefreshQueue<P> {
 
     /// Takes the outcome at one primary, and goes on to the next or ends the round.
     fn advance(&mut self, ticket: Ticket, outcome: &Outcome) -> Option<RoundEnd> {
-        if self.is_void(&ticket) {
+        if self.is_obsolete(&ticket) {
             return None;
         }
         let (apex, (settings, mut round)) = self.rounds.remove_entry(&ticket.apex)?;

@@ -5,23 +5,16 @@ use std::sync::Arc;
 
 use config::{CatalogRole, Config};
 use diagnostic::Diagnostic;
-use parking_lot::MutexGuard;
 use wire::{Name, NameBuf};
 
-use crate::commit::{Action, BatchMode};
-use crate::files::{Rescan, ZoneFile};
-use crate::metadata::ListedIn;
-use crate::registry::Registration;
-use crate::removal::{Removal, deleted};
+use crate::addition::NewZone;
+use crate::commit::{Action, LockedZone};
+use crate::error::ZoneError;
+use crate::manager::ZoneManager;
+use crate::metadata::{ListedIn, MergeBase, StoredZone, ZoneMetadata};
+use crate::removal::Removal;
+use crate::report::{Outcome, Report, Verdict};
 use crate::zone_config::{ConfigKind, ZoneConfig, ZoneConfigs, pattern_of};
-use crate::{Outcome, Report, Verdict, ZoneError, ZoneManager};
-
-/// A zone to put in the registry, or to give other settings.
-pub(crate) struct NewZone {
-    pub(crate) apex: NameBuf,
-    pub(crate) config: Arc<ZoneConfig>,
-    pub(crate) listed_in: ListedIn,
-}
 
 impl ZoneManager {
     /// Adding a zone again that has never loaded tries its file again.
@@ -64,44 +57,6 @@ impl ZoneManager {
         drop(naming);
         report.append(self.follow_catalogs());
         report.logged()
-    }
-
-    /// Records the zones in the store, and serves them. Gives what became of that, and what their
-    /// files gave cause to say. A zone whose file is bad stays, and answers SERVFAIL.
-    pub(crate) fn add(&self, zones: Vec<NewZone>, naming: MutexGuard<'_, ()>) -> (Report, Report) {
-        let items = zones.iter().map(|zone| (zone.apex.clone(), &zone.listed_in)).collect();
-        let stored = self.commit_all(items, BatchMode::Serial, |zone, listed_in| {
-            let metadata = &zone.stored.metadata;
-            // It was removed with its catalog, which has reset it since (RFC 9432 §5.6).
-            let is_reset = matches!((&metadata.listed_in, listed_in),
-                (ListedIn::Catalog { id: old, .. }, ListedIn::Catalog { id, .. }) if old != id);
-            Ok(match is_reset {
-                true => Action::DeleteContent(deleted(&zone.stored, 0).listed(listed_in.clone())),
-                false => Action::SetMetadata(metadata.clone().listed(listed_in.clone())),
-            })
-        });
-        let (mut report, mut files, mut added) = (Report::default(), Vec::new(), Vec::new());
-        let mut verdicts = Vec::new();
-        for ((_, result), NewZone { apex, config, listed_in }) in stored.into_iter().zip(zones) {
-            if let Err(error) = result {
-                report.push(Outcome::failed(Some(&apex), error));
-                continue;
-            }
-            let is_new = self.registry.write().insert(&apex, &config) == Registration::New;
-            let must_read = is_new || !self.has_loaded(&apex);
-            files.extend(
-                ZoneFile::of(&apex, &config, listed_in).map(|file| file.read_anyway(must_read)),
-            );
-            verdicts.push(if is_new { Verdict::Added } else { Verdict::Reconfigured });
-            added.push(apex);
-        }
-        drop(naming);
-
-        let mut loaded = self.load_files(files, Rescan::NewSettings, &mut |_, _, _| {});
-        loaded.outcomes.retain(|zone| !zone.diagnostics.is_empty());
-        self.activate(&added);
-        report.outcomes.extend(added.iter().zip(verdicts).map(|(apex, it)| self.outcome(apex, it)));
-        (report, Report { unchanged: 0, ..loaded })
     }
 
     fn add_or_change(
@@ -177,6 +132,39 @@ impl ZoneManager {
             )),
         }
     }
+
+    /// Serves a deleted zone again, as an added zone with the pattern that it had.
+    pub fn restore(&self, apex: &Name) -> Report {
+        let (naming, mut restored) = (self.naming.lock(), None);
+        let committed = self.commit(apex, |zone| {
+            let (digest, mut metadata) = deleted_content(zone)?;
+            let (ListedIn::Added { pattern } | ListedIn::Catalog { pattern: Some(pattern), .. }) =
+                metadata.listed_in.clone()
+            else {
+                let advice = "list it in its catalog again, or use `addzone`";
+                return Err(ZoneError::refused("the zone had no pattern of its own", advice));
+            };
+            let config =
+                added_config(&self.config(), &pattern, &mut ZoneConfigs::new(ConfigKind::Added))?;
+            metadata.listed_in = ListedIn::Added { pattern };
+            restored =
+                Some(NewZone { apex: apex.into(), config, listed_in: metadata.listed_in.clone() });
+            self.store.protect()?;
+            Ok(Action::Restore(self.open_merge_base(MergeBase { digest, mark: None })?, metadata))
+        });
+        if let Err(error) = committed {
+            return Report::from(Outcome::failed(Some(apex), error)).logged();
+        }
+        let (mut report, loaded) = self.add(Vec::from_iter(restored), naming);
+        report
+            .outcomes
+            .iter_mut()
+            .filter(|it| it.verdict.is_ok())
+            .for_each(|it| it.verdict = Verdict::Restored);
+        report.append(loaded);
+        report.append(self.follow_catalogs());
+        report.logged()
+    }
 }
 
 pub(crate) fn added_config(
@@ -190,4 +178,23 @@ pub(crate) fn added_config(
         return Err(Diagnostic::error(what, "give it a `file` or `primaries`"));
     }
     Ok(configs.of(settings))
+}
+
+fn deleted_content(zone: &LockedZone<'_>) -> Result<(u128, ZoneMetadata), ZoneError> {
+    let StoredZone { version, metadata, .. } = &zone.stored;
+    let (what, advice) = match (zone.config(), version, &metadata.provenance.deleted) {
+        (Ok(_), ..) => {
+            ("the zone is served", "`zonecast ctl rollback` brings back an earlier version")
+        }
+        (_, Some(_), _) => (
+            "the zone was not deleted",
+            "put it back in the config or its source, and it returns as it was",
+        ),
+        (_, None, Some(deleted)) => return Ok((**deleted).clone()),
+        (_, None, None) => (
+            "no removed zone of this name is kept",
+            "`zonecast ctl zonestatus --removed` lists those that are",
+        ),
+    };
+    Err(ZoneError::refused(what, advice))
 }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use wire::Name;
 
-use crate::ZoneError;
+use crate::error::ZoneError;
 
 /// Where the keys of one zone are.
 pub struct KeyLocation<'a> {

@@ -14,10 +14,8 @@ use dnssec::Renewal;
 use serde::{Deserialize, Serialize};
 use snapshot::ZoneVersion;
 use store::Timers;
-use wire::{Name, NameBuf, Serial};
+use wire::{NameBuf, Serial};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
-
-use crate::{ZoneError, ZoneManager};
 
 const FORMAT: u8 = 1;
 const USUAL_LEN: usize = 96;
@@ -114,34 +112,6 @@ pub(crate) enum Signing {
     On(Renewal),
     /// `unsign` overrides the zone's `dnssec` table.
     Withdrawn,
-}
-
-impl ZoneManager {
-    /// A zone that the store lacks is empty.
-    pub(crate) fn stored(&self, apex: &Name) -> Result<StoredZone, ZoneError> {
-        self.store.get(apex).map_or(Ok(StoredZone::default()), |entry| Ok(decode(entry)?.1))
-    }
-
-    /// For readers that can do without it. No zone is changed on such a default.
-    pub(crate) fn metadata(&self, apex: &Name) -> ZoneMetadata {
-        self.stored(apex).unwrap_or_default().metadata
-    }
-
-    /// One pass over the store is several times faster than a search of it for each zone.
-    pub(crate) fn stored_zones(
-        &self,
-    ) -> impl Iterator<Item = Result<(NameBuf, StoredZone), ZoneError>> + use<> {
-        self.store.entries().map(decode)
-    }
-}
-
-fn decode(entry: store::Entry) -> Result<(NameBuf, StoredZone), ZoneError> {
-    let store::Entry { apex, version, metadata, timers, .. } = entry;
-    let timers = timers.filter(|timers| *timers != NO_TIMERS);
-    match ZoneMetadata::decode(&metadata) {
-        Some(metadata) => Ok((apex, StoredZone { version, metadata, timers })),
-        None => Err(ZoneError::BadMetadata(apex)),
-    }
 }
 
 impl StoredZone {

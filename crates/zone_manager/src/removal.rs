@@ -6,15 +6,17 @@ use serde::Serialize;
 use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
 
-use crate::addzone::{NewZone, added_config};
 use crate::commit::{Action, BatchMode, LockedZone};
-use crate::events::Event;
-use crate::metadata::{FileRead, ListedIn, MergeBase, Provenance, StoredZone, ZoneMetadata};
-use crate::zone_config::{ConfigKind, ZoneConfig, ZoneConfigs};
-use crate::{Outcome, Report, Verdict, ZoneError, ZoneManager};
+use crate::error::ZoneError;
+use crate::manager::ZoneManager;
+use crate::metadata::{FileRead, ListedIn, Provenance, StoredZone, ZoneMetadata};
+use crate::registry::event::Event;
+use crate::report::{Outcome, Report, Verdict};
+use crate::zone_config::ZoneConfig;
 
 /// How long a purge that failed waits.
 const RETRY_SECONDS: u32 = 600;
+const PURGES_IN_KEEP_TIME: u64 = 100;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Removal {
@@ -43,8 +45,12 @@ pub struct RemovedZone {
 impl ZoneManager {
     /// The removed zones whose content is kept: one, or all in canonical order.
     pub fn removed_zones(&self, zone: Option<&Name>) -> Vec<RemovedZone> {
-        let stored =
-            self.stored_zones().flatten().filter(|(apex, _)| zone.is_none_or(|it| *it == **apex));
+        if let Some(apex) = zone {
+            return Vec::from_iter(
+                self.stored(apex).ok().and_then(|it| self.as_removed(apex, &it)),
+            );
+        }
+        let stored = self.stored_zones().flatten();
         let mut zones =
             Vec::from_iter(stored.filter_map(|(apex, stored)| self.as_removed(&apex, &stored)));
         zones.sort_unstable_by(|a, b| a.zone.canonical_cmp(&b.zone));
@@ -69,80 +75,48 @@ impl ZoneManager {
         .logged()
     }
 
-    /// Serves a deleted zone again, as an added zone with the pattern that it had.
-    pub fn restore(&self, apex: &Name) -> Report {
-        let (naming, mut restored) = (self.naming.lock(), None);
-        let committed = self.commit(apex, |zone| {
-            let (digest, mut metadata) = deleted_content(zone)?;
-            let (ListedIn::Added { pattern } | ListedIn::Catalog { pattern: Some(pattern), .. }) =
-                metadata.listed_in.clone()
-            else {
-                let advice = "list it in its catalog again, or use `addzone`";
-                return Err(ZoneError::refused("the zone had no pattern of its own", advice));
-            };
-            let config =
-                added_config(&self.config(), &pattern, &mut ZoneConfigs::new(ConfigKind::Added))?;
-            metadata.listed_in = ListedIn::Added { pattern };
-            restored =
-                Some(NewZone { apex: apex.into(), config, listed_in: metadata.listed_in.clone() });
-            self.store.protect()?;
-            Ok(Action::Restore(self.open_merge_base(MergeBase { digest, mark: None })?, metadata))
-        });
-        if let Err(error) = committed {
-            return Report::from(Outcome::failed(Some(apex), error)).logged();
-        }
-        let (mut report, loaded) = self.add(Vec::from_iter(restored), naming);
-        report
-            .outcomes
-            .iter_mut()
-            .filter(|it| it.verdict.is_ok())
-            .for_each(|it| it.verdict = Verdict::Restored);
-        report.append(loaded);
-        report.append(self.follow_catalogs());
-        report.logged()
-    }
-
     /// Stops serving the zones. The caller holds `naming`.
     pub(crate) fn remove_zones(&self, zones: Vec<NameBuf>, how: Removal) -> Report {
         if zones.is_empty() {
             return Report::default();
         }
         // They leave the registry first, so that no change can begin after the removal is stored.
-        let configs = Vec::from_iter(zones.iter().map(|apex| {
-            self.edit_registry(|registry| {
-                (registry.get(apex).map(|it| it.config.clone()), registry.remove(apex)).0
-            })
-        }));
+        let entries =
+            Vec::from_iter(zones.iter().map(|apex| self.edit_registry(|it| it.remove(apex))));
         let (zones, now) = (zones.into_iter().map(|apex| (apex, ())).collect(), self.unix_time());
         let results =
             self.commit_all(zones, BatchMode::Serial, |zone, ()| Ok(removal(zone, how, now)));
         let (mut report, mut kept, mut gone) = (Report::default(), Vec::new(), Vec::new());
-        for ((apex, result), config) in results.into_iter().zip(configs) {
+        for ((apex, result), entry) in results.into_iter().zip(entries) {
             report.push(match &result {
-                Ok(_) => self.conclude_removal(&apex, config.as_deref(), how),
+                Ok(_) => self.conclude_removal(&apex, entry.as_ref().map(|it| &*it.config), how),
                 Err(error) => Outcome::failed(Some(&apex), error.clone()),
             });
             // The config needs no disk to end a zone's service, and the next scan records that.
-            match config.filter(|_| result.is_err() && how != Removal::Vanished) {
-                Some(config) => (self.registry.write().insert(&apex, &config), kept.push(apex)).1,
+            match entry.filter(|_| result.is_err() && how != Removal::Vanished) {
+                Some(entry) => {
+                    self.registry.write().put_back(entry);
+                    kept.push(apex);
+                }
                 None => gone.push(apex),
             }
         }
         self.activate(&kept);
         self.publish(gone.iter().map(|apex| &**apex));
         let now = self.steady_time();
-        self.edit_registry(|registry| {
-            gone.iter().for_each(|apex| registry.tell_producers(apex, now));
-            registry.tell_consumers(now);
-        });
+        gone.iter().for_each(|apex| self.edit_registry(|it| it.tell_producers(apex, now)));
+        self.edit_registry(|registry| registry.tell_consumers(&gone, now));
         report
     }
 
     /// Has a removed zone purged in time, or named by `status` if it never will be.
     pub(crate) fn track_removed(&self, apex: &Name, stored: &StoredZone) {
         let Some(RemovedZone { purge_at, .. }) = self.as_removed(apex, stored) else { return };
+        let keep = self.config.load().server.keep_removed.as_secs();
         self.edit_registry(|registry| match purge_at {
             Some(time) => {
+                // Each purge reads all zones, so zones that went at about the same time share one.
+                let time = time.next_multiple_of((keep / PURGES_IN_KEEP_TIME).max(1));
                 registry.schedule_for_server(Event::Purge, self.steady_time_at(time.cast_signed()))
             }
             None => _ = registry.removed_with_updates.insert(apex.into()),
@@ -249,23 +223,4 @@ fn purge(zone: &LockedZone<'_>) -> Action {
     let mut metadata = deleted(&zone.stored, 0);
     metadata.provenance.deleted = None;
     metadata.provenance.last_serial.map_or(Action::Forget, |_| Action::DeleteContent(metadata))
-}
-
-fn deleted_content(zone: &LockedZone<'_>) -> Result<(u128, ZoneMetadata), ZoneError> {
-    let StoredZone { version, metadata, .. } = &zone.stored;
-    let (what, advice) = match (zone.config(), version, &metadata.provenance.deleted) {
-        (Ok(_), ..) => {
-            ("the zone is served", "`zonecast ctl rollback` brings back an earlier version")
-        }
-        (_, Some(_), _) => (
-            "the zone was not deleted",
-            "put it back in the config or its source, and it returns as it was",
-        ),
-        (_, None, Some(deleted)) => return Ok((**deleted).clone()),
-        (_, None, None) => (
-            "no removed zone of this name is kept",
-            "`zonecast ctl zonestatus --removed` lists those that are",
-        ),
-    };
-    Err(ZoneError::refused(what, advice))
 }

@@ -3,10 +3,12 @@
 use diagnostic::{Diagnostic, Diagnostics};
 use serde::{Deserialize, Serialize};
 use wire::{Name, NameBuf, Serial};
-use zone::Severity;
+use zone::{Severity, ZoneRead};
 
-use crate::ZoneError;
 use crate::commit::{CommitResult, Committed};
+use crate::error::ZoneError;
+use crate::manager::ZoneManager;
+use crate::report;
 
 /// How many zones of one report get a line in the log when all went well.
 const MAX_LOGGED: usize = 100;
@@ -168,5 +170,20 @@ impl Verdict {
             Self::Held => "held",
             Self::Failed => "failed",
         }
+    }
+}
+
+impl ZoneManager {
+    /// The outcome of a verb that leaves the zone as it is served now.
+    pub(crate) fn outcome(&self, apex: &Name, verdict: Verdict) -> report::Outcome {
+        let serial = self.served(apex).and_then(|version| version.serial());
+        report::Outcome { serial, ..report::Outcome::new(apex, verdict) }
+    }
+
+    /// The outcome of a verb that does not apply to the zone.
+    pub(crate) fn refusal(&self, apex: &Name, what: &str, advice: &str) -> report::Outcome {
+        let error =
+            self.settings(apex).map_or(ZoneError::Unknown, |_| ZoneError::refused(what, advice));
+        report::Outcome::failed(Some(apex), error)
     }
 }

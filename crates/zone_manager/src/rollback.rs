@@ -4,9 +4,11 @@ use serde::{Deserialize, Serialize};
 use wire::{Name, Serial};
 use zone::{Changeset, ZoneRead};
 
-use crate::commit::{Action, Cause, CommitResult, LockedZone, Proposal, Revision, serial};
-use crate::registry::SourceProblem;
-use crate::{Outcome, Report, Verdict, ZoneError, ZoneManager};
+use crate::commit::{Action, CommitResult, LockedZone, serial};
+use crate::error::ZoneError;
+use crate::manager::ZoneManager;
+use crate::proposal::{Cause, Proposal, Revision};
+use crate::report::{Outcome, Report, Verdict};
 
 /// A line of `history`.
 #[derive(Serialize, Deserialize)]
@@ -68,14 +70,6 @@ impl ZoneManager {
         report.logged()
     }
 
-    pub(crate) fn take_held(&self, apex: &Name) -> Option<Proposal> {
-        let is_held = |problem: &mut std::sync::Arc<_>| matches!(**problem, SourceProblem::Held(_));
-        let problem =
-            self.registry.write().update(apex, |zone| zone.problem.take_if(is_held))??;
-        let SourceProblem::Held(held) = &*problem else { return None };
-        held.proposal.lock().take()
-    }
-
     fn report_commit(&self, apex: &Name, verdict: Verdict, committed: CommitResult) -> Report {
         let mut report = Report::from(Outcome::of(apex, verdict, committed));
         report.append(self.follow_catalogs());
@@ -110,7 +104,7 @@ impl ZoneManager {
     }
 }
 
-/// The serial that a rollback to `target` must outbid: if one went down since, secondaries still
+/// The serial that a rollback to `target` must exceed: if one went down since, secondaries still
 /// have the one before. What `set-serial` lowered was meant, so nothing before that counts.
 fn highest_serial(history: &[store::Step], target: &store::Step) -> Serial {
     let mut highest = target.serial;

@@ -8,11 +8,12 @@ use snapshot::ZoneVersion;
 use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
 
-use crate::events::Event;
+use crate::error::ZoneError;
+use crate::manager::ZoneManager;
 use crate::metadata::{ListedIn, StoredZone};
+use crate::registry::event::Event;
 use crate::registry::{Activity, SourceProblem, ZoneEntry};
 use crate::zone_config::ConfigKind;
-use crate::{ZoneError, ZoneManager};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(into = "&'static str")]

@@ -2,12 +2,13 @@
 
 use answer::ServedZone;
 use serde::Serialize;
-use snapshot::ZoneVersion;
 use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
 
-use crate::events::Event;
-use crate::{ZoneError, ZoneManager, ZoneState};
+use crate::error::ZoneError;
+use crate::manager::ZoneManager;
+use crate::registry::event::Event;
+use crate::state::ZoneState;
 
 /// `status` names this many problems, and counts them all.
 const MAX_PROBLEMS: usize = 100;
@@ -73,7 +74,7 @@ impl ZoneManager {
     pub fn health(&self) -> Health {
         let (snapshot, now, steady) =
             (self.snapshot().load_full(), self.signing_time(), self.steady_time());
-        let (mut health, mut troubled) = (Health::default(), Vec::new());
+        let (mut health, mut with_problems) = (Health::default(), Vec::new());
         let mut warned = Vec::new();
         let Health { figures, refresh_failing, next_zone_expiry, next_signature_expiry, .. } =
             &mut health;
@@ -84,7 +85,8 @@ impl ZoneManager {
             let (state, cause) = zone.state(&snapshot, now);
             figures.count(state);
             if state != ZoneState::Ok {
-                troubled.push((zone.apex.clone(), format!(" is {}: {cause}", <&str>::from(state))));
+                with_problems
+                    .push((zone.apex.clone(), format!(" is {}: {cause}", <&str>::from(state))));
             }
             let (apex, Some(zone)) = (&zone.apex, zone.activity()) else { return };
             figures.signing_failures += usize::from(zone.signing_failure().is_some());
@@ -114,10 +116,11 @@ impl ZoneManager {
         }));
         of_sources.sort_unstable();
         of_sources.splice(..0, registry.source_problems.clone());
+        health.server_problems.extend(registry.store_failure.clone());
         drop(registry);
-        health.zone_problems = describe(of_sources, troubled);
+        health.zone_problems = describe(of_sources, with_problems);
         health.warnings = describe(Vec::new(), warned);
-        health.server_problems = health.figures.server_problems();
+        health.server_problems.extend(health.figures.server_problems());
         health
     }
 
@@ -136,12 +139,6 @@ impl ZoneManager {
             ZoneDigest { zone, serial: version.and_then(ZoneRead::serial), digest }
         });
         Ok(Digests { digest: server_digest(&snapshot), zones: zones.collect() })
-    }
-
-    /// The zone's content, even if it has expired.
-    pub fn content(&self, apex: &Name) -> Result<ZoneVersion, ZoneError> {
-        self.zone_config(apex).ok_or(ZoneError::Unknown)?;
-        self.stored(apex)?.version.ok_or_else(ZoneError::no_content)
     }
 }
 

@@ -4,16 +4,19 @@ use std::net::IpAddr;
 
 use config::{UpdateRule, ZoneSettings};
 use transfer::update::{Rejected, Update, UpdatedZone};
-use wire::{Name, NameBuf, Rcode, Rtype};
+use wire::tsig::Key;
+use wire::{Name, Rcode, Rtype};
 
-use crate::commit::{Action, Cause, Revision};
-use crate::{ZoneError, ZoneManager};
+use crate::commit::Action;
+use crate::error::ZoneError;
+use crate::manager::ZoneManager;
+use crate::proposal::{Cause, Revision};
 
 pub struct UpdateRequest {
     pub update: Update,
     pub address: IpAddr,
     /// The TSIG key, once it is verified.
-    pub key: Option<NameBuf>,
+    pub key: Option<Key>,
 }
 
 impl ZoneManager {
@@ -24,7 +27,10 @@ impl ZoneManager {
         let committed = self.commit(apex, |zone| {
             let (settings, mut updated) = (zone.settings()?, UpdatedZone::new(zone.version()?));
             results = Vec::from_iter(requests.iter().map(|request| {
-                check_update_access(settings, request.address, request.key.as_deref())
+                self.check_key(request)
+                    .and_then(|()| {
+                        check_update_access(settings, request.address, request.key_name())
+                    })
                     .map_err(|reason| Rejected::new(Rcode::REFUSED, reason))?;
                 updated.apply(&request.update, |owner, rtype| {
                     request.may_change(settings, apex, owner, rtype)
@@ -56,10 +62,21 @@ impl ZoneManager {
         };
         vec![committed.map(drop).map_err(|error| Rejected::new(rcode, error)); requests.len()]
     }
+
+    fn check_key(&self, request: &UpdateRequest) -> Result<(), &'static str> {
+        let config = self.config.load();
+        let is_current = |key: &Key| config.keys.get(key.name()).is_some_and(|it| **it == *key);
+        request
+            .key
+            .iter()
+            .all(is_current)
+            .then_some(())
+            .ok_or("the client's key was removed or replaced")
+    }
 }
 
 /// Whether the client may update the zone at all. That is checked before the prerequisites, whose
-/// answers would tell a stranger what the zone holds.
+/// answers would tell any client what the zone holds.
 pub fn check_update_access(
     settings: &ZoneSettings,
     address: IpAddr,
@@ -73,12 +90,16 @@ pub fn check_update_access(
 }
 
 impl UpdateRequest {
+    fn key_name(&self) -> Option<&Name> {
+        self.key.as_ref().map(Key::name)
+    }
+
     /// The type ANY asks whether any set at the name is the client's.
     fn may_change(&self, settings: &ZoneSettings, apex: &Name, owner: &Name, rtype: Rtype) -> bool {
         let covers = |rule: &&UpdateRule| {
             let any =
                 rule.types.iter().flatten().next().filter(|_| rtype == Rtype::ANY && !rule.deny);
-            rule.matches_client(self.address, self.key.as_deref())
+            rule.matches_client(self.address, self.key_name())
                 && rule.matches_record(apex, owner, any.copied().unwrap_or(rtype))
         };
         let mut rules = settings.allow_update.iter().filter(covers).peekable();
@@ -86,7 +107,7 @@ impl UpdateRequest {
     }
 
     fn log(&self, zone: &Name, has_changed: bool, ignored: &[String]) {
-        let (client, key) = (self.address, self.key.as_ref().map(tracing::field::display));
+        let (client, key) = (self.address, self.key_name().map(tracing::field::display));
         let what = if has_changed { "updated" } else { "the UPDATE changed nothing" };
         match ignored {
             [] => tracing::info!(%zone, %client, key, "{what}"),

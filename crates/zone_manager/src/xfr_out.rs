@@ -3,7 +3,7 @@
 use wire::{Name, Record, Rtype, Serial};
 use zone::Changeset;
 
-use crate::ZoneManager;
+use crate::manager::ZoneManager;
 
 /// An IXFR of up to this many bytes is sent however small its zone is.
 const SMALL_IXFR: u64 = 64 << 10;

@@ -38,7 +38,11 @@ pub(crate) enum ConfigKind {
 
 impl ZoneConfig {
     pub(crate) fn new(kind: ConfigKind, settings: &Arc<ZoneSettings>) -> Arc<Self> {
-        let policy = Policy { allow_query: settings.allow_query.clone(), ..Policy::default() };
+        let policy = Policy {
+            allow_query: settings.allow_query.clone(),
+            settings: Some(settings.clone()),
+            ..Policy::default()
+        };
         let settings_hash = hash_file_settings(&kind, settings);
         Arc::new(Self { kind, settings: settings.clone(), policy: Arc::new(policy), settings_hash })
     }

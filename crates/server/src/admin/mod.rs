@@ -145,7 +145,12 @@ impl AdminService {
         read: impl FnOnce(&ZoneManager) -> T + Send + 'static,
     ) -> T {
         let permit = self.zone_reads.clone().acquire_owned().await;
-        self.zones.run(move |zones| (read(zones), drop(permit)).0).await
+        self.zones
+            .run(move |zones| {
+                let _permit = permit;
+                read(zones)
+            })
+            .await
     }
 
     /// Reads the config again and applies it, or on an error changes nothing.

@@ -202,10 +202,13 @@ impl Dispatcher {
         let mut stream = ReplyStream { sender, signer: accepted.signer.clone() };
         let result = match accepted.kind {
             Kind::Notify => self.receive_notify(&request),
-            Kind::Update => self.updates.update(&request).await.map(|()| {
-                self.counters.updates_applied.raise();
-                request.reply_writer.bare(Rcode::NOERROR, None)
-            }),
+            Kind::Update => {
+                let key = accepted.signer.as_ref().map(|signer| signer.key().clone());
+                self.updates.update(&request, key).await.map(|()| {
+                    self.counters.updates_applied.raise();
+                    request.reply_writer.bare(Rcode::NOERROR, None)
+                })
+            }
             Kind::Transfer => self.outgoing.send_zone(&request, &mut stream).await,
             Kind::Query => {
                 let reply = self.look_up(&request, stream.tsig_len());

@@ -34,9 +34,9 @@ pub enum Method {
 /// What the primaries have said in one round.
 #[derive(Clone, Debug, Default)]
 pub struct Findings {
-    /// Present if a primary has vouched for our version, or given a new one.
+    /// Present if a primary has confirmed our version, or given a new one.
     pub intervals: Option<Intervals>,
-    /// Why the round failed: no primary vouched, or a newer version did not come.
+    /// Why the round failed: no primary confirmed it, or a newer version did not come.
     pub error: Option<Arc<str>>,
     /// Whether a primary has a newer version, which did not come.
     pub has_missed: bool,

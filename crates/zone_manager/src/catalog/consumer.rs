@@ -2,50 +2,29 @@
 //!
 //! A broken version of a catalog is never committed, so the stored one can always be followed.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use config::{Catalog, CatalogRole, Config, ZoneSettings};
 use diagnostic::Diagnostic;
 use snapshot::ZoneVersion;
-use wire::{Name, NameBuf, Rtype};
-use zone::{Changeset, ZoneRead};
+use wire::{Name, NameBuf};
+use zone::ZoneRead;
 
-use super::CatalogChanges;
-use super::members::{Member, MemberList, listed_twice};
-use crate::addzone::NewZone;
-use crate::commit::LockedZone;
+use crate::addition::NewZone;
+use crate::catalog_members::{Member, MemberList, broken};
+use crate::manager::ZoneManager;
 use crate::metadata::ListedIn;
+use crate::registry::catalog_work::CatalogChanges;
 use crate::removal::Removal;
+use crate::report::{Outcome, Report, Verdict};
 use crate::zone_config::{ConfigKind, ZoneConfig, pattern_of};
-use crate::{Outcome, Report, Verdict, ZoneError, ZoneManager};
 
 /// Makes one [`ZoneConfig`] for each catalog and pattern.
 #[derive(Default)]
 pub(crate) struct MemberConfigs(HashMap<(NameBuf, Option<String>), Arc<ZoneConfig>>);
 
-/// Refuses a catalog that a consumer would refuse.
-pub fn check_catalog(catalog: &dyn ZoneRead) -> Result<(), Diagnostic> {
-    MemberList::new(catalog).and_then(|list| list.members()).map(drop).map_err(broken)
-}
-
 impl ZoneManager {
-    /// Refuses a broken version of a consumed catalog, in time proportional to the change.
-    pub(crate) fn check_catalog_version(
-        &self,
-        zone: &LockedZone<'_>,
-        next: &ZoneVersion,
-        changes: Option<&[Changeset]>,
-    ) -> Result<Option<CatalogChanges>, ZoneError> {
-        if zone.config()?.catalog(CatalogRole::Consumer).is_none() {
-            return Ok(None);
-        }
-        Ok(Some(match changes {
-            Some(changes) => self.check_changes(next, changes).map_err(broken)?,
-            None => check_catalog(next).map(|()| CatalogChanges::All)?,
-        }))
-    }
-
     /// Adds, changes and removes the members that the catalog's last commits have touched.
     pub(super) fn consume(&self, apex: &Name) -> Report {
         let naming = self.naming.lock();
@@ -63,7 +42,7 @@ impl ZoneManager {
         };
 
         let (config, mut configs) = (self.config(), MemberConfigs::default());
-        let (mut report, mut arriving) = (Report::default(), Vec::new());
+        let (mut report, mut arriving, mut skipped) = (Report::default(), Vec::new(), Vec::new());
         for member in members {
             let (id, pattern) = (member.id.clone(), pattern_for(catalog, &member));
             let listed_in =
@@ -74,13 +53,16 @@ impl ZoneManager {
             });
             match zone {
                 Ok(zone) => arriving.extend(zone),
-                Err(why) => report.push(Outcome {
-                    diagnostics: vec![Diagnostic::warning(why.message, why.advice)],
-                    ..Outcome::new(&member.zone, Verdict::Skipped)
-                }),
+                Err(why) => {
+                    let diagnostics = vec![Diagnostic::warning(why.message, why.advice)];
+                    report.push(Outcome {
+                        diagnostics,
+                        ..Outcome::new(&member.zone, Verdict::Skipped)
+                    });
+                    skipped.push((member.zone, member.id));
+                }
             }
         }
-        let has_skipped = !report.outcomes.is_empty();
         let mut leaving = Vec::from_iter(leaving);
         leaving.sort_unstable_by(|a, b| a.canonical_cmp(b));
         let removed = self.remove_zones(leaving, Removal::LeftCatalog);
@@ -95,7 +77,10 @@ impl ZoneManager {
         self.conclude_catalog_work(apex, failure);
         self.registry.write().update(apex, |zone| {
             if let Some(work) = &mut zone.catalog {
-                work.has_skipped = has_skipped || (work.has_skipped && !is_whole);
+                if is_whole {
+                    work.skipped.clear();
+                }
+                work.skipped.extend(skipped);
             }
         });
         [removed, added, loaded].into_iter().for_each(|part| report.append(part));
@@ -116,7 +101,7 @@ impl ZoneManager {
         changes: CatalogChanges,
     ) -> Result<(Vec<Member>, HashSet<NameBuf>), Diagnostic> {
         let list = MemberList::new(catalog).map_err(broken)?;
-        let (members, suspects) = match changes {
+        let (members, candidates) = match changes {
             CatalogChanges::All => (list.members(), self.members_of(catalog.apex())),
             CatalogChanges::Some { labels, zones } => {
                 (labels.iter().filter_map(|id| list.member(id).transpose()).collect(), zones)
@@ -126,41 +111,7 @@ impl ZoneManager {
             self.membership(zone)
                 .is_some_and(|(of, id)| *of == *catalog.apex() && !list.lists(&id, zone))
         };
-        Ok((members.map_err(broken)?, suspects.into_iter().filter(is_unlisted).collect()))
-    }
-
-    fn check_changes(
-        &self,
-        catalog: &ZoneVersion,
-        changes: &[Changeset],
-    ) -> Result<CatalogChanges, String> {
-        let list = MemberList::new(catalog)?;
-        let records = changes.iter().flat_map(|change| change.removed.iter().chain(&change.added));
-        let labels: BTreeSet<_> = records.filter_map(|record| list.id_of(&record.owner)).collect();
-        let (mut seen, mut is_unknown) =
-            (HashSet::new(), self.has_unfollowed_members(catalog.apex()));
-        for id in &labels {
-            let Some(Member { zone, .. }) = list.member(id)? else { continue };
-            let label =
-                self.membership(&zone).filter(|(of, _)| **of == *catalog.apex()).map(|(_, id)| id);
-            is_unknown |= label.is_none() && self.zone_config(&zone).is_some();
-            let has_other_label =
-                label.is_some_and(|other| other != *id && list.lists(&other, &zone));
-            if has_other_label || !seen.insert(zone.clone()) {
-                return Err(listed_twice(&zone));
-            }
-        }
-        // Nothing notes the label of an entry that is not served, so only a search finds its double.
-        if is_unknown && !labels.is_empty() {
-            list.members()?;
-        }
-        let targets = changes.iter().flat_map(|it| &it.removed).filter(|it| it.rtype == Rtype::PTR);
-        let zones = targets.filter_map(|record| Some(Name::split(&record.rdata).ok()?.0.into()));
-        Ok(CatalogChanges::Some { labels, zones: zones.collect() })
-    }
-
-    fn has_unfollowed_members(&self, catalog: &Name) -> bool {
-        self.activity(catalog, |zone| zone.catalog.as_ref()?.pending.as_ref().map(drop)).is_some()
+        Ok((members.map_err(broken)?, candidates.into_iter().filter(is_unlisted).collect()))
     }
 
     /// Tells whether the member has to be added, or given other settings. One whose state must be
@@ -193,15 +144,6 @@ impl ZoneManager {
             leaving.insert(zone.clone());
         }
         Ok(true)
-    }
-
-    /// The catalog that the zone was added from, and its label there.
-    fn membership(&self, zone: &Name) -> Option<(NameBuf, Vec<u8>)> {
-        self.zone_config(zone).filter(|config| !config.is_configured())?;
-        match self.metadata(zone).listed_in {
-            ListedIn::Catalog { catalog, id, .. } => Some((catalog, id)),
-            _ => None,
-        }
     }
 }
 
@@ -254,9 +196,4 @@ fn pattern_for<'a>(catalog: &'a Catalog, member: &Member) -> Option<&'a String> 
     let is_in = |name: &String| member.groups.iter().any(|group| group == name.as_bytes());
     let of_group = catalog.groups.iter().find(|(name, _)| is_in(name));
     of_group.map(|(_, pattern)| pattern).or(catalog.pattern.as_ref())
-}
-
-fn broken(reason: String) -> Diagnostic {
-    let what = format!("the catalog is broken: {reason}");
-    Diagnostic::error(what, "its members stay as they are until it is mended (RFC 9432 §5.1)")
 }

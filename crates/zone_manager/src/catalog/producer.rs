@@ -5,11 +5,14 @@ use wire::nsec3::Params;
 use wire::{Name, NameArray, NameBuf, Record, RecordRef, Rtype, Serial, Soa};
 use zone::{Changeset, Zone, ZoneRead};
 
-use super::CatalogChanges;
-use super::members::VERSION;
-use crate::commit::{Action, Cause, Committed, LockedZone, Revision};
+use crate::catalog_members::VERSION;
+use crate::commit::{Action, Committed, LockedZone};
+use crate::error::ZoneError;
+use crate::manager::ZoneManager;
+use crate::proposal::{Cause, Revision};
+use crate::registry::catalog_work::CatalogChanges;
+use crate::report::{Outcome, Report, Verdict};
 use crate::zone_config::ZoneConfig;
-use crate::{Outcome, Report, Verdict, ZoneError, ZoneManager};
 
 /// RFC 9432 §4 recommends this name for the NS, since nobody resolves a catalog.
 const INVALID: &[u8] = b"\x07invalid\0";
@@ -114,12 +117,6 @@ impl ZoneManager {
             records.push(record(&of_group, Rtype::TXT, &strings.collect::<Vec<_>>().concat()));
         }
         Ok(records)
-    }
-
-    /// Also if its content has been lost to damage since.
-    pub(crate) fn has_loaded(&self, apex: &Name) -> bool {
-        self.stored(apex)
-            .is_ok_and(|zone| zone.version.is_some() || zone.metadata.source_serial.is_some())
     }
 }
 

@@ -6,10 +6,12 @@ use dnssec::{Denial, Verifier};
 use snapshot::ZoneVersion;
 use zone::Severity;
 
-use super::plan::{Planner, Step, has_signed_soa};
-use super::{LockedZone, Proposal};
+use crate::catalog_members::FIXED_RECORDS;
+use crate::commit::LockedZone;
+use crate::commit::plan::{Planner, Step, has_signed_soa};
+use crate::error::ZoneError;
 use crate::metadata::Signing;
-use crate::{ZoneError, catalog};
+use crate::proposal::Proposal;
 
 impl Planner<'_> {
     pub(super) fn gate(&mut self, step: &Step, next: &ZoneVersion) -> Result<(), ZoneError> {
@@ -68,7 +70,7 @@ pub(super) fn shrinkage(
 ) -> Option<String> {
     let config = zone.config().ok()?;
     let limit = config.settings.max_shrink?;
-    let fixed = config.catalog(CatalogRole::Consumer).map_or(0, |_| catalog::FIXED_RECORDS);
+    let fixed = config.catalog(CatalogRole::Consumer).map_or(0, |_| FIXED_RECORDS);
     let [before, after] =
         [zone.version().ok()?, next].map(|version| version.tally().records.saturating_sub(fixed));
     let is_too_much = limit.is_reached_by(before.checked_sub(after).filter(|&n| n > 0)?, before);

@@ -11,10 +11,13 @@ use snapshot::ZoneVersion;
 use wire::{Name, NameBuf, Record, RecordRef, Rtype};
 use zone::{Changeset, SetKey, ZoneRead};
 
-use super::plan::{Planned, Planner, change_limit, difference, digest, has_signed_soa};
-use super::{FileVersion, Patched, serial};
-use crate::ZoneError;
+use crate::commit::patched::Patched;
+use crate::commit::plan::{Planned, Planner, change_limit, difference, digest, has_signed_soa};
+use crate::commit::{LockedZone, file_of, serial};
+use crate::error::ZoneError;
+use crate::manager::ZoneManager;
 use crate::metadata::MergeBase;
+use crate::proposal::FileVersion;
 
 /// How many sets a message names.
 const MAX_NAMED: usize = 10;
@@ -93,9 +96,9 @@ impl Planner<'_> {
             let edited = difference(base, file, change_limit(current)).map(sets_of);
             let edited =
                 edited.unwrap_or_else(|| vec![(file.apex().into(), SetKey::data(Rtype::SOA))]);
-            let is_news =
+            let is_not_updated =
                 |(owner, key): &SetName| set(served, owner, *key) == set(base, owner, *key);
-            conflicts.extend(edited.into_iter().filter(is_news));
+            conflicts.extend(edited.into_iter().filter(is_not_updated));
         }
         let is_edited = !is_usable || !is_same_but_for_serial(base, file);
         if let (Some(old), Some(ours), Some(theirs)) = (base.soa(), current.soa(), file.soa())
@@ -181,7 +184,7 @@ impl Planner<'_> {
     }
 }
 
-impl crate::ZoneManager {
+impl ZoneManager {
     /// Reports the merge bases that are unusable, and drops those that no zone names.
     pub(crate) fn check_bases(&self, bases: Vec<(u128, NameBuf)>) {
         let named: HashSet<_> = bases.iter().map(|(id, _)| *id).collect();
@@ -269,4 +272,10 @@ fn name_sets(sets: &[SetName]) -> String {
         sets.iter().take(MAX_NAMED).map(|(owner, key)| format!("`{owner} {}`", key.rtype()));
     let more = (sets.len() > MAX_NAMED).then(|| format!("{} more", sets.len() - MAX_NAMED));
     named.chain(more).collect::<Vec<_>>().join(", ")
+}
+
+impl ZoneManager {
+    pub(crate) fn mark_of_zone_file(&self, zone: &LockedZone<'_>) -> Option<u64> {
+        self.mark_of(&file_of(zone).ok()?)
+    }
 }

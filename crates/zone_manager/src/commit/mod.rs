@@ -4,38 +4,36 @@
 //! Each zone prepares its change alone. Those of a batch then share one commit of the store, and
 //! the store lets the batches of many threads share one sync.
 
+mod catalog_check;
+mod follow_up;
 mod gate;
 mod merge;
-mod patched;
-mod plan;
+pub(crate) mod patched;
+pub(crate) mod plan;
 pub(crate) mod serial;
 mod sign;
-mod signing_keys;
+pub(crate) mod signature_expiry;
+pub(crate) mod signing_keys;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use config::{Peer, ZoneSettings};
+use config::ZoneSettings;
 use diagnostic::Diagnostic;
-use parking_lot::Mutex;
 use rayon::prelude::*;
 use snapshot::ZoneVersion;
 use store::{BaseContent, Edit, HistoryOptions, Loader, Staged, Timers};
 use wire::{Name, NameBuf, Serial};
-use zone::{Changeset, ZoneRead};
+use zone::ZoneRead;
 
-pub(crate) use self::patched::Patched;
-pub(crate) use self::plan::has_signed_soa;
-use self::plan::{Plan, Step};
-pub(crate) use self::sign::SigningOrder;
-pub(crate) use self::signing_keys::SigningKeys;
-use crate::catalog::CatalogChanges;
-use crate::error::catch_panic;
-use crate::events::signature_expiry::SignatureSurvey;
+use crate::commit::follow_up::FollowUp;
+use crate::commit::plan::{Plan, Step};
+use crate::error::{ZoneError, catch_panic};
 use crate::lock::ZoneLock;
-use crate::metadata::{FileRead, ListedIn, NO_TIMERS, Provenance, StoredZone, ZoneMetadata};
-use crate::registry::SourceProblem;
+use crate::manager::ZoneManager;
+use crate::metadata::{FileRead, NO_TIMERS, Provenance, StoredZone, ZoneMetadata};
+use crate::proposal::{Cause, Proposal, Revision};
 use crate::zone_config::ZoneConfig;
-use crate::{ZoneError, ZoneManager};
 
 /// Thousands of everyday changes, so that a secondary which was away for long still gets an IXFR.
 const DEFAULT_HISTORY_SIZE: u64 = 16 << 20;
@@ -66,65 +64,12 @@ pub(crate) enum Action {
     Forget,
 }
 
-pub(crate) struct Proposal {
-    pub(crate) cause: Cause,
-    pub(crate) revision: Revision,
-    /// Whether it may pass `max-shrink`.
-    pub(crate) is_approved: bool,
-}
-
-#[derive(Clone)]
-pub(crate) enum Cause {
-    File(FileVersion),
-    Transfer(TransferSource),
-    Update,
-    Rollback,
-    SetSerial,
-    /// A produced catalog follows its members.
-    Catalog,
-    Signer,
-}
-
-/// The file that a proposal was read from.
-#[derive(Clone)]
-pub(crate) struct FileVersion {
-    pub(crate) listed_in: ListedIn,
-    pub(crate) read: FileRead,
-    /// What its first line says, if it is an edit of a file that we wrote.
-    pub(crate) mark: Option<u64>,
-    /// Whether it wins over a rollback, and over updates that conflict with it.
-    pub(crate) is_forced: bool,
-}
-
-#[derive(Clone)]
-pub(crate) struct TransferSource {
-    pub(crate) primary: Peer,
-    pub(crate) timers: Timers,
-}
-
-pub(crate) enum Revision {
-    /// `staged` is the same content, if that is in the state folder already.
-    Whole {
-        content: Box<dyn ZoneRead + Send>,
-        staged: Option<Staged>,
-    },
-    Changes(Vec<Changeset>),
-    Signing(SigningOrder),
-}
-
 #[derive(Debug, Default)]
 pub(crate) struct Committed {
     /// The serial that is stored now.
     pub(crate) serial: Option<Serial>,
     pub(crate) changed: bool,
     pub(crate) warnings: Vec<Diagnostic>,
-}
-
-/// A version that waits for `approve`.
-pub(crate) struct HeldVersion {
-    pub(crate) proposal: Mutex<Option<Proposal>>,
-    pub(crate) source_serial: Option<Serial>,
-    pub(crate) reason: String,
 }
 
 /// How the zones of a batch are prepared and stored.
@@ -143,15 +88,6 @@ struct Prepared {
     edit: Option<Edit>,
     committed: Committed,
     follow_up: Option<FollowUp>,
-}
-
-/// What a new version means for the zone's state and timers.
-struct FollowUp {
-    cause: Cause,
-    is_whole: bool,
-    metadata: ZoneMetadata,
-    signatures: SignatureSurvey,
-    catalog_changes: Option<CatalogChanges>,
 }
 
 impl ZoneManager {
@@ -187,7 +123,10 @@ impl ZoneManager {
             for (lock, (at, item)) in batch {
                 let apex = lock.apex.clone();
                 match self.read_locked(lock) {
-                    Ok(zone) => (locked.push((at, apex, zone)), items.push(item)).0,
+                    Ok(zone) => {
+                        locked.push((at, apex, zone));
+                        items.push(item);
+                    }
                     Err(error) => results.push((at, apex, Err(error))),
                 }
             }
@@ -370,69 +309,6 @@ impl ZoneManager {
         }
         .or(zone.stored.timers.filter(|_| !settings.is_secondary()).map(|_| NO_TIMERS)))
     }
-
-    fn follow_up(&self, zone: &LockedZone<'_>, follow_up: FollowUp, changed: bool) {
-        let FollowUp { cause, is_whole, metadata, signatures, catalog_changes } = follow_up;
-        let (apex, Ok(settings)) = (zone.apex(), zone.settings()) else { return };
-        let now = self.steady_time();
-        self.edit_registry(|registry| {
-            registry.update(apex, |zone| {
-                // A held change does not fit the version that a rollback brings.
-                if cause.is_source() || (matches!(cause, Cause::Rollback) && zone.held().is_some())
-                {
-                    zone.problem = None;
-                }
-                if is_whole && matches!(cause, Cause::Transfer(_)) {
-                    zone.resync = Default::default();
-                }
-            });
-            self.schedule_resign(registry, apex, &metadata.signing, settings);
-            self.watch_signatures(registry, apex, signatures);
-            if metadata.is_unwritten {
-                self.schedule_write_back(registry, apex, settings);
-            }
-            if let Some(changes) = catalog_changes {
-                registry.add_catalog_work_soon(apex, changes, now);
-            }
-            if zone.stored.version.is_none() {
-                registry.tell_producers(apex, now);
-            }
-            if changed {
-                registry.notifies.announce(apex, settings, true);
-            }
-        });
-    }
-
-    /// Marks the zone stale, if the version that failed is the one that it ought to serve.
-    fn fail(&self, zone: &LockedZone<'_>, cause: &Cause, error: ZoneError) -> ZoneError {
-        if cause.is_source() && !matches!(error, ZoneError::Diverged | ZoneError::Held(_)) {
-            self.mark_stale(zone.apex(), error.to_string());
-        }
-        error
-    }
-
-    fn hold(
-        &self,
-        zone: &LockedZone<'_>,
-        mut proposal: Proposal,
-        plan: &Plan,
-        reason: String,
-    ) -> ZoneError {
-        // A parsed zone takes several times the memory of its image.
-        if let Revision::Whole { content, .. } = &mut proposal.revision
-            && let Ok(image) = image::ZoneImage::compile(&&**content)
-        {
-            *content = Box::new(image);
-        }
-        let (proposal, source_serial) = (Mutex::new(Some(proposal)), plan.metadata.source_serial);
-        let held = SourceProblem::Held(Box::new(HeldVersion {
-            proposal,
-            source_serial,
-            reason: reason.clone(),
-        }));
-        self.registry.write().update(zone.apex(), |zone| zone.problem = Some(Arc::new(held)));
-        ZoneError::Held(reason)
-    }
 }
 
 /// Checks the change against the zone's role as it is now, which may differ from when it began.
@@ -503,28 +379,7 @@ impl Action {
     }
 }
 
-impl Revision {
-    pub(crate) fn whole(content: impl ZoneRead + Send + 'static) -> Self {
-        Self::Whole { content: Box::new(content), staged: None }
-    }
-}
-
-impl Cause {
-    /// Whether the version comes from the zone's file or primary, and not from ourselves.
-    fn is_source(&self) -> bool {
-        matches!(self, Self::File(_) | Self::Transfer(_))
-    }
-
-    /// As `history` shows it.
-    pub(crate) fn word(&self) -> &'static str {
-        match self {
-            Self::File(_) => "file",
-            Self::Transfer(_) => "transfer",
-            Self::Update => "update",
-            Self::Rollback => "rollback",
-            Self::SetSerial => "set-serial",
-            Self::Catalog => "catalog",
-            Self::Signer => "signer",
-        }
-    }
+pub(crate) fn file_of(zone: &LockedZone<'_>) -> Result<PathBuf, ZoneError> {
+    (zone.config()?.file(zone.apex(), &zone.stored.metadata.listed_in))
+        .ok_or_else(|| ZoneError::refused("the zone has no `file` to write", ""))
 }

@@ -68,7 +68,7 @@ impl ZoneRead for Patched<'_> {
 
     fn nodes_from(&self, start: &Name) -> Box<dyn Cursor + '_> {
         let (patches, nodes) = (self.patches_from(start), self.zone.nodes_from(start));
-        Box::new(PatchedNodes { patched: self, patches, nodes, lent: None })
+        Box::new(PatchedNodes { patched: self, patches, nodes, replacement: None })
     }
 
     fn landmarks(&self, every: usize) -> Vec<NameBuf> {
@@ -91,13 +91,13 @@ struct PatchedNodes<'a> {
     patches: &'a [NodeBuf],
     nodes: Box<dyn Cursor + 'a>,
     /// What the last call gave in place of the zone's own node. Both cursors go on after it.
-    lent: Option<NodeBuf>,
+    replacement: Option<NodeBuf>,
 }
 
 impl Cursor for PatchedNodes<'_> {
     fn next(&mut self) -> Option<Node<'_>> {
-        if let Some(lent) = self.lent.take() {
-            let (name, zone) = (lent.view().owner, self.patched.zone);
+        if let Some(replacement) = self.replacement.take() {
+            let (name, zone) = (replacement.view().owner, self.patched.zone);
             let skipped = usize::from(self.patched.patch(name).is_some());
             self.patches = &self.patched.patches_from(name)[skipped..];
             self.nodes = zone.nodes_from(name);
@@ -108,8 +108,8 @@ impl Cursor for PatchedNodes<'_> {
         let node = self.nodes.next();
         match self.patches.first().map(|patch| patch.view().owner) {
             Some(name) if node.is_none_or(|node| name.canonical_cmp(node.owner).is_le()) => {
-                self.lent = self.patched.first_from(name);
-                self.lent.as_ref().map(NodeBuf::view)
+                self.replacement = self.patched.first_from(name);
+                self.replacement.as_ref().map(NodeBuf::view)
             }
             _ => node,
         }

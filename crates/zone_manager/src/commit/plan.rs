@@ -9,10 +9,13 @@ use store::Staged;
 use wire::{Record, Rtype, Serial};
 use zone::{Changeset, SetKey, Tally, ZoneRead};
 
-use super::signing_keys::SigningKeys;
-use super::{Cause, FileVersion, LockedZone, Patched, Proposal, Revision, serial};
+use crate::commit::patched::Patched;
+use crate::commit::signing_keys::SigningKeys;
+use crate::commit::{LockedZone, serial};
+use crate::error::ZoneError;
+use crate::manager::ZoneManager;
 use crate::metadata::ZoneMetadata;
-use crate::{ZoneError, ZoneManager};
+use crate::proposal::{Cause, FileVersion, Proposal, Revision};
 
 /// A difference of up to an eighth of a zone is kept as a change, within these bounds. Below the
 /// first, an IXFR is always worth having; above the second, the overlay would outweigh an image.
@@ -163,7 +166,8 @@ impl Planner<'_> {
 
     /// A rollback holds until the file gives other records.
     fn keeps_rollback(&self, file: &FileVersion, content: &dyn ZoneRead) -> bool {
-        let is_same_file = || file.read.stamps == self.metadata.last_read.stamps;
+        let is_same_file =
+            || file.read.stamps.is_some() && file.read.stamps == self.metadata.last_read.stamps;
         !file.is_forced
             && self.metadata.undone.is_some_and(|it| is_same_file() || it == digest(content))
     }

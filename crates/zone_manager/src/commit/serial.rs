@@ -1,8 +1,7 @@
 //! Which serial a new version is served under.
 
-use wire::{Record, Rtype, Serial, Soa};
-
 use config::SerialPolicy;
+use wire::{Record, Rtype, Serial, Soa};
 
 /// Picks a serial after `served` for a version whose own is `offered`. Serials lie on a circle
 /// (RFC 1982), so a candidate counts only if it is after `served` itself.

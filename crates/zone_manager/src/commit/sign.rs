@@ -5,23 +5,13 @@ use snapshot::ZoneVersion;
 use wire::{Name, Record};
 use zone::{Changeset, Node, NodeBuf, ZoneRead};
 
-use super::plan::{Planned, Planner, Step, as_step};
-use super::signing_keys::SigningKeys;
-use super::{Patched, serial};
-use crate::ZoneError;
+use crate::commit::patched::Patched;
+use crate::commit::plan::{Planned, Planner, Step, as_step};
+use crate::commit::serial;
+use crate::commit::signing_keys::SigningKeys;
+use crate::error::ZoneError;
 use crate::metadata::Signing;
-
-/// A commit that leaves the zone's data as it is.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum SigningOrder {
-    /// Renew the signatures that are due, and follow the keys' times.
-    Renew,
-    /// Make every signature anew. If forced, keys that the zone has lost are given up.
-    Resign {
-        is_forced: bool,
-    },
-    Unsign,
-}
+use crate::proposal::SigningOrder;
 
 impl Planner<'_> {
     pub(super) fn carry_out(&mut self, order: SigningOrder) -> Planned {

@@ -3,13 +3,22 @@
 use std::sync::Arc;
 
 use config::Dnssec;
-use dnssec::{Dnskey, Signer, Time, Timing};
+use dnssec::{Denial, Dnskey, Signer, Time, Timing};
 use rayon::ThreadPool;
+use wire::Name;
 use zone::ZoneRead;
 
-use super::{Cause, LockedZone, Revision, SigningOrder, has_signed_soa};
+use crate::commit::LockedZone;
+use crate::commit::plan::has_signed_soa;
+use crate::error::ZoneError;
+use crate::keystore::KeyLocation;
+use crate::manager::ZoneManager;
 use crate::metadata::Signing;
-use crate::{KeyLocation, ZoneError, ZoneManager};
+use crate::proposal::{Cause, Revision, SigningOrder};
+use crate::registry::event::Event;
+
+/// A key file that is edited in place, or a token's return, shows in no folder's time.
+const RECHECK_SECONDS: u32 = 3600;
 
 /// What one commit signs with.
 pub(crate) struct SigningKeys {
@@ -111,5 +120,39 @@ impl ZoneManager {
         signer.drop_keys(missing);
         let token_threads = store.token_threads(&at)?.filter(|_| signer.uses_token());
         Ok(SigningKeys { signer: Arc::new(signer), now, token_threads })
+    }
+
+    /// Takes account of the zone's keys as they were just read.
+    pub(crate) fn record_signer(&self, apex: &Name, signer: &Arc<Signer>) {
+        self.edit_registry(|registry| {
+            registry.update(apex, |zone| {
+                let state = zone.signing.get_or_insert_default();
+                // Workers cache by signer, so one that does the same stays.
+                let is_same =
+                    state.online.as_ref().and_then(|it| it.0.as_ref()).is_some_and(|old| {
+                        old.policy() == signer.policy() && old.data_keys().eq(signer.data_keys())
+                    });
+                let is_compact = signer.policy().denial == Denial::Compact;
+                state.next_online = (is_compact && !is_same).then(|| signer.clone());
+            });
+            let now = self.steady_time();
+            let event = signer.next_event().map_or(u32::MAX, |time| self.steady_time_at(time.0));
+            registry.schedule(apex, Event::Resign, event.clamp(now + 1, now + RECHECK_SECONDS));
+        });
+    }
+
+    pub(crate) fn record_signing_failure(&self, apex: &Name, error: &ZoneError) {
+        let failure = Some(error.to_string());
+        let is_changed = self.edit_registry(|registry| {
+            let (pause, old) = registry.update(apex, |zone| {
+                let state = zone.signing.get_or_insert_default();
+                (state.retry_seconds.max(1), std::mem::replace(&mut state.failure, failure.clone()))
+            })?;
+            registry.schedule(apex, Event::Resign, self.steady_time() + pause);
+            Some(old != failure)
+        });
+        if is_changed == Some(true) {
+            tracing::error!(zone = %apex, "{error}");
+        }
     }
 }

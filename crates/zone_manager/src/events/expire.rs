@@ -1,19 +1,13 @@
 //! When a secondary zone expires (RFC 1034 §4.3.5, RFC 7314). The time that the daemon was stopped
 //! counts.
 
-use config::ZoneSettings;
-use dnssec::Time;
-use snapshot::ZoneVersion;
 use store::Timers;
-use transfer::Intervals;
 use wire::{Name, NameBuf, Soa};
 use zone::ZoneRead;
 
-use super::Event;
-use super::refresh::bounded;
-use crate::ZoneManager;
-use crate::metadata::NO_TIMERS;
+use crate::manager::ZoneManager;
 use crate::registry::Registry;
+use crate::registry::event::Event;
 
 impl ZoneManager {
     /// How many seconds our copy of a zone has left, as the EXPIRE option says (RFC 7314 §3).
@@ -51,50 +45,4 @@ impl ZoneManager {
         self.store.set_timers(apex, timers);
         was_expired
     }
-
-    /// For content that no primary has vouched for, so that one is asked at once.
-    pub(crate) fn timers_of_unknown_age(&self, version: &ZoneVersion) -> Timers {
-        let expire = intervals_of(version).map_or(0, |intervals| intervals.expire);
-        Timers { refreshed_at: 0, expires_at: self.unix_time() + 1 + u64::from(expire) }
-    }
-
-    /// The steady times of the next refresh and of the expiry, by the timers that were stored.
-    pub(super) fn resume_timers(
-        &self,
-        version: &ZoneVersion,
-        settings: &ZoneSettings,
-        stored: Option<Timers>,
-    ) -> (u32, u32) {
-        let timers = stored.unwrap_or_else(|| {
-            let timers = self.timers_of_unknown_age(version);
-            self.store.set_timers(version.apex(), timers);
-            timers
-        });
-        let intervals = intervals_of(version).map(|intervals| bounded(intervals, settings));
-        let (refresh, expire) =
-            intervals.map_or((0, 0), |it| (it.refresh.min(it.expire / 2), it.expire));
-        // A wall clock that was set back gives no more than the whole interval.
-        let steady = |time: u64, most: u32| {
-            let wait = time.saturating_sub(self.unix_time()).min(most.into());
-            self.steady_time().saturating_add(wait as u32)
-        };
-        (
-            steady(timers.refreshed_at + u64::from(refresh), refresh),
-            steady(timers.expires_at, expire),
-        )
-    }
-}
-
-pub(crate) fn has_expired_at_start(
-    entry: &store::Entry,
-    settings: &ZoneSettings,
-    now: Time,
-) -> bool {
-    let has_passed =
-        |timers: Timers| timers != NO_TIMERS && timers.expires_at.cast_signed() <= now.0;
-    settings.is_secondary() && entry.version.is_some() && entry.timers.is_some_and(has_passed)
-}
-
-pub(super) fn intervals_of(version: &ZoneVersion) -> Option<Intervals> {
-    Some(Intervals::of(&Soa::parse(&version.soa()?.rdata)?, None))
 }

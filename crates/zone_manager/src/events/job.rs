@@ -3,23 +3,15 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use transfer::FairQueue;
 use wire::NameBuf;
 
-use super::Event;
-use crate::ZoneManager;
 use crate::lock::BATCH_LEN;
-use crate::registry::Registry;
+use crate::manager::ZoneManager;
+use crate::registry::event::Event;
+use crate::registry::jobs::{JobKind, JobQueue};
 
-/// Jobs of one kind that run at once. They share their syncs, and a large zone holds up only one.
-const JOBS_OF_A_KIND: usize = 8;
 /// How long a zone waits after its job has panicked, or was dropped.
 const RETRY_SECONDS: u32 = 10;
-
-/// The event, and the name of the token that its zones are signed with.
-type JobKind = (Event, Option<String>);
-
-pub(crate) struct JobQueue(FairQueue<JobKind, Option<NameBuf>>);
 
 pub struct Job {
     manager: Arc<ZoneManager>,
@@ -27,31 +19,6 @@ pub struct Job {
     /// Empty for an event of the server.
     zones: Vec<NameBuf>,
     is_done: bool,
-}
-
-impl Default for JobQueue {
-    fn default() -> Self {
-        Self(FairQueue::new(usize::MAX, JOBS_OF_A_KIND))
-    }
-}
-
-impl JobQueue {
-    pub(super) fn can_start(&self) -> bool {
-        self.0.can_start()
-    }
-}
-
-impl Registry {
-    pub(super) fn queue_job(&mut self, event: Event, zone: Option<NameBuf>, now: u32) {
-        let mut token = None;
-        if let Some(apex) = &zone {
-            if self.update(apex, |zone| std::mem::replace(&mut zone.has_job, true)) == Some(true) {
-                return self.schedule(apex, event, now + 1);
-            }
-            token = self.get(apex).and_then(|zone| zone.config.token().cloned());
-        }
-        self.jobs.0.push((event, token), zone, false);
-    }
 }
 
 impl Job {
@@ -81,6 +48,9 @@ impl Job {
             Event::Catalog => zones.for_each(|apex| _ = manager.follow_catalog(apex).logged()),
             Event::Checkpoint => manager.after_maintenance(manager.store.checkpoint_if_due()),
             Event::Merge => manager.after_maintenance(manager.store.merge_if_due()),
+            Event::Poll if manager.registry.read().store_failure.is_some() => {
+                manager.reacquire_store()
+            }
             Event::Poll => manager.poll_keys_and_clock(),
             Event::Purge => manager.purge_due(),
             Event::Refresh | Event::Expire | Event::Notify => {}

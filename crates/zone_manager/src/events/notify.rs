@@ -1,27 +1,19 @@
 //! Tells secondaries of a change (RFC 1996).
 
-use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use config::{Peer, ZoneSettings};
+use config::Peer;
 use diagnostic::Diagnostic;
 use tokio::sync::oneshot;
-use transfer::{Delivery, Exchange, Failure, NextTry, NotifyQueue, Request};
+use transfer::{Delivery, Exchange, Failure, NextTry, Request};
 use wire::{Name, NameBuf};
 use zone::ZoneRead;
 
-use super::Event;
-use crate::{Report, Verdict, ZoneManager};
-
-/// Hears what went wrong with the next try, if anything.
-type Waiter = oneshot::Sender<Option<String>>;
-
-#[derive(Default)]
-pub(crate) struct Notifies {
-    pub(crate) queue: NotifyQueue,
-    waiters: HashMap<(SocketAddr, NameBuf), Vec<Waiter>>,
-}
+use crate::manager::ZoneManager;
+use crate::registry::event::Event;
+use crate::registry::notifies::NotifyWaiter;
+use crate::report::{Report, Verdict};
 
 /// One try at one NOTIFY. The caller sends [`Notification::request`] to the peer, and passes on
 /// what comes back.
@@ -31,7 +23,7 @@ pub struct Notification {
     pub peer: Peer,
     pub request: Vec<u8>,
     exchange: Exchange,
-    waiters: Vec<Waiter>,
+    waiters: Vec<NotifyWaiter>,
     delivery: Delivery,
     error: Option<String>,
 }
@@ -79,23 +71,13 @@ impl ZoneManager {
     }
 }
 
-impl Notifies {
-    pub(crate) fn announce(&mut self, apex: &Name, settings: &ZoneSettings, is_urgent: bool) {
-        settings.notify.iter().for_each(|peer| self.queue.announce(peer.address, apex, is_urgent));
-    }
-
-    pub(super) fn take_waiters(&mut self, peer: SocketAddr, apex: &Name) -> Vec<Waiter> {
-        self.waiters.remove(&(peer, apex.into())).unwrap_or_default()
-    }
-}
-
 impl Notification {
     /// Gives nothing if the zone is no longer served, or no longer names this peer.
     pub(super) fn new(
         manager: Arc<ZoneManager>,
         address: SocketAddr,
         apex: NameBuf,
-        waiters: Vec<Waiter>,
+        waiters: Vec<NotifyWaiter>,
     ) -> Option<Self> {
         let start = || {
             let (settings, soa) = (manager.settings(&apex)?, manager.served(&apex)?.soa()?);

@@ -1,54 +1,24 @@
 //! What starts a secondary zone's refresh (its timer, a NOTIFY or an operator), and what follows
-//! from the result. [`crate::xfr_in`] has the requests to one primary.
+//! from the result. `xfr_in` has the requests to one primary.
 
-use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use config::ZoneSettings;
 use diagnostic::{Diagnostic, Diagnostics};
 use tokio::sync::oneshot;
-use transfer::refresh_queue::{
-    Attempt, Findings, Outcome, Primaries, RefreshQueue, RoundEnd, Trigger,
-};
-use transfer::{Intervals, back_off};
+use transfer::back_off;
+use transfer::refresh_queue::{Attempt, Findings, Outcome, RoundEnd, Trigger};
 use wire::{Name, NameBuf, Serial};
-use zone::ZoneRead;
 
-use super::Event;
-use super::expire::intervals_of;
+use crate::error::ZoneError;
+use crate::manager::ZoneManager;
+use crate::registry::event::Event;
+use crate::registry::refreshes::{RefreshFailure, RefreshWaiter, Resync, Secondary};
 use crate::registry::{Registry, SourceProblem};
-use crate::{Report, Verdict, ZoneError, ZoneManager, report};
-
-/// Hears the error with which a round ended, if any.
-type Waiter = oneshot::Sender<Option<Arc<str>>>;
-
-pub(crate) struct Refreshes {
-    pub(crate) queue: RefreshQueue<Secondary>,
-    waiters: HashMap<NameBuf, Vec<Waiter>>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Secondary(pub(crate) Arc<ZoneSettings>);
-
-#[derive(Clone)]
-pub(crate) struct RefreshFailure {
-    /// How many rounds in a row have failed.
-    pub(crate) count: u32,
-    pub(crate) error: Arc<str>,
-}
-
-/// Whether the primaries' serial has ceased to tell what we hold, so that an AXFR is needed.
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(crate) enum Resync {
-    #[default]
-    NotNeeded,
-    /// Their serial has gone back. When it reaches ours again, it will stand for other records.
-    WhenCaughtUp,
-    /// The zone has a new role, or new primaries.
-    Now,
-}
+use crate::report;
+use crate::report::{Report, Verdict};
+use crate::soa_timers::{bounded, intervals_of};
 
 #[derive(Debug, thiserror::Error)]
 pub enum NotifyRefusal {
@@ -175,7 +145,11 @@ impl ZoneManager {
     }
 
     /// Records the result and sets the next refresh. Gives those who wait for it, and the error.
-    fn end_round(&self, registry: &mut Registry, end: RoundEnd) -> (Vec<Waiter>, Option<Arc<str>>) {
+    fn end_round(
+        &self,
+        registry: &mut Registry,
+        end: RoundEnd,
+    ) -> (Vec<RefreshWaiter>, Option<Arc<str>>) {
         let RoundEnd { apex, findings, is_awaited } = end;
         let Findings { intervals, error, has_missed, is_ahead, is_our_fault } = findings;
         if let Some(error) = error.as_ref().filter(|_| is_ahead || has_missed) {
@@ -207,65 +181,6 @@ impl ZoneManager {
         let waiters = is_awaited.then(|| registry.refreshes.waiters.remove(&apex));
         (waiters.flatten().unwrap_or_default(), error)
     }
-
-    /// The outcome of a verb that leaves the zone as it is served now.
-    pub(crate) fn outcome(&self, apex: &Name, verdict: Verdict) -> report::Outcome {
-        let serial = self.served(apex).and_then(|version| version.serial());
-        report::Outcome { serial, ..report::Outcome::new(apex, verdict) }
-    }
-
-    /// The outcome of a verb that does not apply to the zone.
-    pub(crate) fn refusal(&self, apex: &Name, what: &str, advice: &str) -> report::Outcome {
-        let error =
-            self.settings(apex).map_or(ZoneError::Unknown, |_| ZoneError::refused(what, advice));
-        report::Outcome::failed(Some(apex), error)
-    }
-}
-
-impl Registry {
-    /// Starts a round whatever the back-off, and tells whether the zone is a secondary.
-    pub(crate) fn begin_refresh(&mut self, apex: &Name, trigger: Trigger) -> bool {
-        let settings = self.get(apex).map(|zone| zone.config.settings.clone());
-        let Some(settings) = settings.filter(|it| it.is_secondary()) else { return false };
-        self.set_timer(apex, Event::Refresh, None);
-        self.refreshes.queue.begin(apex, Secondary(settings), trigger);
-        true
-    }
-
-    /// For a zone that is no secondary.
-    pub(crate) fn stop_refreshing(&mut self, apex: &Name) {
-        self.refreshes.queue.cancel(apex);
-        self.refreshes.waiters.remove(apex);
-        if self.get(apex).is_some_and(|zone| zone.activity().is_some()) {
-            [Event::Refresh, Event::Expire]
-                .into_iter()
-                .for_each(|it| self.set_timer(apex, it, None));
-            self.update(apex, |zone| {
-                (zone.is_expired, zone.resync, zone.refresh_failure) = Default::default();
-            });
-        }
-    }
-
-    fn mark_stale_unless_held(&mut self, apex: &Name, reason: &str) {
-        self.update(apex, |zone| {
-            if zone.held().is_none() {
-                zone.problem = Some(Arc::new(SourceProblem::Stale(reason.into())));
-            }
-        });
-    }
-}
-
-impl Refreshes {
-    pub(crate) fn new(max_attempts: usize) -> Self {
-        Self { queue: RefreshQueue::new(max_attempts), waiters: HashMap::new() }
-    }
-}
-
-impl Resync {
-    pub(crate) fn reason(self) -> Option<&'static str> {
-        (self == Self::Now)
-            .then_some("its content is not from its primaries, and no AXFR has come yet")
-    }
 }
 
 impl NotifyRefusal {
@@ -275,28 +190,5 @@ impl NotifyRefusal {
             true => Err(Self::NotAllowed),
             false => Err(Self::NotSecondary),
         }
-    }
-}
-
-impl Primaries for Secondary {
-    fn address(&self, index: usize) -> Option<SocketAddr> {
-        self.0.primaries.get(index).map(|peer| peer.address)
-    }
-
-    fn count(&self) -> usize {
-        self.0.primaries.len()
-    }
-}
-
-/// Applies `min-refresh` and its like.
-pub(crate) fn bounded(intervals: Intervals, settings: &ZoneSettings) -> Intervals {
-    let seconds = |time: Duration| u32::try_from(time.as_secs()).unwrap_or(u32::MAX);
-    let within = |value: u32, min: Option<Duration>, max: Option<Duration>| {
-        value.min(max.map_or(u32::MAX, seconds)).max(min.map_or(0, seconds)).max(1)
-    };
-    Intervals {
-        refresh: within(intervals.refresh, settings.min_refresh, settings.max_refresh),
-        retry: within(intervals.retry, settings.min_retry, settings.max_retry),
-        ..intervals
     }
 }

@@ -1,41 +1,30 @@
 //! Renews signatures and follows the keys' times without being asked, and the verbs `resign` and
 //! `unsign`.
 
-use std::sync::Arc;
-
-use config::ZoneSettings;
 use diagnostic::Diagnostic;
-use dnssec::{Denial, Signer, Time};
-use snapshot::ZoneVersion;
+use dnssec::Denial;
 use transfer::refresh_queue::Trigger;
-use wire::{Name, NameBuf, Rtype};
-use zone::ZoneRead;
+use wire::{Name, NameBuf};
 
-use super::Event;
-use crate::commit::{Action, BatchMode, Cause, CommitResult, LockedZone, Revision, SigningOrder};
+use crate::commit::{Action, BatchMode, CommitResult, LockedZone};
+use crate::error::ZoneError;
 use crate::files::Rescan;
-use crate::metadata::Signing;
-use crate::registry::{Activity, Registry, SourceProblem};
-use crate::{CompactDenialSigner, Outcome, Report, Verdict, ZoneError, ZoneManager};
+use crate::manager::ZoneManager;
+use crate::proposal::{Cause, Revision, SigningOrder};
+use crate::registry::event::Event;
+use crate::registry::{Activity, SourceProblem};
+use crate::report::{Outcome, Report, Verdict};
 
-/// A key file that is edited in place, or a token's return, shows in no folder's time.
-const RECHECK_SECONDS: u32 = 3600;
 /// The pause after a failure doubles from a second up to this.
 const MAX_RETRY_SECONDS: u32 = 60;
 /// The two clocks are read apart, and each is rounded.
 const MAX_CLOCK_DRIFT: u64 = 2;
 
+/// So many are signed whole in some 20 ms.
+const SMALL_ZONE_RECORDS: u64 = 1000;
+
 const DS_WARNING: &str =
     "while the parent has a DS for the zone, validating resolvers reject it unsigned";
-
-#[derive(Clone, Default)]
-pub(crate) struct SigningState {
-    failure: Option<String>,
-    retry_seconds: u32,
-    /// What signs the served version's compact denials, and what will once its keys are served.
-    online: Option<Arc<CompactDenialSigner>>,
-    next_online: Option<Arc<Signer>>,
-}
 
 impl ZoneManager {
     pub fn resign(&self, apex: &Name, is_forced: bool) -> Report {
@@ -127,63 +116,13 @@ impl ZoneManager {
         });
     }
 
-    /// Takes account of a version that is now stored.
-    pub(crate) fn schedule_resign(
-        &self,
-        registry: &mut Registry,
-        apex: &Name,
-        signing: &Signing,
-        settings: &ZoneSettings,
-    ) {
-        match (signing.renewal(), &settings.dnssec) {
-            (Some(renewal), Some(table)) => {
-                let due = self.steady_time_at(renewal.due(&table.policy()).0);
-                registry.schedule(apex, Event::Resign, due.max(self.steady_time() + 1));
-            }
-            (Some(_), None) => {}
-            (None, _) => _ = registry.update(apex, |zone| zone.signing = None),
-        }
-    }
-
-    /// Takes account of the zone's keys as they were just read.
-    pub(crate) fn record_signer(&self, apex: &Name, signer: &Arc<Signer>) {
-        self.edit_registry(|registry| {
-            registry.update(apex, |zone| {
-                let state = zone.signing.get_or_insert_default();
-                // Workers cache by signer, so one that does the same stays.
-                let is_same =
-                    state.online.as_ref().and_then(|it| it.0.as_ref()).is_some_and(|old| {
-                        old.policy() == signer.policy() && old.data_keys().eq(signer.data_keys())
-                    });
-                let is_compact = signer.policy().denial == Denial::Compact;
-                state.next_online = (is_compact && !is_same).then(|| signer.clone());
-            });
-            let now = self.steady_time();
-            let event = signer.next_event().map_or(u32::MAX, |time| self.steady_time_at(time.0));
-            registry.schedule(apex, Event::Resign, event.clamp(now + 1, now + RECHECK_SECONDS));
-        });
-    }
-
-    pub(crate) fn record_signing_failure(&self, apex: &Name, error: &ZoneError) {
-        let failure = Some(error.to_string());
-        let is_news = self.edit_registry(|registry| {
-            let (pause, old) = registry.update(apex, |zone| {
-                let state = zone.signing.get_or_insert_default();
-                (state.retry_seconds.max(1), std::mem::replace(&mut state.failure, failure.clone()))
-            })?;
-            registry.schedule(apex, Event::Resign, self.steady_time() + pause);
-            Some(old != failure)
-        });
-        if is_news == Some(true) {
-            tracing::error!(zone = %apex, "{error}");
-        }
-    }
-
-    /// Zones with a token wait for it on this thread, and not on the pool.
+    /// A zone that is large or has a token goes alone, so that no other stays locked meanwhile.
     fn renew_all(&self, zones: Vec<NameBuf>) {
-        let has_token =
-            |apex: &NameBuf| self.zone_config(apex).is_some_and(|it| it.token().is_some());
-        let (with_token, others): (Vec<_>, Vec<_>) = zones.into_iter().partition(has_token);
+        let is_slow = |apex: &NameBuf| {
+            self.zone_config(apex).is_some_and(|it| it.token().is_some())
+                || self.content(apex).is_ok_and(|it| it.tally().records > SMALL_ZONE_RECORDS)
+        };
+        let (slow, others): (Vec<_>, Vec<_>) = zones.into_iter().partition(is_slow);
         let others = others.into_iter().map(|apex| (apex, ())).collect();
         for (apex, result) in
             self.commit_all(others, BatchMode::Parallel, |it, ()| self.renewal(it))
@@ -192,7 +131,7 @@ impl ZoneManager {
                 tracing::info!(zone = %apex, "signing works again");
             }
         }
-        with_token.iter().for_each(|apex| self.renew_signatures(apex));
+        slow.iter().for_each(|apex| self.renew_signatures(apex));
     }
 
     fn renewal(&self, zone: &LockedZone<'_>) -> Result<Action, ZoneError> {
@@ -248,37 +187,5 @@ impl ZoneManager {
         }
         self.edit_registry(|registry| registry.begin_refresh(apex, Trigger::Timer));
         self.reload_zones(&[apex.into()], Rescan::Changes).logged()
-    }
-}
-
-impl Activity {
-    pub(crate) fn signing_failure(&self) -> Option<&str> {
-        self.signing.as_ref()?.failure.as_deref()
-    }
-}
-
-impl SigningState {
-    /// The signer that the workers need, if `version` is signed but has no denial chain.
-    pub(crate) fn online_signer(
-        &mut self,
-        version: &ZoneVersion,
-        now: Time,
-    ) -> Option<Arc<CompactDenialSigner>> {
-        let is_compact = version.node(version.apex()).is_some_and(|apex| {
-            let apex = apex.view();
-            apex.signatures(Rtype::SOA).is_some()
-                && !apex.has(Rtype::NSEC)
-                && !apex.has(Rtype::NSEC3PARAM)
-        });
-        if !is_compact {
-            self.online = None;
-            return None;
-        }
-        if let Some(signer) =
-            self.next_online.take_if(|signer| signer.can_sign_incrementally(version, now))
-        {
-            self.online = Some(Arc::new(CompactDenialSigner(Some(signer))));
-        }
-        Some(self.online.get_or_insert_with(|| Arc::new(CompactDenialSigner(None))).clone())
     }
 }

@@ -1,31 +1,30 @@
 //! Writes transferred and updated zones to their files.
 
 use std::cell::LazyCell;
-use std::collections::HashMap;
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::path::PathBuf;
+use std::sync::Arc;
 
-use config::ZoneSettings;
 use diagnostic::Diagnostic;
 use snapshot::ZoneVersion;
 use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
 use zonefile::Stamp;
 
-use super::Event;
-use crate::commit::{Action, Cause, LockedZone, Patched, Revision, SigningKeys, serial};
-use crate::files::{Rescan, hash_stamps};
+use crate::commit::patched::Patched;
+use crate::commit::signing_keys::SigningKeys;
+use crate::commit::{Action, LockedZone, file_of, serial};
+use crate::error::ZoneError;
+use crate::file_mark::MARK_PREFIX;
+use crate::files::Rescan;
+use crate::files::read::hash_stamps;
+use crate::manager::ZoneManager;
 use crate::metadata::{FileRead, ListedIn, MergeBase, ZoneMetadata};
-use crate::registry::Registry;
+use crate::proposal::{Cause, Revision};
+use crate::registry::SharedFiles;
+use crate::report::{Outcome, Report, Verdict};
 use crate::zone_config::{ConfigKind, ZoneConfig};
-use crate::{Outcome, Report, Verdict, ZoneError, ZoneManager};
 
-/// How long after a transfer a secondary's file is written, unless `write-interval` says. A
-/// primary's file is the operator's, and is written unasked only under that key.
-const DEFAULT_INTERVAL: Duration = Duration::from_secs(3600);
-/// The first line of a file that we wrote, which tells the version that an edit began from.
-const MARK_PREFIX: &str = "; written by zonecast, version ";
 /// The operator's own last version and our three latest, one of which an editor may have open.
 const MAX_BASES: usize = 4;
 
@@ -49,38 +48,8 @@ impl ZoneManager {
         self.write_files(&behind.map(|(apex, _)| apex).collect::<Vec<_>>(), false)
     }
 
-    /// For a zone whose file has fallen behind.
-    pub(crate) fn schedule_write_back(
-        &self,
-        registry: &mut Registry,
-        apex: &Name,
-        settings: &ZoneSettings,
-    ) {
-        let interval = match settings.is_secondary() {
-            true => settings.file.as_ref().and(settings.write_interval.or(Some(DEFAULT_INTERVAL))),
-            false => settings.write_interval,
-        };
-        if let Some(seconds) = interval.and_then(|interval| u32::try_from(interval.as_secs()).ok())
-        {
-            registry.schedule(
-                apex,
-                Event::WriteBack,
-                (self.steady_time() + 1).saturating_add(seconds),
-            );
-        }
-    }
-
-    pub(crate) fn mark_of(&self, path: &Path) -> Option<u64> {
-        let line = self.environment.files.first_line(path).ok()?;
-        u64::from_str_radix(line.split_once(MARK_PREFIX)?.1.trim(), 16).ok()
-    }
-
-    pub(crate) fn mark_of_zone_file(&self, zone: &LockedZone<'_>) -> Option<u64> {
-        self.mark_of(&file_of(zone).ok()?)
-    }
-
     pub(super) fn write_files(&self, zones: &[NameBuf], is_named: bool) -> Report {
-        let (mut report, users) = (Report::default(), LazyCell::new(|| self.zones_by_file()));
+        let (mut report, users) = (Report::default(), LazyCell::new(|| self.shared_files()));
         for apex in zones {
             let Some(settings) = self.settings(apex) else {
                 report
@@ -119,9 +88,16 @@ impl ZoneManager {
         report.logged()
     }
 
-    /// This takes time in proportion to the number of zones.
-    fn zones_by_file(&self) -> HashMap<PathBuf, Vec<NameBuf>> {
-        let mut users = HashMap::<_, Vec<_>>::new();
+    /// After zones have come or gone, this takes time in proportion to their number.
+    fn shared_files(&self) -> Arc<SharedFiles> {
+        let (generation, known) = {
+            let registry = self.registry.read();
+            (registry.generation, registry.shared_files.clone())
+        };
+        if let Some((_, files)) = known.filter(|(made_in, _)| *made_in == generation) {
+            return files;
+        }
+        let mut users = SharedFiles::new();
         for (apex, config) in self.zones_where(|_| true) {
             let listed_in = match config.kind {
                 ConfigKind::Source(_) => self.metadata(&apex).listed_in,
@@ -131,7 +107,9 @@ impl ZoneManager {
                 users.entry(path).or_default().push(apex);
             }
         }
-        users
+        let files = Arc::new(SharedFiles::from_iter(users.into_iter().filter(|it| it.1.len() > 1)));
+        self.registry.write().shared_files = Some((generation, files.clone()));
+        files
     }
 
     /// Writes a secondary's file, while transfers go on. Gives the serial, if it wrote anything.
@@ -249,9 +227,4 @@ impl ZoneManager {
             Diagnostic::error(format!("cannot write the zone: {error}"), "").in_file(path).into()
         })
     }
-}
-
-fn file_of(zone: &LockedZone<'_>) -> Result<PathBuf, ZoneError> {
-    (zone.config()?.file(zone.apex(), &zone.stored.metadata.listed_in))
-        .ok_or_else(|| ZoneError::refused("the zone has no `file` to write", ""))
 }

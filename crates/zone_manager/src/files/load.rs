@@ -10,12 +10,15 @@ use store::Loader;
 use wire::NameBuf;
 use zone::{Severity, ZoneRead};
 
-use super::Rescan;
-use super::read::{FileContents, FoundZone, ZoneFile};
-use crate::commit::{Action, BatchMode, Cause, FileVersion, LockedZone};
+use crate::commit::{Action, BatchMode, LockedZone};
+use crate::error::ZoneError;
+use crate::files::Rescan;
+use crate::files::read::{FileContents, FoundZone, ZoneFile};
 use crate::lock::BATCH_LEN;
+use crate::manager::ZoneManager;
 use crate::metadata::{ListedIn, ZoneMetadata};
-use crate::{Outcome, Report, Verdict, ZoneError, ZoneManager};
+use crate::proposal::{Cause, FileVersion};
+use crate::report::{Outcome, Report, Verdict};
 
 /// The zones of a batch stay locked until all are compiled. This much text takes some 20 ms.
 const BATCH_BYTES: u64 = 1 << 20;
@@ -23,7 +26,7 @@ const BATCH_BYTES: u64 = 1 << 20;
 const LARGE_FILE: u64 = 8 << 20;
 
 /// Keeps, of the zones that a file holds, those that it may serve.
-pub(crate) type Claim<'a> = dyn FnMut(&ZoneFile, &mut Vec<FoundZone>, &mut Report) + 'a;
+pub(crate) type Claim<'a> = dyn FnMut(&ZoneFile, &mut Vec<FoundZone>) + 'a;
 type Batch<'a> = Vec<(&'a ZoneFile, FoundZone)>;
 
 struct Load<'a> {
@@ -63,13 +66,14 @@ impl ZoneManager {
             |&(len, _)| len,
             read,
             |(len, file), contents| {
+                let len = contents.size().max(*len);
                 if bytes + len > BATCH_BYTES {
                     load.commit(std::mem::take(&mut batch));
                     bytes = 0;
                 }
                 match contents {
                     FileContents::Zones(mut found) => {
-                        claim(file, &mut found, &mut load.report);
+                        claim(file, &mut found);
                         batch.extend(found.into_iter().map(|found| (file, found)));
                     }
                     FileContents::Nameless(why) => load.report.push(Outcome::failed(None, why)),
@@ -100,17 +104,21 @@ impl ZoneManager {
         (file, found): (&ZoneFile, FoundZone),
         is_forced: bool,
     ) -> Action {
-        let (FoundZone { revision, read, mark, .. }, last) =
+        let (FoundZone { revision, read, mark, stamps_before, .. }, last) =
             (found, &zone.stored.metadata.last_read);
-        let is_overtaken = match file.config.settings.is_secondary() {
+        let is_outdated = match file.config.settings.is_secondary() {
             true => !zone.stored.takes_seed(),
             false => {
+                let has_later_read = || {
+                    stamps_before.is_some_and(|before| before != last.stamps)
+                        && !self.is_fresh(&read, &file.path)
+                };
                 last.stamps != read.stamps
                     && read.stamps.is_some()
-                    && self.is_fresh(last, &file.path)
+                    && (self.is_fresh(last, &file.path) || has_later_read())
             }
         };
-        let Some(listed_in) = listing_of(zone, file).filter(|_| !is_overtaken) else {
+        let Some(listed_in) = listing_of(zone, file).filter(|_| !is_outdated) else {
             return Action::Nothing;
         };
         match revision {

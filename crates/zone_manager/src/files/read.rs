@@ -12,10 +12,10 @@ use xxhash_rust::xxh3::xxh3_64;
 use zone::ZoneRead;
 use zonefile::Stamp;
 
-use super::Rescan;
-use crate::ZoneManager;
-use crate::commit::Revision;
+use crate::files::Rescan;
+use crate::manager::ZoneManager;
 use crate::metadata::{FileRead, ListedIn, StoredZone};
+use crate::proposal::Revision;
 use crate::zone_config::{ConfigKind, ZoneConfig};
 
 /// A file that is replaced again and again between its text and its mark is refused.
@@ -23,24 +23,28 @@ const MAX_READS: usize = 3;
 
 /// A file to read.
 pub(crate) struct ZoneFile {
-    pub(super) path: PathBuf,
-    pub(super) config: Arc<ZoneConfig>,
-    pub(super) listed_in: ListedIn,
+    pub(crate) path: PathBuf,
+    pub(crate) config: Arc<ZoneConfig>,
+    pub(crate) listed_in: ListedIn,
     /// The zones that it is known to hold.
-    pub(super) known: Vec<NameBuf>,
+    pub(crate) known: Vec<NameBuf>,
     /// Whether it may bring other zones than those.
-    pub(super) is_open: bool,
+    pub(crate) is_open: bool,
     /// Whether it is read even if it has not changed.
-    pub(super) must_read: bool,
+    pub(crate) must_read: bool,
 }
 
 /// What a file gave for one zone.
 pub(crate) struct FoundZone {
-    pub(super) apex: NameBuf,
+    pub(crate) apex: NameBuf,
     /// Without it, the diagnostics say why.
     pub(super) revision: Option<Revision>,
     pub(super) read: FileRead,
     pub(super) mark: Option<u64>,
+    /// What a known zone's metadata held when the reading began.
+    pub(super) stamps_before: Option<Option<u64>>,
+    /// The bytes of the file and of all that it includes.
+    size: u64,
     pub(super) diagnostics: Vec<Diagnostic>,
 }
 
@@ -68,6 +72,13 @@ impl ZoneFile {
 
     pub(crate) fn read_anyway(self, must_read: bool) -> Self {
         Self { must_read, ..self }
+    }
+
+    /// The same file, as if nothing were known of it.
+    pub(crate) fn as_new(&self) -> Self {
+        let (path, config, listed_in) =
+            (self.path.clone(), self.config.clone(), self.listed_in.clone());
+        Self { path, config, listed_in, known: Vec::new(), is_open: true, must_read: true }
     }
 
     /// What is stored of a read that failed.
@@ -117,7 +128,29 @@ impl ZoneFile {
 
 impl FoundZone {
     fn new(apex: &Name, revision: Option<Revision>, read: FileRead) -> Self {
-        Self { apex: apex.into(), revision, read, mark: None, diagnostics: Vec::new() }
+        Self {
+            apex: apex.into(),
+            revision,
+            read,
+            mark: None,
+            stamps_before: None,
+            size: 0,
+            diagnostics: Vec::new(),
+        }
+    }
+
+    /// Has the file read again by the next scan, since some of its zones are not served from it.
+    pub(crate) fn keep_due(&mut self) {
+        self.read.stamps = None;
+    }
+}
+
+impl FileContents {
+    pub(super) fn size(&self) -> u64 {
+        match self {
+            Self::Zones(found) => found.iter().map(|zone| zone.size).sum(),
+            Self::Skipped | Self::Nameless(_) => 0,
+        }
     }
 }
 
@@ -157,6 +190,7 @@ impl ZoneManager {
         if load::is_image(&file.path) {
             return self.read_image(file).unwrap_or_else(|error| file.failed(error.into(), None));
         }
+        let known = file.known.first().map(|apex| (apex, self.metadata(apex)));
         for _ in 0..MAX_READS {
             let mut found = match self.read_text(file, progress) {
                 Ok(found) => found,
@@ -164,6 +198,8 @@ impl ZoneManager {
             };
             // Only a merge with updates needs the mark, and opening each file again costs time.
             let is_merged = self.metadata(&found.apex).has_bases();
+            let before = known.as_ref().filter(|(apex, _)| **apex == found.apex);
+            found.stamps_before = before.map(|(_, metadata)| metadata.last_read.stamps);
             found.mark = is_merged.then(|| self.mark_of(&file.path)).flatten();
             if !is_merged || self.is_fresh(&found.read, &file.path) {
                 return FileContents::Zones(vec![found]);
@@ -197,19 +233,15 @@ impl ZoneManager {
                 return Err(file.failed(diagnostics, guess));
             }
         };
+        let size = files.iter().map(|file| file.stamp.size).sum();
         let read = FileRead {
             stamps: Some(hash_stamps(&file.path, files.iter().map(|file| file.stamp))),
             includes: files.into_iter().skip(1).map(|file| file.path.into()).collect(),
             ..file.failed_read()
         };
         let apex = zone.apex().to_owned();
-        Ok(FoundZone {
-            apex,
-            revision: Some(Revision::whole(zone)),
-            read,
-            mark: None,
-            diagnostics: diagnostics.shown,
-        })
+        let found = FoundZone::new(&apex, Some(Revision::whole(zone)), read);
+        Ok(FoundZone { size, diagnostics: diagnostics.shown, ..found })
     }
 
     fn read_image(&self, file: &ZoneFile) -> Result<FileContents, Diagnostic> {
@@ -225,7 +257,9 @@ impl ZoneManager {
                 "reload when it is whole",
             ));
         }
-        let found = Vec::from_iter(zones.into_iter().filter_map(|staged| {
+        let may_have_more = matches!(file.config.kind, ConfigKind::Source(_)) && !file.is_open;
+        let total = zones.len();
+        let mut found = Vec::from_iter(zones.into_iter().filter_map(|staged| {
             let (content, apex) = (Box::new(staged.version()), staged.version().apex().to_owned());
             let revision = Revision::Whole { content, staged: Some(staged) };
             (file.is_open || file.known.contains(&apex))
@@ -233,6 +267,9 @@ impl ZoneManager {
         }));
         if found.is_empty() && !file.is_open {
             return Err(refusal("the image does not hold this zone".into(), ""));
+        }
+        if may_have_more && found.len() < total {
+            found.iter_mut().for_each(FoundZone::keep_due);
         }
         Ok(FileContents::Zones(found))
     }

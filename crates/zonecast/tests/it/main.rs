@@ -7,6 +7,7 @@ mod control_clients;
 mod file_owner;
 mod format_1;
 mod import_nsd;
+mod layers;
 mod monitoring;
 mod offline;
 mod overload;

@@ -5,27 +5,19 @@
 
 use dnssec::Time;
 use snapshot::ZoneVersion;
-use wire::{Name, Rrsig, Rtype};
+use wire::{Name, Rtype};
 use zone::{Changeset, Node, ZoneRead};
 
-use super::Event;
-use crate::ZoneManager;
+use crate::manager::ZoneManager;
 use crate::metadata::ZoneMetadata;
 use crate::registry::Registry;
+use crate::registry::event::Event;
+use crate::registry::signing::SignatureExpiry;
 
 /// Up to so many records are read at once after a change, and after a whole new version.
 const FEW_RECORDS: (u64, u64) = (1_000, 20_000);
 /// A zone that keeps changing is read again after a second for each so many of its records.
 const RECORDS_A_SECOND: u64 = 20_000;
-/// The warning begins when this part of a signature's validity is left. Signers renew sooner: Knot,
-/// the last of them, at a tenth.
-const WARNING_SHARE: i64 = 12;
-
-#[derive(Clone, Copy)]
-pub(crate) struct SignatureExpiry {
-    pub(crate) expires: Time,
-    pub(crate) warn_from: Time,
-}
 
 #[derive(Default)]
 pub(crate) struct SignatureSurvey {
@@ -72,7 +64,7 @@ impl ZoneManager {
     }
 
     /// For a version that was stored before the zone was served.
-    pub(super) fn survey_if_unknown(
+    pub(crate) fn survey_if_unknown(
         &self,
         version: &ZoneVersion,
         metadata: &ZoneMetadata,
@@ -94,7 +86,7 @@ impl ZoneManager {
     }
 
     /// Reads the whole zone, which goes on changing meanwhile.
-    pub(super) fn check_signatures(&self, apex: &Name) {
+    pub(crate) fn check_signatures(&self, apex: &Name) {
         let Ok(read) = self.content(apex) else { return };
         let now = self.signing_time();
         let found = of_zone(&read, now);
@@ -117,29 +109,6 @@ impl ZoneManager {
 
     fn signature_expiry(&self, apex: &Name) -> Option<SignatureExpiry> {
         self.activity(apex, |zone| zone.signatures.as_deref().copied())
-    }
-}
-
-impl SignatureExpiry {
-    pub(crate) fn warning(&self, now: Time) -> Option<String> {
-        let is_due = self.warn_from <= now && now <= self.expires;
-        is_due.then(|| format!("signatures expire at {}, and have not been renewed", self.expires))
-    }
-
-    fn of(rdata: &[u8], now: Time) -> Option<Self> {
-        let rrsig = Rrsig::parse(rdata)?;
-        let (begins, expires) = (now.resolve(rrsig.inception), now.resolve(rrsig.expiration));
-        Some(Self {
-            expires,
-            warn_from: Time(expires.0 - (expires.0 - begins.0).max(0) / WARNING_SHARE),
-        })
-    }
-
-    fn earlier(self, other: Self) -> Self {
-        Self {
-            expires: self.expires.min(other.expires),
-            warn_from: self.warn_from.min(other.warn_from),
-        }
     }
 }
 

@@ -5,11 +5,11 @@ use config::ZoneSettings;
 use transfer::refresh_queue::Trigger;
 use wire::{Name, NameBuf};
 
-use super::Event;
-use super::refresh::Resync;
-use crate::ZoneManager;
-use crate::catalog::CatalogChanges;
+use crate::manager::ZoneManager;
 use crate::metadata::StoredZone;
+use crate::registry::catalog_work::CatalogChanges;
+use crate::registry::event::Event;
+use crate::registry::refreshes::Resync;
 use crate::registry::{Registry, SourceProblem};
 
 /// A NOTIFY may have come while the daemon was stopped. So every zone is checked soon after a
@@ -47,6 +47,26 @@ impl ZoneManager {
                 registry.schedule_for_server(event, now + 1);
             }
         });
+    }
+
+    /// Locks the state folder again. Another process may have changed any zone meanwhile. After a
+    /// failure the server is unfit, and tries again each second.
+    pub fn reacquire_store(&self) {
+        let reacquired = self.store.reacquire();
+        let failure = reacquired.as_ref().err().map(|error| format!("no zone can change: {error}"));
+        let old = std::mem::replace(&mut self.registry.write().store_failure, failure.clone());
+        let Ok(damage) = reacquired else {
+            return failure
+                .iter()
+                .filter(|_| failure != old)
+                .for_each(|it| tracing::error!("{it}"));
+        };
+        damage.iter().for_each(|damage| tracing::error!("{damage}"));
+        let zones = self.zones_with(|_| true);
+        self.edit_registry(|registry| {
+            zones.iter().for_each(|it| _ = registry.update(it, |it| it.signatures = None))
+        });
+        self.activate(&zones);
     }
 
     /// Serves zones that are new or have other settings. It waits for changes that began under the
@@ -126,10 +146,8 @@ impl ZoneManager {
         };
         let due = stored.version.as_ref().map(|it| self.resume_timers(it, settings, stored.timers));
         if let Some((_, expire_at)) = due.filter(|_| !has_expiry) {
-            match expire_at <= self.steady_time() {
-                true => _ = registry.update(apex, |zone| zone.is_expired = true),
-                false => registry.set_timer(apex, Event::Expire, Some(expire_at)),
-            }
+            registry.update(apex, |zone| zone.is_expired = expire_at <= self.steady_time());
+            registry.set_timer(apex, Event::Expire, Some(expire_at));
         }
         if registry.refreshes.queue.contains(apex) {
             // The round must go on under the new settings.

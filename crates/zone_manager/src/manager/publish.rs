@@ -4,13 +4,15 @@ use std::sync::Arc;
 
 use answer::{Content, ServedZone, Snapshot};
 use arc_swap::ArcSwap;
+use config::ZoneSettings;
 use dnssec::Time;
 use parking_lot::Mutex;
 use snapshot::ZoneVersion;
+use store::Timers;
 use wire::Name;
 
-use crate::ZoneManager;
-use crate::events::expire::has_expired_at_start;
+use crate::manager::ZoneManager;
+use crate::metadata::NO_TIMERS;
 use crate::registry::Registry;
 
 #[derive(Default)]
@@ -29,6 +31,11 @@ impl ZoneManager {
     /// What queries see, unless that is SERVFAIL.
     pub fn served(&self, apex: &Name) -> Option<ZoneVersion> {
         self.snapshot().load().get(apex)?.version().cloned()
+    }
+
+    /// The settings that go with what queries see. It takes no lock, so a UDP worker may call it.
+    pub fn published_settings(&self, apex: &Name) -> Option<Arc<ZoneSettings>> {
+        self.snapshot().load().get(apex)?.policy.settings.clone()?.downcast().ok()
     }
 
     /// Shows queries what the registry and the store now hold for these zones, all at one moment.
@@ -101,4 +108,14 @@ impl Registry {
         }
         Some(ServedZone { content: Content::Ready(version), policy })
     }
+}
+
+pub(crate) fn has_expired_at_start(
+    entry: &store::Entry,
+    settings: &ZoneSettings,
+    now: Time,
+) -> bool {
+    let has_passed =
+        |timers: Timers| timers != NO_TIMERS && timers.expires_at.cast_signed() <= now.0;
+    settings.is_secondary() && entry.version.is_some() && entry.timers.is_some_and(has_passed)
 }

@@ -2,11 +2,15 @@
 
 use std::collections::HashSet;
 
+use diagnostic::Diagnostic;
 use wire::{Label, Name, NameArray, NameBuf, Rtype, rdata};
 use zone::{NodeBuf, ZoneRead};
 
 /// The data of the TXT record at `version`.
 pub(super) const VERSION: &[u8] = b"\x012";
+
+/// The SOA, the NS and the version, which a catalog has even when it lists nothing.
+pub(crate) const FIXED_RECORDS: u64 = 3;
 
 /// One member, with the properties that have a meaning for us.
 pub(super) struct Member {
@@ -86,6 +90,16 @@ impl<'a> MemberList<'a> {
 
 pub(super) fn listed_twice(zone: &Name) -> String {
     format!("it lists `{zone}` under two labels")
+}
+
+/// Refuses a catalog that a consumer would refuse.
+pub fn check_catalog(catalog: &dyn ZoneRead) -> Result<(), Diagnostic> {
+    MemberList::new(catalog).and_then(|list| list.members()).map(drop).map_err(broken)
+}
+
+pub(crate) fn broken(reason: String) -> Diagnostic {
+    let what = format!("the catalog is broken: {reason}");
+    Diagnostic::error(what, "its members stay as they are until it is mended (RFC 9432 §5.1)")
 }
 
 #[cfg(test)]

@@ -12,10 +12,13 @@ use wire::tsig::Key;
 use wire::{Name, NameBuf, Rcode, Serial};
 use zone::{Severity, Zone};
 
-use crate::commit::{Action, BatchMode, Cause, CommitResult, LockedZone, Revision, TransferSource};
-use crate::events::refresh::{Resync, Secondary, bounded};
+use crate::commit::{Action, BatchMode, CommitResult, LockedZone};
+use crate::error::ZoneError;
+use crate::manager::ZoneManager;
+use crate::proposal::{Cause, Revision, TransferSource};
 use crate::registry::MANY_NAMES;
-use crate::{ZoneError, ZoneManager};
+use crate::registry::refreshes::{Resync, Secondary};
+use crate::soa_timers::bounded;
 
 /// The records of an IXFR take about this many times the memory of an AXFR's.
 const IXFR_WEIGHT: u64 = 4;
@@ -107,8 +110,9 @@ impl Refresh {
         let (held, is_expired, resync) = activity.unwrap_or_default();
         let is_forced = attempt.method == Method::Force;
         // A rollback holds for as long as the primary has the version that was undone.
-        let is_void = is_expired && zone.metadata.undone.is_none();
-        let is_comparable = zone.version.is_some() && !zone.has_other_source(&settings) && !is_void;
+        let takes_any_serial = is_expired && zone.metadata.undone.is_none();
+        let is_comparable =
+            zone.version.is_some() && !zone.has_other_source(&settings) && !takes_any_serial;
         Self {
             peer: settings.primaries[attempt.primary].clone(),
             key: None,

@@ -9,15 +9,18 @@ use config::{CatalogRole, Config, Source};
 use diagnostic::Diagnostic;
 use wire::{Name, NameBuf};
 
-use super::read::FoundZone;
-use super::{Rescan, ZoneFile};
-use crate::catalog::{CatalogChanges, MemberConfigs};
+use crate::catalog::consumer::MemberConfigs;
 use crate::commit::{Action, BatchMode};
+use crate::error::ZoneError;
+use crate::files::Rescan;
+use crate::files::read::{FoundZone, ZoneFile};
+use crate::manager::ZoneManager;
 use crate::metadata::{ListedIn, StoredZone, source_id};
 use crate::registry::Registration;
+use crate::registry::catalog_work::CatalogChanges;
 use crate::removal::Removal;
+use crate::report::{Outcome, Report, Verdict};
 use crate::zone_config::{ConfigKind, ZoneConfig, ZoneConfigs, pattern_of};
-use crate::{Outcome, Report, Verdict, ZoneError, ZoneManager};
 
 /// The zones that each file of a source held, by the file's name.
 type ZonesByFile = HashMap<Option<OsString>, Vec<NameBuf>>;
@@ -41,7 +44,10 @@ struct Scan<'a> {
     outdated: Vec<(NameBuf, ())>,
     /// At the start: the zones whose stored version we have signed.
     signed: Vec<NameBuf>,
-    has_config_lost_zones: bool,
+    /// The sources that are images.
+    images: Vec<ZoneFile>,
+    /// Zones that a file holds although another has them, with the error for that.
+    duplicates: Vec<(ZoneFile, NameBuf, Diagnostic)>,
 }
 
 impl ZoneManager {
@@ -62,7 +68,8 @@ impl ZoneManager {
             members: Vec::new(),
             outdated: Vec::new(),
             signed: Vec::new(),
-            has_config_lost_zones: false,
+            images: Vec::new(),
+            duplicates: Vec::new(),
         };
         scan.register_zone_tables();
         scan.register_stored()?;
@@ -76,13 +83,13 @@ impl ZoneManager {
         self.publish(reconfigured.map(|(apex, _)| &**apex));
 
         let files = std::mem::take(&mut scan.files);
-        let loaded = self
-            .load_files(files, rescan, &mut |file, found, report| scan.claim(file, found, report));
+        let loaded = self.load_files(files, rescan, &mut |file, found| scan.claim(file, found));
         scan.report.append(loaded);
+        scan.find_moved_zones();
         Ok(scan.finish().logged())
     }
 
-    /// A source on the command line that never existed is a slip, which must remove nothing.
+    /// A source on the command line that never existed is a typo, which must remove nothing.
     pub(crate) fn ensure_sources_exist(&self) -> Result<(), ZoneError> {
         let config = self.config();
         for Source { path, .. } in config.sources.iter().filter(|_| config.path.is_none()) {
@@ -100,6 +107,16 @@ impl ZoneManager {
         }
         Ok(())
     }
+
+    /// Loads the files of `zones` that changed. Without any, it looks at every source.
+    pub fn reload(&self, zones: &[NameBuf], force: bool) -> Report {
+        let rescan = if force { Rescan::Forced } else { Rescan::Changes };
+        self.reload_keys(zones);
+        match zones {
+            [] => self.scan(rescan).unwrap_or_else(Report::from),
+            _ => self.reload_zones(zones, rescan).logged(),
+        }
+    }
 }
 
 impl Scan<'_> {
@@ -115,8 +132,9 @@ impl Scan<'_> {
     /// has been written when this fails.
     fn register_stored(&mut self) -> Result<(), ZoneError> {
         let mut added = ZoneConfigs::new(ConfigKind::Added);
-        let is_bare = self.config.path.is_none() && self.config.sources.is_empty();
-        let bare = is_bare.then(|| ZoneConfig::new(ConfigKind::StateFolder, &Arc::default()));
+        let has_no_config = self.config.path.is_none() && self.config.sources.is_empty();
+        let of_state_folder =
+            has_no_config.then(|| ZoneConfig::new(ConfigKind::StateFolder, &Arc::default()));
         let mut bases = Vec::new();
         for zone in self.manager.stored_zones() {
             let (apex, zone) = zone?;
@@ -131,7 +149,7 @@ impl Scan<'_> {
             if is_relisted || zone.has_unrecorded_primaries() {
                 self.outdated.push((apex.clone(), ()));
             }
-            match (&bare, zone.metadata.listed_in.clone()) {
+            match (&of_state_folder, zone.metadata.listed_in.clone()) {
                 _ if table.is_some() => {}
                 _ if is_removed => self.manager.track_removed(&apex, &zone),
                 (Some(config), _) => _ = self.register(&apex, config),
@@ -155,7 +173,7 @@ impl Scan<'_> {
                 let files = self.stored_by_source.entry(source).or_default();
                 files.entry(file).or_default().push(apex.clone());
             }
-            ListedIn::Config => self.has_config_lost_zones = true,
+            ListedIn::Config => {}
         }
         self.leaving.insert(apex);
     }
@@ -216,17 +234,17 @@ impl Scan<'_> {
             },
             false => vec![(None, source.path.clone())],
         };
-        // A zone that has left the config may have hidden one of an image.
-        let may_uncover = self.has_config_lost_zones && load::is_image(&source.path);
         self.files.reserve(paths.len());
         self.claimed.reserve(paths.len().saturating_sub(stored.len()));
         self.manager.registry.write().reserve(paths.len());
         for (file, path) in paths {
             let known = stored.remove(&file).unwrap_or_default();
             let must_read =
-                known.iter().fold(may_uncover, |must, apex| self.register(apex, &config) | must);
+                known.iter().fold(false, |must, apex| self.register(apex, &config) | must);
             let (config, listed_in) = (config.clone(), ListedIn::Source { source: id, file });
-            self.files.push(ZoneFile { path, config, listed_in, known, is_open: true, must_read });
+            let file = ZoneFile { path, config, listed_in, known, is_open: true, must_read };
+            self.images.extend(load::is_image(&file.path).then(|| file.as_new()));
+            self.files.push(file);
         }
     }
 
@@ -257,9 +275,9 @@ impl Scan<'_> {
     fn register(&mut self, apex: &Name, config: &Arc<ZoneConfig>) -> bool {
         self.leaving.remove(apex);
         let registration = self.manager.registry.write().insert(apex, config);
-        let is_news = registration != Registration::Same && self.rescan != Rescan::Start;
-        self.changed.extend(is_news.then(|| (apex.into(), registration)));
-        is_news && registration == Registration::New
+        let is_changed = registration != Registration::Same && self.rescan != Rescan::Start;
+        self.changed.extend(is_changed.then(|| (apex.into(), registration)));
+        is_changed && registration == Registration::New
     }
 
     /// The config of a zone that stays.
@@ -292,12 +310,13 @@ impl Scan<'_> {
     }
 
     /// Decides what becomes of the zones of a file that may hold any.
-    fn claim(&mut self, file: &ZoneFile, found: &mut Vec<FoundZone>, report: &mut Report) {
+    fn claim(&mut self, file: &ZoneFile, found: &mut Vec<FoundZone>) {
         if !file.is_open {
             return;
         }
         let _naming = self.manager.naming.lock();
-        let mut missing: HashSet<_> = file.known.iter().collect();
+        let (mut missing, duplicates) =
+            (HashSet::<_>::from_iter(&file.known), self.duplicates.len());
         found.retain(|FoundZone { apex, .. }| {
             if missing.remove(apex) {
                 return true;
@@ -318,14 +337,35 @@ impl Scan<'_> {
                         Diagnostic::error(what, "remove one of the two").in_file(&file.path)
                     }
                 };
-                report.push(Outcome::failed(None, error));
+                self.duplicates.push((file.as_new(), apex.clone(), error));
             }
             false
         });
+        if self.duplicates.len() > duplicates {
+            found.iter_mut().for_each(FoundZone::keep_due);
+        }
         self.leaving.extend(missing.into_iter().cloned());
     }
 
-    /// The zones that go. Two kinds of absence are more likely slips, and leave a zone as it is.
+    /// A zone that leaves one place may be in a file that was read first, or in an unchanged image.
+    fn find_moved_zones(&mut self) {
+        let (moved, others): (Vec<_>, Vec<_>) =
+            self.duplicates.drain(..).partition(|(_, apex, _)| self.leaving.contains(apex));
+        let texts = moved.into_iter().map(|it| it.0).filter(|file| !load::is_image(&file.path));
+        let images = self.images.drain(..).filter(|_| !self.leaving.is_empty());
+        let (files, wanted) = (texts.chain(images).collect(), self.leaving.clone());
+        let mut loaded = self.manager.load_files(files, self.rescan, &mut |file, found| {
+            found.retain(|zone| wanted.contains(&zone.apex));
+            self.claim(file, found);
+        });
+        // An image that cannot be read has been reported already.
+        loaded.outcomes.retain(|outcome| outcome.zone.is_some());
+        self.report.append(loaded);
+        let errors = others.into_iter().chain(self.duplicates.drain(..));
+        self.report.outcomes.extend(errors.map(|(.., error)| Outcome::failed(None, error)));
+    }
+
+    /// The zones that go. Two kinds of absence are more likely mistakes, and leave a zone as it is.
     fn vanished(&mut self) -> Vec<NameBuf> {
         let files = &self.manager.environment.files;
         let is_source_missing = self.config.sources.iter().any(|it| files.info(&it.path).is_err());

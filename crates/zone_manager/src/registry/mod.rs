@@ -1,37 +1,43 @@
 //! Which zones there are, all that is in memory about each, and the one heap of their timers.
 
-use std::collections::{BTreeSet, HashSet};
+pub(crate) mod catalog_work;
+pub(crate) mod event;
+pub(crate) mod jobs;
+pub(crate) mod notifies;
+pub(crate) mod refreshes;
+pub(crate) mod signing;
+
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, RandomState};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use config::CatalogRole;
 use hashbrown::HashTable;
 use wire::{Name, NameBuf};
 
-use crate::ZoneManager;
-use crate::catalog::CatalogWork;
-use crate::commit::HeldVersion;
-use crate::events::Event;
-use crate::events::job::JobQueue;
-use crate::events::notify::Notifies;
-use crate::events::refresh::{RefreshFailure, Refreshes, Resync};
-use crate::events::resign::SigningState;
-use crate::events::signature_expiry::SignatureExpiry;
+use crate::proposal::HeldVersion;
+use crate::registry::catalog_work::CatalogWork;
+use crate::registry::event::Event;
+use crate::registry::jobs::JobQueue;
+use crate::registry::notifies::Notifies;
+use crate::registry::refreshes::{RefreshFailure, Refreshes, Resync};
+use crate::registry::signing::{SignatureExpiry, SigningState};
 use crate::zone_config::ZoneConfig;
 
 /// From this many names on, a load frees enough heap to be worth returning to the system.
 pub(crate) const MANY_NAMES: usize = 10_000;
-/// A walk over all zones lets go of the registry after this many, so that changes need not wait.
-const WALK_LEN: usize = 1024;
 
 /// An index into [`Registry::zones`].
 type ZoneId = u32;
+pub(crate) type SharedFiles = HashMap<PathBuf, Vec<NameBuf>>;
+
 /// Owns the timers that are no zone's.
 const SERVER: ZoneId = ZoneId::MAX;
 const NEVER: u32 = u32::MAX;
 
 pub(crate) struct Registry {
-    zones: Vec<Option<ZoneEntry>>,
+    pub(crate) zones: Vec<Option<ZoneEntry>>,
     vacant: Vec<ZoneId>,
     by_name: HashTable<ZoneId>,
     hasher: RandomState,
@@ -43,6 +49,12 @@ pub(crate) struct Registry {
     pub(crate) catalogs: Vec<NameBuf>,
     /// What the last scan could not load, nor blame on a zone.
     pub(crate) source_problems: Vec<String>,
+    /// Why the state folder could not be taken back after an upgrade that failed.
+    pub(crate) store_failure: Option<String>,
+    /// Rises whenever a zone may have got another file.
+    pub(crate) generation: u64,
+    /// The files that several zones name, and the generation for which that was worked out.
+    pub(crate) shared_files: Option<(u64, Arc<SharedFiles>)>,
     /// Removed zones whose updates exist nowhere else.
     pub(crate) removed_with_updates: HashSet<NameBuf>,
     pub(crate) refreshes: Refreshes,
@@ -94,60 +106,6 @@ pub(crate) enum Registration {
     Same,
 }
 
-impl ZoneManager {
-    /// Changes the registry, and has [`ZoneManager::next_task`] called if that may have made work.
-    pub(crate) fn edit_registry<T>(&self, edit: impl FnOnce(&mut Registry) -> T) -> T {
-        let mut registry = self.registry.write();
-        let due = registry.next_due();
-        let result = edit(&mut registry);
-        if registry.next_due() != due || registry.can_start_task() {
-            self.wakeup.notify_one();
-        }
-        result
-    }
-
-    pub(crate) fn for_each_zone(&self, mut visit: impl FnMut(&ZoneEntry)) {
-        for start in (0..).step_by(WALK_LEN) {
-            let registry = self.registry.read();
-            let Some(rest) = registry.zones.get(start..) else { return };
-            rest.iter().take(WALK_LEN).flatten().for_each(&mut visit);
-        }
-    }
-
-    pub(crate) fn zones_where(
-        &self,
-        keep: impl Fn(&ZoneConfig) -> bool,
-    ) -> Vec<(NameBuf, Arc<ZoneConfig>)> {
-        let mut zones = Vec::new();
-        self.for_each_zone(|zone| {
-            zones.extend(keep(&zone.config).then(|| (zone.apex.clone(), zone.config.clone())));
-        });
-        zones
-    }
-
-    pub(crate) fn zones_whose(&self, keep: impl Fn(&ZoneEntry, &Activity) -> bool) -> Vec<NameBuf> {
-        let mut zones = Vec::new();
-        self.for_each_zone(|zone| {
-            zones.extend(zone.activity().filter(|it| keep(zone, it)).map(|_| zone.apex.clone()));
-        });
-        zones
-    }
-
-    /// Reads a zone's activity, if it has any.
-    pub(crate) fn activity<T>(
-        &self,
-        apex: &Name,
-        read: impl FnOnce(&Activity) -> Option<T>,
-    ) -> Option<T> {
-        read(self.registry.read().get(apex)?.activity()?)
-    }
-
-    pub(crate) fn mark_stale(&self, apex: &Name, reason: String) {
-        let problem = Some(Arc::new(SourceProblem::Stale(reason)));
-        self.registry.write().update(apex, |zone| zone.problem = problem);
-    }
-}
-
 impl Registry {
     pub(crate) fn new(max_refreshes: usize, seed: u64) -> Self {
         Self {
@@ -160,6 +118,9 @@ impl Registry {
             server_timers: Timers::default(),
             catalogs: Vec::new(),
             source_problems: Vec::new(),
+            store_failure: None,
+            generation: 0,
+            shared_files: None,
             removed_with_updates: HashSet::new(),
             refreshes: Refreshes::new(max_refreshes),
             notifies: Notifies::default(),
@@ -191,6 +152,7 @@ impl Registry {
         let is_catalog =
             config.settings.catalog.as_ref().is_some_and(|c| c.role != CatalogRole::Member);
         self.catalogs.retain(|other| **other != *apex);
+        self.generation += 1;
         self.catalogs.extend(is_catalog.then(|| apex.to_owned()));
         let Some(zone) = self.find(apex).and_then(|id| self.zones[id as usize].as_mut()) else {
             self.removed_with_updates.remove(apex);
@@ -217,18 +179,25 @@ impl Registry {
         Registration::Reconfigured
     }
 
-    pub(crate) fn remove(&mut self, apex: &Name) {
-        let Some(id) = self.find(apex) else { return };
+    pub(crate) fn remove(&mut self, apex: &Name) -> Option<ZoneEntry> {
+        let id = self.find(apex)?;
         self.stop_refreshing(apex);
         Event::OF_ZONES.into_iter().for_each(|event| self.set_timer_by_id(id, event, NEVER));
         if let Ok(found) = self.by_name.find_entry(self.hasher.hash_one(apex), |&it| it == id) {
             found.remove();
         }
-        self.zones[id as usize] = None;
         self.vacant.push(id);
+        self.generation += 1;
         self.catalogs.retain(|other| **other != *apex);
         // Retransmissions find nothing to send, and end.
         self.notifies.queue.resume(apex, NEVER);
+        self.zones[id as usize].take()
+    }
+
+    /// Undoes a removal that could not be stored. The zone's timers are still to be set.
+    pub(crate) fn put_back(&mut self, ZoneEntry { apex, config, activity }: ZoneEntry) {
+        self.insert(&apex, &config);
+        self.update(&apex, |zone| zone.problem = activity.and_then(|old| old.problem));
     }
 
     /// Makes room for this many zones in all.
@@ -321,6 +290,10 @@ impl Registry {
         let hash = |&id: &ZoneId| hash_of(&self.hasher, &self.zones, id);
         self.by_name.insert_unique(hash(&id), id, hash);
         self.added_since_compaction += 1;
+    }
+
+    pub(crate) fn can_start_task(&self) -> bool {
+        self.refreshes.queue.can_start() || self.notifies.queue.can_start() || self.jobs.can_start()
     }
 }
 

@@ -1,0 +1,66 @@
+//! Refuses a broken version of a consumed catalog (RFC 9432 §5.1).
+
+use std::collections::{BTreeSet, HashSet};
+
+use config::CatalogRole;
+use snapshot::ZoneVersion;
+use wire::{Name, Rtype};
+use zone::{Changeset, ZoneRead};
+
+use crate::catalog_members::{Member, MemberList, broken, check_catalog, listed_twice};
+use crate::commit::LockedZone;
+use crate::error::ZoneError;
+use crate::manager::ZoneManager;
+use crate::registry::catalog_work::CatalogChanges;
+
+impl ZoneManager {
+    /// Refuses a broken version of a consumed catalog, in time proportional to the change.
+    pub(super) fn check_catalog_version(
+        &self,
+        zone: &LockedZone<'_>,
+        next: &ZoneVersion,
+        changes: Option<&[Changeset]>,
+    ) -> Result<Option<CatalogChanges>, ZoneError> {
+        if zone.config()?.catalog(CatalogRole::Consumer).is_none() {
+            return Ok(None);
+        }
+        Ok(Some(match changes {
+            Some(changes) => self.check_changes(next, changes).map_err(broken)?,
+            None => check_catalog(next).map(|()| CatalogChanges::All)?,
+        }))
+    }
+
+    fn check_changes(
+        &self,
+        catalog: &ZoneVersion,
+        changes: &[Changeset],
+    ) -> Result<CatalogChanges, String> {
+        let list = MemberList::new(catalog)?;
+        let records = changes.iter().flat_map(|change| change.removed.iter().chain(&change.added));
+        let labels: BTreeSet<_> = records.filter_map(|record| list.id_of(&record.owner)).collect();
+        let (mut seen, mut is_unknown) =
+            (HashSet::new(), self.has_unfollowed_members(catalog.apex()));
+        for id in &labels {
+            let Some(Member { zone, .. }) = list.member(id)? else { continue };
+            let label =
+                self.membership(&zone).filter(|(of, _)| **of == *catalog.apex()).map(|(_, id)| id);
+            is_unknown |= label.is_none() && self.zone_config(&zone).is_some();
+            let has_other_label =
+                label.is_some_and(|other| other != *id && list.lists(&other, &zone));
+            if has_other_label || !seen.insert(zone.clone()) {
+                return Err(listed_twice(&zone));
+            }
+        }
+        // Nothing notes the label of an entry that is not served, so only a search finds its double.
+        if is_unknown && !labels.is_empty() {
+            list.members()?;
+        }
+        let targets = changes.iter().flat_map(|it| &it.removed).filter(|it| it.rtype == Rtype::PTR);
+        let zones = targets.filter_map(|record| Some(Name::split(&record.rdata).ok()?.0.into()));
+        Ok(CatalogChanges::Some { labels, zones: zones.collect() })
+    }
+
+    fn has_unfollowed_members(&self, catalog: &Name) -> bool {
+        self.activity(catalog, |zone| zone.catalog.as_ref()?.pending.as_ref().map(drop)).is_some()
+    }
+}

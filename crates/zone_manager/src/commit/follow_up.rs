@@ -1,0 +1,136 @@
+//! What a stored version means for the zone's state and timers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use config::ZoneSettings;
+use parking_lot::Mutex;
+use wire::Name;
+
+use crate::commit::LockedZone;
+use crate::commit::plan::Plan;
+use crate::commit::signature_expiry::SignatureSurvey;
+use crate::error::ZoneError;
+use crate::manager::ZoneManager;
+use crate::metadata::{Signing, ZoneMetadata};
+use crate::proposal::{Cause, HeldVersion, Proposal, Revision};
+use crate::registry::catalog_work::CatalogChanges;
+use crate::registry::event::Event;
+use crate::registry::{Registry, SourceProblem};
+
+/// How long after a transfer a secondary's file is written, unless `write-interval` says. A
+/// primary's file is the operator's, and is written unasked only under that key.
+const DEFAULT_INTERVAL: Duration = Duration::from_secs(3600);
+
+/// What a new version means for the zone's state and timers.
+pub(super) struct FollowUp {
+    pub(super) cause: Cause,
+    pub(super) is_whole: bool,
+    pub(super) metadata: ZoneMetadata,
+    pub(super) signatures: SignatureSurvey,
+    pub(super) catalog_changes: Option<CatalogChanges>,
+}
+
+impl ZoneManager {
+    pub(super) fn follow_up(&self, zone: &LockedZone<'_>, follow_up: FollowUp, changed: bool) {
+        let FollowUp { cause, is_whole, metadata, signatures, catalog_changes } = follow_up;
+        let (apex, Ok(settings)) = (zone.apex(), zone.settings()) else { return };
+        let now = self.steady_time();
+        self.edit_registry(|registry| {
+            registry.update(apex, |zone| {
+                // A held change does not fit the version that a rollback brings.
+                if cause.is_source() || (matches!(cause, Cause::Rollback) && zone.held().is_some())
+                {
+                    zone.problem = None;
+                }
+                if is_whole && matches!(cause, Cause::Transfer(_)) {
+                    zone.resync = Default::default();
+                }
+            });
+            self.schedule_resign(registry, apex, &metadata.signing, settings);
+            self.watch_signatures(registry, apex, signatures);
+            if metadata.is_unwritten {
+                self.schedule_write_back(registry, apex, settings);
+            }
+            if let Some(changes) = catalog_changes {
+                registry.add_catalog_work_soon(apex, changes, now);
+            }
+            if zone.stored.version.is_none() {
+                registry.tell_producers(apex, now);
+            }
+            if changed {
+                registry.notifies.announce(apex, settings, true);
+            }
+        });
+    }
+
+    /// Marks the zone stale, if the version that failed is the one that it ought to serve.
+    pub(super) fn fail(&self, zone: &LockedZone<'_>, cause: &Cause, error: ZoneError) -> ZoneError {
+        if cause.is_source() && !matches!(error, ZoneError::Diverged | ZoneError::Held(_)) {
+            self.mark_stale(zone.apex(), error.to_string());
+        }
+        error
+    }
+
+    pub(super) fn hold(
+        &self,
+        zone: &LockedZone<'_>,
+        mut proposal: Proposal,
+        plan: &Plan,
+        reason: String,
+    ) -> ZoneError {
+        // A parsed zone takes several times the memory of its image.
+        if let Revision::Whole { content, .. } = &mut proposal.revision
+            && let Ok(image) = image::ZoneImage::compile(&&**content)
+        {
+            *content = Box::new(image);
+        }
+        let (proposal, source_serial) = (Mutex::new(Some(proposal)), plan.metadata.source_serial);
+        let held = SourceProblem::Held(Box::new(HeldVersion {
+            proposal,
+            source_serial,
+            reason: reason.clone(),
+        }));
+        self.registry.write().update(zone.apex(), |zone| zone.problem = Some(Arc::new(held)));
+        ZoneError::Held(reason)
+    }
+
+    /// Takes account of a version that is now stored.
+    pub(crate) fn schedule_resign(
+        &self,
+        registry: &mut Registry,
+        apex: &Name,
+        signing: &Signing,
+        settings: &ZoneSettings,
+    ) {
+        match (signing.renewal(), &settings.dnssec) {
+            (Some(renewal), Some(table)) => {
+                let due = self.steady_time_at(renewal.due(&table.policy()).0);
+                registry.schedule(apex, Event::Resign, due.max(self.steady_time() + 1));
+            }
+            (Some(_), None) => {}
+            (None, _) => _ = registry.update(apex, |zone| zone.signing = None),
+        }
+    }
+
+    /// For a zone whose file has fallen behind.
+    pub(crate) fn schedule_write_back(
+        &self,
+        registry: &mut Registry,
+        apex: &Name,
+        settings: &ZoneSettings,
+    ) {
+        let interval = match settings.is_secondary() {
+            true => settings.file.as_ref().and(settings.write_interval.or(Some(DEFAULT_INTERVAL))),
+            false => settings.write_interval,
+        };
+        if let Some(seconds) = interval.and_then(|interval| u32::try_from(interval.as_secs()).ok())
+        {
+            registry.schedule(
+                apex,
+                Event::WriteBack,
+                (self.steady_time() + 1).saturating_add(seconds),
+            );
+        }
+    }
+}

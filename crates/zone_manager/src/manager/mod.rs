@@ -1,0 +1,125 @@
+//! What all work on zones shares: the config, the clocks, the registry and the store.
+
+pub(crate) mod publish;
+mod zones;
+
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use config::{Config, Peer};
+use dnssec::Time;
+use parking_lot::{Mutex, RwLock};
+use store::Store;
+use wire::{Name, tsig};
+
+use crate::environment::Environment;
+use crate::lock::ZoneLocks;
+use crate::manager::publish::Publisher;
+use crate::proposal::Proposal;
+use crate::registry::{Registry, SourceProblem};
+
+/// Enough to show what is wrong, and too few to fill a disk or hide the rest.
+const MAX_WARNINGS_A_SECOND: u32 = 20;
+
+/// Locks are taken in the order of the fields.
+pub struct ZoneManager {
+    pub(crate) environment: Environment,
+    pub(crate) config: ArcSwap<Config>,
+    /// Held through a scan, so that two do not remove each other's finds.
+    pub(crate) scanning: Mutex<()>,
+    /// Held while it is decided who has a zone's name: the config, `addzone` or a catalog.
+    pub(crate) naming: Mutex<()>,
+    /// Held while a secondary's file is written, which leaves the zone itself free to change.
+    pub(crate) file_locks: ZoneLocks,
+    pub(crate) zone_locks: ZoneLocks,
+    pub(crate) publisher: Publisher,
+    pub(crate) registry: RwLock<Registry>,
+    pub(crate) store: Store,
+    /// Tells the caller of [`ZoneManager::next_task`] to ask again.
+    pub(crate) wakeup: tokio::sync::Notify,
+    /// The current second, and the warnings logged in it.
+    pub(crate) warnings: Mutex<(u32, u32)>,
+}
+
+impl ZoneManager {
+    pub fn config(&self) -> Arc<Config> {
+        self.config.load_full()
+    }
+
+    /// Gives back the heap that work on many zones has freed.
+    pub fn release_memory(&self) {
+        self.registry.write().compact();
+        sys::trim_heap();
+    }
+
+    /// Limits the log lines that any client can cause, or that many zones cause at once.
+    pub fn may_warn(&self) -> bool {
+        let (mut warnings, now) = (self.warnings.lock(), self.steady_time());
+        *warnings = (now, if warnings.0 == now { warnings.1.saturating_add(1) } else { 1 });
+        warnings.1 <= MAX_WARNINGS_A_SECOND
+    }
+
+    pub fn unix_time(&self) -> u64 {
+        self.environment.clock.unix_time()
+    }
+
+    /// An id that nobody off the path can guess (RFC 5452 §9.2).
+    pub(crate) fn message_id(&self) -> u16 {
+        (self.environment.random)() as u16
+    }
+
+    /// A zone can name a key that has just gone, while a new config is being applied.
+    pub(crate) fn key_of(&self, peer: &Peer) -> Result<Option<Arc<tsig::Key>>, String> {
+        let find = |name| {
+            self.config.load().keys.get(name).cloned().ok_or(format!("there is no key `{name}`"))
+        };
+        peer.key.as_ref().map(find).transpose()
+    }
+
+    /// Changes only when the wall clock is set.
+    pub(crate) fn clock_offset(&self) -> i64 {
+        self.signing_time().0 - i64::from(self.steady_time())
+    }
+
+    pub(crate) fn steady_time(&self) -> u32 {
+        self.environment.clock.steady_time()
+    }
+
+    pub(crate) fn signing_time(&self) -> Time {
+        Time(self.unix_time().cast_signed())
+    }
+
+    /// The steady time at which the wall clock will show `unix_time`, unless it is set.
+    pub(crate) fn steady_time_at(&self, unix_time: i64) -> u32 {
+        let wait = unix_time.saturating_sub(self.signing_time().0).clamp(0, i32::MAX.into());
+        self.steady_time() + wait as u32
+    }
+
+    pub(crate) fn unix_time_at(&self, steady_time: u32) -> u64 {
+        (self.unix_time() + u64::from(steady_time)).saturating_sub(self.steady_time().into())
+    }
+
+    /// Changes the registry, and has [`ZoneManager::next_task`] called if that may have made work.
+    pub(crate) fn edit_registry<T>(&self, edit: impl FnOnce(&mut Registry) -> T) -> T {
+        let mut registry = self.registry.write();
+        let due = registry.next_due();
+        let result = edit(&mut registry);
+        if registry.next_due() != due || registry.can_start_task() {
+            self.wakeup.notify_one();
+        }
+        result
+    }
+
+    pub(crate) fn mark_stale(&self, apex: &Name, reason: String) {
+        let problem = Some(Arc::new(SourceProblem::Stale(reason)));
+        self.registry.write().update(apex, |zone| zone.problem = problem);
+    }
+
+    pub(crate) fn take_held(&self, apex: &Name) -> Option<Proposal> {
+        let is_held = |problem: &mut std::sync::Arc<_>| matches!(**problem, SourceProblem::Held(_));
+        let problem =
+            self.registry.write().update(apex, |zone| zone.problem.take_if(is_held))??;
+        let SourceProblem::Held(held) = &*problem else { return None };
+        held.proposal.lock().take()
+    }
+}

@@ -1,0 +1,100 @@
+//! A new version that is asked for, and where it comes from.
+
+use config::Peer;
+use parking_lot::Mutex;
+use store::{Staged, Timers};
+use wire::Serial;
+use zone::{Changeset, ZoneRead};
+
+use crate::metadata::{FileRead, ListedIn};
+
+pub(crate) struct Proposal {
+    pub(crate) cause: Cause,
+    pub(crate) revision: Revision,
+    /// Whether it may pass `max-shrink`.
+    pub(crate) is_approved: bool,
+}
+
+#[derive(Clone)]
+pub(crate) enum Cause {
+    File(FileVersion),
+    Transfer(TransferSource),
+    Update,
+    Rollback,
+    SetSerial,
+    /// A produced catalog follows its members.
+    Catalog,
+    Signer,
+}
+
+/// The file that a proposal was read from.
+#[derive(Clone)]
+pub(crate) struct FileVersion {
+    pub(crate) listed_in: ListedIn,
+    pub(crate) read: FileRead,
+    /// What its first line says, if it is an edit of a file that we wrote.
+    pub(crate) mark: Option<u64>,
+    /// Whether it wins over a rollback, and over updates that conflict with it.
+    pub(crate) is_forced: bool,
+}
+
+#[derive(Clone)]
+pub(crate) struct TransferSource {
+    pub(crate) primary: Peer,
+    pub(crate) timers: Timers,
+}
+
+pub(crate) enum Revision {
+    /// `staged` is the same content, if that is in the state folder already.
+    Whole {
+        content: Box<dyn ZoneRead + Send>,
+        staged: Option<Staged>,
+    },
+    Changes(Vec<Changeset>),
+    Signing(SigningOrder),
+}
+
+/// A commit that leaves the zone's data as it is.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum SigningOrder {
+    /// Renew the signatures that are due, and follow the keys' times.
+    Renew,
+    /// Make every signature anew. If forced, keys that the zone has lost are given up.
+    Resign {
+        is_forced: bool,
+    },
+    Unsign,
+}
+
+/// A version that waits for `approve`.
+pub(crate) struct HeldVersion {
+    pub(crate) proposal: Mutex<Option<Proposal>>,
+    pub(crate) source_serial: Option<Serial>,
+    pub(crate) reason: String,
+}
+
+impl Revision {
+    pub(crate) fn whole(content: impl ZoneRead + Send + 'static) -> Self {
+        Self::Whole { content: Box::new(content), staged: None }
+    }
+}
+
+impl Cause {
+    /// Whether the version comes from the zone's file or primary, and not from ourselves.
+    pub(crate) fn is_source(&self) -> bool {
+        matches!(self, Self::File(_) | Self::Transfer(_))
+    }
+
+    /// As `history` shows it.
+    pub(crate) fn word(&self) -> &'static str {
+        match self {
+            Self::File(_) => "file",
+            Self::Transfer(_) => "transfer",
+            Self::Update => "update",
+            Self::Rollback => "rollback",
+            Self::SetSerial => "set-serial",
+            Self::Catalog => "catalog",
+            Self::Signer => "signer",
+        }
+    }
+}

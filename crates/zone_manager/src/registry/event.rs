@@ -1,0 +1,74 @@
+//! What a timer can be set for.
+
+use transfer::refresh_queue::Trigger;
+use wire::NameBuf;
+
+use crate::registry::Registry;
+
+/// So many timers fire under one hold of the registry's lock.
+const TIMERS_AT_ONCE: usize = 256;
+
+/// A zone, and the server, has at most one timer for each of its events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) enum Event {
+    Refresh,
+    Expire,
+    /// A NOTIFY is to be sent again.
+    Notify,
+    Resign,
+    CheckSignatures,
+    WriteBack,
+    Catalog,
+    // The rest are the server's.
+    Checkpoint,
+    Merge,
+    /// Look for changes in the key folders, and of the wall clock.
+    Poll,
+    Purge,
+}
+
+impl Event {
+    pub(crate) const TIMERS: usize = Self::OF_ZONES.len();
+    pub(crate) const OF_ZONES: [Self; 7] = [
+        Self::Refresh,
+        Self::Expire,
+        Self::Notify,
+        Self::Resign,
+        Self::CheckSignatures,
+        Self::WriteBack,
+        Self::Catalog,
+    ];
+
+    /// Its place among its owner's timers.
+    pub(crate) fn slot(self) -> usize {
+        let of_server = || {
+            [Self::Checkpoint, Self::Merge, Self::Poll, Self::Purge]
+                .iter()
+                .position(|it| *it == self)
+        };
+        Self::OF_ZONES.iter().position(|it| *it == self).or_else(of_server).expect("it is listed")
+    }
+}
+
+impl Registry {
+    /// Gives the zones that have expired.
+    pub(crate) fn fire_timers(&mut self, now: u32) -> Vec<NameBuf> {
+        let mut expired = Vec::new();
+        for _ in 0..TIMERS_AT_ONCE {
+            let Some((event, zone)) = self.pop_due(now) else { break };
+            match (event, zone) {
+                (Event::Refresh, Some(apex)) => _ = self.begin_refresh(&apex, Trigger::Timer),
+                (Event::Expire, Some(apex)) => {
+                    self.update(&apex, |zone| zone.is_expired = true);
+                    expired.push(apex);
+                }
+                (Event::Notify, Some(apex)) => {
+                    let due = self.notifies.queue.resume(&apex, now);
+                    self.set_timer(&apex, event, due);
+                }
+                (_, zone) => self.queue_job(event, zone, now),
+            }
+        }
+        expired
+    }
+}

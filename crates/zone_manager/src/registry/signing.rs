@@ -1,0 +1,85 @@
+//! How the signing of a zone is going, and when its signatures expire.
+
+use std::sync::Arc;
+
+use dnssec::{Signer, Time};
+use snapshot::ZoneVersion;
+use wire::{Rrsig, Rtype};
+use zone::ZoneRead;
+
+use crate::online_signer::CompactDenialSigner;
+use crate::registry::Activity;
+
+/// The warning begins when this part of a signature's validity is left. Signers renew sooner: Knot,
+/// the last of them, at a tenth.
+const WARNING_SHARE: i64 = 12;
+
+#[derive(Clone, Default)]
+pub(crate) struct SigningState {
+    pub(crate) failure: Option<String>,
+    pub(crate) retry_seconds: u32,
+    /// What signs the served version's compact denials, and what will once its keys are served.
+    pub(crate) online: Option<Arc<CompactDenialSigner>>,
+    pub(crate) next_online: Option<Arc<Signer>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct SignatureExpiry {
+    pub(crate) expires: Time,
+    pub(crate) warn_from: Time,
+}
+
+impl SignatureExpiry {
+    pub(crate) fn warning(&self, now: Time) -> Option<String> {
+        let is_due = self.warn_from <= now && now <= self.expires;
+        is_due.then(|| format!("signatures expire at {}, and have not been renewed", self.expires))
+    }
+
+    pub(crate) fn of(rdata: &[u8], now: Time) -> Option<Self> {
+        let rrsig = Rrsig::parse(rdata)?;
+        let (begins, expires) = (now.resolve(rrsig.inception), now.resolve(rrsig.expiration));
+        Some(Self {
+            expires,
+            warn_from: Time(expires.0 - (expires.0 - begins.0).max(0) / WARNING_SHARE),
+        })
+    }
+
+    pub(crate) fn earlier(self, other: Self) -> Self {
+        Self {
+            expires: self.expires.min(other.expires),
+            warn_from: self.warn_from.min(other.warn_from),
+        }
+    }
+}
+
+impl Activity {
+    pub(crate) fn signing_failure(&self) -> Option<&str> {
+        self.signing.as_ref()?.failure.as_deref()
+    }
+}
+
+impl SigningState {
+    /// The signer that the workers need, if `version` is signed but has no denial chain.
+    pub(crate) fn online_signer(
+        &mut self,
+        version: &ZoneVersion,
+        now: Time,
+    ) -> Option<Arc<CompactDenialSigner>> {
+        let is_compact = version.node(version.apex()).is_some_and(|apex| {
+            let apex = apex.view();
+            apex.signatures(Rtype::SOA).is_some()
+                && !apex.has(Rtype::NSEC)
+                && !apex.has(Rtype::NSEC3PARAM)
+        });
+        if !is_compact {
+            self.online = None;
+            return None;
+        }
+        if let Some(signer) =
+            self.next_online.take_if(|signer| signer.can_sign_incrementally(version, now))
+        {
+            self.online = Some(Arc::new(CompactDenialSigner(Some(signer))));
+        }
+        Some(self.online.get_or_insert_with(|| Arc::new(CompactDenialSigner(None))).clone())
+    }
+}

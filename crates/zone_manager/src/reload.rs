@@ -1,0 +1,41 @@
+//! Loads the files of named zones again.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use wire::NameBuf;
+
+use crate::error::ZoneError;
+use crate::files::Rescan;
+use crate::files::read::ZoneFile;
+use crate::manager::ZoneManager;
+use crate::report::{Outcome, Report};
+
+impl ZoneManager {
+    pub(crate) fn reload_zones(&self, zones: &[NameBuf], rescan: Rescan) -> Report {
+        let (mut report, mut files, mut seen) =
+            (Report::default(), Vec::<ZoneFile>::new(), HashSet::new());
+        let mut images = HashMap::new();
+        for apex in zones.iter().filter(|&apex| seen.insert(apex)) {
+            let Some(config) = self.zone_config(apex) else {
+                report.push(Outcome::failed(Some(apex), ZoneError::Unknown));
+                continue;
+            };
+            match ZoneFile::of(apex, &config, self.metadata(apex).listed_in) {
+                // An image is copied whole, however many of its zones are wanted.
+                Some(file) if load::is_image(&file.path) => {
+                    let key = (file.path.clone(), Arc::as_ptr(&file.config));
+                    match *images.entry(key).or_insert(files.len()) {
+                        at if at < files.len() => files[at].known.push(apex.clone()),
+                        _ => files.push(file),
+                    }
+                }
+                Some(file) => files.push(file),
+                None => report.unchanged += 1,
+            }
+        }
+        report.append(self.load_files(files, rescan, &mut |_, _| {}));
+        report.append(self.follow_catalogs());
+        report
+    }
+}

@@ -1,0 +1,63 @@
+//! A secondary zone's refresh and expire times, from its SOA and from what is stored.
+
+use std::time::Duration;
+
+use config::ZoneSettings;
+use snapshot::ZoneVersion;
+use store::Timers;
+use transfer::Intervals;
+use wire::Soa;
+use zone::ZoneRead;
+
+use crate::manager::ZoneManager;
+
+impl ZoneManager {
+    /// For content that no primary has confirmed, so that one is asked at once.
+    pub(crate) fn timers_of_unknown_age(&self, version: &ZoneVersion) -> Timers {
+        let expire = intervals_of(version).map_or(0, |intervals| intervals.expire);
+        Timers { refreshed_at: 0, expires_at: self.unix_time() + 1 + u64::from(expire) }
+    }
+
+    /// The steady times of the next refresh and of the expiry, by the timers that were stored.
+    pub(crate) fn resume_timers(
+        &self,
+        version: &ZoneVersion,
+        settings: &ZoneSettings,
+        stored: Option<Timers>,
+    ) -> (u32, u32) {
+        let timers = stored.unwrap_or_else(|| {
+            let timers = self.timers_of_unknown_age(version);
+            self.store.set_timers(version.apex(), timers);
+            timers
+        });
+        let intervals = intervals_of(version).map(|intervals| bounded(intervals, settings));
+        let (refresh, expire) =
+            intervals.map_or((0, 0), |it| (it.refresh.min(it.expire / 2), it.expire));
+        // A wall clock that was set back gives no more than the whole interval.
+        let steady = |time: u64, most: u32| {
+            let wait = time.saturating_sub(self.unix_time()).min(most.into());
+            self.steady_time().saturating_add(wait as u32)
+        };
+        (
+            steady(timers.refreshed_at + u64::from(refresh), refresh),
+            steady(timers.expires_at, expire),
+        )
+    }
+}
+
+pub(crate) fn intervals_of(version: &ZoneVersion) -> Option<Intervals> {
+    Some(Intervals::of(&Soa::parse(&version.soa()?.rdata)?, None))
+}
+
+/// Applies `min-refresh` and its like.
+pub(crate) fn bounded(intervals: Intervals, settings: &ZoneSettings) -> Intervals {
+    let seconds = |time: Duration| u32::try_from(time.as_secs()).unwrap_or(u32::MAX);
+    let within = |value: u32, min: Option<Duration>, max: Option<Duration>| {
+        value.min(max.map_or(u32::MAX, seconds)).max(min.map_or(0, seconds)).max(1)
+    };
+    Intervals {
+        refresh: within(intervals.refresh, settings.min_refresh, settings.max_refresh),
+        retry: within(intervals.retry, settings.min_retry, settings.max_retry),
+        ..intervals
+    }
+}
