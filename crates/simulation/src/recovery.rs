@@ -28,6 +28,10 @@ impl World {
                 self.apply_config(host)?;
             }
         }
+        // A start or a reconfig that could not store its work is reported until the next reload.
+        for host in [Host::Primary, Host::Leaf] {
+            self.verb("reload", host, Zone::Catalog, |it| it.reload(&[], false))?;
+        }
         Zone::WITH_FILES.into_iter().try_for_each(|zone| self.reload(zone, false))?;
         let deadline = self.now + DEADLINE;
         loop {

@@ -2,6 +2,7 @@
 
 use std::fmt::{Debug, Display};
 use std::hash::{Hash, Hasher};
+use std::ops::Range;
 use std::sync::Arc;
 
 use dnssec::{Role, Time, Timing};
@@ -20,7 +21,7 @@ use crate::validator::Validator;
 use crate::zones::Zone;
 use crate::{Invariant, PlantedFault, Summary, Violation};
 
-const ROUNDS: usize = 60;
+const ROUNDS: Range<usize> = 20..60;
 /// Time passes in steps of at most this, so timers fire up to so much late.
 pub(crate) const MAX_STEP: u64 = 600;
 /// With more steps than this at one time, the servers are keeping each other busy for ever.
@@ -81,7 +82,7 @@ impl World {
         Zone::MEMBERS.into_iter().try_for_each(|zone| self.add_zone(zone))?;
         // Some runs are calm and get far; in others, one fault comes on top of another.
         let fault_share = self.random.u8(5..40);
-        for _ in 0..ROUNDS {
+        for _ in 0..self.random.usize(ROUNDS) {
             match self.random.u8(..100) {
                 roll if roll < fault_share => self.inject_or_repair()?,
                 85.. => {

@@ -183,6 +183,9 @@ pub(crate) fn added_config(
 fn deleted_content(zone: &LockedZone<'_>) -> Result<(u128, ZoneMetadata), ZoneError> {
     let StoredZone { version, metadata, .. } = &zone.stored;
     let (what, advice) = match (zone.config(), version, &metadata.provenance.deleted) {
+        (Ok(_), None, Some(_)) => {
+            ("another zone has the name, and has no content yet", "remove that one first")
+        }
         (Ok(_), ..) => {
             ("the zone is served", "`zonecast ctl rollback` brings back an earlier version")
         }

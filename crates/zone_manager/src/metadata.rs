@@ -63,6 +63,8 @@ pub(crate) struct Provenance {
     pub(crate) last_serial: Option<Serial>,
     /// What `restore` brings back: the merge base that holds that content, and its metadata.
     pub(crate) deleted: Option<Box<(u128, ZoneMetadata)>>,
+    /// Whether updates began on a transferred version that the zone's file does not have.
+    pub(crate) is_ahead_of_file: bool,
 }
 
 /// Why the zone exists.
@@ -178,10 +180,9 @@ impl ZoneMetadata {
         bases.map(|base| base.digest).chain(deleted.map(|(digest, _)| *digest))
     }
 
-    /// The same for a zone that is served, and no longer removed.
+    /// The same for a zone that is no longer removed. Deleted content stays until other content comes.
     pub(crate) fn listed(mut self, listed_in: ListedIn) -> Self {
-        (self.listed_in, self.provenance.removed_at, self.provenance.deleted) =
-            (listed_in, None, None);
+        (self.listed_in, self.provenance.removed_at) = (listed_in, None);
         self
     }
 
@@ -236,8 +237,9 @@ mod tests {
             removed_at: Some(4),
             last_serial: Some(Serial(6)),
             deleted: None,
+            is_ahead_of_file: true,
         };
-        let longer = [&stored[..], b"\x01\x03\x01\x04\x01\x06\0"].concat();
+        let longer = [&stored[..], b"\x01\x03\x01\x04\x01\x06\0\x01"].concat();
         assert_eq!(metadata.encode(), longer);
         assert_eq!(ZoneMetadata::decode(&longer), Some(metadata));
         for bad in [&longer[..longer.len() - 1], &stored[..5], b"\x02", b""] {

@@ -191,10 +191,11 @@ impl ZoneManager {
 }
 
 fn removal(zone: &LockedZone<'_>, how: Removal, now: u64) -> Action {
-    if zone.stored.version.is_none() {
+    let is_empty = zone.stored.version.is_none();
+    if is_empty && zone.stored.metadata.provenance.deleted.is_none() {
         return purge(zone);
     }
-    if how != Removal::Vanished {
+    if is_empty || how != Removal::Vanished {
         return Action::DeleteContent(deleted(&zone.stored, now));
     }
     let mut metadata = zone.stored.metadata.clone();
@@ -208,11 +209,16 @@ fn removal(zone: &LockedZone<'_>, how: Removal, now: u64) -> Action {
 pub(crate) fn deleted(zone: &StoredZone, now: u64) -> ZoneMetadata {
     let StoredZone { version, metadata, .. } = zone;
     let last_serial = version.as_ref().and_then(ZoneRead::serial);
-    let old = || ZoneMetadata { provenance: Provenance::default(), ..metadata.clone() };
+    let old = || {
+        let Provenance { primaries, is_ahead_of_file, .. } = metadata.provenance.clone();
+        let provenance = Provenance { primaries, is_ahead_of_file, ..Provenance::default() };
+        ZoneMetadata { provenance, ..metadata.clone() }
+    };
     let provenance = Provenance {
         removed_at: Some(now),
         last_serial: last_serial.or(metadata.provenance.last_serial).or(metadata.source_serial),
-        deleted: version.as_ref().map(|version| Box::new((version.tally().digest, old()))),
+        deleted: (version.as_ref().map(|version| Box::new((version.tally().digest, old()))))
+            .or_else(|| metadata.provenance.deleted.clone()),
         ..Provenance::default()
     };
     ZoneMetadata { provenance, ..ZoneMetadata::default() }

@@ -25,7 +25,7 @@ pub enum ZoneState {
     Held,
     /// The zone cannot be signed.
     Failing,
-    /// Served signatures have expired, so validating resolvers reject the zone.
+    /// Served signatures have expired or are not valid yet, so validating resolvers reject the zone.
     Bogus,
     Expired,
     Unavailable,
@@ -91,10 +91,9 @@ impl ZoneEntry {
             (ZoneState::Expired, "no primary answered within the SOA's expire time")
         } else if snapshot.get(&self.apex).and_then(ServedZone::version).is_none() {
             (ZoneState::Unavailable, problem.map_or("no version has come yet", |(_, why)| why))
-        } else if activity.and_then(|it| it.signatures.as_ref()).is_some_and(|it| it.expires < now)
-        {
+        } else if let Some(why) = activity.and_then(|it| it.signatures.as_ref()?.problem(now)) {
             let cause = activity.and_then(Activity::signing_failure);
-            (ZoneState::Bogus, cause.unwrap_or("its signatures have expired; sign it anew"))
+            (ZoneState::Bogus, cause.unwrap_or(why))
         } else {
             problem.unwrap_or((ZoneState::Ok, ""))
         }

@@ -45,6 +45,10 @@ impl ZoneManager {
         self.follow_catalog(apex).logged();
         let rcode = match &committed {
             Ok(committed) => {
+                committed
+                    .warnings
+                    .iter()
+                    .for_each(|it| tracing::warn!(zone = %apex, "{}", it.one_line()));
                 let log = |(request, result): (&UpdateRequest, Result<Vec<String>, _>)| {
                     result.map(|ignored| request.log(apex, committed.changed, &ignored))
                 };

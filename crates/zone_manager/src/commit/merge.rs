@@ -27,6 +27,7 @@ type SetName = (NameBuf, SetKey);
 impl Planner<'_> {
     pub(super) fn record_update(&mut self) -> Result<(), ZoneError> {
         if self.metadata.bases.is_empty() {
+            self.metadata.provenance.is_ahead_of_file = self.metadata.is_unwritten;
             let digest = self.zone.version()?.tally().digest;
             self.metadata.bases.push(MergeBase { digest, mark: None });
         }
@@ -136,9 +137,9 @@ impl Planner<'_> {
         Ok(planned)
     }
 
-    /// For a message: the sets in which updates have made `current` differ from the zone's file.
+    /// For a message: the sets in which `current` differs from the operator's own last file.
     pub(super) fn name_updated_sets(&self, current: &ZoneVersion) -> String {
-        let base = self.metadata.bases.last().and_then(|&base| self.open_base(base).ok());
+        let base = self.metadata.bases.first().and_then(|&base| self.open_base(base).ok());
         let updated = base.map(|base| {
             sets_of(Changeset::between(&&*self.base_form(&base), &&*self.base_form(current)))
         });
@@ -222,7 +223,11 @@ fn reapply_updates(
         if ours == theirs {
             continue;
         }
-        if theirs != old || (!ours.is_empty() && is_displaced(&owner, key, base, file)) {
+        let clashes = match ours.is_empty() {
+            true => key == SetKey::data(Rtype::NS) && has_new_ds(&owner, base, file),
+            false => is_displaced(&owner, key, base, file) || has_lost_cut(&owner, key, base, file),
+        };
+        if theirs != old || clashes {
             conflicts.push((owner, key));
         } else {
             updates.removed.extend(theirs);
@@ -242,6 +247,17 @@ fn is_displaced(owner: &Name, key: SetKey, base: &dyn ZoneRead, file: &dyn ZoneR
             && set(file, owner, *other) != set(base, owner, *other)
     };
     file.node(owner).is_some_and(|node| node.view().rrsets().any(|set| displaces(&set.key)))
+}
+
+/// Whether this is a DS whose delegation the file has removed (RFC 4035 §2.4).
+fn has_lost_cut(owner: &Name, key: SetKey, base: &dyn ZoneRead, file: &dyn ZoneRead) -> bool {
+    let [old, new] = [base, file].map(|zone| set(zone, owner, SetKey::data(Rtype::NS)));
+    key == SetKey::data(Rtype::DS) && !old.is_empty() && new.is_empty()
+}
+
+fn has_new_ds(owner: &Name, base: &dyn ZoneRead, file: &dyn ZoneRead) -> bool {
+    let [old, new] = [base, file].map(|zone| set(zone, owner, SetKey::data(Rtype::DS)));
+    !new.is_empty() && new != old
 }
 
 fn is_same_but_for_serial(a: &dyn ZoneRead, b: &dyn ZoneRead) -> bool {

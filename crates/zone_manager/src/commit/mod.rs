@@ -290,7 +290,8 @@ impl ZoneManager {
     ) -> Result<Option<Timers>, ZoneError> {
         let settings = zone.settings()?;
         let primaries = std::mem::take(&mut metadata.provenance.primaries);
-        metadata.provenance = Provenance { primaries, ..Provenance::default() };
+        let is_ahead_of_file = metadata.provenance.is_ahead_of_file && !cause.is_source();
+        metadata.provenance = Provenance { primaries, is_ahead_of_file, ..Provenance::default() };
         if cause.is_source() || !settings.is_secondary() {
             metadata.record_primaries(settings);
         }

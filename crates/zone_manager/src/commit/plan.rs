@@ -121,16 +121,19 @@ impl Planner<'_> {
             if self.keeps_rollback(file, content) {
                 return Ok((Step::Stay, current.clone()));
             }
-            if !self.metadata.bases.is_empty() {
-                return self.merge_with_updates(current, content, file);
-            }
-            // Without updates, only a zone that was a secondary is ahead of its file.
-            let was_ahead = std::mem::take(&mut self.metadata.is_unwritten);
+            // Only a zone that was a secondary is ahead of its file other than by updates.
+            let was_ahead = match self.metadata.has_bases() {
+                true => self.metadata.provenance.is_ahead_of_file,
+                false => std::mem::take(&mut self.metadata.is_unwritten),
+            };
             if was_ahead && !file.is_forced && content.serial() < self.metadata.source_serial {
                 return Err(ZoneError::refused(
                     "the file is older than the zone's last transfer",
                     "save `zonecast ctl dump` as the file, or serve it as it is with `reload --force`",
                 ));
+            }
+            if self.metadata.has_bases() {
+                return self.merge_with_updates(current, content, file);
             }
         }
         self.change_or_stage(current, content, staged)
@@ -146,6 +149,10 @@ impl Planner<'_> {
         }
         let ZoneMetadata { listed_in, signing, provenance, .. } =
             std::mem::take(&mut self.metadata);
+        if provenance.deleted.as_ref().is_some_and(|deleted| deleted.1.has_updates()) {
+            let what = "this replaces a deleted zone of the same name, and the updates that its file lacked";
+            self.warnings.push(Diagnostic::warning(what, ""));
+        }
         // Secondaries may still hold the zone that had this name before.
         let is_altered = provenance.last_serial.is_some() && !self.settings.is_secondary();
         self.metadata =
@@ -157,7 +164,7 @@ impl Planner<'_> {
     fn leave_old_source(&mut self, current: &ZoneVersion) {
         let serial = current.serial().map(|serial| serial.to_string()).unwrap_or_default();
         let mut what = format!("the new primary's zone replaces serial {serial} whole");
-        if self.metadata.has_updates() {
+        if self.metadata.has_bases() {
             what += &format!(", and drops the updates to {}", self.name_updated_sets(current));
         }
         self.warnings.push(Diagnostic::warning(what, "`zonecast ctl history` still lists it"));
@@ -333,11 +340,18 @@ impl Planner<'_> {
     }
 
     /// The signer does this for a signed zone.
-    fn renew_zonemd(&self, step: Step, next: ZoneVersion) -> Planned {
+    fn renew_zonemd(&mut self, step: Step, next: ZoneVersion) -> Planned {
         if matches!(step, Step::Stay) || !self.replaces_zonemd(&next) {
             return Ok((step, next));
         }
-        self.install(&Patched::with_apex_set(&next, Rtype::ZONEMD, &dnssec::zonemd::records(&next)))
+        let (digests, apex) = (dnssec::zonemd::records(&next), next.node(next.apex()));
+        let old = apex.as_ref().and_then(|apex| apex.view().rrset(Rtype::ZONEMD));
+        if old.is_some_and(|old| old.rdatas().count() > digests.len()) {
+            let what =
+                "a ZONEMD whose scheme or hash is unknown cannot follow the change, and is dropped";
+            self.warnings.push(Diagnostic::warning(what, ""));
+        }
+        self.install(&Patched::with_apex_set(&next, Rtype::ZONEMD, &digests))
     }
 
     /// Plans a finished version, as a change if that is small enough.
@@ -356,12 +370,16 @@ impl Planner<'_> {
         if let Some((before, after)) = self.current.and_then(ZoneRead::serial).zip(next.serial())
             && after.partial_cmp(&before).is_none_or(|order| order.is_le())
         {
-            self.warnings.push(Diagnostic::warning(
-                format!(
-                    "serial {after} is not higher than {before}, so secondaries will not follow"
-                ),
-                r#"raise the serial with each change, or set serial = "increment""#,
-            ));
+            let what = format!(
+                "serial {after} is not higher than {before}, so secondaries will not follow"
+            );
+            let advice = match self.cause {
+                Cause::Transfer(_) => {
+                    "have those that transfer from this server take the whole zone"
+                }
+                _ => r#"raise the serial with each change, or set serial = "increment""#,
+            };
+            self.warnings.push(Diagnostic::warning(what, advice));
         }
         match self.cause {
             Cause::Transfer(_) => self.metadata.is_unwritten = true,

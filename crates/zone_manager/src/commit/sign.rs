@@ -2,7 +2,7 @@
 
 use dnssec::{Previous, Renewal};
 use snapshot::ZoneVersion;
-use wire::{Name, Record};
+use wire::{Name, Record, Rtype};
 use zone::{Changeset, Node, NodeBuf, ZoneRead};
 
 use crate::commit::patched::Patched;
@@ -28,7 +28,12 @@ impl Planner<'_> {
                 let soa = self.next_soa(current)?;
                 let has_table = self.settings.dnssec.is_some();
                 self.metadata.signing = if has_table { Signing::Withdrawn } else { Signing::Off };
-                self.install(&Patched::with_soa(&dnssec::without_dnssec(current), &soa))
+                let (unsigned, apex) =
+                    (dnssec::without_dnssec(current), current.node(current.apex()));
+                let digests = apex.map(|apex| dnssec::zonemd::placeholders(apex.view()));
+                let unsigned =
+                    Patched::with_apex_set(&unsigned, Rtype::ZONEMD, &digests.unwrap_or_default());
+                self.install(&Patched::with_soa(&unsigned, &soa))
             }
             _ => self.sign(Step::Stay, current.clone(), true),
         }

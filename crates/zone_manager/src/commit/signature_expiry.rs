@@ -41,8 +41,11 @@ impl ZoneManager {
             let margin =
                 table.map_or_else(dnssec::Policy::default, |table| table.policy()).refresh / 2;
             let expiry = renewal.earliest_expiry();
-            let expiry =
-                expiry.map(|expires| SignatureExpiry { expires, warn_from: expires - margin });
+            let expiry = expiry.map(|expires| SignatureExpiry {
+                begins: Time(0),
+                expires,
+                warn_from: expires - margin,
+            });
             return SignatureSurvey { expiry, check_in: None };
         }
         if !next.is_signed() {
@@ -80,6 +83,11 @@ impl ZoneManager {
         survey: SignatureSurvey,
     ) {
         registry.update(apex, |zone| zone.signatures = survey.expiry.map(Box::new));
+        if let Some(expiry) = survey.expiry {
+            let has_problem = expiry.problem(self.signing_time()).is_some();
+            let due = if has_problem { 0 } else { self.steady_time_at(expiry.warn_from.0) };
+            registry.schedule(apex, Event::WarnOfSignatures, due);
+        }
         if let Some(seconds) = survey.check_in {
             registry.schedule(apex, Event::CheckSignatures, self.steady_time() + 1 + seconds);
         }
@@ -104,7 +112,28 @@ impl ZoneManager {
         } else {
             of_zone(current, now)
         };
-        self.registry.write().update(apex, |zone| zone.signatures = expiry.map(Box::new));
+        let survey = SignatureSurvey { expiry, check_in: None };
+        self.edit_registry(|registry| self.watch_signatures(registry, apex, survey));
+    }
+
+    /// Logs that signatures are about to expire, and again once they have.
+    pub(crate) fn warn_of_signatures(&self, zone: &Name) {
+        let (Some(expiry), now) = (self.signature_expiry(zone), self.signing_time()) else {
+            return;
+        };
+        let next = match (expiry.problem(now), expiry.warning(now)) {
+            (Some(problem), _) => {
+                self.may_warn().then(|| tracing::error!(%zone, "the zone is bogus: {problem}"));
+                return;
+            }
+            (None, Some(warning)) => {
+                self.may_warn().then(|| tracing::warn!(%zone, "{warning}"));
+                expiry.expires + 1
+            }
+            (None, None) => expiry.warn_from,
+        };
+        let due = self.steady_time_at(next.0).max(self.steady_time() + 1);
+        self.edit_registry(|registry| registry.schedule(zone, Event::WarnOfSignatures, due));
     }
 
     fn signature_expiry(&self, apex: &Name) -> Option<SignatureExpiry> {
@@ -122,7 +151,8 @@ fn of_zone(zone: &ZoneVersion, now: Time) -> Option<SignatureExpiry> {
 fn of_node(node: Node<'_>, now: Time) -> Option<SignatureExpiry> {
     let sets = node.rrsets().filter(|set| set.key.is_signatures && node.has(set.key.subject));
     let best = sets.filter_map(|set| {
-        set.rdatas().filter_map(|rdata| SignatureExpiry::of(rdata, now)).max_by_key(|it| it.expires)
+        let all = set.rdatas().filter_map(|rdata| SignatureExpiry::of(rdata, now));
+        all.max_by_key(|it| (it.problem(now).is_none(), it.expires))
     });
     best.reduce(SignatureExpiry::earlier)
 }

@@ -44,6 +44,7 @@ impl Job {
         match self.kind.0 {
             Event::Resign => zones.for_each(|apex| manager.renew_signatures(apex)),
             Event::CheckSignatures => zones.for_each(|apex| manager.check_signatures(apex)),
+            Event::WarnOfSignatures => zones.for_each(|apex| manager.warn_of_signatures(apex)),
             Event::WriteBack => _ = manager.write_files(&self.zones, false),
             Event::Catalog => zones.for_each(|apex| _ = manager.follow_catalog(apex).logged()),
             Event::Checkpoint => manager.after_maintenance(manager.store.checkpoint_if_due()),

@@ -17,6 +17,8 @@ pub(crate) enum Event {
     Notify,
     Resign,
     CheckSignatures,
+    /// Signatures are about to expire, or have.
+    WarnOfSignatures,
     WriteBack,
     Catalog,
     // The rest are the server's.
@@ -29,12 +31,13 @@ pub(crate) enum Event {
 
 impl Event {
     pub(crate) const TIMERS: usize = Self::OF_ZONES.len();
-    pub(crate) const OF_ZONES: [Self; 7] = [
+    pub(crate) const OF_ZONES: [Self; 8] = [
         Self::Refresh,
         Self::Expire,
         Self::Notify,
         Self::Resign,
         Self::CheckSignatures,
+        Self::WarnOfSignatures,
         Self::WriteBack,
         Self::Catalog,
     ];
@@ -60,6 +63,8 @@ impl Registry {
                 (Event::Refresh, Some(apex)) => _ = self.begin_refresh(&apex, Trigger::Timer),
                 (Event::Expire, Some(apex)) => {
                     self.update(&apex, |zone| zone.is_expired = true);
+                    // Its primary may be up, with a serial that only an expired zone takes.
+                    self.begin_refresh(&apex, Trigger::Timer);
                     expired.push(apex);
                 }
                 (Event::Notify, Some(apex)) => {

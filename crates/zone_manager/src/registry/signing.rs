@@ -13,6 +13,8 @@ use crate::registry::Activity;
 /// The warning begins when this part of a signature's validity is left. Signers renew sooner: Knot,
 /// the last of them, at a tenth.
 const WARNING_SHARE: i64 = 12;
+/// A signer that does not backdate its signatures may have a clock this many seconds ahead of ours.
+const MAX_CLOCK_SKEW: u32 = 300;
 
 #[derive(Clone, Default)]
 pub(crate) struct SigningState {
@@ -25,6 +27,8 @@ pub(crate) struct SigningState {
 
 #[derive(Clone, Copy)]
 pub(crate) struct SignatureExpiry {
+    /// When the last set becomes valid.
+    pub(crate) begins: Time,
     pub(crate) expires: Time,
     pub(crate) warn_from: Time,
 }
@@ -35,10 +39,20 @@ impl SignatureExpiry {
         is_due.then(|| format!("signatures expire at {}, and have not been renewed", self.expires))
     }
 
+    /// Why validators reject the zone, if they do.
+    pub(crate) fn problem(&self, now: Time) -> Option<&'static str> {
+        if self.expires < now {
+            return Some("its signatures have expired; sign it anew");
+        }
+        (now + MAX_CLOCK_SKEW < self.begins)
+            .then_some("its signatures are not valid yet; check the signer's clock, and this one")
+    }
+
     pub(crate) fn of(rdata: &[u8], now: Time) -> Option<Self> {
         let rrsig = Rrsig::parse(rdata)?;
         let (begins, expires) = (now.resolve(rrsig.inception), now.resolve(rrsig.expiration));
         Some(Self {
+            begins,
             expires,
             warn_from: Time(expires.0 - (expires.0 - begins.0).max(0) / WARNING_SHARE),
         })
@@ -46,6 +60,7 @@ impl SignatureExpiry {
 
     pub(crate) fn earlier(self, other: Self) -> Self {
         Self {
+            begins: self.begins.max(other.begins),
             expires: self.expires.min(other.expires),
             warn_from: self.warn_from.min(other.warn_from),
         }

@@ -85,6 +85,7 @@ fn a_server_is_unfit_if_it_has_zones_and_answers_for_none() {
     let (scratch, port) = (Scratch::new(), free_port());
     let server = format!("[server]\nmetrics = '{}'\n", loopback(port));
     let daemon = Daemon::start(&scratch, &server);
+    wait_until("readiness", || get(port, "/ready").0 == 200);
     let fitness = || (get(port, "/health/server").0, stat(&daemon, "/server_healthy"));
     assert_eq!((fitness(), get(port, "/health/zones").0), ((200, 1), 200));
     let zone = |name| format!("[[zone]]\nname = '{name}'\nfile = '{name}'\n");

@@ -289,3 +289,24 @@ fn a_zonemd_does_not_stand_in_for_signatures() {
     daemon.ctl(&["reload"]).success();
     assert_eq!(serial(&daemon), 2);
 }
+
+#[test]
+fn signatures_from_elsewhere_are_warned_of_and_then_a_problem() {
+    let scratch = Scratch::new();
+    generate(&scratch, "");
+    write_zone(&scratch, 1);
+    run(&scratch, "sign zone --key-dir keys --output signed --signature-lifetime 8s").success();
+    let daemon = Daemon::start(&scratch, &config("").replace("'zone'", "'signed'"));
+    daemon.wait_for_log("have not been renewed");
+    assert_eq!(stat(&daemon, "/zones_signatures_expiring"), 1);
+    daemon.wait_for_log("the zone is bogus");
+    daemon.ctl(&["status", "--check"]).exits(1).says("signatures have expired");
+    assert_eq!(stat(&daemon, "/zones_bogus"), 1);
+
+    let future = "20900101000000 20890101000000";
+    let signature =
+        format!("@ RRSIG SOA 13 2 3600 {future} 1 {ZONE}. AAAA\n@ DNSKEY 257 3 13 AAAA");
+    scratch.write("signed", zone_text(ZONE, 2, &signature));
+    daemon.ctl(&["reload"]).success();
+    daemon.ctl(&["status", "--check"]).exits(1).says("not valid yet");
+}

@@ -172,3 +172,29 @@ fn a_deletion_that_cannot_be_told_from_an_old_copy_is_reported() {
     write_zone(&scratch, 1, "b TXT file\na TXT file");
     daemon.ctl(&["reload"]).success().says("updates that it lacks stay");
 }
+
+#[test]
+fn a_ds_and_the_removal_of_its_delegation_are_a_conflict() {
+    let (scratch, daemon) = start("");
+    write_zone(&scratch, 2, "kid NS ns.example.net.");
+    daemon.ctl(&["reload"]).success();
+    let ds = add(&format!("kid DS 1 13 2 {}", "00".repeat(32)));
+    assert_eq!(update(&daemon, &[ds]), ResponseCode::NoError);
+    write_zone(&scratch, 3, "");
+    daemon.ctl(&["reload"]).exits(1).says("`kid.example.org. DS`");
+    daemon.ctl(&["reload", "--force"]).success();
+    assert_eq!(daemon.ask("kid.example.org", "DS").rcode(), ResponseCode::NXDomain);
+}
+
+#[test]
+fn a_file_that_changes_whole_replaces_the_zone_and_gets_the_updates_again() {
+    let hosts = |ttl| String::from_iter((0..6000).map(|n| format!("h{n} {ttl} TXT x\n")));
+    let scratch = Scratch::new();
+    let daemon = start_primary(&scratch, &hosts(60), ANYTHING);
+    set(&daemon, "c", "update");
+    write_zone(&scratch, 1, &hosts(61));
+    daemon.ctl(&["reload"]).success();
+    let history = daemon.ctl(&["history", ZONE]).success().stdout;
+    assert!(history.lines().nth(1).unwrap().ends_with("whole"), "{history}");
+    assert_eq!(texts(&daemon), ["", "", "update"]);
+}

@@ -7,11 +7,13 @@ mod outgoing;
 mod peers;
 mod primary;
 mod random_updates;
+mod roles;
 mod scripted;
 mod secondary;
 mod tls;
 mod trust;
 mod update;
+mod zonemd;
 
 use testkit::{Daemon, Scratch, tsig_table, zone_text};
 

@@ -11,21 +11,21 @@ use wire::{Class, Opcode, Rcode, Rtype, Section};
 use super::scripted::{Answer, Scripted, entry, request, send, send_signed, soa, whole};
 use super::{ZONE, zone_config};
 
-fn primaries(ports: &[u16]) -> String {
+pub(super) fn primaries(ports: &[u16]) -> String {
     let peers: Vec<_> =
         ports.iter().map(|port| format!("{{ address = '127.0.0.1:{port}' }}")).collect();
     format!("primaries = [{}]\n", peers.join(", "))
 }
 
 /// A secondary that has `serial` from a scripted primary, with `old` at `www`.
-fn start(serial: u32, keys: &str) -> (Scripted, Daemon) {
+pub(super) fn start(serial: u32, keys: &str) -> (Scripted, Daemon) {
     let primary = Scripted::start(whole(soa(serial), "old"));
     let daemon = Daemon::start(&Scratch::new(), &zone_config(&(primaries(&[primary.port]) + keys)));
     daemon.client().wait_for_serial(ZONE, serial);
     (primary, daemon)
 }
 
-fn www(daemon: &Daemon) -> Vec<String> {
+pub(super) fn www(daemon: &Daemon) -> Vec<String> {
     daemon.ask("www.example.org", "TXT").data()
 }
 
@@ -232,4 +232,52 @@ fn a_restart_serves_the_stored_zone_without_its_primary() {
     daemon.kill();
     daemon.restart();
     assert_eq!(www(&daemon), ["old"]);
+}
+
+#[test]
+fn an_expired_zone_takes_a_lower_serial_at_once() {
+    let primary = Scripted::start(whole("@ SOA ns hostmaster 50 1 600 3 1".into(), "old"));
+    let daemon = Daemon::start(&Scratch::new(), &zone_config(&primaries(&[primary.port])));
+    daemon.client().wait_for_serial(ZONE, 50);
+    primary.switch(whole(soa(2), "new"));
+    daemon.client().wait_for_serial(ZONE, 2);
+    assert_eq!(www(&daemon), ["new"]);
+    wait_until("the zone to be ok", || daemon.ctl(&["status", "--check"]).code == Some(0));
+}
+
+#[test]
+fn a_serial_that_went_back_and_caught_up_stands_for_other_records() {
+    let (primary, daemon) = start(9, "");
+    primary.switch(whole(soa(3), "other"));
+    daemon.ctl(&["transfer"]).exits(1);
+    daemon.ctl(&["status", "--check"]).exits(1).says("stale");
+    primary.switch(whole(soa(9), "other"));
+    daemon.ctl(&["transfer"]).success();
+    assert_eq!(
+        (www(&daemon), primary.asked()),
+        (vec!["other".into()], vec![Rtype::SOA, Rtype::AXFR])
+    );
+    daemon.ctl(&["status", "--check"]).success();
+}
+
+#[test]
+fn a_stalled_ixfr_is_followed_by_an_axfr_and_ixfr_false_skips_it() {
+    let (primary, daemon) = start(1, "max-transfer-time = '1s'");
+    let stalling = |serial| {
+        let good = whole(soa(serial), "new");
+        move |qtype| if qtype == Rtype::IXFR { Answer::Records(Vec::new()) } else { good(qtype) }
+    };
+    primary.switch(stalling(2));
+    daemon.ctl(&["transfer"]).success();
+    assert_eq!(primary.asked(), [Rtype::SOA, Rtype::IXFR, Rtype::AXFR]);
+
+    let peer = format!("primaries = [{{ address = '127.0.0.1:{}', ixfr = false }}]", primary.port);
+    daemon.configure(&zone_config(&peer));
+    daemon.ctl(&["reconfig"]).success();
+    primary.switch(stalling(3));
+    daemon.ctl(&["transfer"]).success();
+    assert_eq!(
+        (daemon.client().serial(ZONE), primary.asked().contains(&Rtype::IXFR)),
+        (Some(3), false)
+    );
 }

@@ -202,3 +202,12 @@ fn an_update_of_the_signers_records_takes_effect_or_is_refused() {
     assert_eq!(update(&unsigned, &[add("@ CDS 0 0 0 00")]), ResponseCode::NoError);
     assert_eq!(unsigned.ask(ZONE, "CDS").data().len(), 1);
 }
+
+#[test]
+fn the_serial_skips_zero_and_the_log_names_what_was_ignored() {
+    let daemon = start_primary(&Scratch::new(), "www TXT x", ANYTHING);
+    daemon.ctl(&["set-serial", ZONE, &u32::MAX.to_string()]).success();
+    assert_eq!(update(&daemon, &[add("a TXT x"), add("www CNAME a")]), ResponseCode::NoError);
+    assert_eq!(daemon.client().serial(ZONE), Some(1));
+    daemon.wait_for_log("updated; ignored");
+}

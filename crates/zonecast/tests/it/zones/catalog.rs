@@ -243,3 +243,35 @@ fn we_consume_the_catalog_that_nsd_produces() {
     there.run("nsd-control", &["-c", "peer.conf", "delzone", "a.test"]).success();
     wait_until("the member to go", || rcode(&consumer, "a.test") == Refused);
 }
+
+#[test]
+fn a_zone_is_listed_once_it_has_loaded_and_addzone_can_be_tried_again() {
+    let scratch = Scratch::new();
+    let daemon = start_producer(&scratch, free_port(), free_port());
+    daemon.ctl(&["addzone", "c.test", "customer"]).exits(1).says("the zone was added");
+    assert!(!daemon.ctl(&["dump", "cat.test"]).success().stdout.contains("c.test"));
+    write_into(&scratch, "zones", "c.test", 7);
+    daemon.ctl(&["addzone", "c.test", "customer"]).success();
+    daemon.ctl(&["dump", "cat.test"]).success().says("c.test");
+}
+
+#[test]
+fn a_new_label_drops_a_members_copy_on_disk_too() {
+    let (there, scratch) = (Scratch::new(), Scratch::new());
+    let primary = start_producer(&there, free_port(), free_port());
+    write_catalog(&scratch, "cat.test", 1, "old PTR a.test.");
+    let source = format!("primaries = ['127.0.0.1:{}']", primary.port());
+    let config = consumer("cat.test", "")
+        + PATTERNS
+        + &format!("[pattern.copy]\n{source}\nfile = 'copies/%s'");
+    let daemon = Daemon::start(&scratch, &config.replace("pattern = 'open'", "pattern = 'copy'"));
+    daemon.client().wait_for_serial("a.test", 7);
+    daemon.ctl(&["write", "a.test"]).success();
+    assert!(scratch.join("copies/a.test").exists());
+
+    primary.ctl(&["set-serial", "a.test", "2"]).success();
+    write_catalog(&scratch, "cat.test", 2, "new PTR a.test.");
+    daemon.ctl(&["reload"]).success();
+    daemon.client().wait_for_serial("a.test", 2);
+    assert!(!scratch.join("copies/a.test").exists());
+}

@@ -4,6 +4,7 @@ mod added;
 mod catalog;
 mod control;
 mod reload;
+mod removal;
 mod secondary;
 mod sources;
 mod undo;

@@ -128,3 +128,22 @@ fn a_mistyped_source_on_the_command_line_is_an_error() {
     let listen = testkit::loopback(testkit::free_port()).to_string();
     scratch.zonecast(&["serve", "zoens", "--listen", &listen]).exits(1).says("zoens");
 }
+
+#[test]
+fn a_zone_that_moves_to_an_earlier_image_stays_served() {
+    let scratch = Scratch::new();
+    ["a.test", "b.test", "c.test"].iter().for_each(|zone| write_into(&scratch, "zones", zone, 1));
+    let compile = |image: &str, zones: &[&str]| {
+        let files = Vec::from_iter(zones.iter().map(|zone| format!("zones/{zone}.test.zone")));
+        let words = ["compile", "--output", image].into_iter().chain(files.iter().map(|it| &**it));
+        scratch.zonecast(&Vec::from_iter(words)).success();
+    };
+    compile("1.zdb", &["c"]);
+    compile("2.zdb", &["a", "b"]);
+    let daemon = Daemon::start(&scratch, "[[source]]\npath = '1.zdb'\n[[source]]\npath = '2.zdb'");
+    compile("1.zdb", &["a", "c"]);
+    compile("2.zdb", &["b"]);
+    daemon.ctl(&["reload"]).success();
+    assert!(status(&daemon, "a.test")["file"].as_str().unwrap().ends_with("1.zdb"));
+    assert_eq!(daemon.client().serial("a.test"), Some(1));
+}
