@@ -30,6 +30,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} cannot store changes"
 
+      - alert: ZonecastZonesBogus
+        expr: zonecast_zones_bogus > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Validators reject {{ $value }} zones on {{ $labels.instance }}"
+
       - alert: ZonecastSignaturesExpireSoon
         expr: zonecast_next_signature_expiry_seconds < 3 * 86400
         for: 15m
