@@ -24,11 +24,16 @@ impl FileTemplate {
     /// The file of this zone. No name can lead it out of the template's folder.
     pub fn path(&self, zone: &Name) -> PathBuf {
         let name = load::file_name_of(zone);
-        let components = self.text.split('/').map(|template| match expand(template, &name) {
-            component if component == ".." && template != ".." => "__".into(),
-            component => component,
-        });
-        let path = components.collect::<Vec<_>>().join("/");
+        let mut path = String::with_capacity(self.text.len() + name.len());
+        for template in self.text.split('/') {
+            let start = path.len();
+            expand(template, &name, &mut path);
+            if &path[start..] == ".." && template != ".." {
+                path.replace_range(start.., "__");
+            }
+            path.push('/');
+        }
+        path.pop();
         self.folder.as_deref().unwrap_or(Path::new("")).join(path)
     }
 
@@ -63,10 +68,9 @@ impl<'de> Deserialize<'de> for FileTemplate {
 }
 
 /// A part that the name is too short to have is a dot, as in NSD.
-fn expand(mut template: &str, name: &str) -> String {
+fn expand(mut template: &str, name: &str, expanded: &mut String) {
     let character = |index| name.get(index..=index).unwrap_or(".");
     let label = |index| name.rsplit('.').nth(index).filter(|l: &&str| !l.is_empty()).unwrap_or(".");
-    let mut expanded = String::new();
     while let Some((before, after)) = template.split_once('%') {
         let (part, used) = match after.as_bytes().first() {
             Some(b's') => (name, 1),
@@ -78,7 +82,7 @@ fn expand(mut template: &str, name: &str) -> String {
         expanded.extend([before, part]);
         template = &after[used..];
     }
-    expanded + template
+    expanded.push_str(template);
 }
 
 #[cfg(test)]

@@ -66,11 +66,11 @@ pub fn name_of_file(path: &Path) -> Option<NameBuf> {
 
 /// A zone's name as one part of a path. No two zones share one, and none leads out of a folder.
 pub fn file_name_of(apex: &Name) -> String {
-    let mut text = String::new();
-    for label in apex.to_lowercase().labels() {
+    let mut text = String::with_capacity(apex.as_bytes().len());
+    for label in apex.labels() {
         for &byte in label {
-            if byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {
-                text.push(byte.into());
+            if byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_') {
+                text.push(byte.to_ascii_lowercase().into());
             } else {
                 let _ = write!(text, "\\{byte:03}");
             }
@@ -78,10 +78,11 @@ pub fn file_name_of(apex: &Name) -> String {
         text.push('.');
     }
     match text.as_str() {
-        "" => "root".into(),
-        "root." => text,
-        _ => text.trim_end_matches('.').into(),
+        "" => text.push_str("root"),
+        "root." => {}
+        _ => _ = text.pop(),
     }
+    text
 }
 
 #[cfg(test)]

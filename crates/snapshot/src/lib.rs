@@ -8,4 +8,4 @@ mod version;
 
 pub use reader::Reader;
 pub use table::{HasApex, Key, ZoneTable};
-pub use version::ZoneVersion;
+pub use version::{SMALL_ZONE_LEN, ZoneVersion};

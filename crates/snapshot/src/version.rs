@@ -19,7 +19,7 @@ use crate::{HasApex, Reader};
 
 /// A zone up to this size is compiled again for each change. That takes some microseconds, and
 /// less memory than an overlay's maps.
-const SMALL_ZONE_LEN: usize = 4096;
+pub const SMALL_ZONE_LEN: usize = 4096;
 
 /// Immutable, and cheap to clone.
 #[derive(Clone)]

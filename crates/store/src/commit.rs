@@ -1,6 +1,7 @@
 //! Commits. Each thread prepares its own, and one of them writes and syncs all that are waiting.
 
 use std::collections::{BTreeMap, HashSet};
+use std::io::Write;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
 
@@ -14,7 +15,7 @@ use crate::disk::{FileId, Kind};
 use crate::edit::{Edit, Work};
 use crate::error::{Error, Result};
 use crate::manifest::Manifest;
-use crate::new_file::NewImage;
+use crate::new_file::{self, NewFile, NewImage, Output};
 use crate::record::{Action, Base, Blob, Change, Key, Operation, Timers, key_of};
 use crate::shared::{Shared, Writer};
 use crate::stage::Staged;
@@ -36,6 +37,7 @@ pub(crate) struct Request {
     /// For each operation, the version that it leads to.
     versions: Vec<Option<ZoneVersion>>,
     images: Vec<Arc<NewImage>>,
+    large_changes: Vec<NewFile>,
     blobs: Vec<u8>,
     /// The versions that its changes were applied to.
     expected_versions: Vec<(Key, VersionId)>,
@@ -98,7 +100,7 @@ impl Shared {
                     let mut info = edit.info(before)?;
                     for exact in changesets {
                         info = info.after(exact);
-                        steps.push((request.change(exact), info));
+                        steps.push((self.encode_change(exact, request)?, info));
                     }
                     debug_assert_eq!(info, edit.info(after)?);
                     version = after.clone();
@@ -107,7 +109,7 @@ impl Shared {
                         // Only an exact change can be undone.
                         let exact = changeset.exact(&version)?;
                         version = version.into_applied(&exact)?;
-                        steps.push((request.change(&exact), edit.info(&version)?));
+                        steps.push((self.encode_change(&exact, request)?, edit.info(&version)?));
                     }
                 }
                 (Action::Change(reason.clone(), steps), Some(version))
@@ -115,6 +117,21 @@ impl Shared {
         };
         request.push(edit.operation(action), version);
         Ok(())
+    }
+
+    /// A large change gets a file of its own, since every commit waits for the frame before it.
+    fn encode_change(&self, exact: &Changeset, request: &mut Request) -> Result<Change> {
+        let start = request.blobs.len();
+        let mut blob = request.blob(|bytes| changes::encode(exact, bytes));
+        if (request.blobs.len() - start) as u64 > self.tuning.small_zone {
+            let (file, mut output) = Output::history(&self.pending_files)?;
+            (blob.file, blob.offset) = (file, output.len());
+            output.write_all(&request.blobs[start..]).map_err(new_file::unwrap)?;
+            request.blobs = request.blobs[..start].to_vec();
+            request.large_changes.push(output.finish()?);
+            self.disk.sync_names()?;
+        }
+        Ok(Change { blob, removed: exact.removed.len() as u64, added: exact.added.len() as u64 })
     }
 
     fn prepare_bases(&self, edit: &Edit, request: &mut Request) -> Result<()> {
@@ -165,7 +182,7 @@ impl Shared {
         let mut edited = HashSet::new();
         let (mut requests, mut outcomes) = (Vec::new(), Vec::new());
         for (request, outcome) in group {
-            if !request.images.iter().all(|image| image.file.is_current()) {
+            if !request.new_files().all(NewFile::is_current) {
                 _ = outcome.set(Err(Error::Released));
             } else if request.has_conflict(&self.state.read(), &edited) {
                 _ = outcome.set(Ok(Outcome::Conflict));
@@ -200,7 +217,7 @@ impl Shared {
         let written = writer.journal.append(&frame);
         let images = || requests.iter().flat_map(|request| &request.images);
         if written.is_ok() || writer.is_uncertain() {
-            images().for_each(|image| image.file.keep());
+            requests.iter().flat_map(Request::new_files).for_each(NewFile::keep);
         }
         written.map_err(|cause| self.pending_files.failed(file, frame.len() as u64, cause))?;
         self.pending_files.succeeded(frame.len() as u64);
@@ -246,9 +263,8 @@ impl Request {
         Blob::of(&self.blobs[start..], UNPLACED, start as u64)
     }
 
-    fn change(&mut self, exact: &Changeset) -> Change {
-        let blob = self.blob(|bytes| changes::encode(exact, bytes));
-        Change { blob, removed: exact.removed.len() as u64, added: exact.added.len() as u64 }
+    fn new_files(&self) -> impl Iterator<Item = &NewFile> {
+        self.images.iter().map(|image| &image.file).chain(&self.large_changes)
     }
 
     fn place_blobs(&mut self, file: FileId, offset: u64) {

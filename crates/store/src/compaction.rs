@@ -22,7 +22,6 @@ use crate::record::{Base, Blob, Content, Key, Record, Undo, apex_of};
 use crate::shared::Shared;
 use crate::state::{Slot, State};
 
-const HISTORY_MAGIC: [u8; 8] = *b"ZCASTHIS";
 /// Small files of one kind are joined when there are this many.
 const MANY_SMALL_FILES: usize = 16;
 /// A checkpoint keeps at most so many file descriptors for reading blobs.
@@ -224,12 +223,7 @@ impl Compactor<'_> {
         let Some(bytes) = self.read(*blob) else { return Ok(()) };
         let (file, output) = match &mut self.history {
             Some(history) => history,
-            none => {
-                let (file, mut output) =
-                    Output::numbered(&self.shared.pending_files, Kind::History)?;
-                output.write_all(&manifest::preamble(HISTORY_MAGIC)).map_err(new_file::unwrap)?;
-                none.insert((file, output))
-            }
+            none => none.insert(Output::history(&self.shared.pending_files)?),
         };
         let moved = Blob { file: *file, offset: output.len(), ..*blob };
         self.blobs.insert(std::mem::replace(blob, moved), moved);

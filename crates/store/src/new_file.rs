@@ -11,11 +11,13 @@ use parking_lot::Mutex;
 
 use crate::disk::{Appender, Disk, FileId, Kind, MapImage};
 use crate::error::{self, Error, Result};
+use crate::manifest::preamble;
 
+const HISTORY_MAGIC: [u8; 8] = *b"ZCASTHIS";
 /// Whole, aligned writes of this size let the kernel cache and map a file with huge pages.
 const WRITE_LEN: usize = 2 << 20;
 /// A large file is synced this often, so that a commit never queues behind all of it at the disk.
-const SYNC_LEN: u64 = 32 << 20;
+const SYNC_LEN: u64 = 8 << 20;
 /// A disk that was full has room again once this much is free beyond what had not fitted.
 const ROOM_MARGIN: u64 = 64 << 10;
 
@@ -172,6 +174,13 @@ impl Output {
         let (generation, out) = (inner.generation, pending_files.disk.append(&id.to_string()));
         drop(inner);
         Ok((id, Self::new(pending_files, id.to_string(), generation, out)?))
+    }
+
+    /// A file of blobs.
+    pub(crate) fn history(pending_files: &Arc<PendingFiles>) -> Result<(FileId, Self)> {
+        let (file, mut output) = Self::numbered(pending_files, Kind::History)?;
+        output.write_all(&preamble(HISTORY_MAGIC)).map_err(unwrap)?;
+        Ok((file, output))
     }
 
     /// A file with a fixed name. The caller keeps the folder from being released meanwhile.

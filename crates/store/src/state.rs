@@ -158,8 +158,8 @@ impl State {
             self.take(&key).map(|on_heap| (on_heap.record, on_heap.built)).unzip();
         match &operation.action {
             Action::Replace(_, base, _) => _ = self.named.insert(base.file()),
-            // The changes of a base lie in older files, and a zone's in the journal since the manifest.
-            Action::Change(_, steps) if is_base(&key) => {
+            // The changes of a base lie in older files, and a large change in a file of its own.
+            Action::Change(_, steps) => {
                 self.named.extend(steps.iter().map(|(change, _)| change.blob.file));
             }
             _ => {}

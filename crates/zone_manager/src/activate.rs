@@ -21,7 +21,17 @@ impl ZoneManager {
     /// Sets every timer. Call it once, before the first [`ZoneManager::next_task`].
     pub fn start(&self) {
         let (now, mut secondaries) = (self.steady_time(), 0);
-        for (apex, stored) in self.stored_zones().flatten() {
+        // A resting primary has no timer.
+        let mut zones = self.zones_with(|it| it.is_secondary() || it.dnssec.is_some());
+        zones.append(&mut self.registry.write().stored_with_timers);
+        let stored: Box<dyn Iterator<Item = _>> = match zones.len() > self.registry.read().len() / 4
+        {
+            true => Box::new(self.stored_zones()),
+            false => {
+                Box::new(zones.into_iter().map(|apex| self.stored(&apex).map(|it| (apex, it))))
+            }
+        };
+        for (apex, stored) in stored.flatten() {
             let Some(config) = self.zone_config(&apex) else { continue };
             let latest = now + CATCH_UP_DELAY + secondaries / CATCH_UP_RATE;
             secondaries += u32::from(config.settings.is_secondary());
@@ -42,6 +52,7 @@ impl ZoneManager {
             for apex in registry.catalogs.clone() {
                 registry.add_catalog_work(&apex, CatalogChanges::All, 0);
             }
+            registry.stored_with_timers = Vec::new();
             registry.clock_offset = self.clock_offset();
             for event in [Event::Checkpoint, Event::Merge, Event::Poll] {
                 registry.schedule_for_server(event, now + 1);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use config::{CatalogRole, Config, Source};
 use diagnostic::Diagnostic;
+use snapshot::ZoneVersion;
 use wire::{Name, NameBuf};
 
 use crate::catalog::consumer::MemberConfigs;
@@ -142,6 +143,13 @@ impl Scan<'_> {
             if self.rescan == Rescan::Start && zone.metadata.signing.renewal().is_some() {
                 self.signed.push(apex.clone());
             }
+            let has_timers = || {
+                let is_signed = zone.version.as_ref().is_some_and(ZoneVersion::is_signed);
+                zone.metadata.is_unwritten || is_signed
+            };
+            if self.rescan == Rescan::Start && has_timers() {
+                self.manager.registry.write().stored_with_timers.push(apex.clone());
+            }
             let is_removed = zone.metadata.provenance.removed_at.is_some();
             let table = self.holder(&apex).filter(|config| config.kind == ConfigKind::ZoneTable);
             let is_relisted =
@@ -242,7 +250,15 @@ impl Scan<'_> {
             let must_read =
                 known.iter().fold(false, |must, apex| self.register(apex, &config) | must);
             let (config, listed_in) = (config.clone(), ListedIn::Source { source: id, file });
-            let file = ZoneFile { path, config, listed_in, known, is_open: true, must_read };
+            let file = ZoneFile {
+                path,
+                config,
+                listed_in,
+                known,
+                is_open: true,
+                must_read,
+                stamps_before: None,
+            };
             self.images.extend(load::is_image(&file.path).then(|| file.as_new()));
             self.files.push(file);
         }

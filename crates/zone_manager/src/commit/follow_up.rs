@@ -37,18 +37,22 @@ impl ZoneManager {
         let (apex, Ok(settings)) = (zone.apex(), zone.settings()) else { return };
         let now = self.steady_time();
         self.edit_registry(|registry| {
-            registry.update(apex, |zone| {
-                // A held change does not fit the version that a rollback brings.
-                if cause.is_source() || (matches!(cause, Cause::Rollback) && zone.held().is_some())
-                {
-                    zone.problem = None;
-                }
-                if is_whole && matches!(cause, Cause::Transfer(_)) {
-                    zone.resync = Default::default();
-                }
-            });
-            self.schedule_resign(registry, apex, &metadata.signing, settings);
-            self.watch_signatures(registry, apex, signatures);
+            let is_resting = registry.get(apex).is_some_and(|zone| zone.activity().is_none());
+            if !is_resting || signatures.is_signed() {
+                registry.update(apex, |zone| {
+                    // A held change does not fit the version that a rollback brings.
+                    if cause.is_source()
+                        || (matches!(cause, Cause::Rollback) && zone.held().is_some())
+                    {
+                        zone.problem = None;
+                    }
+                    if is_whole && matches!(cause, Cause::Transfer(_)) {
+                        zone.resync = Default::default();
+                    }
+                });
+                self.schedule_resign(registry, apex, &metadata.signing, settings);
+                self.watch_signatures(registry, apex, signatures);
+            }
             if metadata.is_unwritten {
                 self.schedule_write_back(registry, apex, settings);
             }

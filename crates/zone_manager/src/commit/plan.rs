@@ -4,7 +4,8 @@
 
 use config::{SerialPolicy, ZoneSettings};
 use diagnostic::Diagnostic;
-use snapshot::ZoneVersion;
+use image::ZoneImage;
+use snapshot::{SMALL_ZONE_LEN, ZoneVersion};
 use store::Staged;
 use wire::{Record, Rtype, Serial};
 use zone::{Changeset, SetKey, Tally, ZoneRead};
@@ -188,6 +189,13 @@ impl Planner<'_> {
     ) -> Planned {
         let change = difference(&*self.source_form(current), content, change_limit(current));
         match change {
+            Some(change)
+                if self.keys.is_none()
+                    && is_tiny(current, &change)
+                    && !self.replaces_zonemd(current) =>
+            {
+                self.recompile(current, content, change)
+            }
             Some(mut change) => {
                 if self.keys.is_none() && self.replaces_zonemd(current) {
                     name_served_zonemd(current, &mut change);
@@ -196,6 +204,33 @@ impl Planner<'_> {
             }
             None => self.stage(content, staged),
         }
+    }
+
+    /// Applying a change would compile so small a zone anyway, and `content` is checked already.
+    fn recompile(
+        &mut self,
+        current: &ZoneVersion,
+        content: &dyn ZoneRead,
+        mut change: Changeset,
+    ) -> Planned {
+        let (old_soa, offered) = current.soa().zip(content.soa()).ok_or_else(no_soa)?;
+        for records in [&mut change.removed, &mut change.added] {
+            records.retain(|record| record.rtype != Rtype::SOA);
+        }
+        let differs = !change.is_empty() || serial::differ_otherwise(&old_soa, &offered);
+        let is_signed = has_signed_soa(content);
+        let soa = self.choose_soa(serial::of(&old_soa), &offered, is_signed, differs)?;
+        if change.is_empty() && soa == old_soa {
+            return Ok((Step::Stay, current.clone()));
+        }
+        let next = match soa == offered {
+            true => ZoneImage::compile(&content),
+            false => ZoneImage::compile(&Patched::with_soa(content, &soa)),
+        };
+        let next = next.map_err(|error| ZoneError::refused(error.to_string(), ""))?;
+        change.removed.insert(0, old_soa);
+        change.added.insert(0, soa);
+        Ok((Step::Change(vec![change]), next.into()))
     }
 
     fn changes(&mut self, changes: &[Changeset]) -> Planned {
@@ -427,6 +462,10 @@ pub(super) fn as_step(
     change.added.splice(..0, soa);
     let next = current.apply(&change)?;
     Ok((Step::Change(vec![change]), next))
+}
+
+fn is_tiny(current: &ZoneVersion, change: &Changeset) -> bool {
+    !current.is_signed() && current.image().as_bytes().len() + change.wire_len() <= SMALL_ZONE_LEN
 }
 
 pub(super) fn change_limit(current: &ZoneVersion) -> usize {

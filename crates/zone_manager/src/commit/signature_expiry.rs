@@ -27,6 +27,12 @@ pub(crate) struct SignatureSurvey {
     check_in: Option<u32>,
 }
 
+impl SignatureSurvey {
+    pub(super) fn is_signed(&self) -> bool {
+        self.expiry.is_some() || self.check_in.is_some()
+    }
+}
+
 impl ZoneManager {
     /// What is known at once of `next`, which `changes`, if there are any, make of the served version.
     pub(crate) fn survey_signatures(

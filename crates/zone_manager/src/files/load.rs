@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::mem::take;
+use std::panic::resume_unwind;
 use std::sync::Arc;
+use std::thread::{self, ScopedJoinHandle};
 
 use diagnostic::Diagnostic;
 use rayon::prelude::*;
@@ -48,53 +51,71 @@ impl ZoneManager {
         let known: usize = files.iter().map(|file| file.known.len()).sum();
         let len =
             |file: &ZoneFile| self.environment.files.info(&file.path).map_or(0, |it| it.stamp.size);
-        let due = files.into_par_iter().filter(|file| self.is_due(file, rescan));
+        let due = files
+            .into_par_iter()
+            .filter_map(|mut file| self.is_due(&mut file, rescan).then_some(file));
         let due: Vec<_> = due.map(|file| (len(&file), file)).collect();
         let unchanged = known - due.iter().map(|(_, file)| file.known.len()).sum::<usize>();
-        let (loader, report) =
-            ((rescan == Rescan::Start).then(|| self.store.loader()), Report::default());
-        let mut load =
-            Load { manager: self, rescan, loader, report: Report { unchanged, ..report } };
+        let loader = (rescan == Rescan::Start).then(|| self.store.loader());
+        let report = Report { unchanged, ..Report::default() };
+        let load = Load { manager: self, rescan, loader, report };
 
         let bar = (rescan == Rescan::Start && !due.is_empty())
             .then(|| ::load::progress("loading", Some(due.iter().map(|(len, _)| len).sum())));
         let advance = |bytes| bar.iter().for_each(|bar| bar.inc(bytes));
-        let (mut batch, mut bytes) = (Vec::new(), 0);
         let read = |(_, file): &(u64, ZoneFile)| self.read(file, &advance);
-        let Ok(()) = ::load::in_order(
-            &due,
-            |&(len, _)| len,
-            read,
-            |(len, file), contents| {
-                let len = contents.size().max(*len);
-                if bytes + len > BATCH_BYTES {
-                    load.commit(std::mem::take(&mut batch));
-                    bytes = 0;
+        let mut of_files = Report::default();
+        let load = thread::scope(|scope| {
+            let (mut batch, mut bytes) = (Vec::new(), 0);
+            let (mut idle, mut busy) = (Some(load), None);
+            // Storing and publishing use one core, so the next small files are read meanwhile.
+            let mut commit = |batch: Vec<_>, bytes: u64| {
+                let mut load = idle.take().unwrap_or_else(|| join(busy.take()));
+                if batch.len() >= BATCH_LEN / 2 && bytes < LARGE_FILE {
+                    busy = Some(scope.spawn(move || {
+                        load.commit(batch);
+                        load
+                    }));
+                } else {
+                    load.commit(batch);
+                    idle = Some(load);
                 }
-                match contents {
-                    FileContents::Zones(mut found) => {
-                        claim(file, &mut found);
-                        batch.extend(found.into_iter().map(|found| (file, found)));
+            };
+            let Ok(()) = ::load::in_order(
+                &due,
+                |&(len, _)| len,
+                read,
+                |(len, file), contents| {
+                    let len = contents.size().max(*len);
+                    if bytes + len > BATCH_BYTES {
+                        commit(take(&mut batch), take(&mut bytes));
                     }
-                    FileContents::Nameless(why) => load.report.push(Outcome::failed(None, why)),
-                    FileContents::Skipped => load.report.push(Outcome {
-                        verdict: Verdict::Skipped,
-                        ..Outcome::failed(None, Diagnostic::skipped(&file.path))
-                    }),
-                }
-                bytes += len;
-                if batch.len() >= BATCH_LEN || bytes >= BATCH_BYTES {
-                    load.commit(std::mem::take(&mut batch));
-                    bytes = 0;
-                }
-                Ok::<_, Infallible>(())
-            },
-        );
-        load.commit(batch);
+                    match contents {
+                        FileContents::Zones(mut found) => {
+                            claim(file, &mut found);
+                            batch.extend(found.into_iter().map(|found| (file, found)));
+                        }
+                        FileContents::Nameless(why) => of_files.push(Outcome::failed(None, why)),
+                        FileContents::Skipped => of_files.push(Outcome {
+                            verdict: Verdict::Skipped,
+                            ..Outcome::failed(None, Diagnostic::skipped(&file.path))
+                        }),
+                    }
+                    bytes += len;
+                    if batch.len() >= BATCH_LEN || bytes >= BATCH_BYTES {
+                        commit(take(&mut batch), take(&mut bytes));
+                    }
+                    Ok::<_, Infallible>(())
+                },
+            );
+            commit(batch, bytes);
+            idle.unwrap_or_else(|| join(busy))
+        });
         if due.iter().any(|&(len, _)| len >= LARGE_FILE) {
             sys::trim_heap();
         }
-        load.finish()
+        of_files.append(load.finish());
+        of_files
     }
 
     /// Proposes what was read, unless the zone has got other settings or later content meanwhile.
@@ -104,13 +125,13 @@ impl ZoneManager {
         (file, found): (&ZoneFile, FoundZone),
         is_forced: bool,
     ) -> Action {
-        let (FoundZone { revision, read, mark, stamps_before, .. }, last) =
+        let (FoundZone { revision, read, mark, .. }, last) =
             (found, &zone.stored.metadata.last_read);
         let is_outdated = match file.config.settings.is_secondary() {
             true => !zone.stored.takes_seed(),
             false => {
                 let has_later_read = || {
-                    stamps_before.is_some_and(|before| before != last.stamps)
+                    file.stamps_before.is_some_and(|before| before != last.stamps)
                         && !self.is_fresh(&read, &file.path)
                 };
                 last.stamps != read.stamps
@@ -150,7 +171,7 @@ impl Load<'_> {
         let (manager, is_forced) = (self.manager, self.rescan == Rescan::Forced);
         let mut notes = Vec::with_capacity(batch.len());
         let zones = Vec::from_iter(batch.into_iter().map(|(file, mut found)| {
-            notes.push((file, found.revision.is_some(), std::mem::take(&mut found.diagnostics)));
+            notes.push((file, found.revision.is_some(), take(&mut found.diagnostics)));
             (found.apex.clone(), (file, found))
         }));
         let mode = match &mut self.loader {
@@ -221,4 +242,8 @@ fn listing_of(zone: &LockedZone<'_>, file: &ZoneFile) -> Option<ListedIn> {
     let listed_in =
         if config.is_configured() { &file.listed_in } else { &zone.stored.metadata.listed_in };
     is_same.then(|| listed_in.clone())
+}
+
+fn join<T>(busy: Option<ScopedJoinHandle<'_, T>>) -> T {
+    busy.expect("the load is idle or busy").join().unwrap_or_else(|panic| resume_unwind(panic))
 }

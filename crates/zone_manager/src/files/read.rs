@@ -32,6 +32,8 @@ pub(crate) struct ZoneFile {
     pub(crate) is_open: bool,
     /// Whether it is read even if it has not changed.
     pub(crate) must_read: bool,
+    /// What the metadata of its zones held when it was found to be due.
+    pub(crate) stamps_before: Option<Option<u64>>,
 }
 
 /// What a file gave for one zone.
@@ -41,8 +43,6 @@ pub(crate) struct FoundZone {
     pub(super) revision: Option<Revision>,
     pub(super) read: FileRead,
     pub(super) mark: Option<u64>,
-    /// What a known zone's metadata held when the reading began.
-    pub(super) stamps_before: Option<Option<u64>>,
     /// The bytes of the file and of all that it includes.
     size: u64,
     pub(super) diagnostics: Vec<Diagnostic>,
@@ -67,6 +67,7 @@ impl ZoneFile {
             known,
             is_open: false,
             must_read: false,
+            stamps_before: None,
         })
     }
 
@@ -78,7 +79,15 @@ impl ZoneFile {
     pub(crate) fn as_new(&self) -> Self {
         let (path, config, listed_in) =
             (self.path.clone(), self.config.clone(), self.listed_in.clone());
-        Self { path, config, listed_in, known: Vec::new(), is_open: true, must_read: true }
+        Self {
+            path,
+            config,
+            listed_in,
+            known: Vec::new(),
+            is_open: true,
+            must_read: true,
+            stamps_before: None,
+        }
     }
 
     /// What is stored of a read that failed.
@@ -128,15 +137,7 @@ impl ZoneFile {
 
 impl FoundZone {
     fn new(apex: &Name, revision: Option<Revision>, read: FileRead) -> Self {
-        Self {
-            apex: apex.into(),
-            revision,
-            read,
-            mark: None,
-            stamps_before: None,
-            size: 0,
-            diagnostics: Vec::new(),
-        }
+        Self { apex: apex.into(), revision, read, mark: None, size: 0, diagnostics: Vec::new() }
     }
 
     /// Has the file read again by the next scan, since some of its zones are not served from it.
@@ -155,13 +156,15 @@ impl FileContents {
 }
 
 impl ZoneManager {
-    pub(super) fn is_due(&self, file: &ZoneFile, rescan: Rescan) -> bool {
+    pub(super) fn is_due(&self, file: &mut ZoneFile, rescan: Rescan) -> bool {
+        let mut stamps = None;
         let is_due = |apex: &NameBuf| {
             let zone = self.stored(apex).unwrap_or_default();
             if file.config.settings.is_secondary() {
                 return zone.takes_seed() && self.environment.files.info(&file.path).is_ok();
             }
             let StoredZone { version, metadata, .. } = zone;
+            stamps = Some(metadata.last_read.stamps);
             let has_problem =
                 || self.activity(apex, |zone| zone.problem.as_ref().map(drop)).is_some();
             file.must_read
@@ -176,7 +179,9 @@ impl ZoneManager {
                     }
                 }
         };
-        file.known.is_empty() || file.known.iter().any(is_due)
+        let is_due = file.known.is_empty() || file.known.iter().any(is_due);
+        file.stamps_before = stamps;
+        is_due
     }
 
     /// Whether `path` and the files that it included are still as they were read.
@@ -190,7 +195,6 @@ impl ZoneManager {
         if load::is_image(&file.path) {
             return self.read_image(file).unwrap_or_else(|error| file.failed(error.into(), None));
         }
-        let known = file.known.first().map(|apex| (apex, self.metadata(apex)));
         for _ in 0..MAX_READS {
             let mut found = match self.read_text(file, progress) {
                 Ok(found) => found,
@@ -198,8 +202,6 @@ impl ZoneManager {
             };
             // Only a merge with updates needs the mark, and opening each file again costs time.
             let is_merged = self.metadata(&found.apex).has_bases();
-            let before = known.as_ref().filter(|(apex, _)| **apex == found.apex);
-            found.stamps_before = before.map(|(_, metadata)| metadata.last_read.stamps);
             found.mark = is_merged.then(|| self.mark_of(&file.path)).flatten();
             if !is_merged || self.is_fresh(&found.read, &file.path) {
                 return FileContents::Zones(vec![found]);

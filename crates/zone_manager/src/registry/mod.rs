@@ -51,6 +51,8 @@ pub(crate) struct Registry {
     pub(crate) source_problems: Vec<String>,
     /// Why the state folder could not be taken back after an upgrade that failed.
     pub(crate) store_failure: Option<String>,
+    /// Until the start: the zones that need a timer for what is stored, whatever their settings.
+    pub(crate) stored_with_timers: Vec<NameBuf>,
     /// Rises whenever a zone may have got another file.
     pub(crate) generation: u64,
     /// The files that several zones name, and the generation for which that was worked out.
@@ -119,6 +121,7 @@ impl Registry {
             catalogs: Vec::new(),
             source_problems: Vec::new(),
             store_failure: None,
+            stored_with_timers: Vec::new(),
             generation: 0,
             shared_files: None,
             removed_with_updates: HashSet::new(),
