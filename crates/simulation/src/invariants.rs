@@ -14,6 +14,9 @@ use crate::server::{Host, LeafSource};
 use crate::world::{Checked, World};
 use crate::zones::{EXPIRE, Slots, Zone, slots_of};
 
+/// The most by which the signer shortens a signature's life.
+const MAX_JITTER: u64 = 450;
+
 type Verdict = Result<(), (Invariant, String)>;
 
 #[derive(Default)]
@@ -245,7 +248,8 @@ impl World {
             (true, false) => {
                 Err((TruthfulState, format!("is {:?} with expired signatures", status.state)))
             }
-            (false, true) => {
+            // The signer keeps a lower bound, which a replaced signature can leave too low.
+            (false, true) if host != Host::Signer || expiry > own_time + MAX_JITTER => {
                 Err((TruthfulState, "says that its good signatures have expired".into()))
             }
             _ => Ok(()),

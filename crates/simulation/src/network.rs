@@ -110,6 +110,7 @@ impl World {
                     RefreshResult::Ixfr => "refresh: IXFR",
                     RefreshResult::Axfr => "refresh: AXFR",
                     RefreshResult::Failed => "refresh: failed",
+                    RefreshResult::Cancelled => return Ok(None),
                 };
                 self.record(what, (host, zone));
                 if result != RefreshResult::Failed {

@@ -34,7 +34,7 @@ impl ZoneManager {
                 (ListedIn::Catalog { id: old, .. }, ListedIn::Catalog { id, .. }) if old != id);
             Ok(match is_reset {
                 true => Action::DeleteContent(deleted(&zone.stored, 0).listed(listed_in.clone())),
-                false => Action::SetMetadata(metadata.clone().listed(listed_in.clone())),
+                false => zone.set_metadata(metadata.clone().listed(listed_in.clone())),
             })
         });
         let (mut report, mut files, mut added) = (Report::default(), Vec::new(), Vec::new());

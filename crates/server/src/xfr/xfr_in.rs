@@ -53,7 +53,7 @@ impl XfrClient {
                     let committed = self.commit(&mut refresh, *transfer).await;
                     refresh.committed(committed)
                 }
-                RefreshStep::Done(RefreshResult::Current) => return,
+                RefreshStep::Done(RefreshResult::Current | RefreshResult::Cancelled) => return,
                 RefreshStep::Done(RefreshResult::Ixfr) => return self.counters.ixfr_in.raise(),
                 RefreshStep::Done(RefreshResult::Axfr) => return self.counters.axfr_in.raise(),
                 RefreshStep::Done(RefreshResult::Failed) => {

@@ -65,6 +65,8 @@ pub enum RefreshResult {
     Ixfr,
     Axfr,
     Failed,
+    /// The zone was removed or got another role meanwhile, so the failure counts for nothing.
+    Cancelled,
 }
 
 pub struct ReceivedTransfer {
@@ -320,10 +322,11 @@ impl Refresh {
     }
 
     fn finish(&mut self, outcome: Outcome, result: RefreshResult) -> RefreshStep {
-        if let Some(attempt) = self.attempt.take() {
-            self.manager.finish_attempt(attempt, outcome, self.expects_transfer);
-        }
-        RefreshStep::Done(result)
+        let Some(attempt) = self.attempt.take() else { return RefreshStep::Done(result) };
+        let is_cancelled = result == RefreshResult::Failed
+            && self.manager.registry.read().refreshes.queue.is_cancelled(&attempt);
+        self.manager.finish_attempt(attempt, outcome, self.expects_transfer);
+        RefreshStep::Done(if is_cancelled { RefreshResult::Cancelled } else { result })
     }
 }
 
