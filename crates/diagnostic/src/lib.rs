@@ -34,14 +34,37 @@ impl Diagnostic {
     pub fn duplicate(apex: &Name, first: &Path, second: &Path) -> Self {
         let message =
             format!("the zone `{apex}` is in both {} and {}", first.display(), second.display());
-        Self::error(message, "remove one of them, or choose one with a [[zone]]").in_file(second)
+        let with_other_reading = |path: &Path| {
+            let file = path.file_name()?.to_str()?.to_ascii_lowercase();
+            let name = format!(".{}", apex.to_lowercase());
+            let (prefix, _) =
+                file.split_once(name.trim_end_matches('.')).filter(|_| !apex.is_root())?;
+            Some(format!(
+                "the file name `{file}` can be read in two ways, as `{apex}` and as `{prefix}{name}`; \
+                 if the second is meant, start that file with `$ORIGIN {prefix}{name}`; otherwise "
+            ))
+        };
+        let cause = [second, first].into_iter().find_map(with_other_reading).unwrap_or_default();
+        let advice = format!("{cause}remove one of them, or choose one with a [[zone]]");
+        Self::error(message, advice).in_file(second)
     }
 
-    /// About a file in a folder that has no SOA.
+    /// About an entry of a folder that is not read as a zone.
     pub fn skipped(path: &Path) -> Self {
-        let advice =
-            "a file that is not a zone, such as an included one, is best kept in a subfolder";
-        Self::warning("the file has no SOA record, and is skipped", advice).in_file(path)
+        let name = path.file_name().unwrap_or_default().as_encoded_bytes();
+        let (reason, advice) = if name.starts_with(b".") || name.starts_with(b"#") {
+            ("the file is hidden by its name", "rename the file if it is a zone, or remove it")
+        } else if path.metadata().is_ok_and(|metadata| !metadata.is_file()) {
+            (
+                "this is not a regular file",
+                "only a zone's file should have a name that ends in `.zone`",
+            )
+        } else {
+            let advice =
+                "a file that is not a zone, such as an included one, is best kept in a subfolder";
+            ("the file has no SOA record", advice)
+        };
+        Self::warning(format!("{reason}, and is skipped"), advice).in_file(path)
     }
 
     #[must_use]

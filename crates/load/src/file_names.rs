@@ -5,6 +5,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use diagnostic::Diagnostic;
 use wire::{Name, NameArray, NameBuf};
 
 /// How editors, patch tools and package managers end the names of their copies.
@@ -28,11 +29,23 @@ const BACKUP_ENDINGS: &[&str] = &[
 const KEY_ENDINGS: &[&str] = &[".key", ".private", ".state", ".ds", ".pem", ".jnl", ".jbk"];
 const KEY_BEGINNINGS: &[&str] = &["dsset-", "keyset-"];
 
+/// What stands before and after a zone's name in the name of its file.
+const PREFIX: &str = "db.";
+const ENDINGS: &[&str] = &[".zone", ".db", ".txt"];
+/// These count only if two labels are left, so that `zone.ee` and `corp.dns` name themselves.
+const RARE_PREFIXES: &[&str] = &["zone.", "named."];
+const RARE_ENDINGS: &[&str] = &[".dns", ".hosts", ".zonefile", ".bind", ".fwd", ".rev", ".signed"];
+/// What signers and editors add to a name that has its ending already.
+const SECOND_ENDINGS: &[&str] = &[".signed", ".txt"];
+
 pub fn is_image(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "zdb")
 }
 
-/// The files of a folder that may hold zone text, sorted by name.
+/// The files of a folder that may hold zone text, and every entry whose name ends in `.zone`.
+///
+/// They are sorted by [`FileNameForm`], and then by name. Of two files that hold the same
+/// zone the first is served, so a name that can be read in two ways displaces no other.
 pub fn list_folder(folder: &Path) -> io::Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in fs::read_dir(folder)? {
@@ -41,12 +54,39 @@ pub fn list_folder(folder: &Path) -> io::Result<Vec<PathBuf>> {
         // A dangling link stays in the list, to be reported as a missing file.
         let is_file = kind.is_file()
             || kind.is_symlink() && fs::metadata(&path).ok().is_none_or(|target| target.is_file());
-        if is_file && !is_image(&path) && !is_ignored(entry.file_name().as_bytes()) {
+        let name = file_name(&path);
+        if strip_ending(name, &[".zone"]).is_some()
+            || is_file && !is_image(&path) && !is_ignored(name)
+        {
             paths.push(path);
         }
     }
     paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    paths.sort_by_cached_key(|path| FileNameForm::of(path));
     Ok(paths)
+}
+
+/// A warning about a source's `file` that is not served, because a `[[zone]]` has the zone `apex`
+/// from elsewhere. Only a name that ends in `.zone`, or that may mean another zone, draws one.
+pub fn warn_if_overridden(
+    file: &Path,
+    apex: &Name,
+    zone_file: Option<&Path>,
+) -> Option<Diagnostic> {
+    let is_notable = strip_ending(file_name(file), &[".zone"]).is_some()
+        || FileNameForm::of(file) == FileNameForm::Ambiguous;
+    let is_same =
+        |other: &Path| other == file || other.canonicalize().ok() == file.canonicalize().ok();
+    (is_notable && !zone_file.is_some_and(is_same)).then(|| {
+        let message = format!("the file is skipped, because `{apex}` is a [[zone]] of the config");
+        let advice = "remove the file; if it holds another zone, start it with an `$ORIGIN` line";
+        Diagnostic::warning(message, advice).in_file(file)
+    })
+}
+
+/// Whether a file of a folder is hidden, or is an editor's copy. It is never read as a zone.
+pub(crate) fn is_hidden(path: &Path) -> bool {
+    matches!(file_name(path), [b'.' | b'#', ..])
 }
 
 fn is_ignored(name: &[u8]) -> bool {
@@ -54,14 +94,94 @@ fn is_ignored(name: &[u8]) -> bool {
         || BACKUP_ENDINGS.iter().chain(KEY_ENDINGS).any(|end| name.ends_with(end.as_bytes()))
 }
 
-/// The file's name as a domain name, without a leading `db.` and a trailing `.zone`, `.db` or
-/// `.txt`. One of a single label is too weak a hint to be taken as an origin by itself.
+/// The zone that a file's name most likely stands for: the name without its prefix and its ending.
+/// A name of one label is too weak a hint to be taken as an origin by itself.
 pub fn name_of_file(path: &Path) -> Option<NameBuf> {
-    let name = path.file_name()?.as_bytes().to_ascii_lowercase();
-    let endings = [&b".zone"[..], b".db", b".txt"];
-    let name = endings.iter().find_map(|ending| name.strip_suffix(*ending)).unwrap_or(&name);
-    let name = name.strip_prefix(b"db.").unwrap_or(name);
-    NameArray::from_text(name, Name::ROOT).ok().map(|name| NameBuf::from(&*name))
+    let name = file_name(path);
+    let has_two_labels = |rest: &&[u8]| rest.strip_suffix(b".").unwrap_or(rest).contains(&b'.');
+    let without_prefix = |name| strip_prefix(name, &[PREFIX]).unwrap_or(name);
+    let rare = [
+        strip_ending(name, SECOND_ENDINGS).and_then(without_ending).map(without_prefix),
+        strip_ending(name, RARE_ENDINGS).map(without_prefix),
+        strip_prefix(name, RARE_PREFIXES).filter(|_| without_ending(name).is_none()),
+    ];
+    let usual = || without_prefix(strip_ending(name, ENDINGS).unwrap_or(name));
+    as_name(rare.into_iter().flatten().find(has_two_labels).unwrap_or_else(usual))
+}
+
+/// Whether the file's name can be read as `apex`: any part that [`name_of_file`] removes may also be
+/// a label of the zone's name.
+pub(crate) fn can_name(path: &Path, apex: &Name) -> bool {
+    if name_of_file(path).as_deref() == Some(apex) {
+        return true;
+    }
+    let name = file_name(path);
+    let stems = [
+        Some(name),
+        without_ending(name),
+        strip_ending(name, SECOND_ENDINGS).and_then(without_ending),
+    ];
+    let readings =
+        stems.into_iter().flatten().flat_map(|it| [Some(it), strip_prefix(it, &[PREFIX])]);
+    readings.flatten().filter_map(as_name).any(|reading| *reading == *apex)
+}
+
+/// The forms of a file's name, from the one that leaves the least doubt about its zone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum FileNameForm {
+    /// `example.org`, or `example.org.zone`.
+    Plain,
+    /// `db.example.org`.
+    Prefixed,
+    /// `example.org.dns`, or `example.org.zone.signed`.
+    Rare,
+    /// `db.example.org.zone`, which may as well be the file of `db.example.org`.
+    Ambiguous,
+}
+
+impl FileNameForm {
+    pub fn of(path: &Path) -> Self {
+        let name = file_name(path);
+        let has_prefix = strip_prefix(name, &[PREFIX]).is_some();
+        let is_rare = match strip_ending(name, ENDINGS) {
+            Some(_) if has_prefix => return Self::Ambiguous,
+            Some(_) => strip_ending(name, SECOND_ENDINGS).and_then(without_ending).is_some(),
+            None => {
+                strip_ending(name, RARE_ENDINGS).or(strip_prefix(name, RARE_PREFIXES)).is_some()
+            }
+        };
+        match (is_rare, has_prefix) {
+            (true, _) => Self::Rare,
+            (false, true) => Self::Prefixed,
+            (false, false) => Self::Plain,
+        }
+    }
+}
+
+fn file_name(path: &Path) -> &[u8] {
+    path.file_name().unwrap_or_default().as_bytes()
+}
+
+fn without_ending(name: &[u8]) -> Option<&[u8]> {
+    strip_ending(name, ENDINGS).or_else(|| strip_ending(name, RARE_ENDINGS))
+}
+
+fn strip_prefix<'a>(name: &'a [u8], prefixes: &[&str]) -> Option<&'a [u8]> {
+    prefixes.iter().find_map(|prefix| {
+        let (start, rest) = name.split_at_checked(prefix.len())?;
+        start.eq_ignore_ascii_case(prefix.as_bytes()).then_some(rest)
+    })
+}
+
+fn strip_ending<'a>(name: &'a [u8], endings: &[&str]) -> Option<&'a [u8]> {
+    endings.iter().find_map(|ending| {
+        let (rest, end) = name.split_at(name.len().checked_sub(ending.len())?);
+        end.eq_ignore_ascii_case(ending.as_bytes()).then_some(rest)
+    })
+}
+
+fn as_name(text: &[u8]) -> Option<NameBuf> {
+    NameArray::from_text(text, Name::ROOT).ok().map(|name| NameBuf::from(&*name.to_lowercase()))
 }
 
 /// A zone's name as one part of a path. No two zones share one, and none leads out of a folder.
@@ -90,12 +210,23 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_name_loses_one_prefix_and_one_ending() {
+    fn a_name_loses_its_prefix_and_its_ending() {
         for (file, name) in [
             ("zones/db.example.org", "example.org."),
             ("Example.ORG.ZONE", "example.org."),
             ("example.org..txt", "example.org."),
             ("db.example.zone.db", "example.zone."),
+            ("Example.org.DNS", "example.org."),
+            ("example.org.hosts", "example.org."),
+            ("db.example.org.signed", "example.org."),
+            ("example.org.zone.signed", "example.org."),
+            ("example.org.dns.txt", "example.org."),
+            ("zone.example.org", "example.org."),
+            ("zone.example.org.zone", "zone.example.org."),
+            ("shop.example.zone.zone", "shop.example.zone."),
+            ("example.zone.txt", "example.zone."),
+            ("corp.dns", "corp.dns."),
+            ("zone.ee", "zone.ee."),
         ] {
             assert_eq!(name_of_file(Path::new(file)).unwrap().to_string(), name);
         }

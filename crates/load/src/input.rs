@@ -113,7 +113,8 @@ impl<'a> Input<'a> {
         if is_image(&self.path) {
             return self.read_image(check_more, work).unwrap_or_else(FileZones::from);
         }
-        let Loaded { zone, origin_from, files, mut diagnostics } = load(&self.path, self.options);
+        let Loaded { zone, origin_from, files, mut diagnostics } =
+            load(&self.path, &self.file_options());
         let content = match zone {
             Ok(zone) => Content::Parsed(zone),
             Err(refusal) => return self.refused(refusal, diagnostics),
@@ -123,6 +124,10 @@ impl<'a> Input<'a> {
         let found =
             LoadedZone { apex: content.apex().into(), origin_from, value: work(content, checked) };
         FileZones { zones: vec![found], diagnostics }
+    }
+
+    pub(crate) fn file_options(&self) -> Options<'a> {
+        Options { is_in_folder: self.kind == InputKind::InFolder, ..*self.options }
     }
 
     pub(crate) fn refused<T>(&self, refusal: Refusal, diagnostics: Diagnostics) -> FileZones<T> {

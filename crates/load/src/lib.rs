@@ -10,7 +10,9 @@ mod size_estimate;
 mod zone_file;
 
 pub use content::Content;
-pub use file_names::{file_name_of, is_image, list_folder, name_of_file};
+pub use file_names::{
+    FileNameForm, file_name_of, is_image, list_folder, name_of_file, warn_if_overridden,
+};
 pub use input::{FileZones, Input, InputKind, LoadedZone, read_all};
 pub use parallel::in_order;
 pub use progress::progress;

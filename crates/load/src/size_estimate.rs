@@ -97,14 +97,15 @@ impl Input<'_> {
     /// Calls `visit` on the zone in sorted parts, and returns its apex.
     fn scan(&self, visit: &mut dyn FnMut(&Zone)) -> Loaded<NameBuf> {
         let mut is_whole = true;
-        let parsed = with_parser_options(&self.path, self.options, |reading| {
+        let options = &self.file_options();
+        let parsed = with_parser_options(&self.path, options, |reading| {
             zonefile::scan(&self.path, reading, &mut |part| {
                 is_whole = false;
                 visit(&part);
             })
         });
         let Loaded { zone, origin_from, files, diagnostics } =
-            check_and_describe(&self.path, self.options, parsed, is_whole);
+            check_and_describe(&self.path, options, parsed, is_whole);
         let zone = zone.inspect(|last| visit(last)).map(|last| last.apex().into());
         Loaded { zone, origin_from, files, diagnostics }
     }

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use wire::{Name, Rtype, Serial};
 use zone::check::{self, Subject};
-use zone::{Finding, Findings, Place, Zone, ZoneRead};
+use zone::{Finding, Findings, Place, SetKey, Zone, ZoneRead};
 use zonefile::{Failure, Parsed, SourceFile, Stamp};
 
-use crate::name_of_file;
+use crate::file_names::{can_name, is_hidden, name_of_file};
 use diagnostic::Diagnostics;
 
 /// A file that is still changing at the third reading is being written slowly, and is refused.
@@ -20,8 +20,12 @@ pub struct Options<'a> {
     pub origin: Origin<'a>,
     /// Where relative `$INCLUDE` paths start, if not at the including file.
     pub include_base: Option<&'a Path>,
-    /// If set, included files must lie in these folders.
+    /// If set, included files must lie in these folders. If the zone's file is a symbolic link, it
+    /// must lead into one of them too, or stay inside its own folder.
     pub include_dirs: Option<&'a [PathBuf]>,
+    /// Whether the file was found by listing a folder. Then a hidden file, or an entry that is no
+    /// regular file, is refused as one with no SOA is.
+    pub is_in_folder: bool,
     /// The most bytes of records, in wire form.
     pub max_size: Option<u64>,
     /// A callback for each further number of bytes that have been parsed.
@@ -37,7 +41,8 @@ pub struct Options<'a> {
 pub enum Origin<'a> {
     /// An SOA elsewhere is an error.
     Given(&'a Name),
-    /// The file's name, and an SOA elsewhere is an error.
+    /// The file's name. Where that can be read in several ways, the SOA chooses among them. An SOA
+    /// elsewhere is an error.
     FileName,
     /// The SOA's owner if the file makes that absolute, else the file's name.
     #[default]
@@ -96,18 +101,35 @@ pub(crate) fn with_parser_options(
     options: &Options<'_>,
     read: impl FnOnce(&zonefile::Options<'_>) -> Parsed,
 ) -> Parsed {
+    if options.is_in_folder && is_hidden(path) {
+        let mut findings = Findings::default();
+        findings.push(Finding::error(
+            Place::NOWHERE,
+            "the file is hidden by its name",
+            "rename it",
+        ));
+        let (zone, files) = (Err(Failure::NoSoa), Vec::new());
+        return Parsed { zone, partial: None, origin_from_soa: false, findings, files };
+    }
     let guess = name_of_file(path).filter(|name| name.label_count() > 1);
-    let origin = match (options.origin, guess.as_deref()) {
-        (Origin::Given(name), _) | (Origin::FileName, Some(name)) => {
-            zonefile::Origin::Binding(name)
-        }
-        (_, guess) => zonefile::Origin::Fallback(guess),
+    let origin = match options.origin {
+        Origin::Given(name) => zonefile::Origin::Binding(name),
+        Origin::FileName | Origin::Soa => zonefile::Origin::Fallback(guess.as_deref()),
     };
-    let Options { include_base, include_dirs, max_size, progress, is_transferred, .. } = *options;
+    let Options {
+        include_base,
+        include_dirs,
+        is_in_folder,
+        max_size,
+        progress,
+        is_transferred,
+        ..
+    } = *options;
     read(&zonefile::Options {
         origin,
         include_base,
         include_dirs,
+        is_in_folder,
         max_size,
         progress,
         is_transferred,
@@ -133,19 +155,19 @@ fn check_parsed(
     describe: impl FnOnce(&Findings, &[SourceFile]) -> Diagnostics,
 ) -> Loaded {
     let Parsed { zone, partial, origin_from_soa, mut findings, files } = parsed;
+    if let (Origin::FileName, Some(zone)) =
+        (options.origin, zone.as_ref().ok().or(partial.as_ref()))
+        && !can_name(path, zone.apex())
+    {
+        findings.push(misnamed(zone));
+    }
     // If the NS records are missing from what could be read, they may stand on a bad line.
     let partial = partial.filter(|zone| zone.iter().take(1).any(|apex| apex.has(Rtype::NS)));
     if let Some(zone) = zone.as_ref().ok().or(partial.as_ref()).filter(|_| is_whole) {
         findings.append(if options.is_transferred { check::zone(zone) } else { check::file(zone) });
     }
-    if let Ok(zone) = &zone {
-        let is_bound = matches!(options.origin, Origin::FileName);
-        if is_bound && name_of_file(path).as_deref() != Some(zone.apex()) {
-            findings.push(misnamed(zone.apex()));
-        }
-        if let Some(now) = options.thorough.filter(|_| is_whole) {
-            findings.append(Subject::from(zone).warnings(now));
-        }
+    if let (Ok(zone), Some(now), true) = (&zone, options.thorough, is_whole) {
+        findings.append(Subject::from(zone).warnings(now));
     }
     let origin_from = match options.origin {
         Origin::Given(_) => OriginFrom::Given,
@@ -158,6 +180,7 @@ fn check_parsed(
             Err(Refusal::Missing)
         }
         Err(Failure::NoSoa) => Err(Refusal::NoSoa),
+        Err(Failure::NotRegular) if options.is_in_folder => Err(Refusal::NoSoa),
         Err(Failure::Changed) => Err(Refusal::Changed),
         _ => Err(Refusal::Invalid),
     };
@@ -166,12 +189,14 @@ fn check_parsed(
 
 pub(crate) fn describe(findings: &Findings, path: &Path, files: &[SourceFile]) -> Diagnostics {
     let included = files.iter().skip(1).map(|file| &*file.path);
-    Diagnostics::from_findings(findings, &[path].into_iter().chain(included).collect::<Vec<_>>())
+    let paths: Vec<&Path> = [path].into_iter().chain(included).collect();
+    Diagnostics::from_files(findings, &paths, |number| files.get(number)?.reopen())
 }
 
-fn misnamed(apex: &Name) -> Finding {
+fn misnamed(zone: &Zone) -> Finding {
+    let apex = zone.apex();
     let message = format!("the file holds the zone `{apex}`, but has another name");
     let advice = "in this folder a file's name must be its zone's; \
         rename the file, give it a [[zone]], or set `origin = \"soa\"` for the source";
-    Finding::error(Place::NOWHERE, message, advice)
+    Finding::error(zone.place(apex, SetKey::data(Rtype::SOA), None), message, advice)
 }

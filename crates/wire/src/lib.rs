@@ -4,6 +4,7 @@ pub mod bitmap;
 mod compressor;
 pub mod edns;
 mod header;
+mod idna;
 mod message;
 mod name;
 pub mod nsec3;

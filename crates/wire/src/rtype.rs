@@ -176,6 +176,8 @@ table! {
     DSYNC = 66: &[("type", Type), ("scheme", SyncScheme), ("port", U16), ("target", Name)];
     HHIT = 67: BASE64;
     BRID = 68: BASE64;
+    UNECE = 69: &[("data", CodedValue)];
+    ISO = 70: &[("data", CodedValue)];
     SPF = 99: TEXT;
     UINFO = 100: OPAQUE;
     UID = 101: OPAQUE;
@@ -209,6 +211,7 @@ table! {
     IPN = 264: &[("node number", NodeNumber)];
     TA = 32768: KEY_DIGEST;
     DLV = 32769: KEY_DIGEST;
+    DELEG = 61440: OPAQUE;
 }
 
 static UNKNOWN: Layout =
@@ -345,7 +348,7 @@ mod tests {
 
     #[test]
     fn every_type_reads_back_in_either_case() {
-        for rtype in (0..=300).chain(32760..=32770).chain([65535]).map(Rtype) {
+        for rtype in (0..=300).chain(32760..=32770).chain([61440, 65535]).map(Rtype) {
             assert_eq!(rtype.to_string().parse(), Ok(rtype));
             assert_eq!(rtype.to_string().to_lowercase().parse(), Ok(rtype));
         }

@@ -83,7 +83,9 @@ impl ZoneManager {
             scan.changed.iter().filter(|(_, how)| *how == Registration::Reconfigured);
         self.publish(reconfigured.map(|(apex, _)| &**apex));
 
-        let files = std::mem::take(&mut scan.files);
+        let mut files = std::mem::take(&mut scan.files);
+        // The first file to claim a new zone gets it, in whichever source the other one is.
+        files.sort_by_cached_key(|file| load::FileNameForm::of(&file.path));
         let loaded = self.load_files(files, rescan, &mut |file, found| scan.claim(file, found));
         scan.report.append(loaded);
         scan.find_moved_zones();
@@ -354,6 +356,13 @@ impl Scan<'_> {
                     }
                 };
                 self.duplicates.push((file.as_new(), apex.clone(), error));
+            } else if let Some(warning) = load::warn_if_overridden(
+                &file.path,
+                apex,
+                holder.file(apex, &ListedIn::Config).as_deref(),
+            ) {
+                self.report
+                    .push(Outcome { verdict: Verdict::Skipped, ..Outcome::failed(None, warning) });
             }
             false
         });

@@ -14,6 +14,13 @@ impl Fault {
         Self(Box::new(Finding::error(Place { file: 0, line }, message, advice)))
     }
 
+    /// Names what led to the fault, and gives the advice for that.
+    pub(crate) fn caused_by(mut self, cause: &str, advice: &str) -> Self {
+        self.0.message = format!("{}, and {cause}", self.0.message);
+        self.0.advice = advice.into();
+        self
+    }
+
     pub(crate) fn in_file(self, file: u32) -> Finding {
         Finding { place: Place { file, ..self.0.place }, ..*self.0 }
     }

@@ -1,15 +1,18 @@
 //! Finds names that were probably meant to be absolute.
 
-use wire::{Name, NameBuf};
-use zone::{Finding, Findings, Place, Severity, Zone};
+use wire::{Name, NameArray, NameBuf, Rtype};
+use zone::{Finding, Findings, Place, Rrset, Severity, Zone};
 
 use crate::fault::Shown;
 
 /// Bounds the memory and the look-ups that a zone full of such names costs.
 const MAX_DOTLESS_NAMES: usize = 10_000;
 
-const COMMON_TOP_LEVELS: [&str; 12] =
-    ["com", "net", "org", "edu", "gov", "mil", "int", "info", "biz", "arpa", "example", "test"];
+/// Besides those of two letters.
+const COMMON_TOP_LEVELS: [&str; 20] = [
+    "com", "net", "org", "edu", "gov", "mil", "int", "info", "biz", "arpa", "example", "test",
+    "app", "aws", "cloud", "dev", "email", "online", "site", "xyz",
+];
 
 /// Warns of a relative `name` that holds its origin twice.
 #[inline]
@@ -37,41 +40,103 @@ fn is_doubled(name: &Name, origin: &Name) -> bool {
         && name.ancestors().any(|ancestor| ancestor.as_bytes().len() == bytes.len() - start)
 }
 
-/// Relative targets that end like a whole name. They are mistakes unless the zone holds them.
+/// Relative targets that could be whole names. They are mistakes unless the zone holds them.
 #[derive(Default)]
-pub(crate) struct DotlessNames(Vec<(Box<[u8]>, NameBuf, Place)>);
+pub(crate) struct DotlessNames {
+    names: Vec<DotlessName>,
+    /// Of those with another last label, and of those with a common top-level domain. Each kind has
+    /// its own limit, so that a large zone's own names leave room for the likely mistakes.
+    counts: [usize; 2],
+}
+
+struct DotlessName {
+    text: Box<[u8]>,
+    name: NameBuf,
+    is_mailbox: bool,
+    has_common_top_level: bool,
+    place: Place,
+}
 
 impl DotlessNames {
+    /// An empty list for a later part of the text, with only the room that this one has left.
+    pub(crate) fn continued(&self) -> Self {
+        Self { names: Vec::new(), counts: self.counts }
+    }
+
     #[inline]
-    pub(crate) fn consider(&mut self, text: &[u8], name: &Name, origin: &Name, place: Place) {
+    pub(crate) fn consider(
+        &mut self,
+        text: &[u8],
+        name: &Name,
+        is_mailbox: bool,
+        origin: &Name,
+        place: Place,
+    ) {
         let Some(dot) = text.iter().rposition(|&byte| byte == b'.') else { return };
         let last = &text[dot + 1..];
-        let is_country = last.len() == 2 && last.iter().all(u8::is_ascii_alphabetic);
+        let is_word = last.len() >= 2 && last.iter().all(u8::is_ascii_alphabetic);
+        if !is_word && !last.starts_with(b"xn--") {
+            return;
+        }
         let is_common = |top: &&str| last.eq_ignore_ascii_case(top.as_bytes());
-        if !last.is_empty()
-            && (is_country || COMMON_TOP_LEVELS.iter().any(is_common))
-            && self.0.len() < MAX_DOTLESS_NAMES
+        let has_common_top_level = last.len() == 2 || COMMON_TOP_LEVELS.iter().any(is_common);
+        if self.counts[usize::from(has_common_top_level)] < MAX_DOTLESS_NAMES
+            && !text[..dot].ends_with(b"\\")
             && !origin.is_root()
             && !is_doubled(name, origin)
         {
-            self.0.push((text.into(), name.into(), place));
+            let (text, name) = (text.into(), name.into());
+            self.push(DotlessName { text, name, is_mailbox, has_common_top_level, place });
         }
     }
 
     pub(crate) fn append(&mut self, other: Self) {
-        self.0.extend(other.0.into_iter().take(MAX_DOTLESS_NAMES - self.0.len()));
+        other.names.into_iter().for_each(|name| self.push(name));
+    }
+
+    fn push(&mut self, name: DotlessName) {
+        let count = &mut self.counts[usize::from(name.has_common_top_level)];
+        if *count < MAX_DOTLESS_NAMES {
+            *count += 1;
+            self.names.push(name);
+        }
     }
 
     pub(crate) fn report_missing(self, zone: &Zone, findings: &mut Findings) {
-        for (text, name, place) in self.0 {
-            // With anything at or below its last written label, it is one of the zone's own.
-            let written = text.iter().filter(|&&byte| byte == b'.').count();
-            let Some(branch) = name.ancestors().nth(written) else { continue };
-            let (Ok(index) | Err(index)) = zone.search(branch);
-            if index == zone.node_count() || !zone.node_at(index).owner.is_within(branch) {
-                findings.push_with(Severity::Warning, || warning(&text, &name, place));
-            }
+        for dotless in self.names.iter().filter(|dotless| dotless.is_foreign_to(zone)) {
+            let DotlessName { text, name, place, .. } = dotless;
+            findings.push_with(Severity::Warning, || warning(text, name, *place));
         }
+    }
+}
+
+impl DotlessName {
+    fn is_foreign_to(&self, zone: &Zone) -> bool {
+        let exists = |name: &Name| {
+            let (Ok(index) | Err(index)) = zone.search(name);
+            index < zone.node_count() && zone.node_at(index).owner.is_within(name)
+        };
+        let written = NameArray::from_text(&self.text, Name::ROOT).map_or(0, |it| it.label_count());
+        // The first label of a mailbox is the user, and no name in the zone.
+        let mut ancestors =
+            self.name.ancestors().take(written).skip(self.is_mailbox.into()).enumerate();
+        let Some((missing, encloser)) = ancestors.find(|(_, name)| exists(name)) else {
+            return true;
+        };
+        // One missing label below a name of the zone is more likely a host that was forgotten.
+        if missing == 0 || (missing == 1 && !self.has_common_top_level) {
+            return false;
+        }
+        // A child zone, a DNAME or a wildcard may still answer. But a child's own server needs glue.
+        let is_redirected = |name: &Name| {
+            let Ok(node) = zone.search(name).map(|index| zone.node_at(index)) else { return false };
+            let needs_no_glue =
+                |set: Rrset<'_>| set.rdatas().all(|server| server != self.name.as_bytes());
+            node.has(Rtype::DNAME) || node.rrset(Rtype::NS).is_some_and(needs_no_glue)
+        };
+        !is_redirected(encloser)
+            && !ancestors.any(|(_, name)| is_redirected(name))
+            && !NameArray::child(b"*", encloser).is_ok_and(|wildcard| exists(&wildcard))
     }
 }
 

@@ -5,7 +5,7 @@ use std::io::Write;
 use wire::Rtype;
 
 use crate::fault::{Fault, Shown};
-use crate::lexer::{Lexed, Lexer, MAX_ENTRY_LEN, Position, Token};
+use crate::lexer::{Joined, Lexed, Lexer, MAX_ENTRY_LEN, Position, Token};
 use crate::parser::{Parser, Sink};
 use crate::rdata::number;
 
@@ -57,7 +57,9 @@ impl Generated {
             substitute(&template, value, line, &mut text)?;
             let mut lexer = Lexer::new(&text, true, Position { offset: 0, line });
             match (lexer.advance(), &lexer.tokens[..]) {
-                (Lexed::Entry { .. }, [owner, rest @ ..]) => parser.record(Some(owner), rest),
+                (Lexed::Entry { .. } | Lexed::NotAscii { .. }, [owner, rest @ ..]) => {
+                    parser.record(Some(owner), rest)
+                }
                 (Lexed::Bad(fault) | Lexed::Endless(fault), _) => Err(fault),
                 _ => Err(malformed(line)),
             }
@@ -82,7 +84,7 @@ fn template(record: &[Token<'_>]) -> Option<Vec<u8>> {
         2 + record.iter().skip(1).position(|token| Rtype::from_text(token.text).is_some())?;
     let mut line = Vec::new();
     for (index, token) in record.iter().enumerate() {
-        if token.is_value {
+        if token.joined == Joined::ToKey {
             line.pop();
         }
         if token.is_quoted && index == data && record.len() == data + 1 {

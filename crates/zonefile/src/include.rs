@@ -8,8 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{CWD, Mode, OFlags, openat};
-
+use crate::confine;
 use crate::fault::Fault;
 use crate::lexer::Token;
 use crate::parser::Sink;
@@ -102,19 +101,10 @@ impl<S: Sink> Reader<'_, S> {
             Fault::new(line, message, "add its folder to `include-dirs`, if this zone may read it")
         };
         let file = match self.options.include_dirs {
-            // Opening a FIFO would otherwise wait for a writer.
-            None => openat(CWD, path, READ, Mode::empty()).map(File::from).map_err(Into::into),
-            Some([]) => return Err(outside()),
-            Some(folders) => {
-                let real = path.canonicalize().map_err(unreadable)?;
-                let mut folders = folders.iter().filter_map(|folder| folder.canonicalize().ok());
-                if !folders.any(|folder| real.starts_with(folder)) {
-                    return Err(outside());
-                }
-                open_without_links(&real)
-            }
+            None => confine::open(path).map(Some),
+            Some(folders) => confine::open_included(path, folders),
         };
-        let file = file.map_err(unreadable)?;
+        let file = file.map_err(unreadable)?.ok_or_else(outside)?;
         let metadata = file.metadata().map_err(unreadable)?;
         if !metadata.is_file() {
             let message = format!("{} is not a regular file", shown(path));
@@ -149,21 +139,6 @@ impl<S: Sink> Reader<'_, S> {
         };
         Fault::new(line, format!("cannot include {}: {error}", shown(path)), advice)
     }
-}
-
-const READ: OFlags =
-    OFlags::RDONLY.union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
-
-/// Fails if a part of the resolved path has been swapped for a link since it was checked.
-fn open_without_links(real: &Path) -> io::Result<File> {
-    let step = OFlags::PATH | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let mut folder = openat(CWD, "/", step, Mode::empty())?;
-    let mut parts = real.iter();
-    let name = parts.next_back().unwrap_or(OsStr::new("."));
-    for part in parts {
-        folder = openat(&folder, part, step, Mode::empty())?;
-    }
-    Ok(openat(&folder, name, READ | OFlags::NOFOLLOW, Mode::empty())?.into())
 }
 
 fn shown(path: &Path) -> String {

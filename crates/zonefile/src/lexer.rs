@@ -3,6 +3,7 @@
 use memchr::{memchr, memchr3};
 use wire::Rtype;
 
+use crate::characters::typographic_quote;
 use crate::fault::{Fault, Shown};
 use crate::simd::{self, WIDTH, pop};
 
@@ -18,11 +19,25 @@ pub(crate) struct Token<'a> {
     pub(crate) text: &'a [u8],
     pub(crate) line: u32,
     pub(crate) is_quoted: bool,
-    /// Whether a quoted token follows `=` with no space, as in `alpn="h2"`.
-    pub(crate) is_value: bool,
+    pub(crate) joined: Joined,
 }
 
-impl Token<'_> {
+/// What a token belongs with, although it was split from it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Joined {
+    No,
+    /// The token is quoted, and follows `=` with no space, as in `alpn="h2"`.
+    ToKey,
+    /// The token is not quoted, and the comment after it reads like more data: `v=DKIM1; k=rsa`.
+    ToComment,
+}
+
+impl<'a> Token<'a> {
+    #[inline]
+    fn word(text: &'a [u8], line: u32) -> Self {
+        Self { text, line, is_quoted: false, joined: Joined::No }
+    }
+
     pub(crate) fn shown(&self) -> Shown<'_> {
         Shown(self.text)
     }
@@ -42,6 +57,8 @@ pub(crate) struct Position {
 pub(crate) enum Lexed {
     /// The tokens are ready. An indented entry has no owner.
     Entry { is_indented: bool },
+    /// The same, with bytes beyond ASCII in some token.
+    NotAscii { is_indented: bool },
     /// The entry was passed over.
     Bad(Fault),
     /// The entry has no end, so nothing after it can be read.
@@ -74,7 +91,6 @@ impl<'a> Lexer<'a> {
     fn plain_line(&mut self) -> Option<Lexed> {
         let Position { offset, line } = self.position;
         let rest = &self.text[offset..];
-        let word = |text| Token { text, line, is_quoted: false, is_value: false };
         self.tokens.clear();
         // Where the word starts that the last block ended in.
         let mut open = None;
@@ -95,7 +111,7 @@ impl<'a> Lexer<'a> {
                     open = Some(start);
                     break;
                 };
-                self.tokens.push(word(&rest[start..base + at]));
+                self.tokens.push(Token::word(&rest[start..base + at], line));
             }
             if let Some(end) = end {
                 self.position = Position { offset: offset + end, line: line.saturating_add(1) };
@@ -126,8 +142,7 @@ impl<'a> Lexer<'a> {
                 } else {
                     let start = at;
                     at = word_end(text, start);
-                    let word = &text[start..at];
-                    self.tokens.push(Token { text: word, line, is_quoted: false, is_value: false });
+                    self.tokens.push(Token::word(&text[start..at], line));
                 }
             }
             let Some(&byte) = text.get(at) else {
@@ -151,7 +166,16 @@ impl<'a> Lexer<'a> {
                     }
                 }
                 b'\r' if matches!(text.get(at), Some(b'\n' | b'\r') | None) => {}
-                b';' => at = line_end(text, at),
+                b';' => {
+                    let (before, end) = (&text[..at - 1], line_end(text, at));
+                    if let Some(word) = self.tokens.last_mut()
+                        && (!word.is_quoted && word.line == line)
+                        && comment_continues(word.text, before, &text[at..end])
+                    {
+                        word.joined = Joined::ToComment;
+                    }
+                    at = end;
+                }
                 b'(' => {
                     opened_on = if depth == 0 { line } else { opened_on };
                     depth += 1;
@@ -159,9 +183,10 @@ impl<'a> Lexer<'a> {
                 b')' if depth > 0 => depth -= 1,
                 b'"' => match quote_end(text, at) {
                     Quote::Closed { end, lines } => {
-                        let is_value = text[..at].ends_with(b"=\"");
+                        let joined =
+                            if text[..at].ends_with(b"=\"") { Joined::ToKey } else { Joined::No };
                         let text = &text[at..end];
-                        self.tokens.push(Token { text, line, is_quoted: true, is_value });
+                        self.tokens.push(Token { text, line, is_quoted: true, joined });
                         (at, line) = (end + 1, line.saturating_add(lines));
                     }
                     Quote::Unfinished if !self.is_last && !is_cut => return Lexed::Incomplete,
@@ -170,8 +195,10 @@ impl<'a> Lexer<'a> {
                         at = text.len()
                     }
                     Quote::Unfinished | Quote::Unclosed => {
-                        fault.get_or_insert_with(|| unclosed_quote(line));
                         let end = line_end(text, at);
+                        fault.get_or_insert_with(|| {
+                            unclosed_quote(&self.tokens, &Token::word(&text[at..end], line))
+                        });
                         // The parenthesis was surely meant to close, and the next line is sound.
                         depth = if text[at..end].contains(&b')') { 0 } else { depth };
                         at = end;
@@ -181,7 +208,13 @@ impl<'a> Lexer<'a> {
             }
         }
         self.position = Position { offset: self.position.offset + at, line };
-        fault.map_or(Lexed::Entry { is_indented }, Lexed::Bad)
+        match fault {
+            Some(fault) => Lexed::Bad(fault),
+            None if text[..at].is_ascii() || self.tokens.iter().all(|it| it.text.is_ascii()) => {
+                Lexed::Entry { is_indented }
+            }
+            None => Lexed::NotAscii { is_indented },
+        }
     }
 
     /// Whether a later line of this entry reads like a record. That tells a missing `)` from a
@@ -239,6 +272,14 @@ fn line_end(text: &[u8], at: usize) -> usize {
     memchr(b'\n', &text[at..]).map_or(text.len(), |len| at + len)
 }
 
+/// Whether the `;` touches the last `word` of the text `before` it, or parts one `key=value` from
+/// the next.
+fn comment_continues(word: &[u8], before: &[u8], comment: &[u8]) -> bool {
+    let next_word = || comment.trim_ascii_start().split(u8::is_ascii_whitespace).next();
+    before.last() == word.last()
+        || (next_word().is_some_and(|next| next.contains(&b'=')) && word.contains(&b'='))
+}
+
 enum Quote {
     Closed { end: usize, lines: u32 },
     Unclosed,
@@ -278,9 +319,14 @@ fn unclosed_parenthesis(line: u32) -> Fault {
     Fault::new(line, "this parenthesis is never closed", "end the record with `)`")
 }
 
-fn unclosed_quote(line: u32) -> Fault {
+/// The quote stands between the tokens `before` and the `rest` of its line.
+fn unclosed_quote(before: &[Token<'_>], rest: &Token<'_>) -> Fault {
     let advice = "close it on the same line; a long text is several quoted strings in parentheses";
-    Fault::new(line, "this quote is never closed", advice)
+    let fault = Fault::new(rest.line, "this quote is never closed", advice);
+    match before.iter().chain([rest]).find_map(typographic_quote) {
+        Some((cause, advice)) => fault.caused_by(&cause, advice),
+        None => fault,
+    }
 }
 
 pub(crate) fn stray(byte: u8, line: u32) -> Fault {

@@ -1,5 +1,7 @@
 //! Zone text to records and back (RFC 1035 §5).
 
+mod characters;
+mod confine;
 mod fault;
 mod final_dot;
 mod generate;
@@ -13,8 +15,10 @@ mod print;
 mod rdata;
 mod reader;
 mod simd;
+mod slips;
 mod source;
 
+pub use confine::resolve_zone_file;
 pub use load::{
     Failure, Options, Origin, Parsed, parse_records, read, read_text, records, scan, zone,
 };

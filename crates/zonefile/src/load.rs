@@ -1,10 +1,11 @@
 //! The entry points: a whole zone from a file or from memory, or some records from a string.
 
+use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use wire::{Name, NameBuf, Record};
-use zone::{Batch, Finding, Findings, Place, Zone};
+use zone::{Batch, Finding, Findings, Place, Severity, Zone};
 
 use crate::SourceFile;
 use crate::parser::{Apex, Context, Parser, Sink};
@@ -15,8 +16,11 @@ pub struct Options<'a> {
     pub origin: Origin<'a>,
     /// Where relative include paths start, in place of the including file's folder.
     pub include_base: Option<&'a Path>,
-    /// If set, an included file must lie inside one of these folders.
+    /// If set, an included file must lie inside one of these folders. If the zone's own file is a
+    /// symbolic link, it must lead into one of them too, or stay inside its own folder.
     pub include_dirs: Option<&'a [PathBuf]>,
+    /// Whether the file was found by listing a folder. Then no pipe or device is read.
+    pub is_in_folder: bool,
     /// The most that the records may take in a message without compression.
     pub max_size: Option<u64>,
     /// Told how many more bytes of text are done.
@@ -54,6 +58,9 @@ pub struct Parsed {
 #[derive(Debug)]
 pub enum Failure {
     Unreadable(io::Error),
+    /// See [`Options::include_dirs`].
+    LinkLeadsOutside,
+    NotRegular,
     /// The file is some other text, or only a part of a zone.
     NoSoa,
     /// The SOA's owner is relative, and no origin was given.
@@ -95,14 +102,21 @@ fn load(input: Input<'_>, options: &Options<'_>, mut drain: Option<Drain<'_, Bat
     let result = reader.read_first(input);
     let batches = reader.take_sinks();
     let guessed_wrong = reader.guessed_wrong();
-    let Reader { parser: Parser { context, notes, .. }, files, has_changed, .. } = reader;
+    let Reader {
+        parser: Parser { context, notes, .. },
+        files,
+        other_texts,
+        has_changed,
+        has_drained,
+        ..
+    } = reader;
     let origin_from_soa = context.apex_is == Apex::FromSoa;
-    let mut findings = notes.findings;
+    let mut findings = without_lines_of(&other_texts, notes.findings);
     // A stray text has errors and nothing else. A zone with errors may have lost its SOA to one.
     let is_other_text = notes.size == 0 && !notes.has_directive && !notes.is_stopped;
 
     let failure = match result {
-        Err(error) => Some(Failure::Unreadable(error)),
+        Err(failure) => Some(failure),
         Ok(_) if has_changed => Some(Failure::Changed),
         Ok(true) if guessed_wrong => {
             drop(batches);
@@ -126,7 +140,10 @@ fn load(input: Input<'_>, options: &Options<'_>, mut drain: Option<Drain<'_, Bat
         _ => {
             let (zone, sorting) = Zone::from_batches(&context.apex, batches);
             findings.append(sorting);
-            notes.dotless_names.report_missing(&zone, &mut findings);
+            // The targets may lie in the parts that are gone.
+            if !has_drained {
+                notes.dotless_names.report_missing(&zone, &mut findings);
+            }
             if findings.has_errors() {
                 (Err(Failure::Invalid), Some(zone))
             } else {
@@ -137,6 +154,34 @@ fn load(input: Input<'_>, options: &Options<'_>, mut drain: Option<Drain<'_, Bat
     Parsed { zone, partial, origin_from_soa, findings, files }
 }
 
+/// A file that is no zone text may be a key that was named by mistake. So one error takes the place
+/// of all those that would quote it.
+fn without_lines_of(other_texts: &HashSet<u32>, findings: Findings) -> Findings {
+    if other_texts.is_empty() {
+        return findings;
+    }
+    let (mut rest, mut named) = (Findings::default(), HashSet::new());
+    for finding in findings.kept() {
+        let Place { file, line } = finding.place;
+        if !other_texts.contains(&file) {
+            rest.push(finding.clone());
+        } else if finding.severity == Severity::Error && named.insert(file) {
+            let message =
+                format!("the file is not zone text: line {line} is no record, nor is any other");
+            let advice =
+                "check that this is the right file; it is not quoted, since it may hold a secret";
+            rest.push(Finding::error(Place { file, line: 0 }, message, advice));
+        }
+    }
+    rest
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        Self::Unreadable(error)
+    }
+}
+
 impl Failure {
     fn explain(&self, findings: &mut Findings) {
         let (message, advice) = match self {
@@ -144,6 +189,11 @@ impl Failure {
             Self::Unreadable(error) => {
                 (format!("cannot read the file: {error}"), "check the path and its permissions")
             }
+            Self::LinkLeadsOutside => (
+                "the file is a symbolic link that leads to no file in its folder or in `include-dirs`".into(),
+                "check the link; put the file itself here, or add the target's folder to `include-dirs`",
+            ),
+            Self::NotRegular => ("this is not a regular file".into(), "a zone is one file of text"),
             Self::NoSoa => ("the file has no SOA record".into(), "a zone needs one, at its apex"),
             Self::NoOrigin => (
                 "the file does not say which zone it holds".into(),
@@ -175,7 +225,7 @@ fn parse_part<S: Sink>(origin: &Name, text: &[u8]) -> Result<Vec<S>, Finding> {
     let mut reader = Reader::new(&options, context);
     reader.read_text(text, text.len() as u64).expect("reading from memory cannot fail");
     let mut findings = reader.parser.notes.findings.kept().iter();
-    match findings.find(|finding| finding.severity == zone::Severity::Error) {
+    match findings.find(|finding| finding.severity == Severity::Error) {
         Some(error) => Err(error.clone()),
         None => Ok(reader.take_sinks()),
     }

@@ -3,9 +3,10 @@
 use wire::{Name, NameArray, NameError};
 use zone::{Finding, Findings, Place, Severity};
 
+use crate::characters::has_invisible_or_quote;
 use crate::fault::Shown;
-use crate::final_dot;
 use crate::simd::{self, WIDTH};
+use crate::{final_dot, slips};
 
 /// Appends a name in wire form, and warns if it is unlikely to be the one that was meant.
 #[inline]
@@ -17,22 +18,43 @@ pub(crate) fn append<'a>(
     findings: &mut Findings,
 ) -> Result<&'a Name, NameError> {
     let start = out.len();
-    if text == b"@" {
-        out.extend_from_slice(origin.as_bytes());
-        return Ok(Name::split(&out[start..])?.0);
-    }
+    let text = match text {
+        [.., b'@'] | [.., b'@', b'.'] => match before_origin_label(text) {
+            Some([]) => {
+                out.extend_from_slice(origin.as_bytes());
+                return Ok(Name::split(&out[start..])?.0);
+            }
+            relative => relative.unwrap_or(text),
+        },
+        _ => text,
+    };
     if append_plain(text, origin, out).is_none() {
         out.truncate(start);
-        out.extend_from_slice(NameArray::from_text(text, origin)?.as_bytes());
-        if !text.is_ascii() {
-            findings.push_with(Severity::Warning, || not_ascii(text, place));
-        }
+        let name = NameArray::from_text(text, origin)?;
+        out.extend_from_slice(name.as_bytes());
+        warn_of_spelling(text, &name, place, findings);
     }
     let (name, _) = Name::split(&out[start..])?;
     if !is_absolute(text) {
         final_dot::warn_if_doubled(text, name, origin, place, findings);
     }
     Ok(name)
+}
+
+/// The labels before a last label `@`, which is the origin. Registrars export `_sip._tls.@` and `@.`.
+#[inline]
+pub(crate) fn before_origin_label(text: &[u8]) -> Option<&[u8]> {
+    match text.strip_suffix(b".").unwrap_or(text).strip_suffix(b"@")? {
+        [] => Some(&[]),
+        dotted @ [labels @ .., _] => {
+            (is_absolute(dotted) && !labels.is_empty() && !is_absolute(labels)).then_some(labels)
+        }
+    }
+}
+
+/// Whether a name means the same under every origin.
+pub(crate) fn ignores_origin(text: &[u8]) -> bool {
+    is_absolute(text) && before_origin_label(text).is_none()
 }
 
 /// ASCII without escapes is copied whole, and then each dot becomes a label's length.
@@ -66,14 +88,25 @@ fn append_plain(text: &[u8], origin: &Name, out: &mut Vec<u8>) -> Option<()> {
 
 /// Whether a name ends in a dot that is not escaped.
 #[inline]
-pub(crate) fn is_absolute(text: &[u8]) -> bool {
+fn is_absolute(text: &[u8]) -> bool {
     let [before @ .., b'.'] = text else { return false };
     before.iter().rev().take_while(|&&byte| byte == b'\\').count().is_multiple_of(2)
 }
 
-fn not_ascii(text: &[u8], place: Place) -> Finding {
-    let advice = "an international name needs its `xn--` form; if the bytes are meant, escape them";
-    Finding::warning(place, format!("the name {} is not ASCII", Shown(text)), advice)
+#[cold]
+fn warn_of_spelling(text: &[u8], name: &Name, place: Place, findings: &mut Findings) {
+    if let Some((message, advice)) = slips::octal_escape(text) {
+        findings.push(Finding::warning(place, message, advice));
+    }
+    // Those characters have warnings of their own.
+    if !text.is_ascii() && !has_invisible_or_quote(text) {
+        findings.push_with(Severity::Warning, || {
+            let form =
+                name.to_ascii_form().map_or("the `xn--` form".into(), |it| format!("`{it}`"));
+            let advice = format!("resolvers ask for {form}; if the bytes are meant, escape them");
+            Finding::warning(place, format!("the name {} is not ASCII", Shown(text)), advice)
+        });
+    }
 }
 
 #[cfg(test)]

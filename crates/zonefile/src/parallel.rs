@@ -23,8 +23,10 @@ impl<S: Sink> Reader<'_, S> {
     pub(crate) fn parse_in_parallel(&mut self, lexer: &mut Lexer<'_>, text: &[u8], is_last: bool) {
         let chunks = plan(text, lexer.position, &self.parser.context, self.chunk_len);
         let (file, max_size) = (self.parser.file, self.parser.max_size);
+        let dotless_names = &self.parser.notes.dotless_names;
         let attempt = |chunk: &Chunk| {
             let mut parser = Parser::<S>::new(chunk.guess.clone(), file, max_size);
+            parser.notes.dotless_names = dotless_names.continued();
             let mut lexer = Lexer::new(text, is_last, chunk.start);
             (parser.run(&mut lexer, chunk.end) == Pause::Done).then_some((parser, lexer.position))
         };
@@ -69,6 +71,7 @@ impl<S: Sink> Reader<'_, S> {
         self.sinks.push(std::mem::replace(&mut ours.sink, sink));
         ours.notes.findings.append(notes.findings);
         ours.notes.dotless_names.append(notes.dotless_names);
+        ours.notes.other_entries += notes.other_entries;
         ours.notes.size += notes.size;
         ours.notes.has_soa |= notes.has_soa;
         ours.notes.has_directive |= notes.has_directive;
@@ -131,6 +134,8 @@ mod tests {
         "$origin sub.example.org.\r",
         "$GENERATE 1-2 i$ 7 A 192.0.2.$",
         "example.org. SOA ns admin 1 2 3 4 5",
+        "\u{a0}TXT\u{a0}“x” y",
+        "m\u{a0}n A 192.0.2.4",
         "; comment",
         "",
     ];

@@ -6,11 +6,15 @@ use zone::{Batch, Finding, Findings, Place, Severity};
 use crate::fault::Fault;
 use crate::final_dot::DotlessNames;
 use crate::lexer::{Lexed, Lexer, Token};
-use crate::name::{self, is_absolute};
+use crate::name::{self, ignores_origin};
 use crate::rdata::{self, Buffers, period};
+use crate::{characters, slips};
 
 /// RFC 2181 §8.
 const MAX_TTL: u32 = i32::MAX as u32;
+
+/// Windows DNS's own types, which tell it to ask a WINS server for names that the zone lacks.
+const WINS_TYPES: [&str; 4] = ["WINS", "WINSR", "WINS-R", "NBSTAT"];
 
 pub(crate) trait Sink: Default + Send {
     fn push(&mut self, record: RecordRef<'_>, place: Place);
@@ -89,6 +93,8 @@ pub(crate) struct Notes {
     pub(crate) size: u64,
     pub(crate) has_soa: bool,
     pub(crate) has_directive: bool,
+    /// Counts the entries that look like zone text but gave no record: directives and bad records.
+    pub(crate) other_entries: u64,
     /// Whether anything was read relative to an apex that was only guessed.
     pub(crate) used_guess: bool,
     /// Whether nothing more is to be read.
@@ -147,20 +153,94 @@ impl<S: Sink> Parser<S> {
                     self.notes.has_soa |= tokens.iter().take(4).any(|token| token.is("SOA"));
                     Err(fault)
                 }
-                (Lexed::Entry { .. }, []) => Ok(()),
-                (Lexed::Entry { is_indented: true }, tokens) => self.record(None, tokens),
-                (_, [first, ..]) if first.is("$INCLUDE") => return Pause::Include,
-                (_, [first, ..]) if first.is("$GENERATE") => return Pause::Generate,
-                (_, [first, rest @ ..]) if first.text.starts_with(b"$") && !first.is_quoted => {
-                    self.directive(first, rest)
-                }
-                (_, [owner, rest @ ..]) => self.record(Some(owner), rest),
+                (Lexed::Entry { is_indented }, tokens) => self.entry(is_indented, tokens),
+                (Lexed::NotAscii { is_indented }, _) => self.pasted_entry(is_indented, lexer),
             };
-            if let Err(fault) = result {
-                self.report(fault);
+            match result {
+                Ok(None) => {}
+                Ok(Some(pause)) => return pause,
+                Err(fault) => self.refuse_entry(fault, &lexer.tokens),
             }
         }
         Pause::Done
+    }
+
+    #[inline(always)]
+    fn entry(&mut self, is_indented: bool, tokens: &[Token<'_>]) -> Result<Option<Pause>, Fault> {
+        match tokens {
+            [] => {}
+            _ if is_indented => self.record(None, tokens)?,
+            [first, rest @ ..] if first.text.starts_with(b"$") && !first.is_quoted => {
+                return self.directive(first, rest);
+            }
+            [owner, rest @ ..] => self.record(Some(owner), rest)?,
+        }
+        Ok(None)
+    }
+
+    /// Reads an entry with bytes beyond ASCII. Its no-break spaces and their kin are blanks, unless
+    /// the entry is valid only with them as data, which is how RFC 1035 reads them.
+    #[cold]
+    fn pasted_entry(
+        &mut self,
+        is_indented: bool,
+        lexer: &mut Lexer<'_>,
+    ) -> Result<Option<Pause>, Fault> {
+        let (words, starts_with_blank) = characters::split_at_blanks(&lexer.tokens);
+        let written = std::mem::replace(&mut lexer.tokens, words);
+        let (context, earlier) = (self.context.clone(), std::mem::take(&mut self.notes.findings));
+        let mut result = self.entry(is_indented || starts_with_blank, &lexer.tokens);
+        let is_split = !written.iter().map(|it| it.text).eq(lexer.tokens.iter().map(|it| it.text));
+        if result.is_err() && is_split && !self.notes.is_stopped {
+            let after_failure = std::mem::replace(&mut self.context, context);
+            self.notes.findings = Findings::default();
+            self.owner_text.clear();
+            match self.entry(is_indented, &written) {
+                Ok(pause) => (result, lexer.tokens) = (Ok(pause), written),
+                Err(_) => {
+                    (self.context, self.notes.findings) = (after_failure, Findings::default())
+                }
+            }
+            self.owner_text.clear();
+        }
+        let found = std::mem::replace(&mut self.notes.findings, earlier);
+        self.notes.findings.append(found);
+
+        let mut doubts = characters::doubts(&lexer.tokens);
+        let pause = result.map_err(|fault| match doubts.next() {
+            Some((_, (cause, advice))) => fault.caused_by(&cause, advice),
+            None => fault,
+        })?;
+        doubts.for_each(|(line, (message, advice))| self.warn(line, message, advice));
+        Ok(pause)
+    }
+
+    #[cold]
+    fn refuse_entry(&mut self, fault: Fault, tokens: &[Token<'_>]) {
+        // `key` starts a TSIG key of BIND's, and so is no sign of a record.
+        let is_sign = |token: &Token<'_>| {
+            token.is("IN") || Rtype::from_text(token.text).is_some_and(|it| it != Rtype::KEY)
+        };
+        let is_directive = tokens.first().is_some_and(|first| {
+            matches!(first.text, [b'$', name @ ..] if name.iter().all(u8::is_ascii_alphabetic))
+        });
+        self.notes.other_entries += u64::from(is_directive || tokens.iter().take(4).any(is_sign));
+        match tokens.first().and_then(|first| Some((first.line, slips::comment_mark(first)?))) {
+            Some((line, mark)) if !self.notes.is_stopped => {
+                let message = format!("`{mark}` starts no comment, and the line is no record");
+                self.report(Fault::new(line, message, slips::COMMENT_ADVICE));
+            }
+            _ => self.report(fault),
+        }
+    }
+
+    #[cold]
+    fn warn(&mut self, line: u32, message: impl Into<String>, advice: impl Into<String>) {
+        self.notes.findings.push(Finding::warning(
+            Place { file: self.file, line },
+            message,
+            advice,
+        ));
     }
 
     pub(crate) fn report(&mut self, fault: Fault) {
@@ -180,8 +260,14 @@ impl<S: Sink> Parser<S> {
         fault
     }
 
-    fn directive(&mut self, name: &Token<'_>, arguments: &[Token<'_>]) -> Result<(), Fault> {
+    fn directive(
+        &mut self,
+        name: &Token<'_>,
+        arguments: &[Token<'_>],
+    ) -> Result<Option<Pause>, Fault> {
         match arguments {
+            _ if name.is("$INCLUDE") => return Ok(Some(Pause::Include)),
+            _ if name.is("$GENERATE") => return Ok(Some(Pause::Generate)),
             [origin] if name.is("$ORIGIN") => self.set_origin(origin)?,
             [ttl] if name.is("$TTL") => self.context.default_ttl = Some(self.ttl(ttl)?),
             // BIND notes in its own dumps when they were made.
@@ -199,7 +285,8 @@ impl<S: Sink> Parser<S> {
             }
         }
         self.notes.has_directive = true;
-        Ok(())
+        self.notes.other_entries += 1;
+        Ok(None)
     }
 
     pub(crate) fn set_origin(&mut self, token: &Token<'_>) -> Result<(), Fault> {
@@ -207,7 +294,7 @@ impl<S: Sink> Parser<S> {
         let (origin, out) = (self.context.origin(), &mut self.buffers.rdata);
         let name = read_name(token, "origin", origin, self.file, out, &mut self.notes.findings)?;
         self.context.scope.origin = Some(name.into());
-        self.context.scope.origin_is_stated |= is_absolute(token.text);
+        self.context.scope.origin_is_stated |= ignores_origin(token.text);
         self.note_guess();
         Ok(())
     }
@@ -244,6 +331,7 @@ impl<S: Sink> Parser<S> {
         }
         if is_soa {
             self.decide_apex(line, owner)?;
+            self.check_mailbox(data);
         }
         self.note_guess();
 
@@ -288,6 +376,16 @@ impl<S: Sink> Parser<S> {
                     Some(Rtype::ANY) if rest.first().is_some_and(|next| next.is("TSIG")) => {
                         Ok(None)
                     }
+                    None if is_age_stamp(token) => {
+                        tokens = rest;
+                        continue;
+                    }
+                    None if WINS_TYPES.iter().any(|name| token.is(name)) => {
+                        let message = format!("the {} record is left out", token.shown());
+                        let advice = "only Windows DNS looks names up in WINS; remove the line";
+                        self.warn(line, message, advice);
+                        Ok(None)
+                    }
                     _ => Err(not_a_type(token, has_class, !has_owner && ttl.is_none())),
                 };
             }
@@ -303,6 +401,9 @@ impl<S: Sink> Parser<S> {
         }
         self.owner_text.clear();
         let warnings = self.notes.findings.count(Severity::Warning);
+        if let Some(mark) = slips::comment_mark(token) {
+            self.warn_of_comment_mark(mark, token);
+        }
         let (origin, out) = (self.context.origin(), &mut self.buffers.rdata);
         let name = read_name(token, "owner", origin, self.file, out, &mut self.notes.findings);
         let owner = self.context.scope.owner.get_or_insert_with(|| Name::ROOT.into());
@@ -314,16 +415,32 @@ impl<S: Sink> Parser<S> {
         name.map(drop)
     }
 
+    #[cold]
+    fn warn_of_comment_mark(&mut self, mark: &str, owner: &Token<'_>) {
+        let message =
+            format!("`{mark}` starts no comment, so {} is read as an owner", owner.shown());
+        self.warn(owner.line, message, slips::COMMENT_ADVICE);
+    }
+
+    #[cold]
+    fn check_mailbox(&mut self, soa: &[Token<'_>]) {
+        if let [_, mailbox, ..] = soa
+            && !self.context.is_transferred
+            && let Some((message, advice)) = slips::mail_address(mailbox)
+        {
+            self.warn(mailbox.line, message, advice);
+        }
+    }
+
     /// Some providers export the SOA's owner without its final dot. It can only mean the apex.
     fn is_apex_without_dot(&mut self, token: &Token<'_>) -> bool {
         let origin = self.context.origin();
         let whole = NameArray::from_text(token.text, Name::ROOT);
-        let lacks_dot = whole.is_ok_and(|name| *name == *origin) && !is_absolute(token.text);
+        let lacks_dot = whole.is_ok_and(|name| *name == *origin) && !token.text.ends_with(b".");
         if lacks_dot {
             let message = format!("the SOA's owner {} has no final dot", token.shown());
-            let place = Place { file: self.file, line: token.line };
             let advice = format!("it is read as `{origin}`; add the dot");
-            self.notes.findings.push(Finding::warning(place, message, advice));
+            self.warn(token.line, message, advice);
         }
         lacks_dot
     }
@@ -333,7 +450,7 @@ impl<S: Sink> Parser<S> {
         let context = &mut self.context;
         let Some(owner) = &context.scope.owner else { return Ok(()) };
         let is_absolute =
-            context.scope.origin_is_stated || token.is_some_and(|token| is_absolute(token.text));
+            context.scope.origin_is_stated || token.is_some_and(|token| ignores_origin(token.text));
         match context.apex_is {
             Apex::Guessed if is_absolute => {
                 (context.apex, context.apex_is) = (owner.clone(), Apex::FromSoa);
@@ -365,8 +482,7 @@ impl<S: Sink> Parser<S> {
             return ttl;
         }
         let message = format!("the TTL {ttl} is above {MAX_TTL}");
-        let place = Place { file: self.file, line };
-        self.notes.findings.push(Finding::warning(place, message, "it counts as 0 (RFC 2181 §8)"));
+        self.warn(line, message, "it counts as 0 (RFC 2181 §8)");
         0
     }
 
@@ -409,6 +525,15 @@ fn read_name<'a>(
         let message = format!("{} is not a valid {role}", token.shown());
         Fault::new(token.line, message, cause.to_string())
     })
+}
+
+/// Windows DNS notes when a dynamic record was last refreshed: `[AGE:3700001]`.
+#[cold]
+fn is_age_stamp(token: &Token<'_>) -> bool {
+    let text = token.text.to_ascii_uppercase();
+    let rest = text.strip_prefix(b"[AGE:").or(text.strip_prefix(b"[AGING:"));
+    let hours = rest.and_then(|rest| rest.strip_suffix(b"]"));
+    !token.is_quoted && hours.and_then(rdata::number::<u64>).is_some()
 }
 
 fn no_owner(line: u32) -> Fault {

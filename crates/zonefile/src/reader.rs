@@ -1,11 +1,13 @@
 //! Reads a file, and those it includes, a window of text at a time.
 
+use std::collections::HashSet;
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Take};
 use std::path::Path;
 
 use memchr::memrchr;
 use wire::Name;
+use zone::Severity;
 
 use crate::fault::Fault;
 use crate::generate::Generated;
@@ -13,7 +15,7 @@ use crate::include::Includes;
 use crate::lexer::{Lexer, Position};
 use crate::parser::{Apex, Context, Parser, Pause, Sink};
 use crate::source::{SourceFile, Stamp, check_start};
-use crate::{Options, Origin};
+use crate::{Failure, Options, Origin, confine};
 
 /// Far more work than handing it to a thread, and little enough to stay in a core's cache.
 const CHUNK_LEN: usize = 1 << 19;
@@ -39,7 +41,10 @@ pub(crate) struct Reader<'a, S> {
     pub(crate) files: Vec<SourceFile>,
     pub(crate) includes: Includes,
     pub(crate) generated: Generated,
+    /// The numbers of the files in which nothing looks like zone text.
+    pub(crate) other_texts: HashSet<u32>,
     pub(crate) has_changed: bool,
+    pub(crate) has_drained: bool,
     pub(crate) chunk_len: usize,
 }
 
@@ -53,20 +58,34 @@ impl<'a, S: Sink> Reader<'a, S> {
             files: Vec::new(),
             includes: Includes::default(),
             generated: Generated::default(),
+            other_texts: HashSet::new(),
             has_changed: false,
+            has_drained: false,
             chunk_len: CHUNK_LEN,
         }
     }
 
     /// Reads the zone's own text. Says whether it could be read again, which a pipe cannot.
-    pub(crate) fn read_first(&mut self, input: Input<'_>) -> io::Result<bool> {
+    pub(crate) fn read_first(&mut self, input: Input<'_>) -> Result<bool, Failure> {
         let path = match input {
             Input::File(path) => path,
-            Input::Text(text) => return self.read_text(text, text.len() as u64).map(|()| true),
+            Input::Text(text) => {
+                return Ok(self.read_text(text, text.len() as u64).map(|()| true)?);
+            }
         };
         self.files.push(SourceFile { path: path.into(), stamp: Stamp::default() });
-        let file = File::open(path)?;
+        let Options { include_dirs, is_in_folder, .. } = *self.options;
+        let file = match include_dirs {
+            Some(folders) => {
+                confine::open_zone_file(path, folders)?.ok_or(Failure::LinkLeadsOutside)?
+            }
+            None if is_in_folder => confine::open(path)?,
+            None => File::open(path)?,
+        };
         let metadata = file.metadata()?;
+        if !metadata.is_file() && (is_in_folder || include_dirs.is_some()) {
+            return Err(Failure::NotRegular);
+        }
         self.files[0].stamp = Stamp::of(&metadata);
         self.read_file(&file, &metadata, 0)?;
         Ok(metadata.is_file())
@@ -100,7 +119,10 @@ impl<'a, S: Sink> Reader<'a, S> {
         let mut filled = fill(&mut window, &mut input, (self.chunk_len / 4).max(16))?;
         if let Err(fault) = check_start(&window) {
             self.fail(fault);
+            return Ok(());
         }
+        let signs_of_zone = |parser: &Parser<S>| (parser.notes.size, parser.notes.other_entries);
+        let (signs, errors) = (signs_of_zone(&self.parser), self.error_count());
         let (chunk_len, mut line, mut is_first) = (self.chunk_len, 1, true);
         loop {
             let Filled { len, is_last } = filled;
@@ -125,6 +147,9 @@ impl<'a, S: Sink> Reader<'a, S> {
             }
             self.options.progress.inspect(|progress| progress(len));
             if is_last || self.parser.notes.is_stopped {
+                if self.error_count() > errors && signs_of_zone(&self.parser) == signs {
+                    self.other_texts.insert(self.parser.file);
+                }
                 return Ok(());
             }
 
@@ -147,6 +172,7 @@ impl<'a, S: Sink> Reader<'a, S> {
                 Pause::Generate => self.generated.expand(&lexer.tokens, &mut self.parser),
             };
             self.parser.notes.has_directive = true;
+            self.parser.notes.other_entries += 1;
             if let Err(fault) = result {
                 self.parser.report(fault);
             }
@@ -170,8 +196,12 @@ impl<'a, S: Sink> Reader<'a, S> {
         {
             let sinks = self.take_sinks();
             drain(&self.parser.context.apex, sinks);
-            self.drain = Some(drain);
+            (self.drain, self.has_drained) = (Some(drain), true);
         }
+    }
+
+    fn error_count(&self) -> usize {
+        self.parser.notes.findings.count(Severity::Error)
     }
 
     fn fail(&mut self, fault: Fault) {

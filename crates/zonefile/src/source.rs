@@ -1,9 +1,10 @@
 //! The files that a zone is read from.
 
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
+use crate::confine;
 use crate::fault::Fault;
 use crate::lexer::stray;
 
@@ -11,6 +12,16 @@ use crate::lexer::stray;
 pub struct SourceFile {
     pub path: PathBuf,
     pub stamp: Stamp,
+}
+
+impl SourceFile {
+    /// Opens the file again, if the path still leads to just what was read. A link that was put in
+    /// its place could lead to a private file, and a pipe cannot be read twice.
+    pub fn reopen(&self) -> Option<File> {
+        let is_same = |metadata: Metadata| metadata.is_file() && Stamp::of(&metadata) == self.stamp;
+        self.path.metadata().is_ok_and(is_same).then_some(())?;
+        confine::open(&self.path).ok().filter(|file| file.metadata().is_ok_and(is_same))
+    }
 }
 
 /// Differs whenever a file's content does. Unlike mtime, ctime cannot be set back.

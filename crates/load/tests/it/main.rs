@@ -1,3 +1,5 @@
 //! Tests that read zone files.
 
 mod checks;
+mod private_files;
+mod spelling;

@@ -86,6 +86,9 @@ pub enum Field {
     Prefixes,
     /// RFC 9460 §2.2.
     ServiceParams,
+    /// A registry, a value, a code and a description (draft-woodcock-faltstrom-external-registry-
+    /// rrtypes-01). The draft may still change, so any bytes are valid in wire form.
+    CodedValue,
     /// Data with no text form but the generic one.
     Opaque,
 }
@@ -137,7 +140,7 @@ impl Field {
                 _ => return Err("follows a prefix length above 128"),
             },
             Self::Text | Self::Base64OrDash | Self::Ports => rest.len(),
-            Self::ServiceParams | Self::Opaque => rest.len(),
+            Self::ServiceParams | Self::CodedValue | Self::Opaque => rest.len(),
             _ => rest.len().max(1),
         };
         rest.get(..len).ok_or(CUT_SHORT)

@@ -4,8 +4,8 @@ use std::collections::{HashMap, HashSet};
 
 use wire::{Name, NameArray, NameBuf, Rtype, rdata};
 
-use super::Subject;
 use super::cuts::{Cut, CutRelation, Cuts, is_hashed};
+use super::{Subject, spelling};
 use crate::{Finding, Findings, Node, Rrset, Span};
 
 pub(super) fn check(subject: Subject<'_>) -> Findings {
@@ -105,16 +105,26 @@ impl<'a> DelegationCheck<'a> {
 
     fn check_targets(&mut self, owner: &Name, set: Rrset<'_>, relation: CutRelation<'_>) {
         let (subject, rtype) = (self.subject, set.rtype());
-        if rtype == Rtype::CNAME {
-            return self.check_alias(owner, set);
+        if matches!(rtype, Rtype::PTR | Rtype::CNAME) {
+            spelling::check_reverse(subject, owner, set, &mut self.findings);
         }
-        if !matches!(rtype, Rtype::NS | Rtype::MX | Rtype::SRV) {
+        if !matches!(rtype, Rtype::NS | Rtype::MX | Rtype::SRV | Rtype::CNAME) {
             return;
         }
         for data in set.rdatas() {
+            let Some(name) = rdata::names(rtype, data).next() else { continue };
+            if let Some(warning) = spelling::address_as_target(subject, owner, set, data, name) {
+                self.findings.push(warning);
+                continue;
+            }
+            if rtype == Rtype::CNAME {
+                self.check_alias(owner, set, name);
+                continue;
+            }
             // The root stands for "no such service" (RFC 2782, RFC 7505).
-            let is_ours = |name: &&Name| name.is_within(subject.apex) && !name.is_root();
-            let Some(name) = rdata::names(rtype, data).find(is_ours) else { continue };
+            if !name.is_within(subject.apex) || name.is_root() {
+                continue;
+            }
             if rtype == Rtype::NS && !self.servers.contains(name) {
                 self.servers.insert(name.into());
             }
@@ -142,20 +152,18 @@ impl<'a> DelegationCheck<'a> {
     }
 
     /// This also finds a forgotten final dot, whatever the target's top-level domain is.
-    fn check_alias(&mut self, owner: &Name, set: Rrset<'_>) {
+    fn check_alias(&mut self, owner: &Name, set: Rrset<'_>, name: &Name) {
         let subject = self.subject;
-        let targets = set.rdatas().flat_map(|data| rdata::names(Rtype::CNAME, data));
-        for name in targets.filter(|name| name.is_within(subject.apex)) {
-            let is_missing = source_of_synthesis(subject, name)
+        let is_missing = name.is_within(subject.apex)
+            && source_of_synthesis(subject, name)
                 .is_some_and(|wildcard| !exists(subject, &wildcard));
-            if is_missing && Cut::over(subject, name).is_none() {
-                self.findings.warn(|| {
-                    let message =
-                        format!("the CNAME of `{owner}` points at `{name}`, which does not exist");
-                    let advice = "add that name; if another zone's was meant, end it with a dot";
-                    Finding::warning(subject.place(owner, set.key, None), message, advice)
-                });
-            }
+        if is_missing && Cut::over(subject, name).is_none() {
+            self.findings.warn(|| {
+                let message =
+                    format!("the CNAME of `{owner}` points at `{name}`, which does not exist");
+                let advice = "add that name; if another zone's was meant, end it with a dot";
+                Finding::warning(subject.place(owner, set.key, None), message, advice)
+            });
         }
     }
 }

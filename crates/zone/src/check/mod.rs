@@ -9,6 +9,7 @@ mod errors;
 mod nsec;
 mod nsec3;
 mod rrsig;
+mod spelling;
 
 use rayon::prelude::*;
 use wire::{Name, Rtype, Serial};
@@ -71,6 +72,7 @@ impl<'a> Subject<'a> {
     /// The classic mistakes, with signatures judged at `now` (in seconds since 1970).
     pub fn warnings(self, now: Serial) -> Findings {
         let mut findings = delegations::check(self);
+        spelling::check_apex(self, &mut findings);
         let apex = self.apex_node();
         rrsig::check(self, apex.view(), now, &mut findings);
         nsec::check(self, apex.view(), &mut findings);

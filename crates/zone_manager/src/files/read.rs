@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use config::SourceOrigin;
 use diagnostic::{Diagnostic, Diagnostics};
-use load::{Origin, Refusal};
+use load::{FileNameForm, Origin, Refusal};
 use wire::{Name, NameBuf};
 use xxhash_rust::xxh3::xxh3_64;
 use zone::ZoneRead;
@@ -116,6 +116,7 @@ impl ZoneFile {
             origin: if self.is_open { origin } else { Origin::Given(&self.known[0]) },
             include_base: settings.include_base.as_deref(),
             include_dirs: is_confined.then_some(&settings.include_dirs),
+            is_in_folder: self.is_in_folder(),
             max_size: settings.max_zone_size,
             is_transferred: settings.is_secondary(),
             ..load::Options::default()
@@ -231,7 +232,10 @@ impl ZoneManager {
                 return Err(file.failed(diagnostics, Some(name.into())));
             }
             (Err(_), _) => {
-                let guess = load::name_of_file(&file.path).filter(|name| name.label_count() > 1);
+                // A wrong guess would put the error on another file's zone.
+                let is_clear = FileNameForm::of(&file.path) != FileNameForm::Ambiguous;
+                let guess = load::name_of_file(&file.path)
+                    .filter(|name| is_clear && name.label_count() > 1);
                 return Err(file.failed(diagnostics, guess));
             }
         };
@@ -250,6 +254,13 @@ impl ZoneManager {
         let refusal = |what: String, advice| Diagnostic::error(what, advice).in_file(&file.path);
         let stamps = self.stamp(&file.path).map(|stamp| hash_stamps(&file.path, [stamp]));
         let read = FileRead { stamps, ..file.failed_read() };
+        if let Some(folders) = file.options().include_dirs
+            && let Ok(None) = zonefile::resolve_zone_file(&file.path, folders)
+        {
+            let what =
+                "the image is a symbolic link that leads out of its folder and of `include-dirs`";
+            return Err(refusal(what.into(), "add the target's folder to `include-dirs`"));
+        }
         let zones = (self.store.adopt(&file.path)).map_err(|error| {
             refusal(error.to_string(), "if it is being copied, reload when that is done")
         })?;

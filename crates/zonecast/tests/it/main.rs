@@ -24,5 +24,6 @@ mod size;
 mod state_folder;
 mod tls;
 mod transfers;
+mod typed_files;
 mod upgrading;
 mod zones;

@@ -44,6 +44,9 @@ pub(super) fn expected(field: Field) -> &'static str {
         }
         Field::Prefixes => "write prefixes like `1:192.0.2.0/24` or `!2:2001:db8::/32`",
         Field::ServiceParams => "write each key once, like `alpn=h2,h3 port=8443` (RFC 9460 §2.1)",
+        Field::CodedValue => {
+            "write the registry, the value or `-`, the code, and perhaps a quoted description"
+        }
         Field::Opaque => "this data is written as `\\# length hex` (RFC 3597 §5)",
         _ => "write its number, or its registered name",
     }

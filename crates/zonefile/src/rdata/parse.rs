@@ -14,8 +14,8 @@ use super::scalar::{base64, decode, from_str};
 use super::{number, parse_time, period, unescape_into};
 use crate::fault::Fault;
 use crate::lexer::Token;
-use crate::name;
 use crate::parser::{Context, Notes};
+use crate::{name, slips};
 
 /// Kept from record to record, so that none allocates.
 #[derive(Default)]
@@ -36,6 +36,7 @@ pub(super) enum Cause {
 use Cause::{Because, Malformed, Missing};
 
 pub(super) struct Fields<'a> {
+    rtype: Rtype,
     tokens: &'a [Token<'a>],
     taken: usize,
     origin: &'a Name,
@@ -59,7 +60,7 @@ pub(crate) fn parse(
     let Buffers { rdata: out, text, types } = buffers;
     out.clear();
     let origin = context.origin();
-    let mut fields = Fields { tokens, taken: 0, origin, place, notes, out, text, types };
+    let mut fields = Fields { rtype, tokens, taken: 0, origin, place, notes, out, text, types };
     // As in BIND, `\#` in a TXT record is the text `#` unless a length follows.
     let is_length =
         |token: &Token<'_>| !token.is_quoted && token.text.iter().all(u8::is_ascii_digit);
@@ -152,9 +153,10 @@ impl<'a> Fields<'a> {
             Field::Ipv6 => self.put(|text| from_str(text).as_ref().map(Ipv6Addr::octets)),
             Field::Name => self.name(),
             Field::NameList => self.repeat(Self::name),
-            Field::String | Field::Digits | Field::Tag => self.string(),
-            Field::Strings => self.repeat(Self::string),
-            Field::Text => self.unescaped(),
+            Field::Digits | Field::Tag => self.string(),
+            Field::String => self.free_text(Self::string),
+            Field::Strings => self.free_text(|fields| fields.repeat(Self::string)),
+            Field::Text => self.free_text(Self::unescaped),
             Field::Salt => self.counted(|text, out| match text {
                 b"-" => Some(()),
                 _ => decode(&HEX, text, out),
@@ -178,16 +180,36 @@ impl<'a> Fields<'a> {
         let token = self.take()?;
         let place = Place { line: token.line, ..self.place };
         let name = name::append(token.text, self.origin, self.out, place, &mut self.notes.findings);
-        self.notes.dotless_names.consider(
-            token.text,
-            name.map_err(Cause::Name)?,
-            self.origin,
-            place,
-        );
+        let name = name.map_err(Cause::Name)?;
+        if !token.text.ends_with(b".") {
+            let is_mailbox = matches!((self.rtype, self.taken), (Rtype::SOA, 2) | (Rtype::RP, 1));
+            self.notes.dotless_names.consider(token.text, name, is_mailbox, self.origin, place);
+        }
         Ok(())
     }
 
-    fn string(&mut self) -> Result<(), Cause> {
+    /// Calls `read`, and warns if the strings that it took are unlikely to be those that were meant.
+    #[inline(never)]
+    fn free_text(
+        &mut self,
+        read: impl FnOnce(&mut Self) -> Result<(), Cause>,
+    ) -> Result<(), Cause> {
+        let first = self.taken;
+        read(self)?;
+        let strings = &self.tokens[first..self.taken];
+        if !strings.iter().all(slips::is_plain_string)
+            && let Some((line, (message, advice))) = slips::in_strings(self.rtype, strings)
+        {
+            self.notes.findings.push(Finding::warning(
+                Place { line, ..self.place },
+                message,
+                advice,
+            ));
+        }
+        Ok(())
+    }
+
+    pub(super) fn string(&mut self) -> Result<(), Cause> {
         let start = self.out.len();
         self.out.push(0);
         self.unescaped()?;
@@ -196,22 +218,8 @@ impl<'a> Fields<'a> {
         Ok(())
     }
 
-    fn unescaped(&mut self) -> Result<(), Cause> {
-        let token = self.take()?;
-        let warning = match token.is_quoted {
-            false if token.text.starts_with("“".as_bytes()) => {
-                Some(("the text starts with a curly quote", "it is data; use the plain `\"`"))
-            }
-            true if token.text.contains(&b'\n') => {
-                Some(("the quotes enclose a line end", "it is data; close the quote on each line"))
-            }
-            _ => None,
-        };
-        if let Some((message, advice)) = warning {
-            let place = Place { line: token.line, ..self.place };
-            self.notes.findings.push(Finding::warning(place, message, advice));
-        }
-        unescape_into(token.text, self.out).ok_or(Cause::Name(NameError::BadEscape))
+    pub(super) fn unescaped(&mut self) -> Result<(), Cause> {
+        unescape_into(self.take()?.text, self.out).ok_or(Cause::Name(NameError::BadEscape))
     }
 
     fn bitmap(&mut self) -> Result<(), Cause> {
@@ -308,7 +316,7 @@ impl<'a> Fields<'a> {
         let (advice, token) = match (cause, self.tokens[..self.taken].last()) {
             (Missing, _) | (_, None) => {
                 let advice = match field {
-                    Field::Opaque | Field::Location => expected(field).into(),
+                    Field::Opaque | Field::Location | Field::CodedValue => expected(field).into(),
                     _ => synopsis(rtype),
                 };
                 return Fault::new(

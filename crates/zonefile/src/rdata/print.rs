@@ -13,7 +13,8 @@ use super::scalar::EPOCH;
 use super::{location, rare, svcb};
 
 /// BIND 9.20 knows neither the names of these types nor their data.
-const BY_NUMBER: [Rtype; 3] = [Rtype::NXNAME, Rtype::CLA, Rtype::IPN];
+const BY_NUMBER: [Rtype; 6] =
+    [Rtype::UNECE, Rtype::ISO, Rtype::NXNAME, Rtype::CLA, Rtype::IPN, Rtype::DELEG];
 
 /// Appends the text of `rdata`. Data that has no other form gets the generic one (RFC 3597 §5).
 pub fn print_rdata(rtype: Rtype, rdata: &[u8], out: &mut Vec<u8>) {

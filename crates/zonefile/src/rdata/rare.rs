@@ -20,6 +20,7 @@ impl Fields<'_> {
             Field::Eui(len) => self.hex_groups(len.into(), b'-', 1, 2),
             Field::Locator64 => self.hex_groups(4, b':', 2, 1),
             Field::HostIdentity => self.host_identity(),
+            Field::CodedValue => self.coded_value(),
             Field::Subcoding => match self.peek() {
                 Some(token) if number::<u8>(token.text).is_none() => Ok(()),
                 _ => self.put(|text| number(text).map(u8::to_be_bytes)),
@@ -64,6 +65,22 @@ impl Fields<'_> {
                 self.repeat(|fields| prefix(fields.word()?, fields.out).ok_or(Malformed))
             }
             _ => self.take().and(Err(Malformed)),
+        }
+    }
+
+    fn coded_value(&mut self) -> Result<(), Cause> {
+        self.string()?;
+        if self.skip("-") {
+            self.out.push(0);
+        } else {
+            self.string()?;
+        }
+        self.string()?;
+        match self.peek() {
+            None => Ok(()),
+            Some(description) if description.is_quoted => self.unescaped(),
+            // Parentheses split `120(5)` into two fields, and so move the code to this place.
+            Some(_) => self.take().and(Err(Because("quote a description, and a value with `( )`"))),
         }
     }
 

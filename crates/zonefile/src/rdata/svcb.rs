@@ -13,6 +13,7 @@ use super::parse::Fields;
 use super::print::{encode, join, print_display, print_number, print_string};
 use super::scalar::{base64, from_str};
 use super::{number, unescape_into};
+use crate::lexer::Joined;
 
 /// Later keys are printed by number, as not every server knows their names.
 const LAST_PRINTED_NAME: u16 = 7;
@@ -40,7 +41,9 @@ impl Fields<'_> {
         let unknown = Because("the key is unknown; write one that has no name like `key65280`");
         let (key, form) = parts.next().and_then(parse_key).ok_or(unknown)?;
         let value = match parts.next() {
-            Some([]) if self.peek().is_some_and(|token| token.is_value) => self.take()?.text,
+            Some([]) if self.peek().is_some_and(|token| token.joined == Joined::ToKey) => {
+                self.take()?.text
+            }
             value => value.unwrap_or_default(),
         };
         self.text.clear();

@@ -30,6 +30,11 @@ fn every_error_of_a_file_is_reported_and_the_rest_is_kept() {
         ),
         ("a SOA a b 1 2 3 4 5", "the SOA is at `a.example.org.`, but the zone is `example.org.`"),
         ("a\x1b[2J A 192.0.2.1", "a control character, `\\027`, stands outside quotes"),
+        ("a ISO 4217 120(5) EUR", "`EUR` is not valid as the ISO record's data"),
+        ("# our web server", "`#` starts no comment, and the line is no record"),
+        ("  // old", "`//` starts no comment, and the line is no record"),
+        ("a.. A 192.0.2.1", "`a..` is not a valid owner"),
+        ("a..@ A 192.0.2.1", "`a..@` is not a valid owner"),
         ("$TLL 5", "`$TLL` is not a directive"),
         ("$GENERATE 2-1 a$ TXT x", "`2-1` is not a valid range"),
         ("$GENERATE 1-2 a${0,1,q} TXT x", "`${0,1,q}` is not a valid modifier"),
@@ -120,8 +125,10 @@ fn files_that_are_not_zone_text_are_named_as_such() {
 #[test]
 fn arbitrary_text_never_panics() {
     let pieces: Vec<&str> = crate::types::EXAMPLES.split_inclusive([' ', '\n', '=', ',']).collect();
-    let odd =
-        ["(", ")", "\"", "\\", ";", "\n", "\r", "\0", "$", "${", "}", ".", "@", "9", "\\# ", "é"];
+    let odd = [
+        "(", ")", "\"", "\\", ";", "\n", "\r", "\0", "$", "${", "}", ".", "@", "9", "\\# ", "é",
+        "\u{a0}", "\u{200b}", "“", ".@", "\\052",
+    ];
     let lines: Vec<&str> = crate::types::EXAMPLES.lines().collect();
     let mut random = fastrand::Rng::with_seed(1);
     let (origin, mut accepted) = (name("example.org"), 0);

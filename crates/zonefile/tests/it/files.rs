@@ -105,7 +105,13 @@ fn includes_stay_inside_their_folders() {
         read_in(&scratch, format!("{HEAD}$INCLUDE {path}"), options)
     };
     assert_eq!(contents(&include("common/mail", &folders)), ["a 300 TXT \"mail\""]);
-    let outside = ["common/link", "common/../common-private/secret", secret.to_str().unwrap()];
+    assert!(errors(&include("common/missing", &folders))[0].contains("No such file"));
+    let outside = [
+        "common/link",
+        "common-private/missing",
+        "common/../common-private/secret",
+        secret.to_str().unwrap(),
+    ];
     for parsed in
         outside.map(|path| include(path, &folders)).iter().chain([&include("common/mail", &[])])
     {

@@ -3,6 +3,7 @@
 mod bad_input;
 mod corpus;
 mod files;
+mod slips;
 mod syntax;
 mod types;
 

@@ -90,7 +90,7 @@ fn an_exported_soa_may_lack_the_dot_of_its_owner() {
 #[test]
 fn a_forgotten_final_dot_is_a_warning() {
     let body = "www.example.org A 192.0.2.1\n@ MX 1 mx.example.org\na CNAME cdn.example.net\n\
-                b CNAME host.uk\nhost.uk A 192.0.2.2\nc CNAME host.lab\nmyexample.org TXT x";
+                b CNAME host.uk\nhost.uk A 192.0.2.2\nc CNAME host.lab\nlab TXT x\nmyexample.org TXT x";
     let expected = [
         "3: `www.example.org` has no final dot, so it means `www.example.org.example.org.`",
         "4: `mx.example.org` has no final dot, so it means `mx.example.org.example.org.`",
@@ -102,7 +102,7 @@ fn a_forgotten_final_dot_is_a_warning() {
 #[test]
 fn text_from_a_word_processor_is_a_warning() {
     let expected = [
-        "3: the text starts with a curly quote",
+        "3: `“` (U+201C) is a typographic quote",
         r"4: the name `caf\195\169` is not ASCII",
         "4: the quotes enclose a line end",
     ];
