@@ -8,7 +8,13 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use wire::{Name, NameBuf, Rtype};
 
+use crate::name_pattern::NamePattern;
 use crate::value::{Prefix, deserialize_from_text};
+
+/// The length of `::ffff:0:0/96` (RFC 4291 §2.5.5.2).
+const MAPPED_PREFIX_LEN: u8 = 96;
+const SIGNERS_TYPES: [Rtype; 5] =
+    [Rtype::RRSIG, Rtype::NSEC, Rtype::NSEC3, Rtype::NSEC3PARAM, Rtype::DNSKEY];
 
 /// An entry of `allow-query`, `allow-transfer` or `allow-notify`.
 #[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
@@ -18,7 +24,7 @@ pub(crate) struct Entry(EntryTable);
 #[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"an entry such as { from = "192.0.2.0/24" }"#)]
 struct EntryTable {
-    from: Option<Prefix>,
+    from: Option<ClientPrefix>,
     key: Option<NameBuf>,
     #[serde(default)]
     unsigned: bool,
@@ -70,20 +76,30 @@ pub struct UpdateRule {
 
 impl UpdateRule {
     pub fn matches_client(&self, address: IpAddr, key: Option<&Name>) -> bool {
-        self.from.is_none_or(|net| net.contains(&address))
+        self.from.is_none_or(|net| net.contains(&address.to_canonical()))
             && self.key.as_deref().is_none_or(|wanted| Some(wanted) == key)
     }
 
     pub fn matches_record(&self, apex: &Name, owner: &Name, rtype: Rtype) -> bool {
+        let matches = |name: &NamePattern| match self.deny {
+            true => name.may_match(apex, owner),
+            false => name.matches(apex, owner),
+        };
         self.types.as_ref().is_none_or(|types| types.contains(&rtype))
-            && self.names.as_ref().is_none_or(|names| names.iter().any(|n| n.matches(apex, owner)))
+            && self.names.as_ref().is_none_or(|names| names.iter().any(matches))
+    }
+
+    /// Each of the `names` that cannot match what was meant in the zone `apex`, or else in any
+    /// zone, and the reason as "what; what to do".
+    pub fn faulty_names(&self, apex: Option<&Name>) -> impl Iterator<Item = (&str, String)> {
+        self.names.iter().flatten().filter_map(move |name| Some((name.text(), name.fault(apex)?)))
     }
 }
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"an entry such as { key = "acme" }"#)]
 struct UpdateTable {
-    from: Option<Prefix>,
+    from: Option<ClientPrefix>,
     key: Option<NameBuf>,
     names: Option<Vec<NamePattern>>,
     types: Option<Vec<Rtype>>,
@@ -92,71 +108,67 @@ struct UpdateTable {
 }
 
 impl TryFrom<UpdateTable> for UpdateRule {
-    type Error = &'static str;
+    type Error = String;
 
     fn try_from(table: UpdateTable) -> Result<Self, Self::Error> {
         let UpdateTable { from, key, names, types, deny } = table;
         if key.is_none() && !deny {
-            return Err("`allow-update` needs a key; an address alone can be forged");
+            return Err("`allow-update` needs a key; an address alone can be forged".into());
         }
+        if names.as_ref().is_some_and(Vec::is_empty) || types.as_ref().is_some_and(Vec::is_empty) {
+            return Err("an empty list of `names` or `types` matches nothing; leave the list out to match everything".into());
+        }
+        let mut denied = names.iter().flatten().filter(|_| deny);
+        if let Some(problem) = denied.find_map(NamePattern::fault_if_denied) {
+            return Err(problem);
+        }
+        let types = types.map(|types| checked_types(types, deny)).transpose()?.flatten();
         Ok(Self { from: from.map(|prefix| prefix.0), key, names, types, deny })
     }
 }
 
-/// A name relative to the zone: `www`, `@`, or `_acme-challenge.**` for those labels at any depth.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct NamePattern {
-    /// The labels, as a name below the root.
-    labels: NameBuf,
-    any_depth: bool,
-}
-
-impl NamePattern {
-    pub fn matches(&self, apex: &Name, owner: &Name) -> bool {
-        let wanted = &self.labels.as_bytes()[..self.labels.as_bytes().len() - 1];
-        let Some(labels) = owner.relative_to(apex) else { return false };
-        let compared = if self.any_depth { labels.get(..wanted.len()) } else { Some(labels) };
-        compared.is_some_and(|labels| labels.eq_ignore_ascii_case(wanted))
+/// Gives nothing for every type.
+fn checked_types(types: Vec<Rtype>, deny: bool) -> Result<Option<Vec<Rtype>>, String> {
+    if let Some(meta) = types.iter().find(|&&rtype| rtype.is_meta() && rtype != Rtype::ANY) {
+        return Err(format!(
+            "no record has the type {meta}; list types such as TXT, or ANY for every type"
+        ));
     }
+    if !deny && types.iter().all(|rtype| SIGNERS_TYPES.contains(rtype)) {
+        return Err(
+            "these `types` belong to the signer, and no update may change them; remove the entry"
+                .into(),
+        );
+    }
+    Ok((!types.contains(&Rtype::ANY)).then_some(types))
 }
 
-impl FromStr for NamePattern {
+/// The `from` of an entry: an address, or a prefix that can be read in only one way.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct ClientPrefix(IpNet);
+
+impl FromStr for ClientPrefix {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (labels, any_depth) = match text {
-            "@" => (".", false),
-            "**" => (".", true),
-            _ if text.ends_with('.') => {
-                return Err(format!("`{text}` is absolute; give names relative to the zone"));
-            }
-            _ => text.strip_suffix(".**").map_or((text, false), |labels| (labels, true)),
-        };
-        if labels.contains("**") {
-            return Err(format!("`{text}` is no name pattern; `**` may only be the last label"));
+        let Prefix(net) = text.parse()?;
+        let written = text.parse().map_or(net.addr(), |written: IpNet| written.addr());
+        if let IpAddr::V4(address) = net.addr().to_canonical()
+            && net.addr().is_ipv6()
+        {
+            let len = net.prefix_len() - MAPPED_PREFIX_LEN;
+            Err(format!("`{text}` is IPv4-mapped, and matches no client; write {address}/{len}"))
+        } else if written != net.addr() {
+            Err(format!(
+                "`{text}` has bits set beyond its length; write {net} for the network, or \
+                 {written} for the host"
+            ))
+        } else if written.is_unspecified() && net.prefix_len() == net.max_prefix_len() {
+            Err(format!("no client has the address `{text}`; for any address, write {written}/0"))
+        } else {
+            Ok(Self(net))
         }
-        let labels = labels.parse().map_err(|error| format!("`{text}` is no name: {error}"))?;
-        Ok(Self { labels, any_depth })
     }
 }
 
-deserialize_from_text!(NamePattern);
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn names_are_exact_unless_they_end_in_two_stars() {
-        let matches = |pattern: &str, owner: &str| {
-            let (apex, owner): (NameBuf, NameBuf) =
-                ("org".parse().unwrap(), owner.parse().unwrap());
-            pattern.parse::<NamePattern>().unwrap().matches(&apex, &owner)
-        };
-        assert!(matches("a", "A.org") && matches("@", "org") && matches("**", "b.c.org"));
-        assert!(matches("a.**", "a.org") && matches("a.**", "a.b.c.org"));
-        assert!(!matches("a", "a.b.org") && !matches("*", "a.org") && !matches("@", "a.org"));
-        assert!(!matches("a.**", "b.a.org") && !matches("a.**", "ab.org"));
-        assert!(!matches("org.**", "org") && !matches("**", "net"));
-    }
-}
+deserialize_from_text!(ClientPrefix);

@@ -16,6 +16,7 @@ use wire::NameBuf;
 use crate::SYSTEM_CONTROL_SOCKET;
 use crate::bounded_read::read_bytes;
 use crate::location::{ConfigFile, Location};
+use crate::redact::find_misplaced_secret;
 use crate::secrets::KeyTable;
 use crate::server::{Hsm, Log, Rrl, Server, Tls};
 use crate::zone::ZoneTable;
@@ -214,6 +215,12 @@ fn split(text: &str) -> Vec<Range<usize>> {
 
 fn parse(file: &ConfigFile, range: Range<usize>) -> Result<Part, Diagnostic> {
     let start = range.start;
+    if let Some(at) = find_misplaced_secret(&file.text[range.clone()]) {
+        return Err(Location { file, offset: start + at }.error_without_values(
+            "this value looks like a secret, and the key takes none; a TSIG secret goes in \
+             `secret` under [key.NAME], and a PIN or a private key in a file of its own",
+        ));
+    }
     let mut tables: Tables = parse_toml(file, range)?;
     let (mut zone_tables, mut zones) = (Vec::new(), Vec::new());
     let mut indexes = HashMap::new();

@@ -5,7 +5,9 @@ mod bounded_read;
 mod document;
 mod flags;
 mod location;
+mod name_pattern;
 mod permissions;
+mod redact;
 mod resolve;
 mod secrets;
 mod server;
@@ -23,8 +25,10 @@ use std::sync::Arc;
 use diagnostic::{Diagnostic, Diagnostics};
 use wire::{NameBuf, tsig};
 
-pub use self::access::{NamePattern, UpdateRule};
+pub use self::access::UpdateRule;
 pub use self::flags::{Flags, TRIAL_PORT, user_control_socket};
+pub use self::name_pattern::NamePattern;
+pub use self::redact::{without_key_material, without_secrets};
 pub use self::server::{Hsm, Level, Log, LogFormat, Rrl, Server, Tls};
 pub use self::signing::{Dnssec, Salt};
 pub use self::template::FileTemplate;
@@ -97,6 +101,13 @@ impl Config {
         let path = absolute(path)?;
         let config = resolve::resolve(document::from_text(&path, text.into())?)?;
         Ok(Self { path: Some(path), ..config })
+    }
+
+    /// The settings of every `[[zone]]`, `[[source]]` and pattern, some of them many times.
+    pub fn all_settings(&self) -> impl Iterator<Item = &ZoneSettings> {
+        let zones = self.zones.iter().map(|zone| &zone.settings);
+        let sources = self.sources.iter().map(|source| &source.settings);
+        zones.chain(sources).chain(self.patterns.values()).map(Arc::as_ref)
     }
 
     /// The folder that holds the DNSSEC keys of zones with these settings.

@@ -9,7 +9,8 @@ use crate::{Peer, UpdateRule, ZoneSettings};
 impl Peer {
     /// Whether a request comes from this peer.
     pub fn is(&self, address: IpAddr, key: Option<&Name>) -> bool {
-        self.address.ip() == address && self.key.as_deref().is_none_or(|name| Some(name) == key)
+        self.address.ip().to_canonical() == address.to_canonical()
+            && self.key.as_deref().is_none_or(|name| Some(name) == key)
     }
 }
 

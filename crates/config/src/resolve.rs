@@ -11,7 +11,7 @@ use wire::{Name, NameBuf};
 use crate::document::{Document, Part, Tables, with_resolved_paths};
 use crate::location::{ConfigFile, Location, suggest};
 use crate::zone::{CatalogRole, OriginRule, ZoneSettings, ZoneTable};
-use crate::{Config, Source, SourceOrigin, Zone};
+use crate::{Config, Source, SourceOrigin, UpdateRule, Zone};
 
 /// Finding a line takes a pass over its file, and nobody reads more errors than this.
 const MAX_ERRORS_SHOWN: usize = 20;
@@ -133,6 +133,7 @@ impl<'a> Resolver<'a> {
                 self.report(|| location.at_word("pattern").error(&problem));
             }
             for (name, (location, table)) in chain.into_iter().rev() {
+                self.check_names(location, table.allow_update.as_deref(), None);
                 let table = self.with_pattern(location, table);
                 let settings = ZoneSettings { pattern: Some(name.clone()), ..table.clone().into() };
                 self.config.patterns.insert(name.clone(), Arc::new(settings));
@@ -151,6 +152,7 @@ impl<'a> Resolver<'a> {
                 None | Some(OriginRule::FileName) => SourceOrigin::FileName,
                 Some(OriginRule::Soa) => SourceOrigin::Soa,
             };
+            self.check_names(location, table.allow_update.as_deref(), None);
             let settings = self.settings(location, table);
             self.config.sources.push(Source { path, origin, confined: true, settings });
         }
@@ -177,6 +179,7 @@ impl<'a> Resolver<'a> {
                     }),
                 }
                 let settings = settings[zone.table].clone();
+                self.check_names(location, Some(&settings.allow_update), Some(name));
                 self.config.zones.push(Zone { name: name.clone(), settings });
             }
         }
@@ -239,6 +242,17 @@ impl<'a> Resolver<'a> {
         }
         if let Some(Err(problem)) = table.dnssec.as_ref().map(|dnssec| dnssec.check()) {
             self.report(|| location.at_word("dnssec").error(&problem));
+        }
+    }
+
+    fn check_names(
+        &mut self,
+        location: Location<'a>,
+        rules: Option<&[UpdateRule]>,
+        apex: Option<&Name>,
+    ) {
+        for (name, problem) in rules.into_iter().flatten().flat_map(|it| it.faulty_names(apex)) {
+            self.report(|| location.at_word(name).error(&problem));
         }
     }
 

@@ -16,6 +16,10 @@ const MAX_COOKIE_SECRETS: usize = 4;
 /// Secrets have tens of bytes.
 const MAX_SECRET_FILE_BYTES: u64 = 64 << 10;
 
+/// The secrets that the example configs of zonecast 0.1.0 held.
+const PUBLISHED_SECRETS: [&[u8]; 2] =
+    [b"replace this transfer secret ...", b"replace this update secret ....."];
+
 /// A `[key.NAME]`. It has no `Debug`, so that the secret cannot be printed.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
@@ -75,7 +79,8 @@ fn read_secret_file(key: &str, path: &Path) -> Result<String, String> {
     let bytes = read_bytes(path, MAX_SECRET_FILE_BYTES).map_err(|error| match path.exists() {
         true => format!("cannot read {}: {error}", path.display()),
         false => format!(
-            "cannot read the `{key}`: {error}; give the path of a file that holds the secret"
+            "cannot read the `{key}`: {error}; give the path of a file that holds the secret, \
+             relative to this config's folder"
         ),
     })?;
     Ok(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into())
@@ -83,6 +88,12 @@ fn read_secret_file(key: &str, path: &Path) -> Result<String, String> {
 
 fn decode_secret(text: &str) -> Result<Vec<u8>, String> {
     let text: String = text.split_whitespace().collect();
-    (BASE64.decode(text.as_bytes()).ok().filter(|secret| !secret.is_empty()))
-        .ok_or_else(|| "the secret is empty or not base64; `zonecast key tsig` makes one".into())
+    let problem = match BASE64.decode(text.as_bytes()) {
+        Ok(secret) if PUBLISHED_SECRETS.contains(&&*secret) => {
+            "is from an example, so it is public"
+        }
+        Ok(secret) if !secret.is_empty() => return Ok(secret),
+        _ => "is empty or not base64",
+    };
+    Err(format!("the secret {problem}; make a new key with `zonecast key tsig NAME`"))
 }

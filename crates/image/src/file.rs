@@ -1,7 +1,7 @@
 //! An image file: a header, compiled zones each with a note, their directory, and checksums.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::sync::Arc;
 
 use rayon::prelude::*;
@@ -68,6 +68,20 @@ impl Image {
     /// no memory until [`ZoneImage::preload`], by when what it was compiled from can be freed.
     pub fn open_own(file: &File) -> Result<Self, Error> {
         Self::read(Backing::Mapped(sys::Map::open(file)?), Checksums::Trust)
+    }
+
+    /// Copies a file that others may change into memory. If `cp` overwrote a mapped file, a read
+    /// would give records of both versions, or SIGBUS. A copy that mixes them fails its checksums.
+    pub fn copy_of(file: &File) -> Result<Self, Error> {
+        let (len, mut bytes) = (file.metadata()?.len(), Vec::new());
+        bytes.try_reserve_exact(len as usize).map_err(io::Error::from)?;
+        file.take(len).read_to_end(&mut bytes)?;
+        Self::from_bytes(bytes)
+    }
+
+    /// Whether a file that starts with these bytes is an image, be it damaged or of another format.
+    pub fn has_magic(start: &[u8]) -> bool {
+        start.starts_with(MAGIC)
     }
 
     pub fn from_bytes(bytes: Vec<u8>) -> Result<Self, Error> {

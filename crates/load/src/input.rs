@@ -11,6 +11,7 @@ use rayon::prelude::*;
 use wire::{Name, NameBuf};
 use zone::check::{self, Subject};
 use zone::{Findings, ZoneRead};
+use zonefile::Stamp;
 
 use crate::zone_file::describe;
 use crate::{Content, Loaded, Options, Origin, OriginFrom, Refusal};
@@ -40,6 +41,10 @@ pub enum InputKind {
 pub struct FileZones<T> {
     pub zones: Vec<LoadedZone<T>>,
     pub diagnostics: Diagnostics,
+    /// The files that the good zones include.
+    pub includes: Vec<PathBuf>,
+    /// Whether this is a file in a folder that has no SOA.
+    pub is_skipped: bool,
 }
 
 pub struct LoadedZone<T> {
@@ -123,7 +128,8 @@ impl<'a> Input<'a> {
         diagnostics.append(describe(&findings, &self.path, &files));
         let found =
             LoadedZone { apex: content.apex().into(), origin_from, value: work(content, checked) };
-        FileZones { zones: vec![found], diagnostics }
+        let includes = files.into_iter().skip(1).map(|file| file.path).collect();
+        FileZones { includes, ..FileZones::new(vec![found], diagnostics) }
     }
 
     pub(crate) fn file_options(&self) -> Options<'a> {
@@ -132,9 +138,9 @@ impl<'a> Input<'a> {
 
     pub(crate) fn refused<T>(&self, refusal: Refusal, diagnostics: Diagnostics) -> FileZones<T> {
         if refusal == Refusal::NoSoa && self.kind == InputKind::InFolder {
-            return Diagnostic::skipped(&self.path).into();
+            return FileZones { is_skipped: true, ..Diagnostic::skipped(&self.path).into() };
         }
-        FileZones { zones: Vec::new(), diagnostics }
+        FileZones::new(Vec::new(), diagnostics)
     }
 
     fn read_image<E, T: Send>(
@@ -160,13 +166,21 @@ impl<'a> Input<'a> {
         let mut diagnostics = Diagnostics::default();
         all.into_iter().for_each(|part| diagnostics.append(part));
         self.options.progress.inspect(|progress| progress(self.size));
-        Ok(FileZones { zones, diagnostics })
+        Ok(FileZones::new(zones, diagnostics))
     }
 
     fn zones_of_image(&self) -> Result<Vec<ZoneImage>, Diagnostic> {
         let fail = |message: String, advice| Diagnostic::error(message, advice).in_file(&self.path);
         let file = File::open(&self.path).map_err(|e| fail(format!("cannot read it: {e}"), ""))?;
-        let image = Image::open(&file).map_err(|error| fail(error.to_string(), ""))?;
+        let stamp = || file.metadata().ok().map(|metadata| Stamp::of(&metadata));
+        let before = stamp();
+        let image = Image::copy_of(&file).map_err(|error| match stamp() == before {
+            true => fail(error.to_string(), ""),
+            false => fail(
+                "the image changed while it was read".into(),
+                "try again; to replace an image, copy it beside the old one and rename it",
+            ),
+        })?;
         let zones = image.zones().map(|(zone, _)| zone);
         let Origin::Given(name) = self.options.origin else { return Ok(zones.collect()) };
         let zone = { zones }.find(|zone| zone.apex() == name).ok_or_else(|| {
@@ -176,8 +190,14 @@ impl<'a> Input<'a> {
     }
 }
 
+impl<T> FileZones<T> {
+    pub(crate) fn new(zones: Vec<LoadedZone<T>>, diagnostics: Diagnostics) -> Self {
+        Self { zones, diagnostics, includes: Vec::new(), is_skipped: false }
+    }
+}
+
 impl<T> From<Diagnostic> for FileZones<T> {
     fn from(diagnostic: Diagnostic) -> Self {
-        Self { zones: Vec::new(), diagnostics: diagnostic.into() }
+        Self::new(Vec::new(), diagnostic.into())
     }
 }

@@ -58,10 +58,7 @@ impl Input<'_> {
             };
             counter = regrouped;
         }
-        FileZones {
-            zones: vec![LoadedZone { apex, origin_from, value: counter.finish() }],
-            diagnostics,
-        }
+        FileZones::new(vec![LoadedZone { apex, origin_from, value: counter.finish() }], diagnostics)
     }
 
     /// Measures again, with all records of a name brought together.

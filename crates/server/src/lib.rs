@@ -14,3 +14,5 @@ mod tls;
 mod update;
 mod xfr;
 mod zones;
+
+pub use self::tls::check_tls_files;

@@ -3,6 +3,7 @@
 mod commands;
 mod json;
 mod offline_server;
+mod output_file;
 mod report;
 mod sources;
 pub mod terminal;

@@ -36,6 +36,8 @@ impl Report {
         if diagnostics.is_empty() {
             return;
         }
+        diagnostics.shown =
+            diagnostics.shown.into_iter().map(config::without_key_material).collect();
         terminal::note(&diagnostics);
         if !self.format.json {
             diagnostics.shown.clear();

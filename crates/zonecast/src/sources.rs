@@ -45,17 +45,25 @@ impl ReadArgs {
         sources: &[PathBuf],
         report: &mut Report,
     ) -> anyhow::Result<Vec<Content>> {
+        Ok(self.zones_and_files(sources, report)?.0)
+    }
+
+    pub(crate) fn zones_and_files(
+        &self,
+        sources: &[PathBuf],
+        report: &mut Report,
+    ) -> anyhow::Result<(Vec<Content>, FilesRead)> {
         // A parsed zone takes several times the memory of its image.
         let read = |input: &Input<'_>| match (input.kind, sources) {
             (InputKind::SingleFile, [_]) => input.read(Ok),
             _ => input.read(|content| content.into_image().map(Content::Compiled)),
         };
         let mut zones = Vec::new();
-        self.to_sources(sources).read(report, read, |_, found| zones.push(found.value));
+        let files = self.to_sources(sources).read(report, read, |_, found| zones.push(found.value));
         report.stop_on_errors()?;
         let mut zones = zones.into_iter().collect::<Result<Vec<_>, _>>()?;
         zones.sort_unstable_by(|a, b| a.apex().canonical_cmp(b.apex()));
-        Ok(zones)
+        Ok((zones, files))
     }
 }
 
@@ -69,6 +77,17 @@ pub(crate) fn choose(
         let advice = "`zonecast check` lists the zones of a source";
         Diagnostic::error(format!("there is no zone `{name}` here"), advice).in_file(source)
     })
+}
+
+/// What became of the files of some sources.
+#[derive(Default)]
+pub(crate) struct FilesRead {
+    /// Zone files and images.
+    pub(crate) with_zones: Vec<PathBuf>,
+    pub(crate) includes: Vec<PathBuf>,
+    /// Files in folders that were skipped, since they have no SOA.
+    pub(crate) skipped: Vec<PathBuf>,
+    pub(crate) empty_folders: Vec<PathBuf>,
 }
 
 #[derive(Default)]
@@ -153,21 +172,28 @@ impl<'a> Sources<'a> {
         report: &mut Report,
         read: impl Fn(&Input<'_>) -> FileZones<T> + Sync,
         mut keep: impl FnMut(&Input<'_>, LoadedZone<T>),
-    ) {
+    ) -> FilesRead {
         let bar = terminal::progress("reading", Some(0));
         let advance = |bytes| bar.inc(bytes);
         let progress = (!bar.is_hidden()).then_some(&advance as &(dyn Fn(u64) + Sync));
         let options: Vec<Options<'_>> =
             self.sources.iter().map(|source| Options { progress, ..source.options }).collect();
-        let inputs = self.list(&options, report);
+        let mut files = FilesRead::default();
+        let inputs = self.list(&options, report, &mut files);
         bar.set_length(inputs.iter().map(|input| input.size).sum());
         let mut zones = 0;
         load::read_all(&inputs, &self.configured, read, |input, loaded| {
             let is_ignored = || loaded.zones.is_empty() && self.is_overridden(input);
+            if !loaded.zones.is_empty() {
+                files.with_zones.push(input.path.to_path_buf());
+            } else if loaded.is_skipped && !is_ignored() {
+                files.skipped.push(input.path.to_path_buf());
+            }
             if !loaded.diagnostics.is_empty() && !is_ignored() {
                 bar.suspend(|| report.add(loaded.diagnostics));
             }
             zones += loaded.zones.len();
+            files.includes.extend(loaded.includes);
             loaded.zones.into_iter().for_each(|found| keep(input, found));
         });
         drop(bar);
@@ -178,12 +204,19 @@ impl<'a> Sources<'a> {
             let advice = "a source is a zone file, a folder of zone files, or a .zdb image";
             report.add(Diagnostic::error("no zone was found", advice).in_file(&source.path).into());
         }
+        files
     }
 
-    fn list<'b>(&self, options: &'b [Options<'b>], report: &mut Report) -> Vec<Input<'b>> {
+    fn list<'b>(
+        &self,
+        options: &'b [Options<'b>],
+        report: &mut Report,
+        files: &mut FilesRead,
+    ) -> Vec<Input<'b>> {
         let mut inputs = Vec::new();
         for ((index, source), options) in (0..).zip(&self.sources).zip(options) {
             match Input::list(&source.path, source.kind, options, index) {
+                Ok(listed) if listed.is_empty() => files.empty_folders.push(source.path.clone()),
                 Ok(listed) if inputs.is_empty() => inputs = listed,
                 Ok(listed) => inputs.extend(listed),
                 Err(diagnostic) => report.add(diagnostic.into()),

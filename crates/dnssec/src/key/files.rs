@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use data_encoding::BASE64;
-use wire::Name;
+use wire::{Name, NameBuf};
 
 use super::secret::{self, Fields};
 use crate::{Algorithm, Dnskey, Key, Role, Time, Timing};
@@ -31,8 +31,21 @@ pub(super) fn zone_part(zone: &Name) -> String {
     labels.join(".") + "."
 }
 
+/// The zone that a key file belongs to, by the file's name.
+pub(super) fn zone_of(file_name: &str) -> Option<NameBuf> {
+    let (zone, _) = file_name.strip_prefix(['K', 'k'])?.split_once('+')?;
+    let mut parts = zone.split('%');
+    let mut text = parts.next()?.to_owned();
+    for part in parts {
+        let (hex, rest) = part.split_at_checked(2)?;
+        let _ = write!(text, "\\{:03}{rest}", u8::from_str_radix(hex, 16).ok()?);
+    }
+    text.parse().ok()
+}
+
 pub(super) fn read_public(text: &str) -> Result<(Dnskey, Role), String> {
-    let words = (text.lines().filter_map(|line| line.split(';').next()))
+    let unescaped = without_escapes(text);
+    let words = (unescaped.lines().filter_map(|line| line.split(';').next()))
         .flat_map(|line| line.split([' ', '\t', '(', ')']))
         .filter(|word| !word.is_empty());
     let mut words = words.skip_while(|word| !word.eq_ignore_ascii_case("DNSKEY")).skip(1);
@@ -50,6 +63,17 @@ pub(super) fn read_public(text: &str) -> Result<(Dnskey, Role), String> {
         false => Role::Zsk,
     };
     Ok((dnskey, role))
+}
+
+/// An escaped character of the owner name, such as `\;`, starts no comment and ends no word.
+fn without_escapes(text: &str) -> String {
+    let mut is_escaped = false;
+    let plain = |character| {
+        let was_escaped = is_escaped;
+        is_escaped = character == '\\' && !was_escaped;
+        if was_escaped && character != '\n' { '_' } else { character }
+    };
+    text.chars().map(plain).collect()
 }
 
 pub(super) fn read_fields(text: &str) -> Result<Fields, String> {

@@ -1,5 +1,6 @@
 //! A folder of key files, which may serve very many zones.
 
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt, fchown};
@@ -8,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use tempfile::NamedTempFile;
-use wire::Name;
+use wire::{Name, NameBuf};
 
 use super::{Secret, files};
 use crate::{Dnskey, Error, Key, KeySpec, Timing, Token};
@@ -28,7 +29,7 @@ pub struct KeyFolder {
 struct Listing {
     modified: Option<SystemTime>,
     /// The names of the key files without their extension, by their lower case.
-    stems: std::collections::BTreeMap<String, String>,
+    stems: BTreeMap<String, String>,
 }
 
 impl KeyFolder {
@@ -56,8 +57,7 @@ impl KeyFolder {
 
     /// Makes and stores a key whose tag no other key of the zone has.
     pub fn generate(&self, zone: &Name, spec: KeySpec<'_>) -> Result<Key, Error> {
-        let folder = fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.path);
-        folder.map_err(Error::io(&self.path))?;
+        self.create_folder()?;
         let taken = self.stems(zone)?;
         for _ in 0..GENERATE_ATTEMPTS {
             let (key, fields) = Key::generate_with_fields(zone, spec)?;
@@ -68,9 +68,11 @@ impl KeyFolder {
             let stem = files::stem(zone, &key.dnskey);
             let private = files::write_private(&key, &fields);
             let mut listing = self.listing()?;
-            self.write(&stem, "private", &private, NamedTempFile::persist_noclobber)?;
             let public = files::write_public(zone, &key);
-            self.write(&stem, "key", &public, NamedTempFile::persist_noclobber)?;
+            self.create_all(&[
+                (self.file(&stem, "private"), private),
+                (self.file(&stem, "key"), public),
+            ])?;
             listing.stems.insert(stem.to_lowercase(), stem);
             listing.modified = self.modified();
             return Ok(key);
@@ -83,14 +85,44 @@ impl KeyFolder {
         let stem = self.stem_of(zone, &key.dnskey)?;
         let path = self.file(&stem, "private");
         let private = read(&path).map_err(Error::io(&path))?;
-        self.write(
-            &stem,
-            "private",
-            &files::with_timing(&private, timing),
-            NamedTempFile::persist,
-        )?;
+        self.write(&path, &files::with_timing(&private, timing), NamedTempFile::persist)?;
+        self.sync()?;
         let public = files::write_public(zone, &Key { timing, ..key.clone() });
-        self.write(&stem, "key", &public, NamedTempFile::persist)
+        self.write(&self.file(&stem, "key"), &public, NamedTempFile::persist)?;
+        self.sync()
+    }
+
+    /// The key files of every zone in the folder. A folder that does not exist has none.
+    pub fn files(&self) -> Result<HashMap<NameBuf, Vec<PathBuf>>, Error> {
+        let mut zones = HashMap::<_, Vec<_>>::new();
+        for stem in self.listing()?.stems.values() {
+            let Some(zone) = files::zone_of(stem) else { continue };
+            let paths = ["private", "key"].map(|extension| self.file(stem, extension));
+            zones.entry(zone).or_default().extend(paths.into_iter().filter(|path| path.exists()));
+        }
+        Ok(zones)
+    }
+
+    /// Copies key files into the folder: all of them, or none. No file is overwritten.
+    pub fn import(&self, paths: &[PathBuf]) -> Result<(), Error> {
+        let copy = |path: &PathBuf| {
+            let name = path.file_name().unwrap_or_default();
+            Ok((self.path.join(name), read(path).map_err(Error::io(path))?))
+        };
+        let copies = paths.iter().map(copy).collect::<Result<Vec<_>, Error>>()?;
+        self.create_folder()?;
+        let mut listing = self.listing()?;
+        self.create_all(&copies)?;
+        let stems = paths.iter().filter_map(|path| path.file_stem()?.to_str());
+        listing.stems.extend(stems.map(|stem| (stem.to_lowercase(), stem.into())));
+        listing.modified = self.modified();
+        Ok(())
+    }
+
+    /// Whether this is a `.private` file that only names a key in a PKCS#11 token.
+    pub fn is_in_token(path: &Path) -> bool {
+        let fields = read(path).ok().and_then(|text| files::read_fields(&text).ok());
+        fields.is_some_and(|fields| fields.iter().any(|(name, _)| *name == "Label"))
     }
 
     /// The path of a key's `.key` file.
@@ -155,33 +187,71 @@ impl KeyFolder {
         Ok(listing)
     }
 
-    /// Puts a whole, synced file in place.
+    /// A crash must not take away the folder of a key that has signed. Whoever made a folder that
+    /// is still empty may not have synced its name, so that is done here too.
+    fn create_folder(&self) -> Result<(), Error> {
+        if self.listing()?.stems.is_empty() {
+            let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&self.path);
+            made.and_then(|()| sync_parents(&self.path)).map_err(Error::io(&self.path))?;
+        }
+        Ok(())
+    }
+
+    /// Stores new files. After a failure none is left, since a key that may not be on the disk
+    /// must not be found and used by the next attempt.
+    fn create_all(&self, files: &[(PathBuf, String)]) -> Result<(), Error> {
+        let mut created = Vec::new();
+        let written = files.iter().try_for_each(|(path, text)| {
+            self.write(path, text, NamedTempFile::persist_noclobber).map(|()| created.push(path))
+        });
+        written.and_then(|()| self.sync()).inspect_err(|_| {
+            created.iter().for_each(|path| _ = fs::remove_file(path));
+        })
+    }
+
+    /// Puts a whole, synced file in place. Its name is durable after [`Self::sync`].
     fn write(
         &self,
-        stem: &str,
-        extension: &str,
+        path: &Path,
         text: &str,
         put: fn(NamedTempFile, PathBuf) -> Result<File, tempfile::PersistError>,
     ) -> Result<(), Error> {
-        let path = self.file(stem, extension);
         let write = || {
             let mut file = NamedTempFile::new_in(&self.path)?;
-            let mode = if extension == "key" { 0o644 } else { 0o600 };
+            let mode = if path.extension().is_some_and(|it| it == "key") { 0o644 } else { 0o600 };
             file.as_file().set_permissions(Permissions::from_mode(mode))?;
             // What root writes must stay readable by the daemon's user. Nobody else can do this.
-            let model = fs::metadata(&path).or_else(|_| fs::metadata(&self.path))?;
+            let model = fs::metadata(path).or_else(|_| fs::metadata(&self.path))?;
             let _ = fchown(&file, Some(model.uid()), Some(model.gid()));
             file.write_all(text.as_bytes())?;
             file.as_file().sync_all()?;
-            put(file, path.clone())?;
-            File::open(&self.path)?.sync_all()
+            put(file, path.into())?;
+            Ok(())
         };
-        write().map_err(Error::io(&path))
+        write().map_err(Error::io(path))
+    }
+
+    fn sync(&self) -> Result<(), Error> {
+        File::open(&self.path).and_then(|folder| folder.sync_all()).map_err(Error::io(&self.path))
     }
 
     fn file(&self, stem: &str, extension: &str) -> PathBuf {
         self.path.join(format!("{stem}.{extension}"))
     }
+}
+
+/// Syncs the folders above `folder` on its file system, any of which may be new.
+fn sync_parents(folder: &Path) -> io::Result<()> {
+    let (folder, device) = (folder.canonicalize()?, folder.metadata()?.dev());
+    for parent in folder.ancestors().skip(1) {
+        match File::open(parent) {
+            Ok(parent) if parent.metadata()?.dev() == device => parent.sync_all()?,
+            // A folder that this user may not read was not made by this user.
+            Err(error) if error.kind() != ErrorKind::PermissionDenied => return Err(error),
+            _ => break,
+        }
+    }
+    Ok(())
 }
 
 fn read(path: &Path) -> io::Result<String> {

@@ -2,22 +2,28 @@
 
 mod verify;
 
+use std::collections::HashSet;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
 
 use self::verify::ClientVerifier;
 pub(crate) use self::verify::ServerVerifier;
-use anyhow::{Context, ensure};
-use config::Tls;
+use anyhow::{Context, anyhow, bail, ensure};
+use config::{Config, PeerTls, Tls};
 use rustls::ServerConfig;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::WebPkiClientVerifier;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::TlsAcceptor;
 
 /// RFC 9103 §7.1.
 pub(crate) const ALPN: &[u8] = b"dot";
+/// Many times a bundle of all public CAs, and an end to reading a device.
+const MAX_PEM_BYTES: u64 = 16 << 20;
 
 /// Reads the certificate, the key and the clients' CA as they are on disk now.
 pub(crate) fn acceptor(tls: &Tls) -> anyhow::Result<TlsAcceptor> {
@@ -25,13 +31,11 @@ pub(crate) fn acceptor(tls: &Tls) -> anyhow::Result<TlsAcceptor> {
         Some(path) => Arc::new(ClientVerifier::new(path)?),
         None => WebPkiClientVerifier::no_client_auth(),
     };
+    let identity = SingleCertAndKey::from(certified_key(&tls.certificate, &tls.key)?);
     let mut config = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)
-        .with_single_cert(certificates(&tls.certificate)?, private_key(&tls.key)?)
-        .with_context(|| {
-            format!("cannot use {} with the key {}", tls.certificate.display(), tls.key.display())
-        })?;
+        .with_cert_resolver(Arc::new(identity));
     config.alpn_protocols = vec![ALPN.into()];
     Ok(Arc::new(config).into())
 }
@@ -41,14 +45,83 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-pub(crate) fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let chain: Vec<_> = (CertificateDer::pem_file_iter(path).and_then(Iterator::collect))
-        .with_context(|| format!("cannot read certificates from {}", path.display()))?;
-    ensure!(!chain.is_empty(), "{} holds no certificate in PEM form", path.display());
-    Ok(chain)
+/// Why the TLS files that `config` names cannot be used, be they the listeners' or for a peer.
+pub fn check_tls_files(config: &Config) -> Vec<anyhow::Error> {
+    let peers = config.all_settings().flat_map(|zone| zone.primaries.iter().chain(&zone.notify));
+    let mut seen = HashSet::new();
+    let peers = peers.filter_map(|peer| peer.tls.as_deref()).filter(|&tls| seen.insert(tls));
+    let listeners = config.tls.iter().map(|tls| acceptor(tls).map(drop));
+    listeners.chain(peers.map(check_peer_files)).filter_map(Result::err).collect()
 }
 
+fn check_peer_files(tls: &PeerTls) -> anyhow::Result<()> {
+    if tls.ca.is_some() {
+        ServerVerifier::new(tls)?;
+    }
+    match (&tls.certificate, &tls.key) {
+        (Some(certificate), Some(key)) => certified_key(certificate, key).map(drop),
+        (None, None) => Ok(()),
+        _ => bail!("a peer's `tls` needs both `certificate` and `key`, or neither"),
+    }
+}
+
+fn certified_key(certificate: &Path, key: &Path) -> anyhow::Result<CertifiedKey> {
+    let chain = certificates(certificate)?;
+    let (shown, key_shown) = (certificate.display(), key.display());
+    match webpki::EndEntityCert::try_from(&chain[0]) {
+        Ok(_) => {}
+        Err(webpki::Error::UnsupportedCertVersion) => bail!(
+            "{shown} is an X.509 v1 certificate, and TLS 1.3 needs v3; `openssl x509 -req` makes \
+             v3 if it is given an extension, as with `-extfile <(echo subjectAltName=DNS:NAME)`"
+        ),
+        Err(error) => {
+            bail!("{shown} is no valid X.509 certificate ({error}); have it issued again")
+        }
+    }
+    CertifiedKey::from_der(chain, private_key(key)?, &provider()).map_err(|_| {
+        anyhow!(
+            "{key_shown} is not the key of the first certificate in {shown}; put the server's own \
+             certificate before its chain, and give the key that it was issued for"
+        )
+    })
+}
+
+pub(crate) fn certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let shown = path.display();
+    let text = read(path).with_context(|| format!("cannot read the certificate file {shown}"))?;
+    match CertificateDer::pem_slice_iter(&text).collect::<Result<Vec<_>, _>>() {
+        Ok(chain) if !chain.is_empty() => Ok(chain),
+        _ => bail!(
+            "{shown} holds no certificate in PEM form; `openssl x509 -inform der` converts DER"
+        ),
+    }
+}
+
+/// The errors of the PEM parser are not passed on, since they quote the file.
 pub(crate) fn private_key(path: &Path) -> anyhow::Result<PrivateKeyDer<'static>> {
-    PrivateKeyDer::from_pem_file(path)
-        .with_context(|| format!("cannot read a private key in PEM form from {}", path.display()))
+    let shown = path.display();
+    let text = read(path).with_context(|| match path.exists() || path.extension().is_some() {
+        true => format!("cannot read the private key {shown}"),
+        // A bare word may be the secret itself.
+        false => "cannot read the file that a TLS `key` names".into(),
+    })?;
+    let Ok(key) = PrivateKeyDer::from_pem_slice(&text) else {
+        bail!(
+            "{shown} holds no private key in PEM form, or an encrypted one; `openssl pkey` \
+             converts a key and removes its passphrase"
+        );
+    };
+    ensure!(
+        provider().key_provider.load_private_key(key.clone_key()).is_ok(),
+        "{shown} is a kind of key that zonecast cannot use, such as P-521, Ed448 or a short RSA \
+         key; use P-256, P-384, Ed25519, or RSA of 2048 to 4096 bits, as from `openssl req \
+         -newkey ec -pkeyopt ec_paramgen_curve:P-256`"
+    );
+    Ok(key)
+}
+
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let mut text = Vec::new();
+    File::open(path)?.take(MAX_PEM_BYTES).read_to_end(&mut text)?;
+    Ok(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).into())
 }

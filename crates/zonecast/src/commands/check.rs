@@ -14,10 +14,12 @@ use config::Config;
 use diagnostic::{Diagnostic, Diagnostics, Printable};
 use dnssec::Time;
 use load::{Content, Input, OriginFrom};
+use rustix::process::geteuid;
 use serde::Serialize;
 use wire::{NameBuf, Serial};
 use zone::{Findings, ZoneRead};
 
+pub(super) use self::settings::check_size;
 use self::settings::{SettingsCheck, has_signed_soa};
 use self::verify::{Verification, is_verifiable, verify};
 use crate::report::{Report, count};
@@ -78,6 +80,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let now = args.at.unwrap_or_else(now);
     let time = Time(now.0.into());
     let mut checked = Checked::default();
+    // The daemon reads these files before it gives up root.
+    config.iter().flat_map(tls_faults).for_each(|fault| report.add(fault.into()));
     let settings_check = config
         .as_ref()
         .map(|config| start_as_daemon(config, time, &mut checked.notes))
@@ -142,6 +146,22 @@ fn start_as_daemon<'a>(
         notes.push(format!("this machine has no user {name:?}, which the daemon needs to start"));
     }
     SettingsCheck::new(config, user.flatten(), now).context("cannot become the config's `user`")
+}
+
+fn tls_faults(config: &Config) -> impl Iterator<Item = Diagnostic> {
+    server::check_tls_files(config).into_iter().map(|error| {
+        let text = format!("{error:#}");
+        let is_denied = |cause: &io::Error| cause.kind() == io::ErrorKind::PermissionDenied;
+        let is_daemons_user = || {
+            let user = config.server.user.as_deref().map(sys::User::named);
+            matches!(user, Some(Ok(Some(user))) if user.uid == geteuid().as_raw())
+        };
+        if error.downcast_ref().is_some_and(is_denied) && !is_daemons_user() {
+            return Diagnostic::warning(text, "run the check as root, or as the daemon's user");
+        }
+        let (message, advice) = text.split_once("; ").unwrap_or((&text, ""));
+        Diagnostic::error(message, advice)
+    })
 }
 
 /// Primaries may read one file, but a secondary writes its own.

@@ -1,24 +1,36 @@
 //! `zonecast compile`: zone text to an image.
 
+mod lost_zones;
+
 use std::fs::File;
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
+use config::{CatalogRole, Config, ZoneSettings};
 use diagnostic::{Diagnostic, Printable};
 use image::ImageWriter;
-use load::Content;
+use load::{Content, Input};
 use serde::Serialize;
+use zone::{Findings, ZoneRead};
 
+use super::check::check_size;
+use crate::output_file::{Kind, OutputFile};
 use crate::report::{Report, count};
-use crate::sources::ReadArgs;
+use crate::sources::{FilesRead, ReadArgs, Sources};
 use crate::terminal::{self, Failure, Format};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
     /// Zone files, folders of zone files, or .zdb images
-    #[arg(required = true, value_name = "SOURCE")]
+    #[arg(required_unless_present = "config", value_name = "SOURCE")]
     sources: Vec<PathBuf>,
+    /// Compile this config's zones, each under the rules of its [[zone]] or [[source]]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["sources", "origin"])]
+    config: Option<PathBuf>,
+    /// Also compile catalogs and zones with allow-query, although an image has no access lists
+    #[arg(long, requires = "config")]
+    include_private: bool,
     /// The image to write. An old one is replaced only once the new one is whole
     #[arg(short, long, value_name = "OUT.zdb")]
     output: PathBuf,
@@ -42,11 +54,16 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         return Err(Failure::Usage("the name of the output must end in .zdb".into()).into());
     }
     let mut report = Report::new(args.format);
-    let zones = args.read_args.zones(&args.sources, &mut report)?;
+    let (zones, files) = match &args.config {
+        Some(path) => args.zones_of_config(path, &mut report)?,
+        None => args.read_args.zones_and_files(&args.sources, &mut report)?,
+    };
+    let output = OutputFile::claim(&args.output, Kind::Image(&zones), &files)?;
+    report.add(lost_zones::check(&args.output, &zones, &files));
+    report.stop_on_errors()?;
 
     let spinner = terminal::progress("compiling", None);
-    let written =
-        terminal::with_log(|| load::replace_file(&args.output, |file| write(&zones, file)));
+    let written = output.replace(|file| write(&zones, file));
     drop(spinner);
     let image_bytes = report.require(written.map_err(|error| {
         Diagnostic::error(format!("cannot write the image: {error}"), "").in_file(&args.output)
@@ -60,6 +77,66 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         let (output, size) = (Printable(&compiled.output), ByteSize(image_bytes));
         writeln!(out, "{output}: {zones}, {records}, {size}")
     })
+}
+
+impl Args {
+    /// The zones that an image can stand for, in canonical order.
+    fn zones_of_config(
+        &self,
+        path: &Path,
+        report: &mut Report,
+    ) -> anyhow::Result<(Vec<Content>, FilesRead)> {
+        let config = report.require(Config::read(path))?;
+        let sources = Sources::of_config(&config, self.read_args.include_base.as_deref());
+        let read = |input: &Input<'_>| {
+            let check_limit = |zone: &Content| {
+                let mut findings = Findings::default();
+                // The parser has checked zone text against the limit already.
+                if let (Content::Compiled(image), Some(settings)) = (zone, sources.settings(input))
+                {
+                    check_size(image, settings, &mut findings);
+                }
+                (findings, ())
+            };
+            input.read_and_check(check_limit, |zone, ()| zone.into_image().map(Content::Compiled))
+        };
+        let (mut zones, mut omitted) = (Vec::new(), Vec::new());
+        let files = sources.read(report, read, |input, found| {
+            match sources.settings(input).and_then(|settings| self.reason_to_omit(settings)) {
+                Some(reason) => omitted.push((found.apex, reason)),
+                None => zones.push(found.value),
+            }
+        });
+        let no_file = ("it has no file", "save it with `zonecast ctl dump`, and compile that");
+        omitted.extend(sources.without_file().iter().map(|zone| (zone.name.clone(), no_file)));
+        for (apex, (reason, advice)) in omitted {
+            report
+                .add(Diagnostic::warning(format!("`{apex}` is left out: {reason}"), advice).into());
+        }
+        if zones.is_empty() && !report.diagnostics().has_errors() {
+            let error = Diagnostic::error("the config has no zone to compile", "").in_file(path);
+            report.add(error.into());
+        }
+        report.stop_on_errors()?;
+        let mut zones = zones.into_iter().collect::<Result<Vec<_>, _>>()?;
+        zones.sort_unstable_by(|a, b| a.apex().canonical_cmp(b.apex()));
+        Ok((zones, files))
+    }
+
+    /// Why whoever serves the image would serve the zone wrong, and what to do.
+    fn reason_to_omit(&self, settings: &ZoneSettings) -> Option<(&'static str, &'static str)> {
+        let is_catalog = settings.catalog.as_ref().is_some_and(|it| it.role != CatalogRole::Member);
+        if (settings.allow_query.is_some() || is_catalog) && !self.include_private {
+            return Some((
+                "it is private, and an image has no access lists",
+                "add --include-private if every server of the image restricts queries itself",
+            ));
+        }
+        settings.dnssec.is_some().then_some((
+            "the daemon signs it, and resolvers would reject an unsigned copy",
+            "make its image with `zonecast sign --config FILE -o OUT.zdb`",
+        ))
+    }
 }
 
 fn write(zones: &[Content], file: &mut File) -> io::Result<u64> {

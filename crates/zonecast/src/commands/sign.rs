@@ -1,6 +1,6 @@
 //! `zonecast sign`: a zone and its keys to a signed zone.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -8,15 +8,16 @@ use std::time::{Duration, Instant};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use config::{Dnssec, Salt};
 use diagnostic::{Diagnostic, Printable};
-use dnssec::{Counts, Denial, Previous, Signed, Signer, Time};
+use dnssec::{Counts, Denial, Key, Previous, Role, Signed, Signer, State, Time};
 use image::ImageWriter;
 use load::Content;
 use serde::Serialize;
-use wire::{NameBuf, Rtype};
+use wire::NameBuf;
 use zone::ZoneRead;
 
+use crate::output_file::{Kind, OutputFile, soa_signers};
 use crate::report::{Report, count};
-use crate::sources::ReadArgs;
+use crate::sources::{FilesRead, ReadArgs};
 use crate::terminal::{self, Failure, Format};
 use crate::zone_keys::KeyArgs;
 
@@ -24,7 +25,8 @@ use crate::zone_keys::KeyArgs;
 pub(crate) struct Args {
     /// A zone file, or a folder or .zdb image with one zone
     source: PathBuf,
-    /// The signed zone: an image if it ends in .zdb, else zone text
+    /// The signed zone: an image if it ends in .zdb, else zone text. It may replace only a
+    /// signed version of the same zone
     #[arg(short, long, value_name = "OUT")]
     output: PathBuf,
     #[command(flatten)]
@@ -95,17 +97,22 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let mut report = Report::new(args.format);
     let mut started = Instant::now();
     let mut lap = || std::mem::replace(&mut started, Instant::now()).elapsed().as_secs_f64();
-    let source = only_zone(&args.read_args, &args.source, &mut report)?;
-    args.check_output_path(&source)?;
+    let (source, files) = only_zone(&args.read_args, &args.source, &mut report)?;
+    let output = OutputFile::claim(&args.output, Kind::SignedZone(source.apex()), &files)?;
     let (apex, now) = (source.apex(), args.at.unwrap_or_else(Time::now));
     let zone_keys = args.key_args.open(apex)?;
     let table = args.apply_to(zone_keys.table.clone())?;
-    let signer = Signer::new(apex, &zone_keys.keys(apex)?, table.policy(), now)?;
-    warn(&signer, &source, &mut report);
+    let mut keys = zone_keys.keys(apex)?;
     let earlier =
         ReadArgs { origin: Some(apex.into()), include_base: args.read_args.include_base.clone() };
     let previous =
         args.previous.as_ref().map(|path| only_zone(&earlier, path, &mut report)).transpose()?;
+    let previous = previous.map(|(zone, _)| zone);
+    let versions = previous.iter().chain([&source]).map(|zone| soa_signers(zone));
+    let signers = Vec::from_iter(versions.flatten().chain(output.soa_signers.iter().copied()));
+    prepublish_new_keys(&mut keys, &signers, table.policy().dnskey_ttl, now);
+    let signer = Signer::new(apex, &keys, table.policy(), now)?;
+    warn(&signer, &source, &mut report);
     let records_read = source.record_count();
     let read = lap();
 
@@ -119,9 +126,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let sign = lap();
 
     spinner.set_message("writing");
-    let written = terminal::with_log(|| {
-        load::replace_file(&args.output, |file| write(&signed, &args.output, file))
-    });
+    let written = output.replace(|file| write(&signed, &args.output, file));
     drop(spinner);
     report.require(written.map_err(|error| {
         Diagnostic::error(format!("cannot write the signed zone: {error}"), "")
@@ -142,18 +147,6 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 }
 
 impl Args {
-    /// Only a zone that is signed already may be signed in place.
-    fn check_output_path(&self, source: &Content) -> Result<(), Failure> {
-        let apex = source.node(source.apex());
-        let is_signed = apex.is_some_and(|apex| apex.view().signatures(Rtype::SOA).is_some());
-        match (fs::canonicalize(&self.source), fs::canonicalize(&self.output)) {
-            (Ok(from), Ok(to)) if from == to && !is_signed => Err(Failure::Usage(
-                "-o names the unsigned source, whose comments and layout would be lost; choose another file".into(),
-            )),
-            _ => Ok(()),
-        }
-    }
-
     fn apply_to(&self, table: Dnssec) -> Result<Dnssec, Failure> {
         let table = Dnssec {
             denial: self.denial.unwrap_or(table.denial),
@@ -182,14 +175,42 @@ fn denial(name: String) -> Denial {
         .unwrap_or_default()
 }
 
-fn only_zone(read_args: &ReadArgs, source: &Path, report: &mut Report) -> anyhow::Result<Content> {
-    let zones = <[Content; 1]>::try_from(read_args.zones(&[source.into()], report)?);
+fn only_zone(
+    read_args: &ReadArgs,
+    source: &Path,
+    report: &mut Report,
+) -> anyhow::Result<(Content, FilesRead)> {
+    let (zones, files) = read_args.zones_and_files(&[source.into()], report)?;
+    let zones = <[Content; 1]>::try_from(zones);
     let [zone] = report.require(zones.map_err(|zones| {
         let advice = "sign one at a time: name its file, or choose it from an image with --origin";
         Diagnostic::error(format!("there are {} here", count(zones.len(), "zone")), advice)
             .in_file(source)
     }))?;
-    Ok(zone)
+    Ok((zone, files))
+}
+
+/// Keeps a key from signing that is younger than the DNSKEY TTL, while a key that signed an earlier
+/// version still can. Resolvers may hold that version's DNSKEY set (RFC 6781 §4.1.1.1).
+fn prepublish_new_keys(keys: &mut [Key], earlier_signers: &[u16], dnskey_ttl: u32, now: Time) {
+    let is_active = |key: &Key| key.timing.state(now) == State::Active;
+    let has_signed = |key: &Key| earlier_signers.contains(&key.dnskey.tag());
+    let old = keys.iter().filter(|key| is_active(key) && has_signed(key));
+    let algorithms = Vec::from_iter(old.map(|key| key.dnskey.algorithm()));
+    for key in keys.iter_mut().filter(|key| key.role != Role::Ksk) {
+        let known_from = key.timing.publish.map(|time| time + dnskey_ttl).filter(|&it| it > now);
+        if let Some(time) = known_from
+            && is_active(key)
+            && !has_signed(key)
+            && algorithms.contains(&key.dnskey.algorithm())
+        {
+            key.timing.activate = Some(time);
+            terminal::note(format_args!(
+                "note: key {} is published, and signs from {time}, when resolvers know it",
+                key.dnskey.tag()
+            ));
+        }
+    }
 }
 
 fn warn(signer: &Signer, source: &Content, report: &mut Report) {

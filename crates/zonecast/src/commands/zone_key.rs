@@ -17,7 +17,7 @@ use crate::zone_keys::{KeyArgs, ZoneKeys};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
-    /// Make a key for a zone: by default a CSK that is active now
+    /// Make a key for a zone: by default a CSK, which signs as soon as that is safe
     Generate {
         #[command(flatten)]
         target: Target,
@@ -69,14 +69,8 @@ pub(crate) fn run(verb: Verb) -> anyhow::Result<()> {
     let key = match &verb {
         Verb::Generate { algorithm, role, bits, times, .. } => {
             let algorithm = algorithm.unwrap_or(zone_keys.table.algorithm);
-            let timing = times.for_new_key(now);
-            let spec = KeySpec {
-                algorithm,
-                bits: *bits,
-                role: *role,
-                timing,
-                token: zone_keys.token.as_ref(),
-            };
+            let (timing, token) = (times.for_new_key(now), zone_keys.token.as_ref());
+            let spec = KeySpec { algorithm, bits: *bits, role: *role, timing, token };
             generate(zone, &zone_keys, spec, times, now)?
         }
         Verb::Set { tag, times, .. } => set(zone, &zone_keys, *tag, times, now)?,
@@ -97,67 +91,55 @@ pub(crate) fn run(verb: Verb) -> anyhow::Result<()> {
 fn generate(
     zone: &Name,
     zone_keys: &ZoneKeys,
-    spec: KeySpec<'_>,
+    mut spec: KeySpec<'_>,
     times: &Times,
     now: Time,
 ) -> anyhow::Result<Key> {
-    // A new key may sign from the start, beside the others. Only its own end can come too soon.
-    let before = Timing { inactive: None, delete: None, ..spec.timing };
     let ttls = times.ttls(zone, zone_keys);
-    times.refuse(spec.timing.check(before, ttls, false, now))?;
     let others = zone_keys.folder.load(zone, zone_keys.token.as_ref()).unwrap_or_default();
-    let key = zone_keys.generate(zone, spec)?;
-    if let Some(old) = ksk_replaced_too_soon(&key, &others, ttls, now) {
-        let message = format!(
-            "KSK {} signs the zone's data, and stops before all resolvers know the new key",
-            old.dnskey.tag()
-        );
-        let advice = "if the zone is served, put the new key's --activate off by the DNSKEY TTL";
-        terminal::note(Diagnostic::warning(message, advice));
+    let wait = prepublication(&spec, &others, ttls, now);
+    if !times.has_activation() {
+        spec.timing.activate = spec.timing.publish.map(|time| time + wait);
     }
-    if is_new_algorithm_too_soon(&key, &others, ttls, now) {
-        let message = format!(
-            "{} is new to `{zone}`, and its key is active before all resolvers have its signatures",
-            key.dnskey.algorithm()
-        );
-        let advice = format!(
-            "if the zone is served, a DS for it can break validation; put its --activate off by {} s with `zonecast key set`",
-            ttls.longest
-        );
-        terminal::note(Diagnostic::warning(message, advice));
+    // The gap after publication is the operator's choice by now. The key's end is still checked.
+    let before = Timing { inactive: None, delete: None, ..spec.timing };
+    times.refuse(spec.timing.check(before, ttls, false, now))?;
+    let key = zone_keys.generate(zone, spec)?;
+    let (tag, Some(start)) = (key.dnskey.tag(), key.timing.activate) else { return Ok(key) };
+    let safe_from = key.timing.publish.unwrap_or(now).max(now) + wait;
+    if wait > 0 && start < safe_from {
+        terminal::note(Diagnostic::warning(
+            format!("key {tag} is active at {start}, before all resolvers can validate with it"),
+            format!(
+                "if the zone is served, put that off: `zonecast key set --activate {safe_from}`"
+            ),
+        ));
+    } else if start > now && !others.is_empty() {
+        terminal::note(format_args!("note: key {tag} begins to sign at {start}"));
+    } else if !others.is_empty() {
+        terminal::note(format_args!(
+            "note: key {tag} begins to sign at once; if the zone is signed already, a ZSK or CSK \
+             is first published for the DNSKEY TTL of {} s",
+            ttls.dnskey
+        ));
     }
     Ok(key)
 }
 
-/// Whether `new` brings another algorithm to a signed zone, and is active before the sets that
-/// lack its signatures have left the caches (RFC 6781 §4.1.4).
-fn is_new_algorithm_too_soon(new: &Key, others: &[Key], ttls: Ttls, now: Time) -> bool {
-    let has_active = |is_alike: bool, time: Time| {
-        others.iter().any(|key| {
-            (key.dnskey.algorithm() == new.dnskey.algorithm()) == is_alike
-                && key.timing.state(time) == State::Active
-        })
-    };
-    let settled = new.timing.publish.unwrap_or(now).max(now) + ttls.longest;
-    new.timing.activate.is_some_and(|start| start < settled)
-        && has_active(false, now)
-        && !has_active(true, now - ttls.longest)
-}
-
-/// A KSK that has long stood in for a ZSK, and from which `new` takes over too soon.
-fn ksk_replaced_too_soon<'a>(
-    new: &Key,
-    others: &'a [Key],
-    ttls: Ttls,
-    now: Time,
-) -> Option<&'a Key> {
-    let is_soon = |&start: &Time| start < new.timing.publish.unwrap_or(now).max(now) + ttls.dnskey;
-    new.timing.activate.filter(is_soon).filter(|_| new.role != Role::Ksk)?;
-    let is_active = |key: &Key, time| key.timing.state(time) == State::Active;
-    let mut active = (others.iter())
-        .filter(|key| key.dnskey.algorithm() == new.dnskey.algorithm() && is_active(key, now));
-    let stands_in = active.clone().all(|key| key.role == Role::Ksk);
-    active.find(|key| stands_in && is_active(key, now - ttls.dnskey))
+/// How many seconds a new key must be published beside `others` before it is active.
+fn prepublication(new: &KeySpec<'_>, others: &[Key], ttls: Ttls, now: Time) -> u32 {
+    /// Keys that are this close in age were made together, for a zone that is not signed yet.
+    const TOGETHER_SECONDS: u32 = 600;
+    let was_active = |key: &Key, time| key.timing.state(time) == State::Active;
+    let (alike, unlike): (Vec<_>, Vec<_>) = (others.iter().filter(|key| was_active(key, now)))
+        .partition(|key| key.dnskey.algorithm() == new.algorithm);
+    if alike.is_empty() {
+        // Sets without the new algorithm's signatures must leave the caches (RFC 6781 §4.1.4).
+        return if unlike.is_empty() { 0 } else { ttls.longest.max(ttls.dnskey) };
+    }
+    let awaits_zsk = |key: &&Key| key.role == Role::Ksk && !was_active(key, now - TOGETHER_SECONDS);
+    // A further KSK only adds a signature to the DNSKEY set, which carries the key itself.
+    if new.role == Role::Ksk || alike.iter().all(awaits_zsk) { 0 } else { ttls.dnskey }
 }
 
 fn set(

@@ -1,6 +1,7 @@
 //! Tests of the real binary, one module a topic.
 
 mod absent_address;
+mod access_rules;
 mod check_config;
 mod conformance;
 mod control_clients;
@@ -8,13 +9,17 @@ mod file_owner;
 mod format_1;
 mod import_nsd;
 mod layers;
+mod local_route;
 mod monitoring;
+mod new_keys;
 mod offline;
+mod output_files;
 mod overload;
 mod packaging;
 mod rate_limiting;
 mod released;
 mod rfc_examples;
+mod secrets;
 mod serving;
 mod signing;
 mod signing_daemon;
@@ -23,6 +28,7 @@ mod signing_token;
 mod size;
 mod state_folder;
 mod tls;
+mod tls_files;
 mod transfers;
 mod typed_files;
 mod upgrading;

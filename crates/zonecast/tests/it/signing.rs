@@ -89,13 +89,15 @@ fn key_set_neither_withdraws_nor_backdates_a_key_and_warns_of_any_gap() {
 
 #[test]
 fn a_key_that_displaces_a_lone_ksk_too_soon_gets_a_warning() {
-    for (ksk, zsk, warns) in
-        [("--activate -9d", "", true), ("--activate -9d", "--activate +2h", false), ("", "", false)]
-    {
+    for (ksk, zsk, warns) in [
+        ("--activate -9d", "--activate now", true),
+        ("--activate -9d", "--activate +2h", false),
+        ("", "", false),
+    ] {
         let scratch = Scratch::new();
         generate(&scratch, &format!("--role ksk {ksk}"));
         let made = run(&scratch, &format!("key generate {ZONE} --key-dir keys --role zsk {zsk}"));
-        assert_eq!(made.success().stderr.contains("stops before"), warns);
+        assert_eq!(made.success().stderr.contains("before all resolvers"), warns);
     }
 }
 
@@ -231,8 +233,8 @@ fn a_new_algorithm_that_is_active_at_once_draws_a_warning() {
     let scratch = Scratch::new();
     let warns = |flags: &str| {
         let line = format!("key generate {ZONE} --key-dir keys {flags}");
-        run(&scratch, &line).success().stderr.contains("is new to")
+        run(&scratch, &line).success().stderr.contains("before all resolvers")
     };
-    let flags = ["", "", "--algorithm ecdsap384sha384 --activate +2d", "--algorithm ed25519"];
+    let flags = ["", "", "--algorithm ecdsap384sha384", "--algorithm ed25519 --activate +2h"];
     assert_eq!(flags.map(warns), [false, false, false, true]);
 }

@@ -1,5 +1,5 @@
 //! Checks a zone against its settings in the config. An error here is a reason why the daemon would
-//! refuse the zone's first version.
+//! refuse the zone's first version, or an access rule that does not fit the zone.
 
 use std::io;
 
@@ -42,6 +42,11 @@ impl<'a> SettingsCheck<'a> {
             && let Err(broken) = zone_manager::check_catalog(zone)
         {
             findings.push(error(broken.message, &broken.advice));
+        }
+        let rules = settings.allow_update.iter();
+        for (_, problem) in rules.flat_map(|rule| rule.faulty_names(Some(zone.apex()))) {
+            let (message, advice) = problem.split_once("; ").unwrap_or((&problem, ""));
+            findings.push(error(format!("in `allow-update`, {message}"), advice));
         }
         if let Some(table) = &settings.dnssec {
             table.policy().check_ttls(zone).into_iter().for_each(|warning| findings.push(warning));
@@ -150,7 +155,7 @@ pub(super) fn has_signed_soa(zone: &dyn ZoneRead) -> bool {
     zone.node(zone.apex()).is_some_and(|apex| apex.view().signatures(Rtype::SOA).is_some())
 }
 
-fn check_size(zone: &ZoneImage, settings: &ZoneSettings, findings: &mut Findings) {
+pub(crate) fn check_size(zone: &ZoneImage, settings: &ZoneSettings, findings: &mut Findings) {
     let (apex, bytes) = (zone.apex(), zone.tally().bytes);
     if let Some(limit) = settings.max_zone_size.filter(|&limit| bytes > limit) {
         let message =

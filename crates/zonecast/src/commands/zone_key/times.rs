@@ -21,7 +21,7 @@ pub(crate) struct Times {
     /// When the key enters the DNSKEY set
     #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = time_arg)]
     publish: Option<TimeArg>,
-    /// When it starts to sign
+    /// When it starts to sign [default for a new key: as soon as that is safe]
     #[arg(long, value_name = "TIME", allow_hyphen_values = true, value_parser = time_arg)]
     activate: Option<TimeArg>,
     /// When it stops signing
@@ -54,6 +54,10 @@ impl Times {
             _ => {}
         }
         timing
+    }
+
+    pub(super) fn has_activation(&self) -> bool {
+        self.activate.is_some()
     }
 
     pub(super) fn applied_to(&self, timing: Timing, now: Time) -> Timing {
