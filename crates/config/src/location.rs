@@ -47,7 +47,7 @@ impl<'a> Location<'a> {
         }
         // A comment may hold an old secret.
         let line = self.line().split('#').next().unwrap_or_default().trim_end();
-        let mut error = self.diagnostic(problem, Some(line.into()));
+        let mut error = self.diagnostic(problem, (!line.is_empty()).then(|| line.into()));
         error.text = error.text.map(|text| text.chars().take(MAX_EXCERPT_CHARS).collect());
         error
     }
@@ -109,6 +109,12 @@ impl<'a> Location<'a> {
                 "i64" => "wrong kind of value; give a whole number, without quotes".into(),
                 _ => format!("wrong kind of value; give {expected}"),
             },
+            _ if self.line().contains('\r') => {
+                "the file's lines end in CR alone; save it with LF or CRLF line ends".into()
+            }
+            _ if self.line().trim_start().starts_with("```") => {
+                "this line is a Markdown code fence; remove it, and the line that closes it".into()
+            }
             _ => match self.line().chars().find(|c| LOOKALIKES.contains(c)) {
                 Some(odd) => format!("{message}; replace {odd:?} with a plain space or quote"),
                 None => message.into(),

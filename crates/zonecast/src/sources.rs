@@ -1,6 +1,6 @@
 //! The zone files, folders and images that a command reads, from its arguments or a config.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use config::{Config, SourceOrigin, ZoneSettings};
@@ -95,6 +95,8 @@ pub(crate) struct Sources<'a> {
     sources: Vec<Source<'a>>,
     /// The names of the `[[zone]]`s.
     configured: HashSet<&'a Name>,
+    /// The files of the `[[zone]]`s, if a source may hold the same zones.
+    files: HashMap<&'a Name, PathBuf>,
     without_file: Vec<&'a config::Zone>,
 }
 
@@ -119,8 +121,12 @@ impl<'a> Sources<'a> {
             Source { path, kind, options, settings: Some(settings) }
         };
         let (mut sources, mut without_file) = (Vec::new(), Vec::new());
+        let mut files = HashMap::new();
         for zone in &config.zones {
             let file = zone.settings.file.as_ref().map(|file| file.path(&zone.name));
+            if !config.sources.is_empty() {
+                files.extend(file.clone().map(|file| (&*zone.name, file)));
+            }
             // A secondary's file appears only after its first transfer.
             if let Some(path) = file.filter(|path| !zone.settings.is_secondary() || path.exists()) {
                 let origin = Origin::Given(&zone.name);
@@ -140,7 +146,7 @@ impl<'a> Sources<'a> {
             sources.push(source(path, InputKind::SingleFile, origin, &given.settings, confined));
         }
         let configured = config.zones.iter().map(|zone| &*zone.name).collect();
-        Self { sources, configured, without_file }
+        Self { sources, configured, files, without_file }
     }
 
     /// Has the costly warnings looked for too, with signatures judged at `now`.
@@ -183,7 +189,17 @@ impl<'a> Sources<'a> {
         bar.set_length(inputs.iter().map(|input| input.size).sum());
         let mut zones = 0;
         load::read_all(&inputs, &self.configured, read, |input, loaded| {
-            let is_ignored = || loaded.zones.is_empty() && self.is_overridden(input);
+            let overridden = loaded.zones.is_empty().then(|| self.overriding_zone(input)).flatten();
+            let is_ignored = || overridden.is_some();
+            if let Some(apex) = &overridden
+                && let Some(warning) = load::warn_if_overridden(
+                    &input.path,
+                    apex,
+                    self.files.get(&**apex).map(|it| &**it),
+                )
+            {
+                bar.suspend(|| report.add(warning.into()));
+            }
             if !loaded.zones.is_empty() {
                 files.with_zones.push(input.path.to_path_buf());
             } else if loaded.is_skipped && !is_ignored() {
@@ -226,9 +242,9 @@ impl<'a> Sources<'a> {
     }
 
     /// A `[[zone]]` beats a folder's file of its name, whatever is wrong with that file.
-    fn is_overridden(&self, input: &Input<'_>) -> bool {
-        input.kind == InputKind::InFolder
-            && !self.configured.is_empty()
-            && load::name_of_file(&input.path).is_some_and(|n| self.configured.contains(&*n))
+    fn overriding_zone(&self, input: &Input<'_>) -> Option<NameBuf> {
+        (input.kind == InputKind::InFolder && !self.configured.is_empty())
+            .then(|| load::name_of_file(&input.path))?
+            .filter(|name| self.configured.contains(&**name))
     }
 }

@@ -108,6 +108,12 @@ fn compile_applies_a_configs_rules_and_leaves_private_zones_out() {
         compile("").exits(1).says("a.test.zone");
     }
     customer(zone_text("a.test", 1, ""));
+    scratch.write("apex", "@ 60 SOA ns host 1 1 1 1 1\n@ 60 NS ns.test.\ndb 60 TXT hidden\n");
+    symlink("../apex", scratch.join("zones/b.test.zone")).unwrap();
+    compile("").exits(1).says("b.test.zone");
+    fs::remove_file(scratch.join("zones/b.test.zone")).unwrap();
+    scratch.write("zones/corp.test.zone", zone_text("corp.test", 1, "db TXT hidden"));
+    compile("").success().says("is a [[zone]] of the config");
     compile("").success().says("`corp.test.` is left out").says("`signed.test.` is left out");
     assert!(!run(&scratch, "dump all.zdb").says("a.test.").stdout.contains("hidden"));
     compile("--include-private").success().says("2 zones");

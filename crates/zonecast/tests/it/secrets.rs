@@ -16,6 +16,7 @@ fn assert_hidden(Output { stdout, stderr, .. }: Output, secret: &str) {
     assert!(!said.contains(&secret.trim_end_matches('=').to_lowercase()), "{said}");
 }
 
+/// They name documentation addresses, so they are checked and never served.
 #[test]
 fn the_examples_work_once_they_are_given_secrets_and_not_before() {
     let scratch = Scratch::new();
@@ -32,9 +33,10 @@ fn the_examples_work_once_they_are_given_secrets_and_not_before() {
     }
     scratch.write("config/xfr.secret", TSIG_SECRET);
     scratch.write("config/acme.secret", TSIG_SECRET);
-    for name in ["home.toml", "hosting.toml", "primary.toml", "secondary.toml"] {
-        check(name).success();
-    }
+    let names = fs::read_dir(&examples).unwrap().map(|entry| entry.unwrap().file_name());
+    let names = names.filter_map(|name| name.into_string().ok().filter(|it| it.ends_with(".toml")));
+    let checked = Vec::from_iter(names.map(|name| check(&name).success()));
+    assert!(checked.len() >= 4);
     for published in [
         "cmVwbGFjZSB0aGlzIHRyYW5zZmVyIHNlY3JldCAuLi4=",
         "cmVwbGFjZSB0aGlzIHVwZGF0ZSBzZWNyZXQgLi4uLi4=",
@@ -43,6 +45,17 @@ fn the_examples_work_once_they_are_given_secrets_and_not_before() {
         check("primary.toml").exits(1).says("is from an example");
         scratch.write("old.toml", format!("{SERVER}[key.a]\nsecret = '{published}'"));
         run(&scratch, "check --config old.toml").exits(1).says("is from an example");
+    }
+}
+
+#[test]
+fn an_example_that_was_pasted_or_saved_wrong_says_how() {
+    let scratch = Scratch::new();
+    for (text, cause) in
+        [(format!("```toml\n{SERVER}```"), "code fence"), (SERVER.replace('\n', "\r"), "CR alone")]
+    {
+        scratch.write("config", text);
+        run(&scratch, "check --config config").exits(1).says(cause);
     }
 }
 

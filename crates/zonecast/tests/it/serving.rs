@@ -4,10 +4,8 @@ use std::io::{Read, Write};
 use std::net::{Shutdown, TcpListener, UdpSocket};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::os::unix::net::UnixDatagram;
-use std::path::Path;
 use std::{fs, thread};
 
-use config::Config;
 use testkit::{
     Client, DEADLINE, Daemon, Process, Response, Scratch, Signal, binary, free_port, isolate,
     loopback, read_frame, tsig_table, wait_for, wait_until, write_frame, zone_text,
@@ -263,17 +261,4 @@ fn the_user_can_sign_with_a_key_that_root_made_before_the_first_start() {
 
     std::os::unix::fs::chown(scratch.join("state"), Some(0), Some(0)).unwrap();
     scratch.zonecast(&["serve", "-c", "zonecast.toml"]).exits(1).says("`user` may not write to");
-}
-
-/// They name documentation addresses, so they are loaded and never served.
-#[test]
-fn the_example_configs_load() {
-    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../config");
-    let paths = fs::read_dir(&folder).unwrap().map(|entry| entry.unwrap().path());
-    let configs: Vec<_> = paths.filter(|path| path.extension() == Some("toml".as_ref())).collect();
-    assert!(configs.len() >= 4);
-    for path in configs {
-        Config::load(&path).unwrap_or_else(|errors| panic!("{errors}"));
-        Scratch::new().zonecast(&["check", "--config", path.to_str().unwrap()]).success();
-    }
 }
