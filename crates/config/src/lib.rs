@@ -32,7 +32,7 @@ pub use self::redact::{without_key_material, without_secrets};
 pub use self::server::{Hsm, Level, Log, LogFormat, Rrl, Server, Tls};
 pub use self::signing::{Dnssec, Salt};
 pub use self::template::FileTemplate;
-pub use self::value::{Address, Percent};
+pub use self::value::{Address, MaxShrink, Percent};
 pub use self::zone::{Catalog, CatalogRole, KeyPin, Peer, PeerTls, SerialPolicy, ZoneSettings};
 
 pub const SYSTEM_STATE_DIR: &str = "/var/lib/zonecast";

@@ -37,7 +37,7 @@ fn a_zones_own_value_replaces_its_patterns() {
         (Some(16 << 20), SerialPolicy::Increment)
     );
     assert_eq!(
-        [24, 25].map(|n| settings.max_shrink.unwrap().is_reached_by(n, 1000)),
+        [24, 25].map(|n| matches!(settings.max_shrink, Some(crate::MaxShrink::At(share)) if share.is_reached_by(n, 1000))),
         [false, true]
     );
     assert_eq!(settings.dnssec.as_ref().unwrap().dnskey_ttl, Some(Duration::from_secs(3600)));

@@ -71,6 +71,8 @@ pub struct Percent {
 }
 
 impl Percent {
+    pub const HALF: Self = Self { millionths: 500_000 };
+
     /// Whether `part` is at least this share of `whole`.
     pub fn is_reached_by(self, part: u64, whole: u64) -> bool {
         u128::from(part) * 1_000_000 >= u128::from(whole) * u128::from(self.millionths)
@@ -91,6 +93,24 @@ impl FromStr for Percent {
 impl Display for Percent {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}%", f64::from(self.millionths) / 1e4)
+    }
+}
+
+/// How much of a zone one version may lose without `approve`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum MaxShrink {
+    Off,
+    At(Percent),
+}
+
+impl FromStr for MaxShrink {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "off" => Ok(Self::Off),
+            _ => text.parse().map(Self::At).map_err(|error| format!(r#"{error}, or "off""#)),
+        }
     }
 }
 
@@ -135,7 +155,7 @@ macro_rules! deserialize_from_text {
 }
 pub(crate) use deserialize_from_text;
 
-deserialize_from_text!(Address, Prefix, Percent, DurationValue, SizeValue);
+deserialize_from_text!(Address, Prefix, Percent, MaxShrink, DurationValue, SizeValue);
 
 /// Reads a string, or a number as its digits, through [`FromStr`].
 pub(crate) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(

@@ -15,7 +15,7 @@ use wire::NameBuf;
 use crate::access::{Entry, UpdateRule};
 use crate::signing::Dnssec;
 use crate::template::FileTemplate;
-use crate::value::{self, Address, DurationValue, Percent, SizeValue, resolve_paths};
+use crate::value::{self, Address, DurationValue, MaxShrink, SizeValue, resolve_paths};
 
 /// Enough to bring the largest zones in over a slow link.
 const DEFAULT_MAX_TRANSFER_TIME: Duration = Duration::from_secs(3600);
@@ -30,7 +30,8 @@ pub struct ZoneSettings {
     pub max_zone_size: Option<u64>,
     /// The `serial` key as written. [`ZoneSettings::serial_policy`] fills in the default.
     pub serial: Option<SerialPolicy>,
-    pub max_shrink: Option<Percent>,
+    /// As written. The default depends on the source and on the size of the zone.
+    pub max_shrink: Option<MaxShrink>,
     pub notify: Vec<Peer>,
     pub primaries: Vec<Peer>,
     /// Everyone may ask if this is absent.
@@ -58,6 +59,20 @@ pub struct ZoneSettings {
 impl ZoneSettings {
     pub fn is_secondary(&self) -> bool {
         !self.primaries.is_empty()
+    }
+
+    pub fn may_be_transferred(&self) -> bool {
+        self.allow_transfer.0.iter().any(|rule| !rule.deny)
+    }
+
+    /// Whether a changed file gets a higher serial than the served one, though no key asks for that.
+    pub fn raises_serial(&self) -> bool {
+        self.serial.is_none() && !self.is_secondary() && self.may_be_transferred()
+    }
+
+    /// Whether the zone's serials are its primary's, so that none of ours may be passed on.
+    pub fn relays_serials(&self) -> bool {
+        self.is_secondary() && self.serial_policy() == SerialPolicy::File
     }
 
     pub fn serial_policy(&self) -> SerialPolicy {
@@ -230,7 +245,7 @@ zone_table! {
     include_dirs: Vec<PathBuf>,
     max_zone_size: SizeValue,
     serial: SerialPolicy,
-    max_shrink: Percent,
+    max_shrink: MaxShrink,
     notify: Vec<NotifyPeer>,
     primaries: Vec<Peer>,
     allow_query: Vec<Entry>,

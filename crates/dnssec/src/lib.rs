@@ -12,7 +12,9 @@ pub mod zonemd;
 
 pub use algorithm::Algorithm;
 pub use error::Error;
-pub use key::{Dnskey, Key, KeyFolder, KeySpec, Role, State, Timing, Ttls, check_schedule};
+pub use key::{
+    Dnskey, Key, KeyFolder, KeyHistory, KeySpec, Role, State, Timing, Ttls, check_schedule,
+};
 pub use pkcs11::Token;
 pub use sign::{
     Counts, Denial, Policy, Previous, Renewal, Signed, Signer, SigningSizeModel, without_dnssec,

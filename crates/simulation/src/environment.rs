@@ -13,6 +13,8 @@ use store::simulated::SimulatedDisk;
 use zone_manager::{Clock, FileInfo, KeyLocation, KeyStore, ZoneError, ZoneFiles};
 use zonefile::Stamp;
 
+use crate::source_folder::FOLDER;
+
 /// The true time at which each run begins.
 pub(crate) const START: u64 = 1_800_000_000;
 
@@ -28,7 +30,7 @@ pub(crate) struct MachineState {
     /// How far the wall clock is wrong.
     pub(crate) skew: i64,
     pub(crate) disk: SimulatedDisk,
-    files: BTreeMap<PathBuf, (String, Stamp)>,
+    files: BTreeMap<PathBuf, (String, FileInfo)>,
     last_inode: u64,
     pub(crate) write_fault: Option<WriteFault>,
     pub(crate) keys: Vec<Key>,
@@ -55,10 +57,11 @@ impl Machine {
     }
 
     pub(crate) fn write(&self, path: &Path, text: String) -> Stamp {
+        let modified = self.unix_time();
         let mut machine = self.0.lock();
         machine.last_inode += 1;
         let stamp = Stamp { size: text.len() as u64, inode: machine.last_inode, ctime_ns: 0 };
-        machine.files.insert(path.into(), (text, stamp));
+        machine.files.insert(path.into(), (text, FileInfo { stamp, is_folder: false, modified }));
         stamp
     }
 
@@ -99,23 +102,32 @@ impl Clock for Machine {
 
 impl ZoneFiles for Machine {
     fn info(&self, path: &Path) -> io::Result<FileInfo> {
-        let stamp = self.0.lock().files.get(path).ok_or(ErrorKind::NotFound)?.1;
-        Ok(FileInfo { stamp, is_folder: false })
+        if path == Path::new(FOLDER) {
+            return Ok(FileInfo { stamp: Stamp::default(), is_folder: true, modified: 0 });
+        }
+        Ok(self.0.lock().files.get(path).ok_or(ErrorKind::NotFound)?.1)
     }
 
-    fn list(&self, _: &Path) -> io::Result<Vec<PathBuf>> {
-        Err(ErrorKind::NotADirectory.into())
+    fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
+        Ok(self.0.lock().files.keys().filter(|path| path.starts_with(folder)).cloned().collect())
     }
 
     fn load(&self, path: &Path, options: &load::Options<'_>) -> load::Loaded {
-        let (text, stamp) = self.0.lock().files.get(path).cloned().unwrap_or_default();
+        let file = self.0.lock().files.get(path).map(|(text, info)| (text.clone(), info.stamp));
+        let (text, stamp) = file.unwrap_or_default();
         let mut loaded = load::load_text(path, text.as_bytes(), options);
         loaded.files.iter_mut().for_each(|file| file.stamp = stamp);
         loaded
     }
 
-    fn first_line(&self, path: &Path) -> io::Result<String> {
-        Ok(self.read(path).ok_or(ErrorKind::NotFound)?.lines().take(1).collect())
+    fn head(&self, path: &Path, len: u64) -> io::Result<Vec<u8>> {
+        Ok(self.read(path).ok_or(ErrorKind::NotFound)?.bytes().take(len as usize).collect())
+    }
+
+    fn copy(&self, from: &Path, to: &Path) -> io::Result<()> {
+        self.ensure_running().and(self.fail_at(WriteFault::BeforeRename))?;
+        self.write(to, self.read(from).ok_or(ErrorKind::NotFound)?);
+        Ok(())
     }
 
     fn replace(

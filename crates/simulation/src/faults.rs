@@ -3,7 +3,7 @@
 use store::simulated::Fault;
 
 use crate::environment::{KeyFault, WriteFault};
-use crate::server::Host;
+use crate::server::{Host, SIGNATURE_REFRESH};
 use crate::world::{Checked, World};
 use crate::zones::Zone;
 use crate::{Invariant, PlantedFault};
@@ -50,6 +50,11 @@ impl World {
                 self.record("fault: dead token or missing key", fault as u8);
                 let mut machine = self.server(Host::Signer).machine.0.lock();
                 (machine.key_fault, machine.has_new_keys) = (Some(fault), true);
+                drop(machine);
+                // Few outages would last until signatures expire by chance alone.
+                if self.random.u8(..12) == 0 {
+                    return self.wait(SIGNATURE_REFRESH + 4000);
+                }
             }
             _ => return self.repair(host),
         }

@@ -29,6 +29,7 @@ pub(crate) struct Observations {
     by_serial: HashMap<(Zone, Serial), Slots>,
     /// Whether the leaf has ever been a primary.
     has_been_primary: bool,
+    pub(crate) has_secondary_rolled_back: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -48,8 +49,10 @@ struct Version {
 }
 
 impl Observations {
-    pub(crate) fn confirm(&mut self, host: Host, zone: Zone, now: u64) {
-        self.copies[host as usize][zone as usize].confirmed_at = now;
+    pub(crate) fn confirm(&mut self, host: Host, zone: Option<Zone>, now: u64) {
+        if let Some(zone) = zone {
+            self.copies[host as usize][zone as usize].confirmed_at = now;
+        }
     }
 
     pub(crate) fn slots(&self, host: Host, zone: Zone) -> Option<Slots> {
@@ -69,6 +72,7 @@ impl World {
     pub(crate) fn observe(&mut self, host: Host, manager: &ZoneManager) -> Checked {
         self.observations.has_been_primary |=
             self.server(host).choices.source == LeafSource::OwnFile;
+        self.observe_folder(host, manager)?;
         let zones = if host == Host::Signer { &[Zone::Signed][..] } else { &Zone::ALL };
         zones.iter().try_for_each(|&zone| {
             self.observe_zone(host, zone, manager).map_err(|(invariant, what)| {
@@ -85,6 +89,18 @@ impl World {
             && before.version.is_none_or(|version| version.digest != served.tally().digest)
         {
             let version = self.check_new_version(host, zone, served)?;
+            let is_managed = match host {
+                Host::Primary => {
+                    zone != Zone::Static || !self.server(host).choices.keeps_file_serial
+                }
+                host => host == Host::Signer,
+            };
+            if let Some(old) = before.version.filter(|_| is_managed)
+                && version.serial.partial_cmp(&old.serial).is_none_or(|order| order.is_le())
+            {
+                let what = format!("goes from serial {:?} to {:?}", old.serial, version.serial);
+                return Err((Invariant::SerialRises, what));
+            }
             self.record("new version", (host, zone, version.serial, version.slots));
             self.observations.copies[host as usize][zone as usize].version = Some(version);
         }
@@ -149,6 +165,8 @@ impl World {
             }
             // A change that it made as a primary may show only after a restart.
             Host::Leaf if zone == Zone::Plain && self.observations.has_been_primary => {}
+            Host::Secondary
+                if zone == Zone::Plain && self.observations.has_secondary_rolled_back => {}
             _ => return Err(lost(format!("serves {serial:?}, {slots:?}, which no source had"))),
         }
         if zone == Zone::Plain {
@@ -189,6 +207,9 @@ impl World {
         let ours = copy.version.expect("an ok zone is served");
         let theirs = self.observations.copy(origin, zone).version;
         let is_copy = host != Host::Signer;
+        if status.rolled_back {
+            return Ok(());
+        }
         let what = if is_copy && !self.observations.made.contains_key(&(origin, zone, ours.digest))
         {
             "is ok with a version that its primary never had"

@@ -10,6 +10,8 @@ mod operations;
 mod primary_model;
 mod recovery;
 mod server;
+mod source_folder;
+mod undo;
 mod validator;
 mod world;
 mod zones;
@@ -35,6 +37,8 @@ pub enum Invariant {
     Convergence,
     #[error("a validator with caches never finds a signed zone bogus")]
     NeverBogus,
+    #[error("each new version under a serial that we manage has a higher one")]
+    SerialRises,
     #[error("nothing panics")]
     NoPanic,
 }

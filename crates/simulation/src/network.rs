@@ -85,7 +85,7 @@ impl World {
                 let reply = reply.and_then(|reply| read(&mut reader, &reply, manager.unix_time()));
                 if let Ok((received, _)) = &reply {
                     let ours =
-                        manager.zone_status(zone.apex()).ok().and_then(|it| it.source_serial);
+                        manager.zone_status(refresh.apex()).ok().and_then(|it| it.source_serial);
                     shown = Some(Shown { theirs: received.serial, ours });
                 }
                 refresh.replied(reply)
@@ -180,7 +180,12 @@ fn answer(manager: &ZoneManager, client: Host, request: &[u8]) -> Frames {
     if !is_allowed {
         return writer.bare(Rcode::REFUSED, None);
     }
-    let Some((version, lifetime)) = manager.served(apex).zip(manager.lifetime(apex)) else {
+    let version = match question.qtype {
+        Rtype::SOA => Ok(manager.served(apex)),
+        _ => manager.version_to_transfer(apex),
+    };
+    let Ok(version) = version else { return writer.bare(Rcode::REFUSED, None) };
+    let Some((version, lifetime)) = version.zip(manager.lifetime(apex)) else {
         return writer.bare(Rcode::SERVFAIL, None);
     };
     let (writer, since) =

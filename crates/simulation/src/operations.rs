@@ -1,7 +1,6 @@
 //! What operators and UPDATE clients do.
 
 use dnssec::{Role, Time, Timing};
-use wire::Serial;
 use zone_manager::{Clock, Report, UpdateRequest, Verdict, ZoneManager, ZoneState};
 
 use crate::primary_model::ZoneModel;
@@ -16,8 +15,13 @@ const SERIAL_RESET: i32 = -10_000;
 impl World {
     pub(crate) fn operate(&mut self) -> Checked {
         let (zone, member) = (self.pick(&Zone::WITH_FILES), self.pick(&Zone::MEMBERS));
+        if self.folder.is_some() && self.random.u8(..6) == 0 {
+            return self.slip_in_folder();
+        }
         match self.random.u8(..100) {
-            0..28 => self.update(if zone == Zone::Static { Zone::Plain } else { zone }),
+            0 => self.roll_back_secondary(),
+            1..5 => self.revert(zone),
+            5..28 => self.update(if zone == Zone::Static { Zone::Plain } else { zone }),
             28..48 => self.edit(zone),
             48..55 => self.reload(zone, false),
             55..57 => self.reload(zone, true),
@@ -121,6 +125,8 @@ impl World {
                     (1, _) => SERIAL_RESET,
                     // A zone that takes updates has its serial managed.
                     (2..6, Zone::Plain | Zone::Signed | Zone::Dynamic) => 0,
+                    // So does one that can be transferred, unless its config says otherwise.
+                    (2..6, _) if !self.server(Host::Primary).choices.keeps_file_serial => 0,
                     _ => 1,
                 };
                 (vec![(self.random.usize(slots), self.new_value())], step)
@@ -150,29 +156,11 @@ impl World {
         let checked = match (status.state == ZoneState::Ok, has_failed) {
             (true, true) => Err("is ok, though its reload has failed".into()),
             (true, _) if self.model(zone).is_file_broken() => Err("is ok with a bad file".into()),
-            (true, _) if !status.rolled_back => self.model(zone).after_reload(served),
+            (true, _) if !status.rolled_back => self.model(zone).after_reload(served, is_forced),
             (false, false) => Err(format!("has loaded, and still says {:?}", status.problem)),
             _ => Ok(()),
         };
         checked.map_err(|what| self.violation(Invariant::TruthfulState, format!("{zone:?} {what}")))
-    }
-
-    fn roll_back(&mut self, zone: Zone) -> Checked {
-        let history = self.manager(Host::Primary).and_then(|it| it.history(zone.apex()).ok());
-        let serials: Vec<Serial> = history.iter().flatten().map(|version| version.serial).collect();
-        let Some(earlier @ [_, ..]) = serials.get(1..serials.len().min(5)) else { return Ok(()) };
-        let serial = self.pick(earlier);
-        let Some(target) = self.observations.slots_at(zone, serial) else { return Ok(()) };
-        self.model(zone).before_rollback(target);
-        let report = self
-            .verb("rollback", Host::Primary, zone, |it| it.rollback(zone.apex(), Some(serial)))?;
-        match self.served_slots(zone).filter(|_| has(report.as_ref(), zone, Verdict::RolledBack)) {
-            Some(served) if served != target => {
-                let what = format!("{zone:?} serves {served:?} after a rollback to {target:?}");
-                Err(self.violation(Invariant::NothingLost, what))
-            }
-            _ => Ok(()),
-        }
     }
 
     fn reconfigure(&mut self) -> Checked {
@@ -268,7 +256,7 @@ impl World {
 const LEAF_SOURCES: [LeafSource; 4] =
     [LeafSource::Primary, LeafSource::Secondary, LeafSource::Both, LeafSource::OwnFile];
 
-fn has(report: Option<&Report>, zone: Zone, verdict: Verdict) -> bool {
+pub(crate) fn has(report: Option<&Report>, zone: Zone, verdict: Verdict) -> bool {
     let mut outcomes = report.into_iter().flat_map(|report| &report.outcomes);
     outcomes.any(|it| it.zone.as_deref() == Some(zone.apex()) && it.verdict == verdict)
 }

@@ -5,7 +5,6 @@
 
 use fastrand::Rng;
 use wire::Serial;
-use zone_manager::ZoneFiles;
 
 use crate::environment::Machine;
 use crate::server::KEEP_REMOVED;
@@ -80,7 +79,9 @@ impl ZoneModel {
         for &(slot, value) in changes {
             (text.slots[slot], self.claims[slot]) = (value, Claim::OnLoad);
         }
-        let mark = self.machine.first_line(&path).ok().filter(|line| line.starts_with(';'));
+        let first_line =
+            self.machine.read(&path).and_then(|it| it.lines().next().map(String::from));
+        let mark = first_line.filter(|line| line.starts_with(';'));
         self.machine
             .write(&path, mark.map_or(String::new(), |it| it + "\n") + &text.write(self.zone));
         // A rollback outlasts an edit that gives the very zone which was undone.
@@ -129,6 +130,9 @@ impl ZoneModel {
 
     pub(crate) fn before_forced_reload(&mut self) {
         self.allow_file(Claim::OnForcedLoad);
+        for (slot, value) in self.file().slots.into_iter().enumerate() {
+            self.possible[slot].extend(value.map(Some));
+        }
         self.touch_file();
     }
 
@@ -152,9 +156,10 @@ impl ZoneModel {
     }
 
     /// Checks what a reload that has succeeded, and is not outweighed by a rollback, has left.
-    pub(crate) fn after_reload(&mut self, served: Slots) -> Result<(), String> {
+    pub(crate) fn after_reload(&mut self, served: Slots, is_forced: bool) -> Result<(), String> {
         let file = self.file().slots;
-        if served[FILE_SLOTS] != file[FILE_SLOTS] {
+        let is_overruled = |slot: usize| file[slot].is_some() && served[slot] != file[slot];
+        if served[FILE_SLOTS] != file[FILE_SLOTS] || (is_forced && (0..SLOTS).any(is_overruled)) {
             return Err(format!("serves {served:?} after a reload of {file:?}"));
         }
         if let Some(saved) = self.saved.filter(|saved| saved[FILE_SLOTS] != file[FILE_SLOTS]) {

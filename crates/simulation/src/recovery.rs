@@ -17,12 +17,14 @@ impl World {
         self.record("the faults stop", ());
         self.loss = 0;
         self.models.iter_mut().for_each(|model| model.mend_file());
+        self.folder.iter().for_each(|folder| folder.mend());
         for host in Host::ALL {
             self.repair(host)?;
             let before = self.server(host).choices;
             let source =
                 Some(before.source).filter(|it| *it != LeafSource::OwnFile).unwrap_or_default();
-            let choices = Choices { has_nsec3: before.has_nsec3, source, ..Choices::default() };
+            let choices =
+                Choices { lacks_plain_zone: false, refuses_transfers: false, source, ..before };
             if choices != before {
                 self.server(host).choices = choices;
                 self.apply_config(host)?;
@@ -31,6 +33,12 @@ impl World {
         // A start or a reconfig that could not store its work is reported until the next reload.
         for host in [Host::Primary, Host::Leaf] {
             self.verb("reload", host, Zone::Catalog, |it| it.reload(&[], false))?;
+        }
+        // A secondary's rollback holds until its primary has a new version.
+        if self.observations.has_secondary_rolled_back {
+            self.last_value += 1;
+            let value = Some(self.last_value);
+            self.model(Zone::Plain).edit(&[(0, value)], 1);
         }
         Zone::WITH_FILES.into_iter().try_for_each(|zone| self.reload(zone, false))?;
         let deadline = self.now + DEADLINE;

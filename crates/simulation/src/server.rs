@@ -11,6 +11,7 @@ use store::{Damage, Store, Tuning};
 use zone_manager::{Environment, ZoneError, ZoneManager};
 
 use crate::environment::Machine;
+use crate::source_folder::FOLDER;
 use crate::zones::Zone;
 
 pub(crate) const KEEP_REMOVED: u64 = 2 * 3600;
@@ -36,6 +37,10 @@ pub(crate) struct Choices {
     pub(crate) has_nsec3: bool,
     /// Where the leaf gets [`Zone::Plain`].
     pub(crate) source: LeafSource,
+    /// Whether [`Zone::Static`] has `serial = "file"`. It holds for a whole run.
+    pub(crate) keeps_file_serial: bool,
+    /// Whether the primary has a source folder. It holds for a whole run.
+    pub(crate) has_folder: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -115,12 +120,24 @@ impl Server {
     }
 
     fn tables(&self) -> String {
-        let Choices { lacks_plain_zone, refuses_transfers, has_nsec3, source } = self.choices;
+        let Choices { lacks_plain_zone, refuses_transfers, has_nsec3, source, .. } = self.choices;
         let clients = if refuses_transfers { "198.51.100.0/24" } else { "192.0.2.0/24" };
         let out = format!("[pattern.out]\nallow-transfer = [{{ from = '{clients}' }}]\n");
         out + &match self.host {
-            Host::Primary if lacks_plain_zone => PRIMARY.into(),
-            Host::Primary => format!("{PRIMARY}[[zone]]\nname = 'plain'\npattern = 'updated'\n"),
+            Host::Primary => {
+                let serial = if self.choices.keeps_file_serial { "serial = 'file'" } else { "" };
+                let mut tables =
+                    format!("{PRIMARY}[pattern.static]\npattern = 'edited'\n{serial}\n");
+                if !lacks_plain_zone {
+                    tables += "[[zone]]\nname = 'plain'\npattern = 'updated'\n";
+                }
+                if self.choices.has_folder {
+                    tables += &format!(
+                        "[[source]]\npath = '{FOLDER}'\npattern = 'out'\ncatalog = {{ role = 'member' }}\n"
+                    );
+                }
+                tables
+            }
             Host::Signer => {
                 let denial = if has_nsec3 { "nsec3" } else { "nsec" };
                 format!(
@@ -159,10 +176,8 @@ file = 'zones/%s.zone'
 pattern = 'edited'
 allow-update = [{ key = 'update' }]
 write-interval = '5m'
-[pattern.static]
-pattern = 'edited'
 [pattern.grouped]
-pattern = 'edited'
+pattern = 'static'
 [pattern.dynamic]
 pattern = 'updated'
 [[zone]]

@@ -17,6 +17,7 @@ use crate::invariants::Observations;
 use crate::network::InFlight;
 use crate::primary_model::ZoneModel;
 use crate::server::{Host, Server};
+use crate::source_folder::SourceFolder;
 use crate::validator::Validator;
 use crate::zones::Zone;
 use crate::{Invariant, PlantedFault, Summary, Violation};
@@ -42,6 +43,7 @@ pub(crate) struct World {
     pub(crate) loss: u8,
     /// What the primary's zones must hold, in the order of [`Zone::WITH_FILES`].
     pub(crate) models: [ZoneModel; 4],
+    pub(crate) folder: Option<SourceFolder>,
     pub(crate) last_value: u32,
     pub(crate) observations: Observations,
     pub(crate) validator: Validator,
@@ -53,7 +55,11 @@ pub(crate) struct World {
 
 impl World {
     pub(crate) fn new(seed: u64, planted: Option<PlantedFault>) -> Self {
-        let (mut random, servers) = (Rng::with_seed(seed), Host::ALL.map(Server::new));
+        let (mut random, mut servers) = (Rng::with_seed(seed), Host::ALL.map(Server::new));
+        let Server { choices, machine, .. } = &mut servers[Host::Primary as usize];
+        // The folder's zones make a run twice as long.
+        (choices.keeps_file_serial, choices.has_folder) = (random.bool(), random.u8(..10) == 0);
+        let folder = choices.has_folder.then(|| SourceFolder::new(machine));
         let (signer, since) = (&servers[Host::Signer as usize], Time(START.cast_signed() - 86_400));
         let [ksk, _] = [Role::Ksk, Role::Zsk]
             .map(|role| signer.machine.add_key(role, Timing::active_from(since)));
@@ -66,6 +72,7 @@ impl World {
             in_flight: Vec::new(),
             loss: 0,
             models: Zone::WITH_FILES.map(|zone| ZoneModel::new(zone, primary, &mut random)),
+            folder,
             last_value: 100,
             observations: Observations::default(),
             validator: Validator::new(ksk.dnskey.tag()),

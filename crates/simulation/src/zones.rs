@@ -56,8 +56,9 @@ impl Zone {
         &NAMES[self as usize]
     }
 
-    pub(crate) fn named(apex: &Name) -> Self {
-        Self::ALL.into_iter().find(|zone| zone.apex() == apex).expect("no other zone exists")
+    /// Any other zone is from the source folder.
+    pub(crate) fn named(apex: &Name) -> Option<Self> {
+        Self::ALL.into_iter().find(|zone| zone.apex() == apex)
     }
 
     pub(crate) fn path(self) -> PathBuf {

@@ -6,7 +6,13 @@ fn the_invariants_hold_through_every_state_and_fault() {
     assert!(violations.is_empty(), "{}; `cargo simulate --replay SEED` shows it", violations[0]);
     let states = ["ok", "stale", "held", "failing", "bogus", "expired", "unavailable", "removed"];
     let work = ["UPDATE", "rollback", "restore", "refresh: IXFR", "refresh: AXFR"];
-    for what in states.into_iter().chain(work) {
+    let slips = [
+        "revert",
+        "slip: empty folder",
+        "slip: file cut at a line's end",
+        "slip: rollback on a secondary",
+    ];
+    for what in states.into_iter().chain(work).chain(slips) {
         assert!(summary.counts.contains_key(what), "no run has come to `{what}`");
     }
 }
@@ -24,6 +30,7 @@ fn each_invariant_catches_a_planted_fault() {
         (PlantedFault::LyingDisk, Invariant::NothingLost),
         (PlantedFault::DroppedCommit, Invariant::TruthfulState),
         (PlantedFault::HangingRefresh, Invariant::Convergence),
+        (PlantedFault::LyingDisk, Invariant::SerialRises),
         (PlantedFault::HastyRollover, Invariant::NeverBogus),
     ] {
         let mut violations = (0..50).flat_map(|seed| run(seed..seed + 1, Some(fault)).1);

@@ -10,7 +10,7 @@ use crate::clean_stop::CleanStop;
 use crate::disk::{Disk, Folder};
 use crate::error::{Error, Result};
 use crate::manifest;
-use crate::recover::MARKER;
+use crate::recover::{BACKUP_MARKER, MARKER};
 use crate::shared::Shared;
 
 /// How much of a file is on the heap at a time.
@@ -58,6 +58,7 @@ impl Shared {
 
         // Until the copy is whole, the marker keeps a server from starting afresh on it.
         write(target, MARKER, [])?;
+        write(target, BACKUP_MARKER, [])?;
         copy_more()?;
         for (file, len) in files {
             let len = if file == end.file { end.offset } else { len };

@@ -63,6 +63,28 @@ impl Shared {
         blobs.map(|blobs| blobs.into_iter().map(read).collect()).transpose()
     }
 
+    pub(crate) fn cause_of(&self, apex: &Name, serial: Serial) -> Option<String> {
+        let state = self.state.read();
+        let record = state.record(state.slot(&key_of(apex))?);
+        let step = record.history.steps.iter().rfind(|step| step.info.serial == serial.0)?;
+        Some(step.cause.clone())
+    }
+
+    pub(crate) fn changes_by(
+        &self,
+        apex: &Name,
+        cause: &str,
+        sequence: u64,
+    ) -> Result<Vec<Option<Changeset>>> {
+        let _reading = self.files_in_use.read_recursive();
+        let (steps, _) = self.steps_since(apex, |step| step.sequence == sequence);
+        let read = |step: &record::Step| match step.undo {
+            Undo::Change(change) => changes::read(&*self.disk, change.blob).map(Some),
+            Undo::Start | Undo::Replaced(_) => Ok(None),
+        };
+        steps.iter().filter(|it| it.sequence > sequence && it.cause == cause).map(read).collect()
+    }
+
     /// Whether any earlier step had this one's serial: it may have stood still, or gone back.
     fn repeats_serial(&self, apex: &Name, step: &record::Step) -> bool {
         let state = self.state.read();

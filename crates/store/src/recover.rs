@@ -25,6 +25,9 @@ use crate::state::State;
 /// An empty file, whose presence says that the sources cannot give back all that is stored.
 pub(crate) const MARKER: &str = "irreplaceable";
 
+/// An empty file in a backup, which the first start on that backup deletes.
+pub(crate) const BACKUP_MARKER: &str = "backup";
+
 /// A file that could not be trusted, and the zones that lost their content with it.
 #[derive(Clone, Debug)]
 pub struct Damage {
@@ -52,6 +55,7 @@ pub(crate) struct Recovered {
     pub(crate) writer: Writer,
     pub(crate) base_files: BaseFiles,
     pub(crate) is_protected: bool,
+    pub(crate) may_lack_commits: bool,
     pub(crate) damage: Vec<Damage>,
 }
 
@@ -76,6 +80,7 @@ struct Recovery<'a> {
     damage: BTreeMap<PathBuf, Damage>,
     /// The files to set aside.
     aside: BTreeSet<String>,
+    has_lost_commits: bool,
 }
 
 impl<'a> Recovery<'a> {
@@ -84,7 +89,7 @@ impl<'a> Recovery<'a> {
         let listings = [disk.listing("")?, disk.listing(bases::FOLDER)?];
         let names = listings.into_iter().flatten().map(|(name, _)| name).collect();
         let (files, damage, aside) = (disk.files()?, BTreeMap::new(), BTreeSet::new());
-        Ok(Self { pending_files, disk, names, files, damage, aside })
+        Ok(Self { pending_files, disk, names, files, damage, aside, has_lost_commits: false })
     }
 
     fn run(mut self) -> Result<Recovered> {
@@ -97,10 +102,8 @@ impl<'a> Recovery<'a> {
             Some(manifest) => self.resume(State::new(manifest))?,
             None => self.start_afresh()?,
         };
-        for draft in
-            [manifest::TEMPORARY_NAME, RESTORED].into_iter().filter(|draft| self.has(draft))
-        {
-            _ = self.disk.remove(draft);
+        for name in [manifest::TEMPORARY_NAME, RESTORED, BACKUP_MARKER] {
+            _ = self.has(name).then(|| self.disk.remove(name));
         }
         let writer = Writer { journal, is_manifest_uncertain: false, last_stop: self.last_stop() };
         let is_protected = self.has(MARKER);
@@ -109,6 +112,7 @@ impl<'a> Recovery<'a> {
             writer,
             base_files,
             is_protected,
+            may_lack_commits: self.has_lost_commits || self.has(BACKUP_MARKER),
             damage: self.damage.into_values().collect(),
         })
     }
@@ -324,6 +328,7 @@ impl<'a> Recovery<'a> {
             return Err(Error::Irreplaceable { file, cause, marker: self.disk.path(MARKER) });
         }
         self.damage.insert(file.clone(), Damage { file, cause, zones: Vec::new() });
+        self.has_lost_commits = true;
         Ok(())
     }
 

@@ -47,6 +47,7 @@ pub(crate) struct Shared {
     /// Whether the folder has its `irreplaceable` file. Only the holder of `writer` sets it.
     pub(crate) is_protected: AtomicBool,
     pub(crate) merges: AtomicU64,
+    pub(crate) may_lack_commits: bool,
 }
 
 pub(crate) struct Writer {
@@ -67,7 +68,7 @@ impl Writer {
 impl Shared {
     pub(crate) fn open(disk: Arc<dyn Disk>, tuning: Tuning) -> Result<(Self, Vec<Damage>)> {
         let pending_files = Arc::new(PendingFiles::new(disk.clone()));
-        let Recovered { state, writer, base_files, is_protected, damage } =
+        let Recovered { state, writer, base_files, is_protected, may_lack_commits, damage } =
             recover::open(&pending_files)?;
         let shared = Self {
             disk,
@@ -86,6 +87,7 @@ impl Shared {
             wants_checkpoint: AtomicBool::new(!damage.is_empty()),
             is_protected: AtomicBool::new(is_protected),
             merges: AtomicU64::new(0),
+            may_lack_commits,
         };
         shared.delete_unused_files();
         Ok((shared, damage))
@@ -118,7 +120,7 @@ impl Shared {
         if writer.is_some() {
             return Ok(Vec::new());
         }
-        let Recovered { state, writer: new_writer, base_files, is_protected, damage } =
+        let Recovered { state, writer: new_writer, base_files, is_protected, damage, .. } =
             recover::open(&self.pending_files)?;
         *self.state.write() = state;
         *writer = Some(new_writer);

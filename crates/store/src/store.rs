@@ -136,6 +136,22 @@ impl Store {
         self.shared().changes_since(apex, serial)
     }
 
+    /// The cause of the latest step with this serial.
+    pub fn cause_of(&self, apex: &Name, serial: Serial) -> Option<String> {
+        self.shared().cause_of(apex, serial)
+    }
+
+    /// What each step with this cause has changed, after the one with this sequence number. A step
+    /// that replaced the whole zone gives `None`.
+    pub fn changes_by(
+        &self,
+        apex: &Name,
+        cause: &str,
+        sequence: u64,
+    ) -> Result<Vec<Option<Changeset>>> {
+        self.shared().changes_by(apex, cause, sequence)
+    }
+
     /// The zone as it was after the [`Step`] with this sequence number, if that is kept.
     pub fn version_at(&self, apex: &Name, sequence: u64) -> Result<Option<ZoneVersion>> {
         self.shared().version_at(apex, sequence)
@@ -155,6 +171,12 @@ impl Store {
     /// Copies the store, and all subfolders of its folder, into a new or empty folder.
     pub fn backup(&self, folder: &Path) -> Result<()> {
         self.shared().backup(folder)
+    }
+
+    /// Whether the folder was a backup when it was opened, or had lost its manifest or a part of its
+    /// journal. Any zone may then have had later versions.
+    pub fn may_lack_commits(&self) -> bool {
+        self.shared().may_lack_commits
     }
 
     pub fn figures(&self) -> Figures {

@@ -26,15 +26,20 @@ impl ZoneManager {
     /// Records the zones in the store, and serves them. Gives what became of that, and what their
     /// files gave cause to say. A zone whose file is bad stays, and answers SERVFAIL.
     pub(crate) fn add(&self, zones: Vec<NewZone>, naming: MutexGuard<'_, ()>) -> (Report, Report) {
-        let items = zones.iter().map(|zone| (zone.apex.clone(), &zone.listed_in)).collect();
-        let stored = self.commit_all(items, BatchMode::Serial, |zone, listed_in| {
+        let items = zones.iter().map(|zone| (zone.apex.clone(), zone)).collect();
+        let stored = self.commit_all(items, BatchMode::Serial, |zone, new: &NewZone| {
+            let listed_in = &new.listed_in;
             let metadata = &zone.stored.metadata;
             // It was removed with its catalog, which has reset it since (RFC 9432 §5.6).
             let is_reset = matches!((&metadata.listed_in, listed_in),
                 (ListedIn::Catalog { id: old, .. }, ListedIn::Catalog { id, .. }) if old != id);
             Ok(match is_reset {
                 true => Action::DeleteContent(deleted(&zone.stored, 0).listed(listed_in.clone())),
-                false => zone.set_metadata(metadata.clone().listed(listed_in.clone())),
+                false => {
+                    let mut metadata = metadata.clone().listed(listed_in.clone());
+                    new.config.record_privacy(&mut metadata);
+                    zone.set_metadata(metadata)
+                }
             })
         });
         let (mut report, mut files, mut added) = (Report::default(), Vec::new(), Vec::new());

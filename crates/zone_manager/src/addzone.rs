@@ -8,6 +8,7 @@ use diagnostic::Diagnostic;
 use wire::{Name, NameBuf};
 
 use crate::addition::NewZone;
+use crate::catalog::consumer::MemberConfigs;
 use crate::commit::{Action, LockedZone};
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
@@ -133,20 +134,30 @@ impl ZoneManager {
         }
     }
 
-    /// Serves a deleted zone again, as an added zone with the pattern that it had.
+    /// Serves a deleted zone again, as an added zone with the settings that it had.
     pub fn restore(&self, apex: &Name) -> Report {
         let (naming, mut restored) = (self.naming.lock(), None);
         let committed = self.commit(apex, |zone| {
             let (digest, mut metadata) = deleted_content(zone)?;
-            let (ListedIn::Added { pattern } | ListedIn::Catalog { pattern: Some(pattern), .. }) =
-                metadata.listed_in.clone()
-            else {
-                let advice = "list it in its catalog again, or use `addzone`";
-                return Err(ZoneError::refused("the zone had no pattern of its own", advice));
+            let config = match metadata.listed_in.clone() {
+                ListedIn::Added { pattern } => {
+                    let configs = &mut ZoneConfigs::new(ConfigKind::Added);
+                    added_config(&self.config(), &pattern, configs)?
+                }
+                ListedIn::Catalog { catalog, pattern, .. }
+                | ListedIn::Restored { catalog, pattern } => {
+                    let (owner, configs) =
+                        (self.zone_config(&catalog), &mut MemberConfigs::default());
+                    let config =
+                        configs.of_restored(&self.config(), (&catalog, owner), pattern.as_ref())?;
+                    metadata.listed_in = ListedIn::Restored { catalog, pattern };
+                    config
+                }
+                ListedIn::Config | ListedIn::Source { .. } => {
+                    let advice = "put it back in the config or its source";
+                    return Err(ZoneError::refused("the zone had no pattern", advice));
+                }
             };
-            let config =
-                added_config(&self.config(), &pattern, &mut ZoneConfigs::new(ConfigKind::Added))?;
-            metadata.listed_in = ListedIn::Added { pattern };
             restored =
                 Some(NewZone { apex: apex.into(), config, listed_in: metadata.listed_in.clone() });
             self.store.protect()?;

@@ -1,7 +1,8 @@
 //! All that the zone manager takes from the world besides its store. The simulation replaces it.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
@@ -9,9 +10,6 @@ use std::time::{Instant, SystemTime};
 use zonefile::Stamp;
 
 use crate::keystore::{KeyFolders, KeyStore};
-
-/// Room for the mark that a written-back file has on its first line.
-const MAX_FIRST_LINE_LEN: u64 = 200;
 
 pub struct Environment {
     pub clock: Arc<dyn Clock>,
@@ -34,6 +32,8 @@ pub trait Clock: Send + Sync {
 pub struct FileInfo {
     pub stamp: Stamp,
     pub is_folder: bool,
+    /// Seconds since 1970.
+    pub modified: u64,
 }
 
 pub trait ZoneFiles: Send + Sync {
@@ -41,7 +41,10 @@ pub trait ZoneFiles: Send + Sync {
     /// The files of a folder that may hold zone text.
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>>;
     fn load(&self, path: &Path, options: &load::Options<'_>) -> load::Loaded;
-    fn first_line(&self, path: &Path) -> io::Result<String>;
+    /// The first bytes of a file, `len` at most.
+    fn head(&self, path: &Path, len: u64) -> io::Result<Vec<u8>>;
+    /// Makes a durable copy with the same mode.
+    fn copy(&self, from: &Path, to: &Path) -> io::Result<()>;
     /// Puts what `write` writes in the place of `path`, atomically and durably, unless
     /// `may_replace` objects at the last moment. After an error the file is the old or the new one.
     /// Gives the new file's stamp, unless someone has edited it already.
@@ -83,8 +86,9 @@ struct SystemFiles;
 
 impl ZoneFiles for SystemFiles {
     fn info(&self, path: &Path) -> io::Result<FileInfo> {
-        fs::metadata(path)
-            .map(|file| FileInfo { stamp: Stamp::of(&file), is_folder: file.is_dir() })
+        let file = fs::metadata(path)?;
+        let modified = file.mtime().try_into().unwrap_or(0);
+        Ok(FileInfo { stamp: Stamp::of(&file), is_folder: file.is_dir(), modified })
     }
 
     fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
@@ -95,10 +99,21 @@ impl ZoneFiles for SystemFiles {
         load::load(path, options)
     }
 
-    fn first_line(&self, path: &Path) -> io::Result<String> {
-        let mut line = String::new();
-        BufReader::new(File::open(path)?.take(MAX_FIRST_LINE_LEN)).read_line(&mut line)?;
-        Ok(line)
+    fn head(&self, path: &Path, len: u64) -> io::Result<Vec<u8>> {
+        let mut head = Vec::new();
+        // Opening a pipe would wait for a writer.
+        if fs::metadata(path)?.is_file() {
+            File::open(path)?.take(len).read_to_end(&mut head)?;
+        }
+        Ok(head)
+    }
+
+    fn copy(&self, from: &Path, to: &Path) -> io::Result<()> {
+        let mut original = File::open(from)?;
+        load::replace_file(to, |copy| {
+            copy.set_permissions(original.metadata()?.permissions())?;
+            io::copy(&mut original, copy).map(drop)
+        })
     }
 
     fn replace(

@@ -11,7 +11,7 @@ pub enum ZoneError {
     /// The zone's role or primaries, as they are now, do not allow the change.
     #[error("{0}")]
     NotAllowed(&'static str),
-    /// `max-shrink` keeps the version back until it is approved.
+    /// The version, or a removal, waits until it is approved.
     #[error("{0}")]
     Held(String),
     /// The source's changes do not fit what is served, so it must give the whole zone.

@@ -7,6 +7,7 @@
 mod activate;
 mod addition;
 mod addzone;
+mod approve;
 mod catalog;
 mod catalog_members;
 mod commit;
@@ -14,12 +15,14 @@ mod environment;
 mod error;
 mod events;
 mod file_mark;
+mod file_owner;
 mod files;
 #[cfg(test)]
 mod format_1;
 mod keystore;
 mod lock;
 mod manager;
+mod mass_removal;
 mod metadata;
 mod online_signer;
 mod proposal;
@@ -27,11 +30,14 @@ mod registry;
 mod reload;
 mod removal;
 mod report;
+mod revert;
 mod rollback;
+mod rrsets;
 mod scan;
 mod soa_timers;
 mod state;
 mod status;
+mod unknown_serial;
 mod update;
 mod xfr_out;
 mod zone_config;
@@ -92,6 +98,7 @@ impl ZoneManager {
         manager.ensure_sources_exist()?;
         manager.scan(Rescan::Start)?;
         manager.registry.write().compact();
+        manager.doubt_serials_after_loss();
         manager.publish_all();
         manager.resign_before_serving();
         Ok(Arc::new(manager))

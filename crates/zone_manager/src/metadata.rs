@@ -10,7 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use config::{Peer, ZoneSettings};
-use dnssec::Renewal;
+use dnssec::{KeyHistory, Renewal};
 use serde::{Deserialize, Serialize};
 use snapshot::ZoneVersion;
 use store::Timers;
@@ -59,12 +59,17 @@ pub(crate) struct Provenance {
     pub(crate) primaries: Vec<u32>,
     /// When the zone ceased to be served, in seconds since 1970.
     pub(crate) removed_at: Option<u64>,
-    /// The last serial of content that has been deleted.
+    /// The last serial of content that has been deleted, or a served one that is not the source's.
     pub(crate) last_serial: Option<Serial>,
     /// What `restore` brings back: the merge base that holds that content, and its metadata.
     pub(crate) deleted: Option<Box<(u128, ZoneMetadata)>>,
     /// Whether updates began on a transferred version that the zone's file does not have.
     pub(crate) is_ahead_of_file: bool,
+    /// Whether a secondary has made up the served serial, so that nobody may transfer the version.
+    pub(crate) is_local: bool,
+    /// Whether queries are restricted, which a daemon without the config must know.
+    pub(crate) is_private: bool,
+    pub(crate) keys: KeyHistory,
 }
 
 /// Why the zone exists.
@@ -83,6 +88,11 @@ pub(crate) enum ListedIn {
     Catalog {
         catalog: NameBuf,
         id: Vec<u8>,
+        pattern: Option<String>,
+    },
+    /// Added by `restore`, with the settings that it had as a member.
+    Restored {
+        catalog: NameBuf,
         pattern: Option<String>,
     },
 }
@@ -139,7 +149,8 @@ impl StoredZone {
 
     /// Whether a secondary's file is read. It is not after a deletion, which it would undo.
     pub(crate) fn takes_seed(&self) -> bool {
-        self.version.is_none() && self.metadata.provenance.last_serial.is_none()
+        let ZoneMetadata { provenance, source_serial, .. } = &self.metadata;
+        self.version.is_none() && (provenance.last_serial.is_none() || source_serial.is_some())
     }
 }
 
@@ -238,8 +249,10 @@ mod tests {
             last_serial: Some(Serial(6)),
             deleted: None,
             is_ahead_of_file: true,
+            is_private: true,
+            ..Provenance::default()
         };
-        let longer = [&stored[..], b"\x01\x03\x01\x04\x01\x06\0\x01"].concat();
+        let longer = [&stored[..], b"\x01\x03\x01\x04\x01\x06\0\x01\0\x01\0"].concat();
         assert_eq!(metadata.encode(), longer);
         assert_eq!(ZoneMetadata::decode(&longer), Some(metadata));
         for bad in [&longer[..longer.len() - 1], &stored[..5], b"\x02", b""] {

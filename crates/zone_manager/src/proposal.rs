@@ -11,7 +11,7 @@ use crate::metadata::{FileRead, ListedIn};
 pub(crate) struct Proposal {
     pub(crate) cause: Cause,
     pub(crate) revision: Revision,
-    /// Whether it may pass `max-shrink`.
+    /// Whether it may pass the checks that hold a version.
     pub(crate) is_approved: bool,
 }
 
@@ -21,6 +21,7 @@ pub(crate) enum Cause {
     Transfer(TransferSource),
     Update,
     Rollback,
+    Revert,
     SetSerial,
     /// A produced catalog follows its members.
     Catalog,
@@ -34,7 +35,7 @@ pub(crate) struct FileVersion {
     pub(crate) read: FileRead,
     /// What its first line says, if it is an edit of a file that we wrote.
     pub(crate) mark: Option<u64>,
-    /// Whether it wins over a rollback, and over updates that conflict with it.
+    /// Whether it wins over a rollback, and over updates to the sets that it defines.
     pub(crate) is_forced: bool,
 }
 
@@ -85,6 +86,10 @@ impl Cause {
         matches!(self, Self::File(_) | Self::Transfer(_))
     }
 
+    pub(crate) fn is_undo(&self) -> bool {
+        matches!(self, Self::Rollback | Self::Revert)
+    }
+
     /// As `history` shows it.
     pub(crate) fn word(&self) -> &'static str {
         match self {
@@ -92,6 +97,7 @@ impl Cause {
             Self::Transfer(_) => "transfer",
             Self::Update => "update",
             Self::Rollback => "rollback",
+            Self::Revert => "revert",
             Self::SetSerial => "set-serial",
             Self::Catalog => "catalog",
             Self::Signer => "signer",

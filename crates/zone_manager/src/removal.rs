@@ -17,6 +17,8 @@ use crate::zone_config::ZoneConfig;
 /// How long a purge that failed waits.
 const RETRY_SECONDS: u32 = 600;
 const PURGES_IN_KEEP_TIME: u64 = 100;
+/// A purged zone remembers this many keys, which keeps it under 100 bytes.
+const KEYS_AFTER_PURGE: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Removal {
@@ -104,8 +106,11 @@ impl ZoneManager {
         self.activate(&kept);
         self.publish(gone.iter().map(|apex| &**apex));
         let now = self.steady_time();
-        gone.iter().for_each(|apex| self.edit_registry(|it| it.tell_producers(apex, now)));
-        self.edit_registry(|registry| registry.tell_consumers(&gone, now));
+        // At one moment, so that a producer judges the removal as a whole.
+        self.edit_registry(|registry| {
+            gone.iter().for_each(|apex| registry.tell_producers(apex, now));
+            registry.tell_consumers(&gone, now);
+        });
         report
     }
 
@@ -166,6 +171,7 @@ impl ZoneManager {
                 copy.and_then(|it| it.settings.file.as_ref()).is_some_and(|it| it.names_the_zone());
             if is_own
                 && self.mark_of(&path).is_some()
+                && self.holds_zone(&path, apex)
                 && let Err(error) = self.environment.files.remove(&path)
             {
                 let warning =
@@ -210,8 +216,8 @@ pub(crate) fn deleted(zone: &StoredZone, now: u64) -> ZoneMetadata {
     let StoredZone { version, metadata, .. } = zone;
     let last_serial = version.as_ref().and_then(ZoneRead::serial);
     let old = || {
-        let Provenance { primaries, is_ahead_of_file, .. } = metadata.provenance.clone();
-        let provenance = Provenance { primaries, is_ahead_of_file, ..Provenance::default() };
+        let provenance =
+            Provenance { removed_at: None, deleted: None, ..metadata.provenance.clone() };
         ZoneMetadata { provenance, ..metadata.clone() }
     };
     let provenance = Provenance {
@@ -219,14 +225,16 @@ pub(crate) fn deleted(zone: &StoredZone, now: u64) -> ZoneMetadata {
         last_serial: last_serial.or(metadata.provenance.last_serial).or(metadata.source_serial),
         deleted: (version.as_ref().map(|version| Box::new((version.tally().digest, old()))))
             .or_else(|| metadata.provenance.deleted.clone()),
+        keys: metadata.provenance.keys.clone(),
         ..Provenance::default()
     };
     ZoneMetadata { provenance, ..ZoneMetadata::default() }
 }
 
-/// Leaves only the last serial, if there was one.
+/// Leaves only the last serial, if there was one, and the ids of the last keys.
 fn purge(zone: &LockedZone<'_>) -> Action {
     let mut metadata = deleted(&zone.stored, 0);
     metadata.provenance.deleted = None;
+    metadata.provenance.keys = metadata.provenance.keys.latest(KEYS_AFTER_PURGE);
     metadata.provenance.last_serial.map_or(Action::Forget, |_| Action::DeleteContent(metadata))
 }

@@ -1,14 +1,17 @@
-//! The operator's own commits: `rollback`, `set-serial` and `approve`.
+//! The operator's own commits: `rollback` and `set-serial`.
 
+use diagnostic::Diagnostic;
 use serde::{Deserialize, Serialize};
+use snapshot::ZoneVersion;
 use wire::{Name, Serial};
 use zone::{Changeset, ZoneRead};
 
 use crate::commit::{Action, CommitResult, LockedZone, serial};
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
-use crate::proposal::{Cause, Proposal, Revision};
+use crate::proposal::{Cause, Revision};
 use crate::report::{Outcome, Report, Verdict};
+use crate::rrsets::{is_plain_data, name_sets, set, sets_of};
 
 /// A line of `history`.
 #[derive(Serialize, Deserialize)]
@@ -35,8 +38,25 @@ impl ZoneManager {
         Ok(versions.collect())
     }
 
-    pub fn rollback(&self, apex: &Name, serial: Option<Serial>) -> Report {
-        let committed = self.commit(apex, |zone| self.earlier_version(zone, serial));
+    pub fn rollback(&self, apex: &Name, serial: Option<Serial>, is_forced: bool) -> Report {
+        let mut warning = None;
+        let mut committed = self.commit(apex, |zone| {
+            let history = self.store.history(apex);
+            let (step, version) = self.earlier_version(zone, &history, serial)?;
+            if let Some(sets) = self.updates_lost(zone, &history, step, &version)? {
+                let what = format!(
+                    "going back to serial {} also drops the updates to {sets}",
+                    step.serial
+                );
+                let advice = "`zonecast ctl revert` undoes one step alone; `--force` drops them";
+                if !is_forced {
+                    return Err(ZoneError::refused(what, advice));
+                }
+                warning = Some(Diagnostic::warning(what, ""));
+            }
+            Ok(Action::propose(Cause::Rollback, Revision::whole(version)))
+        });
+        committed.iter_mut().for_each(|committed| committed.warnings.extend(warning.take()));
         self.report_commit(apex, Verdict::RolledBack, committed).logged()
     }
 
@@ -49,40 +69,25 @@ impl ZoneManager {
         self.report_commit(apex, Verdict::SerialSet, committed).logged()
     }
 
-    /// Serves the held version of one zone, or of all.
-    pub fn approve(&self, apex: Option<&Name>) -> Report {
-        let all = || self.zones_whose(|_, zone| zone.held().is_some());
-        let mut report = Report::default();
-        for apex in apex.map_or_else(all, |apex| vec![apex.into()]) {
-            let committed = self.commit(&apex, |zone| {
-                zone.config()?;
-                let none = || ZoneError::refused("no version of the zone is held", "");
-                let mut held = self.take_held(&apex).ok_or_else(none)?;
-                if let (Cause::Transfer(source), Some(timers)) =
-                    (&mut held.cause, zone.stored.timers)
-                {
-                    source.timers = timers;
-                }
-                Ok(Action::NewVersion(Proposal { is_approved: true, ..held }))
-            });
-            report.append(self.report_commit(&apex, Verdict::Approved, committed));
-        }
-        report.logged()
-    }
-
-    fn report_commit(&self, apex: &Name, verdict: Verdict, committed: CommitResult) -> Report {
+    pub(crate) fn report_commit(
+        &self,
+        apex: &Name,
+        verdict: Verdict,
+        committed: CommitResult,
+    ) -> Report {
         let mut report = Report::from(Outcome::of(apex, verdict, committed));
         report.append(self.follow_catalogs());
         report
     }
 
-    fn earlier_version(
+    /// The step to go back to, and its version under the serial that the rollback must exceed.
+    fn earlier_version<'h>(
         &self,
         zone: &LockedZone<'_>,
+        history: &'h [store::Step],
         serial: Option<Serial>,
-    ) -> Result<Action, ZoneError> {
+    ) -> Result<(&'h store::Step, ZoneVersion), ZoneError> {
         zone.ensure_alterable(&Cause::Rollback)?;
-        let history = self.store.history(zone.apex());
         // What the signer did on its own is no version to go back from.
         let is_renewal =
             |step: &&store::Step| serial.is_none() && step.cause == Cause::Signer.word();
@@ -95,18 +100,46 @@ impl ZoneManager {
             let advice = "`zonecast ctl history` lists those that are";
             ZoneError::refused(format!("no earlier version{with} is kept"), advice)
         })?;
-        let highest = highest_serial(&history, step);
+        let highest = highest_serial(history, step);
         if let Some(soa) = version.soa().filter(|_| highest != step.serial) {
             let change = Changeset { added: vec![serial::set(&soa, highest)], removed: vec![soa] };
             version = version.apply(&change)?;
         }
-        Ok(Action::propose(Cause::Rollback, Revision::whole(version)))
+        Ok((step, version))
+    }
+
+    /// Names the updates that going back to `target` would drop, if it undoes other changes too.
+    /// Whoever goes back across updates alone means to drop them.
+    fn updates_lost(
+        &self,
+        zone: &LockedZone<'_>,
+        history: &[store::Step],
+        target: &store::Step,
+        version: &ZoneVersion,
+    ) -> Result<Option<String>, ZoneError> {
+        let is_other_change = |step: &store::Step| {
+            let others = [Cause::Update, Cause::Signer, Cause::SetSerial];
+            step.sequence > target.sequence && others.iter().all(|it| it.word() != step.cause)
+        };
+        if !history.iter().any(is_other_change) {
+            return Ok(None);
+        }
+        let (current, mut updates) = (zone.version()?, Changeset::default());
+        for change in self.store.changes_by(zone.apex(), Cause::Update.word(), target.sequence)? {
+            let change = change.unwrap_or_else(|| Changeset::between(version, current));
+            updates.added.extend(change.removed.into_iter().chain(change.added));
+        }
+        let mut lost = sets_of(updates);
+        lost.retain(|it| {
+            is_plain_data(it) && set(version, &it.0, it.1) != set(current, &it.0, it.1)
+        });
+        Ok((!lost.is_empty()).then(|| name_sets(&lost)))
     }
 }
 
 /// The serial that a rollback to `target` must exceed: if one went down since, secondaries still
 /// have the one before. What `set-serial` lowered was meant, so nothing before that counts.
-fn highest_serial(history: &[store::Step], target: &store::Step) -> Serial {
+pub(crate) fn highest_serial(history: &[store::Step], target: &store::Step) -> Serial {
     let mut highest = target.serial;
     for step in history.iter().filter(|step| step.sequence > target.sequence) {
         if step.cause == Cause::SetSerial.word() || step.serial > highest {

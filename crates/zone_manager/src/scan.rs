@@ -1,16 +1,20 @@
 //! Makes the registry match the config and what its sources hold.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
+use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use config::{CatalogRole, Config, Source};
+use answer::AccessList;
+use config::{CatalogRole, Config, Source, ZoneSettings};
 use diagnostic::Diagnostic;
 use snapshot::ZoneVersion;
 use wire::{Name, NameBuf};
 
 use crate::catalog::consumer::MemberConfigs;
+use crate::catalog_members::MemberList;
 use crate::commit::{Action, BatchMode};
 use crate::error::ZoneError;
 use crate::files::Rescan;
@@ -42,7 +46,9 @@ struct Scan<'a> {
     changed: Vec<(NameBuf, Registration)>,
     members: Vec<(NameBuf, ListedIn)>,
     /// Zones whose metadata may lag behind their settings.
-    outdated: Vec<(NameBuf, ())>,
+    outdated: Vec<NameBuf>,
+    /// The zones that are stored as private.
+    private: HashSet<NameBuf>,
     /// At the start: the zones whose stored version we have signed.
     signed: Vec<NameBuf>,
     /// The sources that are images.
@@ -53,6 +59,15 @@ struct Scan<'a> {
 
 impl ZoneManager {
     pub(crate) fn scan(&self, rescan: Rescan) -> Result<Report, ZoneError> {
+        self.scan_with(rescan, HashSet::new())
+    }
+
+    /// The removal of the `approved` zones is not held.
+    pub(crate) fn scan_with(
+        &self,
+        rescan: Rescan,
+        approved: HashSet<NameBuf>,
+    ) -> Result<Report, ZoneError> {
         let (_scanning, naming, config) = (self.scanning.lock(), self.naming.lock(), self.config());
         let configured = self.zones_where(ZoneConfig::is_configured);
         let mut scan = Scan {
@@ -68,6 +83,7 @@ impl ZoneManager {
             changed: Vec::new(),
             members: Vec::new(),
             outdated: Vec::new(),
+            private: HashSet::new(),
             signed: Vec::new(),
             images: Vec::new(),
             duplicates: Vec::new(),
@@ -83,13 +99,13 @@ impl ZoneManager {
             scan.changed.iter().filter(|(_, how)| *how == Registration::Reconfigured);
         self.publish(reconfigured.map(|(apex, _)| &**apex));
 
-        let mut files = std::mem::take(&mut scan.files);
+        let mut files = take(&mut scan.files);
         // The first file to claim a new zone gets it, in whichever source the other one is.
         files.sort_by_cached_key(|file| load::FileNameForm::of(&file.path));
         let loaded = self.load_files(files, rescan, &mut |file, found| scan.claim(file, found));
         scan.report.append(loaded);
         scan.find_moved_zones();
-        Ok(scan.finish().logged())
+        Ok(scan.finish(&approved).logged())
     }
 
     /// A source on the command line that never existed is a typo, which must remove nothing.
@@ -136,8 +152,13 @@ impl Scan<'_> {
     fn register_stored(&mut self) -> Result<(), ZoneError> {
         let mut added = ZoneConfigs::new(ConfigKind::Added);
         let has_no_config = self.config.path.is_none() && self.config.sources.is_empty();
-        let of_state_folder =
-            has_no_config.then(|| ZoneConfig::new(ConfigKind::StateFolder, &Arc::default()));
+        // Without the config, nobody is known to be allowed to ask a private zone.
+        let of_state_folder = has_no_config.then(|| {
+            [None, Some(AccessList::default())].map(|allow_query| {
+                let settings = ZoneSettings { allow_query, ..ZoneSettings::default() };
+                ZoneConfig::new(ConfigKind::StateFolder, &Arc::new(settings))
+            })
+        });
         let mut bases = Vec::new();
         for zone in self.manager.stored_zones() {
             let (apex, zone) = zone?;
@@ -153,16 +174,21 @@ impl Scan<'_> {
                 self.manager.registry.write().stored_with_timers.push(apex.clone());
             }
             let is_removed = zone.metadata.provenance.removed_at.is_some();
+            let is_private = zone.metadata.provenance.is_private;
+            self.private.extend(is_private.then(|| apex.clone()));
             let table = self.holder(&apex).filter(|config| config.kind == ConfigKind::ZoneTable);
             let is_relisted =
                 table.is_some() && (is_removed || zone.metadata.listed_in != ListedIn::Config);
             if is_relisted || zone.has_unrecorded_primaries() {
-                self.outdated.push((apex.clone(), ()));
+                self.outdated.push(apex.clone());
             }
             match (&of_state_folder, zone.metadata.listed_in.clone()) {
                 _ if table.is_some() => {}
                 _ if is_removed => self.manager.track_removed(&apex, &zone),
-                (Some(config), _) => _ = self.register(&apex, config),
+                (Some([open, private]), _) => {
+                    let is_catalog = || zone.version.iter().any(|it| MemberList::new(it).is_ok());
+                    self.register(&apex, if is_private || is_catalog() { private } else { open });
+                }
                 (None, listed_in) => self.register_listed(apex, listed_in, &mut added),
             }
         }
@@ -178,7 +204,9 @@ impl Scan<'_> {
                 let config = pattern_of(self.config, pattern).map(|settings| added.of(settings));
                 return self.register_with_pattern(&apex, config, listed_in);
             }
-            ListedIn::Catalog { .. } => return self.members.push((apex, listed_in)),
+            ListedIn::Catalog { .. } | ListedIn::Restored { .. } => {
+                return self.members.push((apex, listed_in));
+            }
             ListedIn::Source { source, file } => {
                 let files = self.stored_by_source.entry(source).or_default();
                 files.entry(file).or_default().push(apex.clone());
@@ -192,7 +220,13 @@ impl Scan<'_> {
     fn register_members(&mut self) {
         let mut configs = MemberConfigs::default();
         self.manager.registry.write().reserve(self.members.len());
-        for (apex, listed_in) in std::mem::take(&mut self.members) {
+        for (apex, listed_in) in take(&mut self.members) {
+            if let ListedIn::Restored { catalog, pattern } = &listed_in {
+                let owner = (&**catalog, self.holder(catalog));
+                let config = configs.of_restored(self.config, owner, pattern.as_ref());
+                self.register_with_pattern(&apex, config, listed_in);
+                continue;
+            }
             let ListedIn::Catalog { catalog, pattern, .. } = &listed_in else { continue };
             match self.holder(catalog).filter(|_| self.is_consumer(catalog, &self.leaving)) {
                 Some(owner) => {
@@ -223,7 +257,7 @@ impl Scan<'_> {
             &ZoneConfig::new(kind, &old.map(|it| it.settings.clone()).unwrap_or_default()),
         );
         // A member's catalog may yet give it another pattern.
-        if matches!(listed_in, ListedIn::Added { .. }) {
+        if !matches!(listed_in, ListedIn::Catalog { .. }) {
             self.report.push(Outcome::failed(Some(apex), why));
         }
     }
@@ -309,9 +343,16 @@ impl Scan<'_> {
         config.is_some_and(|it| it.catalog(CatalogRole::Consumer).is_some() || !it.can_serve())
     }
 
-    /// Stores that a `[[zone]]` has taken a zone over, and whose content a secondary has.
+    /// Stores that a `[[zone]]` has taken a zone over, whose content a secondary has, and which zones
+    /// are private.
     fn update_metadata(&mut self) {
-        let zones = std::mem::take(&mut self.outdated);
+        let (mut zones, mut was_private) = (take(&mut self.outdated), take(&mut self.private));
+        let mut private = self.manager.zones_where(ZoneConfig::is_private);
+        private.retain(|(apex, _)| !was_private.remove(apex) && self.manager.has_loaded(apex));
+        zones.extend(private.into_iter().map(|(apex, _)| apex).chain(was_private));
+        let mut zones = sorted(zones);
+        zones.dedup();
+        let zones = zones.into_iter().map(|apex| (apex, ())).collect();
         let results = self.manager.commit_all(zones, BatchMode::Serial, |zone, ()| {
             let Ok(config) = zone.config() else { return Ok(Action::Nothing) };
             let mut metadata = zone.stored.metadata.clone();
@@ -321,6 +362,7 @@ impl Scan<'_> {
             if zone.stored.has_unrecorded_primaries() {
                 metadata.record_primaries(&config.settings);
             }
+            config.record_privacy(&mut metadata);
             Ok(zone.set_metadata(metadata))
         });
         let failure = results.into_iter().find_map(|(_, result)| result.err());
@@ -390,11 +432,11 @@ impl Scan<'_> {
         self.report.outcomes.extend(errors.map(|(.., error)| Outcome::failed(None, error)));
     }
 
-    /// The zones that go. Two kinds of absence are more likely mistakes, and leave a zone as it is.
+    /// The zones that nothing lists any more.
     fn vanished(&mut self) -> Vec<NameBuf> {
         let files = &self.manager.environment.files;
         let is_source_missing = self.config.sources.iter().any(|it| files.info(&it.path).is_err());
-        let leaving = std::mem::take(&mut self.leaving);
+        let leaving = take(&mut self.leaving);
         let mut vanished = sorted(leaving.iter().cloned());
         vanished.retain(|apex| {
             let StoredZone { metadata, .. } = self.manager.stored(apex).unwrap_or_default();
@@ -402,31 +444,36 @@ impl Scan<'_> {
                 ListedIn::Source { source, .. } => source,
                 ListedIn::Config => return true,
                 // `addzone` or a catalog has taken the name since the scan began.
-                ListedIn::Added { .. } => return false,
+                ListedIn::Added { .. } | ListedIn::Restored { .. } => return false,
                 ListedIn::Catalog { catalog, .. } => return !self.is_consumer(&catalog, &leaving),
             };
             match self.sources.get(&source).cloned() {
                 // The missing source may be a mistyped name for this one.
                 None => !is_source_missing,
-                Some(config) if metadata.has_updates() && self.rescan != Rescan::Forced => {
-                    let why = Diagnostic::error(
-                        "the zone has left its source, but has updates that were never written",
-                        "put its file back, or remove the zone with `reload --force`",
-                    );
+                // If its removal is held, the zone is served under the source's present settings.
+                Some(config) => {
                     self.register(apex, &config);
-                    self.manager.mark_stale(apex, why.one_line());
-                    self.report.push(Outcome::failed(Some(apex), why));
-                    false
+                    true
                 }
-                Some(_) => true,
             }
         });
         vanished
     }
 
-    fn finish(mut self) -> Report {
+    fn finish(mut self, approved: &HashSet<NameBuf>) -> Report {
         let (manager, naming) = (self.manager, self.manager.naming.lock());
-        let removed = manager.remove_zones(self.vanished(), Removal::Vanished);
+        let mut leaving = self.vanished();
+        let added = LazyCell::new(|| {
+            let new = self.changed.iter().filter(|(_, how)| *how == Registration::New);
+            HashSet::<_>::from_iter(new.map(|(apex, _)| apex))
+        });
+        let is_new = |apex: &NameBuf| self.claimed.contains_key(apex) || added.contains(apex);
+        let holds = manager.hold_removals(&mut leaving, approved, is_new);
+        drop(added);
+        self.report.outcomes.extend(holds);
+        let gone = HashSet::<_>::from_iter(&leaving);
+        self.changed.retain(|(apex, _)| !gone.contains(apex));
+        let removed = manager.remove_zones(leaving, Removal::Vanished);
         drop(naming);
 
         let reported: HashSet<_> =

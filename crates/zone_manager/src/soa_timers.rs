@@ -1,5 +1,6 @@
 //! A secondary zone's refresh and expire times, from its SOA and from what is stored.
 
+use std::path::Path;
 use std::time::Duration;
 
 use config::ZoneSettings;
@@ -10,12 +11,20 @@ use wire::Soa;
 use zone::ZoneRead;
 
 use crate::manager::ZoneManager;
+use crate::registry::event::Event;
 
 impl ZoneManager {
-    /// For content that no primary has confirmed, so that one is asked at once.
-    pub(crate) fn timers_of_unknown_age(&self, version: &ZoneVersion) -> Timers {
-        let expire = intervals_of(version).map_or(0, |intervals| intervals.expire);
-        Timers { refreshed_at: 0, expires_at: self.unix_time() + 1 + u64::from(expire) }
+    /// For a secondary that starts from its file, which is as old as its last modification.
+    pub(crate) fn start_timers_from_file(&self, path: &Path, version: &ZoneVersion) -> Timers {
+        let now = self.unix_time();
+        let modified = self.environment.files.info(path).map_or(now, |it| it.modified.min(now));
+        let timers = unconfirmed_timers(version, modified);
+        self.edit_registry(|registry| {
+            registry.update(version.apex(), |zone| zone.is_expired = timers.expires_at <= now);
+            let due = self.steady_time_at(timers.expires_at.cast_signed());
+            registry.set_timer(version.apex(), Event::Expire, Some(due));
+        });
+        timers
     }
 
     /// The steady times of the next refresh and of the expiry, by the timers that were stored.
@@ -26,7 +35,7 @@ impl ZoneManager {
         stored: Option<Timers>,
     ) -> (u32, u32) {
         let timers = stored.unwrap_or_else(|| {
-            let timers = self.timers_of_unknown_age(version);
+            let timers = unconfirmed_timers(version, self.unix_time());
             self.store.set_timers(version.apex(), timers);
             timers
         });
@@ -43,6 +52,12 @@ impl ZoneManager {
             steady(timers.expires_at, expire),
         )
     }
+}
+
+/// For content from `time` that no primary has confirmed, so that one is asked at once.
+fn unconfirmed_timers(version: &ZoneVersion, time: u64) -> Timers {
+    let expire = intervals_of(version).map_or(0, |intervals| intervals.expire);
+    Timers { refreshed_at: 0, expires_at: time + 1 + u64::from(expire) }
 }
 
 pub(crate) fn intervals_of(version: &ZoneVersion) -> Option<Intervals> {

@@ -10,9 +10,11 @@ use zone::ZoneRead;
 
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
+use crate::mass_removal::HELD_REMOVAL;
 use crate::metadata::{ListedIn, StoredZone};
 use crate::registry::event::Event;
 use crate::registry::{Activity, SourceProblem, ZoneEntry};
+use crate::unknown_serial::UNKNOWN_SERIAL;
 use crate::zone_config::ConfigKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -21,7 +23,7 @@ pub enum ZoneState {
     Ok,
     /// The source has, or may have, a version that is not served.
     Stale,
-    /// `max-shrink` keeps the source's version back.
+    /// The source's version, or the zone's removal, waits for `approve`.
     Held,
     /// The zone cannot be signed.
     Failing,
@@ -101,6 +103,12 @@ impl ZoneEntry {
 }
 
 impl Activity {
+    /// What will become a problem, or may be one elsewhere.
+    pub(crate) fn warning(&self, now: Time) -> Option<String> {
+        let of_signatures = self.signatures.as_ref().and_then(|it| it.warning(now));
+        of_signatures.or_else(|| self.is_serial_unknown.then(|| UNKNOWN_SERIAL.into()))
+    }
+
     fn gravest_problem(&self) -> Option<(ZoneState, &str)> {
         let of_source = self.problem.as_deref().map(|problem| match problem {
             SourceProblem::Stale(reason) => (ZoneState::Stale, &**reason),
@@ -108,7 +116,11 @@ impl Activity {
         });
         let of_catalog = self.catalog.as_ref().and_then(|work| work.failure.as_deref());
         let stale = self.resync.reason().or(of_catalog).map(|reason| (ZoneState::Stale, reason));
-        of_source.or(stale).or(self.signing_failure().map(|reason| (ZoneState::Failing, reason)))
+        let removal = self.is_removal_held.then_some((ZoneState::Held, HELD_REMOVAL));
+        removal
+            .or(of_source)
+            .or(stale)
+            .or(self.signing_failure().map(|reason| (ZoneState::Failing, reason)))
     }
 }
 
@@ -135,6 +147,7 @@ impl ZoneManager {
             ListedIn::Config => ("config", settings.pattern.clone(), None),
             ListedIn::Source { .. } => ("source", settings.pattern.clone(), None),
             ListedIn::Added { pattern } => ("addzone", Some(pattern), None),
+            ListedIn::Restored { pattern, .. } => ("addzone", pattern, None),
             ListedIn::Catalog { catalog, pattern, .. } => ("catalog", pattern, Some(catalog)),
         };
         let timers = timers.filter(|_| settings.is_secondary());
@@ -145,7 +158,7 @@ impl ZoneManager {
             zone: zone.apex.clone(),
             state,
             problem: (state != ZoneState::Ok).then(|| cause.into()),
-            warning: signatures.and_then(|signatures| signatures.warning(now)),
+            warning: activity.and_then(|zone| zone.warning(now)),
             role: if settings.is_secondary() { "secondary" } else { "primary" },
             serial: version.and_then(|version| version.serial()),
             source_serial: metadata.source_serial,

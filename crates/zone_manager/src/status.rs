@@ -93,9 +93,10 @@ impl ZoneManager {
             *refresh_failing += usize::from(zone.refresh_failure.is_some());
             let expiry = zone.due(Event::Expire).or(zone.is_expired.then_some(steady));
             lower(next_zone_expiry, expiry.map(|due| i64::from(due) - i64::from(steady)));
+            let warning = zone.warning(now).filter(|_| !zone.is_expired);
+            warned.extend(warning.map(|it| (apex.clone(), format!(": {it}"))));
             if let Some(signatures) = zone.signatures.as_ref().filter(|_| !zone.is_expired) {
                 figures.signatures_expiring += usize::from(signatures.warn_from <= now);
-                warned.extend(signatures.warning(now).map(|it| (apex.clone(), format!(": {it}"))));
                 lower(next_signature_expiry, Some(signatures.expires.0 - now.0));
             }
         });

@@ -11,7 +11,7 @@ use diagnostic::Diagnostic;
 use wire::Name;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
-use crate::metadata::ListedIn;
+use crate::metadata::{ListedIn, ZoneMetadata};
 
 pub(crate) struct ZoneConfig {
     pub(crate) kind: ConfigKind,
@@ -38,8 +38,11 @@ pub(crate) enum ConfigKind {
 
 impl ZoneConfig {
     pub(crate) fn new(kind: ConfigKind, settings: &Arc<ZoneSettings>) -> Arc<Self> {
+        // A catalog names every zone, and queries can walk it (RFC 9432 §7).
+        let is_catalog = settings.catalog.as_ref().is_some_and(|it| it.role != CatalogRole::Member);
+        let of_catalog = || is_catalog.then(|| settings.allow_transfer.clone());
         let policy = Policy {
-            allow_query: settings.allow_query.clone(),
+            allow_query: settings.allow_query.clone().or_else(of_catalog),
             settings: Some(settings.clone()),
             ..Policy::default()
         };
@@ -54,6 +57,17 @@ impl ZoneConfig {
 
     pub(crate) fn can_serve(&self) -> bool {
         !matches!(self.kind, ConfigKind::MissingPattern { has_settings: false, .. })
+    }
+
+    pub(crate) fn is_private(&self) -> bool {
+        self.policy.allow_query.is_some()
+    }
+
+    /// A zone whose access lists are unknown stays as private as it was.
+    pub(crate) fn record_privacy(&self, metadata: &mut ZoneMetadata) {
+        if self.can_serve() {
+            metadata.provenance.is_private = self.is_private();
+        }
     }
 
     pub(crate) fn catalog(&self, role: CatalogRole) -> Option<&Catalog> {

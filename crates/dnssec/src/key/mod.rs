@@ -3,6 +3,7 @@
 mod dnskey;
 mod files;
 mod folder;
+mod history;
 mod rollover;
 mod secret;
 
@@ -12,6 +13,7 @@ use std::sync::Arc;
 pub use dnskey::Dnskey;
 pub(crate) use dnskey::rsa_public;
 pub use folder::KeyFolder;
+pub use history::KeyHistory;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 pub use rollover::{Ttls, check_schedule};
 pub(crate) use secret::Secret;

@@ -91,9 +91,12 @@ impl Signer {
         let owner = apex.owner;
         let is_kept = |record: &RecordRef<'_>| match record.rtype {
             Rtype::DNSKEY => Dnskey::parse(record.rdata)
-                .is_some_and(|key| !self.known.contains(&key) && self.signs_with(&key)),
-            Rtype::CDNSKEY => self.known.iter().all(|key| key.rdata() != record.rdata),
-            Rtype::CDS => self.known.iter().all(|key| key.ds(owner) != record.rdata),
+                .is_some_and(|key| !self.is_own(&key) && self.signs_with(&key)),
+            Rtype::CDNSKEY => Dnskey::parse(record.rdata).is_none_or(|key| !self.is_own(&key)),
+            Rtype::CDS => {
+                !self.history.has_ds(record.rdata)
+                    && self.known.iter().all(|key| key.ds(owner) != record.rdata)
+            }
             Rtype::ZONEMD => Zonemd::parse(record.rdata).is_some(),
             rtype => rtype != Rtype::NSEC3PARAM && !is_proof(rtype),
         };
@@ -149,6 +152,10 @@ impl Signer {
             signatures.rdatas().filter_map(Rrsig::parse).count() == keys.len()
                 && keys.iter().all(|key| job.signatures_by(key, set, apex).next().is_some())
         })
+    }
+
+    fn is_own(&self, key: &Dnskey) -> bool {
+        self.known.contains(key) || self.history.has_ds(&key.ds(&self.apex))
     }
 
     fn signs_with(&self, key: &Dnskey) -> bool {

@@ -25,7 +25,7 @@ use zone::Rrset;
 
 use crate::key::Secret;
 use crate::walk::{signed_labels, write_canonical};
-use crate::{Algorithm, Dnskey, Error, Key, Role, State, Time};
+use crate::{Algorithm, Dnskey, Error, Key, KeyHistory, Role, State, Time};
 
 /// How many nodes a thread takes at a time. Threads of a slow token must end close together.
 const NODES_PER_BATCH: usize = 512;
@@ -37,6 +37,7 @@ pub struct Signer {
     apex: NameBuf,
     policy: Policy,
     known: Vec<Dnskey>,
+    history: KeyHistory,
     published: Vec<Dnskey>,
     for_parent: Vec<Dnskey>,
     key_signers: Vec<ActiveKey>,
@@ -51,6 +52,18 @@ struct ActiveKey {
 
 impl Signer {
     pub fn new(apex: &Name, keys: &[Key], policy: Policy, now: Time) -> Result<Self, Error> {
+        Self::with_history(apex, keys, KeyHistory::default(), policy, now)
+    }
+
+    /// A key signs data only once resolvers have it, whatever its times say (RFC 7583 §3.2.1). A
+    /// former key is left out of the zone, even if the source has it.
+    pub fn with_history(
+        apex: &Name,
+        keys: &[Key],
+        history: KeyHistory,
+        policy: Policy,
+        now: Time,
+    ) -> Result<Self, Error> {
         policy.check().map_err(Error::Policy)?;
         if policy.nsec3().is_some() && NameArray::child(&[0; 32], apex).is_err() {
             return Err(Error::Policy(format!(
@@ -69,11 +82,14 @@ impl Signer {
         algorithms.dedup();
         // A revoked key signs the set that says so (RFC 5011 §2.1).
         let (mut key_signers, mut data_signers) = (revoked, Vec::new());
+        let times = usable.iter().map(|key| (&key.dnskey, history.cached_at(apex, &key.dnskey)));
+        let uncached: Vec<_> = times.filter(|&(_, time)| time > now).collect();
+        let is_cached = |key: &Key| uncached.iter().all(|(other, _)| **other != key.dnskey);
         for algorithm in algorithms {
             let mut family = usable.clone();
             family.retain(|key| key.dnskey.algorithm() == algorithm);
             key_signers.extend(choose(&family, Role::Ksk, now));
-            data_signers.extend(choose(&family, Role::Zsk, now));
+            data_signers.extend(choose_for_data(&family, is_cached, now));
         }
         let activate = |keys: Vec<&Key>| -> Result<Vec<_>, Error> {
             let active =
@@ -89,7 +105,10 @@ impl Signer {
             for_parent: for_parent.map(|key| key.dnskey.clone()).collect(),
             key_signers: activate(key_signers)?,
             data_signers: activate(data_signers)?,
-            next_event: keys.iter().filter_map(|key| key.timing.next_event(now)).min(),
+            next_event: (keys.iter().filter_map(|key| key.timing.next_event(now)))
+                .chain(uncached.iter().map(|&(_, time)| time))
+                .min(),
+            history,
             policy,
         })
     }
@@ -98,7 +117,11 @@ impl Signer {
         &self.policy
     }
 
-    /// When a key is next published, activated, retired or deleted.
+    pub fn history(&self) -> &KeyHistory {
+        &self.history
+    }
+
+    /// When a key is next published, cached, activated, retired or deleted.
     pub fn next_event(&self) -> Option<Time> {
         self.next_event
     }
@@ -167,6 +190,28 @@ impl Signer {
 
     fn nodes_per_batch(&self) -> usize {
         if self.uses_token() { NODES_PER_TOKEN_BATCH } else { NODES_PER_BATCH }
+    }
+}
+
+/// The keys that sign data. While resolvers may lack those that should, their predecessors go on.
+fn choose_for_data<'a>(
+    family: &[&'a Key],
+    is_cached: impl Fn(&Key) -> bool,
+    now: Time,
+) -> Vec<&'a Key> {
+    let chosen = choose(family, Role::Zsk, now);
+    let cached = |keys: &[&'a Key]| Vec::from_iter(keys.iter().copied().filter(|it| is_cached(it)));
+    let (ready, others) = (cached(&chosen), cached(family));
+    if !ready.is_empty() {
+        return ready;
+    }
+    let mut predecessors = others.clone();
+    predecessors.retain(|key| key.role != Role::Ksk && key.timing.state(now) == State::Retired);
+    let last = predecessors.into_iter().max_by_key(|key| key.timing.inactive);
+    match last {
+        Some(key) => vec![key],
+        None if others.is_empty() => chosen,
+        None => choose(&others, Role::Zsk, now),
     }
 }
 

@@ -49,7 +49,7 @@ pub enum Verb {
         #[arg(value_name = "ZONE")]
         #[serde(default)]
         zones: Vec<NameBuf>,
-        /// Read unchanged files too, and let a file win over a rollback or a conflicting update
+        /// Read unchanged files too, and serve each RRset that a file defines as it stands there
         #[arg(long)]
         #[serde(default)]
         force: bool,
@@ -63,7 +63,7 @@ pub enum Verb {
         #[serde(default)]
         zones: Vec<NameBuf>,
     },
-    /// Serve a version that max-shrink holds back
+    /// Serve a version that is held, or carry out a held removal of many zones
     Approve {
         /// The default is every held zone
         zone: Option<NameBuf>,
@@ -120,6 +120,19 @@ pub enum Verb {
         zone: NameBuf,
         /// The default is the version before this one
         serial: Option<u32>,
+        /// Drop the updates that came between the changes to the file
+        #[arg(long)]
+        #[serde(default)]
+        force: bool,
+    },
+    /// Undo the one step that made a serial, and keep the later ones
+    Revert {
+        zone: NameBuf,
+        serial: u32,
+        /// Leave the RRsets that a later step has replaced, and undo the rest
+        #[arg(long)]
+        #[serde(default)]
+        force: bool,
     },
     /// Serve a zone under another serial
     SetSerial { zone: NameBuf, serial: u32 },

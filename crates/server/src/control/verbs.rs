@@ -93,8 +93,11 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Resul
             });
             Reply::of(true, history.await?)
         }
-        Verb::Rollback { zone, serial } => {
-            zones.run(move |all| all.rollback(&zone, serial.map(Serial))).await.into()
+        Verb::Rollback { zone, serial, force } => {
+            zones.run(move |all| all.rollback(&zone, serial.map(Serial), force)).await.into()
+        }
+        Verb::Revert { zone, serial, force } => {
+            zones.run(move |all| all.revert(&zone, Serial(serial), force)).await.into()
         }
         Verb::SetSerial { zone, serial } => {
             zones.run(move |all| all.set_serial(&zone, Serial(serial))).await.into()

@@ -17,6 +17,9 @@ impl Transfer<'_, '_> {
         let soa = self.version.soa().ok_or_else(Denial::not_ready)?;
         let since = serial_in(&self.request.message, Section::Authority)
             .ok_or_else(|| Denial::new(Rcode::FORMERR, "the IXFR request has no SOA"))?;
+        if self.version.serial() < Some(since) {
+            self.shared.zones.note_higher_serial(self.request.apex, since);
+        }
         if self.version.serial() <= Some(since) {
             return Ok(xfr_out::ixfr(&soa, &[], &self.reply_writer)?);
         }

@@ -91,7 +91,8 @@ impl OutgoingTransfers {
         stream: &mut ReplyStream<'_>,
     ) -> Result<Frames, Denial> {
         let settings = self.authorize(request)?;
-        let version = self.zones.served(request.apex).ok_or_else(Denial::not_ready)?;
+        let version = self.zones.version_to_transfer(request.apex).map_err(Denial::prohibited)?;
+        let version = version.ok_or_else(Denial::not_ready)?;
         let mut reply_writer = request.reply_writer.clone().authoritative();
         if let Some(seconds) = self.zones.lifetime(request.apex) {
             reply_writer = reply_writer.expiring_in(seconds);

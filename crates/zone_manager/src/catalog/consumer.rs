@@ -131,6 +131,10 @@ impl ZoneManager {
             let what = format!("the catalog `{catalog}` lists a zone that {holder}");
             Diagnostic::error(what, "the zone stays as it is")
         };
+        let was_ours = |listed_in| matches!(listed_in, ListedIn::Restored { catalog: of, .. } if *of == *catalog);
+        if !holder.is_configured() && was_ours(self.metadata(zone).listed_in) {
+            return Ok(true);
+        }
         let (owner, id) = self.membership(zone).ok_or_else(|| clash(holder.describe()))?;
         if *owner == *catalog {
             return Ok(self.metadata(zone).listed_in != *listed_in);
@@ -148,6 +152,18 @@ impl ZoneManager {
 }
 
 impl MemberConfigs {
+    /// For a former member that `restore` has added. It can outlive its catalog if it has a pattern.
+    pub(crate) fn of_restored(
+        &mut self,
+        config: &Config,
+        (catalog, owner): (&Name, Option<Arc<ZoneConfig>>),
+        pattern: Option<&String>,
+    ) -> Result<Arc<ZoneConfig>, Diagnostic> {
+        let of_catalog = owner.map(|owner| owner.settings.clone()).unwrap_or_default();
+        let member = self.of(config, catalog, &of_catalog, pattern)?;
+        Ok(ZoneConfig::new(ConfigKind::Added, &member.settings))
+    }
+
     /// A pattern that names no source gets the catalog's primaries. Without any pattern, a member
     /// is transferred in and out as the catalog itself is.
     pub(crate) fn of(

@@ -43,12 +43,23 @@ impl ZoneManager {
             Ok(Action::propose(Cause::Catalog, revision))
         });
         if has_work {
-            self.conclude_catalog_work(apex, committed.as_ref().err().map(ToString::to_string));
+            let failure = committed.as_ref().err().filter(|it| !matches!(it, ZoneError::Held(_)));
+            self.conclude_catalog_work(apex, failure.map(ToString::to_string));
         }
         match committed {
             Ok(Committed { changed: false, .. }) => Report::default(),
             committed => Outcome::of(apex, Verdict::Loaded, committed).into(),
         }
+    }
+
+    pub(crate) fn catalog_as_it_stands(
+        &self,
+        zone: &LockedZone<'_>,
+    ) -> Result<Revision, ZoneError> {
+        let catalog = zone.config()?.catalog(CatalogRole::Producer);
+        let catalog =
+            catalog.ok_or(ZoneError::NotAllowed("the zone is no produced catalog now"))?;
+        Ok(Revision::whole(self.whole_catalog(zone, catalog)?))
     }
 
     fn whole_catalog(&self, zone: &LockedZone<'_>, catalog: &Catalog) -> Result<Zone, ZoneError> {

@@ -1,14 +1,16 @@
-//! Refuses a broken version of a consumed catalog (RFC 9432 §5.1).
+//! Refuses a broken version of a consumed catalog (RFC 9432 §5.1), and tells when any catalog loses
+//! too many members.
 
 use std::collections::{BTreeSet, HashSet};
 
-use config::CatalogRole;
+use config::{CatalogRole, MaxShrink};
 use snapshot::ZoneVersion;
 use wire::{Name, Rtype};
 use zone::{Changeset, ZoneRead};
 
 use crate::catalog_members::{Member, MemberList, broken, check_catalog, listed_twice};
 use crate::commit::LockedZone;
+use crate::commit::gate::{MIN_LOST, is_mass_removal};
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
 use crate::registry::catalog_work::CatalogChanges;
@@ -28,6 +30,38 @@ impl ZoneManager {
             Some(changes) => self.check_changes(next, changes).map_err(broken)?,
             None => check_catalog(next).map(|()| CatalogChanges::All)?,
         }))
+    }
+
+    /// Describes a mass removal from a consumed or a produced catalog.
+    pub(super) fn lost_members(
+        &self,
+        zone: &LockedZone<'_>,
+        next: &ZoneVersion,
+        changes: Option<&[Changeset]>,
+    ) -> Option<String> {
+        let settings = zone.settings().ok()?;
+        let is_consumer = match (settings.catalog.as_ref()?.role, settings.max_shrink) {
+            (CatalogRole::Consumer, None) => true,
+            (CatalogRole::Producer, None | Some(MaxShrink::At(_))) => false,
+            _ => return None,
+        };
+        let removed = changes.map(|changes| changes.iter().flat_map(|change| &change.removed));
+        if removed.is_some_and(|all| all.filter(|it| it.rtype == Rtype::PTR).count() < MIN_LOST) {
+            return None;
+        }
+        let members = |version| MemberList::new(version).and_then(|list| list.members()).ok();
+        let (before, after) = (members(zone.version().ok()?)?, members(next)?);
+        let kept = HashSet::<_>::from_iter(after.iter().map(|member| &member.zone));
+        let is_lost = |member: &&Member| match is_consumer {
+            _ if kept.contains(&member.zone) => false,
+            // Another catalog may have taken it over.
+            true => self.membership(&member.zone).is_none_or(|(of, _)| *of == *zone.apex()),
+            // A zone without content was deleted on purpose.
+            false => self.stored(&member.zone).is_ok_and(|stored| stored.version.is_some()),
+        };
+        let (lost, before) = (before.iter().filter(is_lost).count(), before.len());
+        is_mass_removal(lost, before)
+            .then(|| format!("the new version of the catalog removes {lost} of its {before} zones"))
     }
 
     fn check_changes(

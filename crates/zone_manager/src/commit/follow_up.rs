@@ -26,6 +26,7 @@ const DEFAULT_INTERVAL: Duration = Duration::from_secs(3600);
 pub(super) struct FollowUp {
     pub(super) cause: Cause,
     pub(super) is_whole: bool,
+    pub(super) is_serial_unknown: bool,
     pub(super) metadata: ZoneMetadata,
     pub(super) signatures: SignatureSurvey,
     pub(super) catalog_changes: Option<CatalogChanges>,
@@ -33,19 +34,24 @@ pub(super) struct FollowUp {
 
 impl ZoneManager {
     pub(super) fn follow_up(&self, zone: &LockedZone<'_>, follow_up: FollowUp, changed: bool) {
-        let FollowUp { cause, is_whole, metadata, signatures, catalog_changes } = follow_up;
+        let FollowUp { cause, is_whole, is_serial_unknown, metadata, signatures, catalog_changes } =
+            follow_up;
         let (apex, Ok(settings)) = (zone.apex(), zone.settings()) else { return };
         let now = self.steady_time();
         self.edit_registry(|registry| {
             let is_resting = registry.get(apex).is_some_and(|zone| zone.activity().is_none());
-            if !is_resting || signatures.is_signed() {
+            if !is_resting || signatures.is_signed() || is_serial_unknown {
                 registry.update(apex, |zone| {
                     // A held change does not fit the version that a rollback brings.
+                    let is_whole_catalog = is_whole && matches!(cause, Cause::Catalog);
                     if cause.is_source()
-                        || (matches!(cause, Cause::Rollback) && zone.held().is_some())
+                        || is_whole_catalog
+                        || (cause.is_undo() && zone.held().is_some())
                     {
                         zone.problem = None;
                     }
+                    zone.is_serial_unknown |= is_serial_unknown;
+                    zone.is_serial_unknown &= !matches!(cause, Cause::SetSerial);
                     if is_whole && matches!(cause, Cause::Transfer(_)) {
                         zone.resync = Default::default();
                     }
@@ -62,7 +68,7 @@ impl ZoneManager {
             if zone.stored.version.is_none() {
                 registry.tell_producers(apex, now);
             }
-            if changed {
+            if changed && !(metadata.provenance.is_local && settings.relays_serials()) {
                 registry.notifies.announce(apex, settings, true);
             }
         });

@@ -1,17 +1,22 @@
-//! What a finished version must pass before it is stored: `verify`, `max-zone-size` and
-//! `max-shrink`.
+//! What a finished version must pass before it is stored: `verify`, `max-zone-size`, and the
+//! checks that hold it for `approve`.
 
-use config::CatalogRole;
+use config::{CatalogRole, MaxShrink};
 use dnssec::{Denial, Verifier};
 use snapshot::ZoneVersion;
 use zone::Severity;
 
 use crate::catalog_members::FIXED_RECORDS;
 use crate::commit::LockedZone;
-use crate::commit::plan::{Planner, Step, has_signed_soa};
+use crate::commit::cut_file::describe_shrinkage;
+use crate::commit::plan::{Plan, Planner, Step, has_signed_soa};
 use crate::error::ZoneError;
+use crate::manager::ZoneManager;
 use crate::metadata::Signing;
-use crate::proposal::Proposal;
+use crate::proposal::{Cause, Proposal};
+
+/// Fewer zones than this may well go together on purpose.
+pub(crate) const MIN_LOST: usize = 10;
 
 impl Planner<'_> {
     pub(super) fn gate(&mut self, step: &Step, next: &ZoneVersion) -> Result<(), ZoneError> {
@@ -62,19 +67,35 @@ impl Planner<'_> {
     }
 }
 
-/// Why `max-shrink` holds this version back, if it does.
-pub(super) fn shrinkage(
-    zone: &LockedZone<'_>,
-    next: &ZoneVersion,
-    proposal: &Proposal,
-) -> Option<String> {
+impl ZoneManager {
+    /// Why the version waits for `approve`, if it does. Every hold of a version is decided here.
+    pub(super) fn reason_to_hold(
+        &self,
+        zone: &LockedZone<'_>,
+        plan: &Plan,
+        proposal: &Proposal,
+    ) -> Option<String> {
+        let is_judged = proposal.cause.is_source() || matches!(proposal.cause, Cause::Catalog);
+        if !is_judged || proposal.is_approved || matches!(plan.step, Step::Stay) {
+            return None;
+        }
+        shrinkage(zone, &plan.next, proposal)
+            .or_else(|| self.lost_members(zone, &plan.next, plan.changes(false)))
+            .or_else(|| plan.doubt.clone())
+    }
+}
+
+/// Whether a source, the config or a catalog has lost too many zones.
+pub(crate) fn is_mass_removal(lost: usize, before: usize) -> bool {
+    lost >= MIN_LOST && 2 * lost > before
+}
+
+/// Applies a `max-shrink` that the config gives to all that is served.
+fn shrinkage(zone: &LockedZone<'_>, next: &ZoneVersion, proposal: &Proposal) -> Option<String> {
     let config = zone.config().ok()?;
-    let limit = config.settings.max_shrink?;
+    let MaxShrink::At(limit) = config.settings.max_shrink? else { return None };
     let fixed = config.catalog(CatalogRole::Consumer).map_or(0, |_| FIXED_RECORDS);
     let [before, after] =
         [zone.version().ok()?, next].map(|version| version.tally().records.saturating_sub(fixed));
-    let is_too_much = limit.is_reached_by(before.checked_sub(after).filter(|&n| n > 0)?, before);
-    (is_too_much && proposal.cause.is_source() && !proposal.is_approved).then(|| {
-        format!("the new version has {after} of {before} records, and max-shrink is {limit}")
-    })
+    describe_shrinkage(before, after, limit).filter(|_| proposal.cause.is_source())
 }

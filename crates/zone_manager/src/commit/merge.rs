@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use diagnostic::Diagnostic;
 use snapshot::ZoneVersion;
-use wire::{Name, NameBuf, Record, RecordRef, Rtype};
+use wire::{Name, NameBuf, Rtype};
 use zone::{Changeset, SetKey, ZoneRead};
 
 use crate::commit::patched::Patched;
@@ -18,11 +18,7 @@ use crate::error::ZoneError;
 use crate::manager::ZoneManager;
 use crate::metadata::MergeBase;
 use crate::proposal::FileVersion;
-
-/// How many sets a message names.
-const MAX_NAMED: usize = 10;
-
-type SetName = (NameBuf, SetKey);
+use crate::rrsets::{SetName, name_sets, set, sets_of};
 
 impl Planner<'_> {
     pub(super) fn record_update(&mut self) -> Result<(), ZoneError> {
@@ -92,7 +88,8 @@ impl Planner<'_> {
             Err(_) => (current.clone(), false),
         };
         let (base, served) = (&*self.base_form(&base), &*self.source_form(current));
-        let (mut updates, mut conflicts) = reapply_updates(base, served, file);
+        self.look_for_cut(base, file);
+        let (mut updates, mut conflicts) = reapply_updates(base, served, file, is_forced);
         if is_forgotten {
             let edited = difference(base, file, change_limit(current)).map(sets_of);
             let edited =
@@ -106,7 +103,8 @@ impl Planner<'_> {
             && serial::differ_otherwise(&ours, &old)
             && serial::differ_otherwise(&ours, &theirs)
         {
-            match serial::of(&theirs).filter(|_| !serial::differ_otherwise(&old, &theirs)) {
+            let is_unedited = !is_forced && !serial::differ_otherwise(&old, &theirs);
+            match serial::of(&theirs).filter(|_| is_unedited) {
                 Some(offered) => {
                     updates.added.push(serial::set(&ours, offered));
                     updates.removed.push(theirs);
@@ -150,13 +148,15 @@ impl Planner<'_> {
         if sets.is_empty() {
             return Ok(());
         }
-        let what = format!("conflict: the file and an update both changed {}", name_sets(sets));
         if !is_forced {
+            let what = format!("conflict: the file and an update both changed {}", name_sets(sets));
             let advice =
                 "make the file agree with `zonecast ctl dump`, or let it win with `reload --force`";
             return Err(ZoneError::refused(what, advice));
         }
-        self.warnings.push(Diagnostic::warning(what, "the file's records replace the update's"));
+        let what =
+            format!("in a conflict, the file's records replace the updates to {}", name_sets(sets));
+        self.warnings.push(Diagnostic::warning(what, "`zonecast ctl revert` takes that back"));
         Ok(())
     }
 
@@ -212,10 +212,12 @@ impl ZoneManager {
 }
 
 /// The change that puts the updates into `file`, and the sets in which the file has its way instead.
+/// A forced file has its way in every set that it defines.
 fn reapply_updates(
     base: &dyn ZoneRead,
     served: &dyn ZoneRead,
     file: &dyn ZoneRead,
+    is_forced: bool,
 ) -> (Changeset, Vec<SetName>) {
     let (mut updates, mut conflicts) = (Changeset::default(), Vec::new());
     for (owner, key) in sets_of(Changeset::between(&base, &served)) {
@@ -225,9 +227,12 @@ fn reapply_updates(
         }
         let clashes = match ours.is_empty() {
             true => key == SetKey::data(Rtype::NS) && has_new_ds(&owner, base, file),
-            false => is_displaced(&owner, key, base, file) || has_lost_cut(&owner, key, base, file),
+            false => {
+                is_displaced(&owner, key, (!is_forced).then_some(base), file)
+                    || has_lost_cut(&owner, key, base, file)
+            }
         };
-        if theirs != old || clashes {
+        if theirs != old || clashes || (is_forced && !theirs.is_empty()) {
             conflicts.push((owner, key));
         } else {
             updates.removed.extend(theirs);
@@ -237,14 +242,19 @@ fn reapply_updates(
     (updates, conflicts)
 }
 
-/// Whether the file has gained a set that cannot stand beside this one, since just one of the two
+/// Whether the file has a set, and one that `base` lacks, that cannot stand beside this one, since just one of the two
 /// is a CNAME (RFC 1034 §3.6.2; RFC 4035 §2.5 has the exceptions).
-fn is_displaced(owner: &Name, key: SetKey, base: &dyn ZoneRead, file: &dyn ZoneRead) -> bool {
+fn is_displaced(
+    owner: &Name,
+    key: SetKey,
+    base: Option<&dyn ZoneRead>,
+    file: &dyn ZoneRead,
+) -> bool {
     let displaces = |other: &SetKey| {
         let types = [key.rtype(), other.rtype()];
         (types[0] == Rtype::CNAME) != (types[1] == Rtype::CNAME)
             && !types.iter().any(|rtype| rtype.may_accompany_cname())
-            && set(file, owner, *other) != set(base, owner, *other)
+            && base.is_none_or(|base| set(file, owner, *other) != set(base, owner, *other))
     };
     file.node(owner).is_some_and(|node| node.view().rrsets().any(|set| displaces(&set.key)))
 }
@@ -260,34 +270,11 @@ fn has_new_ds(owner: &Name, base: &dyn ZoneRead, file: &dyn ZoneRead) -> bool {
     !new.is_empty() && new != old
 }
 
-fn is_same_but_for_serial(a: &dyn ZoneRead, b: &dyn ZoneRead) -> bool {
+pub(crate) fn is_same_but_for_serial(a: &dyn ZoneRead, b: &dyn ZoneRead) -> bool {
     difference(a, b, 2).is_some_and(|change| match (&change.removed[..], &change.added[..]) {
         ([old], [new]) => new.rtype == Rtype::SOA && !serial::differ_otherwise(old, new),
         _ => change.is_empty(),
     })
-}
-
-/// The sets, but for the SOA, that a change touches.
-fn sets_of(change: Changeset) -> Vec<SetName> {
-    let mut seen = HashSet::new();
-    (change.removed.into_iter().chain(change.added))
-        .filter(|record| record.rtype != Rtype::SOA)
-        .map(|record| (record.owner, SetKey::of(record.rtype, &record.rdata)))
-        .filter(|set| seen.insert(set.clone()))
-        .collect()
-}
-
-fn set(zone: &dyn ZoneRead, owner: &Name, key: SetKey) -> Vec<Record> {
-    let Some(node) = zone.node(owner) else { return Vec::new() };
-    let sets = node.view().rrsets().filter(|set| set.key == key);
-    sets.flat_map(|set| set.records(node.view().owner)).map(RecordRef::to_record).collect()
-}
-
-fn name_sets(sets: &[SetName]) -> String {
-    let named =
-        sets.iter().take(MAX_NAMED).map(|(owner, key)| format!("`{owner} {}`", key.rtype()));
-    let more = (sets.len() > MAX_NAMED).then(|| format!("{} more", sets.len() - MAX_NAMED));
-    named.chain(more).collect::<Vec<_>>().join(", ")
 }
 
 impl ZoneManager {

@@ -5,9 +5,10 @@
 //! the store lets the batches of many threads share one sync.
 
 mod catalog_check;
+mod cut_file;
 mod follow_up;
-mod gate;
-mod merge;
+pub(crate) mod gate;
+pub(crate) mod merge;
 pub(crate) mod patched;
 pub(crate) mod plan;
 pub(crate) mod serial;
@@ -31,7 +32,7 @@ use crate::commit::plan::{Plan, Step};
 use crate::error::{ZoneError, catch_panic};
 use crate::lock::ZoneLock;
 use crate::manager::ZoneManager;
-use crate::metadata::{FileRead, NO_TIMERS, Provenance, StoredZone, ZoneMetadata};
+use crate::metadata::{FileRead, NO_TIMERS, StoredZone, ZoneMetadata};
 use crate::proposal::{Cause, Proposal, Revision};
 use crate::zone_config::ZoneConfig;
 
@@ -241,12 +242,14 @@ impl ZoneManager {
         let is_whole = matches!(proposal.revision, Revision::Whole { .. });
         let catalog_changes =
             self.check_catalog_version(zone, &plan.next, plan.changes(is_whole))?;
-        if let Some(reason) = gate::shrinkage(zone, &plan.next, &proposal) {
+        if let Some(reason) = self.reason_to_hold(zone, &plan, &proposal) {
             return Err(self.hold(zone, proposal, &plan, reason));
         }
         let signatures = self.survey_signatures(&plan.next, &plan.metadata, plan.changes(false));
-        let (Plan { step, next, mut metadata, new_bases, warnings }, settings) =
-            (plan, zone.settings()?);
+        let (
+            Plan { step, next, mut metadata, new_bases, warnings, is_serial_unknown, .. },
+            settings,
+        ) = (plan, zone.settings()?);
         // The store is about to make the new image resident, so its source must leave first.
         drop(proposal.revision);
         if is_whole && next.image().as_bytes().len() >= LARGE_IMAGE_LEN {
@@ -275,7 +278,8 @@ impl ZoneManager {
             }
             Step::Replace(staged) => Some(edit.replace(staged, why)),
         };
-        let follow_up = FollowUp { cause, is_whole, metadata, signatures, catalog_changes };
+        let follow_up =
+            FollowUp { cause, is_whole, is_serial_unknown, metadata, signatures, catalog_changes };
         let committed = Committed { serial: next.serial(), changed, warnings };
         Ok(Prepared { edit, committed, follow_up: Some(follow_up) })
     }
@@ -289,9 +293,12 @@ impl ZoneManager {
         metadata: &mut ZoneMetadata,
     ) -> Result<Option<Timers>, ZoneError> {
         let settings = zone.settings()?;
-        let primaries = std::mem::take(&mut metadata.provenance.primaries);
-        let is_ahead_of_file = metadata.provenance.is_ahead_of_file && !cause.is_source();
-        metadata.provenance = Provenance { primaries, is_ahead_of_file, ..Provenance::default() };
+        let provenance = &mut metadata.provenance;
+        (provenance.removed_at, provenance.deleted) = (None, None);
+        provenance.is_ahead_of_file &= !cause.is_source();
+        // The metadata outlives a damaged image.
+        provenance.last_serial = metadata.is_altered.then(|| next.serial()).flatten();
+        zone.config()?.record_privacy(metadata);
         if cause.is_source() || !settings.is_secondary() {
             metadata.record_primaries(settings);
         }
@@ -304,7 +311,10 @@ impl ZoneManager {
             Cause::File(file) => {
                 (metadata.listed_in, metadata.last_read) =
                     (file.listed_in.clone(), file.read.clone());
-                settings.is_secondary().then(|| self.timers_of_unknown_age(next))
+                let path = settings
+                    .is_secondary()
+                    .then(|| zone.config().ok()?.file(zone.apex(), &file.listed_in));
+                path.flatten().map(|path| self.start_timers_from_file(&path, next))
             }
             _ => None,
         }

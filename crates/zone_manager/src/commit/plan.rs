@@ -2,12 +2,12 @@
 //!
 //! Every whole version passes through `stage`, and every change through `extend`.
 
-use config::{SerialPolicy, ZoneSettings};
+use config::ZoneSettings;
 use diagnostic::Diagnostic;
 use image::ZoneImage;
 use snapshot::{SMALL_ZONE_LEN, ZoneVersion};
 use store::Staged;
-use wire::{Record, Rtype, Serial};
+use wire::{Record, Rtype};
 use zone::{Changeset, SetKey, Tally, ZoneRead};
 
 use crate::commit::patched::Patched;
@@ -29,6 +29,9 @@ pub(super) struct Plan {
     /// The content of the merge bases that are new in `metadata`, unless it is the served version.
     pub(super) new_bases: Vec<Staged>,
     pub(super) warnings: Vec<Diagnostic>,
+    /// Why the source's version looks like a slip, and should wait for `approve`.
+    pub(super) doubt: Option<String>,
+    pub(super) is_serial_unknown: bool,
 }
 
 pub(super) enum Step {
@@ -54,6 +57,8 @@ pub(super) struct Planner<'a> {
     pub(super) metadata: ZoneMetadata,
     pub(super) new_bases: Vec<Staged>,
     pub(super) warnings: Vec<Diagnostic>,
+    pub(super) doubt: Option<String>,
+    pub(super) is_serial_unknown: bool,
 }
 
 impl ZoneManager {
@@ -75,6 +80,8 @@ impl ZoneManager {
             metadata: zone.stored.metadata.clone(),
             new_bases: Vec::new(),
             warnings: Vec::new(),
+            doubt: None,
+            is_serial_unknown: false,
         };
         let (step, next) = match revision {
             Revision::Whole { content, staged } => {
@@ -92,8 +99,11 @@ impl ZoneManager {
         if !matches!(step, Step::Stay) {
             planner.record_change(&next)?;
         }
-        let Planner { metadata, new_bases, warnings, .. } = planner;
-        Ok(Plan { step, next, metadata, new_bases, warnings })
+        let Planner { mut metadata, new_bases, warnings, doubt, is_serial_unknown, .. } = planner;
+        if let Some(keys) = &keys {
+            metadata.provenance.keys.clone_from(keys.signer.history());
+        }
+        Ok(Plan { step, next, metadata, new_bases, warnings, doubt, is_serial_unknown })
     }
 }
 
@@ -136,6 +146,7 @@ impl Planner<'_> {
             if self.metadata.has_bases() {
                 return self.merge_with_updates(current, content, file);
             }
+            self.compare_with_served(current, content);
         }
         self.change_or_stage(current, content, staged)
     }
@@ -148,14 +159,14 @@ impl Planner<'_> {
                 "restore a backup, or serve the file as it is with `reload --force`",
             ));
         }
-        let ZoneMetadata { listed_in, signing, provenance, .. } =
+        let (last_serial, is_altered) = self.serial_before_first_version(content);
+        let ZoneMetadata { listed_in, signing, mut provenance, .. } =
             std::mem::take(&mut self.metadata);
         if provenance.deleted.as_ref().is_some_and(|deleted| deleted.1.has_updates()) {
             let what = "this replaces a deleted zone of the same name, and the updates that its file lacked";
             self.warnings.push(Diagnostic::warning(what, ""));
         }
-        // Secondaries may still hold the zone that had this name before.
-        let is_altered = provenance.last_serial.is_some() && !self.settings.is_secondary();
+        (provenance.last_serial, provenance.is_local) = (last_serial, false);
         self.metadata =
             ZoneMetadata { listed_in, signing, provenance, is_altered, ..ZoneMetadata::default() };
         self.stage(content, staged)
@@ -170,6 +181,7 @@ impl Planner<'_> {
         }
         self.warnings.push(Diagnostic::warning(what, "`zonecast ctl history` still lists it"));
         (self.metadata.is_altered, self.metadata.bases) = (false, Vec::new());
+        self.metadata.provenance.is_local = false;
     }
 
     /// A rollback holds until the file gives other records.
@@ -313,44 +325,6 @@ impl Planner<'_> {
         Ok(Some(exact))
     }
 
-    /// Gives the `offered` SOA the serial to serve it under. `differs` tells whether anything
-    /// but the serial changes.
-    fn choose_soa(
-        &mut self,
-        served: Option<Serial>,
-        offered: &Record,
-        is_signed: bool,
-        differs: bool,
-    ) -> Result<Record, ZoneError> {
-        let (own, now) = (serial::of(offered).ok_or_else(no_soa)?, self.manager.unix_time());
-        let is_signed_elsewhere = is_signed && self.keys.is_none();
-        let is_managed = self.settings.serial.is_some_and(|policy| policy != SerialPolicy::File);
-        if is_signed_elsewhere && (is_managed || !self.cause.is_source()) {
-            return Err(signed_elsewhere(self.cause));
-        }
-        let policy = self.settings.serial_policy();
-        let is_altered = self.metadata.is_altered || !self.cause.is_source();
-        let follows_source = policy == SerialPolicy::File && !is_altered;
-        let chosen = match (served, self.cause) {
-            (_, Cause::SetSerial) => own,
-            _ if is_signed_elsewhere || follows_source => own,
-            (Some(served), Cause::Rollback) => {
-                serial::choose(policy, Some(served), serial::increment(own), now)
-            }
-            (Some(served), _) if !differs => {
-                // Reading the same file again must not undo a `set-serial` that lowered the serial.
-                let is_new = self.metadata.source_serial != Some(own) || self.is_forced();
-                if own > served && is_new { own } else { served }
-            }
-            _ => serial::choose(policy, served, own, now),
-        };
-        if self.cause.is_source() {
-            (self.metadata.source_serial, self.metadata.undone) = (Some(own), None);
-        }
-        self.metadata.is_altered = chosen != own || !self.cause.is_source();
-        Ok(serial::set(offered, chosen))
-    }
-
     /// `zone` as its source would give it: without what our signer makes, and with a placeholder
     /// for a ZONEMD that we compute.
     pub(super) fn source_form<'z>(&self, zone: &'z dyn ZoneRead) -> Box<dyn ZoneRead + 'z> {
@@ -402,30 +376,17 @@ impl Planner<'_> {
 
     /// Notes what follows from serving `next` in place of something else.
     fn record_change(&mut self, next: &ZoneVersion) -> Result<(), ZoneError> {
-        if let Some((before, after)) = self.current.and_then(ZoneRead::serial).zip(next.serial())
-            && after.partial_cmp(&before).is_none_or(|order| order.is_le())
-        {
-            let what = format!(
-                "serial {after} is not higher than {before}, so secondaries will not follow"
-            );
-            let advice = match self.cause {
-                Cause::Transfer(_) => {
-                    "have those that transfer from this server take the whole zone"
-                }
-                _ => r#"raise the serial with each change, or set serial = "increment""#,
-            };
-            self.warnings.push(Diagnostic::warning(what, advice));
-        }
+        self.report_serial(next);
         match self.cause {
             Cause::Transfer(_) => self.metadata.is_unwritten = true,
             Cause::Update => self.record_update()?,
-            Cause::Rollback => self.record_rollback(next)?,
+            Cause::Rollback | Cause::Revert => self.record_rollback(next)?,
             Cause::File(_) | Cause::SetSerial | Cause::Catalog | Cause::Signer => {}
         }
         Ok(())
     }
 
-    fn is_forced(&self) -> bool {
+    pub(super) fn is_forced(&self) -> bool {
         matches!(self.cause, Cause::File(FileVersion { is_forced: true, .. }))
     }
 
@@ -493,7 +454,7 @@ pub(crate) fn has_signed_soa(zone: &dyn ZoneRead) -> bool {
     zone.node(zone.apex()).is_some_and(|apex| apex.view().signatures(Rtype::SOA).is_some())
 }
 
-fn no_soa() -> ZoneError {
+pub(super) fn no_soa() -> ZoneError {
     ZoneError::refused("the zone has no SOA record", "")
 }
 
@@ -506,7 +467,7 @@ impl LockedZone<'_> {
     }
 }
 
-fn signed_elsewhere(cause: &Cause) -> ZoneError {
+pub(super) fn signed_elsewhere(cause: &Cause) -> ZoneError {
     let (what, advice) = match cause.is_source() {
         true => ("a managed serial", r#"set serial = "file""#),
         false => (cause.word(), "make the change where the zone is signed"),

@@ -1,7 +1,143 @@
-//! Which serial a new version is served under.
+//! Which serial a new version is served under. A serial that we manage never goes back.
 
 use config::SerialPolicy;
+use diagnostic::Diagnostic;
+use snapshot::ZoneVersion;
 use wire::{Record, Rtype, Serial, Soa};
+use zone::ZoneRead;
+
+use crate::commit::plan::{Planner, has_signed_soa, no_soa, signed_elsewhere};
+use crate::error::ZoneError;
+use crate::proposal::Cause;
+use crate::unknown_serial::UNKNOWN_SERIAL;
+
+impl Planner<'_> {
+    /// Gives the `offered` SOA the serial to serve it under. `differs` tells whether anything
+    /// but the serial changes.
+    pub(super) fn choose_soa(
+        &mut self,
+        served: Option<Serial>,
+        offered: &Record,
+        is_signed: bool,
+        differs: bool,
+    ) -> Result<Record, ZoneError> {
+        let (own, now) = (of(offered).ok_or_else(no_soa)?, self.manager.unix_time());
+        let (settings, is_source) = (self.settings, self.cause.is_source());
+        let is_signed_elsewhere = is_signed && self.keys.is_none();
+        let is_managed = settings.serial.is_some_and(|policy| policy != SerialPolicy::File);
+        if is_signed_elsewhere && (is_managed || !is_source) {
+            return Err(signed_elsewhere(self.cause));
+        }
+        let (policy, was_local) = (settings.serial_policy(), self.metadata.provenance.is_local);
+        // Nobody has transferred a local version, and those who would need the primary's serial.
+        let rejoins = was_local && settings.relays_serials() && settings.may_be_transferred();
+        let is_ours = (self.metadata.is_altered && !rejoins) || settings.raises_serial();
+        let follows_source = policy == SerialPolicy::File && is_source && !is_ours;
+        let chosen = match served {
+            _ if matches!(self.cause, Cause::SetSerial) => own,
+            _ if is_signed_elsewhere || follows_source => own,
+            Some(served) if self.cause.is_undo() => {
+                choose(policy, Some(served), increment(own), now)
+            }
+            Some(served) if !differs => {
+                // Reading the same file again must not undo a `set-serial` that lowered the serial.
+                let is_new = self.metadata.source_serial != Some(own) || self.is_forced();
+                if own > served && is_new { own } else { served }
+            }
+            _ => choose(policy, served, own, now),
+        };
+        if is_source {
+            (self.metadata.source_serial, self.metadata.undone) = (Some(own), None);
+            self.metadata.provenance.is_local &= chosen != own;
+        } else if settings.relays_serials() && served != Some(chosen) {
+            // Once secondaries have followed a serial of ours, they must be given the later ones too.
+            self.metadata.provenance.is_local |= !self.metadata.is_altered;
+        }
+        self.metadata.is_altered = chosen != own || !is_source;
+        Ok(set(offered, chosen))
+    }
+
+    /// For a zone without content: the serial that secondaries may hold from an earlier life, and
+    /// whether it was ours.
+    pub(super) fn serial_before_first_version(
+        &mut self,
+        content: &dyn ZoneRead,
+    ) -> (Option<Serial>, bool) {
+        let (old, settings) = (&self.zone.stored.metadata, self.settings);
+        let is_same_file = matches!(self.cause, Cause::File(file)
+            if file.read.stamps.is_some() && file.read.stamps == old.last_read.stamps);
+        let is_repeated = is_same_file && !old.is_altered && self.keys.is_none();
+        let last = old.provenance.last_serial.or(old.source_serial).filter(|_| !is_repeated);
+        // Another signer has served this serial, with other signatures than ours will be.
+        let taken_over =
+            self.keys.filter(|_| has_signed_soa(content)).and_then(|_| content.serial());
+
+        let has_had_life = || match self.keys {
+            Some(keys) => !keys.are_new,
+            None => !settings.allow_update.is_empty() && self.is_written_back(),
+        };
+        let is_lost = old.is_altered && old.provenance.last_serial.is_none();
+        self.is_serial_unknown = !settings.relays_serials()
+            && (is_lost
+                || (last.is_none()
+                    && !is_repeated
+                    && settings.may_be_transferred()
+                    && has_had_life()));
+        if self.is_serial_unknown {
+            let advice = "if the zone has never been served, there is nothing to do";
+            self.warnings.push(Diagnostic::warning(UNKNOWN_SERIAL, advice));
+        }
+        let highest = last.into_iter().chain(taken_over).reduce(|a, b| if b > a { b } else { a });
+        (highest, old.provenance.last_serial.is_some() && !settings.is_secondary())
+    }
+
+    fn is_written_back(&self) -> bool {
+        let (Cause::File(file), Ok(config)) = (self.cause, self.zone.config()) else {
+            return false;
+        };
+        let path = config.file(self.zone.apex(), &file.listed_in);
+        path.is_some_and(|path| self.manager.mark_of(&path).is_some())
+    }
+
+    /// Says what the serial of a changed version means for the secondaries.
+    pub(super) fn report_serial(&mut self, next: &ZoneVersion) {
+        let (old, settings) = (&self.zone.stored.metadata, self.settings);
+        let before = self.current.and_then(ZoneRead::serial).or(old.provenance.last_serial);
+        let Some((before, after)) = before.zip(next.serial()) else { return };
+        let is_default_file = matches!(self.cause, Cause::File(_)) && settings.raises_serial();
+        let (what, advice) = if old.provenance.is_local || self.metadata.provenance.is_local {
+            if self.cause.is_source() || !settings.may_be_transferred() {
+                return;
+            }
+            let what = "this version stays on this server, since its serial is not the primary's";
+            (what.into(), "make the change on the primary for other secondaries to follow")
+        } else if after > before {
+            let Some(own) = self.metadata.source_serial.filter(|&own| own != after) else { return };
+            if !is_default_file || settings.serial_policy() != SerialPolicy::File {
+                return;
+            }
+            let what = format!(
+                "the file's serial {own} is not higher than {before}, so it is served as serial {after}"
+            );
+            (what, "that way the secondaries follow")
+        } else {
+            let what = format!(
+                "serial {after} is not higher than {before}, so secondaries will not follow"
+            );
+            // Only a zone that is signed elsewhere comes here, whose serial we cannot raise.
+            if is_default_file && self.current.is_some() {
+                self.doubt.get_or_insert(format!("{what}; sign the zone under a higher serial"));
+            }
+            match self.cause {
+                Cause::Transfer(_) => {
+                    (what, "have those that transfer from this server take the whole zone")
+                }
+                _ => (what, r#"raise the serial with each change, or set serial = "increment""#),
+            }
+        };
+        self.warnings.push(Diagnostic::warning(what, advice));
+    }
+}
 
 /// Picks a serial after `served` for a version whose own is `offered`. Serials lie on a circle
 /// (RFC 1982), so a candidate counts only if it is after `served` itself.

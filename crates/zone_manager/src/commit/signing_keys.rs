@@ -24,6 +24,8 @@ const RECHECK_SECONDS: u32 = 3600;
 pub(crate) struct SigningKeys {
     pub(crate) signer: Arc<Signer>,
     pub(super) now: Time,
+    /// Whether the keys were made for this commit, so that nothing has been served with them.
+    pub(super) are_new: bool,
     token_threads: Option<Arc<ThreadPool>>,
 }
 
@@ -91,7 +93,8 @@ impl ZoneManager {
         };
 
         let mut keys = store.load(&at)?;
-        if keys.is_empty() {
+        let are_new = keys.is_empty();
+        if are_new {
             let was_signed = served.is_some_and(|version| has_signed_soa(version))
                 || zone.stored.metadata.signing.renewal().is_some();
             if was_signed && !is_forced {
@@ -111,15 +114,17 @@ impl ZoneManager {
             tracing::info!(zone = %apex, tag = keys[0].dnskey.tag(), "generated a key; `zonecast key ds` prints its DS");
         }
 
-        let mut signer = Signer::new(apex, &keys, table.policy(), now)?;
         let served = served.and_then(|version| version.node(apex));
+        let mut history = zone.stored.metadata.provenance.keys.clone();
+        history.record(apex, &keys, served.as_ref().map(|apex| apex.view()), now);
+        let mut signer = Signer::with_history(apex, &keys, history, table.policy(), now)?;
         let missing = served.map(|apex| signer.lost_keys(apex.view())).unwrap_or_default();
         if let Some(tag) = missing.first().map(Dnskey::tag).filter(|_| !is_forced) {
             return Err(lost(format!("key {tag}, which has signed the zone")));
         }
         signer.drop_keys(missing);
         let token_threads = store.token_threads(&at)?.filter(|_| signer.uses_token());
-        Ok(SigningKeys { signer: Arc::new(signer), now, token_threads })
+        Ok(SigningKeys { signer: Arc::new(signer), now, are_new, token_threads })
     }
 
     /// Takes account of the zone's keys as they were just read.

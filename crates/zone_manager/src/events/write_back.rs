@@ -1,29 +1,27 @@
 //! Writes transferred and updated zones to their files.
 
-use std::cell::LazyCell;
 use std::io::{self, Write};
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
 
 use diagnostic::Diagnostic;
 use snapshot::ZoneVersion;
-use wire::{Name, NameBuf, Serial};
+use wire::{Name, NameBuf, Rtype, Serial};
 use zone::ZoneRead;
 use zonefile::Stamp;
 
+use crate::commit::merge::is_same_but_for_serial;
 use crate::commit::patched::Patched;
 use crate::commit::signing_keys::SigningKeys;
 use crate::commit::{Action, LockedZone, file_of, serial};
 use crate::error::ZoneError;
 use crate::file_mark::MARK_PREFIX;
 use crate::files::Rescan;
-use crate::files::read::hash_stamps;
+use crate::files::read::{ZoneFile, hash_stamps};
 use crate::manager::ZoneManager;
-use crate::metadata::{FileRead, ListedIn, MergeBase, ZoneMetadata};
+use crate::metadata::{FileRead, MergeBase, ZoneMetadata};
 use crate::proposal::{Cause, Revision};
-use crate::registry::SharedFiles;
 use crate::report::{Outcome, Report, Verdict};
-use crate::zone_config::{ConfigKind, ZoneConfig};
+use crate::zone_config::ZoneConfig;
 
 /// The operator's own last version and our three latest, one of which an editor may have open.
 const MAX_BASES: usize = 4;
@@ -34,6 +32,19 @@ struct FileContent {
     version: ZoneVersion,
     keys: Option<SigningKeys>,
     serial: Option<Serial>,
+}
+
+impl FileContent {
+    /// `zone` without what we compute: signatures, our keys and digests.
+    fn comparable<'z>(&self, zone: &'z dyn ZoneRead) -> Box<dyn ZoneRead + 'z> {
+        match (&self.keys, zone.node(zone.apex())) {
+            (Some(keys), _) => Box::new(keys.signer.unsigned(zone)),
+            (None, apex) => {
+                let digests = apex.map(|apex| dnssec::zonemd::placeholders(apex.view()));
+                Box::new(Patched::with_apex_set(zone, Rtype::ZONEMD, &digests.unwrap_or_default()))
+            }
+        }
+    }
 }
 
 impl ZoneManager {
@@ -49,7 +60,7 @@ impl ZoneManager {
     }
 
     pub(super) fn write_files(&self, zones: &[NameBuf], is_named: bool) -> Report {
-        let (mut report, users) = (Report::default(), LazyCell::new(|| self.shared_files()));
+        let mut report = Report::default();
         for apex in zones {
             let Some(settings) = self.settings(apex) else {
                 report
@@ -58,16 +69,6 @@ impl ZoneManager {
                 continue;
             };
             let has_updates = self.metadata(apex).has_updates();
-            let may_share = settings.file.as_ref().filter(|file| !file.names_the_zone());
-            if let Some(path) = may_share.map(|file| file.path(apex))
-                && (settings.is_secondary() || has_updates)
-                && let Some(other) = users.get(&path).into_iter().flatten().find(|it| *it != apex)
-            {
-                let what = format!("cannot write the zone: this is also the file of `{other}`");
-                let error = Diagnostic::error(what, "give each zone a `file` of its own");
-                report.push(Outcome::failed(Some(apex), error.in_file(&path)));
-                continue;
-            }
             let written = match settings.is_secondary() {
                 true => Some(self.write_copy(apex, is_named)),
                 false => (!has_updates || self.load_edits(apex, &mut report))
@@ -88,30 +89,6 @@ impl ZoneManager {
         report.logged()
     }
 
-    /// After zones have come or gone, this takes time in proportion to their number.
-    fn shared_files(&self) -> Arc<SharedFiles> {
-        let (generation, known) = {
-            let registry = self.registry.read();
-            (registry.generation, registry.shared_files.clone())
-        };
-        if let Some((_, files)) = known.filter(|(made_in, _)| *made_in == generation) {
-            return files;
-        }
-        let mut users = SharedFiles::new();
-        for (apex, config) in self.zones_where(|_| true) {
-            let listed_in = match config.kind {
-                ConfigKind::Source(_) => self.metadata(&apex).listed_in,
-                _ => ListedIn::Config,
-            };
-            if let Some(path) = config.file(&apex, &listed_in) {
-                users.entry(path).or_default().push(apex);
-            }
-        }
-        let files = Arc::new(SharedFiles::from_iter(users.into_iter().filter(|it| it.1.len() > 1)));
-        self.registry.write().shared_files = Some((generation, files.clone()));
-        files
-    }
-
     /// Writes a secondary's file, while transfers go on. Gives the serial, if it wrote anything.
     fn write_copy(&self, apex: &Name, is_named: bool) -> Result<Option<Serial>, ZoneError> {
         let _writing = self.file_locks.lock(apex);
@@ -122,6 +99,7 @@ impl ZoneManager {
         }
         let content = self.file_content(&zone)?;
         drop(zone);
+        self.ensure_own_file(&content.path, apex, false)?;
         self.write_text(&content, (self.environment.random)(), &|| {
             // The file of a primary is its operator's.
             self.settings(apex).is_some_and(|settings| settings.is_secondary())
@@ -158,6 +136,14 @@ impl ZoneManager {
         let (content, mark) = (self.file_content(&zone)?, (self.environment.random)());
         let (before, old_mark) = (zone.stored.metadata.clone(), self.mark_of(&content.path));
         let mut metadata = before.clone();
+        if self.lacks_nothing(&zone, &content, old_mark) {
+            metadata.is_unwritten = false;
+            return self.set_metadata(&mut zone, metadata).map(|()| None);
+        }
+        self.ensure_own_file(&content.path, apex, true)?;
+        if old_mark.is_none() {
+            self.keep_original(&content.path, before.source_serial)?;
+        }
         metadata.bases.push(MergeBase { digest: content.version.tally().digest, mark: Some(mark) });
         if metadata.bases.len() > MAX_BASES {
             let oldest = metadata.bases.iter().skip(1).position(|base| base.mark != old_mark);
@@ -180,6 +166,44 @@ impl ZoneManager {
             }
             Err(error) => Err(error),
         }
+    }
+
+    /// Whether the updates cancel out, so that the file holds the zone but for its serial.
+    fn lacks_nothing(
+        &self,
+        zone: &LockedZone<'_>,
+        content: &FileContent,
+        mark: Option<u64>,
+    ) -> bool {
+        let is_served = |other: &dyn ZoneRead| {
+            is_same_but_for_serial(
+                &*content.comparable(other),
+                &*content.comparable(&content.version),
+            )
+        };
+        let metadata = &zone.stored.metadata;
+        let base = metadata.bases.iter().rfind(|base| base.mark == mark);
+        let file = || {
+            let file = ZoneFile::of(zone.apex(), zone.config().ok()?, metadata.listed_in.clone())?;
+            self.environment.files.load(&file.path, &file.options()).zone.ok()
+        };
+        // The base costs no parsing, but a rollback has changed it, and not the file.
+        base.and_then(|&base| self.open_merge_base(base).ok()).is_some_and(|base| is_served(&base))
+            && (metadata.undone.is_none() || file().is_some_and(|file| is_served(&file)))
+    }
+
+    /// An operator's file has comments and `$INCLUDE`s, which ours will not.
+    fn keep_original(&self, path: &Path, serial: Option<Serial>) -> Result<(), Diagnostic> {
+        let (files, mut copy) = (&self.environment.files, path.as_os_str().to_owned());
+        copy.push(format!(".{}.orig", serial.map_or(0, |serial| serial.0)));
+        if files.info(copy.as_ref()).is_ok() {
+            return Ok(());
+        }
+        files.copy(path, copy.as_ref()).map_err(|error| {
+            let what =
+                format!("cannot write the zone, since its file cannot be copied first: {error}");
+            Diagnostic::error(what, "").in_file(path)
+        })
     }
 
     fn is_behind(&self, apex: &Name, config: &ZoneConfig, metadata: &ZoneMetadata) -> bool {

@@ -56,6 +56,8 @@ impl ZoneManager {
             .filter_map(|mut file| self.is_due(&mut file, rescan).then_some(file));
         let due: Vec<_> = due.map(|file| (len(&file), file)).collect();
         let unchanged = known - due.iter().map(|(_, file)| file.known.len()).sum::<usize>();
+        // A link may lead to another file now.
+        self.registry.write().generation += u64::from(!due.is_empty());
         let loader = (rescan == Rescan::Start).then(|| self.store.loader());
         let report = Report { unchanged, ..Report::default() };
         let load = Load { manager: self, rescan, loader, report };

@@ -99,7 +99,7 @@ impl ZoneFile {
         matches!(self.listed_in, ListedIn::Source { file: Some(_), .. })
     }
 
-    fn options(&self) -> load::Options<'_> {
+    pub(crate) fn options(&self) -> load::Options<'_> {
         let settings = &self.config.settings;
         let (origin, is_confined) = match &self.config.kind {
             ConfigKind::Source(source) => {
@@ -166,9 +166,11 @@ impl ZoneManager {
             }
             let StoredZone { version, metadata, .. } = zone;
             stamps = Some(metadata.last_read.stamps);
-            let has_problem =
-                || self.activity(apex, |zone| zone.problem.as_ref().map(drop)).is_some();
+            let activity =
+                self.activity(apex, |it| Some((it.problem.is_some(), it.is_removal_held)));
+            let (has_problem, is_removal_held) = activity.unwrap_or_default();
             file.must_read
+                || is_removal_held
                 || metadata.last_read.settings != file.config.read_hash(&file.path)
                 || match rescan {
                     Rescan::NewSettings => false,
@@ -176,7 +178,7 @@ impl ZoneManager {
                     Rescan::Start | Rescan::Changes => {
                         version.is_none()
                             || !self.is_fresh(&metadata.last_read, &file.path)
-                            || has_problem()
+                            || has_problem
                     }
                 }
         };

@@ -30,7 +30,8 @@ pub(crate) const MANY_NAMES: usize = 10_000;
 
 /// An index into [`Registry::zones`].
 type ZoneId = u32;
-pub(crate) type SharedFiles = HashMap<PathBuf, Vec<NameBuf>>;
+/// The zones that read a file, with the path by which each does, by the file's inode number.
+pub(crate) type SharedFiles = HashMap<u64, Vec<(NameBuf, PathBuf)>>;
 
 /// Owns the timers that are no zone's.
 const SERVER: ZoneId = ZoneId::MAX;
@@ -81,6 +82,10 @@ pub(crate) struct Activity {
     /// Whether a job of the zone is queued or running.
     pub(crate) has_job: bool,
     pub(crate) is_expired: bool,
+    /// Whether the zone has left its source with so many others that it stays until `approve`.
+    pub(crate) is_removal_held: bool,
+    /// Whether secondaries may have got a higher serial from us than the one that is served.
+    pub(crate) is_serial_unknown: bool,
     pub(crate) resync: Resync,
     pub(crate) problem: Option<Arc<SourceProblem>>,
     pub(crate) refresh_failure: Option<Box<RefreshFailure>>,
@@ -327,6 +332,8 @@ impl Activity {
             timers,
             has_job: false,
             is_expired: false,
+            is_removal_held: false,
+            is_serial_unknown: false,
             resync: Resync::NotNeeded,
             problem: None,
             refresh_failure: None,

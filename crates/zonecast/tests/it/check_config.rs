@@ -116,7 +116,8 @@ fn a_zone_without_a_file() {
     let primary = Daemon::start(&scratch, &primary);
     let secondary =
         format!("[[zone]]\nname = '{ZONE}'\nprimaries = ['127.0.0.1:{}']", primary.port());
-    let producer = "[[zone]]\nname = 'cat.invalid'\ncatalog.role = 'producer'";
+    let producer = "[[zone]]\nname = 'cat.invalid'\ncatalog.role = 'producer'\n\
+        allow-query = [{ from = '127.0.0.1' }]";
     let scratch = Scratch::new();
     compare(&scratch, &format!("{secondary}\ndnssec = {{}}"), ZONE, Some("has no key"));
     for (settings, fault) in [

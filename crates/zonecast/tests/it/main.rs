@@ -19,6 +19,7 @@ mod packaging;
 mod rate_limiting;
 mod released;
 mod rfc_examples;
+mod safety;
 mod secrets;
 mod serving;
 mod signing;

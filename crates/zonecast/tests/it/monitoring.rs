@@ -30,6 +30,7 @@ fn start() -> (Scratch, Daemon, u16) {
         loopback(port)
     );
     let daemon = Daemon::start(&scratch, &config);
+    wait_until("readiness", || get(port, "/ready").0 == 200);
     (scratch, daemon, port)
 }
 

@@ -307,6 +307,7 @@ fn signatures_from_elsewhere_are_warned_of_and_then_a_problem() {
     let signature =
         format!("@ RRSIG SOA 13 2 3600 {future} 1 {ZONE}. AAAA\n@ DNSKEY 257 3 13 AAAA");
     scratch.write("signed", zone_text(ZONE, 2, &signature));
-    daemon.ctl(&["reload"]).success();
+    daemon.ctl(&["reload"]).exits(1);
+    daemon.ctl(&["approve"]).success();
     daemon.ctl(&["status", "--check"]).exits(1).says("not valid yet");
 }

@@ -1,8 +1,6 @@
 //! Updates to a zone whose file someone edits too.
 
-use std::fs;
-
-use testkit::{Daemon, ResponseCode, Scratch, tsig_table, wait_until, zone_text};
+use testkit::{Daemon, ResponseCode, Scratch, wait_until};
 
 use super::update::{ANYTHING, add, delete_name, update};
 use super::{ZONE, start_primary, write_zone};
@@ -29,7 +27,6 @@ fn the_files_own_changes_go_on_top_of_updates() {
     let (scratch, mut daemon) = start("");
     set(&daemon, "c", "update");
     assert_eq!(update(&daemon, &[delete_name("b")]), ResponseCode::NoError);
-    daemon.ctl(&["reload", "--force"]).success();
     write_zone(&scratch, 1, "a TXT edit\nb TXT file");
     daemon.ctl(&["reload"]).success().says("serial 4");
     assert_eq!(texts(&daemon), ["edit", "", "update"]);
@@ -108,19 +105,6 @@ fn an_edit_that_was_rolled_back_is_no_conflict_later() {
     write_zone(&scratch, 1, "a TXT mended\nb TXT file");
     daemon.ctl(&["reload"]).success();
     assert_eq!(texts(&daemon), ["mended", "file", "update"]);
-}
-
-#[test]
-fn a_file_that_leaves_its_folder_takes_no_updates_with_it() {
-    let scratch = Scratch::new();
-    let file = scratch.write(format!("zones/{FILE}"), zone_text(ZONE, 1, ""));
-    let config = format!("{}[[source]]\npath = 'zones'\n{ANYTHING}", tsig_table());
-    let daemon = Daemon::start(&scratch, &config);
-    set(&daemon, "c", "update");
-    fs::remove_file(file).unwrap();
-    daemon.ctl(&["reload"]).exits(1).says("never written");
-    assert_eq!(texts(&daemon), ["", "", "update"]);
-    daemon.ctl(&["reload", "--force"]).success().says("removed");
 }
 
 #[test]

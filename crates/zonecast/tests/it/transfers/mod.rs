@@ -12,7 +12,7 @@ mod scripted;
 mod secondary;
 mod tls;
 mod trust;
-mod update;
+pub(crate) mod update;
 mod zonemd;
 
 use testkit::{Daemon, Scratch, tsig_table, zone_text};

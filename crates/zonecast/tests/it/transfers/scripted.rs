@@ -111,7 +111,7 @@ pub(super) fn whole(soa: String, text: &str) -> impl Fn(Rtype) -> Answer + use<>
     move |qtype| Answer::Records(lines[..if qtype == Rtype::SOA { 1 } else { 4 }].into())
 }
 
-pub(super) type Entry = (Section, Class, Record);
+pub(crate) type Entry = (Section, Class, Record);
 
 pub(super) fn entry(section: Section, class: Class, line: &str) -> Entry {
     (section, class, zonefile::records(ZONE, line).remove(0))

@@ -11,17 +11,17 @@ use super::{ZONE, start_primary, zone_config};
 pub(super) const ANYTHING: &str =
     "allow-update = [{ key = 'xfr' }]\nallow-transfer = [{ key = 'xfr' }]";
 
-pub(super) fn add(line: &str) -> Entry {
+pub(crate) fn add(line: &str) -> Entry {
     entry(Section::Authority, Class::IN, line)
 }
 
-pub(super) fn delete_name(owner: &str) -> Entry {
+pub(crate) fn delete_name(owner: &str) -> Entry {
     let (section, _, mut record) = add(&format!("{owner} 0 TXT x"));
     (record.rtype, record.rdata) = (Rtype::ANY, [].into());
     (section, Class::ANY, record)
 }
 
-pub(super) fn update(daemon: &Daemon, entries: &[Entry]) -> ResponseCode {
+pub(crate) fn update(daemon: &Daemon, entries: &[Entry]) -> ResponseCode {
     send_signed(daemon.client().tcp(), request(Opcode::UPDATE, ZONE, Rtype::SOA, entries)).rcode()
 }
 

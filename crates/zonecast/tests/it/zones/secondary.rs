@@ -13,7 +13,7 @@ fn follow(port: u16, keys: &str) -> String {
 }
 
 fn start_pair(keys: &str) -> [(Scratch, Daemon); 2] {
-    let (primary, scratch) = (start(OPEN), Scratch::new());
+    let (primary, scratch) = (start(&format!("{OPEN}\nserial = 'file'")), Scratch::new());
     let secondary = Daemon::start(&scratch, &follow(primary.1.port(), keys));
     secondary.client().wait_for_serial(ZONE, 1);
     [primary, (scratch, secondary)]

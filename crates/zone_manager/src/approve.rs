@@ -1,0 +1,56 @@
+//! The verb `approve`, for held versions and held removals.
+
+use std::collections::HashSet;
+
+use wire::Name;
+
+use crate::commit::Action;
+use crate::error::ZoneError;
+use crate::files::Rescan;
+use crate::manager::ZoneManager;
+use crate::proposal::{Cause, Proposal};
+use crate::report::{Report, Verdict};
+
+impl ZoneManager {
+    /// Carries out what is held of one zone, or of all.
+    pub fn approve(&self, apex: Option<&Name>) -> Report {
+        let mut leaving = self.held_removals();
+        leaving.retain(|zone| apex.is_none_or(|apex| **zone == *apex));
+        let mut report = Report::default();
+        if !leaving.is_empty() {
+            // The scan looks again, so that a zone which has come back stays.
+            report = self.scan_with(Rescan::NewSettings, leaving).unwrap_or_else(Report::from);
+            if let Some(apex) = apex {
+                report.outcomes.retain(|it| it.zone.is_some() || it.verdict != Verdict::Held);
+                return if report.outcomes.is_empty() {
+                    self.outcome(apex, Verdict::Unchanged).into()
+                } else {
+                    report
+                };
+            }
+        }
+        // Zones that go may have a produced catalog held, and that is approved with them.
+        let all = || self.zones_whose(|_, zone| zone.held().is_some());
+        let held = apex.map_or_else(all, |apex| vec![apex.into()]);
+        let approved = HashSet::<_>::from_iter(&held);
+        report.outcomes.retain(|it| it.zone.as_ref().is_none_or(|zone| !approved.contains(zone)));
+        held.iter().for_each(|apex| report.append(self.approve_version(apex).logged()));
+        report
+    }
+
+    fn approve_version(&self, apex: &Name) -> Report {
+        let committed = self.commit(apex, |zone| {
+            zone.config()?;
+            let none = || ZoneError::refused("no version of the zone is held", "");
+            let mut held = self.take_held(apex).ok_or_else(none)?;
+            match (&mut held.cause, zone.stored.timers) {
+                (Cause::Transfer(source), Some(timers)) => source.timers = timers,
+                // Members may have come and gone since the version was made.
+                (Cause::Catalog, _) => held.revision = self.catalog_as_it_stands(zone)?,
+                _ => {}
+            }
+            Ok(Action::NewVersion(Proposal { is_approved: true, ..held }))
+        });
+        self.report_commit(apex, Verdict::Approved, committed)
+    }
+}

@@ -1,0 +1,39 @@
+//! What is private stays private.
+
+use testkit::ResponseCode::{NoError, Refused};
+use testkit::{Daemon, Scratch, zone_text};
+
+use super::{ZONE, config, ctl, start};
+
+const PRIVATE: &str = "allow-query = [{ from = '127.0.0.2' }]\n";
+const CATALOG: &str = "[[zone]]\nname = 'cat.test'\ncatalog = { role = 'producer' }\n\
+    allow-transfer = [{ from = '127.0.0.2' }]\n";
+
+#[test]
+fn a_catalog_answers_those_who_may_transfer_it_unless_allow_query_says_otherwise() {
+    for (keys, stranger) in [("", Refused), ("allow-query = [{ from = '127.0.0.0/8' }]", NoError)] {
+        let daemon = Daemon::start(&Scratch::new(), &format!("{CATALOG}{keys}"));
+        let ask = |from| daemon.client().source(from).ask("version.cat.test", "TXT").rcode();
+        assert_eq!(["127.0.0.1", "127.0.0.2"].map(ask), [stranger, NoError]);
+    }
+}
+
+#[test]
+fn a_daemon_without_the_config_answers_for_no_zone_that_was_private() {
+    for (first, then, rcode) in
+        [(PRIVATE, PRIVATE, Refused), ("", PRIVATE, Refused), (PRIVATE, "", NoError)]
+    {
+        let (scratch, daemon) = start("", first);
+        scratch.write("a.test", zone_text("a.test", 1, ""));
+        let patterns =
+            format!("[pattern.first]\nfile = '%s'\n{first}[pattern.then]\nfile = '%s'\n{then}");
+        daemon.configure(&config(&[then, CATALOG, &patterns].concat()));
+        for verb in ["reconfig", "addzone a.test first", "changezone a.test then"] {
+            ctl(&daemon, verb).success();
+        }
+        daemon.stop();
+        let alone = Daemon::serve(&scratch, &["--state-dir", "state"]);
+        let ask = |zone| alone.ask(zone, "SOA").rcode();
+        assert_eq!([ZONE, "a.test", "cat.test"].map(ask), [rcode, rcode, Refused]);
+    }
+}
