@@ -17,7 +17,7 @@ use crate::shared::Shared;
 const CHUNK_LEN: u64 = 4 << 20;
 
 impl Shared {
-    pub(crate) fn backup(&self, path: &Path) -> Result<()> {
+    pub(crate) fn backup(&self, path: &Path, add: impl FnOnce() -> io::Result<()>) -> Result<()> {
         let failed = |cause| Error::io("back up into", path, cause);
         let is_new = !path.exists();
         let target = Folder::create(path)?;
@@ -30,7 +30,10 @@ impl Shared {
         if !target.lock().map_err(failed)? {
             return Err(Error::Locked(path.into()));
         }
-        let copied = self.copy_to(&target, || copy_folders(self.disk.folder(), path, false));
+        let copied = self.copy_to(&target, || {
+            add().map_err(failed)?;
+            copy_folders(self.disk.folder(), path, false)
+        });
         if copied.is_err() {
             for entry in fs::read_dir(path).into_iter().flatten().flatten() {
                 _ = fs::remove_file(entry.path()).or_else(|_| fs::remove_dir_all(entry.path()));
@@ -99,15 +102,19 @@ fn copy_folders(from: &Path, to: &Path, with_files: bool) -> Result<()> {
     for entry in fs::read_dir(from).map_err(unreadable)? {
         let entry = entry.map_err(unreadable)?;
         let (source, target) = (entry.path(), to.join(entry.file_name()));
+        if target.exists() {
+            continue;
+        }
         let copy = || -> io::Result<bool> {
             let metadata = entry.metadata()?;
             // A state folder that is a file system of its own has this, which only root can read.
             let is_folder = metadata.is_dir() && entry.file_name() != "lost+found";
             if is_folder {
                 DirBuilder::new().mode(metadata.mode() | 0o700).create(&target)?;
-            } else if metadata.is_symlink() && (with_files || source.is_dir()) {
+            } else if metadata.is_symlink() && source.is_dir() {
                 std::os::unix::fs::symlink(source.canonicalize()?, &target)?;
-            } else if metadata.is_file() && with_files {
+            } else if source.is_file() && with_files {
+                // This follows a link, whose target may be gone when the backup is needed.
                 fs::copy(&source, &target)?;
                 File::open(&target)?.sync_all()?;
             }

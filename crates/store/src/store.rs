@@ -168,9 +168,10 @@ impl Store {
         self.shared().retain_bases(keep)
     }
 
-    /// Copies the store, and all subfolders of its folder, into a new or empty folder.
-    pub fn backup(&self, folder: &Path) -> Result<()> {
-        self.shared().backup(folder)
+    /// Copies the store, and all subfolders of its folder, into a new or empty folder. `add` may put
+    /// more there before the copy counts as whole. A subfolder that it makes is not copied.
+    pub fn backup(&self, folder: &Path, add: impl FnOnce() -> std::io::Result<()>) -> Result<()> {
+        self.shared().backup(folder, add)
     }
 
     /// Whether the folder was a backup when it was opened, or had lost its manifest or a part of its

@@ -8,6 +8,7 @@ mod activate;
 mod addition;
 mod addzone;
 mod approve;
+mod backup;
 mod catalog;
 mod catalog_members;
 mod commit;
@@ -42,7 +43,6 @@ mod update;
 mod xfr_out;
 mod zone_config;
 
-use std::path::Path;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
@@ -50,6 +50,7 @@ use config::Config;
 use parking_lot::{Mutex, RwLock};
 use store::Store;
 
+pub use self::backup::{BackupGaps, record_key_folders, restore_key_folders};
 pub use self::catalog_members::check_catalog;
 pub use self::environment::{Clock, Environment, FileInfo, ZoneFiles};
 pub use self::error::ZoneError;
@@ -111,10 +112,6 @@ impl ZoneManager {
         });
         self.config.store(config);
         self.scan(Rescan::NewSettings).unwrap_or_else(Report::from)
-    }
-
-    pub fn backup(&self, folder: &Path) -> Result<(), ZoneError> {
-        Ok(self.store.backup(folder)?)
     }
 
     /// Flushes the store and unlocks the state folder. Queries are still answered.

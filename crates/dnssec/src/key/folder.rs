@@ -103,6 +103,10 @@ impl KeyFolder {
         Ok(zones)
     }
 
+    pub fn has_keys(&self, zone: &Name) -> Result<bool, Error> {
+        Ok(!self.stems(zone)?.is_empty())
+    }
+
     /// Copies key files into the folder: all of them, or none. No file is overwritten.
     pub fn import(&self, paths: &[PathBuf]) -> Result<(), Error> {
         let copy = |path: &PathBuf| {

@@ -4,14 +4,16 @@ mod shared_read;
 mod startup_settings;
 mod stats;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
 use config::{Config, Flags, Level};
+use diagnostic::Diagnostic;
 use serde::Serialize;
 use tokio::sync::{Mutex, Notify, Semaphore, mpsc, oneshot};
 use wire::NameBuf;
-use zone_manager::{Figures, Health, Report, ZoneManager};
+use zone_manager::{Figures, Health, Outcome, Report, ZoneManager};
 
 use self::shared_read::SharedRead;
 pub(crate) use self::startup_settings::StartupSettings;
@@ -177,8 +179,30 @@ impl AdminService {
         self.listeners.replace_service(service);
         self.xfr_client.reconfigure();
         *running = config.clone();
-        let report = self.zones.run_and_trim(|zones| zones.reconfigure(config)).await;
+        let apply = |zones: &ZoneManager| {
+            zone_manager::restore_key_folders(&config);
+            zone_manager::record_key_folders(&config);
+            zones.reconfigure(config)
+        };
+        let report = self.zones.run_and_trim(apply).await;
         self.update_metered_zones();
+        Ok(Reconfigured { needs_restart, report })
+    }
+
+    /// Applies the config and loads every edited file. A fault in either does not stop the other.
+    pub(crate) async fn reconfig_and_reload(&self) -> Result<Reconfigured, Error> {
+        let reconfigured = self.reconfig().await;
+        let mut reloaded = self.reload(Vec::new(), false).await;
+        let Reconfigured { needs_restart, mut report } = reconfigured?;
+        // A file that has just failed to load is tried again, and fails again.
+        let failures = report.outcomes.iter().filter(|outcome| !outcome.verdict.is_ok());
+        let key =
+            |it: &Outcome| (it.zone.clone(), it.diagnostics.first().map(Diagnostic::one_line));
+        let failures = HashSet::<_>::from_iter(failures.map(key));
+        reloaded.outcomes.retain(|it| it.verdict.is_ok() || !failures.contains(&key(it)));
+        let done = report.outcomes.iter().filter(|it| it.serial.is_some() && it.verdict.is_ok());
+        report.unchanged = reloaded.unchanged.saturating_sub(done.count());
+        report.outcomes.extend(reloaded.outcomes);
         Ok(Reconfigured { needs_restart, report })
     }
 

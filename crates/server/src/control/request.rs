@@ -55,7 +55,12 @@ pub enum Verb {
         force: bool,
     },
     /// Read the configuration again, and apply it
-    Reconfig,
+    Reconfig {
+        /// Also load the zone files that have changed, even if the configuration has an error
+        #[arg(long)]
+        #[serde(default)]
+        reload: bool,
+    },
     /// Write transferred and updated zones to their files
     Write {
         /// The default is every zone whose file is out of date
@@ -156,7 +161,7 @@ pub enum Verb {
     Dump { zone: NameBuf },
     /// Print a digest of each zone's records, and one of them all
     Digest { zone: Option<NameBuf> },
-    /// Copy the state into a new folder, from which `serve --state-dir` can start
+    /// Copy the state and every key file into a new folder, from which `serve --state-dir` can start
     Backup { dir: PathBuf },
 }
 

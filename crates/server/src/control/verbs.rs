@@ -1,5 +1,7 @@
 //! What each verb does, and its reply.
 
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
@@ -7,7 +9,7 @@ use serde::Serialize;
 use serde_json::json;
 use snapshot::ZoneVersion;
 use wire::{NameBuf, Serial};
-use zone_manager::{Report, ZoneError};
+use zone_manager::{Report, ZoneError, ZoneManager};
 
 use super::{Addition, Verb};
 use crate::admin::{AdminService, Upgraded};
@@ -57,8 +59,9 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Resul
             Reply::Line(success())
         }
         Verb::Reload { zones: names, force } => daemon.reload(names, force).await.into(),
-        Verb::Reconfig => {
-            let result = daemon.reconfig().await?;
+        Verb::Reconfig { reload } => {
+            let result =
+                if reload { daemon.reconfig_and_reload().await } else { daemon.reconfig().await }?;
             Reply::of(result.report.is_ok(), result)
         }
         Verb::Write { zones: names } => zones.run(move |all| all.write(&names)).await.into(),
@@ -117,10 +120,26 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Resul
         }
         Verb::Backup { dir } => {
             anyhow::ensure!(dir.is_absolute(), "the folder's path must be absolute");
-            zones.run(move |all| all.backup(&dir)).await?;
-            Reply::Line(success())
+            zones.run(move |all| backup(all, &dir)).await?
         }
     })
+}
+
+fn backup(zones: &ZoneManager, folder: &Path) -> anyhow::Result<Reply> {
+    let gaps = zones.backup(folder)?;
+    let written = folder.metadata().context("the backup is gone")?;
+    let mut body = json!(gaps);
+    // By this, `ctl` tells whether the path leads it to the same folder.
+    body["folder_id"] = json!([written.dev(), written.ino()]);
+    if let [first, others @ ..] = &*gaps.missing_keys {
+        let more =
+            if others.is_empty() { "".into() } else { format!(", and {} more", others.len()) };
+        body["error"] = json!(format!(
+            "the backup lacks {first}{more}; restore each key's `.private` file, let the daemon \
+             read it, and back up again"
+        ));
+    }
+    Ok(Reply::of(gaps.missing_keys.is_empty(), body))
 }
 
 /// Puts the zone's name, if one was given, before an error.

@@ -83,7 +83,7 @@ fn serve(mut flags: Flags, predecessor: Option<&Predecessor>) -> anyhow::Result<
         }
         let for_zones = config.clone();
         let zones = tokio::select! {
-            zones = tokio::task::spawn_blocking(|| Zones::open(for_zones)) => zones??,
+            zones = tokio::task::spawn_blocking(|| open_zones(for_zones)) => zones??,
             () = signals.stop.recv() => return Ok(()),
         };
         let (daemon, upgrades) =
@@ -99,6 +99,13 @@ fn serve(mut flags: Flags, predecessor: Option<&Predecessor>) -> anyhow::Result<
     runtime.shutdown_background();
     streams.shutdown_background();
     result
+}
+
+fn open_zones(config: Arc<Config>) -> anyhow::Result<Zones> {
+    zone_manager::restore_key_folders(&config);
+    let zones = Zones::open(config.clone())?;
+    zone_manager::record_key_folders(&config);
+    Ok(zones)
 }
 
 fn start_threads(name: &str, count: usize, niceness: i32) -> anyhow::Result<Runtime> {

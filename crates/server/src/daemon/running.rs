@@ -162,9 +162,8 @@ async fn reload_on_hangup(daemon: Arc<AdminService>, mut hangup: Signal) {
     while hangup.recv().await.is_some() {
         tracing::info!("reloading");
         notify_reloading();
-        // Both log their own errors. A bad config does not keep edited zones from loading.
-        let _ = daemon.reconfig().await;
-        daemon.reload(Vec::new(), false).await;
+        // The errors are in the log already.
+        let _ = daemon.reconfig_and_reload().await;
         notify("READY=1");
     }
 }

@@ -79,10 +79,10 @@ fn a_backup_holds_the_keys_and_overwrites_nothing() {
     let key = File::create(state.join("keys/k.private")).unwrap();
     key.set_permissions(PermissionsExt::from_mode(0o600)).unwrap();
 
-    store.backup(&copy).unwrap();
+    store.backup(&copy, || Ok(())).unwrap();
     advance(&store, &apex, 2);
-    assert!(matches!(store.backup(&copy), Err(Error::BackupFolder(_))));
-    assert!(matches!(store.backup(&state.join("inside")), Err(Error::BackupFolder(_))));
+    assert!(matches!(store.backup(&copy, || Ok(())), Err(Error::BackupFolder(_))));
+    assert!(matches!(store.backup(&state.join("inside"), || Ok(())), Err(Error::BackupFolder(_))));
     assert!(!state.join("inside").exists());
     assert_eq!(serial(&open(&copy), &apex), Some(1));
     let mode = fs::metadata(copy.join("keys/k.private")).unwrap().permissions().mode();

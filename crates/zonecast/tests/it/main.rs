@@ -2,6 +2,7 @@
 
 mod absent_address;
 mod access_rules;
+mod backup;
 mod check_config;
 mod conformance;
 mod control_clients;
@@ -21,6 +22,7 @@ mod released;
 mod rfc_examples;
 mod safety;
 mod secrets;
+mod service_reload;
 mod serving;
 mod signing;
 mod signing_daemon;

@@ -1,5 +1,6 @@
 //! `zonecast ctl`: sends one verb to the daemon, and prints its reply.
 
+mod backup;
 mod render;
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
@@ -43,13 +44,16 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let line = serde_json::to_string(&request)? + "\n";
     daemon.get_mut().write_all(line.as_bytes()).context("cannot send to the daemon")?;
 
-    let reply = match request.verb {
+    let mut reply = match request.verb {
         Verb::Dump { .. } => receive_dump(&mut daemon, format)?,
         _ => receive(&mut daemon)?,
     };
     if matches!(request.verb, Verb::Stop | Verb::Upgrade) && !no_wait && reply["ok"] == true {
         // The connection ends with the process, perhaps by a reset.
         let _ = daemon.skip_until(b'\n');
+    }
+    if let Verb::Backup { dir } = &request.verb {
+        backup::check_visible(dir, &mut reply);
     }
     let is_ok = reply["ok"] == true;
     if format.json {

@@ -25,6 +25,11 @@ pub(super) fn reply(verb: &Verb, mut reply: Value) -> anyhow::Result<()> {
             terminal::print(|out| history(out, &versions))
         }
         Verb::Dump { .. } => Ok(()),
+        Verb::Backup { .. } => terminal::print(|out| {
+            fields(out, "", "key_in_token", ": ", &reply["keys_in_tokens"])?;
+            fields(out, "", "unreadable", ": ", &reply["unreadable"])?;
+            writeln!(out, "ok")
+        }),
         Verb::Upgrade => terminal::print(|out| {
             writeln!(out, "upgraded: process {} serves", reply["pid"])?;
             let mut settings = list(&reply["needs_restart"]).iter().filter_map(Value::as_str);
@@ -49,7 +54,7 @@ fn report(out: &mut dyn Write, report: &Report, needs_restart: &[Value]) -> io::
         });
         if !diagnostics.is_empty() {
             out.flush()?;
-            diagnostics.iter().for_each(terminal::note);
+            diagnostics.iter().cloned().map(config::without_key_material).for_each(terminal::note);
         }
         match line {
             Some(line) if verdict.is_ok() => writeln!(out, "{line}")?,
