@@ -9,7 +9,7 @@ mod sources;
 pub mod terminal;
 mod zone_keys;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 /// An authoritative DNS server that answers from compiled, memory-mapped zones
 #[derive(Parser)]
@@ -21,6 +21,11 @@ struct Cli {
 
 const EXIT_STATUS: &str = "Exit status: 0 done, 1 the work failed or the input is wrong, \
     2 wrong usage, 3 no daemon runs (ctl).";
+
+/// The definition of the command line, for parsing arguments without acting on them.
+pub fn command_line() -> clap::Command {
+    Cli::command()
+}
 
 /// Does what the process's arguments ask for.
 pub fn run() -> anyhow::Result<()> {

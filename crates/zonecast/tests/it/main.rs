@@ -11,6 +11,7 @@ mod format_1;
 mod import_nsd;
 mod layers;
 mod local_route;
+mod manual;
 mod monitoring;
 mod new_keys;
 mod offline;
