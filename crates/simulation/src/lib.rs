@@ -54,6 +54,8 @@ pub enum PlantedFault {
     HangingRefresh,
     /// A new ZSK replaces the old one at once.
     HastyRollover,
+    /// An edited file is served under its own serial, though that has not risen.
+    UnraisedSerial,
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -39,6 +39,8 @@ pub(crate) struct Choices {
     pub(crate) source: LeafSource,
     /// Whether [`Zone::Static`] has `serial = "file"`. It holds for a whole run.
     pub(crate) keeps_file_serial: bool,
+    /// Sets `serial = "file"` all the same, which is a planted bug.
+    pub(crate) never_raises_serial: bool,
     /// Whether the primary has a source folder. It holds for a whole run.
     pub(crate) has_folder: bool,
 }
@@ -125,7 +127,8 @@ impl Server {
         let out = format!("[pattern.out]\nallow-transfer = [{{ from = '{clients}' }}]\n");
         out + &match self.host {
             Host::Primary => {
-                let serial = if self.choices.keeps_file_serial { "serial = 'file'" } else { "" };
+                let is_file = self.choices.keeps_file_serial || self.choices.never_raises_serial;
+                let serial = if is_file { "serial = 'file'" } else { "" };
                 let mut tables =
                     format!("{PRIMARY}[pattern.static]\npattern = 'edited'\n{serial}\n");
                 if !lacks_plain_zone {

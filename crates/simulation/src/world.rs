@@ -59,6 +59,7 @@ impl World {
         let Server { choices, machine, .. } = &mut servers[Host::Primary as usize];
         // The folder's zones make a run twice as long.
         (choices.keeps_file_serial, choices.has_folder) = (random.bool(), random.u8(..10) == 0);
+        choices.never_raises_serial = planted == Some(PlantedFault::UnraisedSerial);
         let folder = choices.has_folder.then(|| SourceFolder::new(machine));
         let (signer, since) = (&servers[Host::Signer as usize], Time(START.cast_signed() - 86_400));
         let [ksk, _] = [Role::Ksk, Role::Zsk]

@@ -30,7 +30,7 @@ fn each_invariant_catches_a_planted_fault() {
         (PlantedFault::LyingDisk, Invariant::NothingLost),
         (PlantedFault::DroppedCommit, Invariant::TruthfulState),
         (PlantedFault::HangingRefresh, Invariant::Convergence),
-        (PlantedFault::LyingDisk, Invariant::SerialRises),
+        (PlantedFault::UnraisedSerial, Invariant::SerialRises),
         (PlantedFault::HastyRollover, Invariant::NeverBogus),
     ] {
         let mut violations = (0..50).flat_map(|seed| run(seed..seed + 1, Some(fault)).1);

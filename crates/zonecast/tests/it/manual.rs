@@ -104,7 +104,8 @@ fn load_config(block: &str) -> Result<(), String> {
             text += &format!("{table}\nsecret = '{TSIG_SECRET}'\n");
         }
     }
-    for (setting, content) in [("secret-file", TSIG_SECRET), ("cookie-secret-file", &"0".repeat(32))]
+    for (setting, content) in
+        [("secret-file", TSIG_SECRET), ("cookie-secret-file", &"0".repeat(32))]
     {
         for file in values_of(setting, &text).filter(|file| !file.starts_with('/')) {
             scratch.write(file, content);
@@ -138,7 +139,8 @@ fn zonecast_commands(line: &str) -> Vec<Vec<String>> {
             _ => &words,
         };
         let arguments = words.iter().take_while(|word| !word.contains(['<', '>']));
-        (words.first() == Some(&"zonecast")).then(|| arguments.map(|word| example_of(word)).collect())
+        (words.first() == Some(&"zonecast"))
+            .then(|| arguments.map(|word| example_of(word)).collect())
     });
     commands.collect()
 }

@@ -79,7 +79,9 @@ impl Machine {
                         self.run_step(&Step { command, output: Vec::new() });
                     }
                 }
-                other => panic!("line {}: the page's setup must save the {other} block", block.line),
+                other => {
+                    panic!("line {}: the page's setup must save the {other} block", block.line)
+                }
             }
         }
     }
@@ -129,7 +131,8 @@ impl Machine {
              nsupdate() {{ command nsupdate -p {port} \"$@\"; }}\n{}",
             command.replace(" -p 5300 ", " ")
         );
-        let path = format!("{}:{}", binary().parent().unwrap().display(), env::var("PATH").unwrap());
+        let path =
+            format!("{}:{}", binary().parent().unwrap().display(), env::var("PATH").unwrap());
         let mut shell = self.scratch.command("sh");
         shell.args(["-c", &script]).env("PATH", path).env("no_proxy", "127.0.0.1");
         shell.env("SOFTHSM2_CONF", self.scratch.join("softhsm.conf"));

@@ -48,7 +48,8 @@ impl Page {
             if let Some((indent, language)) =
                 text.split_once("```").filter(|(indent, _)| indent.trim().is_empty())
             {
-                let body = lines.by_ref().map(|(text, _)| text.strip_prefix(indent).unwrap_or(text));
+                let body =
+                    lines.by_ref().map(|(text, _)| text.strip_prefix(indent).unwrap_or(text));
                 let text: String =
                     body.take_while(|text| *text != "```").flat_map(|text| [text, "\n"]).collect();
                 page.prose += &"\n".repeat(text.lines().count() + 2);
