@@ -110,6 +110,16 @@ impl Config {
         zones.chain(sources).chain(self.patterns.values()).map(Arc::as_ref)
     }
 
+    /// The files that no source may publish, as they are on the disk now.
+    pub fn private_files(&self) -> load::PrivateFiles {
+        let zones = if self.sources.is_empty() { &[] } else { &*self.zones };
+        let private = (zones.iter().filter(|zone| zone.settings.is_private()))
+            .filter_map(|zone| Some((&*zone.name, zone.settings.file.as_ref()?.path(&zone.name))))
+            // An image names its zones itself, and may hold public ones too.
+            .filter(|(_, path)| !load::is_image(path));
+        load::PrivateFiles::new(private, zones.iter().map(|zone| &*zone.name))
+    }
+
     /// The folder that holds the DNSSEC keys of zones with these settings.
     pub fn key_dir(&self, dnssec: &Dnssec) -> PathBuf {
         dnssec.key_dir.clone().unwrap_or_else(|| self.server.state_dir.join("keys"))

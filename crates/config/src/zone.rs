@@ -61,6 +61,12 @@ impl ZoneSettings {
         !self.primaries.is_empty()
     }
 
+    /// Whether only some clients may query the zone. A catalog answers those who may transfer it.
+    pub fn is_private(&self) -> bool {
+        let is_catalog = self.catalog.as_ref().is_some_and(|it| it.role != CatalogRole::Member);
+        self.allow_query.is_some() || is_catalog
+    }
+
     pub fn may_be_transferred(&self) -> bool {
         self.allow_transfer.0.iter().any(|rule| !rule.deny)
     }

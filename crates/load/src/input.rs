@@ -4,6 +4,7 @@ use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
 use std::convert::Infallible;
 use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use image::{Image, ZoneImage};
@@ -22,6 +23,7 @@ use diagnostic::{Diagnostic, Diagnostics};
 pub struct Input<'a> {
     pub path: Box<Path>,
     pub size: u64,
+    pub inode: u64,
     pub kind: InputKind,
     pub options: &'a Options<'a>,
     /// The number of its source, for the caller.
@@ -92,8 +94,8 @@ impl<'a> Input<'a> {
         source: u32,
     ) -> Result<Vec<Self>, Diagnostic> {
         let input = |path: PathBuf, kind| {
-            let size = fs::metadata(&path).map_or(0, |metadata| metadata.len());
-            Self { path: path.into(), size, kind, options, source }
+            let (size, inode) = fs::metadata(&path).map_or((0, 0), |file| (file.len(), file.ino()));
+            Self { path: path.into(), size, inode, kind, options, source }
         };
         if kind == InputKind::Configured || !path.is_dir() {
             return Ok(vec![input(path.into(), kind)]);

@@ -1,20 +1,24 @@
 //! Loads and checks zones from files, folders and images, for the command line and the daemon alike.
 
 mod content;
+mod emptied_file;
 mod file_names;
 mod input;
 mod parallel;
+mod private_files;
 mod progress;
 mod replace;
 mod size_estimate;
 mod zone_file;
 
 pub use content::Content;
+pub use emptied_file::{emptied_zone_file, has_no_records, is_named_like_zone_file};
 pub use file_names::{
     FileNameForm, file_name_of, is_image, list_folder, name_of_file, warn_if_overridden,
 };
 pub use input::{FileZones, Input, InputKind, LoadedZone, read_all};
 pub use parallel::in_order;
+pub use private_files::PrivateFiles;
 pub use progress::progress;
 pub use replace::replace_file;
 pub use size_estimate::SizeEstimate;

@@ -1,14 +1,16 @@
 //! A zone's settings and where they come from, shared by all zones that have the same.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use answer::Policy;
 use config::{Catalog, CatalogRole, Config, SerialPolicy, Source, SourceOrigin, ZoneSettings};
 use diagnostic::Diagnostic;
-use wire::Name;
+use load::PrivateFiles;
+use parking_lot::RwLock;
+use wire::{Name, NameBuf};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::metadata::{ListedIn, ZoneMetadata};
@@ -17,7 +19,20 @@ pub(crate) struct ZoneConfig {
     pub(crate) kind: ConfigKind,
     pub(crate) settings: Arc<ZoneSettings>,
     pub(crate) policy: Arc<Policy>,
+    /// Present just for a source.
+    pub(crate) source_cache: Option<Box<SourceCache>>,
     settings_hash: u64,
+}
+
+/// What the files of a source are judged against. Each scan starts with an empty cache, and fills
+/// a part when a file first needs it.
+#[derive(Default)]
+pub(crate) struct SourceCache {
+    /// With the registry's generation at which the files were looked up.
+    pub(crate) private_files: RwLock<Option<(u64, Arc<PrivateFiles>)>>,
+    pub(crate) zone_tables: OnceLock<HashSet<NameBuf>>,
+    /// The inodes of the files that zones include.
+    pub(crate) included: OnceLock<HashSet<u64>>,
 }
 
 #[derive(Clone, PartialEq)]
@@ -47,7 +62,9 @@ impl ZoneConfig {
             ..Policy::default()
         };
         let settings_hash = hash_file_settings(&kind, settings);
-        Arc::new(Self { kind, settings: settings.clone(), policy: Arc::new(policy), settings_hash })
+        let source_cache = matches!(kind, ConfigKind::Source(_)).then(Box::default);
+        let (settings, policy) = (settings.clone(), Arc::new(policy));
+        Arc::new(Self { kind, settings, policy, source_cache, settings_hash })
     }
 
     /// Whether its zones go when the config no longer has them.

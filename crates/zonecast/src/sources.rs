@@ -1,14 +1,16 @@
 //! The zone files, folders and images that a command reads, from its arguments or a config.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use config::{Config, SourceOrigin, ZoneSettings};
 use diagnostic::Diagnostic;
-use load::{Content, FileZones, Input, InputKind, LoadedZone, Options, Origin};
+use load::{Content, FileZones, Input, InputKind, LoadedZone, Options, Origin, PrivateFiles};
 use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
 
+use crate::output_file::file_id;
 use crate::report::{Report, count};
 use crate::terminal;
 
@@ -90,6 +92,12 @@ pub(crate) struct FilesRead {
     pub(crate) empty_folders: Vec<PathBuf>,
 }
 
+impl FilesRead {
+    pub(crate) fn included_ids(&self) -> HashSet<(u64, u64)> {
+        self.includes.iter().filter_map(|path| file_id(path)).collect()
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Sources<'a> {
     sources: Vec<Source<'a>>,
@@ -98,6 +106,7 @@ pub(crate) struct Sources<'a> {
     /// The files of the `[[zone]]`s, if a source may hold the same zones.
     files: HashMap<&'a Name, PathBuf>,
     without_file: Vec<&'a config::Zone>,
+    private_files: PrivateFiles,
 }
 
 struct Source<'a> {
@@ -146,7 +155,7 @@ impl<'a> Sources<'a> {
             sources.push(source(path, InputKind::SingleFile, origin, &given.settings, confined));
         }
         let configured = config.zones.iter().map(|zone| &*zone.name).collect();
-        Self { sources, configured, files, without_file }
+        Self { sources, configured, files, without_file, private_files: config.private_files() }
     }
 
     /// Has the costly warnings looked for too, with signatures judged at `now`.
@@ -187,7 +196,8 @@ impl<'a> Sources<'a> {
         let mut files = FilesRead::default();
         let inputs = self.list(&options, report, &mut files);
         bar.set_length(inputs.iter().map(|input| input.size).sum());
-        let mut zones = 0;
+        let read = |input: &Input<'_>| self.unless_private(input, read(input));
+        let (mut zones, mut emptied) = (0, Vec::new());
         load::read_all(&inputs, &self.configured, read, |input, loaded| {
             let overridden = loaded.zones.is_empty().then(|| self.overriding_zone(input)).flatten();
             let is_ignored = || overridden.is_some();
@@ -203,7 +213,10 @@ impl<'a> Sources<'a> {
             if !loaded.zones.is_empty() {
                 files.with_zones.push(input.path.to_path_buf());
             } else if loaded.is_skipped && !is_ignored() {
-                files.skipped.push(input.path.to_path_buf());
+                match load::emptied_zone_file(&input.path) {
+                    Some(error) => return emptied.push((input.path.clone(), error)),
+                    None => files.skipped.push(input.path.to_path_buf()),
+                }
             }
             if !loaded.diagnostics.is_empty() && !is_ignored() {
                 bar.suspend(|| report.add(loaded.diagnostics));
@@ -213,6 +226,12 @@ impl<'a> Sources<'a> {
             loaded.zones.into_iter().for_each(|found| keep(input, found));
         });
         drop(bar);
+        let included = LazyCell::new(|| files.included_ids());
+        for (path, error) in emptied {
+            let is_included = file_id(&path).is_some_and(|id| included.contains(&id));
+            report.add(if is_included { Diagnostic::skipped(&path) } else { error }.into());
+        }
+        drop(included);
         // A daemon may well start without zones, but a command was surely meant to find some.
         let found_nothing = zones == 0 && !report.diagnostics().has_errors();
         if let Some(source) = self.sources.first().filter(|s| found_nothing && s.settings.is_none())
@@ -239,6 +258,13 @@ impl<'a> Sources<'a> {
             }
         }
         inputs
+    }
+
+    fn unless_private<T>(&self, input: &Input<'_>, loaded: FileZones<T>) -> FileZones<T> {
+        let found = loaded.zones.first().filter(|_| input.kind != InputKind::Configured);
+        let refusal =
+            found.and_then(|it| self.private_files.refusal(&input.path, input.inode, &it.apex));
+        refusal.map_or(loaded, FileZones::from)
     }
 
     /// A `[[zone]]` beats a folder's file of its name, whatever is wrong with that file.

@@ -1,12 +1,14 @@
 //! Reads one zone file or image, and tells when that is needed.
 
+use std::cell::LazyCell;
+use std::iter;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use config::SourceOrigin;
 use diagnostic::{Diagnostic, Diagnostics};
-use load::{FileNameForm, Origin, Refusal};
+use load::{FileNameForm, Origin, PrivateFiles, Refusal};
 use wire::{Name, NameBuf};
 use xxhash_rust::xxh3::xxh3_64;
 use zone::ZoneRead;
@@ -159,6 +161,13 @@ impl FileContents {
 impl ZoneManager {
     pub(super) fn is_due(&self, file: &mut ZoneFile, rescan: Rescan) -> bool {
         let mut stamps = None;
+        let stamp = LazyCell::new(|| self.stamp(&file.path));
+        let private = self.private_files(file).filter(|private| !private.is_empty());
+        // A `[[zone]]` may have become private while this file stayed as it was.
+        let is_private = |apex: &Name| {
+            let refusal = |it: &Arc<PrivateFiles>| it.refusal(&file.path, (*stamp)?.inode, apex);
+            private.as_ref().and_then(refusal).is_some()
+        };
         let is_due = |apex: &NameBuf| {
             let zone = self.stored(apex).unwrap_or_default();
             if file.config.settings.is_secondary() {
@@ -171,13 +180,14 @@ impl ZoneManager {
             let (has_problem, is_removal_held) = activity.unwrap_or_default();
             file.must_read
                 || is_removal_held
+                || is_private(apex)
                 || metadata.last_read.settings != file.config.read_hash(&file.path)
                 || match rescan {
                     Rescan::NewSettings => false,
                     Rescan::Forced => true,
                     Rescan::Start | Rescan::Changes => {
                         version.is_none()
-                            || !self.is_fresh(&metadata.last_read, &file.path)
+                            || !self.is_fresh_with(&metadata.last_read, &file.path, || *stamp)
                             || has_problem
                     }
                 }
@@ -189,9 +199,18 @@ impl ZoneManager {
 
     /// Whether `path` and the files that it included are still as they were read.
     pub(crate) fn is_fresh(&self, read: &FileRead, path: &Path) -> bool {
-        let files = [path].into_iter().chain(read.includes.iter().map(Path::new));
-        read.stamps
-            .is_some_and(|it| it == hash_stamps(path, files.map_while(|file| self.stamp(file))))
+        self.is_fresh_with(read, path, || self.stamp(path))
+    }
+
+    fn is_fresh_with(
+        &self,
+        read: &FileRead,
+        path: &Path,
+        stamp: impl FnOnce() -> Option<Stamp>,
+    ) -> bool {
+        let included = read.includes.iter().map(|file| self.stamp(Path::new(file)));
+        let stamps = iter::once_with(stamp).chain(included).map_while(|stamp| stamp);
+        read.stamps.is_some_and(|it| it == hash_stamps(path, stamps))
     }
 
     pub(super) fn read(&self, file: &ZoneFile, progress: &(dyn Fn(u64) + Sync)) -> FileContents {
@@ -225,10 +244,21 @@ impl ZoneManager {
         let options = load::Options { progress: Some(progress), ..file.options() };
         let load::Loaded { zone, files, diagnostics, .. } =
             self.environment.files.load(&file.path, &options);
+        let inode = files.first().map_or(0, |own| own.stamp.inode);
+        if !matches!(zone, Err(Refusal::NoSoa)) {
+            self.keep_private(file, inode, zone.as_ref().ok().map(ZoneRead::apex))?;
+        }
         let zone = match (zone, options.origin) {
             (Ok(zone), _) => zone,
             (Err(Refusal::NoSoa), _) if file.known.is_empty() && file.is_in_folder() => {
-                return Err(FileContents::Skipped);
+                let is_overridden = || {
+                    load::name_of_file(&file.path).is_some_and(|it| self.has_zone_table(file, &it))
+                };
+                let error = load::emptied_zone_file(&file.path)
+                    .filter(|_| !is_overridden() && !self.is_included(file, inode));
+                return Err(
+                    error.map_or(FileContents::Skipped, |it| FileContents::Nameless(it.into()))
+                );
             }
             (Err(_), Origin::Given(name)) => {
                 return Err(file.failed(diagnostics, Some(name.into())));
@@ -250,6 +280,80 @@ impl ZoneManager {
         let apex = zone.apex().to_owned();
         let found = FoundZone::new(&apex, Some(Revision::whole(zone)), read);
         Ok(FoundZone { size, diagnostics: diagnostics.shown, ..found })
+    }
+
+    /// Refuses a source's file that would publish a private zone. A file that did not load counts
+    /// under the name that its error would be given, since that serves the name's stored version.
+    fn keep_private(
+        &self,
+        file: &ZoneFile,
+        inode: u64,
+        apex: Option<&Name>,
+    ) -> Result<(), FileContents> {
+        let Some(private) = self.private_files(file) else { return Ok(()) };
+        let guess = apex.is_none().then(|| load::name_of_file(&file.path)).flatten();
+        let Some(apex) = apex.or(guess.as_deref()) else { return Ok(()) };
+        let refusal = private.refusal(&file.path, inode, apex);
+        let Some(error) = refusal.or_else(|| self.lost_zone_table(file, apex)) else {
+            return Ok(());
+        };
+        let is_published =
+            |apex: &NameBuf| self.is_fresh(&self.metadata(apex).last_read, &file.path);
+        if file.is_open && file.known.iter().any(is_published) {
+            // A zone that fails goes on serving what it has, so this one must leave its source.
+            tracing::error!("{}", error.one_line());
+            return Err(FileContents::Zones(Vec::new()));
+        }
+        Err(file.failed(error.into(), None))
+    }
+
+    /// A private `[[zone]]` that is missing from the config must not fall to a public source.
+    fn lost_zone_table(&self, file: &ZoneFile, apex: &Name) -> Option<Diagnostic> {
+        if file.config.is_private() || file.known.iter().any(|known| **known == *apex) {
+            return None;
+        }
+        let metadata = self.metadata(apex);
+        let was_private = metadata.provenance.is_private && metadata.listed_in == ListedIn::Config;
+        (was_private && !self.has_zone_table(file, apex)).then(|| {
+            let message = format!(
+                "the private zone `{apex}` has lost its [[zone]], and the source would publish it"
+            );
+            let advice = "put the [[zone]] back, or move the file away; to publish the zone, \
+                first reconfig with a [[zone]] that has no `allow-query`";
+            Diagnostic::error(message, advice).in_file(&file.path)
+        })
+    }
+
+    /// Gives nothing unless `file` is a source's.
+    fn private_files(&self, file: &ZoneFile) -> Option<Arc<PrivateFiles>> {
+        let cache = &file.config.source_cache.as_ref()?.private_files;
+        // `reload ZONE` comes after the scan that filled the cache, and an edit may change an inode.
+        let needed = if file.is_open { 0 } else { self.registry.read().generation };
+        let usable = |cached: &Option<(u64, Arc<PrivateFiles>)>| {
+            cached.clone().filter(|(made_in, _)| *made_in >= needed).map(|(_, files)| files)
+        };
+        let cached = usable(&cache.read());
+        cached.or_else(|| {
+            let mut cache = cache.write();
+            let files = usable(&cache).unwrap_or_else(|| Arc::new(self.config().private_files()));
+            Some(cache.insert((needed, files)).1.clone())
+        })
+    }
+
+    fn has_zone_table(&self, file: &ZoneFile, apex: &Name) -> bool {
+        let names = || self.config().zones.iter().map(|zone| zone.name.clone()).collect();
+        let cache = file.config.source_cache.as_ref();
+        cache.is_some_and(|cache| cache.zone_tables.get_or_init(names).contains(apex))
+    }
+
+    fn is_included(&self, file: &ZoneFile, inode: u64) -> bool {
+        let inodes = || {
+            let zones = self.stored_zones().flatten();
+            let paths = zones.flat_map(|(_, zone)| zone.metadata.last_read.includes);
+            paths.filter_map(|path| Some(self.stamp(Path::new(&path))?.inode)).collect()
+        };
+        let cache = file.config.source_cache.as_ref();
+        cache.is_some_and(|cache| cache.included.get_or_init(inodes).contains(&inode))
     }
 
     fn read_image(&self, file: &ZoneFile) -> Result<FileContents, Diagnostic> {

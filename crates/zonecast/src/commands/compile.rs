@@ -7,7 +7,7 @@ use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 use bytesize::ByteSize;
-use config::{CatalogRole, Config, ZoneSettings};
+use config::{Config, ZoneSettings};
 use diagnostic::{Diagnostic, Printable};
 use image::ImageWriter;
 use load::{Content, Input};
@@ -125,8 +125,7 @@ impl Args {
 
     /// Why whoever serves the image would serve the zone wrong, and what to do.
     fn reason_to_omit(&self, settings: &ZoneSettings) -> Option<(&'static str, &'static str)> {
-        let is_catalog = settings.catalog.as_ref().is_some_and(|it| it.role != CatalogRole::Member);
-        if (settings.allow_query.is_some() || is_catalog) && !self.include_private {
+        if settings.is_private() && !self.include_private {
             return Some((
                 "it is private, and an image has no access lists",
                 "add --include-private if every server of the image restricts queries itself",

@@ -30,6 +30,7 @@ mod signing_daemon;
 mod signing_peers;
 mod signing_token;
 mod size;
+mod source_files;
 mod state_folder;
 mod tls;
 mod tls_files;
