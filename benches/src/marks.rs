@@ -92,6 +92,8 @@ const CHANGES: &[Mark] = &[
     mark("addzone, among 100,000 against 100", "hosting.addzone_ms", Own("hosting100.addzone_ms"), at_most(2.0)),
     mark("reload of a zone, among 100,000 against 100", "hosting.reload_ms", Own("hosting100.reload_ms"), at_most(2.0)),
     mark("reload of 100,000 changed files, against their first load", "reload-many.reload_s", Own("reload-many.first_load_s"), at_most(2.0)),
+    mark("a purged zone, bytes on disk", "purge.disk_bytes", Nothing, at_most(100.0)),
+    mark("a purged zone, bytes of memory", "purge.memory_bytes", Nothing, at_most(100.0)),
     mark("the first UPDATE to se, against a later one", "first-update.first_ms", Own("first-update.later_ms"), at_most(2.0)),
     mark("slowest UPDATE to a small zone while tld1m is reloaded", "update-in-reload.slowest_ms", Nothing, at_most(50.0)),
     mark("reload of se with new TTLs: CPU, after UPDATEs against none", "reload-updated.cpu_s", Own("reload-plain.cpu_s"), at_most(2.0)),

@@ -8,6 +8,7 @@ mod latency;
 mod limits;
 mod loading;
 mod online;
+mod purge;
 pub(crate) mod ramp;
 mod reloads;
 mod serving;
@@ -73,6 +74,7 @@ pub(crate) const ROWS: &[Row] = &[
         reloads::many_files,
         "Reloading 100,000 changed files, against their first load",
     ),
+    row("purge", purge::run, "What 100,000 zones cost after their removal and purge"),
     row(
         "reload-updated",
         reloads::after_updates,
