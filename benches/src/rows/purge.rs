@@ -38,7 +38,8 @@ pub(super) fn run(harness: &Harness) -> Result<()> {
     let measure = |server: &Server| -> Result<[f64; 2]> {
         server.seconds_to_serve(&[setup.zones[0].0.clone()])?;
         server.wait_until_idle_for(QUIET)?;
-        let used = [usage::disk_megabytes(&server.scratch.join("state")), server.memory_megabytes()];
+        let used =
+            [usage::disk_megabytes(&server.scratch.join("state")), server.memory_megabytes()];
         server.stop().map(|_| used)
     };
     let server = server.relaunch();

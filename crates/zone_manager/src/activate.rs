@@ -124,6 +124,9 @@ impl ZoneManager {
             } else {
                 registry.update(apex, |zone| zone.signing = None);
             }
+            if metadata.provenance.is_serial_unknown {
+                registry.update(apex, |zone| zone.is_serial_unknown = true);
+            }
             if let Some(survey) = survey {
                 self.watch_signatures(registry, apex, survey);
             }

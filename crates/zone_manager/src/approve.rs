@@ -38,7 +38,19 @@ impl ZoneManager {
         report
     }
 
+    /// If so, the held version may be a cut file that has been mended since.
+    fn has_held_file_changed(&self, apex: &Name) -> bool {
+        let cause =
+            self.activity(apex, |it| Some(it.held()?.proposal.lock().as_ref()?.cause.clone()));
+        let Some(Cause::File(file)) = cause else { return false };
+        let path = self.zone_config(apex).and_then(|config| config.file(apex, &file.listed_in));
+        path.is_some_and(|path| file.read.stamps.is_some() && !self.is_fresh(&file.read, &path))
+    }
+
     fn approve_version(&self, apex: &Name) -> Report {
+        if self.has_held_file_changed(apex) {
+            return self.reload_zones(&[apex.into()], Rescan::Changes);
+        }
         let committed = self.commit(apex, |zone| {
             zone.config()?;
             let none = || ZoneError::refused("no version of the zone is held", "");

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use diagnostic::Diagnostic;
-use wire::{Name, NameBuf};
+use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
 
 use crate::manager::ZoneManager;
@@ -37,6 +37,37 @@ impl ZoneManager {
             ),
         };
         Err(Diagnostic::error(format!("cannot write the zone: {what}"), advice).in_file(path))
+    }
+
+    /// An operator's file has comments and `$INCLUDE`s, which ours will not. Each distinct edition
+    /// of one serial gets a name of its own.
+    pub(crate) fn keep_original(
+        &self,
+        path: &Path,
+        serial: Option<Serial>,
+    ) -> Result<(), Diagnostic> {
+        let (files, serial) = (&self.environment.files, serial.map_or(0, |serial| serial.0));
+        let Ok(original) = files.info(path) else { return Ok(()) };
+        let text = |path: &Path| files.head(path, original.stamp.size).ok();
+        for edition in 1.. {
+            let suffix = if edition > 1 { format!("-{edition}") } else { String::new() };
+            let copy = path.with_added_extension(format!("{serial}{suffix}.orig"));
+            match files.info(&copy) {
+                Ok(kept) if kept.stamp.size == original.stamp.size && text(&copy) == text(path) => {
+                    break;
+                }
+                Ok(_) => {}
+                Err(_) => {
+                    return files.copy(path, &copy).map_err(|error| {
+                        let what = format!(
+                            "cannot write the zone, since its file cannot be copied first: {error}"
+                        );
+                        Diagnostic::error(what, "").in_file(path)
+                    });
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Whether the file begins with the zone's SOA, or has nothing to lose.

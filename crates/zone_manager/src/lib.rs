@@ -108,10 +108,18 @@ impl ZoneManager {
     /// Adds, removes and changes zones to match `config`. Other zones' files are not read.
     pub fn reconfigure(&self, config: Arc<Config>) -> Report {
         self.edit_registry(|registry| {
+            registry.config_problem = None;
             registry.refreshes.queue.set_max_attempts(config.server.max_transfers_in)
         });
         self.config.store(config);
         self.scan(Rescan::NewSettings).unwrap_or_else(Report::from)
+    }
+
+    /// Has `status` name a config that was refused, until [`Self::reconfigure`] gets a good one.
+    pub fn note_refused_config(&self, error: &str) {
+        self.registry.write().config_problem = Some(format!(
+            "the config was refused, and the next start would fail; mend it and run `zonecast ctl reconfig`: {error}"
+        ));
     }
 
     /// Flushes the store and unlocks the state folder. Queries are still answered.

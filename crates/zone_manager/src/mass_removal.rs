@@ -1,4 +1,5 @@
-//! Holds the removal of many zones at once, which is more often a slip than meant.
+//! Holds the removal of many zones at once, or one that would publish a private zone. Either is more
+//! often a slip than meant.
 
 use std::collections::{HashMap, HashSet};
 
@@ -10,10 +11,19 @@ use crate::error::ZoneError;
 use crate::manager::ZoneManager;
 use crate::metadata::{ListedIn, source_id};
 use crate::report::{Outcome, Verdict};
-use crate::zone_config::ConfigKind;
+use crate::zone_config::{ConfigKind, ZoneConfig};
 
-pub(crate) const HELD_REMOVAL: &str = "it has left its source with many others; put them back and \
-    run `zonecast ctl reload`, or remove them with `zonecast ctl approve`";
+pub(crate) const HELD_REMOVAL: &str = "it has left its source or the config; put it back and run \
+    `zonecast ctl reconfig --reload`, or confirm that with `zonecast ctl approve`";
+
+/// What a scan knows of the zones that are leaving.
+pub(crate) struct Departures<'a> {
+    pub(crate) approved: &'a HashSet<NameBuf>,
+    /// Private zones that a source without `allow-query` would take over.
+    pub(crate) exposed: &'a HashSet<NameBuf>,
+    /// Whether a zone that is not in the registry may be held.
+    pub(crate) holds_absent: bool,
+}
 
 /// What lists a zone.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -28,19 +38,30 @@ impl ZoneManager {
         self.zones_whose(|_, zone| zone.is_removal_held).into_iter().collect()
     }
 
-    /// Takes out of `leaving` the zones that must wait for `approve`, and describes each hold. A
-    /// zone that is not in the registry has no settings to be served under, and cannot be held.
+    /// Takes out of `leaving` the zones that must wait for `approve`, and describes each hold.
     pub(crate) fn hold_removals(
         &self,
         leaving: &mut Vec<NameBuf>,
-        approved: &HashSet<NameBuf>,
+        Departures { approved, exposed, holds_absent }: Departures<'_>,
         is_new: impl Fn(&NameBuf) -> bool,
     ) -> Vec<Outcome> {
         let (was_held, mut groups) = (self.held_removals(), Vec::<(List, Vec<&NameBuf>)>::new());
-        let mut places = HashMap::new();
+        let (mut places, mut held, mut outcomes) = (HashMap::new(), HashSet::new(), Vec::new());
+        let mut hold = |what| {
+            let outcome = Outcome::failed(None, ZoneError::Held(what));
+            outcomes.push(Outcome { verdict: Verdict::Held, ..outcome });
+        };
         for apex in leaving.iter().filter(|apex| !approved.contains(*apex)) {
-            let is_guarded =
-                self.settings(apex).is_some_and(|it| it.max_shrink != Some(MaxShrink::Off));
+            if exposed.contains(apex) {
+                hold(format!(
+                    "`{apex}` is private, and would now come from a source without `allow-query`"
+                ));
+                held.insert(apex.clone());
+                continue;
+            }
+            let is_guarded = self
+                .settings(apex)
+                .map_or(holds_absent, |it| it.max_shrink != Some(MaxShrink::Off));
             let zone = self.stored(apex).ok().filter(|zone| is_guarded && zone.version.is_some());
             let Some(list) = zone.and_then(|zone| List::of(zone.metadata.listed_in)) else {
                 continue;
@@ -50,7 +71,7 @@ impl ZoneManager {
             groups[at].1.push(apex);
         }
         let sizes = std::cell::LazyCell::new(|| self.list_sizes(&is_new));
-        let (config, mut held, mut outcomes) = (self.config(), HashSet::new(), Vec::new());
+        let config = self.config();
         for (list, mut lost) in groups {
             let is_mass = lost.len() >= MIN_LOST
                 && is_mass_removal(lost.len(), sizes.get(&list).copied().unwrap_or(0));
@@ -59,22 +80,26 @@ impl ZoneManager {
                 lost.retain(|apex| was_held.contains(*apex));
             }
             if !lost.is_empty() {
-                let what = format!(
-                    "{} has lost {} of its zones, which are still served",
-                    list.describe(&config),
-                    lost.len()
-                );
-                let outcome = Outcome::failed(None, ZoneError::Held(what));
-                outcomes.push(Outcome { verdict: Verdict::Held, ..outcome });
+                hold(format!("{} has lost {} of its zones", list.describe(&config), lost.len()));
                 held.extend(lost.into_iter().cloned());
             }
         }
+        // In the order of `leaving`, which no hash decides.
+        self.register_absent(leaving.iter().filter(|apex| held.contains(*apex)));
         let mut registry = self.registry.write();
         for apex in was_held.union(&held) {
             registry.update(apex, |zone| zone.is_removal_held = held.contains(apex));
         }
         leaving.retain(|apex| !held.contains(apex));
         outcomes
+    }
+
+    /// Keeps those of the zones that the registry lacks in `status` and in produced catalogs.
+    pub(crate) fn register_absent<'a>(&self, zones: impl IntoIterator<Item = &'a NameBuf>) {
+        let absent = ZoneConfig::new(ConfigKind::Absent, &Default::default());
+        for apex in zones.into_iter().filter(|apex| self.zone_config(apex).is_none()) {
+            self.registry.write().insert(apex, &absent);
+        }
     }
 
     /// How many zones each list had before the scan.

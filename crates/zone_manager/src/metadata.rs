@@ -70,6 +70,12 @@ pub(crate) struct Provenance {
     /// Whether queries are restricted, which a daemon without the config must know.
     pub(crate) is_private: bool,
     pub(crate) keys: KeyHistory,
+    /// Whether the state folder has lost serials of ours, which secondaries may have.
+    pub(crate) is_serial_unknown: bool,
+    /// Whether the zone's file is just as we wrote it.
+    pub(crate) is_file_unedited: bool,
+    /// The last serial of a primary that has become a secondary, until it is a primary again.
+    pub(crate) serial_as_primary: Option<Serial>,
 }
 
 /// Why the zone exists.
@@ -252,7 +258,7 @@ mod tests {
             is_private: true,
             ..Provenance::default()
         };
-        let longer = [&stored[..], b"\x01\x03\x01\x04\x01\x06\0\x01\0\x01\0"].concat();
+        let longer = [&stored[..], b"\x01\x03\x01\x04\x01\x06\0\x01\0\x01\0\0\0\0"].concat();
         assert_eq!(metadata.encode(), longer);
         assert_eq!(ZoneMetadata::decode(&longer), Some(metadata));
         for bad in [&longer[..longer.len() - 1], &stored[..5], b"\x02", b""] {

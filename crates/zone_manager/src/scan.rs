@@ -20,6 +20,7 @@ use crate::error::ZoneError;
 use crate::files::Rescan;
 use crate::files::read::{FoundZone, ZoneFile};
 use crate::manager::ZoneManager;
+use crate::mass_removal::Departures;
 use crate::metadata::{ListedIn, StoredZone, source_id};
 use crate::registry::Registration;
 use crate::registry::catalog_work::CatalogChanges;
@@ -41,6 +42,10 @@ struct Scan<'a> {
     stored_by_source: HashMap<u64, ZonesByFile>,
     /// Zones that go unless a source turns out to have them.
     leaving: HashSet<NameBuf>,
+    /// Those whose removal is not held.
+    approved: HashSet<NameBuf>,
+    /// Those that are private, and that a source without `allow-query` has.
+    exposed: HashSet<NameBuf>,
     /// Where the zones that are new to a source were found.
     claimed: HashMap<NameBuf, PathBuf>,
     changed: Vec<(NameBuf, Registration)>,
@@ -79,6 +84,8 @@ impl ZoneManager {
             sources: HashMap::new(),
             stored_by_source: HashMap::new(),
             leaving: configured.into_iter().map(|(apex, _)| apex).collect(),
+            approved,
+            exposed: HashSet::new(),
             claimed: HashMap::new(),
             changed: Vec::new(),
             members: Vec::new(),
@@ -105,7 +112,7 @@ impl ZoneManager {
         let loaded = self.load_files(files, rescan, &mut |file, found| scan.claim(file, found));
         scan.report.append(loaded);
         scan.find_moved_zones();
-        Ok(scan.finish(&approved).logged())
+        Ok(scan.finish().logged())
     }
 
     /// A source on the command line that never existed is a typo, which must remove nothing.
@@ -143,8 +150,22 @@ impl Scan<'_> {
         let mut configs = ZoneConfigs::new(ConfigKind::ZoneTable);
         self.manager.registry.write().reserve(self.config.zones.len());
         for zone in &self.config.zones {
-            self.register_with_file(&zone.name, &configs.of(&zone.settings), ListedIn::Config);
+            let config = configs.of(&zone.settings);
+            let was_private =
+                self.manager.zone_config(&zone.name).is_some_and(|it| it.is_private());
+            let guarded = was_private.then(|| self.keep_catalog_private(&zone.name, &config));
+            self.register_with_file(
+                &zone.name,
+                &guarded.flatten().unwrap_or(config),
+                ListedIn::Config,
+            );
         }
+    }
+
+    /// For a zone that was private: a catalog does not become public by losing its `catalog` key.
+    fn keep_catalog_private(&self, apex: &Name, config: &ZoneConfig) -> Option<Arc<ZoneConfig>> {
+        let is_catalog = || self.manager.content(apex).is_ok_and(|it| MemberList::new(&it).is_ok());
+        (!config.is_private() && is_catalog()).then(|| config.as_private())
     }
 
     /// Registers the zones that only the store knows of, and learns what each source held. Nothing
@@ -168,7 +189,9 @@ impl Scan<'_> {
             }
             let has_timers = || {
                 let is_signed = zone.version.as_ref().is_some_and(ZoneVersion::is_signed);
-                zone.metadata.is_unwritten || is_signed
+                zone.metadata.is_unwritten
+                    || is_signed
+                    || zone.metadata.provenance.is_serial_unknown
             };
             if self.rescan == Rescan::Start && has_timers() {
                 self.manager.registry.write().stored_with_timers.push(apex.clone());
@@ -177,6 +200,10 @@ impl Scan<'_> {
             let is_private = zone.metadata.provenance.is_private;
             self.private.extend(is_private.then(|| apex.clone()));
             let table = self.holder(&apex).filter(|config| config.kind == ConfigKind::ZoneTable);
+            let of_private = table.as_ref().filter(|_| is_private);
+            if let Some(guarded) = of_private.and_then(|it| self.keep_catalog_private(&apex, it)) {
+                self.register(&apex, &guarded);
+            }
             let is_relisted =
                 table.is_some() && (is_removed || zone.metadata.listed_in != ListedIn::Config);
             if is_relisted || zone.has_unrecorded_primaries() {
@@ -381,6 +408,14 @@ impl Scan<'_> {
             if missing.remove(apex) {
                 return true;
             }
+            if self.leaving.contains(apex)
+                && !file.config.is_private()
+                && !self.approved.contains(apex)
+                && self.manager.metadata(apex).provenance.is_private
+            {
+                self.exposed.insert(apex.clone());
+                return false;
+            }
             // A catalog yields to the config, whichever came first.
             let Some(holder) = self.holder(apex).filter(|it| it.kind != ConfigKind::CatalogMember)
             else {
@@ -449,7 +484,13 @@ impl Scan<'_> {
             };
             match self.sources.get(&source).cloned() {
                 // The missing source may be a mistyped name for this one.
-                None => !is_source_missing,
+                None if is_source_missing => {
+                    self.manager.register_absent(
+                        [apex].into_iter().filter(|_| self.rescan == Rescan::Start),
+                    );
+                    false
+                }
+                None => true,
                 // If its removal is held, the zone is served under the source's present settings.
                 Some(config) => {
                     self.register(apex, &config);
@@ -460,7 +501,7 @@ impl Scan<'_> {
         vanished
     }
 
-    fn finish(mut self, approved: &HashSet<NameBuf>) -> Report {
+    fn finish(mut self) -> Report {
         let (manager, naming) = (self.manager, self.manager.naming.lock());
         let mut leaving = self.vanished();
         let added = LazyCell::new(|| {
@@ -468,7 +509,11 @@ impl Scan<'_> {
             HashSet::<_>::from_iter(new.map(|(apex, _)| apex))
         });
         let is_new = |apex: &NameBuf| self.claimed.contains_key(apex) || added.contains(apex);
-        let holds = manager.hold_removals(&mut leaving, approved, is_new);
+        // What a command line no longer names is not missed.
+        let holds_absent = self.rescan == Rescan::Start && self.config.path.is_some();
+        let departures =
+            Departures { approved: &self.approved, exposed: &self.exposed, holds_absent };
+        let holds = manager.hold_removals(&mut leaving, departures, is_new);
         drop(added);
         self.report.outcomes.extend(holds);
         let gone = HashSet::<_>::from_iter(&leaving);

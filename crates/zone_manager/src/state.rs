@@ -8,13 +8,13 @@ use snapshot::ZoneVersion;
 use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
 
+use crate::commit::serial::UNKNOWN_SERIAL;
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
 use crate::mass_removal::HELD_REMOVAL;
 use crate::metadata::{ListedIn, StoredZone};
 use crate::registry::event::Event;
 use crate::registry::{Activity, SourceProblem, ZoneEntry};
-use crate::unknown_serial::UNKNOWN_SERIAL;
 use crate::zone_config::ConfigKind;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -87,6 +87,10 @@ impl ZoneEntry {
         let activity = self.activity();
         let problem = match &self.config.kind {
             ConfigKind::MissingPattern { problem, .. } => Some((ZoneState::Stale, &**problem)),
+            ConfigKind::Absent if !activity.is_some_and(|zone| zone.is_removal_held) => Some((
+                ZoneState::Stale,
+                "its source has left the config, and another cannot be read",
+            )),
             _ => activity.and_then(Activity::gravest_problem),
         };
         if activity.is_some_and(|zone| zone.is_expired) {

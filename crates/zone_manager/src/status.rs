@@ -116,7 +116,8 @@ impl ZoneManager {
             format!("{apex} is removed, and has updates that exist nowhere else; put it back, or run `zonecast ctl purge`")
         }));
         of_sources.sort_unstable();
-        of_sources.splice(..0, registry.source_problems.clone());
+        of_sources
+            .splice(..0, registry.config_problem.iter().chain(&registry.source_problems).cloned());
         health.server_problems.extend(registry.store_failure.clone());
         drop(registry);
         health.zone_problems = describe(of_sources, with_problems);

@@ -3,11 +3,9 @@
 use config::SerialPolicy;
 use wire::{Name, Serial};
 
+use crate::commit::BatchMode;
+use crate::commit::serial::UNKNOWN_SERIAL;
 use crate::manager::ZoneManager;
-
-pub(crate) const UNKNOWN_SERIAL: &str = "the last serial that was served is not known, so \
-    secondaries may have a higher one, and would not follow; ask them for theirs, and run \
-    `zonecast ctl set-serial` with one above it";
 
 impl ZoneManager {
     /// Marks each zone whose serials are ours, if the store is a backup or has lost commits.
@@ -15,17 +13,25 @@ impl ZoneManager {
         if !self.store.may_lack_commits() {
             return;
         }
-        let mut count = 0;
+        let (mut count, mut lasting) = (0, Vec::new());
         for (apex, zone) in self.stored_zones().flatten() {
-            let is_managed = self.settings(&apex).is_some_and(|settings| {
-                settings.serial_policy() != SerialPolicy::File
-                    || settings.raises_serial()
-                    || (zone.metadata.is_altered && !settings.is_secondary())
-            });
-            if is_managed {
+            let Some(settings) = self.settings(&apex) else { continue };
+            let is_ours = settings.serial_policy() != SerialPolicy::File
+                || (zone.metadata.is_altered && !settings.is_secondary());
+            if is_ours || settings.raises_serial() {
                 self.registry.write().update(&apex, |zone| zone.is_serial_unknown = true);
                 count += 1;
             }
+            // The others have their files' serials, and are too many to confirm one by one.
+            lasting.extend(is_ours.then_some((apex, ())));
+        }
+        let results = self.commit_all(lasting, BatchMode::Serial, |zone, ()| {
+            let mut metadata = zone.stored.metadata.clone();
+            metadata.provenance.is_serial_unknown = true;
+            Ok(zone.set_metadata(metadata))
+        });
+        if let Some(error) = results.into_iter().find_map(|(_, result)| result.err()) {
+            tracing::error!("cannot store that serials are unknown: {error}");
         }
         if count > 0 {
             tracing::warn!(

@@ -43,6 +43,9 @@ pub(crate) enum ConfigKind {
     CatalogMember,
     /// Served as the state folder has it, by a daemon that was given nothing else.
     StateFolder,
+    /// It had left the config at the start, and is not removed yet. It cannot be served, for its
+    /// access lists are unknown.
+    Absent,
     /// Its pattern has left the config. It keeps its settings until a restart, and then cannot
     /// be served, for its access lists are unknown.
     MissingPattern {
@@ -69,15 +72,28 @@ impl ZoneConfig {
 
     /// Whether its zones go when the config no longer has them.
     pub(crate) fn is_configured(&self) -> bool {
-        matches!(self.kind, ConfigKind::ZoneTable | ConfigKind::Source(_) | ConfigKind::StateFolder)
+        use ConfigKind::{Absent, Source, StateFolder, ZoneTable};
+        matches!(self.kind, ZoneTable | Source(_) | StateFolder | Absent)
     }
 
     pub(crate) fn can_serve(&self) -> bool {
-        !matches!(self.kind, ConfigKind::MissingPattern { has_settings: false, .. })
+        !matches!(
+            self.kind,
+            ConfigKind::Absent | ConfigKind::MissingPattern { has_settings: false, .. }
+        )
     }
 
     pub(crate) fn is_private(&self) -> bool {
         self.policy.allow_query.is_some()
+    }
+
+    /// The same, for a zone that answers only those who may transfer it.
+    pub(crate) fn as_private(&self) -> Arc<Self> {
+        let allow_query = Some(self.settings.allow_transfer.clone());
+        Self::new(
+            self.kind.clone(),
+            &Arc::new(ZoneSettings { allow_query, ..(*self.settings).clone() }),
+        )
     }
 
     /// A zone whose access lists are unknown stays as private as it was.
@@ -121,6 +137,7 @@ impl ZoneConfig {
             }
             ConfigKind::Added => "was added with `addzone`".into(),
             ConfigKind::MissingPattern { .. } => "has lost its pattern".into(),
+            ConfigKind::Absent => "has left the config, and is not removed yet".into(),
             ConfigKind::CatalogMember => "is listed in a catalog".into(),
             ConfigKind::StateFolder => "is served from the state folder, with no config".into(),
         }

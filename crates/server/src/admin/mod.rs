@@ -168,6 +168,7 @@ impl AdminService {
         let prepared = prepared.await.unwrap_or_else(|panic| Err(panic.into()));
         let (service, config, needs_restart) = prepared.map_err(|error| {
             tracing::error!("the config stays as it was: {}", one_line(&error));
+            self.zones.note_refused_config(&one_line(&error));
             Error::Config(error)
         })?;
         for setting in &needs_restart {

@@ -73,6 +73,12 @@ impl ZoneManager {
         {
             records.extend(self.entry(zone.apex(), catalog, &member, &config)?);
         }
+        // A zone whose settings are unknown stays listed if it was.
+        if let Some(version) = &zone.stored.version {
+            for (member, _) in self.zones_where(|config| !config.can_serve()) {
+                records.extend(listed_entry(version, &member)?);
+            }
+        }
         Ok(Zone::from_records(zone.apex(), records.iter().map(Record::view)))
     }
 
@@ -84,13 +90,11 @@ impl ZoneManager {
     ) -> Result<Changeset, ZoneError> {
         let (mut change, mut seen) = (Changeset::default(), std::collections::HashSet::new());
         for zone in zones.iter().filter(|&zone| seen.insert(zone)) {
-            for node in owners(version.apex(), zone)?.iter().filter_map(|owner| version.node(owner))
-            {
-                let ours =
-                    node.view().records().filter(|it| matches!(it.rtype, Rtype::PTR | Rtype::TXT));
-                change.removed.extend(ours.map(RecordRef::to_record));
+            let config = self.zone_config(zone);
+            if config.as_ref().is_none_or(|config| config.can_serve()) {
+                change.removed.extend(listed_entry(version, zone)?);
             }
-            if let Some(config) = self.zone_config(zone) {
+            if let Some(config) = config {
                 change.added.extend(self.entry(version.apex(), catalog, zone, &config)?);
             }
         }
@@ -129,6 +133,16 @@ impl ZoneManager {
         }
         Ok(records)
     }
+}
+
+/// The records with which `catalog` lists `zone` now.
+fn listed_entry(catalog: &dyn ZoneRead, zone: &Name) -> Result<Vec<Record>, ZoneError> {
+    let mut records = Vec::new();
+    for node in owners(catalog.apex(), zone)?.iter().filter_map(|owner| catalog.node(owner)) {
+        let ours = node.view().records().filter(|it| matches!(it.rtype, Rtype::PTR | Rtype::TXT));
+        records.extend(ours.map(RecordRef::to_record));
+    }
+    Ok(records)
 }
 
 /// The group, perhaps empty, of a zone that is a member: by its own `catalog` key, or by its pattern.

@@ -18,10 +18,15 @@ impl Planner<'_> {
             return self.look_for_cut(&*self.source_form(current), file);
         }
         self.judge_size(|| current.tally().records, file);
-        if current.is_signed()
-            && self.settings.max_shrink != Some(MaxShrink::Off)
-            && has_signed_soa(file)
-            && let Err(fault) = check_chain(file)
+        if !has_signed_soa(current) || self.settings.max_shrink == Some(MaxShrink::Off) {
+            return;
+        }
+        if !has_signed_soa(file) {
+            // `verify` refuses such a file, so whoever has just turned that off means it.
+            if !self.metadata.is_verified {
+                self.doubt = Some("the file is unsigned, and the served version is signed".into());
+            }
+        } else if let Err(fault) = check_chain(file)
             && check_chain(current).is_ok()
         {
             self.doubt = Some(format!("the signed file looks cut short: {fault}"));

@@ -4,7 +4,8 @@
 use config::{CatalogRole, MaxShrink};
 use dnssec::{Denial, Verifier};
 use snapshot::ZoneVersion;
-use zone::Severity;
+use wire::{Record, Rtype};
+use zone::{Rrset, Severity, ZoneRead};
 
 use crate::catalog_members::FIXED_RECORDS;
 use crate::commit::LockedZone;
@@ -82,7 +83,48 @@ impl ZoneManager {
         shrinkage(zone, &plan.next, proposal)
             .or_else(|| self.lost_members(zone, &plan.next, plan.changes(false)))
             .or_else(|| plan.doubt.clone())
+            .or_else(|| edit_without_signing(zone, plan, proposal))
     }
+}
+
+/// Finds a set of a signed file that has changed while its signatures have not. That takes no
+/// cryptography, so every reload can afford it.
+fn edit_without_signing(zone: &LockedZone<'_>, plan: &Plan, proposal: &Proposal) -> Option<String> {
+    let (Cause::File(_), Step::Change(changes)) = (&proposal.cause, &plan.step) else {
+        return None;
+    };
+    let settings = zone.settings().ok()?;
+    if settings.dnssec.is_some()
+        || settings.max_shrink == Some(MaxShrink::Off)
+        || !plan.next.is_signed()
+    {
+        return None;
+    }
+    let versions = [zone.version().ok()?, &plan.next];
+    let is_stale = |record: &&Record| {
+        let [Some(old), Some(new)] = versions.map(|it| it.node(&record.owner)) else {
+            return false;
+        };
+        let nodes = [old.view(), new.view()];
+        let is_same = |[old, new]: [Option<Rrset<'_>>; 2]| {
+            old.zip(new).map(|(old, new)| old.rdatas().eq(new.rdatas()))
+        };
+        // Letter case in a name is not signed (RFC 4034 §6.2).
+        let differs = |(old, new): (Rrset<'_>, Rrset<'_>)| {
+            !old.rdatas()
+                .map(<[u8]>::to_ascii_lowercase)
+                .eq(new.rdatas().map(<[u8]>::to_ascii_lowercase))
+        };
+        is_same(nodes.map(|node| node.signatures(record.rtype))) == Some(true)
+            && nodes[0].rrset(record.rtype).zip(nodes[1].rrset(record.rtype)).is_some_and(differs)
+    };
+    let records = changes.iter().flat_map(|change| change.removed.iter().chain(&change.added));
+    let stale =
+        records.filter(|it| !matches!(it.rtype, Rtype::SOA | Rtype::RRSIG)).find(is_stale)?;
+    Some(format!(
+        "`{} {}` has changed and its signature has not; sign the zone again",
+        stale.owner, stale.rtype
+    ))
 }
 
 /// Whether a source, the config or a catalog has lost too many zones.

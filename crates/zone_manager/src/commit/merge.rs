@@ -8,7 +8,7 @@ use std::collections::HashSet;
 
 use diagnostic::Diagnostic;
 use snapshot::ZoneVersion;
-use wire::{Name, NameBuf, Rtype};
+use wire::{Name, NameBuf, Record, Rtype};
 use zone::{Changeset, SetKey, ZoneRead};
 
 use crate::commit::patched::Patched;
@@ -17,7 +17,7 @@ use crate::commit::{LockedZone, file_of, serial};
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
 use crate::metadata::MergeBase;
-use crate::proposal::FileVersion;
+use crate::proposal::{Cause, FileVersion};
 use crate::rrsets::{SetName, name_sets, set, sets_of};
 
 impl Planner<'_> {
@@ -32,13 +32,22 @@ impl Planner<'_> {
     }
 
     /// What a rollback undoes of the file's own sets is undone in the bases too, so that the
-    /// file's next version is no conflict.
+    /// file's next version is no conflict. An update that it brings back is an update again.
     pub(super) fn record_rollback(&mut self, next: &ZoneVersion) -> Result<(), ZoneError> {
         let current = self.zone.version()?;
         let mut source = current.clone();
+        let updated = self.updated_records()?;
+        let (current, next) = (&*self.source_form(current), &*self.source_form(next));
+        let is_merged = self.metadata.has_bases() || !updated.is_empty();
+        let change =
+            if is_merged { Changeset::between(&current, &next) } else { Changeset::default() };
+        let restored = sets_of(restored_updates(&change, &updated));
+        if !restored.is_empty() {
+            self.record_update()?;
+        }
         if !self.metadata.bases.is_empty() {
-            let (current, next) = (&*self.source_form(current), &*self.source_form(next));
-            let undone = sets_of(Changeset::between(&current, &next));
+            let (mut undone, restored) = (sets_of(change), HashSet::<_>::from_iter(restored));
+            undone.retain(|name| !restored.contains(name));
             let mark = self.manager.mark_of_zone_file(self.zone);
             source = self.open_base(self.base_with(mark).unwrap_or(self.metadata.bases[0]))?;
             // A crash or an error came between the file's write-back and the record of that.
@@ -71,6 +80,20 @@ impl Planner<'_> {
         Ok(())
     }
 
+    /// All that the updates in a primary's history have removed and added.
+    fn updated_records(&self) -> Result<Changeset, ZoneError> {
+        let mut all = Changeset::default();
+        if !self.settings.is_secondary() {
+            let updates =
+                self.manager.store.changes_by(self.zone.apex(), Cause::Update.word(), 0)?;
+            for mut update in updates.into_iter().flatten() {
+                all.removed.append(&mut update.removed);
+                all.added.append(&mut update.added);
+            }
+        }
+        Ok(all)
+    }
+
     /// Applies the updates to the file. A set that both have changed, to different ends, is a
     /// conflict.
     pub(super) fn merge_with_updates(
@@ -80,9 +103,15 @@ impl Planner<'_> {
         &FileVersion { mark, is_forced, .. }: &FileVersion,
     ) -> Planned {
         let (known, was_written) = (self.base_with(mark), self.metadata.bases.len() > 1);
+        // What was written back after a backup was made has all the updates that the backup has.
+        let is_restored =
+            self.manager.store.may_lack_commits() || self.metadata.provenance.is_serial_unknown;
+        let is_newer =
+            is_restored && mark.is_some() && known.is_none() && file.serial() >= current.serial();
         // So old a copy may hold what updates have undone since, which cannot be told from an edit.
-        let is_forgotten = was_written && mark.is_some() && known.is_none();
+        let is_forgotten = was_written && mark.is_some() && known.is_none() && !is_newer;
         let (base, is_usable) = match self.open_base(known.unwrap_or(self.metadata.bases[0])) {
+            _ if is_newer => (current.clone(), false),
             Ok(base) => (base, true),
             Err(error) if !is_forced => return Err(error),
             Err(_) => (current.clone(), false),
@@ -165,7 +194,12 @@ impl Planner<'_> {
     }
 
     fn open_base(&self, base: MergeBase) -> Result<ZoneVersion, ZoneError> {
-        self.manager.open_merge_base(base)
+        // The base that this very commit makes is not in the store yet.
+        let is_new = !self.zone.stored.metadata.has_bases();
+        match self.current.filter(|current| is_new && current.tally().digest == base.digest) {
+            Some(current) => Ok(current.clone()),
+            None => self.manager.open_merge_base(base),
+        }
     }
 
     /// A base may be a version that we served signed, before the zone was unsigned.
@@ -208,6 +242,21 @@ impl ZoneManager {
                 "save the updates with `zonecast ctl dump`; `reload --force` then serves the file as it is",
             )
         })
+    }
+}
+
+/// The part of an undo that brings back what updates once had, or removes what they removed.
+fn restored_updates(undo: &Changeset, updated: &Changeset) -> Changeset {
+    fn identity(record: &Record) -> (&Name, Rtype, &[u8]) {
+        (&record.owner, record.rtype, &record.rdata)
+    }
+    let [removed, added] = [&updated.removed, &updated.added]
+        .map(|records| HashSet::<_>::from_iter(records.iter().map(identity)));
+    let was_removed = |record: &&Record| removed.contains(&identity(record));
+    let was_updated = |record: &&Record| was_removed(record) || added.contains(&identity(record));
+    Changeset {
+        removed: undo.removed.iter().filter(was_removed).cloned().collect(),
+        added: undo.added.iter().filter(was_updated).cloned().collect(),
     }
 }
 

@@ -296,6 +296,7 @@ impl ZoneManager {
         let provenance = &mut metadata.provenance;
         (provenance.removed_at, provenance.deleted) = (None, None);
         provenance.is_ahead_of_file &= !cause.is_source();
+        provenance.is_serial_unknown &= !matches!(cause, Cause::SetSerial);
         // The metadata outlives a damaged image.
         provenance.last_serial = metadata.is_altered.then(|| next.serial()).flatten();
         zone.config()?.record_privacy(metadata);
@@ -309,6 +310,8 @@ impl ZoneManager {
                 Some(source.timers)
             }
             Cause::File(file) => {
+                metadata.provenance.is_file_unedited &=
+                    file.read.stamps == metadata.last_read.stamps;
                 (metadata.listed_in, metadata.last_read) =
                     (file.listed_in.clone(), file.read.clone());
                 let path = settings

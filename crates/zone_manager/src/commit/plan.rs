@@ -182,6 +182,9 @@ impl Planner<'_> {
         self.warnings.push(Diagnostic::warning(what, "`zonecast ctl history` still lists it"));
         (self.metadata.is_altered, self.metadata.bases) = (false, Vec::new());
         self.metadata.provenance.is_local = false;
+        if self.metadata.provenance.primaries.is_empty() {
+            self.metadata.provenance.serial_as_primary = current.serial();
+        }
     }
 
     /// A rollback holds until the file gives other records.

@@ -9,7 +9,10 @@ use zone::ZoneRead;
 use crate::commit::plan::{Planner, has_signed_soa, no_soa, signed_elsewhere};
 use crate::error::ZoneError;
 use crate::proposal::Cause;
-use crate::unknown_serial::UNKNOWN_SERIAL;
+
+pub(crate) const UNKNOWN_SERIAL: &str = "the last serial that was served is not known, so \
+    secondaries may have a higher one, and would not follow; ask them for theirs, and run \
+    `zonecast ctl set-serial` with one above it";
 
 impl Planner<'_> {
     /// Gives the `offered` SOA the serial to serve it under. `differs` tells whether anything
@@ -33,6 +36,11 @@ impl Planner<'_> {
         let rejoins = was_local && settings.relays_serials() && settings.may_be_transferred();
         let is_ours = (self.metadata.is_altered && !rejoins) || settings.raises_serial();
         let follows_source = policy == SerialPolicy::File && is_source && !is_ours;
+        // Its secondaries may not have followed the zone down while it was a secondary itself.
+        let former =
+            self.metadata.provenance.serial_as_primary.take_if(|_| !settings.is_secondary());
+        let former = former.filter(|&former| served.is_some_and(|served| former > served));
+        let (served, differs) = (former.or(served), differs || former.is_some());
         let chosen = match served {
             _ if matches!(self.cause, Cause::SetSerial) => own,
             _ if is_signed_elsewhere || follows_source => own,
@@ -125,7 +133,8 @@ impl Planner<'_> {
                 "serial {after} is not higher than {before}, so secondaries will not follow"
             );
             // Only a zone that is signed elsewhere comes here, whose serial we cannot raise.
-            if is_default_file && self.current.is_some() {
+            let was_ours = old.signing.renewal().is_some() && matches!(self.cause, Cause::File(_));
+            if (is_default_file || was_ours) && self.current.is_some() {
                 self.doubt.get_or_insert(format!("{what}; sign the zone under a higher serial"));
             }
             match self.cause {

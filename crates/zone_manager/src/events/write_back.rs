@@ -1,7 +1,7 @@
 //! Writes transferred and updated zones to their files.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use diagnostic::Diagnostic;
 use snapshot::ZoneVersion;
@@ -97,9 +97,13 @@ impl ZoneManager {
         if !zone.settings()?.is_secondary() || !(is_named || is_behind && zone.version().is_ok()) {
             return Ok(None);
         }
-        let content = self.file_content(&zone)?;
+        let (content, as_primary) =
+            (self.file_content(&zone)?, zone.stored.metadata.provenance.serial_as_primary);
         drop(zone);
         self.ensure_own_file(&content.path, apex, false)?;
+        if as_primary.is_some() && self.mark_of(&content.path).is_none() {
+            self.keep_original(&content.path, as_primary)?;
+        }
         self.write_text(&content, (self.environment.random)(), &|| {
             // The file of a primary is its operator's.
             self.settings(apex).is_some_and(|settings| settings.is_secondary())
@@ -141,7 +145,7 @@ impl ZoneManager {
             return self.set_metadata(&mut zone, metadata).map(|()| None);
         }
         self.ensure_own_file(&content.path, apex, true)?;
-        if old_mark.is_none() {
+        if !before.provenance.is_file_unedited {
             self.keep_original(&content.path, before.source_serial)?;
         }
         metadata.bases.push(MergeBase { digest: content.version.tally().digest, mark: Some(mark) });
@@ -157,7 +161,7 @@ impl ZoneManager {
                 let stamps = stamp.map(|stamp| hash_stamps(&content.path, [stamp]));
                 metadata.last_read = FileRead { stamps, includes: Vec::new(), ..before.last_read };
                 (metadata.source_serial, metadata.undone) = (content.serial, None);
-                metadata.is_unwritten = false;
+                (metadata.is_unwritten, metadata.provenance.is_file_unedited) = (false, true);
                 self.set_metadata(&mut zone, metadata).map(|()| content.serial)
             }
             Err(error) if is_untouched() => {
@@ -190,20 +194,6 @@ impl ZoneManager {
         // The base costs no parsing, but a rollback has changed it, and not the file.
         base.and_then(|&base| self.open_merge_base(base).ok()).is_some_and(|base| is_served(&base))
             && (metadata.undone.is_none() || file().is_some_and(|file| is_served(&file)))
-    }
-
-    /// An operator's file has comments and `$INCLUDE`s, which ours will not.
-    fn keep_original(&self, path: &Path, serial: Option<Serial>) -> Result<(), Diagnostic> {
-        let (files, mut copy) = (&self.environment.files, path.as_os_str().to_owned());
-        copy.push(format!(".{}.orig", serial.map_or(0, |serial| serial.0)));
-        if files.info(copy.as_ref()).is_ok() {
-            return Ok(());
-        }
-        files.copy(path, copy.as_ref()).map_err(|error| {
-            let what =
-                format!("cannot write the zone, since its file cannot be copied first: {error}");
-            Diagnostic::error(what, "").in_file(path)
-        })
     }
 
     fn is_behind(&self, apex: &Name, config: &ZoneConfig, metadata: &ZoneMetadata) -> bool {

@@ -50,6 +50,8 @@ pub(crate) struct Registry {
     pub(crate) catalogs: Vec<NameBuf>,
     /// What the last scan could not load, nor blame on a zone.
     pub(crate) source_problems: Vec<String>,
+    /// Why the config was refused when it was last read.
+    pub(crate) config_problem: Option<String>,
     /// Why the state folder could not be taken back after an upgrade that failed.
     pub(crate) store_failure: Option<String>,
     /// Until the start: the zones that need a timer for what is stored, whatever their settings.
@@ -125,6 +127,7 @@ impl Registry {
             server_timers: Timers::default(),
             catalogs: Vec::new(),
             source_problems: Vec::new(),
+            config_problem: None,
             store_failure: None,
             stored_with_timers: Vec::new(),
             generation: 0,

@@ -90,16 +90,25 @@ fn approving_one_removal_leaves_the_others_held() {
 }
 
 #[test]
-fn a_produced_catalog_keeps_the_zones_that_a_start_lacks_but_not_deleted_ones() {
+fn a_start_holds_a_mass_removal_but_delzones_is_not_held() {
     let scratch = Scratch::new();
     fill(&scratch, 0..30);
     let mut daemon = Daemon::start(&scratch, &tables(0..12));
-    daemon.configure(&tables(0..0));
-    daemon.restart();
-    ctl(&daemon, "status --check").exits(1).says("removes 12 of its 12 zones");
+    for is_meant in [false, true] {
+        daemon.configure(&tables(0..0));
+        daemon.restart();
+        ctl(&daemon, "status --check").exits(1).says("the config has lost 12");
+        assert_eq!([served(&daemon), listed(&daemon)], [0, 12]);
+        if !is_meant {
+            daemon.configure(&tables(0..12));
+            ctl(&daemon, "reconfig").success();
+            assert_eq!(served(&daemon), 12);
+        }
+    }
     ctl(&daemon, "addzone z12.test p").success();
     assert_eq!([served(&daemon), listed(&daemon)], [1, 13]);
-    ctl(&daemon, "approve cat.test").success();
+    ctl(&daemon, "approve").success();
+    ctl(&daemon, "status --check").success();
     assert_eq!(listed(&daemon), 1);
 
     for (verb, pattern, count) in [("addzones", "p", 18), ("delzones", "", 1)] {
@@ -212,4 +221,47 @@ fn a_signed_file_that_is_cut_at_any_line_is_held() {
         scratch.write(FILE, whole);
         ctl(&daemon, "reload").success();
     }
+}
+
+#[test]
+fn a_mistyped_source_takes_no_zone_out_of_the_catalog() {
+    let (scratch, config) = (Scratch::new(), [PATTERN, PRODUCER, SOURCE].concat());
+    fill(&scratch, 0..3);
+    let mut daemon = Daemon::start(&scratch, &config);
+    daemon.configure(&config.replace("'zones'", "'znes'"));
+    daemon.restart();
+    ctl(&daemon, "status --check").exits(1).says("z0.test. is unavailable");
+    assert_eq!(listed(&daemon), 3);
+    daemon.configure(&config);
+    ctl(&daemon, "reconfig").success();
+    assert_eq!([served(&daemon), listed(&daemon)], [3; 2]);
+}
+
+#[test]
+fn approve_does_not_serve_a_cut_file_that_has_been_mended() {
+    let (scratch, daemon) = start(&hosts(200), "");
+    write(&scratch, 2, &hosts(10));
+    ctl(&daemon, "reload").exits(1);
+    write(&scratch, 2, &hosts(201));
+    ctl(&daemon, "approve").success();
+    assert_eq!(text(&daemon, "host200"), "200");
+}
+
+#[test]
+fn a_signed_file_that_loses_its_signatures_or_is_edited_by_hand_is_held() {
+    let scratch = Scratch::new();
+    generate(&scratch, "");
+    scratch.write("plain", zone_text(ZONE, 1, "a TXT signed"));
+    run(&scratch, &format!("sign plain --key-dir keys -o {FILE}")).success();
+    let (daemon, signed) = (Daemon::start(&scratch, &config("")), scratch.read(FILE));
+    for (file, why) in [
+        (signed.replace("\"signed\"", "edited"), "`a.example.org. TXT` has changed"),
+        (zone_text(ZONE, 2, "a TXT plain"), "the file is unsigned"),
+    ] {
+        scratch.write(FILE, file);
+        ctl(&daemon, "reload").exits(1).says(why);
+        assert_eq!(text(&daemon, "a"), "signed");
+    }
+    ctl(&daemon, "approve").success();
+    assert_eq!(text(&daemon, "a"), "plain");
 }

@@ -120,3 +120,61 @@ fn a_key_that_was_ours_never_returns_by_way_of_the_file() {
         assert_eq!(daemon.ask(ZONE, rtype).data().len(), 1);
     }
 }
+
+#[test]
+fn each_edition_of_the_operators_file_is_kept() {
+    let (scratch, daemon) = start("; first", UPDATED);
+    let lease_and_write = |lease| {
+        set(&daemon, lease, &["x"]);
+        ctl(&daemon, "write").success();
+    };
+    lease_and_write("one");
+    write(&scratch, 1, "; second");
+    lease_and_write("two");
+    lease_and_write("three");
+    scratch.write(FILE, scratch.read(FILE) + "; third\n");
+    lease_and_write("four");
+    let names = fs::read_dir(scratch.join("")).unwrap().map(|it| it.unwrap().path());
+    let copies = names.filter(|path| path.extension().is_some_and(|it| it == "orig"));
+    let mut comments = Vec::from_iter(copies.map(|path| {
+        fs::read_to_string(path).unwrap().trim_end().lines().next_back().unwrap().to_owned()
+    }));
+    comments.sort();
+    assert_eq!(comments, ["; first", "; second", "; third"]);
+}
+
+#[test]
+fn a_primary_that_was_a_secondary_by_mistake_keeps_its_file_and_raises_its_serial() {
+    let (_other, other) = start("a TXT other", OPEN);
+    let (scratch, daemon) = start("a TXT own ; by hand", OPEN);
+    let original = scratch.read(FILE);
+    ctl(&daemon, "set-serial example.org 9").success();
+    daemon.configure(&config(&format!("{OPEN}primaries = ['127.0.0.1:{}']", other.port())));
+    ctl(&daemon, "reconfig").success();
+    wait_until("the other zone", || text(&daemon, "a") == "other");
+    ctl(&daemon, "write example.org").success();
+    fs::rename(scratch.join(format!("{FILE}.9.orig")), scratch.join(FILE)).unwrap();
+    assert_eq!(scratch.read(FILE), original);
+    daemon.configure(&config(OPEN));
+    ctl(&daemon, "reconfig").success();
+    assert_eq!((text(&daemon, "a"), daemon.client().serial(ZONE)), ("own".into(), Some(10)));
+}
+
+#[test]
+fn a_file_that_was_written_and_edited_after_a_backup_wins_after_the_restore() {
+    let (scratch, mut daemon) = start("a TXT old", UPDATED);
+    for lease in ["before", "after"] {
+        set(&daemon, lease, &["x"]);
+        ctl(&daemon, "write").success();
+        if lease == "before" {
+            daemon.ctl(&["backup", scratch.join("copy").to_str().unwrap()]).success();
+        }
+    }
+    scratch.write(FILE, scratch.read(FILE).replace("old", "new"));
+    daemon.stop();
+    fs::remove_dir_all(scratch.join("state")).unwrap();
+    fs::rename(scratch.join("copy"), scratch.join("state")).unwrap();
+    daemon.restart();
+    ctl(&daemon, "status --check").success();
+    assert_eq!(["a", "before", "after"].map(|it| text(&daemon, it)), ["new", "x", "x"]);
+}

@@ -37,3 +37,42 @@ fn a_daemon_without_the_config_answers_for_no_zone_that_was_private() {
         assert_eq!([ZONE, "a.test", "cat.test"].map(ask), [rcode, rcode, Refused]);
     }
 }
+
+#[test]
+fn a_private_zone_that_falls_to_a_public_source_is_held() {
+    const SOURCE: &str = "[[source]]\npath = 'zones'\n";
+    let scratch = Scratch::new();
+    scratch.write("zones/a.test.zone", zone_text("a.test", 1, ""));
+    let table = format!("[[zone]]\nname = 'a.test'\nfile = 'zones/a.test.zone'\n{PRIVATE}");
+    let mut daemon = Daemon::start(&scratch, &[SOURCE, &table].concat());
+    daemon.configure(SOURCE);
+    ctl(&daemon, "reconfig").exits(1).says("`a.test.` is private");
+    assert_eq!(daemon.ask("a.test", "SOA").rcode(), Refused);
+    daemon.restart();
+    ctl(&daemon, "status --check").exits(1).says("`a.test.` is private");
+    assert_eq!(daemon.client().serial("a.test"), None);
+    ctl(&daemon, "approve").success();
+    ctl(&daemon, "status --check").success();
+    assert_eq!(daemon.client().serial("a.test"), Some(1));
+}
+
+#[test]
+fn a_catalog_that_loses_its_catalog_key_stays_private() {
+    let (_scratch, mut daemon) = start("version TXT 2", "catalog = { role = 'consumer' }");
+    daemon.configure(&config(""));
+    ctl(&daemon, "reconfig").success();
+    for _ in 0..2 {
+        assert_eq!(daemon.ask(ZONE, "SOA").rcode(), Refused);
+        daemon.restart();
+    }
+}
+
+#[test]
+fn a_refused_config_is_a_problem_until_a_good_one_loads() {
+    let (_scratch, daemon) = start("", "");
+    for (keys, status) in [(&*PRIVATE.replace("query", "querry"), 1), (PRIVATE, 0)] {
+        daemon.configure(&config(keys));
+        ctl(&daemon, "reconfig").exits(status);
+        ctl(&daemon, "status --check").exits(status);
+    }
+}

@@ -84,9 +84,14 @@ fn a_zone_says_when_its_last_serial_cannot_be_known() {
             fs::rename(scratch.join("copy"), scratch.join("state")).unwrap();
         }
         daemon.restart();
+        if has_backup {
+            daemon.restart();
+        }
         assert!(is_unknown(&daemon), "{has_backup}");
         ctl(&daemon, "status").says("set-serial");
         ctl(&daemon, "set-serial example.org 9").success();
+        assert!(!is_unknown(&daemon));
+        daemon.restart();
         assert!(!is_unknown(&daemon));
     }
 }

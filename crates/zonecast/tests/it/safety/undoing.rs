@@ -73,3 +73,24 @@ fn a_forced_reload_serves_each_set_of_the_file_and_keeps_other_updates() {
     daemon.restart();
     assert_eq!(texts(&daemon), ["file", "file", "x"]);
 }
+
+#[test]
+fn an_update_that_an_undo_brings_back_outlives_the_next_edit() {
+    for undo in ["revert example.org 3", "rollback example.org"] {
+        for is_lost_by_force in [false, true] {
+            let (scratch, daemon) = start("a TXT 1", UPDATED);
+            set(&daemon, "lease", &["x"]);
+            let in_file = if is_lost_by_force { "lease TXT file" } else { "" };
+            if is_lost_by_force {
+                write(&scratch, 1, &format!("a TXT 1\n{in_file}"));
+                ctl(&daemon, "reload --force").success();
+            } else {
+                set(&daemon, "lease", &[]);
+            }
+            ctl(&daemon, undo).success();
+            write(&scratch, 1, &format!("a TXT 1\nb TXT 2\n{in_file}"));
+            ctl(&daemon, "reload").success();
+            assert_eq!(texts(&daemon), ["1", "2", "x"], "{undo} {is_lost_by_force}");
+        }
+    }
+}
