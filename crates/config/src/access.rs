@@ -82,7 +82,7 @@ impl UpdateRule {
 
     pub fn matches_record(&self, apex: &Name, owner: &Name, rtype: Rtype) -> bool {
         let matches = |name: &NamePattern| match self.deny {
-            true => name.may_match(apex, owner),
+            true => name.may_match(apex, owner, self.is_for_cuts()),
             false => name.matches(apex, owner),
         };
         self.types.as_ref().is_none_or(|types| types.contains(&rtype))
@@ -92,7 +92,43 @@ impl UpdateRule {
     /// Each of the `names` that cannot match what was meant in the zone `apex`, or else in any
     /// zone, and the reason as "what; what to do".
     pub fn faulty_names(&self, apex: Option<&Name>) -> impl Iterator<Item = (&str, String)> {
-        self.names.iter().flatten().filter_map(move |name| Some((name.text(), name.fault(apex)?)))
+        self.names.iter().flatten().filter_map(move |name| {
+            let if_denied =
+                || name.fault_if_denied_in(apex.filter(|_| self.deny)?, self.is_for_cuts());
+            Some((name.text(), name.fault(apex).or_else(if_denied)?))
+        })
+    }
+
+    fn is_for_cuts(&self) -> bool {
+        let is_of_cut = |rtype: &Rtype| [Rtype::NS, Rtype::DS].contains(rtype);
+        self.types.as_ref().is_some_and(|types| types.iter().all(is_of_cut))
+    }
+}
+
+pub(crate) trait ListEntry: Clone + PartialEq {
+    /// If this entry denies, the entry that allows just the same.
+    fn opposite_of_denial(&self) -> Option<Self>;
+}
+
+impl ListEntry for Entry {
+    fn opposite_of_denial(&self) -> Option<Self> {
+        self.0.deny.then(|| Self(EntryTable { deny: false, ..self.0.clone() }))
+    }
+}
+
+impl ListEntry for UpdateRule {
+    fn opposite_of_denial(&self) -> Option<Self> {
+        self.deny.then(|| Self { deny: false, ..self.clone() })
+    }
+}
+
+/// Adds to a table's `own` list each denial of its pattern's that the list does not lift.
+pub(crate) fn inherit_denials<T: ListEntry>(own: Option<&mut Vec<T>>, pattern: Option<&[T]>) {
+    let Some(own) = own else { return };
+    for entry in pattern.into_iter().flatten() {
+        if entry.opposite_of_denial().is_some_and(|it| !own.contains(&it)) && !own.contains(entry) {
+            own.push(entry.clone());
+        }
     }
 }
 

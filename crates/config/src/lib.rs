@@ -9,6 +9,7 @@ mod name_pattern;
 mod permissions;
 mod redact;
 mod resolve;
+mod reverse_name;
 mod secrets;
 mod server;
 mod signing;

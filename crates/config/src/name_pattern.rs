@@ -1,9 +1,11 @@
 //! The `names` of an `allow-update` entry.
 
+use std::iter;
 use std::str::FromStr;
 
 use wire::{Name, NameBuf};
 
+use crate::reverse_name::{Reach, ReverseZone};
 use crate::value::deserialize_from_text;
 
 /// Top-level domains that mark a full name even in a pattern, which has no zone to compare with.
@@ -38,11 +40,14 @@ impl NamePattern {
 
     /// Like [`Self::matches`], for an entry that denies. A zone from a source, a catalog or
     /// `addzone` meets its pattern's names only after the config was accepted. If a name has a
-    /// [`Self::fault`] there, the entry must still deny what the operator meant.
-    pub(crate) fn may_match(&self, apex: &Name, owner: &Name) -> bool {
+    /// fault there, the entry must still deny what the operator meant.
+    pub(crate) fn may_match(&self, apex: &Name, owner: &Name, is_for_cuts: bool) -> bool {
+        let matches_before = |rest| owner.without(rest).is_some_and(|it| self.matches_labels(&it));
         self.matches(apex, owner)
             || (self.repeats(apex) && self.matches_labels(owner))
+            || self.rest_of_zone_name(apex).is_some_and(matches_before)
             || self.is_address_in(apex)
+            || self.reverse_fault(apex, is_for_cuts).is_some()
     }
 
     /// Why the pattern cannot match what was meant in the zone `apex`, or else in any zone.
@@ -65,6 +70,20 @@ impl NamePattern {
             _ => return None,
         };
         Some(problem)
+    }
+
+    /// A further fault in the zone `apex`, for an entry that denies. It `is_for_cuts` if it covers
+    /// only the types of a delegation.
+    pub(crate) fn fault_if_denied_in(&self, apex: &Name, is_for_cuts: bool) -> Option<String> {
+        let text = &self.text;
+        if self.rest_of_zone_name(apex).is_some() {
+            return Some(format!(
+                "`{text}` ends in the start of the zone's name, so it would deny only `{}{apex}`; \
+                 leave out the zone's labels, or write `{text}.@` if that name is meant",
+                self.labels
+            ));
+        }
+        self.reverse_fault(apex, is_for_cuts).map(|fault| format!("`{text}` {fault}"))
     }
 
     /// In BIND's `update-policy`, `*.lab` covers all names below `lab`. Here it is one name.
@@ -102,6 +121,25 @@ impl NamePattern {
 
     fn repeats(&self, apex: &Name) -> bool {
         !self.is_explicit() && !apex.is_root() && self.labels.is_within(apex)
+    }
+
+    /// What is left of `apex` if the labels end in its start: `example.org` for `www.corp` in
+    /// `corp.example.org`. In a reverse zone, octets repeat by chance.
+    fn rest_of_zone_name<'a>(&self, apex: &'a Name) -> Option<&'a Name> {
+        if self.is_explicit() || self.labels.label_count() < 2 || ReverseZone::of(apex).is_some() {
+            return None;
+        }
+        iter::successors(apex.parent(), |name| name.parent())
+            .find(|rest| apex.without(rest).is_some_and(|start| self.labels.is_within(&start)))
+    }
+
+    fn reverse_fault(&self, apex: &Name, is_for_cuts: bool) -> Option<String> {
+        let reach = match self.form {
+            Form::Exact if !is_for_cuts => Reach::Address,
+            Form::Exact | Form::Subtree => Reach::Network,
+            Form::AtAnyDepth => Reach::AnyDepth,
+        };
+        ReverseZone::of(apex).filter(|_| !self.is_explicit())?.fault(&self.labels, reach)
     }
 
     fn is_address_in(&self, apex: &Name) -> bool {

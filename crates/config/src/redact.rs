@@ -5,6 +5,7 @@ use diagnostic::Diagnostic;
 pub(crate) const HIDDEN: &str = "...";
 /// 16 bytes in base64: the shortest TSIG secret that common tools make.
 const MIN_PADDED_LEN: usize = 24;
+const MIN_UNPADDED_LEN: usize = 22;
 /// 16 bytes in hexadecimal: a cookie secret.
 const MIN_HEX_LEN: usize = 32;
 /// In anything shorter, mixed case says little.
@@ -31,7 +32,18 @@ pub fn without_key_material(diagnostic: Diagnostic) -> Diagnostic {
 
 pub(crate) fn secret_words(text: &str) -> impl Iterator<Item = &str> {
     let words = text.split(|c| !is_base64(c)).filter(|word| looks_like_secret(word));
-    words.map(|word| word.trim_end_matches('='))
+    words.chain(secrets_as_key_names(text)).map(|word| word.trim_end_matches('='))
+}
+
+/// A secret is often typed as the value of `key`, alone or as `dig -y` takes it. There its length
+/// gives it away, however few capitals it happens to have.
+fn secrets_as_key_names(text: &str) -> impl Iterator<Item = &str> {
+    text.match_indices("key").filter_map(|(at, key)| {
+        let value = text[at + key.len()..].trim_start().strip_prefix('=')?.trim_start();
+        let value = value.strip_prefix(['"', '\''])?.split(['"', '\'']).next()?;
+        let last = value.rsplit(':').next()?;
+        (last.len() >= MIN_UNPADDED_LEN && last.chars().all(is_base64)).then_some(last)
+    })
 }
 
 /// Letter case is ignored, since a key's name is shown in lower case.
@@ -54,15 +66,15 @@ pub(crate) fn hide(mut diagnostic: Diagnostic, secret: &str) -> Diagnostic {
 }
 
 /// Where a secret stands as the value of a key that takes none. Such a config might load, and the
-/// value would then reach the log as a file's name, or the public as the server's `identity`.
+/// value would then reach the log as a file's name.
 pub(crate) fn find_misplaced_secret(text: &str) -> Option<usize> {
     let padded = text.match_indices('=').filter_map(|(at, _)| {
         text[at + 1..].starts_with(['"', '\'']).then_some(())?;
         let before = text[..at].trim_end_matches(is_base64);
         let key = before.strip_suffix(['"', '\''])?.trim_end_matches(['"', '\'', ' ', '\t']);
         let key = key.strip_suffix('=')?.trim_end_matches(['"', '\'', ' ', '\t']);
-        // A TSIG key's name is free text, and some providers hand out random ones.
-        let is_expected = key.ends_with("secret") || key.ends_with("key");
+        // A key's name and a server's are free text, and some operators make them random.
+        let is_expected = ["secret", "key", "identity", "nsid"].iter().any(|it| key.ends_with(it));
         (!is_expected && is_padded_base64(&text[before.len()..=at])).then_some(at)
     });
     let marked = ["PRIVATE KEY-----", "pin-value="].map(|mark| text.match_indices(mark));

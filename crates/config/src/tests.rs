@@ -172,3 +172,105 @@ fn secrets_are_never_shown() {
     let shown = format!("{:?}", load("[key.a]\nsecret = 'c2VjcmV0'").unwrap().keys);
     assert!(!shown.contains("c2VjcmV0") && !shown.contains("115, 101, 99"), "{shown}");
 }
+
+#[test]
+fn a_patterns_denials_stay_unless_the_zone_allows_just_the_same() {
+    for list in ["allow-query", "allow-transfer", "allow-notify", "allow-update"] {
+        let entry = |from, deny| format!("{{ from = '{from}', key = 'k', deny = {deny} }}");
+        let config = load(&format!(
+            "[key.k]\nsecret = 'c2VjcmV0'\n[pattern.base]\n{list} = [{}, {}, {}]
+            [pattern.p]\npattern = 'base'\n{list} = [{}]
+            [[zone]]\nname = 'a'\nfile = 'a'\npattern = 'p'\n{list} = [{}, {}]",
+            entry("192.0.2.1", true),
+            entry("192.0.2.2", true),
+            entry("::1", false),
+            entry("::2", false),
+            entry("192.0.2.0/24", false),
+            entry("192.0.2.2", false),
+        ));
+        let (config, key) = (config.unwrap(), "k".parse::<NameBuf>().unwrap());
+        let settings = &config.zones[0].settings;
+        let allows = |address: &str| {
+            let (address, key) = (address.parse().unwrap(), Some(&*key));
+            let updates = settings.allow_update.iter().filter(|it| it.matches_client(address, key));
+            let lists = settings
+                .allow_query
+                .iter()
+                .chain([&settings.allow_transfer, &settings.allow_notify]);
+            { lists }.any(|list| list.allows(address, key))
+                || updates.map(|it| !it.deny).min() == Some(true)
+        };
+        let allowed = ["192.0.2.1", "192.0.2.2", "192.0.2.3", "::1", "::2"].map(allows);
+        assert_eq!(allowed, [false, true, true, false, false], "{list}");
+    }
+}
+
+#[test]
+fn a_denied_name_that_misses_what_was_meant_is_an_error_and_still_denies() {
+    let (v4, v6, corp) = ("2.0.192.in-addr.arpa", "8.b.d.0.1.0.0.2.ip6.arpa", "corp.example.org");
+    let nibbles = |count| vec!["1"; count].join(".");
+    let rules = |name: &str, more: &str| {
+        format!("allow-update = [{{ deny = true, names = ['{name}']{more} }}]")
+    };
+    let in_zone =
+        |zone: &str, rules| load(&format!("[[zone]]\nname = '{zone}'\nfile = 'a'\n{rules}"));
+    for (zone, name, meant, expected) in [
+        (v4, "192.0.2.0/24", "80", "no range"),
+        (v4, "192.0.2.80/32", "80", "no range"),
+        (v4, "64/26", "80", "no range"),
+        (v4, "1-99", "80", "no range"),
+        (v4, "080", "80", "no octet"),
+        ("0.192.in-addr.arpa", "2", "80.2", "makes 3 octets"),
+        (v6, &nibbles(23), &nibbles(24), "makes 31 nibbles"),
+        (v6, &nibbles(32), &nibbles(24), "makes 40 nibbles"),
+        (corp, "www.corp", "www", "start of the zone's name"),
+        (corp, "www.corp.example", "www", "start of the zone's name"),
+    ] {
+        let error = in_zone(zone, rules(name, "")).unwrap_err().to_string();
+        assert!(error.contains(expected), "{error}");
+        in_zone(zone, rules(&format!("{name}.@"), "")).unwrap();
+        let config = load(&format!("[pattern.p]\n{}", rules(name, ""))).unwrap();
+        let [apex, owner] =
+            [zone, &format!("{meant}.{zone}")].map(|it| it.parse::<NameBuf>().unwrap());
+        assert!(config.patterns["p"].allow_update[0].matches_record(
+            &apex,
+            &owner,
+            wire::Rtype::PTR
+        ));
+    }
+    for (zone, name, more) in [
+        (v4, "0", ""),
+        (v4, "@", ""),
+        (v4, "80.64/26", ""),
+        (v4, "**.64-127", ""),
+        (v4, "64/26", ", types = ['NS', 'DS']"),
+        ("64/26.2.0.192.in-addr.arpa", "80", ""),
+        ("0.10.in-addr.arpa", "5.0", ""),
+        ("0.10.in-addr.arpa", "**.5", ""),
+        (v6, &nibbles(24), ""),
+        (v6, "**.1.0", ""),
+        (corp, "corp", ""),
+        (corp, "corp.www", ""),
+    ] {
+        in_zone(zone, rules(name, more)).unwrap();
+    }
+}
+
+#[test]
+fn an_unpadded_secret_in_place_of_a_keys_name_is_not_shown() {
+    let few_capitals = "q83vejrwejq83v/jrweJq83vejrw+jq8";
+    for secret in [few_capitals, &few_capitals.repeat(2), &few_capitals[..22]] {
+        for peer in [format!("key = '{secret}'"), format!("key=\"hmac-sha256:a:{secret}\"")] {
+            let zone = format!("[[zone]]\nname = 'a'\nprimaries = [{{ address = '::1', {peer} }}]");
+            let error = format!("{:?}", load(&zone).unwrap_err());
+            assert!(!error.contains("q83v"), "{error}");
+        }
+    }
+}
+
+#[test]
+fn an_identity_or_nsid_may_be_base64() {
+    let text = "bnMxLmV4YW1wbGUub3JnLg==";
+    let server = load(&format!("identity = '{text}'\nnsid = '{text}'")).unwrap().server;
+    assert_eq!((server.identity.unwrap(), server.nsid.unwrap()), (text.into(), text.into()));
+}

@@ -12,7 +12,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use wire::NameBuf;
 
-use crate::access::{Entry, UpdateRule};
+use crate::access::{Entry, UpdateRule, inherit_denials};
 use crate::signing::Dnssec;
 use crate::template::FileTemplate;
 use crate::value::{self, Address, DurationValue, MaxShrink, SizeValue, resolve_paths};
@@ -239,6 +239,7 @@ macro_rules! zone_table {
         impl ZoneTable {
             /// Takes from `pattern` each value that this table does not give.
             pub(crate) fn inherit(&mut self, pattern: &Self) {
+                self.inherit_denials(pattern);
                 $(self.$key = self.$key.take().or_else(|| pattern.$key.clone());)*
             }
         }
@@ -280,6 +281,15 @@ pub(crate) enum OriginRule {
 }
 
 impl ZoneTable {
+    fn inherit_denials(&mut self, pattern: &Self) {
+        inherit_denials(self.allow_query.as_mut(), pattern.allow_query.as_deref());
+        inherit_denials(self.allow_transfer.as_mut(), pattern.allow_transfer.as_deref());
+        inherit_denials(self.allow_notify.as_mut(), pattern.allow_notify.as_deref());
+        // An empty list turns updates off, and any entry would change the default of `serial`.
+        let updates = self.allow_update.as_mut().filter(|rules| !rules.is_empty());
+        inherit_denials(updates, pattern.allow_update.as_deref());
+    }
+
     pub(crate) fn resolve_paths(&mut self, folder: &Arc<Path>) {
         if let Some(file) = &mut self.file {
             file.resolve_paths(folder);

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use image::Image;
 use load::{Content, Options, Origin};
-use wire::{Name, NameBuf, Rrsig, Rtype};
+use wire::{Name, NameBuf, Rrsig, Rtype, Serial};
 use zone::ZoneRead;
 
 use crate::sources::FilesRead;
@@ -31,8 +31,21 @@ pub(crate) enum Kind<'a> {
 /// A path at which nothing would be lost.
 pub(crate) struct OutputFile<'a> {
     path: &'a Path,
-    /// The tags of the keys that signed the SOA in the earlier output.
-    pub(crate) soa_signers: Vec<u16>,
+    /// The SOA of the signed zone that is replaced.
+    pub(crate) earlier: Option<SignedSoa>,
+}
+
+pub(crate) struct SignedSoa {
+    pub(crate) serial: Serial,
+    /// The tags of the keys that signed it.
+    pub(crate) signers: Vec<u16>,
+}
+
+impl SignedSoa {
+    fn of(zone: &dyn ZoneRead) -> Option<Self> {
+        let signers = Some(soa_signers(zone)).filter(|signers| !signers.is_empty())?;
+        Some(Self { serial: zone.serial()?, signers })
+    }
 }
 
 impl<'a> OutputFile<'a> {
@@ -42,7 +55,7 @@ impl<'a> OutputFile<'a> {
             let path = path.display();
             Failure::Usage(format!("{path} is not replaced: {reason}; choose another file"))
         };
-        Ok(Self { path, soa_signers: examine(path, kind, read).map_err(refusal)? })
+        Ok(Self { path, earlier: examine(path, kind, read).map_err(refusal)? })
     }
 
     pub(crate) fn replace<T>(
@@ -53,9 +66,9 @@ impl<'a> OutputFile<'a> {
     }
 }
 
-/// Gives the keys that signed the SOA of a signed zone at `path`, or why the file must stay.
-fn examine(path: &Path, kind: Kind<'_>, read: &FilesRead) -> Result<Vec<u16>, String> {
-    let unsigned = Ok(Vec::new());
+/// Gives the SOA of a signed zone at `path`, or why the file must stay.
+fn examine(path: &Path, kind: Kind<'_>, read: &FilesRead) -> Result<Option<SignedSoa>, String> {
+    let unsigned = Ok(None);
     match fs::metadata(path) {
         Ok(old) if old.file_type().is_block_device() => return Err("it is a disk".into()),
         Ok(old) if old.is_file() => {}
@@ -71,7 +84,7 @@ fn examine(path: &Path, kind: Kind<'_>, read: &FilesRead) -> Result<Vec<u16>, St
     if is_image && is_in_state_folder(path) {
         return Err("it belongs to a daemon's state folder".into());
     }
-    let signers = match kind {
+    let soa = match kind {
         _ if start.is_empty() => return unsigned,
         Kind::ManPage if is_our_man_page(&start) => return unsigned,
         Kind::ManPage => return Err("it is no manual page of zonecast".into()),
@@ -83,16 +96,16 @@ fn examine(path: &Path, kind: Kind<'_>, read: &FilesRead) -> Result<Vec<u16>, St
         Kind::SignedZone(apex) if load::is_image(path) => {
             keeps_every_zone(path, [apex])?;
             let zone = open_image(path).and_then(|image| Some(image.zone(0)?.0));
-            zone.map_or_else(Vec::new, |zone| soa_signers(&zone))
+            zone.and_then(|zone| SignedSoa::of(&zone))
         }
-        Kind::SignedZone(apex) => signers_in_text(path, &start, apex),
+        Kind::SignedZone(apex) => signed_soa_in_text(path, &start, apex),
     };
-    if signers.is_empty() && is_among(&read.with_zones) {
+    if soa.is_none() && is_among(&read.with_zones) {
         Err("it is the unsigned source".into())
-    } else if signers.is_empty() && !load::is_image(path) {
+    } else if soa.is_none() && !load::is_image(path) {
         Err("it is no signed version of this zone".into())
     } else {
-        Ok(signers)
+        Ok(soa)
     }
 }
 
@@ -105,7 +118,7 @@ pub(crate) fn soa_signers(zone: &dyn ZoneRead) -> Vec<u16> {
 }
 
 /// The zones of the image at `path` that are not among `kept`, if that is a sound image.
-pub(crate) fn zones_missing_from<'a>(
+fn zones_missing_from<'a>(
     path: &Path,
     kept: impl IntoIterator<Item = &'a Name>,
 ) -> Option<HashSet<NameBuf>> {
@@ -129,7 +142,7 @@ fn keeps_every_zone<'a>(
 }
 
 /// Our own output starts with the apex, so only another signer's must be parsed to its end.
-fn signers_in_text(path: &Path, start: &[u8], apex: &Name) -> Vec<u16> {
+fn signed_soa_in_text(path: &Path, start: &[u8], apex: &Name) -> Option<SignedSoa> {
     let options = Options { origin: Origin::Given(apex), ..Options::default() };
     let owner = format!("{apex}\t");
     let is_at_apex = |line: &&[u8]| {
@@ -137,12 +150,8 @@ fn signers_in_text(path: &Path, start: &[u8], apex: &Name) -> Vec<u16> {
     };
     let lines = start.split_inclusive(|&byte| byte == b'\n').take_while(is_at_apex);
     let apex_text = Vec::from_iter(lines.filter(|line| line.ends_with(b"\n"))).concat();
-    let signers = |loaded: load::Loaded| {
-        loaded.zone.ok().map(|zone| soa_signers(&zone)).filter(|signers| !signers.is_empty())
-    };
-    signers(load::load_text(path, &apex_text, &options))
-        .or_else(|| signers(load::load(path, &options)))
-        .unwrap_or_default()
+    let soa = |loaded: load::Loaded| SignedSoa::of(&loaded.zone.ok()?);
+    soa(load::load_text(path, &apex_text, &options)).or_else(|| soa(load::load(path, &options)))
 }
 
 fn is_our_man_page(start: &[u8]) -> bool {
@@ -159,7 +168,7 @@ fn is_in_state_folder(path: &Path) -> bool {
     })
 }
 
-fn open_image(path: &Path) -> Option<Image> {
+pub(crate) fn open_image(path: &Path) -> Option<Image> {
     path.is_file().then(|| Image::copy_of(&File::open(path).ok()?).ok())?
 }
 

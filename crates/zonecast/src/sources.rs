@@ -89,7 +89,7 @@ pub(crate) struct FilesRead {
     pub(crate) includes: Vec<PathBuf>,
     /// Files in folders that were skipped, since they have no SOA.
     pub(crate) skipped: Vec<PathBuf>,
-    pub(crate) empty_folders: Vec<PathBuf>,
+    pub(crate) folders_without_zones: Vec<PathBuf>,
 }
 
 impl FilesRead {
@@ -194,10 +194,11 @@ impl<'a> Sources<'a> {
         let options: Vec<Options<'_>> =
             self.sources.iter().map(|source| Options { progress, ..source.options }).collect();
         let mut files = FilesRead::default();
-        let inputs = self.list(&options, report, &mut files);
+        let inputs = self.list(&options, report);
         bar.set_length(inputs.iter().map(|input| input.size).sum());
         let read = |input: &Input<'_>| self.unless_private(input, read(input));
         let (mut zones, mut emptied) = (0, Vec::new());
+        let mut has_zones = vec![false; self.sources.len()];
         load::read_all(&inputs, &self.configured, read, |input, loaded| {
             let overridden = loaded.zones.is_empty().then(|| self.overriding_zone(input)).flatten();
             let is_ignored = || overridden.is_some();
@@ -210,6 +211,7 @@ impl<'a> Sources<'a> {
             {
                 bar.suspend(|| report.add(warning.into()));
             }
+            has_zones[input.source as usize] |= !loaded.is_skipped;
             if !loaded.zones.is_empty() {
                 files.with_zones.push(input.path.to_path_buf());
             } else if loaded.is_skipped && !is_ignored() {
@@ -226,6 +228,9 @@ impl<'a> Sources<'a> {
             loaded.zones.into_iter().for_each(|found| keep(input, found));
         });
         drop(bar);
+        let without_zones = self.sources.iter().zip(has_zones).filter(|(_, has_zones)| !has_zones);
+        files.folders_without_zones =
+            without_zones.map(|(source, _)| source.path.clone()).collect();
         let included = LazyCell::new(|| files.included_ids());
         for (path, error) in emptied {
             let is_included = file_id(&path).is_some_and(|id| included.contains(&id));
@@ -242,16 +247,10 @@ impl<'a> Sources<'a> {
         files
     }
 
-    fn list<'b>(
-        &self,
-        options: &'b [Options<'b>],
-        report: &mut Report,
-        files: &mut FilesRead,
-    ) -> Vec<Input<'b>> {
+    fn list<'b>(&self, options: &'b [Options<'b>], report: &mut Report) -> Vec<Input<'b>> {
         let mut inputs = Vec::new();
         for ((index, source), options) in (0..).zip(&self.sources).zip(options) {
             match Input::list(&source.path, source.kind, options, index) {
-                Ok(listed) if listed.is_empty() => files.empty_folders.push(source.path.clone()),
                 Ok(listed) if inputs.is_empty() => inputs = listed,
                 Ok(listed) => inputs.extend(listed),
                 Err(diagnostic) => report.add(diagnostic.into()),

@@ -2,22 +2,25 @@
 
 mod verify;
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use self::verify::ClientVerifier;
 pub(crate) use self::verify::ServerVerifier;
 use anyhow::{Context, anyhow, bail, ensure};
 use config::{Config, PeerTls, Tls};
-use rustls::ServerConfig;
+use diagnostic::Diagnostic;
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
-use rustls::server::WebPkiClientVerifier;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::{CertificateError, Error, RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
 /// RFC 9103 §7.1.
@@ -45,13 +48,39 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
-/// Why the TLS files that `config` names cannot be used, be they the listeners' or for a peer.
-pub fn check_tls_files(config: &Config) -> Vec<anyhow::Error> {
+/// Why the TLS files that `config` names cannot be used, be they the listeners' or for a peer, and
+/// a warning for each of our own certificates that is not valid at the Unix time `now`.
+pub fn check_tls_files(config: &Config, now: u64) -> (Vec<anyhow::Error>, Vec<Diagnostic>) {
     let peers = config.all_settings().flat_map(|zone| zone.primaries.iter().chain(&zone.notify));
     let mut seen = HashSet::new();
     let peers = peers.filter_map(|peer| peer.tls.as_deref()).filter(|&tls| seen.insert(tls));
+    let peers = Vec::from_iter(peers);
     let listeners = config.tls.iter().map(|tls| acceptor(tls).map(drop));
-    listeners.chain(peers.map(check_peer_files)).filter_map(Result::err).collect()
+    let results = listeners.chain(peers.iter().map(|tls| check_peer_files(tls)));
+    let own = config.tls.iter().map(|tls| &tls.certificate);
+    let own = BTreeSet::from_iter(own.chain(peers.iter().flat_map(|tls| &tls.certificate)));
+    let now = UnixTime::since_unix_epoch(Duration::from_secs(now));
+    let warnings = own.into_iter().filter_map(|path| warn_of_dates(path, now));
+    (results.filter_map(Result::err).collect(), warnings.collect())
+}
+
+/// webpki checks the dates before it looks for an issuer, so it needs no CA for this.
+fn warn_of_dates(path: &Path, now: UnixTime) -> Option<Diagnostic> {
+    let (chain, no_roots) = (certificates(path).ok()?, RootCertStore::empty());
+    let own = ParsedCertificate::try_from(&chain[0]).ok()?;
+    let result = verify_server_cert_signed_by_trust_anchor(&own, &no_roots, &[], now, &[]);
+    let Err(Error::InvalidCertificate(fault)) = result else { return None };
+    let message = match fault {
+        CertificateError::Expired | CertificateError::ExpiredContext { .. } => {
+            "the certificate has expired"
+        }
+        CertificateError::NotValidYet | CertificateError::NotValidYetContext { .. } => {
+            "the certificate is not valid yet"
+        }
+        _ => return None,
+    };
+    let advice = "peers that verify it refuse the connection; renew it, or correct the clock";
+    Some(Diagnostic::warning(message, advice).in_file(path))
 }
 
 fn check_peer_files(tls: &PeerTls) -> anyhow::Result<()> {

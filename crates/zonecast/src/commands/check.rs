@@ -81,7 +81,10 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let time = Time(now.0.into());
     let mut checked = Checked::default();
     // The daemon reads these files before it gives up root.
-    config.iter().flat_map(tls_faults).for_each(|fault| report.add(fault.into()));
+    config
+        .iter()
+        .flat_map(|config| tls_faults(config, now))
+        .for_each(|fault| report.add(fault.into()));
     let settings_check = config
         .as_ref()
         .map(|config| start_as_daemon(config, time, &mut checked.notes))
@@ -148,8 +151,9 @@ fn start_as_daemon<'a>(
     SettingsCheck::new(config, user.flatten(), now).context("cannot become the config's `user`")
 }
 
-fn tls_faults(config: &Config) -> impl Iterator<Item = Diagnostic> {
-    server::check_tls_files(config).into_iter().map(|error| {
+fn tls_faults(config: &Config, now: Serial) -> impl Iterator<Item = Diagnostic> {
+    let (errors, warnings) = server::check_tls_files(config, now.0.into());
+    let errors = errors.into_iter().map(|error| {
         let text = format!("{error:#}");
         let is_denied = |cause: &io::Error| cause.kind() == io::ErrorKind::PermissionDenied;
         let is_daemons_user = || {
@@ -161,7 +165,8 @@ fn tls_faults(config: &Config) -> impl Iterator<Item = Diagnostic> {
         }
         let (message, advice) = text.split_once("; ").unwrap_or((&text, ""));
         Diagnostic::error(message, advice)
-    })
+    });
+    errors.chain(warnings)
 }
 
 /// Primaries may read one file, but a secondary writes its own.

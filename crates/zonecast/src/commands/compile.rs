@@ -1,6 +1,6 @@
 //! `zonecast compile`: zone text to an image.
 
-mod lost_zones;
+mod losses;
 
 use std::fs::File;
 use std::io::{self, Seek};
@@ -14,6 +14,7 @@ use load::{Content, Input};
 use serde::Serialize;
 use zone::{Findings, ZoneRead};
 
+use self::losses::ShrinkLimits;
 use super::check::check_size;
 use crate::output_file::{Kind, OutputFile};
 use crate::report::{Report, count};
@@ -54,12 +55,13 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         return Err(Failure::Usage("the name of the output must end in .zdb".into()).into());
     }
     let mut report = Report::new(args.format);
+    let mut limits = ShrinkLimits::new();
     let (zones, files) = match &args.config {
-        Some(path) => args.zones_of_config(path, &mut report)?,
+        Some(path) => args.zones_of_config(path, &mut limits, &mut report)?,
         None => args.read_args.zones_and_files(&args.sources, &mut report)?,
     };
     let output = OutputFile::claim(&args.output, Kind::Image(&zones), &files)?;
-    report.add(lost_zones::check(&args.output, &zones, &files));
+    report.add(losses::check(&args.output, &zones, &files, &limits));
     report.stop_on_errors()?;
 
     let spinner = terminal::progress("compiling", None);
@@ -84,6 +86,7 @@ impl Args {
     fn zones_of_config(
         &self,
         path: &Path,
+        limits: &mut ShrinkLimits,
         report: &mut Report,
     ) -> anyhow::Result<(Vec<Content>, FilesRead)> {
         let config = report.require(Config::read(path))?;
@@ -102,7 +105,9 @@ impl Args {
         };
         let (mut zones, mut omitted) = (Vec::new(), Vec::new());
         let files = sources.read(report, read, |input, found| {
-            match sources.settings(input).and_then(|settings| self.reason_to_omit(settings)) {
+            let settings = sources.settings(input);
+            limits.extend(settings.and_then(|it| it.max_shrink).map(|it| (found.apex.clone(), it)));
+            match settings.and_then(|settings| self.reason_to_omit(settings)) {
                 Some(reason) => omitted.push((found.apex, reason)),
                 None => zones.push(found.value),
             }

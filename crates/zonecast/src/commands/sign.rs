@@ -1,5 +1,7 @@
 //! `zonecast sign`: a zone and its keys to a signed zone.
 
+mod raised_serial;
+
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -12,9 +14,10 @@ use dnssec::{Counts, Denial, Key, Previous, Role, Signed, Signer, State, Time};
 use image::ImageWriter;
 use load::Content;
 use serde::Serialize;
-use wire::NameBuf;
+use wire::{NameBuf, Serial};
 use zone::ZoneRead;
 
+use self::raised_serial::RaisedSerial;
 use crate::output_file::{Kind, OutputFile, soa_signers};
 use crate::report::{Report, count};
 use crate::sources::{FilesRead, ReadArgs};
@@ -76,6 +79,7 @@ const DENIALS: [(&str, Denial); 3] =
 #[derive(Serialize)]
 struct Summary {
     zone: NameBuf,
+    serial: Option<Serial>,
     output: String,
     denial: Denial,
     threads: usize,
@@ -109,11 +113,15 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         args.previous.as_ref().map(|path| only_zone(&earlier, path, &mut report)).transpose()?;
     let previous = previous.map(|(zone, _)| zone);
     let versions = previous.iter().chain([&source]).map(|zone| soa_signers(zone));
-    let signers = Vec::from_iter(versions.flatten().chain(output.soa_signers.iter().copied()));
+    let replaced = output.earlier.iter().map(|soa| soa.signers.clone());
+    let signers = Vec::from_iter(versions.chain(replaced).flatten());
     prepublish_new_keys(&mut keys, &signers, table.policy().dnskey_ttl, now);
     let signer = Signer::new(apex, &keys, table.policy(), now)?;
     warn(&signer, &source, &mut report);
     let records_read = source.record_count();
+    let earlier_serial = output.earlier.as_ref().map(|soa| soa.serial);
+    let raised = earlier_serial.and_then(|serial| RaisedSerial::above(&source, serial));
+    let unsigned = raised.as_ref().map_or(&source as &dyn ZoneRead, |raised| raised);
     let read = lap();
 
     let threads =
@@ -121,7 +129,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).build()?;
     let spinner = terminal::progress("signing", None);
     let reused = previous.as_ref().map(|zone| Previous { zone, is_trusted: args.trust_previous });
-    let (signed, counts) = pool.install(|| signer.sign_zone(&source, reused, now))?;
+    let (signed, counts) = pool.install(|| signer.sign_zone(unsigned, reused, now))?;
     drop(previous);
     let sign = lap();
 
@@ -133,8 +141,15 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
             .in_file(&args.output)
     }))?;
 
+    if let Some(earlier) = earlier_serial.filter(|_| raised.is_some()) {
+        terminal::note(format_args!(
+            "note: signed under serial {}, so that secondaries follow; the replaced version had {earlier}",
+            earlier.next()
+        ));
+    }
     let summary = Summary {
         zone: apex.into(),
+        serial: unsigned.serial(),
         output: args.output.display().to_string(),
         denial: table.denial,
         threads: pool.current_num_threads(),

@@ -83,6 +83,68 @@ fn an_emptied_file_or_folder_fails_a_compile_and_the_old_image_stays() {
     }
     fs::remove_file(scratch.join("more/example.com.zone")).unwrap();
     compile().exits(1).says("would lose `example.com.`");
+    scratch.write("more/README", "The zones are mounted here.\n");
+    compile().exits(1).says("would lose `example.com.`");
+}
+
+#[test]
+fn a_compile_fails_if_a_zone_has_shrunk_as_far_as_the_daemon_would_hold() {
+    for (limit, before, after, code) in [
+        ("", 100, 50, 1),
+        ("", 100, 51, 0),
+        ("", 99, 10, 0),
+        ("max-shrink = 'off'", 100, 10, 0),
+        ("max-shrink = '10%'", 20, 18, 1),
+        ("max-shrink = '90%'", 100, 20, 0),
+    ] {
+        let scratch = Scratch::new();
+        scratch.write("config", format!("[[source]]\npath = 'zones'\n{limit}"));
+        let compile = |records: u32| {
+            let apex = "@ 60 SOA ns.test. h.test. 1 1 1 1 1\n@ 60 NS ns.test.";
+            scratch.write("zones/a.test", format!("{apex}\n$GENERATE 3-{records} h$ 60 TXT x\n"));
+            run(&scratch, "compile --config config -o all.zdb")
+        };
+        compile(before).success();
+        compile(after).exits(code);
+        let kept = if code == 0 { after } else { before };
+        run(&scratch, "check all.zdb").says(&format!(" {kept} records"));
+    }
+}
+
+#[test]
+fn a_compile_fails_if_most_zones_are_gone() {
+    for (before, lost, code) in [(19, 10, 1), (20, 10, 0), (10, 9, 0)] {
+        let scratch = Scratch::new();
+        let write =
+            |n| scratch.write(format!("zones/z{n}.test"), zone_text(&format!("z{n}.test"), 1, ""));
+        let files = Vec::from_iter((0..before).map(write));
+        let compile = || run(&scratch, "compile zones -o all.zdb");
+        compile().success();
+        files[..lost].iter().for_each(|file| fs::remove_file(file).unwrap());
+        compile().exits(code);
+        fs::remove_file(scratch.join("all.zdb")).unwrap();
+        compile().success();
+    }
+}
+
+#[test]
+fn sign_replaces_its_output_under_a_higher_serial() {
+    let scratch = Scratch::new();
+    generate(&scratch, "");
+    let zonemd = format!("@ ZONEMD 0 1 1 {}", "00".repeat(48));
+    for output in ["signed", "signed.zdb"] {
+        for (own, expected) in [(5, 5), (5, 6), (1, 7), (9, 9)] {
+            scratch.write("zone", zone_text(ZONE, own, &zonemd));
+            let signed = run(&scratch, &format!("sign zone --key-dir keys -o {output}")).success();
+            assert_eq!(
+                signed.stderr.contains(&format!("under serial {expected}")),
+                own != expected
+            );
+            run(&scratch, &format!("check --verify {output}"))
+                .success()
+                .says(&format!("serial {expected},"));
+        }
+    }
 }
 
 #[test]

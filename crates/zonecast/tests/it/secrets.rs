@@ -67,7 +67,7 @@ fn a_secret_or_pin_in_the_wrong_place_of_a_config_is_not_shown() {
         "[key.a]\nalgorithm = 'SECRET'",
         "[key.a]\nSECRET",
         "[key.'SECRET']",
-        "identity = 'SECRET'",
+        "user = 'SECRET'",
         "tsig = 'PIN'",
         "workers = 0 # was SECRET",
         "key \"a\" { algorithm hmac-sha256; secret \"SECRET\"; };",
@@ -101,8 +101,23 @@ fn a_file_of_secrets_that_is_given_to_the_wrong_command_is_not_shown() {
     for command in ["check", "check --config", "import-nsd"] {
         assert_hidden(run(&scratch, &format!("{command} {private}")).exits(1), scalar);
     }
+    scratch.write("zone", zone_text(ZONE, 1, ""));
+    scratch.write("tsig.conf", format!("key \"k\" {{\n\tsecret \"{TSIG_SECRET}\";\n}};\n"));
+    for (file, secret) in [("tsig.conf", TSIG_SECRET), (&private, scalar)] {
+        assert_hidden(run(&scratch, &format!("diff zone zone --queries {file}")).exits(1), secret);
+    }
     assert_hidden(run(&scratch, "check config").exits(1), TSIG_SECRET);
     scratch
         .write("nsd.conf", format!("key:\n name: a\n secrt: \"{TSIG_SECRET}\"\n secret: YQ==\n"));
     assert_hidden(run(&scratch, "import-nsd nsd.conf --json").says("secrt"), TSIG_SECRET);
+}
+
+#[test]
+fn a_pin_in_place_of_its_file_is_not_shown() {
+    let scratch = Scratch::new();
+    scratch.write("zone", zone_text(ZONE, 1, ""));
+    let hsm = format!("[hsm.h]\nmodule = 'zone'\ntoken = 't'\npin-file = '{PIN}'");
+    let zone = format!("name = '{ZONE}'\nfile = 'zone'\ndnssec = {{ hsm = 'h', generate = true }}");
+    scratch.write("config", format!("{SERVER}state-dir = 'state'\n{hsm}\n[[zone]]\n{zone}"));
+    assert_hidden(run(&scratch, "check --config config").exits(1).says("pin-file"), PIN);
 }

@@ -36,3 +36,17 @@ fn each_unusable_file_is_named_with_a_way_out() {
         check().exits(1).says(expected);
     }
 }
+
+#[test]
+#[ignore = "needs openssl"]
+fn a_certificate_outside_its_dates_draws_a_warning() {
+    let scratch = Scratch::new();
+    certify(&scratch, "own");
+    let tls = "[tls]\ncertificate = 'own.pem'\nkey = 'own.key'";
+    scratch.write("config", format!("[server]\nlisten = ['127.0.0.1']\n{tls}"));
+    let check =
+        |flags: &[&str]| scratch.zonecast(&[&["check", "--config", "config"], flags].concat());
+    check(&["--strict"]).success();
+    check(&["--at", "21000101000000"]).success().says("has expired");
+    check(&["--at", "20000101000000", "--strict"]).exits(1).says("not valid yet");
+}

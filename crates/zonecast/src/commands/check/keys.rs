@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, bail};
-use config::{Config, Dnssec};
+use config::{Config, Dnssec, Hsm};
 use dnssec::{Algorithm, Key, KeyFolder, KeySpec, Role, Time, Timing, Token};
 use rustix::fs::{Access, access};
 use wire::Name;
@@ -68,8 +68,13 @@ impl<'a> KeyFinder<'a> {
                 .with_context(|| format!("cannot write a key in {folder}"))?;
         }
         let hsm = table.hsm.as_ref().and_then(|name| self.config.hsms.get(name));
-        for file in hsm.iter().flat_map(|hsm| [&hsm.module, &hsm.pin_file]) {
-            File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
+        if let Some(Hsm { module, pin_file, .. }) = hsm {
+            File::open(module).with_context(|| format!("cannot read {}", module.display()))?;
+            // A path that names no file may be the PIN itself.
+            File::open(pin_file).with_context(|| match pin_file.exists() {
+                true => format!("cannot read {}", pin_file.display()),
+                false => "cannot read the `pin-file`".into(),
+            })?;
         }
         Ok(vec![self.temporary_key(table.algorithm)?])
     }

@@ -17,6 +17,8 @@ use crate::terminal;
 
 /// Four times what the longest name needs when each of its bytes is escaped.
 const MAX_LINE_LEN: u64 = 4096;
+/// The length of `OPENPGPKEY` and `NSEC3PARAM`.
+const MAX_TYPE_LEN: usize = 10;
 
 /// Each distinct query in the order of the file, and how often it stands there.
 pub(super) type Queries = Vec<(Question, u64)>;
@@ -134,6 +136,11 @@ fn parse_line(text: &[u8]) -> Result<Option<Question>, String> {
     let qtype = String::from_utf8_lossy(words.next().ok_or("the name has no type after it")?);
     if words.next().is_some() {
         return Err("the line has more than two words".into());
+    }
+    // Such a word is not quoted, since the file may be a key file that was given by mistake.
+    let is_mnemonic = qtype.len() <= MAX_TYPE_LEN && qtype.starts_with(char::is_alphabetic);
+    if !is_mnemonic && parse_qtype(&qtype).is_err() {
+        return Err("the second word is no type".into());
     }
     let qtype =
         parse_qtype(&qtype).map_err(|advice| format!("`{qtype}` cannot be asked; {advice}"))?;
