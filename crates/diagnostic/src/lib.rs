@@ -59,6 +59,11 @@ impl Diagnostic {
                 "this is not a regular file",
                 "only a zone's file should have a name that ends in `.zone`",
             )
+        } else if name.contains(&b'.') && !name.ends_with(b".zone") {
+            (
+                "the file has no SOA record or is named like a backup copy",
+                "keep copies and included files in a subfolder; end a zone's file name in `.zone`",
+            )
         } else {
             let advice =
                 "a file that is not a zone, such as an included one, is best kept in a subfolder";

@@ -1,5 +1,6 @@
 //! Zone file names: which files of a folder are zones, and the mapping to and from zone names.
 
+use std::ffi::OsStr;
 use std::fmt::Write;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -25,6 +26,12 @@ const BACKUP_ENDINGS: &[&str] = &[
     ".rpmnew",
     ".rpmsave",
 ];
+/// What people and tools add to the name of a copy, beside numbers and dates.
+const COPY_WORDS: &[&str] = &[
+    "back", "backup", "bak", "bck", "bkp", "bkup", "broken", "copy", "disable", "disabled", "dist",
+    "dpkg", "new", "off", "old", "orig", "original", "prev", "previous", "rej", "rpmnew",
+    "rpmorig", "rpmsave", "sav", "save", "saved", "swo", "swp", "temp", "tmp", "ucf", "unused",
+];
 /// Keys, and what else signers and BIND leave beside zone files.
 const KEY_ENDINGS: &[&str] = &[".key", ".private", ".state", ".ds", ".pem", ".jnl", ".jbk"];
 const KEY_BEGINNINGS: &[&str] = &["dsset-", "keyset-"];
@@ -35,6 +42,9 @@ const ENDINGS: &[&str] = &[".zone", ".db", ".txt"];
 /// These count only if two labels are left, so that `zone.ee` and `corp.dns` name themselves.
 const RARE_PREFIXES: &[&str] = &["zone.", "named."];
 const RARE_ENDINGS: &[&str] = &[".dns", ".hosts", ".zonefile", ".bind", ".fwd", ".rev", ".signed"];
+/// Under a country's domain these are registries, so `named.co.uk` is not the file of `co.uk`.
+const REGISTRY_LABELS: &[&str] =
+    &["ac", "co", "com", "edu", "gen", "go", "gob", "gov", "ltd", "me", "ne", "net", "or", "org"];
 /// What signers and editors add to a name that has its ending already.
 const SECOND_ENDINGS: &[&str] = &[".signed", ".txt"];
 
@@ -84,9 +94,37 @@ pub fn warn_if_overridden(
     })
 }
 
-/// Whether a file of a folder is hidden, or is an editor's copy. It is never read as a zone.
+/// Whether a file of a folder is hidden, or is a copy. It is never read as a zone.
 pub(crate) fn is_hidden(path: &Path) -> bool {
-    matches!(file_name(path), [b'.' | b'#', ..])
+    matches!(file_name(path), [b'.' | b'#', ..]) || is_copy(path)
+}
+
+/// Whether a file's name is that of a zone file with tails such as `-old` or `.bak.20260101`. Read as
+/// a zone of that name, a copy would publish a private zone's records.
+fn is_copy(path: &Path) -> bool {
+    let (mut name, mut is_sure) = (file_name(path), false);
+    while let Some(at) = name.iter().rposition(|byte| b".-_ ".contains(byte)) {
+        let (stem, tail) = (&name[..at], &name[at + 1..]);
+        let word = tail.split(|byte| !byte.is_ascii_alphabetic()).next().unwrap_or_default();
+        let is_number = matches!(tail, [b'0'..=b'9' | b'(', ..]);
+        if !is_number && !COPY_WORDS.iter().any(|it| word.eq_ignore_ascii_case(it.as_bytes())) {
+            return false;
+        }
+        // `new` is also a top-level domain, and a reverse zone's file may end in an octet.
+        is_sure |= if is_number { tail.len() > 3 } else { !tail.eq_ignore_ascii_case(b"new") };
+        let is_domain = |name: &[u8]| {
+            let name = strip_prefix(name, &[PREFIX]).unwrap_or(name);
+            has_two_labels(name) && !name.last().is_some_and(u8::is_ascii_digit)
+        };
+        let has_original = || path.with_file_name(OsStr::from_bytes(stem)).is_file();
+        if without_ending(stem).is_some_and(has_two_labels)
+            || is_domain(stem) && (is_sure || has_original())
+        {
+            return true;
+        }
+        name = stem;
+    }
+    false
 }
 
 fn is_ignored(name: &[u8]) -> bool {
@@ -98,15 +136,15 @@ fn is_ignored(name: &[u8]) -> bool {
 /// A name of one label is too weak a hint to be taken as an origin by itself.
 pub fn name_of_file(path: &Path) -> Option<NameBuf> {
     let name = file_name(path);
-    let has_two_labels = |rest: &&[u8]| rest.strip_suffix(b".").unwrap_or(rest).contains(&b'.');
     let without_prefix = |name| strip_prefix(name, &[PREFIX]).unwrap_or(name);
     let rare = [
         strip_ending(name, SECOND_ENDINGS).and_then(without_ending).map(without_prefix),
         strip_ending(name, RARE_ENDINGS).map(without_prefix),
-        strip_prefix(name, RARE_PREFIXES).filter(|_| without_ending(name).is_none()),
+        strip_prefix(name, RARE_PREFIXES)
+            .filter(|rest| without_ending(name).is_none() && !is_registry(rest)),
     ];
     let usual = || without_prefix(strip_ending(name, ENDINGS).unwrap_or(name));
-    as_name(rare.into_iter().flatten().find(has_two_labels).unwrap_or_else(usual))
+    as_name(rare.into_iter().flatten().find(|rest| has_two_labels(rest)).unwrap_or_else(usual))
 }
 
 /// Whether the file's name can be read as `apex`: any part that [`name_of_file`] removes may also be
@@ -160,6 +198,15 @@ impl FileNameForm {
 
 fn file_name(path: &Path) -> &[u8] {
     path.file_name().unwrap_or_default().as_bytes()
+}
+
+fn has_two_labels(name: &[u8]) -> bool {
+    name.strip_suffix(b".").unwrap_or(name).contains(&b'.')
+}
+
+fn is_registry(name: &[u8]) -> bool {
+    let [label @ .., b'.', _, _] = name else { return false };
+    REGISTRY_LABELS.iter().any(|it| label.eq_ignore_ascii_case(it.as_bytes()))
 }
 
 fn without_ending(name: &[u8]) -> Option<&[u8]> {
@@ -227,10 +274,44 @@ mod tests {
             ("example.zone.txt", "example.zone."),
             ("corp.dns", "corp.dns."),
             ("zone.ee", "zone.ee."),
+            ("named.co.uk", "named.co.uk."),
+            ("named.example.co.uk", "example.co.uk."),
         ] {
             assert_eq!(name_of_file(Path::new(file)).unwrap().to_string(), name);
         }
         assert_eq!(name_of_file(Path::new("a..b.zone")), None);
+    }
+
+    #[test]
+    fn a_copy_is_told_from_a_zone() {
+        let folder = tempfile::tempdir().unwrap();
+        let is_copy = |name: &str| is_copy(&folder.path().join(name));
+        let tails = ".20260101|.1|.new|.NEW|.backup|.BAK|-old|_bak|.disabled|.ucf-dist|.2026-01-01|.bak2.1| (1)";
+        fs::write(folder.path().join("db.a.test"), "").unwrap();
+        for original in ["a.test.zone", "A.test.DB", "192.0.2.rev", "db.a.test"] {
+            for tail in tails.split('|') {
+                assert!(is_copy(&format!("{original}{tail}")), "{original}{tail}");
+            }
+        }
+        assert!(is_copy("b.test.20260101") && is_copy("b.test-old"));
+        for zone in [
+            "a.zone.example.zone",
+            "a.zone.example",
+            "a.test.old.zone",
+            "example.zone",
+            "example.new",
+            "shop.example.new",
+            "zone.new",
+            "db.example.new",
+            "a.zone.new.zone",
+            "a.news",
+            "corp.backup",
+            "db.192.0.2",
+            "0-25.2.0.192.in-addr.arpa",
+            "a.xn--p1ai",
+        ] {
+            assert!(!is_copy(zone), "{zone}");
+        }
     }
 
     #[test]

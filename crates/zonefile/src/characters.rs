@@ -20,7 +20,7 @@ pub(crate) fn split_at_blanks<'a>(tokens: &[Token<'a>]) -> (Vec<Token<'a>>, bool
             words.push(*token);
             continue;
         }
-        let mut characters = decode(token.text);
+        let mut characters = decode_letters(token.text);
         let mut is_escaped = false;
         for (_, character) in &mut characters {
             *character = if is_escaped { UNKNOWN } else { *character };
@@ -61,28 +61,34 @@ pub(crate) fn typographic_quote(token: &Token<'_>) -> Option<Doubt> {
         (_, [(_, 'â'), (_, '€'), ..]) => {
             "`â€` starts a typographic quote that was garbled".into()
         }
-        (_, [(_, UNKNOWN), ..]) if !token.is_quoted => format!(
-            "the byte `\\{}` is not UTF-8, and may be a typographic quote of another code page",
-            token.text[0]
-        ),
+        (_, [(bytes, UNKNOWN), ..])
+            if !token.is_quoted && may_be_quote(&token.text[..bytes.end]) =>
+        {
+            format!(
+                "the byte `\\{}` is not UTF-8, and may be a typographic quote of another code page",
+                token.text[0]
+            )
+        }
         _ => return None,
     };
     Some((message, "it is read as data; only the plain `\"` encloses a string"))
 }
 
+/// Several bytes of an unknown code page are letters, unless they start in the row of punctuation of
+/// Shift JIS or of the Chinese, Japanese and Korean EUC, or with Latin-1's `«` and its space.
+fn may_be_quote(bytes: &[u8]) -> bool {
+    matches!(bytes, [_] | [0x81 | 0xa1, ..] | [0xab, 0xa0, ..])
+}
+
 fn invisible(token: &Token<'_>) -> Option<Doubt> {
-    let (mut names, mut previous) = (Vec::new(), ' ');
-    for (_, character) in decode(token.text) {
-        // Some scripts, and emoji, need these after their letters.
-        let is_needed = !previous.is_ascii()
-            && matches!(character, '\u{200c}' | '\u{200d}' | '\u{fe00}'..='\u{fe0f}');
-        if (is_blank(character) || is_zero_width(character)) && !is_needed {
+    let mut names = Vec::new();
+    for (_, character) in decode_letters(token.text) {
+        if is_blank(character) || is_zero_width(character) {
             let name = format!("U+{:04X} ({})", u32::from(character), name_of(character));
             if names.len() < MAX_NAMED && !names.contains(&name) {
                 names.push(name);
             }
         }
-        previous = character;
     }
     let what = if names.len() == 1 { "an invisible character" } else { "invisible characters" };
     let message = format!("{} holds {what}: {}", token.shown(), names.join(", "));
@@ -94,7 +100,22 @@ fn invisible(token: &Token<'_>) -> Option<Doubt> {
 const MAX_NAMED: usize = 4;
 
 pub(crate) fn has_invisible_or_quote(text: &[u8]) -> bool {
-    decode(text).into_iter().any(|(_, it)| is_blank(it) || is_zero_width(it) || is_quote(it))
+    let mut characters = decode_letters(text).into_iter();
+    characters.any(|(_, it)| is_blank(it) || is_zero_width(it) || is_quote(it))
+}
+
+/// Like [`decode`], but a letter's bytes take in the invisible characters that shape it.
+fn decode_letters(text: &[u8]) -> Vec<(Range<usize>, char)> {
+    let mut characters = decode(text);
+    characters.dedup_by(|(next_bytes, next), (bytes, letter)| {
+        let is_letter = !letter.is_ascii() && !is_blank(*letter) && !is_zero_width(*letter);
+        let belongs = is_letter && shapes_letter(*next);
+        if belongs {
+            bytes.end = next_bytes.end;
+        }
+        belongs
+    });
+    characters
 }
 
 /// The characters of `text`, with their bytes. What is not UTF-8 is tried as Windows-1252.
@@ -107,8 +128,11 @@ fn decode(text: &[u8]) -> Vec<(Range<usize>, char)> {
     for run in text.chunk_by(|a, b| a.is_ascii() == b.is_ascii()) {
         match str::from_utf8(run) {
             Ok(run) => run.chars().for_each(|character| push(character.len_utf8(), character)),
-            // Among other such bytes, these may be letters, or halves of letters.
-            Err(_) if run.iter().all(|&byte| windows_1252(byte) != UNKNOWN) => {
+            // After any byte but a no-break space, a byte may be the second half of a letter.
+            Err(_)
+                if run[..run.len() - 1].iter().all(|&byte| byte == 0xa0)
+                    && windows_1252(run[run.len() - 1]) != UNKNOWN =>
+            {
                 run.iter().for_each(|&byte| push(1, windows_1252(byte)));
             }
             Err(_) => push(run.len(), UNKNOWN),
@@ -145,6 +169,13 @@ fn is_zero_width(character: char) -> bool {
         | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200f}'
         | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}'
         | '\u{e0000}'..='\u{e0fff}')
+}
+
+/// The joiners, variation selectors, direction marks and tags that scripts and emoji need.
+fn shapes_letter(character: char) -> bool {
+    matches!(character,
+        '\u{34f}' | '\u{61c}' | '\u{1160}' | '\u{17b4}' | '\u{17b5}' | '\u{180b}'..='\u{180f}'
+        | '\u{200c}'..='\u{200f}' | '\u{fe00}'..='\u{fe0f}' | '\u{e0020}'..='\u{e01ef}')
 }
 
 fn is_quote(character: char) -> bool {

@@ -28,7 +28,7 @@ pub(crate) enum Joined {
     No,
     /// The token is quoted, and follows `=` with no space, as in `alpn="h2"`.
     ToKey,
-    /// The token is not quoted, and the comment after it reads like more data: `v=DKIM1; k=rsa`.
+    /// The comment after the token reads like more data: `v=DKIM1; k=rsa`.
     ToComment,
 }
 
@@ -169,8 +169,8 @@ impl<'a> Lexer<'a> {
                 b';' => {
                     let (before, end) = (&text[..at - 1], line_end(text, at));
                     if let Some(word) = self.tokens.last_mut()
-                        && (!word.is_quoted && word.line == line)
-                        && comment_continues(word.text, before, &text[at..end])
+                        && word.line == line
+                        && comment_continues(word, before, &text[at..end])
                     {
                         word.joined = Joined::ToComment;
                     }
@@ -273,11 +273,19 @@ fn line_end(text: &[u8], at: usize) -> usize {
 }
 
 /// Whether the `;` touches the last `word` of the text `before` it, or parts one `key=value` from
-/// the next.
-fn comment_continues(word: &[u8], before: &[u8], comment: &[u8]) -> bool {
+/// the next. A quoted word counts only if it is a version tag alone, which is no whole policy.
+fn comment_continues(word: &Token<'_>, before: &[u8], comment: &[u8]) -> bool {
     let next_word = || comment.trim_ascii_start().split(u8::is_ascii_whitespace).next();
-    before.last() == word.last()
-        || (next_word().is_some_and(|next| next.contains(&b'=')) && word.contains(&b'='))
+    let starts_with_pair = || next_word().is_some_and(|next| next.contains(&b'='));
+    match word.text {
+        text if !word.is_quoted => {
+            before.last() == text.last() || (starts_with_pair() && text.contains(&b'='))
+        }
+        [b'v', b'=', version @ ..] if word.joined == Joined::No => {
+            version.iter().all(u8::is_ascii_alphanumeric) && starts_with_pair()
+        }
+        _ => false,
+    }
 }
 
 enum Quote {

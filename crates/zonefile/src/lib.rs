@@ -5,6 +5,7 @@ mod confine;
 mod fault;
 mod final_dot;
 mod generate;
+mod guessed_apex;
 mod include;
 mod lexer;
 mod load;

@@ -3,13 +3,14 @@
 use std::collections::HashSet;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use wire::{Name, NameBuf, Record};
-use zone::{Batch, Finding, Findings, Place, Severity, Zone};
+use zone::{Batch, Finding, Findings, Place, Severity, Zone, check};
 
-use crate::SourceFile;
 use crate::parser::{Apex, Context, Parser, Sink};
 use crate::reader::{Drain, Input, Reader};
+use crate::{SourceFile, guessed_apex};
 
 #[derive(Clone, Copy, Default)]
 pub struct Options<'a> {
@@ -72,13 +73,13 @@ pub enum Failure {
 
 /// Reads and sorts the zone in the file at `path`. A large one takes all cores.
 pub fn read(path: &Path, options: &Options<'_>) -> Parsed {
-    load(Input::File(path), options, None)
+    load(Input::File(path), options, None, None)
 }
 
 /// Like [`read`], for text in memory. No file is opened: `$INCLUDE` is an error, and the result's
 /// `files` is empty.
 pub fn read_text(text: &[u8], options: &Options<'_>) -> Parsed {
-    load(Input::Text(text), &Options { include_dirs: Some(&[]), ..*options }, None)
+    load(Input::Text(text), &Options { include_dirs: Some(&[]), ..*options }, None, None)
 }
 
 /// Like [`read`], but in bounded memory: `visit` gets the records in sorted parts, in the file's
@@ -88,15 +89,21 @@ pub fn scan(path: &Path, options: &Options<'_>, visit: &mut dyn FnMut(Zone)) -> 
         Input::File(path),
         options,
         Some(&mut |apex, batches| visit(Zone::from_batches(apex, batches).0)),
+        None,
     )
 }
 
-fn load(input: Input<'_>, options: &Options<'_>, mut drain: Option<Drain<'_, Batch>>) -> Parsed {
+fn load(
+    input: Input<'_>,
+    options: &Options<'_>,
+    mut drain: Option<Drain<'_, Batch>>,
+    conflicts: Option<Arc<HashSet<NameBuf>>>,
+) -> Parsed {
     let (context, fallback) = match options.origin {
         Origin::Binding(apex) => (Context::new(apex, Apex::Given), Some(apex)),
         Origin::Fallback(apex) => (Context::new(apex.unwrap_or(Name::ROOT), Apex::Guessed), apex),
     };
-    let context = Context { is_transferred: options.is_transferred, ..context };
+    let context = Context { is_transferred: options.is_transferred, conflicts, ..context };
     let mut reader = Reader::<Batch>::new(options, context);
     reader.drain = drain.as_mut().map(|drain| &mut **drain as Drain<'_, Batch>);
     let result = reader.read_first(input);
@@ -115,13 +122,19 @@ fn load(input: Input<'_>, options: &Options<'_>, mut drain: Option<Drain<'_, Bat
     // A stray text has errors and nothing else. A zone with errors may have lost its SOA to one.
     let is_other_text = notes.size == 0 && !notes.has_directive && !notes.is_stopped;
 
+    let can_read_again = matches!(result, Ok(true)) && !has_drained;
     let failure = match result {
         Err(failure) => Some(failure),
         Ok(_) if has_changed => Some(Failure::Changed),
         Ok(true) if guessed_wrong => {
             drop(batches);
             let origin = Origin::Binding(&context.apex);
-            let again = load(input, &Options { origin, progress: None, ..*options }, drain);
+            let again = load(
+                input,
+                &Options { origin, progress: None, ..*options },
+                drain,
+                context.conflicts.clone(),
+            );
             return Parsed { origin_from_soa, ..again };
         }
         Ok(false) if guessed_wrong => Some(Failure::NoOrigin),
@@ -140,6 +153,12 @@ fn load(input: Input<'_>, options: &Options<'_>, mut drain: Option<Drain<'_, Bat
         _ => {
             let (zone, sorting) = Zone::from_batches(&context.apex, batches);
             findings.append(sorting);
+            if let (Input::File(path), Origin::Fallback(_)) = (input, options.origin)
+                && !origin_from_soa
+                && let Some(warning) = guessed_apex::warning(path, &context.apex)
+            {
+                findings.push(warning);
+            }
             // The targets may lie in the parts that are gone.
             if !has_drained {
                 notes.dotless_names.report_missing(&zone, &mut findings);
@@ -151,7 +170,26 @@ fn load(input: Input<'_>, options: &Options<'_>, mut drain: Option<Drain<'_, Bat
             }
         }
     };
+    if let Ok(zone) = &zone
+        && (notes.has_mended_owner && context.conflicts.is_none() && can_read_again)
+        && let Some(parsed) = load_without_conflicts(input, options, zone)
+    {
+        return parsed;
+    }
     Parsed { zone, partial, origin_from_soa, findings, files }
+}
+
+/// A mended owner can put a record beside a CNAME, in a file that is valid as RFC 1035 reads it.
+/// Then the text is read again, and only the owners that lead to such names are left as written.
+fn load_without_conflicts(
+    input: Input<'_>,
+    options: &Options<'_>,
+    mended: &Zone,
+) -> Option<Parsed> {
+    let conflicts = Some(check::names_with_errors(mended)).filter(|names| !names.is_empty())?;
+    let options = Options { progress: None, ..*options };
+    let parsed = load(input, &options, None, Some(Arc::new(conflicts)));
+    parsed.zone.as_ref().is_ok_and(|zone| !check::file(zone).has_errors()).then_some(parsed)
 }
 
 /// A file that is no zone text may be a key that was named by mistake. So one error takes the place

@@ -19,7 +19,7 @@ pub(crate) fn append<'a>(
 ) -> Result<&'a Name, NameError> {
     let start = out.len();
     let text = match text {
-        [.., b'@'] | [.., b'@', b'.'] => match before_origin_label(text) {
+        _ if ends_in_at(text) => match before_origin_label(text) {
             Some([]) => {
                 out.extend_from_slice(origin.as_bytes());
                 return Ok(Name::split(&out[start..])?.0);
@@ -28,6 +28,19 @@ pub(crate) fn append<'a>(
         },
         _ => text,
     };
+    append_as_written(text, origin, out, place, findings)
+}
+
+/// Like [`append`], for a name whose last label does not stand for the origin.
+#[inline]
+pub(crate) fn append_as_written<'a>(
+    text: &[u8],
+    origin: &Name,
+    out: &'a mut Vec<u8>,
+    place: Place,
+    findings: &mut Findings,
+) -> Result<&'a Name, NameError> {
+    let start = out.len();
     if append_plain(text, origin, out).is_none() {
         out.truncate(start);
         let name = NameArray::from_text(text, origin)?;
@@ -39,6 +52,11 @@ pub(crate) fn append<'a>(
         final_dot::warn_if_doubled(text, name, origin, place, findings);
     }
     Ok(name)
+}
+
+#[inline]
+pub(crate) fn ends_in_at(text: &[u8]) -> bool {
+    matches!(text, [.., b'@'] | [.., b'@', b'.'])
 }
 
 /// The labels before a last label `@`, which is the origin. Registrars export `_sip._tls.@` and `@.`.

@@ -76,6 +76,7 @@ impl<S: Sink> Reader<'_, S> {
         ours.notes.has_soa |= notes.has_soa;
         ours.notes.has_directive |= notes.has_directive;
         ours.notes.used_guess |= notes.used_guess;
+        ours.notes.has_mended_owner |= notes.has_mended_owner;
     }
 }
 
@@ -86,8 +87,10 @@ fn plan(text: &[u8], mut start: Position, context: &Context, chunk_len: usize) -
     while start.offset < text.len() {
         let least = text.len().min(start.offset + chunk_len);
         let mut line_starts = memchr_iter(b'\n', &text[least..]).map(|at| least + at + 1);
-        let has_owner =
-            |&at: &usize| text.get(at).is_some_and(|byte| !b" \t\r\n;()\"$".contains(byte));
+        // A byte beyond ASCII may start a no-break space that indents the line.
+        let has_owner = |&at: &usize| {
+            text.get(at).is_some_and(|byte| byte.is_ascii() && !b" \t\r\n;()\"$".contains(byte))
+        };
         let end = line_starts.find(has_owner).unwrap_or(text.len());
         chunks.push(Chunk { start, end, guess: prescanner.context.clone() });
 
@@ -135,6 +138,7 @@ mod tests {
         "$GENERATE 1-2 i$ 7 A 192.0.2.$",
         "example.org. SOA ns admin 1 2 3 4 5",
         "\u{a0}TXT\u{a0}“x” y",
+        "\u{a0} A 192.0.2.5",
         "m\u{a0}n A 192.0.2.4",
         "; comment",
         "",
@@ -152,7 +156,7 @@ mod tests {
         let records = reader.take_sinks().concat();
         let Parser { mut notes, context, .. } = reader.parser;
         notes.dotless_names.report_missing(&crate::zone("example.org", ""), &mut notes.findings);
-        let flags = [notes.has_soa, notes.has_directive, notes.used_guess];
+        let flags = [notes.has_soa, notes.has_directive, notes.used_guess, notes.has_mended_owner];
         let outcome = (records, notes.findings, notes.size, flags, context.apex_is);
         (format!("{outcome:?}"), adopted)
     }

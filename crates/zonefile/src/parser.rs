@@ -1,6 +1,9 @@
 //! Turns entries into records. It opens no file, so that any thread can run one on any part.
 
-use wire::{Name, NameArray, Record, RecordRef, Rtype};
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use wire::{Name, NameArray, NameBuf, NameError, Record, RecordRef, Rtype};
 use zone::{Batch, Finding, Findings, Place, Severity};
 
 use crate::fault::Fault;
@@ -43,6 +46,8 @@ pub(crate) struct Context {
     pub(crate) last_ttl: Option<u32>,
     /// See [`crate::Options::is_transferred`].
     pub(crate) is_transferred: bool,
+    /// The names that mended owners brought errors to. See [`Notes::has_mended_owner`].
+    pub(crate) conflicts: Option<Arc<HashSet<NameBuf>>>,
 }
 
 /// The part of the context that an included file cannot change (RFC 1035 §5.1).
@@ -75,6 +80,7 @@ impl Context {
             default_ttl: None,
             last_ttl: None,
             is_transferred: false,
+            conflicts: None,
         }
     }
 
@@ -97,6 +103,9 @@ pub(crate) struct Notes {
     pub(crate) other_entries: u64,
     /// Whether anything was read relative to an apex that was only guessed.
     pub(crate) used_guess: bool,
+    /// Whether a record got another owner than RFC 1035 gives it, since a last label `@` was taken
+    /// for the origin, or a no-break space for a blank.
+    pub(crate) has_mended_owner: bool,
     /// Whether nothing more is to be read.
     pub(crate) is_stopped: bool,
 }
@@ -187,6 +196,13 @@ impl<S: Sink> Parser<S> {
         lexer: &mut Lexer<'_>,
     ) -> Result<Option<Pause>, Fault> {
         let (words, starts_with_blank) = characters::split_at_blanks(&lexer.tokens);
+        if !is_indented
+            && let ([written, ..], [word, ..]) = (&lexer.tokens[..], &words[..])
+            && (starts_with_blank || word.text != written.text)
+            && !self.may_mend_owner(written, (!starts_with_blank).then_some(word.text))
+        {
+            return self.entry(false, &lexer.tokens);
+        }
         let written = std::mem::replace(&mut lexer.tokens, words);
         let (context, earlier) = (self.context.clone(), std::mem::take(&mut self.notes.findings));
         let mut result = self.entry(is_indented || starts_with_blank, &lexer.tokens);
@@ -213,6 +229,29 @@ impl<S: Sink> Parser<S> {
         })?;
         doubts.for_each(|(line, (message, advice))| self.warn(line, message, advice));
         Ok(pause)
+    }
+
+    /// Whether the owner `written` may be read as `mended`, or as the current owner if that is `None`.
+    #[cold]
+    fn may_mend_owner(&mut self, written: &Token<'_>, mended: Option<&[u8]>) -> bool {
+        self.notes.has_mended_owner = true;
+        let Some(conflicts) = &self.context.conflicts else { return true };
+        let origin = self.context.origin();
+        let owner = match mended.map(|text| name::before_origin_label(text).unwrap_or(text)) {
+            None => self.context.scope.owner.clone(),
+            Some([]) => Some(origin.into()),
+            Some(text) => NameArray::from_text(text, origin).ok(),
+        };
+        let Some(owner) = owner.filter(|owner| conflicts.contains::<Name>(owner)) else {
+            return true;
+        };
+        let message = format!(
+            "the owner {} is read as written, since the record conflicts with others at `{owner}`",
+            written.shown()
+        );
+        let advice = "no query for that name finds the record; remove it, or those others";
+        self.warn(written.line, message, advice);
+        false
     }
 
     #[cold]
@@ -292,7 +331,10 @@ impl<S: Sink> Parser<S> {
     pub(crate) fn set_origin(&mut self, token: &Token<'_>) -> Result<(), Fault> {
         self.owner_text.clear();
         let (origin, out) = (self.context.origin(), &mut self.buffers.rdata);
-        let name = read_name(token, "origin", origin, self.file, out, &mut self.notes.findings)?;
+        out.clear();
+        let place = Place { file: self.file, line: token.line };
+        let name = name::append(token.text, origin, out, place, &mut self.notes.findings)
+            .map_err(|cause| invalid_name(token, "origin", cause))?;
         self.context.scope.origin = Some(name.into());
         self.context.scope.origin_is_stated |= ignores_origin(token.text);
         self.note_guess();
@@ -404,15 +446,23 @@ impl<S: Sink> Parser<S> {
         if let Some(mark) = slips::comment_mark(token) {
             self.warn_of_comment_mark(mark, token);
         }
+        let ends_in_origin = name::ends_in_at(token.text)
+            && (token.text == b"@" || self.may_mend_owner(token, Some(token.text)));
         let (origin, out) = (self.context.origin(), &mut self.buffers.rdata);
-        let name = read_name(token, "owner", origin, self.file, out, &mut self.notes.findings);
+        out.clear();
+        let (place, findings) =
+            (Place { file: self.file, line: token.line }, &mut self.notes.findings);
+        let name = match ends_in_origin {
+            true => name::append(token.text, origin, out, place, findings),
+            false => name::append_as_written(token.text, origin, out, place, findings),
+        };
         let owner = self.context.scope.owner.get_or_insert_with(|| Name::ROOT.into());
         // Any owner will do to find the errors of the indented lines that follow.
         owner.set(name.as_deref().unwrap_or(&self.context.apex));
         if name.is_ok() && self.notes.findings.count(Severity::Warning) == warnings {
             self.owner_text.extend_from_slice(token.text);
         }
-        name.map(drop)
+        name.map(drop).map_err(|cause| invalid_name(token, "owner", cause))
     }
 
     #[cold]
@@ -510,21 +560,9 @@ impl<S: Sink> Parser<S> {
 
 type Head<'t, 'a> = (Option<u32>, Rtype, &'t [Token<'a>]);
 
-#[inline]
-fn read_name<'a>(
-    token: &Token<'_>,
-    role: &str,
-    origin: &Name,
-    file: u32,
-    out: &'a mut Vec<u8>,
-    findings: &mut Findings,
-) -> Result<&'a Name, Fault> {
-    out.clear();
-    let place = Place { file, line: token.line };
-    name::append(token.text, origin, out, place, findings).map_err(|cause| {
-        let message = format!("{} is not a valid {role}", token.shown());
-        Fault::new(token.line, message, cause.to_string())
-    })
+#[cold]
+fn invalid_name(token: &Token<'_>, role: &str, cause: NameError) -> Fault {
+    Fault::new(token.line, format!("{} is not a valid {role}", token.shown()), cause.to_string())
 }
 
 /// Windows DNS notes when a dynamic record was last refreshed: `[AGE:3700001]`.

@@ -21,12 +21,24 @@ pub(crate) fn comment_mark(token: &Token<'_>) -> Option<&'static str> {
     .filter(|_| !token.is_quoted)
 }
 
-/// Whether a string is beyond doubt, so that [`in_strings`] need not be asked.
+/// Whether the strings of a field are beyond doubt, so that [`in_strings`] need not be asked.
 #[inline]
-pub(crate) fn is_plain_string(token: &Token<'_>) -> bool {
+pub(crate) fn are_plain_strings(strings: &[Token<'_>]) -> bool {
+    strings.iter().all(is_plain_string) && (strings.len() < 2 || !starts_spf(&strings[0]))
+}
+
+#[inline]
+fn starts_spf(token: &Token<'_>) -> bool {
+    matches!(token.text, [b'v' | b'V', b'=', b's' | b'S', b'p' | b'P', b'f' | b'F', b'1', ..])
+}
+
+#[inline]
+fn is_plain_string(token: &Token<'_>) -> bool {
     let is_plain = |byte: u8| (byte >= b' ') & (byte != b'\\') & (byte != 0x7f);
     // Without an early exit, this is done with vector instructions.
-    token.is_quoted && token.text.iter().fold(true, |all, &byte| all & is_plain(byte))
+    token.is_quoted
+        && token.joined != Joined::ToComment
+        && token.text.iter().fold(true, |all, &byte| all & is_plain(byte))
 }
 
 /// The first doubt about the `strings` of one field, with its line.
@@ -38,7 +50,7 @@ pub(crate) fn in_strings(rtype: Rtype, strings: &[Token<'_>]) -> Option<(u32, Do
     }
     let each = strings.iter().enumerate();
     let mut doubts = each.filter_map(|(index, token)| Some((token.line, in_string(token, index)?)));
-    doubts.next().or_else(|| unquoted_words(rtype, strings))
+    doubts.next().or_else(|| unquoted_words(rtype, strings)).or_else(|| joined_spf_terms(strings))
 }
 
 fn in_string(token: &Token<'_>, index: usize) -> Option<Doubt> {
@@ -53,7 +65,7 @@ fn in_string(token: &Token<'_>, index: usize) -> Option<Doubt> {
         (message, "it is read as data; only the plain `\"` encloses a string")
     } else if token.joined == Joined::ToComment {
         let message =
-            format!("the text ends after {}: without quotes, `;` starts a comment", token.shown());
+            format!("the text ends after {}: outside quotes, `;` starts a comment", token.shown());
         (message, "put the whole text in quotes")
     } else if token.text.contains(&b'\n') {
         ("the quotes enclose a line end".into(), "it is data; close the quote on each line")
@@ -80,6 +92,30 @@ fn unquoted_words(rtype: Rtype, strings: &[Token<'_>]) -> Option<(u32, Doubt)> {
     );
     let advice = "SPF, DKIM and DMARC join them with no spaces; put the whole text in quotes";
     Some((word.line, (message, advice)))
+}
+
+/// A mail server joins the strings with no spaces (RFC 7208 §3.3), so a string that starts with a
+/// term needs a space before it.
+fn joined_spf_terms(strings: &[Token<'_>]) -> Option<(u32, Doubt)> {
+    const WORDS: [&[u8]; 4] = [b"a", b"mx", b"ptr", b"all"];
+    const STARTS: [&[u8]; 9] =
+        [b"include:", b"ip4:", b"ip6:", b"a:", b"mx:", b"ptr:", b"exists:", b"redirect=", b"exp="];
+    strings.first().filter(|first| starts_spf(first))?;
+    strings.iter().zip(&strings[1..]).find_map(|(before, next)| {
+        let term = next.text.split(|&byte| byte == b' ').next()?;
+        let lowercase = term.to_ascii_lowercase();
+        let ([b'+' | b'-' | b'~' | b'?', name @ ..] | name) = &lowercase[..];
+        // A program cuts a long text after 255 bytes, even within a word.
+        let is_joined = before.text.len() < 255
+            && before.text.last().is_some_and(u8::is_ascii_alphanumeric)
+            && (WORDS.contains(&name) || STARTS.iter().any(|start| name.starts_with(start)));
+        is_joined.then(|| {
+            let message = format!("the SPF text has no space before {}", Shown(term));
+            let advice =
+                "a mail server joins the strings with no spaces; put one inside the quotes";
+            (next.line, (message, advice))
+        })
+    })
 }
 
 /// Route 53 and tinydns write escapes in octal. Nobody escapes a letter or a digit, so an escape

@@ -1,4 +1,4 @@
-//! Addresses where names belong, and reverse names of no address.
+//! Misspelt owners, targets and mail policies.
 
 use std::path::Path;
 
@@ -38,6 +38,19 @@ fn each_mistake_is_named_with_the_right_spelling() {
         ("a.test", "kid NS 2001:db8::53.", "`host AAAA 2001:db8::53`"),
         ("a.test", "www CNAME 192.0.2.1.", "write `A 192.0.2.1`"),
         ("a.test", "café A 192.0.2.1", "`xn--caf-dma.a.test.`"),
+        ("a.test", "w A 192.0.2.1\nIN A 192.0.2.2", "`IN.a.test.` starts with the class"),
+        ("a.test", "w A 192.0.2.1\n300 IN A 192.0.2.2", "`300.a.test.` starts with what looks"),
+        ("a.test", "1h IN NS ns2.test.", "like a TTL"),
+        ("a.test", "@.a.test. A 192.0.2.1", "has a label `@`"),
+        ("a.test", "@ TXT \"v=spf1 mx –all\"", "(U+2013), a typographic dash"),
+        ("a.test", "@ TXT \"v=spf1 \" \"-all”\"", "(U+201D), a typographic quote"),
+        ("a.test", r#"@ TXT "\"v=spf1 -all\"""#, "starts with a quote"),
+        ("a.test", "w CNAME https://site.provider.dev.", "write `site.provider.dev.`"),
+        ("a.test", "w CNAME site.provider.dev:8080.", "write `site.provider.dev.`"),
+        ("a.test", "@ MX 10 mail@example.net.", "mail address"),
+        (V4, "host PTR a.test.", "`7 PTR host.example.org.`"),
+        (V6, "host PTR a.test.", "reverse name of no address"),
+        (V4, "1-10 PTR a.test.", "$GENERATE"),
         ("bücher.test", "", "`xn--bcher-kva.test.`"),
         ("192.0.2.0/24", "", "`2.0.192.in-addr.arpa.`"),
         ("192.0.2", "", "`2.0.192.in-addr.arpa.`"),
@@ -53,7 +66,7 @@ fn each_mistake_is_named_with_the_right_spelling() {
 }
 
 #[test]
-fn sound_reverse_zones_have_no_warning() {
+fn sound_zones_have_no_warning() {
     for (zone, records) in [
         (V4, "0 PTR a.test.\n255 PTR a.test.\n* PTR a.test.\nb._dns-sd._udp PTR lan"),
         (V4, "0/25 NS ns.test.\n1 CNAME 1.0/25\n129 CNAME 129.high\n129.high PTR a.test."),
@@ -61,6 +74,11 @@ fn sound_reverse_zones_have_no_warning() {
         ("0-25.2.0.192.in-addr.arpa", "1 PTR a.test."),
         ("1.2.0.192.in-addr.arpa", "@ PTR a.test."),
         (V6, "f.0.0.0 PTR a.test."),
+        (V4, "60 PTR a.test.\n7 CNAME seven\nseven PTR a.test."),
+        ("4.4.e164.arpa", "0.0.3 TXT x\n0 TXT x"),
+        ("a.test", "in TXT x\n404 TXT x\n3d TXT x\n120.2.0.192 TXT x\n$GENERATE 1-300 $ TXT x"),
+        ("tld", "IN NS ns.example.\n300 NS ns.example."),
+        ("a.test", "@ TXT \"a – “b”\"\n@ TXT \"\\\"quoted\\\"\""),
         ("list.test", "2.0.0.127 A 127.0.0.2\n3.0.0.127 CNAME 2.0.0.127\n_a._tcp PTR b"),
     ] {
         assert_eq!(warnings(zone, records), [""; 0], "{zone}");

@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use wire::{Name, NameArray, NameBuf, Rtype, rdata};
 
 use super::cuts::{Cut, CutRelation, Cuts, is_hashed};
-use super::{Subject, spelling};
+use super::{Subject, mail_policy, spelling};
 use crate::{Finding, Findings, Node, Rrset, Span};
 
 pub(super) fn check(subject: Subject<'_>) -> Findings {
@@ -64,6 +64,7 @@ impl<'a> DelegationCheck<'a> {
                 (rtype, _) if relation.owns(rtype) => {
                     self.check_set(owner, set, relation);
                     self.check_targets(owner, set, relation);
+                    mail_policy::check(subject, owner, set, &mut self.findings);
                 }
                 (
                     Rtype::A | Rtype::AAAA,
@@ -113,7 +114,9 @@ impl<'a> DelegationCheck<'a> {
         }
         for data in set.rdatas() {
             let Some(name) = rdata::names(rtype, data).next() else { continue };
-            if let Some(warning) = spelling::address_as_target(subject, owner, set, data, name) {
+            let misspelling = spelling::address_as_target(subject, owner, set, data, name)
+                .or_else(|| spelling::url_or_mailbox_as_target(subject, owner, set, data, name));
+            if let Some(warning) = misspelling {
                 self.findings.push(warning);
                 continue;
             }

@@ -6,13 +6,17 @@
 mod cuts;
 mod delegations;
 mod errors;
+mod mail_policy;
 mod nsec;
 mod nsec3;
+mod owners;
 mod rrsig;
 mod spelling;
 
+use std::collections::HashSet;
+
 use rayon::prelude::*;
-use wire::{Name, Rtype, Serial};
+use wire::{Name, NameBuf, Rtype, Serial};
 
 pub use self::errors::misplacement;
 use crate::{Changeset, Finding, Findings, Node, NodeBuf, Place, SetKey, Severity};
@@ -30,6 +34,17 @@ pub fn zone(zone: &Zone) -> Findings {
 /// tolerates in a transfer.
 pub fn file(zone: &Zone) -> Findings {
     Subject { is_strict: true, ..Subject::from(zone) }.errors()
+}
+
+/// The owners at which [`file`] finds errors.
+pub fn names_with_errors(zone: &Zone) -> HashSet<NameBuf> {
+    let subject = Subject { is_strict: true, ..Subject::unplaced(zone) };
+    let has_errors = |node: &Node<'_>| {
+        let mut findings = Findings::default();
+        errors::check_node(subject, *node, &mut findings);
+        findings.has_errors()
+    };
+    zone.iter().filter(has_errors).map(|node| node.owner.into()).collect()
 }
 
 /// The errors of [`file`], for a zone in any form, and so without places.
@@ -73,6 +88,7 @@ impl<'a> Subject<'a> {
     pub fn warnings(self, now: Serial) -> Findings {
         let mut findings = delegations::check(self);
         spelling::check_apex(self, &mut findings);
+        owners::check(self, &mut findings);
         let apex = self.apex_node();
         rrsig::check(self, apex.view(), now, &mut findings);
         nsec::check(self, apex.view(), &mut findings);

@@ -12,13 +12,13 @@ use crate::{Finding, Findings, Rrset};
 type Mistake = (String, String);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum ReverseTree {
+pub(super) enum ReverseTree {
     InAddr,
     Ip6,
 }
 
 impl ReverseTree {
-    fn of(name: &Name) -> Option<Self> {
+    pub(super) fn of(name: &Name) -> Option<Self> {
         let is_under = |top: &[u8]| name.suffix(top.len()).as_bytes().eq_ignore_ascii_case(top);
         if is_under(b"\x07in-addr\x04arpa\0") {
             Some(Self::InAddr)
@@ -199,6 +199,30 @@ pub(super) fn address_as_target(
         Rtype::CNAME => format!("write `{address_type} {address}` in place of the CNAME"),
         _ => format!("point at a name such as `host`, and add `host {address_type} {address}`"),
     };
+    Some(Finding::warning(subject.place(owner, set.key, Some(data)), message, advice))
+}
+
+/// A warning if the `target` of an NS, MX, SRV or CNAME record is a URL or a mail address.
+pub(super) fn url_or_mailbox_as_target(
+    subject: Subject<'_>,
+    owner: &Name,
+    set: Rrset<'_>,
+    data: &[u8],
+    target: &Name,
+) -> Option<Finding> {
+    let mark = *target.labels().flatten().find(|byte| matches!(byte, b':' | b'@'))?;
+    if subject.zone.node(target).is_some() {
+        return None;
+    }
+    let text = text_of(target);
+    let (what, advice) = if mark == b'@' {
+        ("holds an `@`, as a mail address does", "write the name of the server itself".into())
+    } else {
+        let rest = text.split_once("://").map_or(&*text, |(_, rest)| rest);
+        let host = rest.split([':', '/']).next()?.parse::<NameBuf>().ok()?;
+        ("is written like a URL", format!("a name has no scheme, port or path; write `{host}`"))
+    };
+    let message = format!("the {} of `{owner}` points at `{target}`, which {what}", set.rtype());
     Some(Finding::warning(subject.place(owner, set.key, Some(data)), message, advice))
 }
 

@@ -197,7 +197,7 @@ impl<'a> Fields<'a> {
         let first = self.taken;
         read(self)?;
         let strings = &self.tokens[first..self.taken];
-        if !strings.iter().all(slips::is_plain_string)
+        if !slips::are_plain_strings(strings)
             && let Some((line, (message, advice))) = slips::in_strings(self.rtype, strings)
         {
             self.notes.findings.push(Finding::warning(

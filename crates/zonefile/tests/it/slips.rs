@@ -43,6 +43,35 @@ fn letters_are_not_taken_for_blanks_or_quotes() {
 }
 
 #[test]
+fn a_word_keeps_the_last_bytes_of_its_last_letter() {
+    let shaped = ["❤\u{fe0f}", "ന്\u{200d}", "🏴\u{e0067}\u{e007f}", "葛\u{e0100}", "א\u{200f}"];
+    // Shift JIS and GBK.
+    let legacy = [&b"\x82\xa0"[..], b"\x93\x8c\x8b\x9e", b"\xbb\xad"];
+    for word in shaped.map(str::as_bytes).into_iter().chain(legacy) {
+        let escaped: String = word.iter().map(|byte| format!("\\{byte:03}")).collect();
+        assert_reads_as([b"a TXT ", word].concat(), &format!("a TXT {escaped}"));
+    }
+    assert_reads_as("a TXT x\u{200d}\u{a0}\u{200d}", "a TXT x");
+}
+
+#[test]
+fn only_an_owner_that_would_bring_a_conflict_is_read_as_written() {
+    for (typed, owner) in [
+        ("w CNAME a.test.\nw.@", r"w.\@"),
+        ("w CNAME a.test.\n\u{a0}", r"\194\160"),
+        ("w CNAME a.test.\nw\u{a0}", r"w\194\160"),
+    ] {
+        let parsed = read(zone(format!("@ NS a.test.\n{typed} A 192.0.2.1\nb.@ TXT x")));
+        let clean = format!("@ NS a.test.\nw CNAME a.test.\n{owner} A 192.0.2.1\nb TXT x");
+        assert_eq!(contents(&parsed), contents(&read(zone(clean))));
+        let found = warnings(&parsed);
+        assert!(matches!(&found[..], [it] if it.starts_with("5: ") && it.contains("conflicts")));
+    }
+    let invalid_either_way = "@ NS a.test.\nw.@ CNAME a.test.\nw.@ TXT x";
+    assert_reads_as(invalid_either_way, &invalid_either_way.replace(".@", ""));
+}
+
+#[test]
 fn an_invisible_character_in_data_is_named() {
     assert_warns(
         "a TXT \"x\u{200b}y\u{a0}z\"",
@@ -72,7 +101,7 @@ fn typographic_quotes_of_any_language_and_code_page_are_named() {
         assert_warns(format!("a CAA 0 issue {open}ca.test{close}"), "typographic quote");
     }
     // Windows-1252, Latin-1, Mac OS Roman, GBK and Shift JIS.
-    for quote in [&b"\x93"[..], b"\xab", b"\xd2", b"\xa1\xb0", b"\x81\x67"] {
+    for quote in [&b"\x93"[..], b"\xab", b"\xab\xa0", b"\xd2", b"\xa1\xb0", b"\x81\x67"] {
         assert_warns([b"a TXT ", quote, b"v=spf1 -all"].concat(), "typographic quote");
     }
     assert_warns("a TXT 'v=spf1 -all'", "single quote");
@@ -111,6 +140,9 @@ fn text_that_is_read_otherwise_than_it_was_meant_has_a_warning() {
     for (typed, words) in [
         ("a TXT v=DMARC1; p=reject", "`;` starts a comment"),
         ("a TXT v=DMARC1 ; p=reject", "`;` starts a comment"),
+        ("a TXT \"v=DMARC1\"; p=reject", "`;` starts a comment"),
+        ("a TXT \"v=spf1\" \"mx\" \"-all\"", "no space before `mx`"),
+        ("a TXT \"v=spf1 a \" \"mx\" \"~all\"", "no space before `~all`"),
         ("a CAA 0 issue ca.test;account=1", "`;` starts a comment"),
         ("a TXT v=spf1 mx -all", "is 3 strings"),
         ("a SPF \"v=spf1\" -all", "is 2 strings"),
@@ -136,6 +168,8 @@ fn text_that_is_meant_as_it_is_read_has_no_warning() {
     for text in [
         "a TXT token ; for the CA",
         "a TXT \"v=spf1 -all\"; key=value",
+        "a TXT \"v=DMARC1\" ; for reports",
+        "a TXT \"v=spf1 \" \"mx\" \" include:exam\" \"ple.net -\" \"all\"",
         "a TXT txtvers=1 path=/",
         "a A 192.0.2.1;web",
         "a TXT \"\\\\052 \\065\"",
