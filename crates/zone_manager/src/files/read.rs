@@ -293,10 +293,7 @@ impl ZoneManager {
         let Some(private) = self.private_files(file) else { return Ok(()) };
         let guess = apex.is_none().then(|| load::name_of_file(&file.path)).flatten();
         let Some(apex) = apex.or(guess.as_deref()) else { return Ok(()) };
-        let refusal = private.refusal(&file.path, inode, apex);
-        let Some(error) = refusal.or_else(|| self.lost_zone_table(file, apex)) else {
-            return Ok(());
-        };
+        let Some(error) = private.refusal(&file.path, inode, apex) else { return Ok(()) };
         let is_published =
             |apex: &NameBuf| self.is_fresh(&self.metadata(apex).last_read, &file.path);
         if file.is_open && file.known.iter().any(is_published) {
@@ -305,23 +302,6 @@ impl ZoneManager {
             return Err(FileContents::Zones(Vec::new()));
         }
         Err(file.failed(error.into(), None))
-    }
-
-    /// A private `[[zone]]` that is missing from the config must not fall to a public source.
-    fn lost_zone_table(&self, file: &ZoneFile, apex: &Name) -> Option<Diagnostic> {
-        if file.config.is_private() || file.known.iter().any(|known| **known == *apex) {
-            return None;
-        }
-        let metadata = self.metadata(apex);
-        let was_private = metadata.provenance.is_private && metadata.listed_in == ListedIn::Config;
-        (was_private && !self.has_zone_table(file, apex)).then(|| {
-            let message = format!(
-                "the private zone `{apex}` has lost its [[zone]], and the source would publish it"
-            );
-            let advice = "put the [[zone]] back, or move the file away; to publish the zone, \
-                first reconfig with a [[zone]] that has no `allow-query`";
-            Diagnostic::error(message, advice).in_file(&file.path)
-        })
     }
 
     /// Gives nothing unless `file` is a source's.

@@ -63,7 +63,7 @@ fn a_link_is_no_longer_served_once_its_target_is_private() {
 }
 
 #[test]
-fn a_private_zone_does_not_fall_to_the_source_when_its_table_is_mistyped_or_missing() {
+fn a_private_zone_does_not_fall_to_the_source_when_its_table_is_mistyped() {
     let (scratch, daemon) = start(PRIVATE);
     let reconfig = |config: &str| {
         daemon.configure(config);
@@ -74,13 +74,6 @@ fn a_private_zone_does_not_fall_to_the_source_when_its_table_is_mistyped_or_miss
     assert_all_refuse(&scratch, &daemon, "private zone `crop.test.`");
     assert_eq!(rcode(), Refused);
     reconfig(&config("corp.test", PRIVATE)).success();
-    for _ in 0..2 {
-        reconfig(SOURCE).exits(1).says("has lost its [[zone]]");
-        assert_eq!(rcode(), Refused);
-    }
-    reconfig(&config("corp.test", "")).success();
-    reconfig(SOURCE).success();
-    assert_eq!(rcode(), NoError);
 }
 
 #[test]
