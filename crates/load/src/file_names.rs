@@ -101,7 +101,7 @@ pub(crate) fn is_hidden(path: &Path) -> bool {
 
 /// Whether a file's name is that of a zone file with tails such as `-old` or `.bak.20260101`. Read as
 /// a zone of that name, a copy would publish a private zone's records.
-fn is_copy(path: &Path) -> bool {
+pub fn is_copy(path: &Path) -> bool {
     let (mut name, mut is_sure) = (file_name(path), false);
     while let Some(at) = name.iter().rposition(|byte| b".-_ ".contains(byte)) {
         let (stem, tail) = (&name[..at], &name[at + 1..]);

@@ -14,7 +14,7 @@ mod zone_file;
 pub use content::Content;
 pub use emptied_file::{emptied_zone_file, has_no_records, is_named_like_zone_file};
 pub use file_names::{
-    FileNameForm, file_name_of, is_image, list_folder, name_of_file, warn_if_overridden,
+    FileNameForm, file_name_of, is_copy, is_image, list_folder, name_of_file, warn_if_overridden,
 };
 pub use input::{FileZones, Input, InputKind, LoadedZone, read_all};
 pub use parallel::in_order;

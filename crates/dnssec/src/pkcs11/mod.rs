@@ -134,6 +134,11 @@ impl Token {
         Self { module, label, pin_file, refused_pin: Arc::default(), workers }
     }
 
+    /// Finds the token and tries the PIN. It changes nothing in the token.
+    pub fn log_in(&self) -> Result<(), Error> {
+        self.with_connection(CALL_LIMIT, |_, _| Ok(()))
+    }
+
     /// Makes a key pair, and gives the public key field of its DNSKEY.
     pub(crate) fn generate(
         &self,
@@ -159,7 +164,7 @@ impl Token {
         private.extend([Attribute::Private(true), Attribute::Sign(true)]);
         private.extend([Attribute::Sensitive(true), Attribute::Extractable(false)]);
         // A token that hangs at the login is found out within the short limit.
-        self.with_connection(CALL_LIMIT, |_, _| Ok(()))?;
+        self.log_in()?;
         self.with_connection(GENERATION_LIMIT, move |Connection { session, .. }, _| {
             use AttributeType::{EcPoint, Modulus, PublicExponent};
             let (mechanism, wanted): (_, &[_]) = match algorithm {
@@ -194,7 +199,18 @@ impl Token {
             token.try_twice(deadline, work).map_err(|problem| problem.to_string())
         });
         (outcome.unwrap_or_else(|error| Err(error.to_string())))
-            .map_err(|problem| Error::Token { token: self.label.clone(), problem })
+            .map_err(|problem| Error::Token { token: self.label_for_errors(), problem })
+    }
+
+    /// The PIN may have been typed in the label's place.
+    fn label_for_errors(&self) -> String {
+        let is_in_pin_file = || {
+            self.pin_file.is_file()
+                && std::fs::read_to_string(&self.pin_file)
+                    .is_ok_and(|pin| pin.trim_start_matches('\u{feff}').trim() == self.label)
+        };
+        let may_be_pin = self.label.bytes().all(|byte| byte.is_ascii_digit()) || is_in_pin_file();
+        if may_be_pin { "...".into() } else { self.label.clone() }
     }
 
     /// Runs `work`, and after a failure once more, on a module that was started afresh.

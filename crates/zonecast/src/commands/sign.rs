@@ -1,7 +1,5 @@
 //! `zonecast sign`: a zone and its keys to a signed zone.
 
-mod raised_serial;
-
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -14,10 +12,9 @@ use dnssec::{Counts, Denial, Key, Previous, Role, Signed, Signer, State, Time};
 use image::ImageWriter;
 use load::Content;
 use serde::Serialize;
-use wire::{NameBuf, Serial};
+use wire::NameBuf;
 use zone::ZoneRead;
 
-use self::raised_serial::RaisedSerial;
 use crate::output_file::{Kind, OutputFile, soa_signers};
 use crate::report::{Report, count};
 use crate::sources::{FilesRead, ReadArgs};
@@ -79,7 +76,6 @@ const DENIALS: [(&str, Denial); 3] =
 #[derive(Serialize)]
 struct Summary {
     zone: NameBuf,
-    serial: Option<Serial>,
     output: String,
     denial: Denial,
     threads: usize,
@@ -118,10 +114,14 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     prepublish_new_keys(&mut keys, &signers, table.policy().dnskey_ttl, now);
     let signer = Signer::new(apex, &keys, table.policy(), now)?;
     warn(&signer, &source, &mut report);
+    if let Some(earlier) = output.earlier.as_ref().filter(|it| source.serial() <= Some(it.serial)) {
+        let message = format!(
+            "the replaced version has serial {}, so secondaries will not follow",
+            earlier.serial
+        );
+        terminal::note(Diagnostic::warning(message, "raise the serial in the source"));
+    }
     let records_read = source.record_count();
-    let earlier_serial = output.earlier.as_ref().map(|soa| soa.serial);
-    let raised = earlier_serial.and_then(|serial| RaisedSerial::above(&source, serial));
-    let unsigned = raised.as_ref().map_or(&source as &dyn ZoneRead, |raised| raised);
     let read = lap();
 
     let threads =
@@ -129,7 +129,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).build()?;
     let spinner = terminal::progress("signing", None);
     let reused = previous.as_ref().map(|zone| Previous { zone, is_trusted: args.trust_previous });
-    let (signed, counts) = pool.install(|| signer.sign_zone(unsigned, reused, now))?;
+    let (signed, counts) = pool.install(|| signer.sign_zone(&source, reused, now))?;
     drop(previous);
     let sign = lap();
 
@@ -141,15 +141,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
             .in_file(&args.output)
     }))?;
 
-    if let Some(earlier) = earlier_serial.filter(|_| raised.is_some()) {
-        terminal::note(format_args!(
-            "note: signed under serial {}, so that secondaries follow; the replaced version had {earlier}",
-            earlier.next()
-        ));
-    }
     let summary = Summary {
         zone: apex.into(),
-        serial: unsigned.serial(),
         output: args.output.display().to_string(),
         denial: table.denial,
         threads: pool.current_num_threads(),

@@ -5,7 +5,7 @@ mod times;
 
 use anyhow::{Context, bail};
 use data_encoding::HEXUPPER;
-use diagnostic::{Diagnostic, Diagnostics};
+use diagnostic::Diagnostic;
 use dnssec::{Algorithm, Key, KeySpec, Role, State, Time, Timing, Ttls, check_schedule};
 use serde_json::json;
 use wire::{Name, NameBuf};
@@ -162,28 +162,21 @@ fn set(
     let before = key.timing.explicit();
     key.timing = times.applied_to(before, now);
     times.refuse(check_schedule(&key, before, &others, times.ttls(zone, zone_keys), now))?;
-    let stops_now = (before.state(now) == State::Active).then_some(now);
-    let gap_with = |timing| first_gap(timing, &others, stops_now, now);
-    if let Some(time) = gap_with(key.timing) {
-        let message = format!("no key of `{zone}` is active after {time}");
-        if !times.force && gap_with(before).is_none_or(|known| time < known) {
-            let advice = "signing would fail from then on; make the next key first with `zonecast \
-                key generate`, or add --force";
-            bail!(Diagnostics::from(Diagnostic::error(message, advice)));
-        }
-        let advice = "signing fails from then on, unless another key is active by then";
-        terminal::note(Diagnostic::warning(message, advice));
-    }
     zone_keys.folder.set_timing(zone, &key, key.timing)?;
-    Ok(key)
-}
-
-/// The first time from `now` on at which a key ends, or `also` comes, and no key is active.
-fn first_gap(timing: Timing, others: &[Key], also: Option<Time>, now: Time) -> Option<Time> {
-    let all = || others.iter().map(|key| key.timing).chain([timing]);
+    let all = || others.iter().chain([&key]).map(|key| key.timing);
     let ends = all().flat_map(|timing| [timing.inactive, timing.delete]).flatten();
+    let stops_now = (before.state(now) == State::Active).then_some(now);
     let has_no_active_key = |&time: &Time| all().all(|timing| timing.state(time) != State::Active);
-    ends.map(|time| time.max(now)).chain(also).filter(has_no_active_key).min()
+    if let Some(time) =
+        ends.map(|time| time.max(now)).chain(stops_now).filter(has_no_active_key).min()
+    {
+        let message = format!("no key of `{zone}` is active after {time}");
+        terminal::note(Diagnostic::warning(
+            message,
+            "signing fails from then on, unless another key is active by then",
+        ));
+    }
+    Ok(key)
 }
 
 fn print_ds(

@@ -68,18 +68,3 @@ fn no_key_is_left_unless_its_new_folders_and_files_were_synced() {
         assert_eq!(scratch.join("a/keys").read_dir().unwrap().count(), 0);
     }
 }
-
-#[test]
-fn ending_a_zones_only_key_needs_force() {
-    let scratch = Scratch::new();
-    let tag = generate(&scratch, "");
-    let set = |flags| run(&scratch, &format!("key set {ZONE} {tag} --key-dir keys {flags}"));
-    let list = || run(&scratch, &format!("key list {ZONE} --key-dir keys")).success().stdout;
-    let before = list();
-    set("--inactive +1d --delete +3d").exits(1).says("--force");
-    assert_eq!(list(), before);
-    set("--inactive +1d --force").success().says("is active after");
-    set("--inactive +2d").success().says("is active after");
-    generate(&scratch, "");
-    set("--inactive +1d --delete +3d").success();
-}

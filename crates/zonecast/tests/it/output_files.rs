@@ -128,21 +128,14 @@ fn a_compile_fails_if_most_zones_are_gone() {
 }
 
 #[test]
-fn sign_replaces_its_output_under_a_higher_serial() {
+fn sign_warns_when_its_output_gets_no_higher_serial() {
     let scratch = Scratch::new();
     generate(&scratch, "");
-    let zonemd = format!("@ ZONEMD 0 1 1 {}", "00".repeat(48));
     for output in ["signed", "signed.zdb"] {
-        for (own, expected) in [(5, 5), (5, 6), (1, 7), (9, 9)] {
-            scratch.write("zone", zone_text(ZONE, own, &zonemd));
+        for (serial, warns) in [(5, false), (5, true), (1, true), (9, false)] {
+            scratch.write("zone", zone_text(ZONE, serial, ""));
             let signed = run(&scratch, &format!("sign zone --key-dir keys -o {output}")).success();
-            assert_eq!(
-                signed.stderr.contains(&format!("under serial {expected}")),
-                own != expected
-            );
-            run(&scratch, &format!("check --verify {output}"))
-                .success()
-                .says(&format!("serial {expected},"));
+            assert_eq!(signed.stderr.contains("will not follow"), warns, "{serial}");
         }
     }
 }

@@ -43,9 +43,10 @@ fn a_zone_is_signed_verified_and_signed_again() {
         assert_eq!([&first["records_read"], &first["denial_records"]], [5, links]);
         run(&scratch, &format!("check {output} --verify")).success().says("verified: ");
         let again = run(&scratch, &format!("{sign} --previous {output}")).success().json();
-        // The SOA is signed anew, under a higher serial.
-        let others = first["signatures_new"].as_u64().unwrap() - 1;
-        assert_eq!([&again["signatures_new"], &again["signatures_reused"]], [1, others]);
+        assert_eq!(
+            [&again["signatures_new"], &again["signatures_reused"]],
+            [&0.into(), &first["signatures_new"]]
+        );
     }
     run(&scratch, "check signed --verify --at 20000101000000").exits(1).says("is not valid before");
     scratch.write("signed", scratch.read("signed").replace("192.0.2.1", "192.0.2.2"));
@@ -75,16 +76,15 @@ fn key_set_refuses_times_that_are_too_close_unless_forced() {
 }
 
 #[test]
-fn key_set_neither_withdraws_nor_backdates_a_key_and_refuses_any_gap() {
+fn key_set_neither_withdraws_nor_backdates_a_key_and_warns_of_any_gap() {
     let scratch = with_zone();
     let (old, new) = (generate(&scratch, ""), generate(&scratch, "--publish +1d"));
     let set = |tag, times| run(&scratch, &format!("key set {ZONE} {tag} --key-dir keys {times}"));
     set(old, "--publish +1d --activate +3d").exits(1).says("leave the DNSKEY set at once");
     set(new, "--publish -2d --activate now").exits(1).says("at least 1h after publish");
-    set(old, "--activate +3d").exits(1).says("no key of");
-    set(old, "--activate +3d --force").success().says("no key of");
+    set(old, "--activate +3d").success().says("no key of");
     assert_eq!(set(old, "--activate +2h --inactive +5d").success().stderr, "");
-    set(new, "--activate +9d").exits(1).says("no key of");
+    set(new, "--activate +9d").success().says("no key of");
 }
 
 #[test]

@@ -119,3 +119,23 @@ fn a_signature_that_hangs_fails_only_its_zone_until_the_token_answers() {
     wait_until("signing recovers", || daemon.ctl(&["reload"]).code == Some(0));
     assert!(verified(&scratch, &daemon).contains("192.0.2.2"));
 }
+
+#[test]
+#[ignore = "needs SoftHSM2"]
+fn a_check_tries_the_label_and_the_pin_and_shows_no_pin() {
+    let scratch = with_token();
+    let check = |label: &str, pin: &str| {
+        let zone = config(&format!("dnssec = {{ hsm = 'main', generate = true }}\n{HSM}"));
+        let server = "[server]\nlisten = ['127.0.0.1']\nstate-dir = 'state'\n";
+        scratch.write("config", format!("{server}{}", zone.replace("'zones'", label)));
+        scratch.write("pin", pin);
+        run(&scratch, "check --config config")
+    };
+    check("'zones'", "1234").success();
+    check("'zones'", "0000").exits(1).says("is wrong");
+    check("'zoens'", "1234").exits(1).says("token `zoens`: the module has no token");
+    for (label, pin) in [("'987654'", "1234"), ("'hunter2'", "hunter2\n")] {
+        check(label, pin).exits(1).says("token `...`");
+        run(&scratch, &format!("key generate {ZONE} --config config")).exits(1).says("token `...`");
+    }
+}

@@ -46,8 +46,8 @@ impl<'a> KeyFinder<'a> {
     ) -> anyhow::Result<Vec<Key>> {
         let path = self.config.key_dir(table);
         let is_in_state = path.starts_with(&self.config.server.state_dir);
+        let token = table.hsm.as_deref().and_then(|name| self.tokens.get(name));
         if !(is_in_state && self.is_state_empty) {
-            let token = table.hsm.as_deref().and_then(|name| self.tokens.get(name));
             let keys = self.folder(&path).load(apex, token)?;
             if !keys.is_empty() {
                 return Ok(keys);
@@ -76,6 +76,7 @@ impl<'a> KeyFinder<'a> {
                 false => "cannot read the `pin-file`".into(),
             })?;
         }
+        token.map_or(Ok(()), |token| token.log_in())?;
         Ok(vec![self.temporary_key(table.algorithm)?])
     }
 

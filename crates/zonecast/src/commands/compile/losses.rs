@@ -78,7 +78,8 @@ fn has_shrunk(before: u64, after: u64, limit: Option<&MaxShrink>) -> bool {
 
 /// Tells a zone file that has lost its SOA from a stray file, such as a README.
 fn was_zone(path: &Path, lost: &HashSet<NameBuf>) -> bool {
-    load::is_named_like_zone_file(path)
-        || load::name_of_file(path).is_some_and(|name| lost.contains(&name))
-        || load::has_no_records(path)
+    !load::is_copy(path)
+        && (load::is_named_like_zone_file(path)
+            || load::name_of_file(path).is_some_and(|name| lost.contains(&name))
+            || load::has_no_records(path))
 }

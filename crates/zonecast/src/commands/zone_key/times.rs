@@ -36,9 +36,9 @@ pub(crate) struct Times {
     /// The longest TTL in the zone [default: from the config's zone file, or 1d]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     max_ttl: Option<Duration>,
-    /// Accept times that are closer than the TTLs allow, or that leave no key active
+    /// Accept times that are closer than the TTLs allow
     #[arg(long)]
-    pub(super) force: bool,
+    force: bool,
 }
 
 /// A time as typed. All are resolved against one reading of the clock.
