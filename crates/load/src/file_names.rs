@@ -49,7 +49,7 @@ const REGISTRY_LABELS: &[&str] =
 const SECOND_ENDINGS: &[&str] = &[".signed", ".txt"];
 
 pub fn is_image(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| extension == "zdb")
+    file_name(path).strip_suffix(b".zdb").is_some_and(|stem| !stem.is_empty())
 }
 
 /// The files of a folder that may hold zone text, and every entry whose name ends in `.zone`.
@@ -103,6 +103,9 @@ pub(crate) fn is_hidden(path: &Path) -> bool {
 /// a zone of that name, a copy would publish a private zone's records.
 pub fn is_copy(path: &Path) -> bool {
     let (mut name, mut is_sure) = (file_name(path), false);
+    if name.ends_with(b".zone") {
+        return false;
+    }
     while let Some(at) = name.iter().rposition(|byte| b".-_ ".contains(byte)) {
         let (stem, tail) = (&name[..at], &name[at + 1..]);
         let word = tail.split(|byte| !byte.is_ascii_alphabetic()).next().unwrap_or_default();
@@ -197,7 +200,8 @@ impl FileNameForm {
 }
 
 fn file_name(path: &Path) -> &[u8] {
-    path.file_name().unwrap_or_default().as_bytes()
+    // `Path::file_name` takes ten times as long, and a folder may have 100,000 files.
+    path.as_os_str().as_bytes().rsplit(|&byte| byte == b'/').next().unwrap_or_default()
 }
 
 fn has_two_labels(name: &[u8]) -> bool {

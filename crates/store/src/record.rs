@@ -176,6 +176,7 @@ impl Operation {
                 for (change, info) in changes {
                     *sequence += 1;
                     if let Some(content) = &mut record.head.content {
+                        content.changes.reserve_exact(usize::from(content.changes.is_empty()));
                         content.changes.push((*sequence, change.blob));
                         record.history.push(*sequence, &reason, info, Undo::Change(change));
                     }
@@ -222,6 +223,8 @@ impl History {
         }
         self.bytes += undo.cost();
         let (time, cause) = (reason.time, reason.cause.clone());
+        // A reload of many zones gives each a second step, and `push_back` would make room for four.
+        self.steps.reserve_exact(usize::from(self.steps.len() < 2));
         self.steps.push_back(Step { sequence, time, cause, info, undo });
 
         // However large the last change was, it can be undone.

@@ -1,7 +1,6 @@
 //! The verb `approve`, for held versions and held removals.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use wire::Name;
 
 use crate::commit::Action;

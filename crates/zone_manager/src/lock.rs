@@ -1,7 +1,6 @@
 //! A lock for each zone, which takes memory only while it is held.
 
-use std::collections::HashSet;
-
+use foldhash::HashSet;
 use parking_lot::{Condvar, Mutex};
 use wire::{Name, NameBuf};
 

@@ -1,9 +1,8 @@
 //! Holds the removal of many zones at once, or one that would publish a private zone. Either is more
 //! often a slip than meant.
 
-use std::collections::{HashMap, HashSet};
-
 use config::{Config, MaxShrink};
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use wire::NameBuf;
 
 use crate::commit::gate::{MIN_LOST, is_mass_removal};

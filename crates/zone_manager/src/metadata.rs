@@ -4,7 +4,8 @@
 //! These types are stored in postcard's encoding, in which the order of fields and variants counts
 //! and their names do not.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::fmt;
 use std::net::IpAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -86,7 +87,7 @@ pub(crate) enum ListedIn {
     /// `source` is a [`source_id`]. `file` is the name within it, if it is a folder.
     Source {
         source: u64,
-        file: Option<OsString>,
+        file: Option<FileName>,
     },
     Added {
         pattern: String,
@@ -101,6 +102,29 @@ pub(crate) enum ListedIn {
         catalog: NameBuf,
         pattern: Option<String>,
     },
+}
+
+/// Stored as serde stores an `OsString`, but not a byte at a time.
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) enum FileName {
+    Unix(#[serde(with = "serde_bytes")] Vec<u8>),
+}
+
+impl fmt::Debug for FileName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.as_path().fmt(f)
+    }
+}
+
+impl FileName {
+    pub(crate) fn of(path: &Path) -> Option<Self> {
+        Some(Self::Unix(path.file_name()?.as_bytes().into()))
+    }
+
+    pub(crate) fn as_path(&self) -> &Path {
+        let Self::Unix(bytes) = self;
+        OsStr::from_bytes(bytes).as_ref()
+    }
 }
 
 /// How the zone's files were last read.

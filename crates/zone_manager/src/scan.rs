@@ -1,8 +1,6 @@
 //! Makes the registry match the config and what its sources hold.
 
 use std::cell::LazyCell;
-use std::collections::{HashMap, HashSet};
-use std::ffi::OsString;
 use std::mem::take;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,6 +8,7 @@ use std::sync::Arc;
 use answer::AccessList;
 use config::{CatalogRole, Config, Source, ZoneSettings};
 use diagnostic::Diagnostic;
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use snapshot::ZoneVersion;
 use wire::{Name, NameBuf};
 
@@ -21,7 +20,7 @@ use crate::files::Rescan;
 use crate::files::read::{FoundZone, ZoneFile};
 use crate::manager::ZoneManager;
 use crate::mass_removal::Departures;
-use crate::metadata::{ListedIn, StoredZone, source_id};
+use crate::metadata::{FileName, ListedIn, StoredZone, source_id};
 use crate::registry::Registration;
 use crate::registry::catalog_work::CatalogChanges;
 use crate::removal::Removal;
@@ -29,7 +28,7 @@ use crate::report::{Outcome, Report, Verdict};
 use crate::zone_config::{ConfigKind, ZoneConfig, ZoneConfigs, pattern_of};
 
 /// The zones that each file of a source held, by the file's name.
-type ZonesByFile = HashMap<Option<OsString>, Vec<NameBuf>>;
+type ZonesByFile = HashMap<Option<FileName>, Vec<NameBuf>>;
 
 struct Scan<'a> {
     manager: &'a ZoneManager,
@@ -298,9 +297,7 @@ impl Scan<'_> {
         let paths = match files.info(&source.path).map_or_else(|_| was_folder(), |it| it.is_folder)
         {
             true => match files.list(&source.path) {
-                Ok(paths) => {
-                    paths.into_iter().map(|path| (path.file_name().map(Into::into), path)).collect()
-                }
+                Ok(paths) => paths.into_iter().map(|path| (FileName::of(&path), path)).collect(),
                 Err(error) => return self.keep_folder(&config, &source.path, stored, &error),
             },
             false => vec![(None, source.path.clone())],
@@ -521,8 +518,8 @@ impl Scan<'_> {
         let removed = manager.remove_zones(leaving, Removal::Vanished);
         drop(naming);
 
-        let reported: HashSet<_> =
-            self.report.outcomes.iter().flat_map(|it| it.zone.clone()).collect();
+        let outcomes = self.report.outcomes.iter().filter(|_| !self.changed.is_empty());
+        let reported: HashSet<_> = outcomes.flat_map(|it| it.zone.clone()).collect();
         let (zones, registrations): (Vec<_>, Vec<_>) = self.changed.into_iter().unzip();
         manager.activate(&zones);
         manager.apply_signing_settings(&zones);

@@ -116,7 +116,7 @@ impl ZoneConfig {
     pub(crate) fn file(&self, apex: &Name, listed_in: &ListedIn) -> Option<PathBuf> {
         match (&self.kind, listed_in) {
             (ConfigKind::Source(source), ListedIn::Source { file: Some(file), .. }) => {
-                Some(source.path.join(file))
+                Some(source.path.join(file.as_path()))
             }
             (ConfigKind::Source(source), _) => Some(source.path.clone()),
             _ => self.settings.file.as_ref().map(|template| template.path(apex)),

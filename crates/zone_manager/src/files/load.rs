@@ -1,6 +1,6 @@
 //! Loads many files on all cores, with one sync for each batch of zones.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::mem::take;
 use std::panic::resume_unwind;
@@ -49,38 +49,41 @@ impl ZoneManager {
         claim: &mut Claim<'_>,
     ) -> Report {
         let known: usize = files.iter().map(|file| file.known.len()).sum();
-        let len =
-            |file: &ZoneFile| self.environment.files.info(&file.path).map_or(0, |it| it.stamp.size);
         let due = files
             .into_par_iter()
-            .filter_map(|mut file| self.is_due(&mut file, rescan).then_some(file));
-        let due: Vec<_> = due.map(|file| (len(&file), file)).collect();
+            .filter_map(|mut file| Some((self.size_if_due(&mut file, rescan)?, file)));
+        let due: Vec<_> = due.collect();
         let unchanged = known - due.iter().map(|(_, file)| file.known.len()).sum::<usize>();
         // A link may lead to another file now.
         self.registry.write().generation += u64::from(!due.is_empty());
-        let loader = (rescan == Rescan::Start).then(|| self.store.loader());
-        let report = Report { unchanged, ..Report::default() };
-        let load = Load { manager: self, rescan, loader, report };
+        let load = |loader| Load { manager: self, rescan, loader, report: Report::default() };
+        // Storing and publishing a batch takes one core and a sync, so the next is prepared meanwhile.
+        let mut idle = match rescan {
+            Rescan::Start => vec![load(Some(self.store.loader()))],
+            _ => vec![load(None), load(None)],
+        };
 
         let bar = (rescan == Rescan::Start && !due.is_empty())
             .then(|| ::load::progress("loading", Some(due.iter().map(|(len, _)| len).sum())));
         let advance = |bytes| bar.iter().for_each(|bar| bar.inc(bytes));
         let read = |(_, file): &(u64, ZoneFile)| self.read(file, &advance);
-        let mut of_files = Report::default();
-        let load = thread::scope(|scope| {
+        let mut report = Report { unchanged, ..Report::default() };
+        thread::scope(|scope| {
             let (mut batch, mut bytes) = (Vec::new(), 0);
-            let (mut idle, mut busy) = (Some(load), None);
-            // Storing and publishing use one core, so the next small files are read meanwhile.
+            let mut busy = VecDeque::new();
             let mut commit = |batch: Vec<_>, bytes: u64| {
-                let mut load = idle.take().unwrap_or_else(|| join(busy.take()));
+                let mut load = idle
+                    .pop()
+                    .or_else(|| busy.pop_front().map(join))
+                    .expect("a load is idle or busy");
                 if batch.len() >= BATCH_LEN / 2 && bytes < LARGE_FILE {
-                    busy = Some(scope.spawn(move || {
+                    busy.push_back(scope.spawn(move || {
                         load.commit(batch);
                         load
                     }));
                 } else {
                     load.commit(batch);
-                    idle = Some(load);
+                    idle.push(load);
                 }
             };
             let Ok(()) = ::load::in_order(
@@ -97,8 +100,8 @@ impl ZoneManager {
                             claim(file, &mut found);
                             batch.extend(found.into_iter().map(|found| (file, found)));
                         }
-                        FileContents::Nameless(why) => of_files.push(Outcome::failed(None, why)),
-                        FileContents::Skipped => of_files.push(Outcome {
+                        FileContents::Nameless(why) => report.push(Outcome::failed(None, why)),
+                        FileContents::Skipped => report.push(Outcome {
                             verdict: Verdict::Skipped,
                             ..Outcome::failed(None, Diagnostic::skipped(&file.path))
                         }),
@@ -111,13 +114,13 @@ impl ZoneManager {
                 },
             );
             commit(batch, bytes);
-            idle.unwrap_or_else(|| join(busy))
+            idle.extend(busy.into_iter().map(join));
         });
         if due.iter().any(|&(len, _)| len >= LARGE_FILE) {
             sys::trim_heap();
         }
-        of_files.append(load.finish());
-        of_files
+        idle.into_iter().for_each(|load| report.append(load.finish()));
+        report
     }
 
     /// Proposes what was read, unless the zone has got other settings or later content meanwhile.
@@ -131,11 +134,10 @@ impl ZoneManager {
             (found, &zone.stored.metadata.last_read);
         let is_outdated = match file.config.settings.is_secondary() {
             true => !zone.stored.takes_seed(),
+            false if file.stamps_before == Some(last.stamps) => false,
             false => {
-                let has_later_read = || {
-                    file.stamps_before.is_some_and(|before| before != last.stamps)
-                        && !self.is_fresh(&read, &file.path)
-                };
+                let has_later_read =
+                    || file.stamps_before.is_some() && !self.is_fresh(&read, &file.path);
                 last.stamps != read.stamps
                     && read.stamps.is_some()
                     && (self.is_fresh(last, &file.path) || has_later_read())
@@ -246,6 +248,6 @@ fn listing_of(zone: &LockedZone<'_>, file: &ZoneFile) -> Option<ListedIn> {
     is_same.then(|| listed_in.clone())
 }
 
-fn join<T>(busy: Option<ScopedJoinHandle<'_, T>>) -> T {
-    busy.expect("the load is idle or busy").join().unwrap_or_else(|panic| resume_unwind(panic))
+fn join<T>(busy: ScopedJoinHandle<'_, T>) -> T {
+    busy.join().unwrap_or_else(|panic| resume_unwind(panic))
 }

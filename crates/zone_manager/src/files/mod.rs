@@ -3,6 +3,7 @@
 
 mod load;
 pub(crate) mod read;
+mod source_rules;
 
 /// Which files are read.
 #[derive(Clone, Copy, PartialEq)]

@@ -126,7 +126,7 @@ impl ZoneFile {
     }
 
     /// Blames the file's zones, or else the one that it is named for.
-    fn failed(&self, diagnostics: Diagnostics, guess: Option<NameBuf>) -> FileContents {
+    pub(super) fn failed(&self, diagnostics: Diagnostics, guess: Option<NameBuf>) -> FileContents {
         let failure = |apex: &NameBuf| FoundZone {
             diagnostics: diagnostics.shown.clone(),
             ..FoundZone::new(apex, None, self.failed_read())
@@ -159,7 +159,8 @@ impl FileContents {
 }
 
 impl ZoneManager {
-    pub(super) fn is_due(&self, file: &mut ZoneFile, rescan: Rescan) -> bool {
+    /// Gives the file's size, if it must be read.
+    pub(super) fn size_if_due(&self, file: &mut ZoneFile, rescan: Rescan) -> Option<u64> {
         let mut stamps = None;
         let stamp = LazyCell::new(|| self.stamp(&file.path));
         let private = self.private_files(file).filter(|private| !private.is_empty());
@@ -171,7 +172,7 @@ impl ZoneManager {
         let is_due = |apex: &NameBuf| {
             let zone = self.stored(apex).unwrap_or_default();
             if file.config.settings.is_secondary() {
-                return zone.takes_seed() && self.environment.files.info(&file.path).is_ok();
+                return zone.takes_seed() && stamp.is_some();
             }
             let StoredZone { version, metadata, .. } = zone;
             stamps = Some(metadata.last_read.stamps);
@@ -193,8 +194,9 @@ impl ZoneManager {
                 }
         };
         let is_due = file.known.is_empty() || file.known.iter().any(is_due);
+        let size = is_due.then(|| stamp.map_or(0, |stamp| stamp.size));
         file.stamps_before = stamps;
-        is_due
+        size
     }
 
     /// Whether `path` and the files that it included are still as they were read.
@@ -282,60 +284,6 @@ impl ZoneManager {
         Ok(FoundZone { size, diagnostics: diagnostics.shown, ..found })
     }
 
-    /// Refuses a source's file that would publish a private zone. A file that did not load counts
-    /// under the name that its error would be given, since that serves the name's stored version.
-    fn keep_private(
-        &self,
-        file: &ZoneFile,
-        inode: u64,
-        apex: Option<&Name>,
-    ) -> Result<(), FileContents> {
-        let Some(private) = self.private_files(file) else { return Ok(()) };
-        let guess = apex.is_none().then(|| load::name_of_file(&file.path)).flatten();
-        let Some(apex) = apex.or(guess.as_deref()) else { return Ok(()) };
-        let Some(error) = private.refusal(&file.path, inode, apex) else { return Ok(()) };
-        let is_published =
-            |apex: &NameBuf| self.is_fresh(&self.metadata(apex).last_read, &file.path);
-        if file.is_open && file.known.iter().any(is_published) {
-            // A zone that fails goes on serving what it has, so this one must leave its source.
-            tracing::error!("{}", error.one_line());
-            return Err(FileContents::Zones(Vec::new()));
-        }
-        Err(file.failed(error.into(), None))
-    }
-
-    /// Gives nothing unless `file` is a source's.
-    fn private_files(&self, file: &ZoneFile) -> Option<Arc<PrivateFiles>> {
-        let cache = &file.config.source_cache.as_ref()?.private_files;
-        // `reload ZONE` comes after the scan that filled the cache, and an edit may change an inode.
-        let needed = if file.is_open { 0 } else { self.registry.read().generation };
-        let usable = |cached: &Option<(u64, Arc<PrivateFiles>)>| {
-            cached.clone().filter(|(made_in, _)| *made_in >= needed).map(|(_, files)| files)
-        };
-        let cached = usable(&cache.read());
-        cached.or_else(|| {
-            let mut cache = cache.write();
-            let files = usable(&cache).unwrap_or_else(|| Arc::new(self.config().private_files()));
-            Some(cache.insert((needed, files)).1.clone())
-        })
-    }
-
-    fn has_zone_table(&self, file: &ZoneFile, apex: &Name) -> bool {
-        let names = || self.config().zones.iter().map(|zone| zone.name.clone()).collect();
-        let cache = file.config.source_cache.as_ref();
-        cache.is_some_and(|cache| cache.zone_tables.get_or_init(names).contains(apex))
-    }
-
-    fn is_included(&self, file: &ZoneFile, inode: u64) -> bool {
-        let inodes = || {
-            let zones = self.stored_zones().flatten();
-            let paths = zones.flat_map(|(_, zone)| zone.metadata.last_read.includes);
-            paths.filter_map(|path| Some(self.stamp(Path::new(&path))?.inode)).collect()
-        };
-        let cache = file.config.source_cache.as_ref();
-        cache.is_some_and(|cache| cache.included.get_or_init(inodes).contains(&inode))
-    }
-
     fn read_image(&self, file: &ZoneFile) -> Result<FileContents, Diagnostic> {
         let refusal = |what: String, advice| Diagnostic::error(what, advice).in_file(&file.path);
         let stamps = self.stamp(&file.path).map(|stamp| hash_stamps(&file.path, [stamp]));
@@ -373,7 +321,7 @@ impl ZoneManager {
         Ok(FileContents::Zones(found))
     }
 
-    fn stamp(&self, path: &Path) -> Option<Stamp> {
+    pub(super) fn stamp(&self, path: &Path) -> Option<Stamp> {
         self.environment.files.info(path).ok().map(|file| file.stamp)
     }
 }

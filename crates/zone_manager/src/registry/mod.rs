@@ -8,11 +8,12 @@ pub(crate) mod refreshes;
 pub(crate) mod signing;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
+use std::hash::BuildHasher;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use config::CatalogRole;
+use foldhash::quality::RandomState;
 use hashbrown::HashTable;
 use wire::{Name, NameBuf};
 
@@ -121,7 +122,7 @@ impl Registry {
             zones: Vec::new(),
             vacant: Vec::new(),
             by_name: HashTable::new(),
-            hasher: RandomState::new(),
+            hasher: RandomState::default(),
             added_since_compaction: 0,
             heap: BTreeSet::new(),
             server_timers: Timers::default(),

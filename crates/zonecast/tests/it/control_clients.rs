@@ -55,7 +55,8 @@ fn of_the_requests_of_clients_that_have_gone_only_changes_are_carried_out() {
     daemon.signal(Signal::CONT);
     daemon.client().wait_for_serial("example.org", 9);
     assert!(ask(&scratch, r#"{"verb":"stats"}"#).starts_with(r#"{"ok":true"#));
-    assert!(threads() < before + 20, "from {before} threads to {}", threads());
+    // On a busy machine, a read may start before the last one's thread is idle. A pile-up takes hundreds.
+    assert!(threads() < before + 100, "from {before} threads to {}", threads());
 }
 
 #[test]

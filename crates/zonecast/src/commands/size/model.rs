@@ -29,8 +29,9 @@ const HEAP_PER_ZONE: f64 = 175.0;
 /// What each zone adds while `compile` holds it, and while the daemon loads it.
 const COMPILING_PER_ZONE: f64 = 750.0;
 const LOADING_PER_ZONE: f64 = 700.0;
-/// A small zone is replaced by a change, which takes this much more memory and disk.
-const CHANGE_PER_ZONE: f64 = 750.0;
+/// A small zone is replaced by a change, which takes this much more memory and disk. The memory
+/// depends on when checkpoints come, and this is the upper end.
+const CHANGE_PER_ZONE: f64 = 1400.0;
 const HISTORY_PER_ZONE: f64 = 350.0;
 /// The overlay at which the store merges even the largest zone.
 const CHANGES: f64 = 16.0 * MIB;
