@@ -408,7 +408,8 @@ impl Scan<'_> {
             if self.leaving.contains(apex)
                 && !file.config.is_private()
                 && !self.approved.contains(apex)
-                && self.manager.metadata(apex).provenance.is_private
+                && (self.manager.metadata(apex).provenance.is_private
+                    || self.manager.zone_config(apex).is_some_and(|it| it.is_private()))
             {
                 self.exposed.insert(apex.clone());
                 return false;

@@ -57,8 +57,7 @@ pub(crate) enum ConfigKind {
 impl ZoneConfig {
     pub(crate) fn new(kind: ConfigKind, settings: &Arc<ZoneSettings>) -> Arc<Self> {
         // A catalog names every zone, and queries can walk it (RFC 9432 §7).
-        let is_catalog = settings.catalog.as_ref().is_some_and(|it| it.role != CatalogRole::Member);
-        let of_catalog = || is_catalog.then(|| settings.allow_transfer.clone());
+        let of_catalog = || settings.is_private().then(|| settings.allow_transfer.clone());
         let policy = Policy {
             allow_query: settings.allow_query.clone().or_else(of_catalog),
             settings: Some(settings.clone()),

@@ -59,6 +59,11 @@ impl KeyHistory {
         self.find(&key.ds(zone)).map_or(ALWAYS, |own| own.cached_at)
     }
 
+    /// Whether the DNSKEY set at `apex` holds one of the keys.
+    pub fn has_key_at(&self, apex: Node<'_>) -> bool {
+        Dnskey::all_at(apex).iter().any(|key| self.has_ds(&key.ds(apex.owner)))
+    }
+
     /// Whether this is the data of a DS for one of the keys.
     pub(crate) fn has_ds(&self, ds: &[u8]) -> bool {
         self.find(ds).is_some()

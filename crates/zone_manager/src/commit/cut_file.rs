@@ -1,4 +1,4 @@
-//! Tells a zone file that was cut short, and still parses, from an edit.
+//! Tells an edit from a zone file that parses but was cut short, or is not the one that was meant.
 
 use config::{MaxShrink, Percent};
 use snapshot::ZoneVersion;
@@ -18,10 +18,17 @@ impl Planner<'_> {
             return self.look_for_cut(&*self.source_form(current), file);
         }
         self.judge_size(|| current.tally().records, file);
-        if !has_signed_soa(current) || self.settings.max_shrink == Some(MaxShrink::Off) {
+        if self.settings.max_shrink == Some(MaxShrink::Off) {
             return;
         }
-        if !has_signed_soa(file) {
+        if !has_signed_soa(current) {
+            let keys = &self.metadata.provenance.keys;
+            if has_signed_soa(file)
+                && file.node(file.apex()).is_some_and(|it| keys.has_key_at(it.view()))
+            {
+                self.doubt = Some("the file has a key of ours from before `unsign`".into());
+            }
+        } else if !has_signed_soa(file) {
             // `verify` refuses such a file, so whoever has just turned that off means it.
             if !self.metadata.is_verified {
                 self.doubt = Some("the file is unsigned, and the served version is signed".into());

@@ -150,7 +150,8 @@ fn a_second_daemon_and_a_newer_format_are_refused() {
 fn a_full_disk_during_a_transfer_leaves_the_old_version_and_passes_unaided() {
     let (upstream, scratch) = (Scratch::new(), Scratch::new());
     write_version(&upstream, 1, 0);
-    let primary = Daemon::start(&upstream, &format!("{PRIMARY}\nhistory-size = '0B'"));
+    let primary =
+        Daemon::start(&upstream, &format!("{PRIMARY}\nhistory-size = '0B'\nmax-shrink = 'off'"));
     let mut wrapper = scratch.command("unshare");
     let mount = "mkdir state && mount -t tmpfs -o size=8m tmpfs state && exec \"$0\" \"$@\"";
     wrapper.args(["--mount", "sh", "-c", mount]).arg(binary());

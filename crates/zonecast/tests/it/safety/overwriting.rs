@@ -178,3 +178,15 @@ fn a_file_that_was_written_and_edited_after_a_backup_wins_after_the_restore() {
     ctl(&daemon, "status --check").success();
     assert_eq!(["a", "before", "after"].map(|it| text(&daemon, it)), ["new", "x", "x"]);
 }
+
+#[test]
+fn a_saved_dump_does_not_sign_a_zone_again_after_unsign() {
+    let (scratch, daemon) = start("", "dnssec = { generate = true }");
+    let dump = ctl(&daemon, "dump example.org").success().stdout;
+    ctl(&daemon, "unsign example.org --force").success();
+    daemon.configure(&config(""));
+    ctl(&daemon, "reconfig").success();
+    scratch.write(FILE, dump);
+    ctl(&daemon, "reload").exits(1).says("a key of ours");
+    assert_eq!(signers(&daemon), (vec![], 0));
+}

@@ -76,3 +76,14 @@ fn a_refused_config_is_a_problem_until_a_good_one_loads() {
         ctl(&daemon, "status --check").exits(status);
     }
 }
+
+#[test]
+fn a_private_zone_that_never_loaded_does_not_fall_to_a_public_source_either() {
+    let (scratch, source) = (Scratch::new(), "[[source]]\npath = 'zones'\n");
+    scratch.write("zones/a.test.zone", zone_text("a.test", 1, ""));
+    let table = format!("[[zone]]\nname = 'a.test'\nfile = 'mistyped'\n{PRIVATE}");
+    let daemon = Daemon::start(&scratch, &[source, &table].concat());
+    daemon.configure(source);
+    ctl(&daemon, "reconfig").exits(1).says("`a.test.` is private");
+    assert_eq!(daemon.ask("a.test", "SOA").rcode(), Refused);
+}
