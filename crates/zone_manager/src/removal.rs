@@ -122,7 +122,9 @@ impl ZoneManager {
             Some(time) => {
                 // Each purge reads all zones, so zones that went at about the same time share one.
                 let time = time.next_multiple_of((keep / PURGES_IN_KEEP_TIME).max(1));
-                registry.schedule_for_server(Event::Purge, self.steady_time_at(time.cast_signed()))
+                // A timer that is due already would start a purge for each zone of a large removal.
+                let due = self.steady_time_at(time.cast_signed()).max(self.steady_time() + 1);
+                registry.schedule_for_server(Event::Purge, due)
             }
             None => _ = registry.removed_with_updates.insert(apex.into()),
         });
