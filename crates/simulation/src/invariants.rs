@@ -245,7 +245,11 @@ impl World {
         // Of several primaries, one may lag. And a round that goes on has no verdict yet.
         let is_final = refresh.settings().primaries.len() == 1
             && !manager.refreshing().iter().any(|zone| **zone == *apex);
-        let differs = Some(theirs) > ours || (Some(theirs) != ours && is_final);
+        // A reply to a refresh from before the zone was removed and added again can be overtaken.
+        let origin =
+            Zone::named(apex).map(|zone| self.observations.copy(host.origin_of(zone), zone));
+        let is_overtaken = origin.and_then(|it| it.version).is_some_and(|it| it.serial == ours);
+        let differs = Some(theirs) > ours || (Some(theirs) != ours && is_final && !is_overtaken);
         if is_unchanged && differs && status.state == ZoneState::Ok {
             let what = format!("{apex} on {host:?} is ok at {ours:?}, and has seen {theirs}");
             return Err(self.violation(TruthfulState, what));

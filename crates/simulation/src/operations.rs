@@ -201,7 +201,7 @@ impl World {
         match self.random.u8(..5) {
             0 => self.verb("purge", Host::Primary, zone, |it| it.purge(zone.apex())).map(drop),
             1 | 2 => {
-                self.model(zone).may_exist = true;
+                self.model(zone).before_restore();
                 let report =
                     self.verb("restore", Host::Primary, zone, |it| it.restore(zone.apex()))?;
                 self.model(zone).may_be_absent = !has(report.as_ref(), zone, Verdict::Restored);

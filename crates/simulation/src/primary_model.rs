@@ -14,6 +14,8 @@ pub(crate) struct ZoneModel {
     zone: Zone,
     machine: Machine,
     possible: [Vec<Option<u32>>; SLOTS],
+    /// What was possible before an `addzone`. Until that has loaded, `restore` can bring it back.
+    restorable: [Vec<Option<u32>>; SLOTS],
     claims: [Claim; SLOTS],
     /// Whether the file has been touched since a reload last succeeded.
     is_unloaded: bool,
@@ -51,6 +53,7 @@ impl ZoneModel {
             zone,
             machine: machine.clone(),
             possible: slots.map(|value| vec![value]),
+            restorable: Default::default(),
             claims: [Claim::None; SLOTS],
             is_unloaded: false,
             intact: None,
@@ -143,8 +146,14 @@ impl ZoneModel {
     }
 
     pub(crate) fn after_add(&mut self) {
+        self.restorable.iter_mut().zip(&self.possible).for_each(|(all, some)| all.extend(some));
         self.possible = self.file().slots.map(|value| vec![value]);
         self.may_be_absent = false;
+    }
+
+    pub(crate) fn before_restore(&mut self) {
+        self.possible.iter_mut().zip(&self.restorable).for_each(|(all, some)| all.extend(some));
+        self.may_exist = true;
     }
 
     /// A zone that is out of the config for long may be purged, unless its file lacks updates.
@@ -177,7 +186,7 @@ impl ZoneModel {
         if served.iter().zip(&self.possible).any(|(value, possible)| !possible.contains(value)) {
             return Err(format!("serves {served:?}, and may hold only {:?}", self.possible));
         }
-        self.possible = served.map(|value| vec![value]);
+        (self.possible, self.restorable) = (served.map(|value| vec![value]), Default::default());
         if self.is_unloaded {
             self.allow_file(Claim::OnLoad);
         }
