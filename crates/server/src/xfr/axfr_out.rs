@@ -13,7 +13,7 @@ use super::xfr_out::{SMALL_TRANSFER, Transfer, no_free_slot};
 use crate::request::Denial;
 use crate::zones::{blocking, joined};
 
-/// How many parts of one AXFR are written at once, ahead of the client.
+/// How many parts of one AXFR are written at once, ahead of the client. More are no faster.
 const PARTS_AHEAD: usize = 3;
 /// How long a request waits for a slot under `max-transfers-out`: less than secondaries wait.
 const SLOT_TIMEOUT: Duration = Duration::from_secs(5);
