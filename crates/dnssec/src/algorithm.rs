@@ -13,6 +13,7 @@ pub(crate) enum SigningAlgorithm {
     P256,
     P384,
     Ed25519,
+    Ed448,
     RsaSha256,
     RsaSha512,
 }
@@ -25,10 +26,11 @@ impl Algorithm {
     pub const P256: Self = Self(13);
     pub const P384: Self = Self(14);
     pub const ED25519: Self = Self(15);
+    pub const ED448: Self = Self(16);
 
     /// The algorithms with which zonecast signs.
-    pub const SIGNING: [Self; 5] =
-        [Self::P256, Self::P384, Self::ED25519, Self::RSASHA256, Self::RSASHA512];
+    pub const SIGNING: [Self; 6] =
+        [Self::P256, Self::P384, Self::ED25519, Self::ED448, Self::RSASHA256, Self::RSASHA512];
 
     const MNEMONICS: [(u8, &str); 12] = [
         (1, "RSAMD5"),
@@ -60,12 +62,13 @@ impl Algorithm {
             Self::P256 => return Ok(SigningAlgorithm::P256),
             Self::P384 => return Ok(SigningAlgorithm::P384),
             Self::ED25519 => return Ok(SigningAlgorithm::Ed25519),
+            Self::ED448 => return Ok(SigningAlgorithm::Ed448),
             Self::RSASHA256 => return Ok(SigningAlgorithm::RsaSha256),
             Self::RSASHA512 => return Ok(SigningAlgorithm::RsaSha512),
             Self::RSASHA1 | Self::NSEC3RSASHA1 => {
                 "rests on SHA-1, so it is verified but never signed"
             }
-            _ => "is not implemented by ring, the library that signs",
+            _ => "is not implemented",
         };
         Err(format!("{self} {reason}; use {}", Self::choices()))
     }

@@ -1,6 +1,7 @@
 //! Keys, signer, verifier, denial chains and ZONEMD. The time is always an argument.
 
 mod algorithm;
+mod ed448;
 mod error;
 mod key;
 mod pkcs11;

@@ -5,8 +5,8 @@ use ring::signature::{self, RsaPublicKeyComponents, UnparsedPublicKey};
 use wire::{Name, Rrsig, Rtype};
 use zone::{Node, Rrset};
 
-use crate::Algorithm;
 use crate::walk::write_canonical;
+use crate::{Algorithm, ed448};
 
 const ZONE: u16 = 0x100;
 const REVOKE: u16 = 0x80;
@@ -113,7 +113,7 @@ impl Dnskey {
                 Some("ring verifies RSA only with an exponent of up to 33 bits".into())
             }
             _ if algorithm.is_rsa() || Algorithm::SIGNING.contains(&algorithm) => None,
-            _ => Some(format!("ring does not implement {algorithm}")),
+            _ => Some(format!("zonecast does not implement {algorithm}")),
         }
     }
 
@@ -132,6 +132,7 @@ impl Dnskey {
             Algorithm::P256 => curve(&signature::ECDSA_P256_SHA256_FIXED, &self.point()),
             Algorithm::P384 => curve(&signature::ECDSA_P384_SHA384_FIXED, &self.point()),
             Algorithm::ED25519 => curve(&signature::ED25519, self.public()),
+            Algorithm::ED448 => ed448::verifies(self.public(), message, signature),
             _ => false,
         }
     }

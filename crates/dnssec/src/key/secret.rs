@@ -13,7 +13,7 @@ use wire::Name;
 use super::dnskey::{rsa_public, trim_zeros};
 use crate::algorithm::SigningAlgorithm;
 use crate::pkcs11::TokenKey;
-use crate::{Dnskey, Error, KeySpec, Token};
+use crate::{Dnskey, Error, KeySpec, Token, ed448};
 
 /// The sizes at which ring signs. The first is the default.
 const RSA_BITS: [usize; 3] = [2048, 3072, 4096];
@@ -42,6 +42,7 @@ pub(super) fn field_names() -> impl Iterator<Item = &'static str> {
 pub(crate) enum Secret {
     Ecdsa(EcdsaKeyPair),
     Ed25519(Ed25519KeyPair),
+    Ed448(Box<ed448::PrivateKey>),
     Rsa(ring::rsa::KeyPair, &'static dyn RsaEncoding),
     InToken(Arc<TokenKey>),
 }
@@ -63,7 +64,8 @@ impl Secret {
             let (token, label, dnskey) = (token.clone(), object_label(uri), dnskey.clone());
             return Ok(Self::InToken(Arc::new(TokenKey { token, label, dnskey, algorithm })));
         }
-        let mismatch = |why| format!("the private key does not fit the public key ({why})");
+        const MISMATCH: &str = "the private key does not fit the public key";
+        let mismatch = |why| format!("{MISMATCH} ({why})");
         let rsa = |padding| {
             let public_key = dnskey.rsa().ok_or("its public key is cut short")?;
             check_rsa_bits(dnskey.bits())?;
@@ -101,6 +103,11 @@ impl Secret {
                 let pair = Ed25519KeyPair::from_seed_and_public_key(&scalar?, dnskey.public());
                 pair.map(Self::Ed25519).map_err(mismatch)
             }
+            SigningAlgorithm::Ed448 => {
+                let key = ed448::PrivateKey::from_seed(&scalar?);
+                let key = key.filter(|key| key.public() == dnskey.public()).ok_or(MISMATCH)?;
+                Ok(Self::Ed448(key.into()))
+            }
             SigningAlgorithm::RsaSha256 => rsa(&RSA_PKCS1_SHA256),
             SigningAlgorithm::RsaSha512 => rsa(&RSA_PKCS1_SHA512),
         }
@@ -119,6 +126,7 @@ impl Secret {
         match self {
             Self::Ecdsa(pair) => out.extend(pair.sign(&random, message).map_err(failed)?.as_ref()),
             Self::Ed25519(pair) => out.extend(pair.sign(message).as_ref()),
+            Self::Ed448(key) => out.extend(key.sign(message)),
             Self::Rsa(pair, padding) => {
                 let start = out.len();
                 out.resize(start + pair.public().modulus_len(), 0);
@@ -151,6 +159,7 @@ pub(super) fn generate(zone: &Name, spec: KeySpec<'_>) -> Result<(Vec<u8>, Field
         (None, SigningAlgorithm::P256) => generate_ecdsa(&ECDSA_P256_SHA256_FIXED_SIGNING),
         (None, SigningAlgorithm::P384) => generate_ecdsa(&ECDSA_P384_SHA384_FIXED_SIGNING),
         (None, SigningAlgorithm::Ed25519) => generate_ed25519(),
+        (None, SigningAlgorithm::Ed448) => generate_ed448(),
         (None, SigningAlgorithm::RsaSha256 | SigningAlgorithm::RsaSha512) => generate_rsa(bits),
     };
     generated.ok_or_else(no_randomness)
@@ -171,6 +180,11 @@ fn generate_ed25519() -> Option<(Vec<u8>, Fields)> {
     let seed = random_bytes::<32>()?;
     let pair = Ed25519KeyPair::from_seed_unchecked(&seed).ok()?;
     Some((pair.public_key().as_ref().into(), vec![(SCALAR, seed.into())]))
+}
+
+fn generate_ed448() -> Option<(Vec<u8>, Fields)> {
+    let seed = random_bytes::<{ ed448::KEY_LEN }>()?;
+    Some((ed448::PrivateKey::from_seed(&seed)?.public().into(), vec![(SCALAR, seed.into())]))
 }
 
 fn generate_rsa(bits: usize) -> Option<(Vec<u8>, Fields)> {

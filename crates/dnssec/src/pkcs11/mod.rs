@@ -94,7 +94,7 @@ impl TokenKey {
         message: &[u8],
     ) -> Outcome<Vec<u8>> {
         let (Self { label, dnskey, .. }, Connection { session, proven, .. }) = (self, connection);
-        // Tokens hash for RSA and Ed25519, but many know ECDSA only over a digest.
+        // Tokens hash for RSA and EdDSA, but many know ECDSA only over a digest.
         let hashed = |hash| digest(hash, message).as_ref().to_vec();
         let (mechanism, input) = match self.algorithm {
             SigningAlgorithm::P256 => (Mechanism::Ecdsa, hashed(&SHA256)),
@@ -102,6 +102,11 @@ impl TokenKey {
             SigningAlgorithm::Ed25519 => {
                 (Mechanism::Eddsa(EddsaParams::new(EddsaSignatureScheme::Pure)), message.into())
             }
+            // Without parameters, `CKM_EDDSA` means Ed25519.
+            SigningAlgorithm::Ed448 => (
+                Mechanism::Eddsa(EddsaParams::new(EddsaSignatureScheme::Ed448(&[]))),
+                message.into(),
+            ),
             SigningAlgorithm::RsaSha256 => (Mechanism::Sha256RsaPkcs, message.into()),
             SigningAlgorithm::RsaSha512 => (Mechanism::Sha512RsaPkcs, message.into()),
         };
@@ -153,6 +158,7 @@ impl Token {
             SigningAlgorithm::P256 => (curve(b"\x2a\x86\x48\xce\x3d\x03\x01\x07"), 64),
             SigningAlgorithm::P384 => (curve(b"\x2b\x81\x04\x00\x22"), 96),
             SigningAlgorithm::Ed25519 => (curve(b"\x2b\x65\x70"), 32),
+            SigningAlgorithm::Ed448 => (curve(b"\x2b\x65\x71"), 57),
             SigningAlgorithm::RsaSha256 | SigningAlgorithm::RsaSha512 => {
                 (vec![size, Attribute::PublicExponent(vec![1, 0, 1])], 0)
             }
@@ -171,7 +177,9 @@ impl Token {
                 SigningAlgorithm::P256 | SigningAlgorithm::P384 => {
                     (Mechanism::EccKeyPairGen, &[EcPoint])
                 }
-                SigningAlgorithm::Ed25519 => (Mechanism::EccEdwardsKeyPairGen, &[EcPoint]),
+                SigningAlgorithm::Ed25519 | SigningAlgorithm::Ed448 => {
+                    (Mechanism::EccEdwardsKeyPairGen, &[EcPoint])
+                }
                 SigningAlgorithm::RsaSha256 | SigningAlgorithm::RsaSha512 => {
                     (Mechanism::RsaPkcsKeyPairGen, &[PublicExponent, Modulus])
                 }

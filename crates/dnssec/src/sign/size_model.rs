@@ -35,6 +35,7 @@ impl SigningSizeModel {
                 SigningAlgorithm::P256 => (64, 64),
                 SigningAlgorithm::P384 => (96, 96),
                 SigningAlgorithm::Ed25519 => (32, 64),
+                SigningAlgorithm::Ed448 => (57, 114),
                 SigningAlgorithm::RsaSha256 | SigningAlgorithm::RsaSha512 => (260, 256),
             };
             let (keys, signatures) = (vec![(4 + public, true)], vec![signature]);

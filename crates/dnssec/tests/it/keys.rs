@@ -27,7 +27,7 @@ fn keys_of_every_algorithm_are_stored_read_and_sign() {
     let keys = KeyFolder::new(folder.path()).load(&name("EXAMPLE.org"), None).unwrap();
     assert!(keys.iter().all(|key| key.role == Role::Csk && key.timing.inactive == Some(NOW + DAY)));
     let verdict = Verifier::at(NOW).verify_zone(&sign(&signer(&keys, Denial::Nsec), &zone("")));
-    assert_eq!((messages(&verdict), verdict.signatures), (vec![], 30));
+    assert_eq!((messages(&verdict), verdict.signatures), (vec![], 36));
     assert!(folder.load(&name("org"), None).unwrap().is_empty());
 }
 

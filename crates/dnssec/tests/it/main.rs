@@ -3,6 +3,7 @@
 mod cases;
 mod changes;
 mod clock;
+mod ed448;
 mod keys;
 mod tampering;
 mod zonemd;

@@ -63,7 +63,7 @@ fn times_are_judged_at_the_given_moment() {
 #[test]
 fn what_cannot_be_checked_is_never_valid() {
     let short_rsa = format!("8 AQP{}", "/".repeat(85));
-    for (key, reason) in [("16 AAAA", "ED448"), (&short_rsa, "it has 512")] {
+    for (key, reason) in [("12 AAAA", "ECCGOST"), (&short_rsa, "it has 512")] {
         let unsigned = zone(&format!("@ DNSKEY 257 3 {key}"));
         let key = &zonecast_dnssec::Dnskey::all_at(unsigned.node_at(0))[0];
         let (algorithm, tag) = (key.algorithm().0, key.tag());

@@ -2,12 +2,13 @@
 
 use std::io::{self, Write};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use answer::ServedZone;
 use anyhow::{Context, ensure};
 use dnssec::{Algorithm, Denial, Key, KeySpec, Policy, Role, Signer, Time, Timing};
 use image::ZoneImage;
+use rustix::time::{ClockId, clock_gettime};
 use serde::Serialize;
 use snapshot::ZoneVersion;
 use wire::{NameArray, Rrsig, Rtype};
@@ -17,19 +18,20 @@ use zone_manager::CompactDenialSigner;
 use crate::offline_server::{OfflineServer, Question, UDP_SIZE};
 use crate::terminal::{self, Format};
 
-const CHOICES: [(&str, Algorithm, Option<usize>); 5] = [
+const CHOICES: [(&str, Algorithm, Option<usize>); 6] = [
     ("RSA-2048", Algorithm::RSASHA256, Some(2048)),
     ("RSA-3072", Algorithm::RSASHA256, Some(3072)),
     ("P-256", Algorithm::P256, None),
     ("P-384", Algorithm::P384, None),
     ("Ed25519", Algorithm::ED25519, None),
+    ("Ed448", Algorithm::ED448, None),
 ];
 
 /// With this many names, a miss commonly needs all three NSEC3 records.
 const SAMPLE_ZONE: &str = "@ SOA ns1 hostmaster 1 3600 600 86400 300\n@ NS ns1\nns1 A 192.0.2.1\n\
     $GENERATE 1-16 host$ A 192.0.2.$";
 const SAMPLE_MISSES: u32 = 16;
-/// Each time is that of the quickest round, which other work disturbed least.
+/// Each time is that of the quickest round, whose caches other work disturbed least.
 const ROUNDS: usize = 5;
 const ROUND: Duration = Duration::from_millis(20);
 
@@ -117,11 +119,11 @@ fn measure(
         )
     };
     // RSA searches for primes, so its time is a matter of luck, and the mean says most.
-    let (mut keys, started) = (vec![], Instant::now());
-    while keys.len() < 2 || started.elapsed() < ROUND {
+    let (mut keys, started) = (vec![], cpu_time());
+    while keys.len() < 2 || cpu_time() - started < ROUND {
         keys.push(generate(if keys.is_empty() { Role::Ksk } else { Role::Zsk })?);
     }
-    let generate_seconds = started.elapsed().as_secs_f64() / keys.len() as f64;
+    let generate_seconds = (cpu_time() - started).as_secs_f64() / keys.len() as f64;
     let signer =
         |denial| Signer::new(apex, &keys[..2], Policy { denial, ..Policy::default() }, now);
     let (ahead, online, dnskey) =
@@ -180,13 +182,20 @@ fn serve(zone: &Zone, signer: Signer, now: Time) -> anyhow::Result<OfflineServer
 
 fn seconds_for(mut work: impl FnMut() -> anyhow::Result<()>) -> anyhow::Result<f64> {
     (0..ROUNDS).try_fold(f64::INFINITY, |best, _| {
-        let (started, mut runs) = (Instant::now(), 0.0);
-        while runs == 0.0 || started.elapsed() < ROUND {
-            work()?;
-            runs += 1.0;
+        let (started, mut spent, mut runs) = (cpu_time(), Duration::ZERO, 0_u32);
+        while spent < ROUND {
+            // Reading this clock is a system call, so it is read ever less often.
+            let batch = runs / 4 + 1;
+            (0..batch).try_for_each(|_| work())?;
+            (spent, runs) = (cpu_time() - started, runs + batch);
         }
-        Ok(best.min(started.elapsed().as_secs_f64() / runs))
+        Ok(best.min(spent.as_secs_f64() / f64::from(runs)))
     })
+}
+
+/// The time for which this thread has run. Waiting for a core on a busy machine adds nothing.
+fn cpu_time() -> Duration {
+    Duration::try_from(clock_gettime(ClockId::ThreadCPUTime)).unwrap_or_default()
 }
 
 fn amount(text: &str) -> Result<f64, &'static str> {
@@ -204,7 +213,7 @@ impl Comparison {
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let mut row = |label: &str, cell: &dyn Fn(&Measured) -> String| {
             let cells: String =
-                self.algorithms.iter().map(|one| format!("{:>11}", cell(one))).collect();
+                self.algorithms.iter().map(|one| format!("{:>10}", cell(one))).collect();
             writeln!(out, "{label:32}{cells}")
         };
         let size =
@@ -228,6 +237,7 @@ impl Comparison {
             share_validated,
         } = self.resolver;
         writeln!(out, "\n* over {UDP_SIZE} bytes: the resolver must ask again over TCP")?;
+        writeln!(out, "Times are CPU time.")?;
         writeln!(
             out,
             "The resolver validates {:.0} signatures a second: {upstream_queries} upstream queries \
@@ -235,5 +245,17 @@ impl Comparison {
              signatures × {share_validated} validated. Each factor is a flag; see --help.",
             self.validations_per_second
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn time_off_the_core_is_not_counted() {
+        let started = cpu_time();
+        std::thread::sleep(ROUND * 10);
+        assert!(cpu_time() - started < ROUND * 5);
     }
 }

@@ -21,7 +21,7 @@ pub(crate) enum Verb {
     Generate {
         #[command(flatten)]
         target: Target,
-        /// ecdsap256sha256 [default], ecdsap384sha384, ed25519, rsasha256 or rsasha512
+        /// ecdsap256sha256 [default], ecdsap384sha384, ed25519, ed448, rsasha256 or rsasha512
         #[arg(long)]
         algorithm: Option<Algorithm>,
         /// csk signs everything, ksk the keys, and zsk the rest

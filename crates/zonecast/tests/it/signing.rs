@@ -128,7 +128,7 @@ fn keys_that_cannot_be_used_say_why() {
     let scratch = with_zone();
     let generate = |flags| run(&scratch, &format!("key generate {ZONE} --key-dir keys {flags}"));
     generate("--algorithm rsasha1").exits(2).says("verified but never signed");
-    generate("--algorithm ed448").exits(2).says("not implemented by ring");
+    generate("--algorithm eccgost").exits(2).says("is not implemented").says("ed448");
     generate("--algorithm rsasha256 --bits 1024").exits(1).says("2048, 3072 and 4096");
 }
 
@@ -160,10 +160,10 @@ fn algorithms_are_compared() {
     assert_eq!(result["validations_per_second"], 100.0);
     let rows = result["algorithms"].as_array().unwrap();
     let column = |name| rows.iter().map(|row| row[name].as_f64().unwrap()).collect::<Vec<_>>();
-    assert_eq!(column("signature_bytes"), [256.0, 384.0, 64.0, 96.0, 64.0]);
+    assert_eq!(column("signature_bytes"), [256.0, 384.0, 64.0, 96.0, 64.0, 114.0]);
     assert_eq!(
         column("nxdomain_bytes").iter().map(|&bytes| bytes > 1232.0).collect::<Vec<_>>(),
-        [true, true, false, false, false]
+        [true, true, false, false, false, false]
     );
     assert!((column("resolver_core_share")[2] / column("verify_seconds")[2] - 100.0).abs() < 1e-6);
 }

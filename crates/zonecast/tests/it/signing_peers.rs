@@ -5,8 +5,8 @@ use testkit::{Daemon, Output, ResponseCode, Scratch, Unbound, isolate, zone_text
 use crate::signing::{ZONE, generate, run};
 use crate::signing_daemon::config;
 
-const ALGORITHMS: [&str; 5] =
-    ["ecdsap256sha256", "ecdsap384sha384", "ed25519", "rsasha256", "rsasha512"];
+const ALGORITHMS: [&str; 6] =
+    ["ecdsap256sha256", "ecdsap384sha384", "ed25519", "ed448", "rsasha256", "rsasha512"];
 const CHAINS: [&str; 3] = ["nsec", "nsec3", "nsec3-opt-out"];
 
 fn tool(scratch: &Scratch, line: &str) -> Output {
@@ -103,7 +103,7 @@ fn weak_and_unknown_keys_never_sign_and_are_verified_where_possible() {
         ("RSASHA1 -b 1024", "never signed", 0),
         ("RSASHA256 -b 1024", "only at 2048, 3072 and 4096 bits", 0),
         ("RSASHA256 -b 512", "not at 512", 1),
-        ("ED448", "not implemented", 1),
+        ("DSA -b 1024", "not implemented", 1),
     ] {
         let scratch = Scratch::new();
         scratch.write("zone", zone_text(ZONE, 1, ""));
@@ -121,7 +121,7 @@ fn weak_and_unknown_keys_never_sign_and_are_verified_where_possible() {
 fn unbound_validates_the_answers_of_every_denial() {
     isolate();
     for (denial, algorithm) in
-        CHAINS.into_iter().chain(["compact"; 2]).zip(ALGORITHMS.into_iter().rev())
+        CHAINS.into_iter().chain(["compact"; 3]).zip(ALGORITHMS.into_iter().rev())
     {
         let scratch = Scratch::new();
         let records =

@@ -41,7 +41,9 @@ fn keys_of_every_algorithm_are_made_in_the_token_and_sign_there() {
     scratch
         .write("config", config(&format!("dnssec = {{ hsm = 'main', key-dir = 'keys' }}\n{HSM}")));
     scratch.write("zone", scratch.read("zone") + "$GENERATE 1-40 host$ NS ns\n");
-    for algorithm in ["ecdsap256sha256", "ecdsap384sha384", "ed25519", "rsasha256", "rsasha512"] {
+    for algorithm in
+        ["ecdsap256sha256", "ecdsap384sha384", "ed25519", "ed448", "rsasha256", "rsasha512"]
+    {
         let key = run(
             &scratch,
             &format!("key generate {ZONE} --config config --algorithm {algorithm} --json"),

@@ -95,6 +95,20 @@ fn a_config_counts_the_signatures_and_denial_records_to_come() {
 }
 
 #[test]
+fn ed448_is_counted_with_and_without_its_key() {
+    let scratch = Scratch::new();
+    scratch.write("tld", zone_text("tld", 1, &delegations(40)));
+    let dnssec = "dnssec = { key-dir = 'keys', algorithm = 'ed448' }";
+    scratch.write("c.toml", format!("[[zone]]\nname = 'tld'\nfile = 'tld'\n{dnssec}"));
+    let without_key = size(&scratch, &["--config", "c.toml"]);
+    scratch.zonecast(&["key", "generate", "tld", "--config", "c.toml"]).success();
+    scratch.zonecast(&["sign", "tld", "--key-dir", "keys", "-o", "out.zdb"]).success();
+    for estimate in [without_key, size(&scratch, &["--config", "c.toml"])] {
+        assert_fits(&scratch, &estimate, "out.zdb", 0.005);
+    }
+}
+
+#[test]
 fn scale_projects_growth_and_bad_input_is_refused() {
     let scratch = Scratch::new();
     scratch.write("small", zone_text("tld", 1, &delegations(2000)));
