@@ -1,7 +1,7 @@
 //! Compact denial of existence: one NSEC, made and signed at query time (RFC 9824).
 
 use image::Item;
-use wire::{Name, NameArray, Rtype, Section, bitmap};
+use wire::{Name, NameArray, Owner, Rtype, Section, bitmap};
 use zone::{Rrset, SetKey};
 
 use crate::Rule;
@@ -16,6 +16,39 @@ impl<'a> ZoneReply<'a, '_> {
         name: &Name,
         found: Found<'a>,
     ) -> Written {
+        let body = self.compact_nsec_body(name, found);
+        self.sign_online(section, name, self.nsec_set(&body)?)?;
+        self.explain_name(name, Rule::CompactDenial);
+        Ok(())
+    }
+
+    /// Whether an RRSIG query is answered by [`Self::compact_nsec_signatures`].
+    ///
+    /// Every NSEC lists RRSIG, so none can deny that type. A wildcard's stored signatures would
+    /// need a proof that the name is missing, which compact denial never gives.
+    pub(crate) fn needs_online_rrsig(&self, found: Found<'a>) -> bool {
+        self.online.as_ref().is_some_and(|online| match found {
+            Found::Missing { .. } => !online.client_knows_nxname,
+            Found::Exact(node) => !node.items().any(|item| item.key().is_signatures),
+            Found::Wildcard { .. } => true,
+            Found::Cut(_) | Found::Dname(_) => false,
+        })
+    }
+
+    /// Answers with the signatures of the NSEC at `name`, without the NSEC.
+    pub(crate) fn compact_nsec_signatures(&mut self, name: &Name, found: Found<'a>) -> Written {
+        let body = self.compact_nsec_body(name, found);
+        let mut owner = self.owner(name);
+        self.online_signatures(Section::Answer, &mut owner, name, self.nsec_set(&body)?)?;
+        self.explain_name(name, Rule::CompactDenial);
+        Ok(())
+    }
+
+    fn nsec_set<'b>(&self, body: &'b [u8]) -> Result<Rrset<'b>, ReplyError> {
+        Ok(Rrset { key: SetKey::data(Rtype::NSEC), ttl: self.negative_ttl()?, body })
+    }
+
+    fn compact_nsec_body(&self, name: &Name, found: Found<'a>) -> Vec<u8> {
         let mut types = vec![Rtype::RRSIG, Rtype::NSEC];
         let mut is_cut = false;
         match found {
@@ -37,11 +70,7 @@ impl<'a> ZoneReply<'a, '_> {
 
         let mut rdata = next.as_bytes().to_vec();
         bitmap::write(types, &mut rdata);
-        let body = [&(rdata.len() as u16).to_be_bytes()[..], &rdata].concat();
-        let set = Rrset { key: SetKey::data(Rtype::NSEC), ttl: self.negative_ttl()?, body: &body };
-        self.sign_online(section, name, set)?;
-        self.explain_name(name, Rule::CompactDenial);
-        Ok(())
+        [&(rdata.len() as u16).to_be_bytes()[..], &rdata].concat()
     }
 
     /// Writes `set` at `name`, with signatures made for that very name.
@@ -49,9 +78,19 @@ impl<'a> ZoneReply<'a, '_> {
         let mut owner = self.owner(name);
         // What cannot fit is not worth signing.
         self.item(section, &mut owner, Item::Set(set), u32::MAX)?;
+        self.online_signatures(section, &mut owner, name, set)
+    }
+
+    fn online_signatures(
+        &mut self,
+        section: Section,
+        owner: &mut Owner<'_>,
+        name: &Name,
+        set: Rrset<'_>,
+    ) -> Written {
         let signatures = self.online.as_mut().ok_or(ReplyError::Broken)?.signatures(name, set)?;
         for rdata in signatures.rdatas() {
-            self.writer.record_of(section, &mut owner, Rtype::RRSIG, set.ttl, rdata)?;
+            self.writer.record_of(section, owner, Rtype::RRSIG, set.ttl, rdata)?;
         }
         Ok(())
     }

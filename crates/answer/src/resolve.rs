@@ -138,6 +138,9 @@ impl<'a> ZoneReply<'a, '_> {
             _ if self.online.is_some() && self.qtype == Rtype::NSEC => {
                 return self.compact_nsec(Section::Answer, name, found).map(|()| Next::Nothing);
             }
+            _ if self.qtype == Rtype::RRSIG && self.needs_online_rrsig(found) => {
+                return self.compact_nsec_signatures(name, found).map(|()| Next::Nothing);
+            }
             Found::Missing { .. } => return Ok(Next::Deny),
             Found::Exact(node) => (node, Rule::Match),
             Found::Wildcard { wildcard, .. } => (wildcard, Rule::Wildcard),

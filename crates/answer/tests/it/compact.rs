@@ -70,6 +70,26 @@ fn one_nsec_denies_each_kind_of_miss() {
 }
 
 #[test]
+fn rrsig_is_answered_since_every_nsec_lists_it() {
+    let (mut server, signer) = server();
+    for label in ["gone", "ent", "x.w"] {
+        let reply = server.ask(&format!("{label}.example.org RRSIG +do"));
+        assert_eq!((&*reply.status, reply.authority.len()), ("NOERROR aa", 0));
+        assert_eq!(reply.answer, [format!("{label}.example.org. 60 RRSIG NSEC")]);
+        server.ask(&format!("{label}.example.org MX +do"));
+    }
+    assert_eq!(signer.0.load(Relaxed), 3, "a denial has the same signature");
+    assert_eq!(server.ask("gone.example.org RRSIG").status, "NXDOMAIN aa");
+    let knowing = Request {
+        edns: Some((1232, Edns::DO | Edns::CO)),
+        ..Request::new("gone.example.org RRSIG")
+    };
+    assert_eq!(server.send(&knowing).status, "NXDOMAIN aa");
+    server.client.may_sign = false;
+    assert_eq!(server.ask("other.example.org RRSIG +do").status, "NOERROR aa tc");
+}
+
+#[test]
 fn nxdomain_is_for_clients_that_will_not_stumble_over_it() {
     let (mut server, _) = server();
     let plain = server.ask("gone.example.org A");

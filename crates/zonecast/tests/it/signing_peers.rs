@@ -156,3 +156,44 @@ fn unbound_validates_the_answers_of_every_denial() {
         }
     }
 }
+
+#[test]
+#[ignore = "needs Unbound, and root"]
+fn unbound_takes_compact_answers_for_the_types_that_every_name_has() {
+    isolate();
+    let scratch = Scratch::new();
+    let records = "www A 192.0.2.1\n*.wild TXT x\na.ent A 192.0.2.1\na.*.bare TXT x\n\
+        alias CNAME gone\n*.aliases CNAME www\nold DNAME ent\n";
+    scratch.write("zone", zone_text(ZONE, 1, records));
+    let table = "dnssec = { generate = true, key-dir = 'keys', denial = 'compact' }";
+    let daemon = Daemon::start(&scratch, &config(table));
+    daemon.client().wait_for_serial(ZONE, 1);
+    let ds = run(&scratch, "key ds example.org --key-dir keys").success().stdout;
+    let mut faults = Vec::new();
+    for rtype in ["RRSIG", "NSEC", "ANY", "NSEC3", "DS", "CNAME"] {
+        // With an empty cache, each answer is zonecast's.
+        let unbound = Unbound::start(daemon.port(), &[ZONE], &ds, "");
+        for label in [
+            "missing",
+            "a.b.missing",
+            "ent",
+            "x.wild",
+            "x.bare",
+            "www",
+            "alias",
+            "x.aliases",
+            "x.old",
+        ] {
+            let response = unbound.ask(&format!("{label}.{ZONE}"), rtype);
+            // Nothing signs an RRSIG, so an answer of that type is never authentic.
+            let is_good = match rtype {
+                "RRSIG" => !response.data().is_empty(),
+                _ => response.is_authentic(),
+            };
+            if response.rcode() != ResponseCode::NoError || !is_good {
+                faults.push(format!("{label} {rtype}: {}", response.rcode()));
+            }
+        }
+    }
+    assert!(faults.is_empty(), "{faults:#?}");
+}
