@@ -48,9 +48,7 @@ impl Workers {
         limit: Duration,
         work: impl FnOnce(&Deadline) -> T + Send + 'static,
     ) -> Result<T, CallError> {
-        if self.is_stuck() {
-            return Err(CallError::Stuck);
-        }
+        self.check_not_stuck()?;
         let idle = self.idle.lock().pop();
         let worker = idle.map_or_else(spawn_worker, Ok)?;
         let deadline = Arc::new(Deadline { limit, at: Mutex::new(Instant::now() + limit) });
@@ -71,10 +69,10 @@ impl Workers {
         Err(CallError::Late(limit))
     }
 
-    fn is_stuck(&self) -> bool {
+    pub(super) fn check_not_stuck(&self) -> Result<(), CallError> {
         let mut missed = self.missed.lock();
         missed.retain(|deadline| deadline.strong_count() > 0);
-        !missed.is_empty()
+        if missed.is_empty() { Ok(()) } else { Err(CallError::Stuck) }
     }
 }
 

@@ -1,23 +1,28 @@
 //! Keys that never leave a PKCS#11 token.
 
 mod deadline;
+mod failure;
+mod module;
+mod sessions;
 
-use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use cryptoki::context::{CInitializeArgs, CInitializeFlags, Pkcs11};
+use cryptoki::context::Pkcs11;
 use cryptoki::error::{Error as Pkcs11Error, RvError};
 use cryptoki::mechanism::Mechanism;
 use cryptoki::mechanism::eddsa::{EddsaParams, EddsaSignatureScheme};
-use cryptoki::object::{Attribute, AttributeType, ObjectClass, ObjectHandle};
+use cryptoki::object::{Attribute, AttributeType, ObjectClass};
 use cryptoki::session::{Session, UserType};
 use cryptoki::types::AuthPin;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::Mutex;
 use ring::digest::{SHA256, SHA384, digest};
 
-use self::deadline::{Deadline, Workers};
+use self::deadline::Deadline;
+use self::failure::{Failure, Outcome};
+use self::module::{Module, TokenState};
+use self::sessions::{Access, Connection, Lease};
 use crate::algorithm::SigningAlgorithm;
 use crate::key::rsa_public;
 use crate::{Dnskey, Error};
@@ -27,6 +32,11 @@ use crate::{Dnskey, Error};
 const CALL_LIMIT: Duration = Duration::from_secs(10);
 /// A smart card can search for minutes for the primes of a 4096-bit RSA key.
 const GENERATION_LIMIT: Duration = Duration::from_secs(300);
+/// For a session while other programs hold them all. The wait for one of our own has no limit,
+/// since each call made in it has one.
+const SESSION_WAIT_LIMIT: Duration = Duration::from_secs(5);
+/// Nothing tells us when another program closes a session.
+const SESSION_POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// One token of a module, which is loaded when it is first needed.
 #[derive(Clone)]
@@ -36,7 +46,7 @@ pub struct Token {
     pin_file: PathBuf,
     /// Tokens lock after a few wrong PINs, so none is tried twice.
     refused_pin: Arc<Mutex<Option<String>>>,
-    workers: Arc<Workers>,
+    state: Arc<TokenState>,
 }
 
 /// A private key in a token, found by its object's label.
@@ -47,33 +57,6 @@ pub(crate) struct TokenKey {
     pub(crate) algorithm: SigningAlgorithm,
 }
 
-/// A library has one state in a process, however many of its tokens are used.
-#[derive(Default)]
-struct Module {
-    path: PathBuf,
-    /// Held for reading while a session is in use, so that a restart finds none.
-    library: RwLock<Library>,
-    idle: Mutex<Vec<Connection>>,
-    /// By token label. They outlast a [`Token`], so that a new config does not forget a stuck call.
-    workers: Mutex<HashMap<String, Arc<Workers>>>,
-}
-
-#[derive(Default)]
-struct Library {
-    context: Option<Pkcs11>,
-    starts: u64,
-}
-
-/// A session, which one thread uses at a time.
-struct Connection {
-    token: String,
-    session: Session,
-    /// The keys that have made a good signature in this session.
-    proven: HashMap<String, ObjectHandle>,
-}
-
-type Outcome<T> = Result<T, Box<dyn std::error::Error>>;
-
 impl TokenKey {
     /// The signature of each message. Handing work to the token's thread costs two context
     /// switches, so callers gather many messages for one call.
@@ -82,7 +65,7 @@ impl TokenKey {
         messages: Vec<Vec<u8>>,
     ) -> Result<Vec<Vec<u8>>, Error> {
         let key = self.clone();
-        self.token.with_connection(CALL_LIMIT, move |connection, deadline| {
+        self.token.with_connection(Access::ReadOnly, CALL_LIMIT, move |connection, deadline| {
             messages.iter().map(|message| key.sign(connection, deadline, message)).collect()
         })
     }
@@ -124,24 +107,22 @@ impl TokenKey {
                 return Ok(signature);
             }
         }
-        Err(format!("it has no object `{label}` that signs as key {}", dnskey.tag()).into())
+        // A session that was logged out sees no private key.
+        let tag = dnskey.tag();
+        Err(Failure::Session(format!("it has no object `{label}` that signs as key {tag}")))
     }
 }
 
 impl Token {
     pub fn new(module: &Path, label: &str, pin_file: &Path) -> Self {
-        static MODULES: Mutex<BTreeMap<PathBuf, Arc<Module>>> = Mutex::new(BTreeMap::new());
-        let path = module.canonicalize().unwrap_or_else(|_| module.into());
-        let new = Module { path: path.clone(), ..Module::default() };
-        let module = MODULES.lock().entry(path).or_insert(Arc::new(new)).clone();
-        let workers = module.workers.lock().entry(label.into()).or_default().clone();
-        let (label, pin_file) = (label.into(), pin_file.into());
-        Self { module, label, pin_file, refused_pin: Arc::default(), workers }
+        let module = Module::at(module);
+        let (state, label, pin_file) = (module.token(label), label.into(), pin_file.into());
+        Self { module, label, pin_file, refused_pin: Arc::default(), state }
     }
 
     /// Finds the token and tries the PIN. It changes nothing in the token.
     pub fn log_in(&self) -> Result<(), Error> {
-        self.with_connection(CALL_LIMIT, |_, _| Ok(()))
+        self.with_connection(Access::ReadOnly, CALL_LIMIT, |_, _| Ok(()))
     }
 
     /// Makes a key pair, and gives the public key field of its DNSKEY.
@@ -169,42 +150,54 @@ impl Token {
         let mut private = both.to_vec();
         private.extend([Attribute::Private(true), Attribute::Sign(true)]);
         private.extend([Attribute::Sensitive(true), Attribute::Extractable(false)]);
+        // A use that the template leaves out gets the token's default, which is often to allow it.
+        public.extend([Attribute::Encrypt(false), Attribute::Wrap(false)]);
+        private.extend([
+            Attribute::Decrypt(false),
+            Attribute::Unwrap(false),
+            Attribute::Derive(false),
+        ]);
         // A token that hangs at the login is found out within the short limit.
         self.log_in()?;
-        self.with_connection(GENERATION_LIMIT, move |Connection { session, .. }, _| {
-            use AttributeType::{EcPoint, Modulus, PublicExponent};
-            let (mechanism, wanted): (_, &[_]) = match algorithm {
-                SigningAlgorithm::P256 | SigningAlgorithm::P384 => {
-                    (Mechanism::EccKeyPairGen, &[EcPoint])
+        self.with_connection(
+            Access::ReadWrite,
+            GENERATION_LIMIT,
+            move |Connection { session, .. }, _| {
+                use AttributeType::{EcPoint, Modulus, PublicExponent};
+                let (mechanism, wanted): (_, &[_]) = match algorithm {
+                    SigningAlgorithm::P256 | SigningAlgorithm::P384 => {
+                        (Mechanism::EccKeyPairGen, &[EcPoint])
+                    }
+                    SigningAlgorithm::Ed25519 | SigningAlgorithm::Ed448 => {
+                        (Mechanism::EccEdwardsKeyPairGen, &[EcPoint])
+                    }
+                    SigningAlgorithm::RsaSha256 | SigningAlgorithm::RsaSha512 => {
+                        (Mechanism::RsaPkcsKeyPairGen, &[PublicExponent, Modulus])
+                    }
+                };
+                let (handle, _) = session.generate_key_pair(&mechanism, &public, &private)?;
+                match &*session.get_attributes(handle, wanted)? {
+                    [Attribute::PublicExponent(e), Attribute::Modulus(n)] => Ok(rsa_public(e, n)),
+                    // Tokens differ in the framing that they put before the coordinates.
+                    [Attribute::EcPoint(point)] if point.len() >= point_len => {
+                        Ok(point[point.len() - point_len..].into())
+                    }
+                    _ => Err(Failure::Final("it does not show the new public key".into())),
                 }
-                SigningAlgorithm::Ed25519 | SigningAlgorithm::Ed448 => {
-                    (Mechanism::EccEdwardsKeyPairGen, &[EcPoint])
-                }
-                SigningAlgorithm::RsaSha256 | SigningAlgorithm::RsaSha512 => {
-                    (Mechanism::RsaPkcsKeyPairGen, &[PublicExponent, Modulus])
-                }
-            };
-            let (handle, _) = session.generate_key_pair(&mechanism, &public, &private)?;
-            match &*session.get_attributes(handle, wanted)? {
-                [Attribute::PublicExponent(e), Attribute::Modulus(n)] => Ok(rsa_public(e, n)),
-                // Tokens differ in the framing that they put before the coordinates.
-                [Attribute::EcPoint(point)] if point.len() >= point_len => {
-                    Ok(point[point.len() - point_len..].into())
-                }
-                _ => Err("it does not show the new public key".into()),
-            }
-        })
+            },
+        )
     }
 
     /// Runs `work` on a worker thread, where each call to the token may take up to `limit`.
     fn with_connection<T: Send + 'static>(
         &self,
+        access: Access,
         limit: Duration,
         work: impl Fn(&mut Connection, &Deadline) -> Outcome<T> + Send + 'static,
     ) -> Result<T, Error> {
         let token = self.clone();
-        let outcome = self.workers.run(limit, move |deadline| {
-            token.try_twice(deadline, work).map_err(|problem| problem.to_string())
+        let outcome = self.state.workers.run(limit, move |deadline| {
+            token.with_retries(access, deadline, work).map_err(|problem| problem.to_string())
         });
         (outcome.unwrap_or_else(|error| Err(error.to_string())))
             .map_err(|problem| Error::Token { token: self.label_for_errors(), problem })
@@ -221,93 +214,115 @@ impl Token {
         if may_be_pin { "...".into() } else { self.label.clone() }
     }
 
-    /// Runs `work`, and after a failure once more, on a module that was started afresh.
-    fn try_twice<T>(
+    /// Runs `work`, and after a failure once more in a new session. The module is restarted
+    /// only if it is not initialised or the new session does not reach the token either.
+    fn with_retries<T>(
         &self,
+        access: Access,
         deadline: &Deadline,
         work: impl Fn(&mut Connection, &Deadline) -> Outcome<T>,
     ) -> Outcome<T> {
-        let attempt = || {
+        let sessions = &self.state.sessions;
+        let (mut has_retried, mut has_restarted) = (false, false);
+        // One to load the module, and one in case it then forgets that it was initialised.
+        let mut starts_left = 2;
+        let mut last_had_session = Instant::now();
+        loop {
             let library = self.module.library.read();
-            let run = || {
-                let context = library.context.as_ref().ok_or("it is restarting")?;
-                let mut connection = self.connection(context, deadline)?;
-                let result = work(&mut connection, deadline)?;
-                self.module.idle.lock().push(connection);
+            let attempt = || {
+                let context = library.context.as_ref().ok_or(Failure::NotInitialised)?;
+                let mut lease = self.session(context, access, deadline)?;
+                let result = work(&mut lease.connection, deadline)?;
+                // Tokens have fewer read-write sessions to give, so none is left open.
+                if access == Access::ReadOnly {
+                    lease.keep();
+                }
                 Ok(result)
             };
-            (run(), library.starts)
-        };
-        let (outcome, starts): (Outcome<T>, _) = attempt();
-        outcome.or_else(|_| self.module.restart(starts, deadline).and_then(|()| attempt().0))
+            let failure = match attempt() {
+                Ok(result) => return Ok(result),
+                Err(failure) => failure,
+            };
+            let starts = library.starts;
+            match failure {
+                Failure::NoFreeSession => {
+                    // An idle read-only session may be what keeps a read-write one from opening.
+                    let has_closed = access == Access::ReadWrite && sessions.take_idle().is_some();
+                    drop(library);
+                    if has_closed || !sessions.is_empty() {
+                        last_had_session = Instant::now();
+                    } else if last_had_session.elapsed() > SESSION_WAIT_LIMIT {
+                        return Err(failure);
+                    }
+                    self.state.workers.check_not_stuck()?;
+                    deadline.renew()?;
+                    if !has_closed {
+                        sessions.wait(SESSION_POLL_INTERVAL);
+                    }
+                }
+                Failure::Session(_) | Failure::TokenLost(_) if !has_retried => {
+                    // Whatever ended this session may have ended the idle ones too.
+                    sessions.close_idle();
+                    has_retried = true;
+                }
+                Failure::NotInitialised if starts_left > 0 => {
+                    drop(library);
+                    self.module.restart(starts, deadline)?;
+                    starts_left -= 1;
+                }
+                Failure::TokenLost(_) if !has_restarted => {
+                    drop(library);
+                    self.module.restart_for(&self.label, starts, deadline)?;
+                    has_restarted = true;
+                }
+                _ => return Err(failure),
+            }
+        }
     }
 
-    fn connection(&self, context: &Pkcs11, deadline: &Deadline) -> Outcome<Connection> {
-        let mut idle = self.module.idle.lock();
-        if let Some(index) = idle.iter().position(|connection| connection.token == self.label) {
-            return Ok(idle.swap_remove(index));
+    /// An idle session, or else a new one, logged in.
+    fn session(&self, context: &Pkcs11, access: Access, deadline: &Deadline) -> Outcome<Lease<'_>> {
+        let sessions = &self.state.sessions;
+        if access == Access::ReadOnly
+            && let Some(lease) = sessions.take_idle()
+        {
+            return Ok(lease);
         }
-        drop(idle);
-        let mut refused = self.refused_pin.lock();
         deadline.renew()?;
         let is_ours =
             |&slot: &_| context.get_token_info(slot).is_ok_and(|info| info.label() == self.label);
-        let slot = context.get_slots_with_token()?.into_iter().find(is_ours);
-        let session =
-            context.open_rw_session(slot.ok_or("the module has no token of this label")?)?;
+        let slot = (context.get_slots_with_token()?.into_iter().find(is_ours))
+            .ok_or_else(|| Failure::TokenLost("the module has no token of this label".into()))?;
+        let lease = sessions.add(match access {
+            Access::ReadOnly => context.open_ro_session(slot)?,
+            Access::ReadWrite => context.open_rw_session(slot)?,
+        });
+        self.enter_pin(&lease.connection.session, deadline)?;
+        Ok(lease)
+    }
+
+    fn enter_pin(&self, session: &Session, deadline: &Deadline) -> Outcome<()> {
+        use RvError::{PinIncorrect, PinInvalid, PinLenRange, UserAlreadyLoggedIn};
+        let mut refused = self.refused_pin.lock();
         let file = self.pin_file.display();
         // A path that names no file may be the PIN itself.
         let pin = std::fs::read_to_string(&self.pin_file).map_err(|error| {
-            match self.pin_file.exists() {
+            Failure::Final(match self.pin_file.exists() {
                 true => format!("{file}: {error}"),
                 false => format!("cannot read the `pin-file`: {error}"),
-            }
+            })
         })?;
         let pin = pin.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
         if refused.as_deref() != Some(pin) {
             deadline.renew()?;
             match session.login(UserType::User, Some(&AuthPin::from(pin))) {
-                Ok(()) | Err(Pkcs11Error::Pkcs11(RvError::UserAlreadyLoggedIn, _)) => {
-                    return Ok(Connection {
-                        token: self.label.clone(),
-                        session,
-                        proven: HashMap::new(),
-                    });
+                Ok(()) | Err(Pkcs11Error::Pkcs11(UserAlreadyLoggedIn, _)) => return Ok(()),
+                Err(Pkcs11Error::Pkcs11(PinIncorrect | PinInvalid | PinLenRange, _)) => {
+                    *refused = Some(pin.into());
                 }
-                Err(Pkcs11Error::Pkcs11(RvError::PinIncorrect, _)) => *refused = Some(pin.into()),
                 Err(error) => return Err(error.into()),
             }
         }
-        Err(format!("the PIN in {file} is wrong").into())
-    }
-}
-
-impl Module {
-    /// Loads the library anew, unless another thread has since it was seen with `starts`.
-    fn restart(&self, starts: u64, deadline: &Deadline) -> Outcome<()> {
-        deadline.renew()?;
-        // A stuck call holds the lock, and waiting for it would stop the module's other tokens.
-        let Some(mut library) = self.library.try_write_for(CALL_LIMIT / 2) else { return Ok(()) };
-        deadline.renew()?;
-        if library.starts != starts {
-            return Ok(());
-        }
-        self.idle.lock().clear();
-        let context = match library.context.take() {
-            Some(context) => {
-                // A module that has lost its device may fail to end, and still start again.
-                let _ = context.clone().finalize();
-                context
-            }
-            None => Pkcs11::new(&self.path)
-                .map_err(|error| format!("cannot load {}: {error}", self.path.display()))?,
-        };
-        deadline.renew()?;
-        match context.initialize(CInitializeArgs::new(CInitializeFlags::OS_LOCKING_OK)) {
-            Ok(()) | Err(Pkcs11Error::Pkcs11(RvError::CryptokiAlreadyInitialized, _)) => {}
-            Err(error) => return Err(error.into()),
-        }
-        *library = Library { context: Some(context), starts: starts + 1 };
-        Ok(())
+        Err(Failure::Final(format!("the PIN in {file} is wrong")))
     }
 }

@@ -34,6 +34,22 @@ fn with_token() -> Scratch {
     scratch
 }
 
+/// The `[hsm.main]` table for a module whose faults `faulty_token.c` describes.
+fn faulty_hsm(scratch: &Scratch) -> String {
+    scratch.write("module.c", include_str!("faulty_token.c"));
+    scratch.write("calls", "");
+    scratch.run("cc", &["-shared", "-fPIC", "-o", "module.so", "module.c"]).success();
+    HSM.replace("/usr/lib/softhsm/libsofthsm2.so", scratch.join("module.so").to_str().unwrap())
+}
+
+fn with_faulty_token() -> Scratch {
+    let scratch = with_token();
+    let hsm = faulty_hsm(&scratch);
+    scratch
+        .write("config", config(&format!("dnssec = {{ hsm = 'main', key-dir = 'keys' }}\n{hsm}")));
+    scratch
+}
+
 #[test]
 #[ignore = "needs SoftHSM2"]
 fn keys_of_every_algorithm_are_made_in_the_token_and_sign_there() {
@@ -95,10 +111,7 @@ fn the_daemon_keeps_serving_while_the_token_is_away_and_reconnects() {
 #[ignore = "needs SoftHSM2"]
 fn a_signature_that_hangs_fails_only_its_zone_until_the_token_answers() {
     let scratch = with_token();
-    scratch.write("module.c", include_str!("hanging_token.c"));
-    scratch.run("cc", &["-shared", "-fPIC", "-o", "module.so", "module.c"]).success();
-    let hsm =
-        HSM.replace("/usr/lib/softhsm/libsofthsm2.so", scratch.join("module.so").to_str().unwrap());
+    let hsm = faulty_hsm(&scratch);
     let other = "[[zone]]\nname = 'example.net'\nfile = 'other'\ndnssec = { generate = true }";
     let write_other = |serial| scratch.write("other", zone_text("example.net", serial, ""));
     write_other(1);
@@ -140,4 +153,91 @@ fn a_check_tries_the_label_and_the_pin_and_shows_no_pin() {
         check(label, pin).exits(1).says("token `...`");
         run(&scratch, &format!("key generate {ZONE} --config config")).exits(1).says("token `...`");
     }
+}
+
+#[test]
+#[ignore = "needs SoftHSM2"]
+fn generated_keys_can_only_sign() {
+    let scratch = with_faulty_token();
+    for algorithm in ["ecdsap256sha256", "ed448", "rsasha256"] {
+        run(&scratch, &format!("key generate {ZONE} --config config --algorithm {algorithm}"))
+            .success();
+    }
+    assert_eq!(scratch.read("calls"), "sign=1 decrypt=0 unwrap=0 derive=0\n".repeat(3));
+}
+
+#[test]
+#[ignore = "needs SoftHSM2"]
+fn a_token_with_few_sessions_or_write_protection_signs() {
+    let scratch = with_faulty_token();
+    let generate = format!("key generate {ZONE} --config config");
+    let sign = "sign zone --config config -o signed";
+    scratch.write("zone", scratch.read("zone") + "$GENERATE 1-2000 host$ NS ns\n");
+    scratch.write("sessions", "1");
+    run(&scratch, &generate).success();
+    scratch.write("protected", "");
+    run(&scratch, &generate).exits(1).says("write-protected");
+    for sessions in ["4", "1"] {
+        scratch.write("sessions", sessions);
+        scratch.write("calls", "");
+        run(&scratch, sign).success().says("on 16 threads");
+        run(&scratch, "check signed --verify").success();
+        fs::remove_file(scratch.join("signed")).unwrap();
+        assert!(!scratch.read("calls").contains("finalize"));
+    }
+    assert!(scratch.read("calls").contains("session refused"));
+    scratch.write("sessions", "0");
+    run(&scratch, &generate).exits(1).says("it allows no more sessions");
+}
+
+#[test]
+#[ignore = "needs SoftHSM2"]
+fn only_a_lost_token_restarts_the_module() {
+    let scratch = with_faulty_token();
+    run(&scratch, &format!("key generate {ZONE} --config config")).success();
+    scratch.write("zone", scratch.read("zone") + "$GENERATE 1-200 host$ NS ns\n");
+    let restarts = |fault: &str, code: &str| {
+        scratch.write("calls", "");
+        scratch.write(fault, code);
+        run(&scratch, "sign zone --config config -o signed").success();
+        run(&scratch, "check signed --verify").success();
+        fs::remove_file(scratch.join("signed")).unwrap();
+        assert!(!scratch.join(fault).exists());
+        scratch.read("calls").matches("finalize").count()
+    };
+    // CKR_FUNCTION_FAILED, CKR_DEVICE_ERROR, CKR_SESSION_HANDLE_INVALID, CKR_USER_NOT_LOGGED_IN.
+    for code in ["0x6", "0x30", "0xb3", "0x101"] {
+        assert_eq!(restarts("fail-once", code), 0, "{code}");
+    }
+    // CKR_CRYPTOKI_NOT_INITIALIZED.
+    assert_eq!(restarts("fail-once", "0x190"), 1);
+    assert_eq!(restarts("lost", ""), 1);
+}
+
+#[test]
+#[ignore = "needs SoftHSM2"]
+fn a_missing_token_leaves_the_other_tokens_of_its_module_alone() {
+    let scratch = with_token();
+    let hsm = faulty_hsm(&scratch);
+    let absent = hsm.replace("hsm.main", "hsm.absent").replace("'zones'", "'absent'");
+    let settings =
+        config(&format!("dnssec = {{ hsm = 'main', generate = true }}\n{hsm}\n{absent}"));
+    let other = "[[zone]]\nname = 'example.net'\nfile = 'other'\n\
+        dnssec = { hsm = 'absent', generate = true }";
+    scratch.write("other", zone_text("example.net", 1, ""));
+    let settings = format!("{settings}\n{other}");
+    let daemon = Daemon::launch(command(&scratch, binary()), &scratch, free_port(), &settings);
+    daemon.client().wait_for_serial(ZONE, 1);
+    write_zone(&scratch, 2);
+    daemon.ctl(&["reload", ZONE]).success();
+
+    scratch.write("calls", "");
+    for _ in 0..3 {
+        daemon.ctl(&["reload", "example.net"]).exits(1).says("no token of this label");
+    }
+    // On a very slow machine, the one restart of a minute may fall here.
+    assert!(scratch.read("calls").matches("finalize").count() <= 1);
+    write_zone(&scratch, 3);
+    daemon.ctl(&["reload", ZONE]).success();
+    assert!(verified(&scratch, &daemon).contains("192.0.2.3"));
 }
