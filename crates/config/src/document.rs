@@ -19,6 +19,7 @@ use crate::location::{ConfigFile, Location};
 use crate::redact::find_misplaced_secret;
 use crate::secrets::KeyTable;
 use crate::server::{Hsm, Log, Rrl, Server, Tls};
+use crate::signing::DnssecTable;
 use crate::zone::ZoneTable;
 
 /// Room for millions of `[[zone]]` tables, and an end to reading `/dev/zero`.
@@ -60,6 +61,7 @@ pub(crate) struct Tables {
     pub(crate) rrl: Option<Spanned<Rrl>>,
     pub(crate) hsm: BTreeMap<Spanned<String>, Hsm>,
     pub(crate) key: BTreeMap<Spanned<String>, KeyTable>,
+    pub(crate) policy: BTreeMap<Spanned<String>, DnssecTable>,
     pub(crate) pattern: BTreeMap<Spanned<String>, ZoneTable>,
     pub(crate) source: Vec<Spanned<ZoneTable>>,
     zone: Vec<Spanned<ZoneTable>>,

@@ -2,10 +2,12 @@
 
 mod access;
 mod bounded_read;
+mod command;
 mod document;
 mod flags;
 mod location;
 mod name_pattern;
+mod peer;
 mod permissions;
 mod redact;
 mod resolve;
@@ -27,14 +29,16 @@ use diagnostic::{Diagnostic, Diagnostics};
 use wire::{NameBuf, tsig};
 
 pub use self::access::UpdateRule;
+pub use self::command::Command;
 pub use self::flags::{Flags, TRIAL_PORT, user_control_socket};
 pub use self::name_pattern::NamePattern;
+pub use self::peer::{KeyPin, Peer, PeerTls};
 pub use self::redact::{without_key_material, without_secrets};
 pub use self::server::{Hsm, Level, Log, LogFormat, Rrl, Server, Tls};
 pub use self::signing::{Dnssec, Salt};
 pub use self::template::FileTemplate;
 pub use self::value::{Address, MaxShrink, Percent};
-pub use self::zone::{Catalog, CatalogRole, KeyPin, Peer, PeerTls, SerialPolicy, ZoneSettings};
+pub use self::zone::{Catalog, CatalogRole, SerialPolicy, ZoneSettings};
 
 pub const SYSTEM_STATE_DIR: &str = "/var/lib/zonecast";
 pub const SYSTEM_CONTROL_SOCKET: &str = "/run/zonecast/control.sock";
@@ -119,6 +123,11 @@ impl Config {
             // An image names its zones itself, and may hold public ones too.
             .filter(|(_, path)| !load::is_image(path));
         load::PrivateFiles::new(private, zones.iter().map(|zone| &*zone.name))
+    }
+
+    /// The file that records every key step. A backup takes in the state folder's subfolders.
+    pub fn key_log(&self) -> PathBuf {
+        self.server.state_dir.join("key-log/steps.jsonl")
     }
 
     /// The folder that holds the DNSSEC keys of zones with these settings.

@@ -10,6 +10,7 @@ use wire::{Name, NameBuf};
 
 use crate::document::{Document, Part, Tables, with_resolved_paths};
 use crate::location::{ConfigFile, Location, suggest};
+use crate::signing::DnssecTable;
 use crate::zone::{CatalogRole, OriginRule, ZoneSettings, ZoneTable};
 use crate::{Config, Source, SourceOrigin, UpdateRule, Zone};
 
@@ -25,6 +26,7 @@ pub(crate) fn resolve(documents: Vec<Document>) -> Result<Config, Diagnostics> {
     for (file, part) in &mut parts {
         resolver.define(Location { file, offset: part.start }, std::mem::take(&mut part.tables));
     }
+    resolver.resolve_policies();
     resolver.resolve_patterns();
     resolver.resolve_sources();
     resolver.resolve_zones(&parts);
@@ -37,6 +39,7 @@ struct Resolver<'a> {
     diagnostics: Diagnostics,
     /// Where each table that may stand only once does, by its header.
     defined: HashMap<String, Location<'a>>,
+    policies: BTreeMap<String, (Option<Location<'a>>, DnssecTable)>,
     patterns: BTreeMap<String, (Location<'a>, ZoneTable)>,
     sources: Vec<(Location<'a>, ZoneTable)>,
     shared: HashMap<ZoneTable, Arc<ZoneSettings>>,
@@ -81,6 +84,12 @@ impl<'a> Resolver<'a> {
                 Err(problem) => self.report(|| location.error(&problem)),
             }
         }
+        for (name, mut table) in tables.policy {
+            let location = location_of(start, &name);
+            self.define_once(format!("policy.{name}"), location);
+            table.resolve_paths(folder);
+            self.policies.insert(name.into_inner(), (Some(location), table));
+        }
         for (name, table) in tables.pattern {
             let location = location_of(start, &name);
             self.define_once(format!("pattern.{name}"), location);
@@ -109,6 +118,54 @@ impl<'a> Resolver<'a> {
         if let Some(first) = self.defined.insert(header.clone(), location) {
             let problem = format!("[{header}] is given twice; it is also at {}", first.describe());
             self.report(|| location.error(&problem));
+        }
+    }
+
+    fn resolve_policies(&mut self) {
+        let mut policies = std::mem::take(&mut self.policies);
+        for (name, (location, table)) in &mut policies {
+            let Some(location) = *location else { continue };
+            if table.policy.replace(name.clone()).is_some() {
+                let problem = "a policy cannot name another; `policy` belongs in a zone's `dnssec`";
+                self.report(|| location.at_word("policy").error(problem));
+            }
+            let errors = self.diagnostics.errors;
+            self.check_dnssec(location, table);
+            if self.diagnostics.errors > errors {
+                // Its zones would each report the same.
+                *table = DnssecTable::default();
+            }
+        }
+        for (name, table) in DnssecTable::built_in() {
+            policies.entry(name.into()).or_insert((None, table));
+        }
+        self.policies = policies;
+    }
+
+    /// Fills in a zone's own `dnssec` table from its policy, and checks it.
+    fn resolve_dnssec(&mut self, location: Location<'a>, table: &mut DnssecTable) {
+        if let Some(name) = table.policy.clone() {
+            match self.policies.get(&name) {
+                Some((_, policy)) => table.inherit(policy),
+                None => {
+                    let advice = suggest(&name, self.policies.keys().map(String::as_str));
+                    let problem = format!("there is no [policy.{name}]; {advice}");
+                    self.report(|| location.at_word(&name).error(&problem));
+                }
+            }
+        }
+        self.check_dnssec(location, table);
+    }
+
+    fn check_dnssec(&mut self, location: Location<'a>, table: &DnssecTable) {
+        for name in table.hsm.iter().chain(&table.ksk_hsm) {
+            self.check_defined(location, "hsm", name);
+        }
+        for name in table.peers().flat_map(|peer| &peer.key) {
+            self.check_defined(location, "key", &key_header(name));
+        }
+        if let Err((key, problem)) = table.check() {
+            self.report(|| location.at_word(key).error(&problem));
         }
     }
 
@@ -212,6 +269,9 @@ impl<'a> Resolver<'a> {
     /// Checks `table`, and fills it in from its pattern, which must be resolved already.
     fn with_pattern(&mut self, location: Location<'a>, mut table: ZoneTable) -> ZoneTable {
         self.check_references(location, &table);
+        if let Some(dnssec) = &mut table.dnssec {
+            self.resolve_dnssec(location, dnssec);
+        }
         if let Some((_, pattern)) = table.pattern.as_ref().and_then(|name| self.patterns.get(name))
         {
             table.inherit(pattern);
@@ -236,12 +296,6 @@ impl<'a> Resolver<'a> {
         }
         for name in table.pattern_names() {
             self.check_defined(location, "pattern", name);
-        }
-        for name in table.dnssec.iter().flat_map(|dnssec| &dnssec.hsm) {
-            self.check_defined(location, "hsm", name);
-        }
-        if let Some(Err(problem)) = table.dnssec.as_ref().map(|dnssec| dnssec.check()) {
-            self.report(|| location.at_word("dnssec").error(&problem));
         }
     }
 

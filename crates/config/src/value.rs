@@ -220,12 +220,6 @@ pub(crate) fn duration_or_zero<'de, D: Deserializer<'de>>(from: D) -> Result<Dur
     Ok(DurationValue::deserialize(from)?.0)
 }
 
-pub(crate) fn some_duration<'de, D: Deserializer<'de>>(
-    from: D,
-) -> Result<Option<Duration>, D::Error> {
-    Ok(Some(DurationValue::deserialize(from)?.0))
-}
-
 /// Reads a list of addresses whose port defaults to `PORT`.
 pub(crate) fn addresses<'de, const PORT: u16, D: Deserializer<'de>>(
     from: D,

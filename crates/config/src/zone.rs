@@ -1,21 +1,19 @@
 //! The keys of a zone, as written in a `[[zone]]`, a `[[source]]` or a pattern, and as resolved.
 
 use std::collections::BTreeMap;
-use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use answer::AccessList;
-use serde::de::Error;
-use serde::{Deserialize, Deserializer};
+use serde::Deserialize;
 use wire::NameBuf;
 
 use crate::access::{Entry, UpdateRule, inherit_denials};
-use crate::signing::Dnssec;
+use crate::peer::{NotifyPeer, Peer};
+use crate::signing::{Dnssec, DnssecTable};
 use crate::template::FileTemplate;
-use crate::value::{self, Address, DurationValue, MaxShrink, SizeValue, resolve_paths};
+use crate::value::{DurationValue, MaxShrink, SizeValue, resolve_paths};
 
 /// Enough to bring the largest zones in over a slow link.
 const DEFAULT_MAX_TRANSFER_TIME: Duration = Duration::from_secs(3600);
@@ -61,6 +59,11 @@ impl ZoneSettings {
         !self.primaries.is_empty()
     }
 
+    /// The servers that must show a key step before its wait starts.
+    pub fn watched(&self) -> &[Peer] {
+        self.dnssec.as_ref().map_or(&[], |table| table.watch.as_ref().unwrap_or(&self.notify))
+    }
+
     /// Whether only some clients may query the zone. A catalog answers those who may transfer it.
     pub fn is_private(&self) -> bool {
         let is_catalog = self.catalog.as_ref().is_some_and(|it| it.role != CatalogRole::Member);
@@ -103,102 +106,6 @@ pub enum SerialPolicy {
     File,
     Increment,
     Unixtime,
-}
-
-/// A primary to transfer from, or a secondary to NOTIFY.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Peer {
-    pub address: SocketAddr,
-    pub key: Option<NameBuf>,
-    /// The address to send from, with port 0.
-    pub source: Option<SocketAddr>,
-    pub tls: Option<Box<PeerTls>>,
-    /// Whether a primary is asked for an IXFR before an AXFR.
-    pub ixfr: bool,
-}
-
-/// An entry of `notify`: a [`Peer`] without the keys that concern a primary alone.
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct NotifyPeer(Peer);
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct PeerTable {
-    address: Address,
-    key: Option<NameBuf>,
-    source: Option<Address>,
-    tls: Option<Box<PeerTls>>,
-    ixfr: Option<bool>,
-}
-
-impl FromStr for PeerTable {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        Ok(Self { address: text.parse()?, key: None, source: None, tls: None, ixfr: None })
-    }
-}
-
-impl TryFrom<PeerTable> for Peer {
-    type Error = &'static str;
-
-    fn try_from(table: PeerTable) -> Result<Self, Self::Error> {
-        let PeerTable { address, key, source, tls, ixfr } = table;
-        let port = if tls.is_some() { Address::TLS_PORT } else { Address::DNS_PORT };
-        let (address, source) = (address.or_port(port), source.map(|source| source.or_port(0)));
-        if source.is_some_and(|source| source.is_ipv4() != address.is_ipv4()) {
-            return Err("`source` and `address` mix IPv4 and IPv6");
-        }
-        if source.is_some_and(|source| source.port() != 0) {
-            return Err("`source` takes no port, since many requests may be under way at once");
-        }
-        Ok(Self { address, key, source, tls, ixfr: ixfr.unwrap_or(true) })
-    }
-}
-
-impl<'de> Deserialize<'de> for Peer {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        value::table_or_text::<_, PeerTable>(from)?.try_into().map_err(Error::custom)
-    }
-}
-
-impl<'de> Deserialize<'de> for NotifyPeer {
-    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let table: PeerTable = value::table_or_text(from)?;
-        if table.ixfr.is_some() {
-            return Err(Error::custom("`ixfr` belongs in `primaries`; remove it from `notify`"));
-        }
-        table.try_into().map(Self).map_err(Error::custom)
-    }
-}
-
-/// How to verify a peer, and the certificate to show it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(deny_unknown_fields, expecting = r#"a table such as { name = "ns", ca = "ca.pem" }"#)]
-pub struct PeerTls {
-    /// What the peer's certificate must name. Its address, if absent.
-    pub name: Option<String>,
-    pub ca: Option<PathBuf>,
-    /// If there are any, the peer must have one of these keys, or a certificate from one.
-    #[serde(default)]
-    pub pins: Vec<KeyPin>,
-    pub certificate: Option<PathBuf>,
-    pub key: Option<PathBuf>,
-}
-
-/// The SHA-256 hash of a certificate's SubjectPublicKeyInfo (RFC 7858 §4.2).
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(try_from = "String")]
-pub struct KeyPin(pub [u8; 32]);
-
-impl TryFrom<String> for KeyPin {
-    type Error = &'static str;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        let hash = data_encoding::BASE64.decode(text.as_bytes()).unwrap_or_default();
-        let fault = "a pin is the SHA-256 hash of a public key, as 44 characters of base64";
-        hash.try_into().map(Self).map_err(|_| fault)
-    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
@@ -260,7 +167,7 @@ zone_table! {
     transfer_tls_only: bool,
     allow_notify: Vec<Entry>,
     allow_update: Vec<UpdateRule>,
-    dnssec: Box<Dnssec>,
+    dnssec: Box<DnssecTable>,
     write_interval: DurationValue,
     verify: bool,
     history_size: SizeValue,
@@ -296,15 +203,11 @@ impl ZoneTable {
         }
         resolve_paths(folder, self.path.iter_mut().chain(&mut self.include_base));
         resolve_paths(folder, self.include_dirs.iter_mut().flatten());
-        resolve_paths(folder, self.dnssec.iter_mut().flat_map(|dnssec| &mut dnssec.key_dir));
+        self.dnssec.iter_mut().for_each(|dnssec| dnssec.resolve_paths(folder));
         let notify = self.notify.iter_mut().flatten().map(|peer| &mut peer.0);
-        let peers = notify.chain(self.primaries.iter_mut().flatten());
-        for tls in peers.flat_map(|peer| &mut peer.tls) {
-            resolve_paths(
-                folder,
-                [&mut tls.ca, &mut tls.certificate, &mut tls.key].into_iter().flatten(),
-            );
-        }
+        notify
+            .chain(self.primaries.iter_mut().flatten())
+            .for_each(|peer| peer.resolve_paths(folder));
     }
 
     pub(crate) fn key_names(&self) -> impl Iterator<Item = &NameBuf> {
@@ -340,7 +243,7 @@ impl From<ZoneTable> for ZoneSettings {
             transfer_tls_only: table.transfer_tls_only.unwrap_or(false),
             allow_notify: Entry::list(table.allow_notify.unwrap_or_default()),
             allow_update: table.allow_update.unwrap_or_default(),
-            dnssec: table.dnssec,
+            dnssec: table.dnssec.map(|table| Box::new((*table).into())),
             write_interval: duration(table.write_interval),
             verify: table.verify.unwrap_or(false),
             history_size: table.history_size.map(|size| size.0),

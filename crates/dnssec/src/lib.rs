@@ -6,6 +6,7 @@ mod error;
 mod key;
 mod pkcs11;
 mod sign;
+mod survey;
 mod time;
 mod verify;
 mod walk;
@@ -14,11 +15,14 @@ pub mod zonemd;
 pub use algorithm::Algorithm;
 pub use error::Error;
 pub use key::{
-    Dnskey, Key, KeyFolder, KeyHistory, KeySpec, Role, State, Timing, Ttls, check_schedule,
+    Dnskey, Duties, Key, KeyFolder, KeyHistory, KeyId, KeyIds, KeySpec, MissingSuccessor, NewKey,
+    Presence, Role, State, StateFile, Timing, Ttls, check_schedule,
 };
 pub use pkcs11::Token;
 pub use sign::{
-    Counts, Denial, Policy, Previous, Renewal, Signed, Signer, SigningSizeModel, without_dnssec,
+    Counts, Denial, INCEPTION_OFFSET, Policy, Previous, Renewal, SIGNATURES_PER_BATCH, Signed,
+    Signer, SigningSizeModel, without_dnssec,
 };
+pub use survey::{KeySet, SignedRrsets, Survey, longest_ttl};
 pub use time::Time;
 pub use verify::{Verdict, Verifier};

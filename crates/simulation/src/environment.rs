@@ -6,11 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use diagnostic::Diagnostic;
-use dnssec::{Algorithm, Key, Role, Timing};
+use dnssec::{Key, KeySpec, NewKey, Role, Timing};
 use parking_lot::Mutex;
 use rayon::ThreadPool;
 use store::simulated::SimulatedDisk;
-use zone_manager::{Clock, FileInfo, KeyLocation, KeyStore, ZoneError, ZoneFiles};
+use zone_manager::{
+    Clock, Commands, FileInfo, Invocation, KeyLocation, KeyStore, LoggedStep, ZoneError, ZoneFiles,
+};
 use zonefile::Stamp;
 
 use crate::source_folder::FOLDER;
@@ -36,6 +38,11 @@ pub(crate) struct MachineState {
     pub(crate) keys: Vec<Key>,
     pub(crate) key_fault: Option<KeyFault>,
     pub(crate) has_new_keys: bool,
+    /// By the number of each step.
+    pub(crate) key_log: BTreeMap<u32, kasp::Action>,
+    /// What `ds-command` has been given on standard input, oldest first.
+    pub(crate) ds_orders: Vec<String>,
+    pub(crate) is_command_failing: bool,
 }
 
 /// Where the replacing of a zone file fails.
@@ -71,10 +78,22 @@ impl Machine {
 
     pub(crate) fn add_key(&self, role: Role, timing: Timing) -> Key {
         let mut machine = self.0.lock();
-        let key = Key::from_ed25519_seed([machine.keys.len() as u8; 32], role, timing);
+        let key = loop {
+            let key = new_key(role, timing);
+            if machine.keys.iter().all(|other| other.dnskey.tag() != key.dnskey.tag()) {
+                break key;
+            }
+        };
         machine.keys.push(key.clone());
         machine.has_new_keys = true;
         key
+    }
+
+    fn write_keys(&self, write: impl FnOnce(&mut MachineState)) -> Result<(), ZoneError> {
+        let ready = self.ensure_running().and(self.fail_at(WriteFault::BeforeRename));
+        ready.map_err(|error| Diagnostic::error(error.to_string(), ""))?;
+        write(&mut self.0.lock());
+        Ok(())
     }
 
     /// A process whose disk has stopped counts as dead, though its last call runs on.
@@ -150,6 +169,19 @@ impl ZoneFiles for Machine {
     }
 }
 
+impl Commands for Machine {
+    fn run(&self, invocation: &Invocation<'_>) -> Result<(), String> {
+        let mut input = Vec::new();
+        self.ensure_running().and((invocation.input)(&mut input)).map_err(|it| it.to_string())?;
+        let mut machine = self.0.lock();
+        if machine.is_command_failing {
+            return Err("the registrar is down".into());
+        }
+        machine.ds_orders.push(String::from_utf8_lossy(&input).into());
+        Ok(())
+    }
+}
+
 impl KeyStore for Machine {
     fn load(&self, _: &KeyLocation<'_>) -> Result<Vec<Key>, ZoneError> {
         let machine = self.0.lock();
@@ -161,8 +193,46 @@ impl KeyStore for Machine {
         }
     }
 
-    fn generate(&self, _: &KeyLocation<'_>, _: Algorithm, at: Timing) -> Result<Key, ZoneError> {
-        Ok(self.add_key(Role::Csk, at))
+    fn generate(
+        &self,
+        at: &KeyLocation<'_>,
+        spec: KeySpec<'_>,
+        taken: &[u16],
+    ) -> Result<NewKey, ZoneError> {
+        loop {
+            let key = new_key(spec.role, spec.timing);
+            if !taken.contains(&key.dnskey.tag()) {
+                return Ok(NewKey::in_memory(at.zone, key));
+            }
+        }
+    }
+
+    fn store(&self, _: &Path, keys: &[&NewKey]) -> Result<(), ZoneError> {
+        self.write_keys(|machine| machine.keys.extend(keys.iter().map(|new| new.key.clone())))
+    }
+
+    fn set_timing(&self, _: &KeyLocation<'_>, key: &Key, timing: Timing) -> Result<(), ZoneError> {
+        self.write_keys(|machine| {
+            machine
+                .keys
+                .iter_mut()
+                .filter(|it| it.dnskey == key.dnskey)
+                .for_each(|it| it.timing = timing);
+        })
+    }
+
+    fn retire_state_file(&self, _: &KeyLocation<'_>, _: &Key) -> Result<(), ZoneError> {
+        unreachable!("no key has one")
+    }
+
+    fn append_to_log(&self, _: &Path, steps: &[LoggedStep]) -> Result<(), ZoneError> {
+        self.write_keys(|machine| {
+            machine.key_log.extend(steps.iter().map(|it| (it.number, it.step)))
+        })
+    }
+
+    fn sync_log(&self) -> Result<(), ZoneError> {
+        Ok(())
     }
 
     fn token_threads(&self, _: &KeyLocation<'_>) -> Result<Option<Arc<ThreadPool>>, ZoneError> {
@@ -172,4 +242,9 @@ impl KeyStore for Machine {
     fn changed_folders(&self) -> Vec<PathBuf> {
         Vec::from_iter(std::mem::take(&mut self.0.lock().has_new_keys).then(|| "/keys".into()))
     }
+}
+
+/// The thread's generator is seeded with the run.
+fn new_key(role: Role, timing: Timing) -> Key {
+    Key::from_ed25519_seed(std::array::from_fn(|_| fastrand::u8(..)), role, timing)
 }

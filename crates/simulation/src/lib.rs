@@ -52,7 +52,7 @@ pub enum PlantedFault {
     DroppedCommit,
     /// A refresh that loses its reply never ends.
     HangingRefresh,
-    /// A new ZSK replaces the old one at once.
+    /// A new ZSK is forced past the gate.
     HastyRollover,
     /// An edited file is served under its own serial, though that has not risen.
     UnraisedSerial,

@@ -4,11 +4,11 @@
 use std::io::ErrorKind;
 
 use transfer::{Frames, Received, ReplyWriter, XfrReader, serial_in, xfr_out};
-use wire::{Message, Query, Rcode, Rtype, Section, Serial};
+use wire::{Compressor, Header, Message, Query, Rcode, Rtype, Section, Serial, Writer};
 use zone::{Span, ZoneRead};
 use zone_manager::{
-    Job, Notification, ReceivedTransfer, Refresh, RefreshError, RefreshResult, RefreshStep,
-    ZoneManager,
+    Job, Notification, Probe, Question, ReceivedTransfer, Refresh, RefreshError, RefreshResult,
+    RefreshStep, ZoneManager,
 };
 
 use crate::PlantedFault;
@@ -21,6 +21,7 @@ const EDNS_SIZE: u16 = 1232;
 pub(crate) enum InFlight {
     Refresh(Box<Refresh>, Stage, Option<Shown>),
     Notify(Box<Notification>),
+    Probe(Box<Probe>),
     Job(Job),
 }
 
@@ -53,6 +54,7 @@ impl World {
                 return self.advance_refresh(host, refresh, stage, shown);
             }
             InFlight::Notify(notification) => self.deliver_notify(host, *notification)?,
+            InFlight::Probe(probe) => self.ask_all(host, *probe),
             InFlight::Job(job) => job.run(),
         }
         Ok(None)
@@ -160,6 +162,16 @@ impl World {
         self.take_tasks(peer).map(drop)
     }
 
+    fn ask_all(&mut self, client: Host, mut probe: Probe) {
+        for question in &mut probe.questions {
+            let peer = Host::at(question.peer.address.ip());
+            let manager = self.manager(peer).filter(|_| self.is_connected(client, peer));
+            if let Some(manager) = manager.filter(|_| !self.is_lost()) {
+                answer_at_apex(question, manager.served(Zone::Signed.apex()).as_ref());
+            }
+        }
+    }
+
     fn is_connected(&self, a: Host, b: Host) -> bool {
         [a, b].iter().all(|&host| !self.servers[host as usize].is_cut_off)
     }
@@ -198,6 +210,27 @@ fn answer(manager: &ZoneManager, client: Host, request: &[u8]) -> Frames {
         xfr_out::axfr(&version, Span { start: apex.into(), end: None }, &writer).map(|all| all.0)
     };
     frames.expect("every record fits a message")
+}
+
+/// Gives a probe the set that it asks for, with its signatures.
+pub(crate) fn answer_at_apex(question: &mut Question, zone: Option<&impl ZoneRead>) {
+    let request = question.request.clone();
+    let query = parse(&request).0;
+    let asked = query.question.expect("a request names its zone");
+    let mut reply = vec![0; usize::from(u16::MAX)];
+    let flags = Header::QR | zone.map_or(Rcode::SERVFAIL.0, |_| Header::AA);
+    let (header, mut compressor) =
+        (Header { id: query.header.id, flags, counts: [0; 4] }, Compressor::default());
+    let mut writer = Writer::new(&mut reply, &mut compressor, header);
+    writer.question(asked).expect("there is room");
+    if let Some(node) = zone.and_then(|zone| zone.node(asked.name)) {
+        for set in node.view().rrsets().filter(|set| set.key.subject == asked.qtype) {
+            set.records(asked.name)
+                .for_each(|it| writer.record(Section::Answer, it).expect("there is room"));
+        }
+    }
+    let len = writer.finish();
+    question.receive(&reply[..len]);
 }
 
 fn parse(request: &[u8]) -> (Query<'_>, Message<'_>) {

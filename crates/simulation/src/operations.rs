@@ -36,7 +36,7 @@ impl World {
                 let resign = |it: &ZoneManager| it.resign(Zone::Signed.apex(), false);
                 self.verb("resign", Host::Signer, Zone::Signed, resign).map(drop)
             }
-            _ => self.publish_key(),
+            _ => self.roll_zsk(),
         }
     }
 
@@ -235,20 +235,22 @@ impl World {
         self.verb("approve", Host::Secondary, Zone::Catalog, |it| it.approve(None)).map(drop)
     }
 
-    /// The first step of a rollover, which is safe at any time.
-    fn publish_key(&mut self) -> Checked {
+    /// Schedules a ZSK rollover with no regard for caches, which the gate must slow down.
+    fn roll_zsk(&mut self) -> Checked {
         let machine = self.server(Host::Signer).machine.clone();
         let now = Time(machine.unix_time().cast_signed());
-        let mut timing =
-            Timing { publish: Some(now), activate: Some(now + 1_000_000), ..Timing::default() };
-        if self.planted == Some(PlantedFault::HastyRollover) {
-            timing.activate = Some(now);
-            for key in machine.0.lock().keys.iter_mut().filter(|key| key.role == Role::Zsk) {
-                (key.timing.inactive, key.timing.delete) = (Some(now), Some(now));
-            }
+        let [switch, removal] = [(); 2].map(|()| self.pick(&[0, 0, 30, 900]));
+        for key in machine.0.lock().keys.iter_mut().filter(|key| key.role == Role::Zsk) {
+            key.timing.inactive.get_or_insert(now + switch);
+            key.timing.delete.get_or_insert(now + switch + removal);
         }
+        let timing = Timing { activate: Some(now + switch), ..Timing::active_from(now) };
         let tag = machine.add_key(Role::Zsk, timing).dnskey.tag();
-        self.record("publish a key", tag);
+        self.record("roll the ZSK", (tag, switch, removal));
+        if self.planted == Some(PlantedFault::HastyRollover) {
+            let force = |it: &ZoneManager| it.resign(Zone::Signed.apex(), true);
+            self.verb("resign --force", Host::Signer, Zone::Signed, force)?;
+        }
         Ok(())
     }
 }

@@ -100,7 +100,8 @@ impl Server {
         let environment = Environment {
             clock: machine.clone(),
             files: machine.clone(),
-            keys: machine,
+            keys: machine.clone(),
+            commands: machine,
             random: || fastrand::u64(..),
             memory_limit: 1 << 30,
         };

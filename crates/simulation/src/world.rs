@@ -177,6 +177,7 @@ impl World {
         let tasks = std::iter::from_fn(|| manager.next_task()).map(|task| match task {
             Task::Refresh(refresh) => InFlight::refresh(refresh),
             Task::Notify(notification) => InFlight::Notify(notification),
+            Task::Probe(probe) => InFlight::Probe(probe),
             Task::Job(job) => InFlight::Job(job),
         });
         self.in_flight.extend(tasks.map(|task| (host, task)));

@@ -1,4 +1,4 @@
-//! The SOA, AXFR, IXFR and NOTIFY requests that we send, and the checks on every reply to them.
+//! The requests that we send, and the checks on every reply to them.
 
 use wire::tsig::{self, Key, ReplyError, Verifier};
 use wire::{Class, Compressor, Header, Message, MessageError, Name, NameBuf, Opcode, Question};
@@ -6,12 +6,14 @@ use wire::{Rcode, RecordRef, Rtype, Section, Serial, Soa, Writer, edns};
 
 /// Room for a question and an SOA with the longest names, and for an OPT record.
 const MAX_REQUEST_LEN: usize = 1024;
-/// What we announce. It plays no part, since only NOTIFY goes over UDP, and without EDNS.
+/// What we announce. It fits the least IPv6 MTU, 1280, with the headers.
 const EDNS_SIZE: u16 = 1232;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Request<'a> {
     Soa,
+    /// For a set at the apex, with its signatures.
+    Signed(Rtype),
     Axfr,
     /// For a server that answers FORMERR to an OPT record (RFC 6891 §7).
     AxfrWithoutEdns,
@@ -19,6 +21,17 @@ pub enum Request<'a> {
     Ixfr(Serial),
     /// Carries our new SOA (RFC 1996 §3.7).
     Notify(RecordRef<'a>),
+}
+
+impl Request<'_> {
+    pub(crate) fn qtype(self) -> Rtype {
+        match self {
+            Self::Soa | Self::Notify(_) => Rtype::SOA,
+            Self::Axfr | Self::AxfrWithoutEdns => Rtype::AXFR,
+            Self::Ixfr(_) => Rtype::IXFR,
+            Self::Signed(rtype) => rtype,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -104,15 +117,12 @@ fn write_request(
     apex: &Name,
     request: Request<'_>,
 ) -> Result<(), wire::Full> {
-    let qtype = match request {
-        Request::Soa | Request::Notify(_) => Rtype::SOA,
-        Request::Axfr | Request::AxfrWithoutEdns => Rtype::AXFR,
-        Request::Ixfr(_) => Rtype::IXFR,
-    };
+    let qtype = request.qtype();
     writer.question(Question { name: apex, qtype, class: Class::IN })?;
     match request {
         Request::Notify(soa) => return writer.record(Section::Answer, soa),
         Request::AxfrWithoutEdns => return Ok(()),
+        Request::Signed(_) => return writer.opt(EDNS_SIZE, Rcode::NOERROR, edns::Edns::DO, &[]),
         Request::Ixfr(serial) => {
             // Only the serial counts (RFC 1995 §3), and we may have changed the rest since.
             let (primary, mailbox) = (Name::ROOT, Name::ROOT);

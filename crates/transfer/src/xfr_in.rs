@@ -65,11 +65,7 @@ impl XfrReader {
         (id, key): (u16, Option<&Key>),
         now: u64,
     ) -> (Self, Vec<u8>) {
-        let qtype = match request {
-            Request::Ixfr(_) => Rtype::IXFR,
-            Request::Axfr | Request::AxfrWithoutEdns => Rtype::AXFR,
-            Request::Soa | Request::Notify(_) => Rtype::SOA,
-        };
+        let qtype = request.qtype();
         let (exchange, bytes) = Exchange::start(apex, request, id, key, now);
         let (size, expire_option, soa, state) = (0, None, None, State::Undecided);
         let (warnings, faulty_records) = (Vec::new(), 0);

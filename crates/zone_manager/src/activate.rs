@@ -35,7 +35,7 @@ impl ZoneManager {
             let Some(config) = self.zone_config(&apex) else { continue };
             let latest = now + CATCH_UP_DELAY + secondaries / CATCH_UP_RATE;
             secondaries += u32::from(config.settings.is_secondary());
-            self.set_zone_timers(&apex, &config.settings, &stored, latest);
+            self.set_zone_timers(&apex, &config.settings, &stored, Some(latest));
         }
         let is_waiting =
             |apex: &NameBuf| self.activity(apex, |it| it.due(Event::Refresh)).is_none();
@@ -53,11 +53,23 @@ impl ZoneManager {
                 registry.add_catalog_work(&apex, CatalogChanges::All, 0);
             }
             registry.stored_with_timers = Vec::new();
-            registry.clock_offset = self.clock_offset();
             for event in [Event::Checkpoint, Event::Merge, Event::Poll] {
                 registry.schedule_for_server(event, now + 1);
             }
         });
+    }
+
+    /// Whether some signed zone's watched servers have yet to show that no other signer is ahead.
+    pub fn has_unchecked_zones(&self) -> bool {
+        let mut has_any = false;
+        self.for_each_zone(|zone| {
+            let state =
+                zone.activity().and_then(|it| it.signing.as_ref().zip(it.signatures.as_ref()));
+            has_any |= state.is_some_and(|(it, _)| {
+                !it.watch.is_checked && it.watch.needs_check(&zone.config.settings)
+            });
+        });
+        has_any
     }
 
     /// Locks the state folder again. Another process may have changed any zone meanwhile. After a
@@ -75,7 +87,12 @@ impl ZoneManager {
         damage.iter().for_each(|damage| tracing::error!("{damage}"));
         let zones = self.zones_with(|_| true);
         self.edit_registry(|registry| {
-            zones.iter().for_each(|it| _ = registry.update(it, |it| it.signatures = None))
+            zones.iter().for_each(|it| {
+                _ = registry.update(it, |it| {
+                    it.signatures = None;
+                    it.signing.iter_mut().for_each(|state| state.are_steps_logged = false);
+                })
+            })
         });
         self.activate(&zones);
     }
@@ -88,7 +105,7 @@ impl ZoneManager {
                 batch.into_iter().flat_map(|(it, ())| self.read_locked(it)).collect();
             let known = || zones.iter().filter_map(|zone| Some((zone, zone.settings().ok()?)));
             for (zone, settings) in known() {
-                self.set_zone_timers(zone.apex(), settings, &zone.stored, 0);
+                self.set_zone_timers(zone.apex(), settings, &zone.stored, None);
             }
             self.publish(zones.iter().map(|zone| zone.apex()));
             let now = self.steady_time();
@@ -102,14 +119,15 @@ impl ZoneManager {
         });
     }
 
-    /// A secondary that has no refresh ahead of it gets one no later than `refresh_by`.
+    /// A secondary that has no refresh ahead of it gets one at once, or by the time `at_start`.
     fn set_zone_timers(
         &self,
         apex: &Name,
         settings: &ZoneSettings,
         stored: &StoredZone,
-        refresh_by: u32,
+        at_start: Option<u32>,
     ) {
+        let (is_start, refresh_by) = (at_start.is_some(), at_start.unwrap_or(0));
         let StoredZone { version, metadata, .. } = stored;
         let survey = version.as_ref().and_then(|version| self.survey_if_unknown(version, metadata));
         self.edit_registry(|registry| {
@@ -119,8 +137,12 @@ impl ZoneManager {
                 registry.stop_refreshing(apex);
             }
             if settings.dnssec.is_some() || metadata.signing.renewal().is_some() {
-                registry.update(apex, |zone| _ = zone.signing.get_or_insert_default());
-                registry.schedule(apex, Event::Resign, 0);
+                let has_read_keys = registry
+                    .update(apex, |zone| zone.signing.get_or_insert_default().keys.is_some());
+                if !is_start || has_read_keys != Some(true) {
+                    registry.schedule(apex, Event::Resign, 0);
+                }
+                registry.schedule_probe(apex, self.signer_time().now, self.steady_time());
             } else {
                 registry.update(apex, |zone| zone.signing = None);
             }

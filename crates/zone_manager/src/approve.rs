@@ -13,6 +13,10 @@ use crate::report::{Report, Verdict};
 impl ZoneManager {
     /// Carries out what is held of one zone, or of all.
     pub fn approve(&self, apex: Option<&Name>) -> Report {
+        if apex.is_none() && self.signer_time().jump.is_some() {
+            self.clock_watch.lock().accept(self.signing_time(), self.steady_time());
+            self.reload_keys(&[]);
+        }
         let mut leaving = self.held_removals();
         leaving.retain(|zone| apex.is_none_or(|apex| **zone == *apex));
         let mut report = Report::default();
@@ -29,12 +33,20 @@ impl ZoneManager {
             }
         }
         // Zones that go may have a produced catalog held, and that is approved with them.
-        let all = || self.zones_whose(|_, zone| zone.held().is_some());
+        let all =
+            || self.zones_whose(|_, zone| zone.held().is_some() || zone.divergence().is_some());
         let held = apex.map_or_else(all, |apex| vec![apex.into()]);
         let approved = HashSet::<_>::from_iter(&held);
         report.outcomes.retain(|it| it.zone.as_ref().is_none_or(|zone| !approved.contains(zone)));
-        held.iter().for_each(|apex| report.append(self.approve_version(apex).logged()));
+        held.iter().for_each(|apex| report.append(self.approve_zone(apex)));
         report
+    }
+
+    fn approve_zone(&self, apex: &Name) -> Report {
+        match self.activity(apex, |zone| zone.divergence().map(drop)) {
+            Some(()) => self.resume_signing(apex),
+            None => self.approve_version(apex).logged(),
+        }
     }
 
     /// If so, the held version may be a cut file that has been mended since.

@@ -9,12 +9,14 @@ use std::time::{Instant, SystemTime};
 
 use zonefile::Stamp;
 
+use crate::commands::{Commands, SystemCommands};
 use crate::keystore::{KeyFolders, KeyStore};
 
 pub struct Environment {
     pub clock: Arc<dyn Clock>,
     pub files: Arc<dyn ZoneFiles>,
     pub keys: Arc<dyn KeyStore>,
+    pub commands: Arc<dyn Commands>,
     /// Message ids come from it, so nobody must be able to guess it (RFC 5452 §9.2).
     pub random: fn() -> u64,
     /// The bytes of memory that the process may use.
@@ -64,6 +66,7 @@ impl Environment {
             clock: Arc::new(SystemClock(start)),
             files: Arc::new(SystemFiles),
             keys: Arc::new(KeyFolders::default()),
+            commands: Arc::new(SystemCommands),
             random: || getrandom::u64().expect("the kernel gives random bytes"),
             memory_limit: sys::memory_limit(),
         }

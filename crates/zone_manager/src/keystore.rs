@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use config::Hsm;
-use dnssec::{Algorithm, Key, KeyFolder, KeySpec, Role, Timing, Token};
+use dnssec::{Key, KeyFolder, KeySpec, NewKey, Timing, Token};
 use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use wire::Name;
 
 use crate::error::ZoneError;
+use crate::key_log::{KeyLog, LoggedStep};
 
 /// Where the keys of one zone are.
 pub struct KeyLocation<'a> {
@@ -23,13 +24,19 @@ pub struct KeyLocation<'a> {
 
 pub trait KeyStore: Send + Sync {
     fn load(&self, at: &KeyLocation<'_>) -> Result<Vec<Key>, ZoneError>;
-    /// Makes and stores a combined signing key.
+    /// Makes a key with none of the `taken` tags, in the location's token if it has one.
     fn generate(
         &self,
         at: &KeyLocation<'_>,
-        algorithm: Algorithm,
-        timing: Timing,
-    ) -> Result<Key, ZoneError>;
+        spec: KeySpec<'_>,
+        taken: &[u16],
+    ) -> Result<NewKey, ZoneError>;
+    /// Stores all of the keys durably, or none.
+    fn store(&self, folder: &Path, keys: &[&NewKey]) -> Result<(), ZoneError>;
+    fn set_timing(&self, at: &KeyLocation<'_>, key: &Key, timing: Timing) -> Result<(), ZoneError>;
+    fn retire_state_file(&self, at: &KeyLocation<'_>, key: &Key) -> Result<(), ZoneError>;
+    fn append_to_log(&self, path: &Path, steps: &[LoggedStep]) -> Result<(), ZoneError>;
+    fn sync_log(&self) -> Result<(), ZoneError>;
     /// The token's own threads, whose waiting holds up no other work.
     fn token_threads(&self, at: &KeyLocation<'_>) -> Result<Option<Arc<ThreadPool>>, ZoneError>;
     /// The folders in which a file has come, gone or been replaced since the last call.
@@ -41,6 +48,7 @@ pub trait KeyStore: Send + Sync {
 pub(crate) struct KeyFolders {
     folders: Mutex<HashMap<PathBuf, WatchedFolder>>,
     tokens: Mutex<HashMap<String, OpenToken>>,
+    log: KeyLog,
 }
 
 struct WatchedFolder {
@@ -58,24 +66,43 @@ struct OpenToken {
 impl KeyStore for KeyFolders {
     fn load(&self, at: &KeyLocation<'_>) -> Result<Vec<Key>, ZoneError> {
         let token = self.token(at)?.map(|open| open.token);
-        Ok(self.folder(at).load(at.zone, token.as_ref())?)
+        Ok(self.folder(at.folder).load(at.zone, token.as_ref())?)
     }
 
     fn generate(
         &self,
         at: &KeyLocation<'_>,
-        algorithm: Algorithm,
-        timing: Timing,
-    ) -> Result<Key, ZoneError> {
+        spec: KeySpec<'_>,
+        taken: &[u16],
+    ) -> Result<NewKey, ZoneError> {
         let token = self.token(at)?.map(|open| open.token);
-        let spec =
-            KeySpec { algorithm, bits: None, role: Role::Csk, timing, token: token.as_ref() };
-        let key = self.folder(at).generate(at.zone, spec)?;
+        let spec = KeySpec { token: token.as_ref(), ..spec };
+        Ok(NewKey::generate(at.zone, spec, |tag| taken.contains(&tag))?)
+    }
+
+    fn store(&self, folder: &Path, keys: &[&NewKey]) -> Result<(), ZoneError> {
+        self.folder(folder).store(keys)?;
         // A new folder that is gone again by the next poll must not look unchanged.
-        if let Some(folder) = self.folders.lock().get_mut(at.folder) {
+        if let Some(folder) = self.folders.lock().get_mut(folder) {
             folder.modified.get_or_insert(SystemTime::UNIX_EPOCH);
         }
-        Ok(key)
+        Ok(())
+    }
+
+    fn set_timing(&self, at: &KeyLocation<'_>, key: &Key, timing: Timing) -> Result<(), ZoneError> {
+        self.folder(at.folder).set_timing(at.zone, key, timing).map_err(plain)
+    }
+
+    fn retire_state_file(&self, at: &KeyLocation<'_>, key: &Key) -> Result<(), ZoneError> {
+        self.folder(at.folder).retire_state_file(at.zone, key).map_err(plain)
+    }
+
+    fn append_to_log(&self, path: &Path, steps: &[LoggedStep]) -> Result<(), ZoneError> {
+        self.log.append(path, steps).map_err(|error| plain(format!("{}: {error}", path.display())))
+    }
+
+    fn sync_log(&self) -> Result<(), ZoneError> {
+        self.log.sync().map_err(plain)
     }
 
     fn token_threads(&self, at: &KeyLocation<'_>) -> Result<Option<Arc<ThreadPool>>, ZoneError> {
@@ -92,12 +119,12 @@ impl KeyStore for KeyFolders {
 }
 
 impl KeyFolders {
-    fn folder(&self, at: &KeyLocation<'_>) -> Arc<KeyFolder> {
+    fn folder(&self, path: &Path) -> Arc<KeyFolder> {
         let open = || {
-            let keys = Arc::new(KeyFolder::new(at.folder));
+            let keys = Arc::new(KeyFolder::new(path));
             WatchedFolder { modified: keys.modified(), keys }
         };
-        self.folders.lock().entry(at.folder.into()).or_insert_with(open).keys.clone()
+        self.folders.lock().entry(path.into()).or_insert_with(open).keys.clone()
     }
 
     fn token(&self, at: &KeyLocation<'_>) -> Result<Option<OpenToken>, ZoneError> {
@@ -114,4 +141,9 @@ impl KeyFolders {
         }
         Ok(tokens.get(name).cloned())
     }
+}
+
+/// For a failure that does not keep the zone from being signed.
+fn plain(error: impl ToString) -> ZoneError {
+    ZoneError::refused(error.to_string(), "")
 }

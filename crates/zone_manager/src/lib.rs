@@ -11,7 +11,10 @@ mod approve;
 mod backup;
 mod catalog;
 mod catalog_members;
+mod clock;
+mod commands;
 mod commit;
+mod ds_record;
 mod environment;
 mod error;
 mod events;
@@ -20,6 +23,9 @@ mod file_owner;
 mod files;
 #[cfg(test)]
 mod format_1;
+mod key_log;
+mod key_orders;
+mod key_status;
 mod keystore;
 mod lock;
 mod manager;
@@ -52,22 +58,28 @@ use store::Store;
 
 pub use self::backup::{BackupGaps, record_key_folders, restore_key_folders};
 pub use self::catalog_members::check_catalog;
+pub use self::commands::{Commands, Invocation};
+pub use self::ds_record::DsRecord;
 pub use self::environment::{Clock, Environment, FileInfo, ZoneFiles};
 pub use self::error::ZoneError;
 pub use self::events::Task;
 pub use self::events::job::Job;
 pub use self::events::notify::Notification;
+pub use self::events::probe::{Probe, Question, Reception};
 pub use self::events::refresh::NotifyRefusal;
 pub use self::events::xfr_in::{
     ReceivedTransfer, Refresh, RefreshError, RefreshResult, RefreshStep,
 };
 use self::files::Rescan;
+pub use self::key_log::{LoggedStep, read_key_log};
+pub use self::key_status::{DsLine, KeyLine, KeyPlan, KeyStatus, PlanLine, ZoneDs};
 pub use self::keystore::{KeyLocation, KeyStore};
 use self::lock::ZoneLocks;
 pub use self::manager::ZoneManager;
 use self::manager::publish::Publisher;
 pub use self::online_signer::CompactDenialSigner;
 use self::registry::Registry;
+pub use self::registry::keys::{KEY_ROLES, KEY_STATES};
 pub use self::removal::RemovedZone;
 pub use self::report::{Outcome, Report, Verdict};
 pub use self::rollback::Version;
@@ -95,6 +107,8 @@ impl ZoneManager {
             store,
             wakeup: tokio::sync::Notify::new(),
             warnings: Mutex::default(),
+            notices: Mutex::default(),
+            clock_watch: Mutex::default(),
         };
         manager.ensure_sources_exist()?;
         manager.scan(Rescan::Start)?;

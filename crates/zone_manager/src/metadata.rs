@@ -12,6 +12,7 @@ use std::path::Path;
 
 use config::{Peer, ZoneSettings};
 use dnssec::{KeyHistory, Renewal};
+use kasp::KeyStates;
 use serde::{Deserialize, Serialize};
 use snapshot::ZoneVersion;
 use store::Timers;
@@ -77,6 +78,7 @@ pub(crate) struct Provenance {
     pub(crate) is_file_unedited: bool,
     /// The last serial of a primary that has become a secondary, until it is a primary again.
     pub(crate) serial_as_primary: Option<Serial>,
+    pub(crate) key_states: Option<Box<KeyStates>>,
 }
 
 /// Why the zone exists.
@@ -282,7 +284,7 @@ mod tests {
             is_private: true,
             ..Provenance::default()
         };
-        let longer = [&stored[..], b"\x01\x03\x01\x04\x01\x06\0\x01\0\x01\0\0\0\0"].concat();
+        let longer = [&stored[..], b"\x01\x03\x01\x04\x01\x06\0\x01\0\x01\0\0\0\0\0"].concat();
         assert_eq!(metadata.encode(), longer);
         assert_eq!(ZoneMetadata::decode(&longer), Some(metadata));
         for bad in [&longer[..longer.len() - 1], &stored[..5], b"\x02", b""] {

@@ -1,6 +1,7 @@
 //! A new version that is asked for, and where it comes from.
 
 use config::Peer;
+use dnssec::Role;
 use parking_lot::Mutex;
 use store::{Staged, Timers};
 use wire::Serial;
@@ -58,13 +59,33 @@ pub(crate) enum Revision {
 /// A commit that leaves the zone's data as it is.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum SigningOrder {
-    /// Renew the signatures that are due, and follow the keys' times.
+    /// Renew the signatures that are due, and take the key steps that are.
     Renew,
+    /// The same without key steps.
+    RenewSignatures,
+    Keys(KeyOrder),
+    /// Go on from what the watched servers have, which is ahead of us.
+    Resume,
     /// Make every signature anew. If forced, keys that the zone has lost are given up.
     Resign {
         is_forced: bool,
     },
     Unsign,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum KeyOrder {
+    Rollover {
+        role: Role,
+        is_emergency: bool,
+    },
+    ReportDs {
+        tag: u16,
+        is_gone: bool,
+    },
+    GoInsecure,
+    /// `ds-command` has succeeded for the request with this number.
+    SentRequest(u32),
 }
 
 /// A version that waits for `approve`.

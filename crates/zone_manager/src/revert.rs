@@ -57,7 +57,7 @@ impl ZoneManager {
 
         let (mut change, mut conflicts) = (Changeset::default(), Vec::new());
         // What our signer made is no part of the step.
-        let keys = self.signing_keys(zone, &Revision::Changes(Vec::new()), &Cause::Revert)?;
+        let keys = self.signing_keys(zone)?;
         let forms = [&before, &after, current].map(|version| -> Box<dyn ZoneRead + '_> {
             match &keys {
                 Some(keys) => Box::new(keys.signer.unsigned(version)),

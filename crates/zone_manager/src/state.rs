@@ -3,6 +3,7 @@
 
 use answer::{ServedZone, Snapshot};
 use dnssec::Time;
+use kasp::Wait;
 use serde::Serialize;
 use snapshot::ZoneVersion;
 use wire::{Name, NameBuf, Serial};
@@ -10,6 +11,7 @@ use zone::ZoneRead;
 
 use crate::commit::serial::UNKNOWN_SERIAL;
 use crate::error::ZoneError;
+use crate::key_status::KeyStatus;
 use crate::manager::ZoneManager;
 use crate::mass_removal::HELD_REMOVAL;
 use crate::metadata::{ListedIn, StoredZone};
@@ -23,11 +25,11 @@ pub enum ZoneState {
     Ok,
     /// The source has, or may have, a version that is not served.
     Stale,
-    /// The source's version, or the zone's removal, waits for `approve`.
+    /// The source's version, the zone's removal or a key step waits for the operator.
     Held,
     /// The zone cannot be signed.
     Failing,
-    /// Served signatures have expired or are not valid yet, so validating resolvers reject the zone.
+    /// Validating resolvers reject the zone, for its signatures' times or the parent's DS.
     Bogus,
     Expired,
     Unavailable,
@@ -69,6 +71,8 @@ pub struct ZoneStatus {
     pub expires_at: Option<u64>,
     #[serde(flatten)]
     pub refresh: Option<RefreshStatus>,
+    #[serde(flatten)]
+    pub keys: Option<KeyStatus>,
 }
 
 /// How a secondary zone stands with its primaries.
@@ -100,6 +104,11 @@ impl ZoneEntry {
         } else if let Some(why) = activity.and_then(|it| it.signatures.as_ref()?.problem(now)) {
             let cause = activity.and_then(Activity::signing_failure);
             (ZoneState::Bogus, cause.unwrap_or(why))
+        } else if activity.and_then(Activity::key_summary).is_some_and(|it| it.has_wrong_ds) {
+            (
+                ZoneState::Bogus,
+                "none of the parent's DS records names a key that signs; give it those of `zonecast ctl ds`",
+            )
         } else {
             problem.unwrap_or((ZoneState::Ok, ""))
         }
@@ -110,7 +119,9 @@ impl Activity {
     /// What will become a problem, or may be one elsewhere.
     pub(crate) fn warning(&self, now: Time) -> Option<String> {
         let of_signatures = self.signatures.as_ref().and_then(|it| it.warning(now));
-        of_signatures.or_else(|| self.is_serial_unknown.then(|| UNKNOWN_SERIAL.into()))
+        of_signatures
+            .or_else(|| self.key_summary()?.warning.as_deref().map(String::from))
+            .or_else(|| self.is_serial_unknown.then(|| UNKNOWN_SERIAL.into()))
     }
 
     fn gravest_problem(&self) -> Option<(ZoneState, &str)> {
@@ -121,10 +132,22 @@ impl Activity {
         let of_catalog = self.catalog.as_ref().and_then(|work| work.failure.as_deref());
         let stale = self.resync.reason().or(of_catalog).map(|reason| (ZoneState::Stale, reason));
         let removal = self.is_removal_held.then_some((ZoneState::Held, HELD_REMOVAL));
+        let of_keys = self.key_summary().and_then(|keys| {
+            let awaits_ds = keys
+                .outlook
+                .waits
+                .iter()
+                .any(|it| matches!(it, Wait::DsAdded(_) | Wait::DsRemoved(_)));
+            let of_command =
+                self.signing.as_ref()?.watch.command_error.as_deref().filter(|_| awaits_ds);
+            keys.problem.as_deref().or(of_command)
+        });
         removal
+            .or(self.divergence().map(|it| (ZoneState::Held, &*it.reason)))
             .or(of_source)
             .or(stale)
             .or(self.signing_failure().map(|reason| (ZoneState::Failing, reason)))
+            .or(of_keys.map(|reason| (ZoneState::Held, reason)))
     }
 }
 
@@ -146,6 +169,12 @@ impl ZoneManager {
             (self.signing_time(), zone.activity(), &zone.config.settings);
         let (state, cause) = zone.state(&self.snapshot().load(), now);
         let tally = version.as_ref().map(ZoneVersion::tally).unwrap_or_default();
+        let serial = version.and_then(|version| version.serial());
+        let signing = activity
+            .and_then(|it| it.signing.as_ref())
+            .filter(|_| metadata.signing.renewal().is_some());
+        let keys = signing
+            .and_then(|it| KeyStatus::of(it, settings, &metadata, serial, self.signer_time().now));
         let file = zone.config.file(apex, &metadata.listed_in);
         let (listed_in, pattern, catalog) = match metadata.listed_in {
             ListedIn::Config => ("config", settings.pattern.clone(), None),
@@ -164,7 +193,8 @@ impl ZoneManager {
             problem: (state != ZoneState::Ok).then(|| cause.into()),
             warning: activity.and_then(|zone| zone.warning(now)),
             role: if settings.is_secondary() { "secondary" } else { "primary" },
-            serial: version.and_then(|version| version.serial()),
+            serial,
+            keys,
             source_serial: metadata.source_serial,
             held_serial: activity.and_then(|zone| zone.held()?.source_serial),
             records: tally.records,

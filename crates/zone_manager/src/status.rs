@@ -1,6 +1,8 @@
 //! How all the zones are doing together, and what they hold.
 
 use answer::ServedZone;
+use dnssec::Time;
+use kasp::Wait;
 use serde::Serialize;
 use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
@@ -8,6 +10,7 @@ use zone::ZoneRead;
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
 use crate::registry::event::Event;
+use crate::registry::keys::KeySummary;
 use crate::state::ZoneState;
 
 /// `status` names this many problems, and counts them all.
@@ -29,6 +32,13 @@ pub struct Health {
     /// Seconds from now, below zero if that is past.
     pub next_zone_expiry: Option<i64>,
     pub next_signature_expiry: Option<i64>,
+    pub next_key_step: Option<i64>,
+    /// The longest that a key step has waited for a server, a parent or the operator, in seconds.
+    pub key_step_overdue: i64,
+    pub zones_awaiting_servers: usize,
+    pub zones_awaiting_parent: usize,
+    /// By [`KEY_ROLES`](crate::KEY_ROLES) and [`KEY_STATES`](crate::KEY_STATES).
+    pub keys: [[u64; 3]; 3],
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize)]
@@ -100,6 +110,13 @@ impl ZoneManager {
                 lower(next_signature_expiry, Some(signatures.expires.0 - now.0));
             }
         });
+        let clock = self.signer_time();
+        self.for_each_zone(|zone| {
+            zone.activity()
+                .and_then(|it| it.key_summary())
+                .inspect(|it| health.count_keys(it, clock.now));
+        });
+        let of_clock = clock.problem().filter(|_| health.keys != <[[u64; 3]; 3]>::default());
         let store = self.store.figures();
         health.figures = Figures {
             overlay_bytes: store.overlay_bytes,
@@ -116,8 +133,14 @@ impl ZoneManager {
             format!("{apex} is removed, and has updates that exist nowhere else; put it back, or run `zonecast ctl purge`")
         }));
         of_sources.sort_unstable();
-        of_sources
-            .splice(..0, registry.config_problem.iter().chain(&registry.source_problems).cloned());
+        of_sources.splice(
+            ..0,
+            of_clock
+                .iter()
+                .chain(&registry.config_problem)
+                .chain(&registry.source_problems)
+                .cloned(),
+        );
         health.server_problems.extend(registry.store_failure.clone());
         drop(registry);
         health.zone_problems = describe(of_sources, with_problems);
@@ -145,6 +168,20 @@ impl ZoneManager {
 }
 
 impl Health {
+    fn count_keys(&mut self, KeySummary { outlook, counts, .. }: &KeySummary, now: Time) {
+        for (sum, &count) in self.keys.as_flattened_mut().iter_mut().zip(counts.as_flattened()) {
+            *sum += u64::from(count);
+        }
+        let next = outlook.next.as_ref().map(|step| (step.time.0 - now.0).max(0));
+        self.next_key_step = self.next_key_step.into_iter().chain(next).min();
+        let Some(since) = outlook.overdue_since else { return };
+        self.key_step_overdue = self.key_step_overdue.max(now.0 - since.0);
+        let awaits = |is_it: fn(&Wait) -> bool| usize::from(outlook.waits.iter().any(is_it));
+        self.zones_awaiting_servers += awaits(|it| matches!(it, Wait::Servers(_)));
+        self.zones_awaiting_parent +=
+            awaits(|it| matches!(it, Wait::DsAdded(_) | Wait::DsRemoved(_)));
+    }
+
     /// All that needs an operator: what `status --check` fails on.
     pub fn problems(&self) -> Vec<String> {
         [&self.server_problems[..], &self.zone_problems].concat()

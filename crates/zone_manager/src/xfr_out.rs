@@ -14,6 +14,9 @@ impl ZoneManager {
     /// The served version, if there is one. A client would take a serial that a secondary has made
     /// up for the primary's, and apply the primary's later changes to the wrong records.
     pub fn version_to_transfer(&self, apex: &Name) -> Result<Option<ZoneVersion>, &'static str> {
+        if self.activity(apex, |zone| zone.divergence().map(drop)).is_some() {
+            return Err("this signer is behind a server that it watches, and is held");
+        }
         let served = self.served(apex);
         if served.is_none() || !self.relays_serials(apex) {
             return Ok(served);

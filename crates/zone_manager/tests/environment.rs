@@ -6,13 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
 
 use config::Config;
-use dnssec::{Algorithm, Key, Role, Time, Timing};
+use dnssec::{Key, KeySpec, NewKey, Role, Time, Timing};
 use store::simulated::SimulatedDisk;
 use store::{Disk, Edit, Store, Tuning};
 use testkit::{Scratch, zone_text};
 use wire::NameBuf;
 use zonecast_zone_manager::{
-    Environment, KeyLocation, KeyStore, ZoneError, ZoneManager, ZoneState,
+    Environment, KeyLocation, KeyStore, LoggedStep, ZoneError, ZoneManager, ZoneState,
 };
 
 #[derive(Default)]
@@ -26,8 +26,33 @@ impl KeyStore for Keys {
         Ok(vec![Key::from_ed25519_seed([1; 32], Role::Csk, Timing::active_from(Time(0)))])
     }
 
-    fn generate(&self, _: &KeyLocation<'_>, _: Algorithm, _: Timing) -> Result<Key, ZoneError> {
+    fn generate(
+        &self,
+        _: &KeyLocation<'_>,
+        _: KeySpec<'_>,
+        _: &[u16],
+    ) -> Result<NewKey, ZoneError> {
         unreachable!("there is a key")
+    }
+
+    fn store(&self, _: &Path, _: &[&NewKey]) -> Result<(), ZoneError> {
+        unreachable!("there is a key")
+    }
+
+    fn set_timing(&self, _: &KeyLocation<'_>, _: &Key, _: Timing) -> Result<(), ZoneError> {
+        unreachable!("there is no policy")
+    }
+
+    fn retire_state_file(&self, _: &KeyLocation<'_>, _: &Key) -> Result<(), ZoneError> {
+        unreachable!("there is no policy")
+    }
+
+    fn append_to_log(&self, _: &Path, _: &[LoggedStep]) -> Result<(), ZoneError> {
+        Ok(())
+    }
+
+    fn sync_log(&self) -> Result<(), ZoneError> {
+        Ok(())
     }
 
     fn token_threads(

@@ -89,3 +89,9 @@ pub fn fail(error: &anyhow::Error) -> ExitCode {
     }
     ExitCode::from(status)
 }
+
+/// Seconds since 1970, in the form of RFC 3339.
+pub(crate) fn date(seconds: i64) -> String {
+    jiff::Timestamp::from_second(seconds)
+        .map_or_else(|_| seconds.to_string(), |time| time.to_string())
+}

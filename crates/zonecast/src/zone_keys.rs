@@ -1,6 +1,6 @@
 //! Finds a zone's DNSSEC keys and signing settings, from flags or a config.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
@@ -32,8 +32,9 @@ pub(crate) struct ZoneKeys {
     pub(crate) token: Option<Arc<Token>>,
     /// How many threads the token is worth.
     pub(crate) token_threads: Option<usize>,
-    /// The zone's text, if the config names it.
-    pub(crate) zone_file: Option<PathBuf>,
+    pub(crate) settings: ZoneSettings,
+    /// Absent without a config.
+    pub(crate) key_log: Option<PathBuf>,
     server: Server,
 }
 
@@ -52,7 +53,8 @@ impl KeyArgs {
             folder: KeyFolder::new(config.key_dir(&table)),
             token: hsm.map(|hsm| Arc::new(hsm.token())),
             token_threads: hsm.map(|hsm| hsm.threads),
-            zone_file: settings.and_then(|settings| Some(settings.file.as_ref()?.path(zone))),
+            settings: settings.cloned().unwrap_or_default(),
+            key_log: config.path.as_ref().map(|_| config.key_log()),
             table,
             server: config.server,
         })
@@ -85,6 +87,11 @@ impl KeyArgs {
 }
 
 impl ZoneKeys {
+    /// Absent without a config.
+    pub(crate) fn control_socket(&self) -> Option<&Path> {
+        self.key_log.as_ref().map(|_| &*self.server.control_socket)
+    }
+
     /// Makes a key that the config's daemon can read.
     pub(crate) fn generate(&self, zone: &Name, spec: KeySpec<'_>) -> anyhow::Result<Key> {
         let folder = self.folder.path();

@@ -154,6 +154,6 @@ fn value_of(text: &str, name: &str) -> Option<String> {
     Some(lines.flat_map(str::split_whitespace).collect())
 }
 
-fn after_name<'a>(line: &'a str, name: &str) -> Option<&'a str> {
+pub(super) fn after_name<'a>(line: &'a str, name: &str) -> Option<&'a str> {
     line.trim_start_matches([';', ' ', '\t']).strip_prefix(name)?.strip_prefix(':')
 }

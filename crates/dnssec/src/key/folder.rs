@@ -8,16 +8,16 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 use wire::{Name, NameBuf};
 
 use super::{Secret, files};
-use crate::{Dnskey, Error, Key, KeySpec, Timing, Token};
+use crate::{Dnskey, Error, Key, KeySpec, NewKey, StateFile, Timing, Token};
 
 /// A private RSA key of 4096 bits takes 3.3 KB.
 const MAX_FILE_LEN: u64 = 64 << 10;
-/// A new tag clashes with one of even a thousand keys only one time in ten.
-const GENERATE_ATTEMPTS: usize = 50;
+/// From this many files on, syncing their whole file system is faster than syncing each.
+const FILES_FOR_ONE_SYNC: usize = 32;
 
 pub struct KeyFolder {
     path: PathBuf,
@@ -59,25 +59,22 @@ impl KeyFolder {
     pub fn generate(&self, zone: &Name, spec: KeySpec<'_>) -> Result<Key, Error> {
         self.create_folder()?;
         let taken = self.stems(zone)?;
-        for _ in 0..GENERATE_ATTEMPTS {
-            let (key, fields) = Key::generate_with_fields(zone, spec)?;
-            let tag = format!("+{:05}", key.dnskey.tag());
-            if taken.iter().any(|stem| stem.ends_with(&tag)) {
-                continue;
-            }
+        let is_taken = |tag| taken.iter().any(|stem| stem.ends_with(&format!("+{tag:05}")));
+        let new = NewKey::generate(zone, spec, is_taken)?;
+        self.store(&[&new])?;
+        Ok(new.key)
+    }
+
+    /// Stores new keys durably: all of them, or none.
+    pub fn store(&self, keys: &[&NewKey]) -> Result<(), Error> {
+        let files = keys.iter().flat_map(|NewKey { zone, key, fields }| {
             let stem = files::stem(zone, &key.dnskey);
-            let private = files::write_private(&key, &fields);
-            let mut listing = self.listing()?;
-            let public = files::write_public(zone, &key);
-            self.create_all(&[
-                (self.file(&stem, "private"), private),
-                (self.file(&stem, "key"), public),
-            ])?;
-            listing.stems.insert(stem.to_lowercase(), stem);
-            listing.modified = self.modified();
-            return Ok(key);
-        }
-        Err(Error::Generate("the zone's keys leave no tag free; remove those long deleted".into()))
+            [
+                (self.file(&stem, "private"), files::write_private(key, fields)),
+                (self.file(&stem, "key"), files::write_public(zone, key)),
+            ]
+        });
+        self.create_all(&Vec::from_iter(files))
     }
 
     /// Stores new times for `key`.
@@ -85,10 +82,23 @@ impl KeyFolder {
         let stem = self.stem_of(zone, &key.dnskey)?;
         let path = self.file(&stem, "private");
         let private = read(&path).map_err(Error::io(&path))?;
-        self.write(&path, &files::with_timing(&private, timing), NamedTempFile::persist)?;
-        self.sync()?;
         let public = files::write_public(zone, &Key { timing, ..key.clone() });
-        self.write(&self.file(&stem, "key"), &public, NamedTempFile::persist)?;
+        let texts =
+            [(path, files::with_timing(&private, timing)), (self.file(&stem, "key"), public)];
+        for (path, text) in texts {
+            let file = self.write_temporary(&path, &text, true)?;
+            let mut listing = self.listing()?;
+            file.persist(&path).map_err(|failure| Error::io(&path)(failure.error))?;
+            listing.modified = self.modified();
+        }
+        self.sync()
+    }
+
+    /// Puts aside a `.state` file that no longer tells how the key stands.
+    pub fn retire_state_file(&self, zone: &Name, key: &Key) -> Result<(), Error> {
+        let stem = self.stem_of(zone, &key.dnskey)?;
+        let path = self.file(&stem, "state");
+        fs::rename(&path, self.file(&stem, "state.old")).map_err(Error::io(&path))?;
         self.sync()
     }
 
@@ -97,7 +107,7 @@ impl KeyFolder {
         let mut zones = HashMap::<_, Vec<_>>::new();
         for stem in self.listing()?.stems.values() {
             let Some(zone) = files::zone_of(stem) else { continue };
-            let paths = ["private", "key"].map(|extension| self.file(stem, extension));
+            let paths = ["private", "key", "state"].map(|extension| self.file(stem, extension));
             zones.entry(zone).or_default().extend(paths.into_iter().filter(|path| path.exists()));
         }
         Ok(zones)
@@ -113,14 +123,7 @@ impl KeyFolder {
             let name = path.file_name().unwrap_or_default();
             Ok((self.path.join(name), read(path).map_err(Error::io(path))?))
         };
-        let copies = paths.iter().map(copy).collect::<Result<Vec<_>, Error>>()?;
-        self.create_folder()?;
-        let mut listing = self.listing()?;
-        self.create_all(&copies)?;
-        let stems = paths.iter().filter_map(|path| path.file_stem()?.to_str());
-        listing.stems.extend(stems.map(|stem| (stem.to_lowercase(), stem.into())));
-        listing.modified = self.modified();
-        Ok(())
+        self.create_all(&paths.iter().map(copy).collect::<Result<Vec<_>, Error>>()?)
     }
 
     /// Whether this is a `.private` file that only names a key in a PKCS#11 token.
@@ -157,7 +160,14 @@ impl KeyFolder {
             .and_then(|private| Secret::from_fields(&dnskey, &files::read_fields(&private)?, token))
             .map(Arc::new)
             .map_err(|why| invalid(&private_path, why).to_string());
-        Ok(Key { dnskey, role, timing, secret })
+        let state_path = self.file(stem, "state");
+        let state_file = match read(&state_path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            text => StateFile::read(&text.map_err(Error::io(&state_path))?)
+                .map_err(|why| invalid(&state_path, why))?,
+        };
+        let role = state_file.and_then(|state| state.role).unwrap_or(role);
+        Ok(Key { dnskey, role, timing, state_file, secret })
     }
 
     fn stems(&self, zone: &Name) -> Result<Vec<String>, Error> {
@@ -204,33 +214,49 @@ impl KeyFolder {
     /// Stores new files. After a failure none is left, since a key that may not be on the disk
     /// must not be found and used by the next attempt.
     fn create_all(&self, files: &[(PathBuf, String)]) -> Result<(), Error> {
+        self.create_folder()?;
+        let are_few = files.len() < FILES_FOR_ONE_SYNC;
+        let write = |(path, text): &(PathBuf, String)| self.write_temporary(path, text, are_few);
+        // Nobody lists the folder again for a change that is ours.
+        let mut listing = self.listing()?;
         let mut created = Vec::new();
-        let written = files.iter().try_for_each(|(path, text)| {
-            self.write(path, text, NamedTempFile::persist_noclobber).map(|()| created.push(path))
-        });
-        written.and_then(|()| self.sync()).inspect_err(|_| {
-            created.iter().for_each(|path| _ = fs::remove_file(path));
-        })
+        let mut create = || {
+            let written = files.iter().map(write).collect::<Result<Vec<_>, _>>()?;
+            if !are_few {
+                let sync = |folder| Ok(rustix::fs::syncfs(folder)?);
+                File::open(&self.path).and_then(sync).map_err(Error::io(&self.path))?;
+            }
+            for (file, (path, _)) in written.into_iter().zip(files) {
+                file.persist_noclobber(path).map_err(|failure| Error::io(path)(failure.error))?;
+                created.push(path);
+            }
+            self.sync()
+        };
+        create().inspect_err(|_| created.iter().for_each(|path| _ = fs::remove_file(path)))?;
+        let stems = files.iter().filter_map(|(path, _)| path.file_stem()?.to_str());
+        listing.stems.extend(stems.map(|stem| (stem.to_lowercase(), stem.into())));
+        listing.modified = self.modified();
+        Ok(())
     }
 
-    /// Puts a whole, synced file in place. Its name is durable after [`Self::sync`].
-    fn write(
-        &self,
-        path: &Path,
-        text: &str,
-        put: fn(NamedTempFile, PathBuf) -> Result<File, tempfile::PersistError>,
-    ) -> Result<(), Error> {
+    /// Writes what is to become the file at `path`.
+    fn write_temporary(&self, path: &Path, text: &str, syncs: bool) -> Result<TempPath, Error> {
         let write = || {
             let mut file = NamedTempFile::new_in(&self.path)?;
-            let mode = if path.extension().is_some_and(|it| it == "key") { 0o644 } else { 0o600 };
-            file.as_file().set_permissions(Permissions::from_mode(mode))?;
+            let is_secret = path.extension().is_some_and(|it| it == "private");
+            file.as_file().set_permissions(Permissions::from_mode(if is_secret {
+                0o600
+            } else {
+                0o644
+            }))?;
             // What root writes must stay readable by the daemon's user. Nobody else can do this.
             let model = fs::metadata(path).or_else(|_| fs::metadata(&self.path))?;
             let _ = fchown(&file, Some(model.uid()), Some(model.gid()));
             file.write_all(text.as_bytes())?;
-            file.as_file().sync_all()?;
-            put(file, path.into())?;
-            Ok(())
+            if syncs {
+                file.as_file().sync_all()?;
+            }
+            Ok(file.into_temp_path())
         };
         write().map_err(Error::io(path))
     }

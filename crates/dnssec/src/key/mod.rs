@@ -1,23 +1,30 @@
 //! A zone's keys, and the times at which each plays its part.
 
 mod dnskey;
+mod ds;
+mod duties;
 mod files;
 mod folder;
 mod history;
 mod rollover;
 mod secret;
+mod state_file;
 
 use std::fmt;
 use std::sync::Arc;
 
 pub use dnskey::Dnskey;
 pub(crate) use dnskey::rsa_public;
+pub(crate) use duties::choose;
+pub use duties::{Duties, KeyId, KeyIds, MissingSuccessor};
 pub use folder::KeyFolder;
 pub use history::KeyHistory;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 pub use rollover::{Ttls, check_schedule};
 pub(crate) use secret::Secret;
-use wire::Name;
+use serde::{Deserialize, Serialize};
+pub use state_file::{Presence, StateFile};
+use wire::{Name, NameBuf};
 
 use crate::{Algorithm, Error, Time, Token};
 
@@ -26,11 +33,20 @@ pub struct Key {
     pub dnskey: Dnskey,
     pub role: Role,
     pub timing: Timing,
+    pub state_file: Option<StateFile>,
     /// A key that cannot sign is no fault until it has to.
     secret: Result<Arc<Secret>, String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// A key that is still to be stored.
+pub struct NewKey {
+    pub zone: NameBuf,
+    pub key: Key,
+    fields: secret::Fields,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub enum Role {
     /// Signs everything.
     Csk,
@@ -54,7 +70,14 @@ pub struct KeySpec<'a> {
 impl Key {
     /// A key that is held in no folder.
     pub fn generate(zone: &Name, spec: KeySpec<'_>) -> Result<Self, Error> {
-        Self::generate_with_fields(zone, spec).map(|(key, _)| key)
+        NewKey::generate(zone, spec, |_| false).map(|new| new.key)
+    }
+
+    /// A key whose files are gone, which can still be published.
+    pub fn without_files(dnskey: Dnskey) -> Self {
+        let role = if dnskey.is_entry_point() { Role::Ksk } else { Role::Zsk };
+        let secret = Err("its files are gone".into());
+        Self { dnskey, role, timing: Timing::default(), state_file: None, secret }
     }
 
     /// The Ed25519 key with this private seed (RFC 8032 §5.1.5). Ed25519 signs without randomness,
@@ -62,7 +85,12 @@ impl Key {
     pub fn from_ed25519_seed(seed: [u8; 32], role: Role, timing: Timing) -> Self {
         let pair = Ed25519KeyPair::from_seed_unchecked(&seed).expect("any 32 bytes are a seed");
         let dnskey = Dnskey::new(role != Role::Zsk, Algorithm::ED25519, pair.public_key().as_ref());
-        Self { dnskey, role, timing, secret: Ok(Arc::new(Secret::Ed25519(pair))) }
+        Self { dnskey, role, timing, state_file: None, secret: Ok(Arc::new(Secret::Ed25519(pair))) }
+    }
+
+    /// Whether the key has the REVOKE flag (RFC 5011 §3).
+    pub fn is_revoked(&self) -> bool {
+        self.dnskey.is_revoked()
     }
 
     /// Why this key cannot sign.
@@ -70,19 +98,39 @@ impl Key {
         self.secret.as_ref().err().map(String::as_str)
     }
 
-    pub(crate) fn secret(&self) -> Result<Arc<Secret>, Error> {
-        self.secret.clone().map_err(|problem| Error::Unusable { tag: self.dnskey.tag(), problem })
+    pub(crate) fn secret(&self) -> Result<&Secret, Error> {
+        let unusable =
+            |why: &String| Error::Unusable { tag: self.dnskey.tag(), problem: why.clone() };
+        self.secret.as_deref().map_err(unusable)
     }
+}
 
-    fn generate_with_fields(
+impl NewKey {
+    /// Makes a key whose tag is not taken.
+    pub fn generate(
         zone: &Name,
         spec: KeySpec<'_>,
-    ) -> Result<(Self, secret::Fields), Error> {
-        let (public, fields) = secret::generate(zone, spec)?;
-        let dnskey = Dnskey::new(spec.role != Role::Zsk, spec.algorithm, &public);
-        let secret = Secret::from_fields(&dnskey, &fields, spec.token).map_err(Error::Generate)?;
-        let secret = Ok(Arc::new(secret));
-        Ok((Self { dnskey, role: spec.role, timing: spec.timing, secret }, fields))
+        is_taken: impl Fn(u16) -> bool,
+    ) -> Result<Self, Error> {
+        /// A new tag clashes with one of even a thousand keys only one time in sixty.
+        const ATTEMPTS: usize = 50;
+        let KeySpec { role, timing, .. } = spec;
+        for _ in 0..ATTEMPTS {
+            let (public, fields) = secret::generate(zone, spec)?;
+            let dnskey = Dnskey::new(role != Role::Zsk, spec.algorithm, &public);
+            if !is_taken(dnskey.tag()) {
+                let secret = Secret::from_fields(&dnskey, &fields, spec.token);
+                let secret = Ok(Arc::new(secret.map_err(Error::Generate)?));
+                let key = Key { dnskey, role, timing, state_file: None, secret };
+                return Ok(Self { zone: zone.into(), key, fields });
+            }
+        }
+        Err(Error::Generate("the zone's keys leave no tag free; remove those long deleted".into()))
+    }
+
+    /// For a store that keeps its keys in memory.
+    pub fn in_memory(zone: &Name, key: Key) -> Self {
+        Self { zone: zone.into(), key, fields: Vec::new() }
     }
 }
 
@@ -154,7 +202,7 @@ impl Timing {
     }
 
     /// ldns writes no times, and its keys are simply in use.
-    fn activated_from(&self) -> Option<Time> {
+    pub fn activated_from(&self) -> Option<Time> {
         let has_no_times = self.created.is_none() && self.publish.is_none();
         self.activate.or(has_no_times.then_some(Time(0)))
     }

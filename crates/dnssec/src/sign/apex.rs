@@ -1,5 +1,7 @@
 //! What the signer keeps at the apex: keys, NSEC3PARAM and ZONEMD.
 
+use std::collections::BTreeSet;
+
 use wire::nsec3::Nsec3;
 use wire::{Record, RecordRef, Rrsig, Rtype, Soa};
 use zone::{Node, NodeBuf, Rrset, ZoneRead};
@@ -10,11 +12,14 @@ use crate::walk::{data_sets, hashed_owner, is_proof};
 use crate::zonemd::{Digester, Zonemd};
 use crate::{Dnskey, Error, Time};
 
-pub(super) const KEY_TYPES: [Rtype; 3] = [Rtype::DNSKEY, Rtype::CDS, Rtype::CDNSKEY];
+pub(crate) const KEY_TYPES: [Rtype; 3] = [Rtype::DNSKEY, Rtype::CDS, Rtype::CDNSKEY];
+/// `0 0 0 00` and `0 3 0 AA==` (RFC 8078 §4, with erratum 5049).
+const REMOVAL_CDS: [u8; 5] = [0; 5];
+const REMOVAL_CDNSKEY: [u8; 5] = [0, 0, 3, 0, 0];
 
 impl Signer {
-    /// Whether `zone` has this signer's chain and data signatures, so that changes to it can be
-    /// signed one by one. If not, it must be signed whole.
+    /// Whether `zone` has this signer's chain and algorithms, and no signature from the future, so
+    /// that changes to it can be signed one by one. If not, it must be signed whole.
     pub fn can_sign_incrementally(&self, zone: &dyn ZoneRead, now: Time) -> bool {
         let Some(apex) = zone.node(&self.apex) else { return false };
         let apex = apex.view();
@@ -31,9 +36,20 @@ impl Signer {
             }
         };
         let ttl = denial_ttl(apex).ok().filter(|_| self.policy.denial != Denial::Compact);
+        // Every version has a new signature on its SOA, so that shows how the latest was signed.
+        let soa_signatures = apex.signatures(Rtype::SOA).into_iter().flat_map(|set| set.rdatas());
+        let soa_signatures = soa_signatures.filter_map(Rrsig::parse);
+        let algorithms = BTreeSet::from_iter(soa_signatures.clone().map(|rrsig| rrsig.algorithm));
         zone::active_nsec3_params(apex) == self.policy.nsec3()
             && link.map(|set| set.ttl) == ttl
-            && self.has_signed(zone, apex, Rtype::SOA, now)
+            && algorithms == self.data_keys().map(|key| key.algorithm().0).collect()
+            && soa_signatures.into_iter().all(|rrsig| now.resolve(rrsig.inception) <= now)
+    }
+
+    /// Whether just the keys that now sign data have signed the SOA of `zone`.
+    pub fn has_signed_soa(&self, zone: &dyn ZoneRead, now: Time) -> bool {
+        zone.node(&self.apex)
+            .is_some_and(|apex| self.has_signed(zone, apex.view(), Rtype::SOA, now))
     }
 
     /// Whether `zone` [can be signed incrementally](Signer::can_sign_incrementally), and also shows the keys as they now stand.
@@ -46,6 +62,7 @@ impl Signer {
             };
             self.apex_data(apex).is_ok_and(is_shown)
                 && self.has_signed(zone, apex, Rtype::DNSKEY, now)
+                && self.has_signed(zone, apex, Rtype::SOA, now)
                 && self.can_sign_incrementally(zone, now)
         })
     }
@@ -63,25 +80,9 @@ impl Signer {
         Signed::bare(zone, self.source_apex(apex.view()).view())
     }
 
-    /// The keys that have signed `apex`, but are not among this signer's.
-    pub fn lost_keys(&self, apex: Node<'_>) -> Vec<Dnskey> {
-        let signatures = apex.records().filter(|record| record.rtype == Rtype::RRSIG);
-        let signatures: Vec<_> =
-            signatures.filter_map(|record| Rrsig::parse(record.rdata)).collect();
-        let has_signed = |key: &Dnskey| {
-            let made = |rrsig: &Rrsig<'_>| {
-                apex.rrset(rrsig.covered).is_some_and(|set| key.made(rrsig, apex.owner, set))
-            };
-            signatures.iter().any(|rrsig| key.is_named_by(rrsig) && made(rrsig))
-        };
-        let mut keys = Dnskey::all_at(apex);
-        keys.retain(|key| !self.known.contains(key) && has_signed(key));
-        keys
-    }
-
-    /// Leaves `keys` out of the zone, as if this signer had deleted them.
-    pub fn drop_keys(&mut self, keys: Vec<Dnskey>) {
-        self.known.extend(keys);
+    /// Says that a request for the DS's removal in the served version is not the source's.
+    pub fn withdraw_removal(&mut self) {
+        self.has_asked_for_removal = true;
     }
 
     /// The apex records that the source decides. Of a ZONEMD, only the scheme and hash count.
@@ -89,7 +90,11 @@ impl Signer {
     /// Records of other parties' keys stay, as several signers of one zone need (RFC 8901).
     fn source_apex(&self, apex: Node<'_>) -> NodeBuf {
         let owner = apex.owner;
+        let asks_for_removal = self.for_parent.as_ref().is_some_and(Vec::is_empty);
         let is_kept = |record: &RecordRef<'_>| match record.rtype {
+            // Algorithm 0 must stand alone (RFC 8078 §4).
+            Rtype::CDS | Rtype::CDNSKEY if asks_for_removal => false,
+            _ if self.has_asked_for_removal && is_removal(record) => false,
             Rtype::DNSKEY => Dnskey::parse(record.rdata)
                 .is_some_and(|key| !self.is_own(&key) && self.signs_with(&key)),
             Rtype::CDNSKEY => Dnskey::parse(record.rdata).is_none_or(|key| !self.is_own(&key)),
@@ -119,12 +124,7 @@ impl Signer {
         let (owner, kept) = (source.owner, self.source_apex(source));
         let kept = kept.view();
         // Algorithm 0 asks the parent to remove the DS, and must stand alone (RFC 8078 §4).
-        let asks_for_removal = kept.records().any(|record| {
-            matches!(
-                (record.rtype, record.rdata),
-                (Rtype::CDS, [_, _, 0, ..]) | (Rtype::CDNSKEY, [_, _, _, 0, ..])
-            )
-        });
+        let asks_for_removal = kept.records().any(|record| is_removal(&record));
 
         let mut made = Vec::new();
         let mut add = |rtype, ttl, rdata: &[u8]| {
@@ -132,7 +132,11 @@ impl Signer {
         };
         let ttl = self.policy.dnskey_ttl;
         self.published.iter().for_each(|key| add(Rtype::DNSKEY, ttl, key.rdata()));
-        for key in self.for_parent.iter().filter(|_| !asks_for_removal) {
+        if self.for_parent.as_ref().is_some_and(Vec::is_empty) {
+            add(Rtype::CDS, ttl, &REMOVAL_CDS);
+            add(Rtype::CDNSKEY, ttl, &REMOVAL_CDNSKEY);
+        }
+        for key in self.for_parent.iter().flatten().filter(|_| !asks_for_removal) {
             add(Rtype::CDS, ttl, &key.ds(owner));
             add(Rtype::CDNSKEY, ttl, key.rdata());
         }
@@ -203,6 +207,13 @@ pub fn without_dnssec(zone: &dyn ZoneRead) -> Signed<'_> {
     let mut plain = NodeBuf::new(apex.view().owner);
     data_sets(apex.view()).filter(|set| is_plain(set.rtype())).for_each(|set| plain.push_set(set));
     Signed::bare(zone, plain.view())
+}
+
+fn is_removal(record: &RecordRef<'_>) -> bool {
+    matches!(
+        (record.rtype, record.rdata),
+        (Rtype::CDS, [_, _, 0, ..]) | (Rtype::CDNSKEY, [_, _, _, 0, ..])
+    )
 }
 
 /// RFC 9077 §3.

@@ -15,7 +15,7 @@ use crate::walk::{data_sets, walk};
 const HOUR: u32 = 3600;
 const DAY: u32 = 24 * HOUR;
 /// Covers validators whose clocks are slow, or set to the wrong time zone by an hour.
-const INCEPTION_OFFSET: u32 = HOUR;
+pub const INCEPTION_OFFSET: u32 = HOUR;
 /// Signature times are compared within half of their 136-year circle.
 const MAX_LIFETIME: u32 = 20 * 365 * DAY;
 

@@ -2,14 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 use wire::{NameBuf, Record, Rrsig, Rtype};
-use zone::{Changeset, Node, Span, ZoneRead};
+use zone::{Changeset, Node, Rrset, Span, ZoneRead};
 
 use super::{Policy, Signer};
+use crate::survey::signers_of;
 use crate::{Error, Time};
 
 /// A batch holds up the zone's other changes for some tens of milliseconds, and its IXFR
 /// takes a few messages.
-const SIGNATURES_PER_BATCH: usize = 1000;
+pub const SIGNATURES_PER_BATCH: usize = 1000;
 const NODES_PER_BATCH: usize = 100_000;
 
 /// Where the renewal of one zone stands. Stored with the zone, it saves reading that at a start.
@@ -44,6 +45,10 @@ impl Renewal {
     /// No signature of the zone expires before this.
     pub fn earliest_expiry(&self) -> Option<Time> {
         Some(self.earliest).filter(|&time| time != NEVER)
+    }
+
+    pub fn is_between_passes(&self) -> bool {
+        self.pass.is_none()
     }
 
     /// From when [`Renewal::batch`] has work.
@@ -88,6 +93,8 @@ impl Renewal {
                 break false;
             }
             let due = expiries(node, now).filter(|&time| time <= pass.horizon).count();
+            // A new key takes over at the pace of a renewal.
+            let due = due.max(signer.count_sets_of_other_keys(node));
             let left = expiries(node, now).filter(|&time| time > pass.horizon);
             pass.earliest = left.fold(pass.earliest, Time::min);
             stale.extend((due > 0).then(|| node.owner.to_owned()));
@@ -102,6 +109,18 @@ impl Renewal {
             next.record_change(&signed, now);
             (signed, next)
         }))
+    }
+}
+
+impl Signer {
+    /// How many of the node's sets are not signed by just the keys that should.
+    fn count_sets_of_other_keys(&self, node: Node<'_>) -> usize {
+        let has_other_keys = |set: &Rrset<'_>| {
+            let keys = self.signers_of(node.owner, set.key.subject);
+            signers_of(*set).count() != keys.len()
+                || signers_of(*set).any(|id| keys.iter().all(|key| key.dnskey.id() != id))
+        };
+        node.rrsets().filter(|set| set.key.is_signatures).filter(has_other_keys).count()
     }
 }
 

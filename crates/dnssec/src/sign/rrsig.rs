@@ -5,9 +5,9 @@ use std::ops::AddAssign;
 use wire::{Name, RecordRef, Rrsig, Rtype, rdata};
 use zone::{Node, NodeBuf, Rrset, SetKey, ZoneRead};
 
+use super::Signer;
 use super::token_queue::TokenQueue;
-use super::{ActiveKey, Signer};
-use crate::key::{Dnskey, Secret};
+use crate::key::{Dnskey, Key, Secret};
 use crate::walk::{NodeKind, data_sets, signed_labels};
 use crate::{Error, Time};
 
@@ -73,7 +73,7 @@ impl<'a> SigningJob<'a> {
     /// The signatures that `key` made of `set`, as `old` holds them.
     pub(super) fn signatures_by<'n>(
         &self,
-        key: &ActiveKey,
+        key: &Key,
         set: Rrset<'_>,
         old: Node<'n>,
     ) -> impl Iterator<Item = (Rrsig<'n>, &'n [u8])> {
@@ -160,7 +160,7 @@ impl RrsetSigner<'_> {
             } else {
                 self.counts.signatures_new += 1;
                 signer.start_rrsig(key, owner, set, now, &mut self.message, &mut self.rrsig);
-                if let (Some(queue), Secret::InToken(key)) = (&mut self.queue, &*key.secret) {
+                if let (Some(queue), Secret::InToken(key)) = (&mut self.queue, key.secret()?) {
                     queue.push_unsigned(
                         RecordRef { rdata: &self.rrsig, ..record },
                         key,
@@ -168,7 +168,7 @@ impl RrsetSigner<'_> {
                     );
                     continue;
                 }
-                key.secret.sign(&key.dnskey, &self.message, &mut self.rrsig)?;
+                key.secret()?.sign(&key.dnskey, &self.message, &mut self.rrsig)?;
                 &self.rrsig
             };
             emit_or_queue(RecordRef { rdata, ..record }, &mut self.queue, emit);

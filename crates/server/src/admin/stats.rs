@@ -2,7 +2,7 @@
 
 use wire::NameBuf;
 use zone::ZoneRead;
-use zone_manager::Health;
+use zone_manager::{Health, KEY_ROLES};
 
 use super::AdminService;
 use crate::metrics::{Counters, Reading};
@@ -21,7 +21,9 @@ impl AdminService {
             "Open TCP and TLS connections.",
             self.listeners.connections.open(),
         );
-        add_zone_totals(&self.zones.health(), &mut to);
+        let health = self.zones.health();
+        add_zone_totals(&health, &mut to);
+        add_key_totals(&health, &mut to);
         self.counters.add_to(&mut to);
         self.add_per_zone(&mut to);
         to
@@ -51,6 +53,22 @@ impl AdminService {
         to.add_by("zone_serial", "The serial served.", "zone", serials);
         let records = served.map(|(zone, version)| (zone, version.tally().records));
         to.add_by("zone_records", "Records in the zone.", "zone", records);
+        let keys =
+            zones.iter().filter_map(|zone| Some((zone, self.zones.zone_status(zone).ok()?.keys?)));
+        let (keys, now) = (Vec::from_iter(keys), self.zones.unix_time().cast_signed());
+        let next = keys
+            .iter()
+            .filter_map(|(zone, it)| Some((zone, (it.next_key_step_at?.0 - now).max(0))));
+        to.add_by(
+            "zone_next_key_step_seconds",
+            "The least time until the zone's next key step.",
+            "zone",
+            next,
+        );
+        let overdue =
+            keys.iter().map(|(zone, it)| (zone, it.key_step_overdue_seconds.unwrap_or(0)));
+        let help = "How long the zone's next key step has waited for a server, the parent or the operator.";
+        to.add_by("zone_key_step_overdue_seconds", help, "zone", overdue);
     }
 }
 
@@ -62,9 +80,13 @@ fn add_zone_totals(health: &Health, to: &mut Reading) {
     to.add("server_healthy", help, health.server_problems.is_empty());
     to.add("zones", "Zones of any state.", figures.zones);
     to.add("zones_stale", "Zones whose source could not be loaded.", figures.stale);
-    to.add("zones_held", "Zones whose new version waits for approval.", figures.held);
+    to.add(
+        "zones_held",
+        "Zones whose new version or key step waits for the operator.",
+        figures.held,
+    );
     to.add("zones_failing_signing", "Zones that cannot be signed.", figures.signing_failures);
-    to.add("zones_bogus", "Zones that serve expired signatures.", figures.bogus);
+    to.add("zones_bogus", "Zones that validating resolvers reject.", figures.bogus);
     let help = "Zones whose signatures are about to expire, or have.";
     to.add("zones_signatures_expiring", help, figures.signatures_expiring);
     to.add("zones_refreshing", "Zones in a refresh, or waiting for their turn.", health.refreshing);
@@ -81,4 +103,25 @@ fn add_zone_totals(health: &Health, to: &mut Reading) {
     to.add("disk_full", "1 if the last write found the disk full, else 0.", figures.disk_full);
     to.add("merges_total", "Merges of changes into images.", figures.merges);
     to.add_digest(figures.digest);
+}
+
+fn add_key_totals(health: &Health, to: &mut Reading) {
+    let names = [
+        ("keys_published", "Keys that are in a DNSKEY set and do not sign yet."),
+        ("keys_active", "Keys that sign."),
+        ("keys_retired", "Keys that stay until caches no longer need them."),
+    ];
+    for (at, (name, help)) in names.into_iter().enumerate() {
+        to.add_by(name, help, "role", KEY_ROLES.iter().zip(health.keys.map(|counts| counts[at])));
+    }
+    to.add_optional(
+        "next_key_step_seconds",
+        "The least time until any key step.",
+        health.next_key_step,
+    );
+    let help = "The longest that a key step has waited for a server, a parent or the operator.";
+    to.add("key_step_overdue_seconds", help, health.key_step_overdue);
+    let waiting =
+        [("servers", health.zones_awaiting_servers), ("parent", health.zones_awaiting_parent)];
+    to.add_by("zones_key_step_waiting", "Zones whose key step waits for others.", "for", waiting);
 }

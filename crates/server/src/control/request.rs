@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use dnssec::Role;
 use serde::{Deserialize, Serialize};
 use wire::NameBuf;
 
@@ -68,7 +69,7 @@ pub enum Verb {
         #[serde(default)]
         zones: Vec<NameBuf>,
     },
-    /// Serve a version that is held, or carry out a held removal of many zones
+    /// Let what is held go on: a version, a removal of many zones, a signer that is behind, or a new time
     Approve {
         /// The default is every held zone
         zone: Option<NameBuf>,
@@ -144,15 +145,42 @@ pub enum Verb {
     /// Make all of a zone's signatures anew, or sign it again after unsign
     Resign {
         zone: NameBuf,
-        /// Go on without keys that the zone has lost
+        /// Go on without keys that the zone has lost, and follow the keys' times whatever caches hold
         #[arg(long)]
         #[serde(default)]
         force: bool,
     },
-    /// Serve a signed zone without its signatures and keys. The key files stay
+    /// Start to replace a key of a zone that has a policy
+    Rollover {
+        zone: NameBuf,
+        /// zsk, ksk or csk
+        role: Role,
+        /// The key is lost or compromised: skip propagation-delay, and wait for no server that lags
+        #[arg(long)]
+        #[serde(default)]
+        emergency: bool,
+    },
+    /// Confirm that all of the parent's servers have the DS of a key
+    DsSeen {
+        zone: NameBuf,
+        tag: u16,
+        /// Confirm that none of them has it
+        #[arg(long)]
+        #[serde(default)]
+        gone: bool,
+    },
+    /// Print the DS records that the parent should hold
+    Ds {
+        /// The default is every zone that is signed here
+        zone: Option<NameBuf>,
+    },
+    /// What `zonecast key plan` asks for. `until` is in seconds since 1970.
+    #[command(skip)]
+    KeyPlan { zone: NameBuf, until: i64 },
+    /// Serve a zone unsigned: under a policy, once its DS is gone. The key files stay
     Unsign {
         zone: NameBuf,
-        /// Confirm that the parent has no DS for the zone
+        /// Do it at once, since the parent has no DS for the zone
         #[arg(long)]
         #[serde(default)]
         force: bool,
@@ -205,6 +233,8 @@ impl Verb {
                 | Self::Zonestatus { .. }
                 | Self::Stats
                 | Self::History { .. }
+                | Self::Ds { .. }
+                | Self::KeyPlan { .. }
                 | Self::Dump { .. }
                 | Self::Digest { .. }
         )

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Context;
+use dnssec::Time;
 use serde::Serialize;
 use serde_json::json;
 use snapshot::ZoneVersion;
@@ -107,6 +108,23 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Resul
         }
         Verb::Resign { zone, force } => zones.run(move |all| all.resign(&zone, force)).await.into(),
         Verb::Unsign { zone, force } => zones.run(move |all| all.unsign(&zone, force)).await.into(),
+        Verb::Rollover { zone, role, emergency } => {
+            zones.run(move |all| all.rollover(&zone, role, emergency)).await.into()
+        }
+        Verb::DsSeen { zone, tag, gone } => {
+            zones.run(move |all| all.report_ds(&zone, tag, gone)).await.into()
+        }
+        Verb::Ds { zone } => {
+            let reply = daemon.read_zones(|all| {
+                let zones = all.ds_records(zone.as_deref());
+                with_zone_name(zone, zones).map(|zones| Reply::of(true, Zones { zones }))
+            });
+            reply.await?
+        }
+        Verb::KeyPlan { zone, until } => {
+            let plan = daemon.read_zones(move |all| all.key_plan(&zone, Time(until)).context(zone));
+            Reply::of(true, plan.await?)
+        }
         Verb::Dump { zone } => {
             Reply::Dump(daemon.read_zones(move |all| all.content(&zone).context(zone)).await?)
         }

@@ -24,6 +24,9 @@ use crate::{control, http};
 const COOKIE_SECRET_LIFETIME: Duration = Duration::from_secs(24 * 3600);
 /// How long the reply to `ctl upgrade` gets to be written.
 const UPGRADE_REPLY_TIMEOUT: Duration = Duration::from_secs(1);
+/// How long the first answer waits for the watched servers. Those that are slower are heard later.
+const CHECK_TIMEOUT: Duration = Duration::from_secs(1);
+const CHECK_PAUSE: Duration = Duration::from_millis(5);
 
 pub(super) struct Running {
     daemon: Arc<AdminService>,
@@ -37,7 +40,8 @@ pub(super) struct Running {
 }
 
 impl Running {
-    /// Queries are answered first. The zones' states are reported once their timers are set.
+    /// Queries are answered first, unless a signer must ask whether its keys are out of date. The
+    /// zones' states are reported once their timers are set.
     pub(super) async fn start(
         daemon: Arc<AdminService>,
         control: control::Socket,
@@ -45,10 +49,18 @@ impl Running {
         streams: &Runtime,
         mut not_ready: JoinSet<()>,
     ) -> anyhow::Result<Self> {
-        let serving =
-            daemon.listeners.serve(&daemon.sockets, streams).context("cannot start the workers")?;
+        let serve = || daemon.listeners.serve(&daemon.sockets, streams);
+        let watches = daemon.zones.config().all_settings().any(|zone| !zone.watched().is_empty());
+        let serving = (!watches).then(serve);
         daemon.zones.run_and_trim(ZoneManager::start).await;
         tokio::spawn(tasks::run(daemon.zones.clone(), daemon.xfr_client.clone()));
+        let checked = async {
+            while watches && daemon.zones.has_unchecked_zones() {
+                tokio::time::sleep(CHECK_PAUSE).await;
+            }
+        };
+        _ = tokio::time::timeout(CHECK_TIMEOUT, checked).await;
+        let serving = serving.unwrap_or_else(serve).context("cannot start the workers")?;
         not_ready.shutdown().await;
         let mut tasks = JoinSet::new();
         if let Some(listener) = &daemon.sockets.metrics {

@@ -20,6 +20,7 @@ pub(super) async fn run(zones: Zones, client: Arc<XfrClient>) {
                 Task::Notify(notification) => {
                     tokio::spawn(async move { client.notify(notification).await })
                 }
+                Task::Probe(probe) => tokio::spawn(client.probe(probe)),
                 // A long merge must not hold up an upgrade, which ends it.
                 Task::Job(job) if job.is_store_maintenance() => spawn_blocking(|| job.run()),
                 Task::Job(job) => tokio::spawn(async move { zones.run(|_| job.run()).await }),

@@ -5,6 +5,7 @@ mod axfr_out;
 mod connection;
 mod ixfr_out;
 mod notify;
+mod probe;
 mod tls;
 mod xfr_in;
 mod xfr_out;

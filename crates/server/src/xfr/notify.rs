@@ -45,7 +45,7 @@ impl XfrClient {
     }
 }
 
-fn connect(peer: &Peer) -> anyhow::Result<UdpSocket> {
+pub(super) fn connect(peer: &Peer) -> anyhow::Result<UdpSocket> {
     let any: IpAddr = match peer.address {
         SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
         SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use wire::Name;
 
 use crate::commit::LockedZone;
-use crate::commit::plan::Plan;
+use crate::commit::plan::{KeyFollowUp, Plan};
 use crate::commit::signature_expiry::SignatureSurvey;
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
@@ -30,13 +30,22 @@ pub(super) struct FollowUp {
     pub(super) metadata: ZoneMetadata,
     pub(super) signatures: SignatureSurvey,
     pub(super) catalog_changes: Option<CatalogChanges>,
+    pub(super) keys: Option<Box<KeyFollowUp>>,
 }
 
 impl ZoneManager {
     pub(super) fn follow_up(&self, zone: &LockedZone<'_>, follow_up: FollowUp, changed: bool) {
-        let FollowUp { cause, is_whole, is_serial_unknown, metadata, signatures, catalog_changes } =
-            follow_up;
+        let FollowUp {
+            cause,
+            is_whole,
+            is_serial_unknown,
+            metadata,
+            signatures,
+            catalog_changes,
+            keys,
+        } = follow_up;
         let (apex, Ok(settings)) = (zone.apex(), zone.settings()) else { return };
+        keys.into_iter().for_each(|it| self.follow_key_steps(zone, &it.0, it.1));
         let now = self.steady_time();
         self.edit_registry(|registry| {
             let is_resting = registry.get(apex).is_some_and(|zone| zone.activity().is_none());
@@ -115,8 +124,10 @@ impl ZoneManager {
     ) {
         match (signing.renewal(), &settings.dnssec) {
             (Some(renewal), Some(table)) => {
-                let due = self.steady_time_at(renewal.due(&table.policy()).0);
-                registry.schedule(apex, Event::Resign, due.max(self.steady_time() + 1));
+                let clock = self.signer_time();
+                let pause = renewal.due(&clock.widen(table.policy())).0 - clock.now.0;
+                let pause = pause.clamp(1, i32::MAX.into()) as u32;
+                registry.schedule(apex, Event::Resign, self.steady_time() + pause);
             }
             (Some(_), None) => {}
             (None, _) => _ = registry.update(apex, |zone| zone.signing = None),

@@ -35,7 +35,10 @@ impl Planner<'_> {
     }
 
     fn verify(&mut self, step: &Step, next: &ZoneVersion) -> Result<(), ZoneError> {
-        let is_wanted = self.settings.verify && self.metadata.signing != Signing::Withdrawn;
+        let is_insecure = self.keys.is_none()
+            && self.settings.dnssec.as_ref().is_some_and(|it| it.rules.is_insecure());
+        let is_wanted =
+            self.settings.verify && self.metadata.signing != Signing::Withdrawn && !is_insecure;
         let was_verified = std::mem::replace(&mut self.metadata.is_verified, is_wanted);
         if !is_wanted {
             return Ok(());
@@ -48,7 +51,8 @@ impl Planner<'_> {
             ));
         }
         let is_compact = self.keys.is_some_and(|it| it.signer.policy().denial == Denial::Compact);
-        let verifier = Verifier { is_compact, ..Verifier::at(self.manager.signing_time()) };
+        let now = self.keys.map_or_else(|| self.manager.signing_time(), |keys| keys.now);
+        let verifier = Verifier { is_compact, ..Verifier::at(now) };
         let findings = match (step, self.current.filter(|_| was_verified)) {
             (Step::Stay, Some(_)) => return Ok(()),
             (Step::Change(changes), Some(current)) => {

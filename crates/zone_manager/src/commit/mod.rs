@@ -8,6 +8,9 @@ mod catalog_check;
 mod cut_file;
 mod follow_up;
 pub(crate) mod gate;
+mod key_gate;
+mod key_records;
+mod key_steps;
 pub(crate) mod merge;
 pub(crate) mod patched;
 pub(crate) mod plan;
@@ -33,7 +36,7 @@ use crate::error::{ZoneError, catch_panic};
 use crate::lock::ZoneLock;
 use crate::manager::ZoneManager;
 use crate::metadata::{FileRead, NO_TIMERS, StoredZone, ZoneMetadata};
-use crate::proposal::{Cause, Proposal, Revision};
+use crate::proposal::{Cause, Proposal, Revision, SigningOrder};
 use crate::zone_config::ZoneConfig;
 
 /// Thousands of everyday changes, so that a secondary which was away for long still gets an IXFR.
@@ -174,6 +177,15 @@ impl ZoneManager {
             BatchMode::Serial => batch.into_iter().map(prepare).collect(),
             _ => batch.into_par_iter().map(prepare).collect(),
         };
+        let keys =
+            prepared.iter().map(|it| Some(&it.as_ref().ok()?.follow_up.as_ref()?.keys.as_ref()?.0));
+        let are_keys_stored = self.store_new_keys(&Vec::from_iter(keys));
+        for ((zone, prepared), stored) in zones.iter().zip(&mut prepared).zip(are_keys_stored) {
+            if let (Err(error), Ok(Prepared { follow_up: Some(it), .. })) = (stored, &*prepared) {
+                self.record_signing_failure(zone.apex(), &error);
+                *prepared = Err(self.fail(zone, &it.cause, error));
+            }
+        }
         let edits: Vec<_> = prepared.iter_mut().flatten().filter_map(|it| it.edit.take()).collect();
         let stored = match mode {
             BatchMode::Bulk(loader) => edits.into_iter().try_for_each(|edit| loader.add(edit)),
@@ -238,7 +250,8 @@ impl ZoneManager {
         zone: &LockedZone<'_>,
         mut proposal: Proposal,
     ) -> Result<Prepared, ZoneError> {
-        let plan = self.plan(zone, &mut proposal)?;
+        self.ensure_not_behind(zone, &proposal)?;
+        let (plan, keys) = self.plan(zone, &mut proposal)?;
         let is_whole = matches!(proposal.revision, Revision::Whole { .. });
         let catalog_changes =
             self.check_catalog_version(zone, &plan.next, plan.changes(is_whole))?;
@@ -278,10 +291,33 @@ impl ZoneManager {
             }
             Step::Replace(staged) => Some(edit.replace(staged, why)),
         };
-        let follow_up =
-            FollowUp { cause, is_whole, is_serial_unknown, metadata, signatures, catalog_changes };
+        let follow_up = FollowUp {
+            cause,
+            is_whole,
+            is_serial_unknown,
+            metadata,
+            signatures,
+            catalog_changes,
+            keys,
+        };
         let committed = Committed { serial: next.serial(), changed, warnings };
         Ok(Prepared { edit, committed, follow_up: Some(follow_up) })
+    }
+
+    /// A signer that is behind its secondaries must not work its way past their serial.
+    fn ensure_not_behind(
+        &self,
+        zone: &LockedZone<'_>,
+        proposal: &Proposal,
+    ) -> Result<(), ZoneError> {
+        use SigningOrder::{RenewSignatures, Resign, Resume};
+        let is_allowed = matches!(proposal.cause, Cause::SetSerial)
+            || matches!(
+                proposal.revision,
+                Revision::Signing(RenewSignatures | Resume | Resign { is_forced: true })
+            );
+        let reason = self.activity(zone.apex(), |it| Some(it.divergence()?.reason.clone()));
+        reason.filter(|_| !is_allowed).map_or(Ok(()), |reason| Err(ZoneError::refused(reason, "")))
     }
 
     /// Notes where the version came from, and gives the refresh timers that go with it.

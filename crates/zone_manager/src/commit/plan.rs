@@ -7,16 +7,17 @@ use diagnostic::Diagnostic;
 use image::ZoneImage;
 use snapshot::{SMALL_ZONE_LEN, ZoneVersion};
 use store::Staged;
-use wire::{Record, Rtype};
+use wire::{Record, Rtype, Serial};
 use zone::{Changeset, SetKey, Tally, ZoneRead};
 
 use crate::commit::patched::Patched;
-use crate::commit::signing_keys::SigningKeys;
+use crate::commit::signing_keys::{SigningKeys, ZoneKeys};
 use crate::commit::{LockedZone, serial};
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
 use crate::metadata::ZoneMetadata;
 use crate::proposal::{Cause, FileVersion, Proposal, Revision};
+use crate::registry::keys::KeySummary;
 
 /// A difference of up to an eighth of a zone is kept as a change, within these bounds. Below the
 /// first, an IXFR is always worth having; above the second, the overlay would outweigh an image.
@@ -32,7 +33,11 @@ pub(super) struct Plan {
     /// Why the source's version looks like a slip, and should wait for `approve`.
     pub(super) doubt: Option<String>,
     pub(super) is_serial_unknown: bool,
+    pub(super) is_signing_order: bool,
 }
+
+/// The keys of a planned version, and a new summary of them if the last one no longer holds.
+pub(super) type KeyFollowUp = (ZoneKeys, Option<KeySummary>);
 
 pub(super) enum Step {
     Stay,
@@ -52,6 +57,7 @@ pub(super) struct Planner<'a> {
     pub(super) cause: &'a Cause,
     /// Present if we sign the zone.
     pub(super) keys: Option<&'a SigningKeys>,
+    pub(super) serial_to_exceed: Option<Serial>,
     /// Whether the planned version has been signed whole.
     pub(super) is_signed: bool,
     pub(super) metadata: ZoneMetadata,
@@ -66,16 +72,17 @@ impl ZoneManager {
         &self,
         zone: &LockedZone<'_>,
         proposal: &mut Proposal,
-    ) -> Result<Plan, ZoneError> {
+    ) -> Result<(Plan, Option<Box<KeyFollowUp>>), ZoneError> {
         let Proposal { cause, revision, .. } = proposal;
-        let keys = self.signing_keys(zone, revision, cause)?;
+        let keys = self.zone_keys(zone, revision, cause)?;
         let mut planner = Planner {
             manager: self,
             zone,
             settings: zone.settings()?,
             current: zone.stored.version.as_ref(),
             cause,
-            keys: keys.as_ref(),
+            keys: keys.as_ref().and_then(|it| it.signing.as_ref()),
+            serial_to_exceed: keys.as_ref().and_then(|it| it.serial_to_exceed),
             is_signed: false,
             metadata: zone.stored.metadata.clone(),
             new_bases: Vec::new(),
@@ -92,6 +99,7 @@ impl ZoneManager {
                 let (step, next) = planner.changes(changes)?;
                 planner.sign(step, next, false)?
             }
+            Revision::Signing(_) if keys.is_some() && planner.keys.is_none() => planner.unsign()?,
             Revision::Signing(order) => planner.carry_out(*order)?,
         };
         let (step, next) = planner.renew_zonemd(step, next)?;
@@ -99,11 +107,23 @@ impl ZoneManager {
         if !matches!(step, Step::Stay) {
             planner.record_change(&next)?;
         }
-        let Planner { mut metadata, new_bases, warnings, doubt, is_serial_unknown, .. } = planner;
-        if let Some(keys) = &keys {
-            metadata.provenance.keys.clone_from(keys.signer.history());
-        }
-        Ok(Plan { step, next, metadata, new_bases, warnings, doubt, is_serial_unknown })
+        let Planner { metadata, new_bases, warnings, doubt, is_serial_unknown, .. } = planner;
+        let is_signing_order = matches!(revision, Revision::Signing(_));
+        let mut plan = Plan {
+            step,
+            next,
+            metadata,
+            new_bases,
+            warnings,
+            doubt,
+            is_serial_unknown,
+            is_signing_order,
+        };
+        let Some((mut keys, table)) = keys.zip(zone.settings()?.dnssec.as_ref()) else {
+            return Ok((plan, None));
+        };
+        let summary = keys.pass_gate(zone, table, &mut plan)?;
+        Ok((plan, Some(Box::new((keys, summary)))))
     }
 }
 

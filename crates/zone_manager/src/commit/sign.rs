@@ -17,26 +17,28 @@ impl Planner<'_> {
     pub(super) fn carry_out(&mut self, order: SigningOrder) -> Planned {
         let current = self.zone.version()?;
         match (order, self.keys) {
-            (SigningOrder::Resign { .. }, Some(keys)) => {
+            (SigningOrder::Resign { .. } | SigningOrder::Resume, Some(keys)) => {
                 let soa = self.next_soa(current)?;
                 self.sign_whole(keys, &Patched::with_soa(current, &soa), None)
             }
-            (SigningOrder::Unsign, _) if self.metadata.signing.renewal().is_none() => {
-                Err(ZoneError::refused("the zone is not signed by this server", ""))
-            }
-            (SigningOrder::Unsign, _) => {
-                let soa = self.next_soa(current)?;
-                let has_table = self.settings.dnssec.is_some();
-                self.metadata.signing = if has_table { Signing::Withdrawn } else { Signing::Off };
-                let (unsigned, apex) =
-                    (dnssec::without_dnssec(current), current.node(current.apex()));
-                let digests = apex.map(|apex| dnssec::zonemd::placeholders(apex.view()));
-                let unsigned =
-                    Patched::with_apex_set(&unsigned, Rtype::ZONEMD, &digests.unwrap_or_default());
-                self.install(&Patched::with_soa(&unsigned, &soa))
-            }
+            (SigningOrder::Unsign, _) => self.unsign(),
             _ => self.sign(Step::Stay, current.clone(), true),
         }
+    }
+
+    pub(super) fn unsign(&mut self) -> Planned {
+        if self.metadata.signing.renewal().is_none() {
+            return Err(ZoneError::refused("the zone is not signed by this server", ""));
+        }
+        let current = self.zone.version()?;
+        let soa = self.next_soa(current)?;
+        let would_sign = self.settings.dnssec.as_ref().is_some_and(|it| !it.rules.is_insecure());
+        self.metadata.signing = if would_sign { Signing::Withdrawn } else { Signing::Off };
+        let (unsigned, apex) = (dnssec::without_dnssec(current), current.node(current.apex()));
+        let digests = apex.map(|apex| dnssec::zonemd::placeholders(apex.view()));
+        let unsigned =
+            Patched::with_apex_set(&unsigned, Rtype::ZONEMD, &digests.unwrap_or_default());
+        self.install(&Patched::with_soa(&unsigned, &soa))
     }
 
     /// Signs what `step` changes. With `renews`, signatures that are due go along.
@@ -52,7 +54,10 @@ impl Planner<'_> {
         // Without a renewal, the signatures are not ours or are nearly out: all are gone through.
         let renewal =
             self.metadata.signing.renewal().filter(|it| !it.is_late(policy, now)).cloned();
-        let is_due = renews && renewal.as_ref().is_some_and(|renewal| renewal.due(policy) <= now);
+        // Signatures by a compromised key are not left to be replaced in batches.
+        let renewal = renewal.filter(|_| !(keys.is_emergency && keys.replaces_signatures));
+        let is_due = renews
+            && renewal.as_ref().is_some_and(|it| it.due(policy) <= now || keys.replaces_signatures);
         let (change, soa) = match &step {
             Step::Replace(_) => return self.sign_reusing(keys, &next),
             Step::Change(changes) => (net_change(current, &next, changes), next.soa()),
@@ -107,6 +112,7 @@ impl Planner<'_> {
             current.soa().zip(current.serial()).ok_or_else(ZoneError::no_content)?;
         let (policy, now) = (self.settings.serial_policy(), self.manager.unix_time());
         self.metadata.is_altered = true;
+        let served = self.serial_to_exceed.filter(|&theirs| theirs > served).unwrap_or(served);
         Ok(serial::set(&soa, serial::choose(policy, Some(served), served, now)))
     }
 

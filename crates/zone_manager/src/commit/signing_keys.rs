@@ -1,13 +1,19 @@
 //! Finds the keys for a commit. They are read afresh each time, so a lost key is noticed at once.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use config::Dnssec;
-use dnssec::{Denial, Dnskey, Signer, Time, Timing};
+use config::{Config, Dnssec};
+use dnssec::{
+    Denial, Dnskey, INCEPTION_OFFSET, Key, KeyHistory, KeyIds, NewKey, Role, Signer, Survey, Time,
+    longest_ttl,
+};
+use kasp::{Earlier, KeyStates};
 use rayon::ThreadPool;
-use wire::Name;
+use wire::{Name, Rrsig, Rtype, Serial};
 use zone::ZoneRead;
 
+use crate::clock::{EARLIEST_TIME, MAX_SPAN, SignerTime};
 use crate::commit::LockedZone;
 use crate::commit::plan::has_signed_soa;
 use crate::error::ZoneError;
@@ -17,8 +23,29 @@ use crate::metadata::Signing;
 use crate::proposal::{Cause, Revision, SigningOrder};
 use crate::registry::event::Event;
 
-/// A key file that is edited in place, or a token's return, shows in no folder's time.
-const RECHECK_SECONDS: u32 = 3600;
+/// A zone's keys, and the steps that they take with one commit.
+pub(super) struct ZoneKeys {
+    pub(super) folder: PathBuf,
+    /// Also the new keys, and those that are still published though their files are gone.
+    pub(super) files: Vec<Key>,
+    pub(super) without_files: KeyIds,
+    pub(super) new: Vec<NewKey>,
+    pub(super) states: KeyStates,
+    pub(super) history: KeyHistory,
+    pub(super) clock: SignerTime,
+    /// Whether the states do not come from the served version, so that all of it must be surveyed.
+    pub(super) is_adopted: bool,
+    /// Whether the gate is not asked.
+    pub(super) is_forced: bool,
+    pub(super) takes_steps: bool,
+    /// Whether the stored steps are in the key log, and go once that is synced.
+    pub(super) forgets_steps: bool,
+    pub(super) generation_error: Option<String>,
+    /// A serial that secondaries have, which the next version must exceed.
+    pub(super) serial_to_exceed: Option<Serial>,
+    /// Absent if the zone goes unsigned.
+    pub(super) signing: Option<SigningKeys>,
+}
 
 /// What one commit signs with.
 pub(crate) struct SigningKeys {
@@ -26,6 +53,9 @@ pub(crate) struct SigningKeys {
     pub(super) now: Time,
     /// Whether the keys were made for this commit, so that nothing has been served with them.
     pub(super) are_new: bool,
+    /// Whether some served signatures are by keys that no longer sign.
+    pub(super) replaces_signatures: bool,
+    pub(super) is_emergency: bool,
     token_threads: Option<Arc<ThreadPool>>,
 }
 
@@ -39,22 +69,30 @@ impl SigningKeys {
 }
 
 impl ZoneManager {
-    /// The keys for a revision, or none if the result is not for us to sign.
+    /// What signs the served version, if we do.
     pub(crate) fn signing_keys(
+        &self,
+        zone: &LockedZone<'_>,
+    ) -> Result<Option<SigningKeys>, ZoneError> {
+        let keys = self.zone_keys(zone, &Revision::Changes(Vec::new()), &Cause::Signer)?;
+        Ok(keys.and_then(|keys| keys.signing))
+    }
+
+    /// The keys for a revision, or none if the result is not for us to sign.
+    pub(super) fn zone_keys(
         &self,
         zone: &LockedZone<'_>,
         revision: &Revision,
         cause: &Cause,
-    ) -> Result<Option<SigningKeys>, ZoneError> {
-        let (order, brings_signatures) = match revision {
-            Revision::Signing(order) => (Some(*order), false),
-            Revision::Whole { content, .. } => {
-                (None, cause.is_source() && has_signed_soa(&**content))
-            }
-            Revision::Changes(_) => (None, false),
+    ) -> Result<Option<ZoneKeys>, ZoneError> {
+        let (order, content) = match revision {
+            Revision::Signing(order) => (Some(*order), None),
+            Revision::Whole { content, .. } => (None, Some::<&dyn ZoneRead>(&**content)),
+            Revision::Changes(_) => (None, None),
         };
+        let brings_signatures = cause.is_source() && content.is_some_and(has_signed_soa);
         let is_resign = matches!(order, Some(SigningOrder::Resign { .. }));
-        let is_forced = order == Some(SigningOrder::Resign { is_forced: true });
+        let has_version = zone.stored.version.is_some();
         let keys = match (&zone.settings()?.dnssec, &zone.stored.metadata.signing) {
             _ if order == Some(SigningOrder::Unsign) => return Ok(None),
             (None, _) if is_resign => {
@@ -67,82 +105,209 @@ impl ZoneManager {
             )),
             (None, _) => return Ok(None),
             (_, Signing::Withdrawn) if !is_resign => return Ok(None),
-            (Some(table), _) => self.read_keys(zone, table, brings_signatures, is_forced),
+            (Some(table), Signing::Off | Signing::Withdrawn)
+                if table.rules.is_insecure() && has_version =>
+            {
+                let refusal = ZoneError::refused(
+                    r#"the zone's policy has keys = "none""#,
+                    "give it another policy",
+                );
+                return if is_resign { Err(refusal) } else { Ok(None) };
+            }
+            (Some(table), _) => self.read_keys(zone, table, content, order)?,
         };
         let keys = keys.inspect_err(|error| self.record_signing_failure(zone.apex(), error))?;
-        self.record_signer(zone.apex(), &keys.signer);
-        Ok(Some(keys))
+        keys.signing.iter().for_each(|it| self.record_signer(zone.apex(), &it.signer));
+        Ok(Some(keys).filter(|keys| keys.signing.is_some() || has_version))
     }
 
+    /// The outer error is that of a bad order, which says nothing about the zone's signing.
     fn read_keys(
         &self,
         zone: &LockedZone<'_>,
         table: &Dnssec,
-        brings_signatures: bool,
-        is_forced: bool,
-    ) -> Result<SigningKeys, ZoneError> {
-        let (apex, now, config) = (zone.apex(), self.signing_time(), self.config());
-        let (store, folder, served) =
-            (&self.environment.keys, config.key_dir(table), zone.stored.version.as_ref());
-        let hsm = table.hsm.as_ref().and_then(|name| config.hsms.get_key_value(name));
-        let (at, place) = (KeyLocation { zone: apex, folder: &folder, hsm }, folder.display());
-        let lost = |what: String| {
-            let advice = "restore the files; `zonecast ctl resign --force` goes on without them, \
-                which breaks validation until the parent's DS names a present key";
-            ZoneError::refused(format!("cannot sign: {place} lacks {what}"), advice)
+        content: Option<&dyn ZoneRead>,
+        order: Option<SigningOrder>,
+    ) -> Result<Result<ZoneKeys, ZoneError>, ZoneError> {
+        let mut keys = match self.load_keys(zone, table, content, order) {
+            Err(error) => return Ok(Err(error)),
+            Ok(keys) => keys,
         };
+        order.map_or(Ok(()), |order| self.follow_order(zone, table, order, &mut keys))?;
+        Ok(self.choose_signer(zone, table, content, &mut keys).map(|()| keys))
+    }
 
-        let mut keys = store.load(&at)?;
-        let are_new = keys.is_empty();
-        if are_new {
-            let was_signed = served.is_some_and(|version| has_signed_soa(version))
-                || zone.stored.metadata.signing.renewal().is_some();
-            if was_signed && !is_forced {
-                return Err(lost("the keys that have signed the zone".into()));
+    fn load_keys(
+        &self,
+        zone: &LockedZone<'_>,
+        table: &Dnssec,
+        content: Option<&dyn ZoneRead>,
+        order: Option<SigningOrder>,
+    ) -> Result<ZoneKeys, ZoneError> {
+        let (apex, config, clock) = (zone.apex(), self.config(), self.signer_time());
+        let (folder, metadata) = (config.key_dir(table), &zone.stored.metadata);
+        let mut files =
+            self.environment.keys.load(&location(apex, &folder, &config, table.hsm.as_ref()))?;
+        let served = zone.stored.version.as_ref().map(|it| it as &dyn ZoneRead);
+        let is_signed = served.is_some_and(has_signed_soa);
+        let is_forced = order == Some(SigningOrder::Resign { is_forced: true });
+        if files.is_empty() && (is_signed || metadata.signing.renewal().is_some()) && !is_forced {
+            return Err(lost(&folder, "the keys that have signed the zone"));
+        }
+        let stored = metadata.provenance.key_states.as_deref();
+        // What another signer has served since makes our record of the caches worthless.
+        let usable = stored.filter(|_| metadata.signing.renewal().is_some() || !is_signed);
+        let history = metadata.provenance.keys.clone();
+        let survey = match (usable, served, content) {
+            (None, Some(signed), _) | (None, None, Some(signed)) if has_signed_soa(signed) => {
+                Some(Survey::of_zone(signed))
             }
-            if !table.generate || brings_signatures {
-                let advice = match table.generate {
-                    true => {
-                        "its source is signed, so none is generated: copy its keys here, or run `zonecast key generate`"
-                    }
-                    false => "run `zonecast key generate`, or set generate = true",
+            _ => None,
+        };
+        let mut without_files = KeyIds::new();
+        let served_keys = served.and_then(|it| it.node(apex)).map(|it| Dnskey::all_at(it.view()));
+        for dnskey in served_keys.into_iter().flatten().filter(|_| is_signed) {
+            let id = dnskey.id();
+            let is_ours = || match (usable, &survey) {
+                (Some(states), _) => states.duties().published.contains(&id),
+                (None, Some(it)) => {
+                    it.key_set.signers.contains(&id)
+                        || it.soa_signers.contains(&id)
+                        || history.has_key(apex, &dnskey)
+                }
+                (None, None) => false,
+            };
+            if files.iter().all(|key| key.dnskey != dnskey) && is_ours() {
+                without_files.insert(id);
+                files.push(Key::without_files(dnskey));
+            }
+        }
+        let ttl = || served.into_iter().chain(content).map(longest_ttl).max().unwrap_or(0);
+        let is_ours = |survey: &&Survey| {
+            files.iter().any(|key| survey.soa_signers.contains(&key.dnskey.id()))
+        };
+        let mut states = match usable {
+            Some(states) => states.clone(),
+            None => {
+                let earlier = match survey.as_ref().filter(is_ours) {
+                    Some(survey) => Earlier::Signed(survey),
+                    None if served.is_some() => Earlier::Unsigned,
+                    None => Earlier::Unknown,
                 };
-                let what = format!("cannot sign: {place} has no key of the zone");
-                return Err(ZoneError::refused(what, advice));
+                let mut states =
+                    KeyStates::adopt(&files, earlier, table.rules.dnskey_ttl, ttl(), clock.now);
+                stored.inspect(|stored| states.continue_log_of(stored));
+                states
             }
-            keys.push(store.generate(&at, table.algorithm, Timing::active_from(now))?);
-            tracing::info!(zone = %apex, tag = keys[0].dnskey.tag(), "generated a key; `zonecast key ds` prints its DS");
+        };
+        if usable.is_some() && served.is_some() && !is_signed {
+            states.forget_duties(ttl());
         }
+        let are_logged = self.activity(apex, |it| Some(it.signing.as_ref()?.are_steps_logged));
+        let forgets_steps =
+            usable.is_some_and(|it| !it.unlogged_steps().is_empty()) && are_logged == Some(true);
+        if forgets_steps {
+            states.forget_logged_steps();
+        }
+        Ok(ZoneKeys {
+            is_adopted: usable.is_none() || !is_signed,
+            takes_steps: !is_signed,
+            is_forced,
+            forgets_steps,
+            folder,
+            files,
+            without_files,
+            new: Vec::new(),
+            states,
+            history,
+            clock,
+            generation_error: None,
+            serial_to_exceed: None,
+            signing: None,
+        })
+    }
 
-        let served = served.and_then(|version| version.node(apex));
-        let mut history = zone.stored.metadata.provenance.keys.clone();
-        history.record(apex, &keys, served.as_ref().map(|apex| apex.view()), now);
-        let mut signer = Signer::with_history(apex, &keys, history, table.policy(), now)?;
-        let missing = served.map(|apex| signer.lost_keys(apex.view())).unwrap_or_default();
-        if let Some(tag) = missing.first().map(Dnskey::tag).filter(|_| !is_forced) {
-            return Err(lost(format!("key {tag}, which has signed the zone")));
+    fn choose_signer(
+        &self,
+        zone: &LockedZone<'_>,
+        table: &Dnssec,
+        content: Option<&dyn ZoneRead>,
+        keys: &mut ZoneKeys,
+    ) -> Result<(), ZoneError> {
+        let (apex, before, are_new) =
+            (zone.apex(), keys.states.duties().clone(), keys.files.is_empty());
+        if are_new && table.rules.is_insecure() {
+            return Ok(());
         }
-        signer.drop_keys(missing);
-        let token_threads = store.token_threads(&at)?.filter(|_| signer.uses_token());
-        Ok(SigningKeys { signer: Arc::new(signer), now, are_new, token_threads })
+        if are_new && (!table.generate || content.is_some_and(has_signed_soa)) {
+            let advice = match table.generate {
+                true => {
+                    "its source is signed, so none is generated: copy its keys here, or run `zonecast key generate`"
+                }
+                false => "run `zonecast key generate`, or set generate = true",
+            };
+            let what = format!("cannot sign: {} has no key of the zone", keys.folder.display());
+            return Err(ZoneError::refused(what, advice));
+        }
+        if keys.takes_steps {
+            self.take_steps(zone, table, keys)?;
+        }
+        let (duties, now) = (keys.states.duties(), keys.clock.now);
+        let file = |id| keys.files.iter().find(|key| key.dnskey.id() == id);
+        let is_lost = |&id: &_| keys.without_files.contains(&id) || file(id).is_none();
+        // A ZSK may go once a successor signs. Only the parent can tell that a KSK may.
+        let has_stand_in =
+            duties.data_signers.iter().any(|&id| file(id).is_some_and(|it| it.role == Role::Ksk));
+        let needed = before.data_signers.iter().filter(|_| has_stand_in).chain(&before.key_signers);
+        if let Some(id) = needed.copied().chain(duties.signers()).find(is_lost) {
+            return Err(lost(&keys.folder, &format!("key {id}, which has signed the zone")));
+        }
+        if duties.published.is_empty() {
+            return match keys.generation_error.take() {
+                Some(error) => Err(ZoneError::refused(error, "")),
+                None if table.rules.is_insecure() || keys.states.is_going_insecure() => Ok(()),
+                None => Err(dnssec::Error::NoActiveKey { zone: apex.into(), now }.into()),
+            };
+        }
+        for key in keys.files.iter().filter(|key| duties.published.contains(&key.dnskey.id())) {
+            if keys.is_adopted || !before.published.contains(&key.dnskey.id()) {
+                keys.history.record(apex, &key.dnskey);
+            }
+        }
+        let policy = span_future_signatures(zone, keys.clock)?.widen(table.policy());
+        let mut signer =
+            Signer::with_duties(apex, &keys.files, duties, keys.history.clone(), policy, now)?;
+        if table.rules.policy.is_some() || before.ds.is_some_and(|keys| keys.is_empty()) {
+            signer.withdraw_removal();
+        }
+        let config = self.config();
+        let threads = self.environment.keys.token_threads(&location(
+            apex,
+            &keys.folder,
+            &config,
+            table.hsm.as_ref(),
+        ))?;
+        keys.signing = Some(SigningKeys {
+            token_threads: threads.filter(|_| signer.uses_token()),
+            signer: Arc::new(signer),
+            now,
+            are_new,
+            replaces_signatures: !keys.is_adopted && keys.states.rrsets_to_sign_anew() > 0,
+            is_emergency: keys.states.is_emergency(),
+        });
+        Ok(())
     }
 
     /// Takes account of the zone's keys as they were just read.
-    pub(crate) fn record_signer(&self, apex: &Name, signer: &Arc<Signer>) {
-        self.edit_registry(|registry| {
-            registry.update(apex, |zone| {
-                let state = zone.signing.get_or_insert_default();
-                // Workers cache by signer, so one that does the same stays.
-                let is_same =
-                    state.online.as_ref().and_then(|it| it.0.as_ref()).is_some_and(|old| {
-                        old.policy() == signer.policy() && old.data_keys().eq(signer.data_keys())
-                    });
-                let is_compact = signer.policy().denial == Denial::Compact;
-                state.next_online = (is_compact && !is_same).then(|| signer.clone());
+    fn record_signer(&self, apex: &Name, signer: &Arc<Signer>) {
+        self.registry.write().update(apex, |zone| {
+            let state = zone.signing.get_or_insert_default();
+            // Workers cache by signer, so one that does the same stays.
+            let is_same = state.online.as_ref().and_then(|it| it.0.as_ref()).is_some_and(|old| {
+                old.policy() == signer.policy() && old.data_keys().eq(signer.data_keys())
             });
-            let now = self.steady_time();
-            let event = signer.next_event().map_or(u32::MAX, |time| self.steady_time_at(time.0));
-            registry.schedule(apex, Event::Resign, event.clamp(now + 1, now + RECHECK_SECONDS));
+            let is_compact = signer.policy().denial == Denial::Compact;
+            state.next_online = (is_compact && !is_same).then(|| signer.clone());
         });
     }
 
@@ -160,4 +325,47 @@ impl ZoneManager {
             tracing::error!(zone = %apex, "{error}");
         }
     }
+}
+
+pub(crate) fn location<'a>(
+    zone: &'a Name,
+    folder: &'a Path,
+    config: &'a Config,
+    hsm: Option<&String>,
+) -> KeyLocation<'a> {
+    KeyLocation { zone, folder, hsm: hsm.and_then(|name| config.hsms.get_key_value(name)) }
+}
+
+/// When the served version's SOA was signed, if that lies in the future.
+pub(crate) fn future_signing_time(version: &dyn ZoneRead, now: Time) -> Option<Time> {
+    let apex = version.node(version.apex())?;
+    let signatures = apex.view().signatures(Rtype::SOA)?.rdatas().filter_map(Rrsig::parse);
+    let inception = signatures.map(|rrsig| now.resolve(rrsig.inception)).max()?;
+    (inception > now).then_some(inception + INCEPTION_OFFSET)
+}
+
+/// Signatures from the future are replaced. The clock that made them may have been the right one,
+/// so their replacements must be good by both.
+fn span_future_signatures(
+    zone: &LockedZone<'_>,
+    clock: SignerTime,
+) -> Result<SignerTime, ZoneError> {
+    let now = clock.now;
+    match zone.stored.version.as_ref().and_then(|version| future_signing_time(version, now)) {
+        None => Ok(clock),
+        Some(then) if now < EARLIEST_TIME => Err(ZoneError::refused(
+            format!("cannot sign: the clock shows {now}, and the zone was signed at {then}"),
+            "set the clock",
+        )),
+        Some(then) => {
+            let span = u32::try_from(then.0 - now.0).ok().filter(|&span| span <= MAX_SPAN);
+            Ok(SignerTime { span: clock.span.max(span.unwrap_or(0)), ..clock })
+        }
+    }
+}
+
+fn lost(folder: &Path, what: &str) -> ZoneError {
+    let advice = "restore the files; `zonecast ctl resign --force` goes on without them, \
+        which breaks validation until the parent's DS names a present key";
+    ZoneError::refused(format!("cannot sign: {} lacks {what}", folder.display()), advice)
 }

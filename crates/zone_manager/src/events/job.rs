@@ -45,6 +45,7 @@ impl Job {
             Event::Resign => zones.for_each(|apex| manager.renew_signatures(apex)),
             Event::CheckSignatures => zones.for_each(|apex| manager.check_signatures(apex)),
             Event::WarnOfSignatures => zones.for_each(|apex| manager.warn_of_signatures(apex)),
+            Event::DsCommand => zones.for_each(|apex| _ = manager.run_ds_command(apex)),
             Event::WriteBack => _ = manager.write_files(&self.zones, false),
             Event::Catalog => zones.for_each(|apex| _ = manager.follow_catalog(apex).logged()),
             Event::Checkpoint => manager.after_maintenance(manager.store.checkpoint_if_due()),
@@ -54,7 +55,7 @@ impl Job {
             }
             Event::Poll => manager.poll_keys_and_clock(),
             Event::Purge => manager.purge_due(),
-            Event::Refresh | Event::Expire | Event::Notify => {}
+            Event::Refresh | Event::Expire | Event::Notify | Event::Probe => {}
         }
     }
 }

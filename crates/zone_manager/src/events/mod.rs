@@ -1,8 +1,11 @@
 //! What happens to a zone by itself, and the tasks that the timer heap hands out for it.
 
+mod divergence;
+mod ds_command;
 mod expire;
 pub(crate) mod job;
 pub(crate) mod notify;
+pub(crate) mod probe;
 pub(crate) mod refresh;
 mod resign;
 mod write_back;
@@ -12,6 +15,7 @@ use std::sync::Arc;
 
 use crate::events::job::Job;
 use crate::events::notify::Notification;
+use crate::events::probe::Probe;
 use crate::events::xfr_in::Refresh;
 use crate::manager::ZoneManager;
 
@@ -19,6 +23,7 @@ use crate::manager::ZoneManager;
 pub enum Task {
     Refresh(Box<Refresh>),
     Notify(Box<Notification>),
+    Probe(Box<Probe>),
     Job(Job),
 }
 
@@ -34,6 +39,9 @@ impl ZoneManager {
             } else if let Some(attempt) = registry.refreshes.queue.start() {
                 drop(registry);
                 return Some(Task::Refresh(Box::new(Refresh::new(self.clone(), attempt))));
+            } else if let Some((slot, apex)) = registry.probes.queue.start() {
+                drop(registry);
+                return Some(Task::Probe(Box::new(Probe::new(self.clone(), slot, apex))));
             } else if let Some((peer, apex)) = registry.notifies.queue.start() {
                 let waiters = registry.notifies.take_waiters(peer, &apex);
                 drop(registry);

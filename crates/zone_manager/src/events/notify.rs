@@ -11,6 +11,7 @@ use wire::{Name, NameBuf};
 use zone::ZoneRead;
 
 use crate::manager::ZoneManager;
+use crate::registry::Activity;
 use crate::registry::event::Event;
 use crate::registry::notifies::NotifyWaiter;
 use crate::report::{Report, Verdict};
@@ -81,6 +82,12 @@ impl Notification {
     ) -> Option<Self> {
         let start = || {
             let (settings, soa) = (manager.settings(&apex)?, manager.served(&apex)?.soa()?);
+            // A signer that may be behind its secondaries tells them once it knows that it is not.
+            let is_held =
+                |zone: &Activity| Some(zone.signing.as_ref()?.watch.needs_check(&settings));
+            if waiters.is_empty() && manager.activity(&apex, is_held) == Some(true) {
+                return None;
+            }
             let peer = settings.notify.iter().find(|peer| peer.address == address)?.clone();
             let (key, request) = (manager.key_of(&peer).ok()?, Request::Notify(soa.view()));
             let (id, now) = (manager.message_id(), manager.unix_time());

@@ -1,24 +1,24 @@
-//! Renews signatures and follows the keys' times without being asked, and the verbs `resign` and
+//! Renews signatures and takes key steps without being asked, and the verbs `resign` and
 //! `unsign`.
 
+use config::ZoneSettings;
 use diagnostic::Diagnostic;
 use dnssec::Denial;
 use transfer::refresh_queue::Trigger;
 use wire::{Name, NameBuf};
 
-use crate::commit::{Action, BatchMode, CommitResult, LockedZone};
+use crate::commit::signing_keys::future_signing_time;
+use crate::commit::{Action, BatchMode, CommitResult, Committed, LockedZone};
 use crate::error::ZoneError;
 use crate::files::Rescan;
 use crate::manager::ZoneManager;
-use crate::proposal::{Cause, Revision, SigningOrder};
+use crate::proposal::{Cause, KeyOrder, Revision, SigningOrder};
 use crate::registry::event::Event;
 use crate::registry::{Activity, SourceProblem};
 use crate::report::{Outcome, Report, Verdict};
 
 /// The pause after a failure doubles from a second up to this.
 const MAX_RETRY_SECONDS: u32 = 60;
-/// The two clocks are read apart, and each is rounded.
-const MAX_CLOCK_DRIFT: u64 = 2;
 
 /// So many are signed whole in some 20 ms.
 const SMALL_ZONE_RECORDS: u64 = 1000;
@@ -29,10 +29,28 @@ const DS_WARNING: &str =
 impl ZoneManager {
     pub fn resign(&self, apex: &Name, is_forced: bool) -> Report {
         let committed = self.order_signing(apex, SigningOrder::Resign { is_forced });
+        committed.iter().for_each(|_| self.end_divergence(apex));
         self.after_order(apex, Outcome::of(apex, Verdict::Signed, committed))
     }
 
+    /// For a signer that is held because a watched server is ahead of it.
+    pub(crate) fn resume_signing(&self, apex: &Name) -> Report {
+        let committed = self.order_signing(apex, SigningOrder::Resume);
+        committed.iter().for_each(|_| self.end_divergence(apex));
+        self.after_order(apex, Outcome::of(apex, Verdict::Approved, committed))
+    }
+
     pub fn unsign(&self, apex: &Name, is_forced: bool) -> Report {
+        let has_policy =
+            |it: &ZoneSettings| it.dnssec.as_ref().is_some_and(|it| it.rules.policy.is_some());
+        if !is_forced
+            && self.settings(apex).is_some_and(|it| has_policy(&it))
+            && self.metadata(apex).signing.renewal().is_some()
+        {
+            let committed = self.order_signing(apex, SigningOrder::Keys(KeyOrder::GoInsecure));
+            let committed = committed.map(|it| Committed { changed: true, ..it });
+            return self.after_order(apex, Outcome::of(apex, Verdict::GoingInsecure, committed));
+        }
         let advice = "remove the DS, wait for its TTL, and then run this with --force";
         let committed = match is_forced {
             true => self.order_signing(apex, SigningOrder::Unsign),
@@ -59,8 +77,9 @@ impl ZoneManager {
             let Some(table) = self.settings(apex).and_then(|it| it.dnssec.clone()) else {
                 return true;
             };
-            let (signing, now) = (self.metadata(apex).signing, self.signing_time());
-            signing.renewal().is_none_or(|renewal| renewal.is_late(&table.policy(), now))
+            let (zone, now) = (self.stored(apex).unwrap_or_default(), self.signing_time());
+            zone.metadata.signing.renewal().is_none_or(|it| it.is_late(&table.policy(), now))
+                || zone.version.is_some_and(|version| future_signing_time(&version, now).is_some())
                 || table.denial == Denial::Compact
         });
         self.renew_all(zones);
@@ -90,6 +109,10 @@ impl ZoneManager {
     /// Makes one batch of signatures, which paces the zone's IXFRs, and sets the time of the next.
     pub(crate) fn renew_signatures(&self, apex: &Name) {
         let result = self.commit(apex, |zone| self.renewal(zone));
+        if result.is_err() {
+            // A key step that fails, say for want of the KSK's token, must not stop the renewals.
+            _ = self.commit(apex, |zone| Ok(self.renewal_without_steps(zone)));
+        }
         if self.conclude_renewal(apex, &result) && self.reload_if_stale(apex).is_ok() {
             tracing::info!(zone = %apex, "signing works again");
         }
@@ -98,19 +121,18 @@ impl ZoneManager {
     /// Has the zones signed whose key folder has changed, and all if the wall clock was set.
     pub(super) fn poll_keys_and_clock(&self) {
         let (folders, config) = (self.environment.keys.changed_folders(), self.config());
-        let offset = self.clock_offset();
-        let mut registry = self.registry.write();
-        let has_jumped = registry.clock_offset.abs_diff(offset) > MAX_CLOCK_DRIFT;
-        if has_jumped {
-            registry.clock_offset = offset;
-        } else if folders.is_empty() {
+        let time = self.signer_time();
+        let has_jumped = self.clock_watch.lock().has_changed(time);
+        if !has_jumped && folders.is_empty() {
             return;
         }
-        drop(registry);
         let zones = self.zones_whose(|zone, _| {
             let table = zone.config.settings.dnssec.as_ref();
             table.is_some_and(|table| has_jumped || folders.contains(&config.key_dir(table)))
         });
+        if let Some(problem) = time.problem().filter(|_| has_jumped && !zones.is_empty()) {
+            tracing::error!("{problem}");
+        }
         self.edit_registry(|registry| {
             zones.iter().for_each(|it| registry.schedule(it, Event::Resign, 0))
         });
@@ -135,16 +157,56 @@ impl ZoneManager {
     }
 
     fn renewal(&self, zone: &LockedZone<'_>) -> Result<Action, ZoneError> {
-        let revision = Revision::Signing(SigningOrder::Renew);
+        if self.activity(zone.apex(), |it| it.divergence().map(drop)).is_some() {
+            return Ok(self.renewal_without_steps(zone));
+        }
         if zone.stored.version.is_some() {
-            return Ok(Action::propose(Cause::Signer, revision));
+            return Ok(Action::propose(Cause::Signer, Revision::Signing(SigningOrder::Renew)));
         }
         // Keys are generated only once the source has shown that it is unsigned.
         let is_failing = self.activity(zone.apex(), |it| it.signing_failure().map(drop)).is_some();
         if is_failing && !zone.settings()?.dnssec.as_ref().is_some_and(|table| table.generate) {
-            self.signing_keys(zone, &revision, &Cause::Signer)?;
+            self.signing_keys(zone)?;
         }
         Ok(Action::Nothing)
+    }
+
+    fn renewal_without_steps(&self, zone: &LockedZone<'_>) -> Action {
+        let table = zone.settings().ok().and_then(|it| it.dnssec.as_ref());
+        let due = zone
+            .stored
+            .metadata
+            .signing
+            .renewal()
+            .zip(table)
+            .map(|(it, table)| it.due(&table.policy()));
+        let (now, steady) = (self.signer_time().now, self.steady_time());
+        match due.filter(|_| zone.stored.version.is_some()) {
+            Some(due) if due <= now => {
+                Action::propose(Cause::Signer, Revision::Signing(SigningOrder::RenewSignatures))
+            }
+            due => {
+                let due = due.map(|due| {
+                    steady.saturating_add((due.0 - now.0).try_into().unwrap_or(u32::MAX))
+                });
+                self.edit_registry(|registry| {
+                    due.map(|due| registry.schedule(zone.apex(), Event::Resign, due))
+                });
+                Action::Nothing
+            }
+        }
+    }
+
+    fn end_divergence(&self, apex: &Name) {
+        let end = |zone: &mut Activity| zone.signing.as_mut()?.watch.divergence.take();
+        let had_one = self.registry.write().update(apex, end).flatten().is_some();
+        if let Some(settings) = self.settings(apex).filter(|_| had_one) {
+            self.publish([apex]);
+            self.edit_registry(|registry| {
+                registry.notifies.announce(apex, &settings, true);
+                registry.schedule(apex, Event::Resign, 0);
+            });
+        }
     }
 
     /// Tells whether a failure has ended.
@@ -165,11 +227,11 @@ impl ZoneManager {
         has_recovered
     }
 
-    fn order_signing(&self, apex: &Name, order: SigningOrder) -> CommitResult {
+    pub(crate) fn order_signing(&self, apex: &Name, order: SigningOrder) -> CommitResult {
         self.commit(apex, |_| Ok(Action::propose(Cause::Signer, Revision::Signing(order))))
     }
 
-    fn after_order(&self, apex: &Name, outcome: Outcome) -> Report {
+    pub(crate) fn after_order(&self, apex: &Name, outcome: Outcome) -> Report {
         let mut report = Report::from(outcome).logged();
         if report.is_ok() {
             self.conclude_renewal(apex, &Ok(Default::default()));

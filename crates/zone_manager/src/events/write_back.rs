@@ -19,7 +19,6 @@ use crate::files::Rescan;
 use crate::files::read::{ZoneFile, hash_stamps};
 use crate::manager::ZoneManager;
 use crate::metadata::{FileRead, MergeBase, ZoneMetadata};
-use crate::proposal::{Cause, Revision};
 use crate::report::{Outcome, Report, Verdict};
 use crate::zone_config::ZoneConfig;
 
@@ -206,7 +205,7 @@ impl ZoneManager {
 
     fn file_content(&self, zone: &LockedZone<'_>) -> Result<FileContent, ZoneError> {
         let (path, version) = (file_of(zone)?, zone.version()?.clone());
-        let keys = self.signing_keys(zone, &Revision::Changes(Vec::new()), &Cause::Signer)?;
+        let keys = self.signing_keys(zone)?;
         let is_renumbered = keys.is_some() && zone.settings()?.is_secondary();
         let serial =
             zone.stored.metadata.source_serial.filter(|_| is_renumbered).or(version.serial());

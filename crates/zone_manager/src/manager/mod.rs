@@ -12,6 +12,7 @@ use parking_lot::{Mutex, RwLock};
 use store::Store;
 use wire::{Name, tsig};
 
+use crate::clock::{ClockWatch, SignerTime};
 use crate::environment::Environment;
 use crate::lock::ZoneLocks;
 use crate::manager::publish::Publisher;
@@ -39,6 +40,9 @@ pub struct ZoneManager {
     pub(crate) wakeup: tokio::sync::Notify,
     /// The current second, and the warnings logged in it.
     pub(crate) warnings: Mutex<(u32, u32)>,
+    /// The same for key steps, which must not crowd out warnings.
+    pub(crate) notices: Mutex<(u32, u32)>,
+    pub(crate) clock_watch: Mutex<ClockWatch>,
 }
 
 impl ZoneManager {
@@ -54,9 +58,17 @@ impl ZoneManager {
 
     /// Limits the log lines that any client can cause, or that many zones cause at once.
     pub fn may_warn(&self) -> bool {
-        let (mut warnings, now) = (self.warnings.lock(), self.steady_time());
-        *warnings = (now, if warnings.0 == now { warnings.1.saturating_add(1) } else { 1 });
-        warnings.1 <= MAX_WARNINGS_A_SECOND
+        self.is_within_rate(&self.warnings)
+    }
+
+    pub(crate) fn may_inform(&self) -> bool {
+        self.is_within_rate(&self.notices)
+    }
+
+    fn is_within_rate(&self, lines: &Mutex<(u32, u32)>) -> bool {
+        let (mut lines, now) = (lines.lock(), self.steady_time());
+        *lines = (now, if lines.0 == now { lines.1.saturating_add(1) } else { 1 });
+        lines.1 <= MAX_WARNINGS_A_SECOND
     }
 
     pub fn unix_time(&self) -> u64 {
@@ -76,9 +88,9 @@ impl ZoneManager {
         peer.key.as_ref().map(find).transpose()
     }
 
-    /// Changes only when the wall clock is set.
-    pub(crate) fn clock_offset(&self) -> i64 {
-        self.signing_time().0 - i64::from(self.steady_time())
+    /// What our own signatures and key steps go by.
+    pub(crate) fn signer_time(&self) -> SignerTime {
+        self.clock_watch.lock().read(self.signing_time(), self.steady_time())
     }
 
     pub(crate) fn steady_time(&self) -> u32 {

@@ -95,7 +95,11 @@ impl Registry {
     ) -> Option<ServedZone> {
         let zone = self.get(apex)?;
         let (mut policy, activity) = (zone.config.policy.clone(), zone.activity());
-        let is_served = zone.config.can_serve() && !activity.is_some_and(|zone| zone.is_expired);
+        let is_served = zone.config.can_serve()
+            && !activity.is_some_and(|zone| {
+                // Resolvers go on to another server after SERVFAIL, and would cache our keys.
+                zone.is_expired || zone.divergence().is_some_and(|it| it.has_other_keys)
+            });
         let Some(version) = version.filter(|_| is_served) else {
             return Some(ServedZone { content: Content::Unavailable(apex.into()), policy });
         };

@@ -19,6 +19,9 @@ pub(crate) enum Event {
     CheckSignatures,
     /// Signatures are about to expire, or have.
     WarnOfSignatures,
+    /// The watched servers and the parent are to be asked.
+    Probe,
+    DsCommand,
     WriteBack,
     Catalog,
     // The rest are the server's.
@@ -31,13 +34,15 @@ pub(crate) enum Event {
 
 impl Event {
     pub(crate) const TIMERS: usize = Self::OF_ZONES.len();
-    pub(crate) const OF_ZONES: [Self; 8] = [
+    pub(crate) const OF_ZONES: [Self; 10] = [
         Self::Refresh,
         Self::Expire,
         Self::Notify,
         Self::Resign,
         Self::CheckSignatures,
         Self::WarnOfSignatures,
+        Self::Probe,
+        Self::DsCommand,
         Self::WriteBack,
         Self::Catalog,
     ];
@@ -71,6 +76,7 @@ impl Registry {
                     let due = self.notifies.queue.resume(&apex, now);
                     self.set_timer(&apex, event, due);
                 }
+                (Event::Probe, Some(apex)) => self.queue_probe(apex),
                 (_, zone) => self.queue_job(event, zone, now),
             }
         }

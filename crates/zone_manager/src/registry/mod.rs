@@ -3,6 +3,7 @@
 pub(crate) mod catalog_work;
 pub(crate) mod event;
 pub(crate) mod jobs;
+pub(crate) mod keys;
 pub(crate) mod notifies;
 pub(crate) mod refreshes;
 pub(crate) mod signing;
@@ -21,6 +22,7 @@ use crate::proposal::HeldVersion;
 use crate::registry::catalog_work::CatalogWork;
 use crate::registry::event::Event;
 use crate::registry::jobs::JobQueue;
+use crate::registry::keys::Probes;
 use crate::registry::notifies::Notifies;
 use crate::registry::refreshes::{RefreshFailure, Refreshes, Resync};
 use crate::registry::signing::{SignatureExpiry, SigningState};
@@ -66,8 +68,7 @@ pub(crate) struct Registry {
     pub(crate) refreshes: Refreshes,
     pub(crate) notifies: Notifies,
     pub(crate) jobs: JobQueue,
-    /// Unix time less steady time when last seen, to notice that the clock was set.
-    pub(crate) clock_offset: i64,
+    pub(crate) probes: Probes,
     pub(crate) jitter: fastrand::Rng,
 }
 
@@ -137,7 +138,7 @@ impl Registry {
             refreshes: Refreshes::new(max_refreshes),
             notifies: Notifies::default(),
             jobs: JobQueue::default(),
-            clock_offset: 0,
+            probes: Probes::default(),
             jitter: fastrand::Rng::with_seed(seed),
         }
     }
@@ -177,7 +178,13 @@ impl Registry {
         }
         let has_new_role = old.settings.is_secondary() != config.settings.is_secondary();
         let has_new_primaries = old.settings.primaries != config.settings.primaries;
+        let has_new_watch = old.settings.watched() != config.settings.watched();
         self.update(apex, |zone| {
+            if let Some(state) = &mut zone.signing {
+                state.watch.has_asked_parent = false;
+                state.watch.is_checked &= !has_new_watch;
+                state.watch.divergence.take_if(|_| config.settings.watched().is_empty());
+            }
             if has_new_role || (has_new_primaries && zone.held().is_some()) {
                 zone.problem = None;
             }
@@ -305,7 +312,10 @@ impl Registry {
     }
 
     pub(crate) fn can_start_task(&self) -> bool {
-        self.refreshes.queue.can_start() || self.notifies.queue.can_start() || self.jobs.can_start()
+        self.refreshes.queue.can_start()
+            || self.notifies.queue.can_start()
+            || self.probes.queue.can_start()
+            || self.jobs.can_start()
     }
 }
 

@@ -9,6 +9,7 @@ use zone::ZoneRead;
 
 use crate::online_signer::CompactDenialSigner;
 use crate::registry::Activity;
+use crate::registry::keys::{KeySummary, Watch};
 
 /// The warning begins when this part of a signature's validity is left. Signers renew sooner: Knot,
 /// the last of them, at a tenth.
@@ -23,6 +24,10 @@ pub(crate) struct SigningState {
     /// What signs the served version's compact denials, and what will once its keys are served.
     pub(crate) online: Option<Arc<CompactDenialSigner>>,
     pub(crate) next_online: Option<Arc<Signer>>,
+    pub(crate) keys: Option<KeySummary>,
+    pub(crate) watch: Watch,
+    /// Whether the steps that are stored with the zone have been written to the key log.
+    pub(crate) are_steps_logged: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -90,8 +95,7 @@ impl SigningState {
             self.online = None;
             return None;
         }
-        if let Some(signer) =
-            self.next_online.take_if(|signer| signer.can_sign_incrementally(version, now))
+        if let Some(signer) = self.next_online.take_if(|signer| signer.has_signed_soa(version, now))
         {
             self.online = Some(Arc::new(CompactDenialSigner(Some(signer))));
         }

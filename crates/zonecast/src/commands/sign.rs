@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use config::{Dnssec, Salt};
 use diagnostic::{Diagnostic, Printable};
-use dnssec::{Counts, Denial, Key, Previous, Role, Signed, Signer, State, Time};
+use dnssec::{Counts, Denial, Key, MissingSuccessor, Previous, Role, Signed, Signer, State, Time};
 use image::ImageWriter;
 use load::Content;
 use serde::Serialize;
@@ -113,6 +113,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let signers = Vec::from_iter(versions.chain(replaced).flatten());
     prepublish_new_keys(&mut keys, &signers, table.policy().dnskey_ttl, now);
     let signer = Signer::new(apex, &keys, table.policy(), now)?;
+    if let Some(missing) = MissingSuccessor::among(&keys) {
+        terminal::note(Diagnostic::warning(missing.to_string(), ""));
+    }
     warn(&signer, &source, &mut report);
     if let Some(earlier) = output.earlier.as_ref().filter(|it| source.serial() <= Some(it.serial)) {
         let message = format!(

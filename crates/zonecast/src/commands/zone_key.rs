@@ -1,14 +1,18 @@
-//! `zonecast key generate`, `list`, `ds` and `set`: the keys that sign a zone.
+//! `zonecast key generate`, `list`, `ds`, `set`, `plan` and `log`: the keys that sign a zone.
 
 mod listing;
+mod log;
+mod plan;
 mod times;
 
 use anyhow::{Context, bail};
-use data_encoding::HEXUPPER;
 use diagnostic::Diagnostic;
-use dnssec::{Algorithm, Key, KeySpec, Role, State, Time, Timing, Ttls, check_schedule};
+use dnssec::{
+    Algorithm, Key, KeySpec, MissingSuccessor, Role, State, Time, Timing, Ttls, check_schedule,
+};
 use serde_json::json;
 use wire::{Name, NameBuf};
+use zone_manager::DsRecord;
 
 use self::listing::{KeyRow, write_table};
 use self::times::{TIME_FLAGS, Times};
@@ -37,6 +41,16 @@ pub(crate) enum Verb {
     List(Target),
     /// Print the DS records for the parent zone
     Ds(Target),
+    /// Show the coming key steps, with the earliest time of each and what it waits for
+    Plan {
+        #[command(flatten)]
+        target: Target,
+        /// How far to look: YYYYMMDDHHMMSS in UTC, or an offset like +2y [default: a year]
+        #[arg(long, value_name = "TIME", value_parser = |text: &str| Time::parse(text, Time::now()))]
+        until: Option<Time>,
+    },
+    /// Show each key step that the daemon has taken, and its evidence
+    Log(Target),
     /// Change when a key is published, signs, stops and goes
     #[command(group = clap::ArgGroup::new("any").args(TIME_FLAGS).multiple(true).required(true))]
     Set {
@@ -63,6 +77,8 @@ pub(crate) fn run(verb: Verb) -> anyhow::Result<()> {
     let (Verb::Generate { target, .. }
     | Verb::List(target)
     | Verb::Ds(target)
+    | Verb::Plan { target, .. }
+    | Verb::Log(target)
     | Verb::Set { target, .. }) = &verb;
     let (zone, now) = (&*target.zone, Time::now());
     let zone_keys = target.key_args.open(zone)?;
@@ -75,7 +91,10 @@ pub(crate) fn run(verb: Verb) -> anyhow::Result<()> {
         }
         Verb::Set { tag, times, .. } => set(zone, &zone_keys, *tag, times, now)?,
         Verb::Ds(_) => return print_ds(target, &zone_keys, now),
+        Verb::Plan { until, .. } => return plan::run(target, &zone_keys, *until, now),
+        Verb::Log(_) => return log::run(target, &zone_keys),
         Verb::List(_) => {
+            warn_of_missing_successor(zone, &zone_keys);
             let keys = zone_keys.folder.load(zone, zone_keys.token.as_ref())?;
             let describe = |key| KeyRow::of(key, zone, &zone_keys, now);
             let keys: Vec<KeyRow> = keys.iter().map(describe).collect::<Result<_, _>>()?;
@@ -84,8 +103,18 @@ pub(crate) fn run(verb: Verb) -> anyhow::Result<()> {
                 .print(&json!({ "zone": zone, "keys": keys }), |out| write_table(&keys, out));
         }
     };
+    warn_of_missing_successor(zone, &zone_keys);
     let row = KeyRow::of(&key, zone, &zone_keys, now)?;
     target.format.print(&row, |out| write_table(std::slice::from_ref(&row), out))
+}
+
+fn warn_of_missing_successor(zone: &Name, zone_keys: &ZoneKeys) {
+    let keys = zone_keys.folder.load(zone, None).unwrap_or_default();
+    if let Some(missing) =
+        MissingSuccessor::among(&keys).filter(|_| zone_keys.table.rules.policy.is_none())
+    {
+        terminal::note(Diagnostic::warning(missing.to_string(), ""));
+    }
 }
 
 fn generate(
@@ -149,6 +178,12 @@ fn set(
     times: &Times,
     now: Time,
 ) -> anyhow::Result<Key> {
+    if let Some(policy) = &zone_keys.table.rules.policy {
+        bail!(
+            "policy `{}` decides when the keys of `{zone}` change; use `zonecast ctl rollover`",
+            policy.name
+        );
+    }
     let (mut named, others): (Vec<_>, Vec<_>) =
         zone_keys.keys(zone)?.into_iter().partition(|key| key.dnskey.tag() == tag);
     let mut key = named
@@ -173,7 +208,7 @@ fn set(
         let message = format!("no key of `{zone}` is active after {time}");
         terminal::note(Diagnostic::warning(
             message,
-            "signing fails from then on, unless another key is active by then",
+            "from then on `sign` fails, and the daemon keeps the last keys and reports a problem",
         ));
     }
     Ok(key)
@@ -186,17 +221,15 @@ fn print_ds(
 ) -> anyhow::Result<()> {
     let mut keys = zone_keys.keys(zone)?;
     keys.retain(|key| {
-        key.role != Role::Zsk && !matches!(key.timing.state(now), State::Retired | State::Deleted)
+        key.role != Role::Zsk
+            && !matches!(key.timing.state(now), State::Retired | State::Deleted)
+            && key.timing.sync_delete.is_none_or(|time| time > now)
     });
     if keys.is_empty() {
         bail!("`{zone}` has no KSK or CSK that signs now or will; see `zonecast key list`");
     }
-    let (mut lines, mut records) = (String::new(), Vec::new());
-    for Key { dnskey, .. } in &keys {
-        let (tag, algorithm, ds) = (dnskey.tag(), dnskey.algorithm().0, dnskey.ds(zone));
-        let (digest_type, digest) = (ds[3], HEXUPPER.encode(&ds[4..]));
-        lines += &format!("{zone} IN DS {tag} {algorithm} {digest_type} {digest}\n");
-        records.push(json!({ "tag": tag, "algorithm": algorithm, "digest_type": digest_type, "digest": digest }));
-    }
-    format.print(&json!({ "zone": zone, "ds": records }), |out| out.write_all(lines.as_bytes()))
+    let records = Vec::from_iter(keys.iter().map(|key| DsRecord::of(zone, &key.dnskey)));
+    format.print(&json!({ "zone": zone, "ds": records }), |out| {
+        records.iter().try_for_each(|it| writeln!(out, "{}", it.line(zone)))
+    })
 }

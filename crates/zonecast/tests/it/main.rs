@@ -9,6 +9,7 @@ mod control_clients;
 mod file_owner;
 mod format_1;
 mod import_nsd;
+mod keys;
 mod layers;
 mod local_route;
 mod manual;

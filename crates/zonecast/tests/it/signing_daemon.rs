@@ -156,7 +156,11 @@ fn signatures_are_renewed_while_running_and_at_once_after_downtime() {
 fn a_scheduled_rollover_and_a_new_chain_take_effect() {
     let scratch = Scratch::new();
     let old = generate(&scratch, "");
-    let daemon = start(&scratch, "verify = true\ndnssec = { key-dir = 'keys' }");
+    scratch.write("zone", zone_text(ZONE, 1, "").replace("300", "1"));
+    let daemon = Daemon::start(
+        &scratch,
+        &config("verify = true\ndnssec = { key-dir = 'keys', dnskey-ttl = 1 }"),
+    );
     let new = generate(&scratch, "--algorithm ed25519 --publish +2s --activate +3s");
     let signs = |tag| verified(&scratch, &daemon).contains(&format!(" {tag} example.org. "));
     wait_until("the new key signs", || signs(new));

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, bail};
 use config::{Config, Dnssec, Hsm};
-use dnssec::{Algorithm, Key, KeyFolder, KeySpec, Role, Time, Timing, Token};
+use dnssec::{Algorithm, Key, KeyFolder, KeySpec, Role, State, Time, Timing, Token};
 use rustix::fs::{Access, access};
 use wire::Name;
 
@@ -49,7 +49,9 @@ impl<'a> KeyFinder<'a> {
         let token = table.hsm.as_deref().and_then(|name| self.tokens.get(name));
         if !(is_in_state && self.is_state_empty) {
             let keys = self.folder(&path).load(apex, token)?;
-            if !keys.is_empty() {
+            // A policy makes new keys for a zone that has gone insecure.
+            let is_spent = |key: &Key| key.timing.state(self.now) == State::Deleted;
+            if !keys.iter().all(|key| table.rules.policy.is_some() && is_spent(key)) {
                 return Ok(keys);
             }
         }

@@ -5,7 +5,7 @@ use std::io;
 
 use answer::AccessList;
 use config::{CatalogRole, Config, Dnssec, SerialPolicy, ZoneSettings};
-use dnssec::{Denial, Key, Signer, SigningSizeModel, Time, Verifier};
+use dnssec::{Algorithm, Denial, Key, MissingSuccessor, Signer, SigningSizeModel, Time, Verifier};
 use image::ZoneImage;
 use load::Content;
 use rustix::io::Errno;
@@ -113,14 +113,24 @@ impl<'a> SettingsCheck<'a> {
         findings: &mut Findings,
     ) -> anyhow::Result<()> {
         let apex = zone.apex();
+        if table.rules.is_insecure() {
+            return Ok(());
+        }
         let keys = self.keys.keys(apex, table, has_signed_soa(zone))?;
+        if let Some(missing) =
+            MissingSuccessor::among(&keys).filter(|_| table.rules.policy.is_none())
+        {
+            findings.push(warning(format!("in `{apex}`, {missing}"), ""));
+        }
         let signer = Signer::new(apex, &keys, table.policy(), self.now)?;
         let is_compact = table.denial == Denial::Compact;
-        if is_compact && signer.data_keys().any(|key| key.algorithm().is_rsa()) {
+        let is_quick = |algorithm: &_| matches!(*algorithm, Algorithm::P256 | Algorithm::ED25519);
+        let slow = signer.data_keys().map(|key| key.algorithm()).find(|it| !is_quick(it));
+        if let Some(algorithm) = slow.filter(|_| is_compact) {
             findings.push(warning(
                 format!(
-                    "`{apex}` has compact denial with RSA: each miss costs a signature of a \
-                     millisecond or so, dozens of times one of P-256"
+                    "`{apex}` has compact denial with {algorithm}: each miss costs a signature, \
+                     which takes over ten times as long as one of P-256"
                 ),
                 "a flood of random names then soon uses up the signing budget; compare with \
                  `zonecast algorithms`, and prefer ecdsap256sha256",

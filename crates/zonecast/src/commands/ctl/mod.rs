@@ -41,8 +41,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let Args { mut verb, no_wait, format, .. } = args;
     let is_input_good = complete(&mut verb)?;
     let request = Request { verb, no_wait };
-    let line = serde_json::to_string(&request)? + "\n";
-    daemon.get_mut().write_all(line.as_bytes()).context("cannot send to the daemon")?;
+    send(daemon.get_mut(), &request)?;
 
     let mut reply = match request.verb {
         Verb::Dump { .. } => receive_dump(&mut daemon, format)?,
@@ -68,6 +67,33 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     if is_ok && is_input_good { Ok(()) } else { Err(Failure::Reported.into()) }
 }
 
+/// The daemon's reply, or nothing if no daemon runs.
+pub(super) fn ask(socket: &Path, verb: Verb) -> anyhow::Result<Option<Value>> {
+    let Some(mut daemon) = open(socket)? else { return Ok(None) };
+    send(&mut daemon, &Request { verb, no_wait: false })?;
+    receive(&mut BufReader::new(daemon)).map(Some)
+}
+
+fn send(daemon: &mut UnixStream, request: &Request) -> anyhow::Result<()> {
+    let line = serde_json::to_string(request)? + "\n";
+    daemon.write_all(line.as_bytes()).context("cannot send to the daemon")
+}
+
+fn open(path: &Path) -> anyhow::Result<Option<UnixStream>> {
+    match UnixStream::connect(path) {
+        Ok(stream) => Ok(Some(stream)),
+        Err(error)
+            if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) =>
+        {
+            Ok(None)
+        }
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+            anyhow::bail!("only the daemon's user and group may open {}", path.display())
+        }
+        Err(error) => Err(error).context(format!("cannot open {}", path.display())),
+    }
+}
+
 fn connect(args: &Args) -> anyhow::Result<UnixStream> {
     let from_environment = std::env::var_os("ZONECAST_SOCKET").filter(|path| !path.is_empty());
     let places: Vec<PathBuf> = match (&args.socket, &args.config, from_environment) {
@@ -81,14 +107,8 @@ fn connect(args: &Args) -> anyhow::Result<UnixStream> {
             .collect(),
     };
     for path in &places {
-        match UnixStream::connect(path) {
-            Ok(stream) => return Ok(stream),
-            Err(error)
-                if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => {}
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
-                anyhow::bail!("only the daemon's user and group may open {}", path.display())
-            }
-            Err(error) => return Err(error).context(format!("cannot open {}", path.display())),
+        if let Some(stream) = open(path)? {
+            return Ok(stream);
         }
     }
     let places: Vec<_> = places.iter().map(|path| path.display().to_string()).collect();

@@ -6,9 +6,9 @@ use diagnostic::Printable;
 use serde::Deserialize;
 use serde_json::Value;
 use server::control::Verb;
-use zone_manager::{Outcome, Report, Verdict, Version};
+use zone_manager::{Outcome, Report, Verdict, Version, ZoneDs};
 
-use crate::terminal;
+use crate::terminal::{self, date};
 
 pub(super) fn reply(verb: &Verb, mut reply: Value) -> anyhow::Result<()> {
     reply.as_object_mut().map(|fields| fields.shift_remove("ok"));
@@ -23,6 +23,10 @@ pub(super) fn reply(verb: &Verb, mut reply: Value) -> anyhow::Result<()> {
         Verb::History { .. } => {
             let versions = Vec::deserialize(&reply["versions"])?;
             terminal::print(|out| history(out, &versions))
+        }
+        Verb::Ds { .. } => {
+            let zones = Vec::deserialize(&reply["zones"])?;
+            terminal::print(|out| ds_records(out, &zones))
         }
         Verb::Dump { .. } => Ok(()),
         Verb::Backup { .. } => terminal::print(|out| {
@@ -76,7 +80,35 @@ fn report(out: &mut dyn Write, report: &Report, needs_restart: &[Value]) -> io::
 fn zone_status(out: &mut dyn Write, reply: &Value) -> io::Result<()> {
     for zone in list(&reply["zones"]) {
         for (key, value) in zone.as_object().into_iter().flatten() {
-            fields(out, if key == "zone" { "" } else { "  " }, key, ": ", value)?;
+            match &**key {
+                "zone" => fields(out, "", key, ": ", value)?,
+                "keys" => list(value).iter().try_for_each(|it| key_line(out, it))?,
+                _ => fields(out, "  ", key, ": ", value)?,
+            }
+        }
+    }
+    Ok(())
+}
+
+fn key_line(out: &mut dyn Write, key: &Value) -> io::Result<()> {
+    let [role, tag, algorithm, state] =
+        ["role", "tag", "algorithm", "state"].map(|name| plain(&key[name]));
+    let records =
+        ["dnskey", "signatures", "ds"].map(|name| Some(format!("{name} {}", key[name].as_str()?)));
+    let records = Vec::from_iter(records.into_iter().flatten()).join(", ");
+    writeln!(out, "  key: {role} {tag} {algorithm} {state} ({records})")
+}
+
+/// A record that the parent should not hold now is a comment.
+fn ds_records(out: &mut dyn Write, zones: &[ZoneDs]) -> io::Result<()> {
+    for ZoneDs { zone, ds } in zones {
+        for line in ds {
+            let prefix = match (line.wanted, line.retired) {
+                (true, _) => "",
+                (false, true) => "; no longer: ",
+                (false, false) => "; not yet: ",
+            };
+            writeln!(out, "{prefix}{}", line.record.line(zone))?;
         }
     }
     Ok(())
@@ -93,7 +125,7 @@ fn history(out: &mut dyn Write, versions: &[Version]) -> io::Result<()> {
     writeln!(out, "{:>10}  {:20}  {:10}  {:>9}  change", "serial", "time", "cause", "records")?;
     for Version { serial, time, cause, records, removed, added } in versions {
         let change = removed.zip(*added).map(|(removed, added)| format!("-{removed} +{added}"));
-        let (time, change) = (date(*time), change.unwrap_or_else(|| "whole".into()));
+        let (time, change) = (date(time.cast_signed()), change.unwrap_or_else(|| "whole".into()));
         writeln!(out, "{:>10}  {time:20}  {cause:10}  {records:>9}  {change}", serial.0)?;
     }
     Ok(())
@@ -117,7 +149,7 @@ fn fields(
             fields(out, indent, &key, equals, value)
         }),
         _ => {
-            let text = value.as_u64().filter(|_| key.ends_with("_at")).map(date);
+            let text = value.as_i64().filter(|_| key.ends_with("_at")).map(date);
             writeln!(out, "{indent}{key}{equals}{}", text.unwrap_or_else(|| plain(value)))
         }
     }
@@ -129,10 +161,4 @@ fn list(value: &Value) -> &[Value] {
 
 fn plain(value: &Value) -> String {
     value.as_str().map_or_else(|| value.to_string(), |text| Printable(text).to_string())
-}
-
-fn date(seconds: u64) -> String {
-    let time =
-        i64::try_from(seconds).ok().and_then(|seconds| jiff::Timestamp::from_second(seconds).ok());
-    time.map_or_else(|| seconds.to_string(), |time| time.to_string())
 }

@@ -76,15 +76,9 @@ impl Times {
     pub(super) fn ttls(&self, zone: &Name, zone_keys: &ZoneKeys) -> Ttls {
         let seconds = |ttl: Duration| u32::try_from(ttl.as_secs()).unwrap_or(u32::MAX);
         let dnskey = self.dnskey_ttl.map_or(zone_keys.table.policy().dnskey_ttl, seconds);
-        let of_file = || {
-            let options = Options { origin: Origin::Given(zone), ..Options::default() };
-            let zone = load::load(zone_keys.zone_file.as_ref()?, &options).zone.ok()?;
-            zone.iter().flat_map(|node| node.rrsets()).map(|set| set.ttl).chain([dnskey]).max()
-        };
-        Ttls {
-            dnskey,
-            longest: self.max_ttl.map(seconds).or_else(of_file).unwrap_or(ASSUMED_LONGEST_TTL),
-        }
+        let longest =
+            self.max_ttl.map(seconds).unwrap_or_else(|| longest_ttl(zone, zone_keys).max(dnskey));
+        Ttls { dnskey, longest }
     }
 
     pub(super) fn refuse(&self, faults: Vec<String>) -> Result<(), Diagnostics> {
@@ -99,6 +93,13 @@ impl Times {
         }
         if refusal.has_errors() { Err(refusal) } else { Ok(()) }
     }
+}
+
+pub(super) fn longest_ttl(zone: &Name, zone_keys: &ZoneKeys) -> u32 {
+    let options = Options { origin: Origin::Given(zone), ..Options::default() };
+    let file = zone_keys.settings.file.as_ref().map(|file| file.path(zone));
+    let content = file.and_then(|file| load::load(&file, &options).zone.ok());
+    content.map_or(ASSUMED_LONGEST_TTL, |content| dnssec::longest_ttl(&content))
 }
 
 fn time_arg(text: &str) -> Result<TimeArg, String> {

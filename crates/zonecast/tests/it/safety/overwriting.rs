@@ -97,10 +97,11 @@ fn a_new_key_signs_only_once_caches_have_it_whatever_its_file_says() {
 #[test]
 fn a_key_that_was_ours_never_returns_by_way_of_the_file() {
     let scratch = Scratch::new();
-    write(&scratch, 1, "");
+    scratch.write(FILE, testkit::zone_text(ZONE, 1, "").replace("300", "1"));
     let old = generate(&scratch, "");
     let mut daemon =
         Daemon::start(&scratch, &config("dnssec = { key-dir = 'keys', dnskey-ttl = 1 }"));
+    wait_until("the CDS", || !daemon.ask(ZONE, "CDS").data().is_empty());
     let dump = ctl(&daemon, "dump example.org").success().stdout;
     scratch.write(FILE, &dump);
     let new = generate(&scratch, "--activate now");

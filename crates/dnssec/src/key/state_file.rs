@@ -1,0 +1,87 @@
+//! The `K*.state` file in which BIND's `dnssec-policy` notes how far a key has got.
+
+use std::fmt;
+
+use super::files::after_name;
+use crate::Role;
+
+/// Whether resolvers have one of a key's records, in the words of "Flexible
+/// and Robust Key Rollover in DNSSEC" (Schaeffer, Overeinder and Mekking, 2012).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Presence {
+    /// No server and no cache has it.
+    #[default]
+    Hidden,
+    /// It is served, and some caches may lack it.
+    Rumoured,
+    Omnipresent,
+    /// It is no longer served, and some caches may have it.
+    Unretentive,
+}
+
+/// Where another signer had got with a key.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StateFile {
+    pub role: Option<Role>,
+    /// Whether the key is on its way out.
+    pub is_superseded: bool,
+    pub dnskey: Presence,
+    /// Its signature of the DNSKEY set.
+    pub key_signature: Presence,
+    pub data_signatures: Presence,
+    pub ds: Presence,
+}
+
+impl Presence {
+    const ALL: [Self; 4] = [Self::Hidden, Self::Rumoured, Self::Omnipresent, Self::Unretentive];
+
+    pub fn is_served(self) -> bool {
+        matches!(self, Self::Rumoured | Self::Omnipresent)
+    }
+
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Hidden => "hidden",
+            Self::Rumoured => "rumoured",
+            Self::Omnipresent => "omnipresent",
+            Self::Unretentive => "unretentive",
+        }
+    }
+}
+
+impl fmt::Display for Presence {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.word())
+    }
+}
+
+impl StateFile {
+    /// Gives nothing for the file of a key that no policy has taken a step with.
+    pub(super) fn read(text: &str) -> Result<Option<Self>, String> {
+        let word = |name| text.lines().find_map(|line| after_name(line, name)).map(str::trim);
+        let presence = |name| {
+            let Some(word) = word(name) else { return Ok(Presence::Hidden) };
+            (Presence::ALL.into_iter().find(|it| it.word().eq_ignore_ascii_case(word))).ok_or_else(
+                || format!("`{name}` must be hidden, rumoured, omnipresent or unretentive"),
+            )
+        };
+        if word("DNSKEYState").is_none() {
+            return Ok(None);
+        }
+        let role = match ["KSK", "ZSK"].map(|name| word(name) == Some("yes")) {
+            [true, true] => Some(Role::Csk),
+            [true, false] => Some(Role::Ksk),
+            [false, true] => Some(Role::Zsk),
+            [false, false] => None,
+        };
+        Ok(Some(Self {
+            role,
+            is_superseded: word("GoalState").is_some()
+                && presence("GoalState")? == Presence::Hidden,
+            dnskey: presence("DNSKEYState")?,
+            key_signature: presence("KRRSIGState")?,
+            data_signatures: presence("ZRRSIGState")?,
+            ds: presence("DSState")?,
+        }))
+    }
+}

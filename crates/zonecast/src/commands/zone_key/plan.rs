@@ -1,0 +1,84 @@
+//! `zonecast key plan`: the steps that a zone's keys are going to take.
+
+use std::io::{self, Write};
+
+use anyhow::bail;
+use dnssec::Time;
+use kasp::{Earlier, KeyStates, Situation};
+use serde::Deserialize;
+use server::control::Verb;
+use wire::Name;
+use zone_manager::KeyPlan;
+
+use super::Target;
+use super::times::longest_ttl;
+use crate::commands::ctl;
+use crate::terminal;
+use crate::zone_keys::ZoneKeys;
+
+/// A year shows the usual ZSK's rollovers, and a yearly KSK's.
+const DEFAULT_SECONDS: u32 = 370 * 86_400;
+
+pub(super) fn run(
+    target: &Target,
+    zone_keys: &ZoneKeys,
+    until: Option<Time>,
+    now: Time,
+) -> anyhow::Result<()> {
+    let (zone, until) = (&*target.zone, until.unwrap_or(now + DEFAULT_SECONDS));
+    let verb = Verb::KeyPlan { zone: zone.into(), until: until.0 };
+    let reply = zone_keys.control_socket().map(|socket| ctl::ask(socket, verb)).transpose()?;
+    let plan = match reply.flatten() {
+        Some(reply) if reply["ok"] == true => KeyPlan::deserialize(&reply)?,
+        // The daemon does not sign the zone yet, or does not run.
+        _ => {
+            terminal::note(
+                "note: no daemon signs the zone, so the plan starts from its key files, as a first start would",
+            );
+            from_files(zone, zone_keys, until, now)?
+        }
+    };
+    target.format.print(&plan, |out| write(&plan, until, out))
+}
+
+fn from_files(
+    zone: &Name,
+    zone_keys: &ZoneKeys,
+    until: Time,
+    now: Time,
+) -> anyhow::Result<KeyPlan> {
+    let rules = &zone_keys.table.rules;
+    let keys = zone_keys.folder.load(zone, zone_keys.token.as_ref())?;
+    if keys.is_empty() && rules.policy.is_none() {
+        bail!(
+            "`{zone}` has neither keys nor a policy; give its dnssec table one, or run `zonecast key generate`"
+        );
+    }
+    let states = KeyStates::adopt(
+        &keys,
+        Earlier::Unknown,
+        rules.dnskey_ttl,
+        longest_ttl(zone, zone_keys),
+        now,
+    );
+    let at =
+        Situation { rules, keys: &keys, was_published: &|_| false, now, clock_set_at: Time(0) };
+    Ok(KeyPlan::of(zone, &states, &at, &zone_keys.settings, until))
+}
+
+fn write(plan: &KeyPlan, until: Time, out: &mut dyn Write) -> io::Result<()> {
+    if plan.steps.is_empty() {
+        return writeln!(out, "no step before {}", terminal::date(until.0));
+    }
+    writeln!(out, "{:20}  {:30}  waits for", "at the earliest", "step")?;
+    for step in &plan.steps {
+        let line = format!(
+            "{:20}  {:30}  {}",
+            terminal::date(step.time.0),
+            step.words(),
+            step.waits_for.join("; ")
+        );
+        writeln!(out, "{}", line.trim_end())?;
+    }
+    Ok(())
+}
