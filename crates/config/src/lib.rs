@@ -130,6 +130,11 @@ impl Config {
         self.server.state_dir.join("key-log/steps.jsonl")
     }
 
+    /// One for each `[hsm.NAME]`. No module is loaded until its token is used.
+    pub fn tokens(&self) -> Vec<Arc<dnssec::Token>> {
+        self.hsms.iter().map(|(name, hsm)| Arc::new(hsm.token(name))).collect()
+    }
+
     /// The folder that holds the DNSSEC keys of zones with these settings.
     pub fn key_dir(&self, dnssec: &Dnssec) -> PathBuf {
         dnssec.key_dir.clone().unwrap_or_else(|| self.server.state_dir.join("keys"))

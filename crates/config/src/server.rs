@@ -169,8 +169,8 @@ impl Hsm {
         16
     }
 
-    pub fn token(&self) -> dnssec::Token {
-        dnssec::Token::new(&self.module, &self.token, &self.pin_file)
+    pub fn token(&self, name: &str) -> dnssec::Token {
+        dnssec::Token::new(name, &self.module, &self.token, &self.pin_file)
     }
 
     pub(crate) fn resolve_paths(&mut self, folder: &Path) {

@@ -226,7 +226,18 @@ impl Dnssec {
 
     /// The token in which a key of this role is made.
     pub fn hsm_for(&self, role: Role) -> Option<&String> {
-        self.ksk_hsm.as_ref().filter(|_| role == Role::Ksk).or(self.hsm.as_ref())
+        let (hsm, ksk_hsm) = (self.hsm.as_ref(), self.ksk_hsm.as_ref());
+        match role {
+            Role::Ksk => ksk_hsm.or(hsm),
+            // Whoever sets `ksk-hsm` wants no file to hold a key that the DS names.
+            Role::Csk => hsm.or(ksk_hsm),
+            Role::Zsk => hsm,
+        }
+    }
+
+    /// The zone's `hsm`, and then its `ksk-hsm`.
+    pub fn hsm_names(&self) -> impl Iterator<Item = &str> {
+        self.hsm.iter().chain(&self.ksk_hsm).map(String::as_str)
     }
 
     /// The size at which a key of this role is made, if it is not the default.
@@ -242,7 +253,10 @@ impl Dnssec {
                 "salt and iterations are NSEC3's; choose the denial nsec3 or nsec3-opt-out".into(),
             );
         }
-        if self.denial == Denial::Compact && self.hsm.is_some() {
+        let scheme = self.rules.policy.as_ref().map(|policy| policy.scheme);
+        let makes_csk = self.generate && scheme.is_none_or(|it| it == Scheme::Csk);
+        let data_role = if makes_csk { Role::Csk } else { Role::Zsk };
+        if self.denial == Denial::Compact && self.hsm_for(data_role).is_some() {
             return Err("compact denial signs while a query waits, which is too slow with an HSM; use file keys, or another denial".into());
         }
         self.policy().check()

@@ -18,7 +18,7 @@ pub use key::{
     Dnskey, Duties, Key, KeyFolder, KeyHistory, KeyId, KeyIds, KeySpec, MissingSuccessor, NewKey,
     Presence, Role, State, StateFile, Timing, Ttls, check_schedule,
 };
-pub use pkcs11::Token;
+pub use pkcs11::{Token, Tokens};
 pub use sign::{
     Counts, Denial, INCEPTION_OFFSET, Policy, Previous, Renewal, SIGNATURES_PER_BATCH, Signed,
     Signer, SigningSizeModel, without_dnssec,

@@ -62,10 +62,10 @@ impl UpdateQueues {
 
     async fn commit_updates(self: Arc<Self>, apex: NameBuf) {
         while let Some((requests, senders)) = self.next_batch(&apex) {
-            let (settings, apex) = (self.zones.settings(&apex), apex.clone());
-            let results = self.zones.run_for_zone(settings.as_deref(), move |zones| {
+            let zone = apex.clone();
+            let results = self.zones.run_for_zone(&apex, move |zones| {
                 // Even a panic must leave this task running, or the zone would take no more updates.
-                let update = std::panic::AssertUnwindSafe(|| zones.update(&apex, &requests));
+                let update = std::panic::AssertUnwindSafe(|| zones.update(&zone, &requests));
                 std::panic::catch_unwind(update).unwrap_or_default()
             });
             senders

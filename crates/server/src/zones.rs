@@ -5,12 +5,13 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
-use config::{Config, ZoneSettings};
+use config::Config;
 use parking_lot::Mutex;
 use store::{Folder, Store, Tuning};
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock, Semaphore};
 use tokio::task::{JoinHandle, spawn_blocking};
-use zone_manager::{Environment, ZoneManager};
+use wire::Name;
+use zone_manager::{Environment, TokenGroup, ZoneManager};
 
 /// Updates and transfers that may wait for one token, each on a thread.
 const MAX_THREADS_FOR_A_TOKEN: usize = 8;
@@ -25,7 +26,7 @@ struct Shared {
     start: Instant,
     /// Read through each piece of work, and written while another process has the state folder.
     working: Arc<RwLock<()>>,
-    tokens: Mutex<HashMap<String, Arc<Semaphore>>>,
+    tokens: Mutex<HashMap<TokenGroup, Arc<Semaphore>>>,
 }
 
 /// While this lives, all work on zones waits. Queries and outgoing transfers go on.
@@ -80,17 +81,16 @@ impl Zones {
         .await
     }
 
-    /// For work on one zone with these settings. A token that hangs then holds few threads.
+    /// For work on one zone. A token that hangs then holds few threads.
     pub(crate) async fn run_for_zone<T: Send + 'static>(
         &self,
-        settings: Option<&ZoneSettings>,
+        apex: &Name,
         work: impl FnOnce(&ZoneManager) -> T + Send + 'static,
     ) -> T {
-        let threads =
-            settings.and_then(|settings| settings.dnssec.as_ref()?.hsm.clone()).map(|token| {
-                let new = || Arc::new(Semaphore::new(MAX_THREADS_FOR_A_TOKEN));
-                self.0.tokens.lock().entry(token).or_insert_with(new).clone()
-            });
+        let threads = self.token_group(apex).map(|token| {
+            let new = || Arc::new(Semaphore::new(MAX_THREADS_FOR_A_TOKEN));
+            self.0.tokens.lock().entry(token).or_insert_with(new).clone()
+        });
         let _permit = match &threads {
             Some(threads) => threads.acquire().await.ok(),
             None => None,

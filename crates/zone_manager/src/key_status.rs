@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
 
-use crate::commit::signing_keys::location;
+use crate::commit::signing_keys::location_of_keys;
 use crate::ds_record::DsRecord;
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
@@ -170,8 +170,7 @@ impl ZoneManager {
             .filter(|_| signing.renewal().is_some());
         let (table, states) = signed.ok_or_else(not_signed)?;
         let (folder, clock) = (config.key_dir(table), self.signer_time());
-        let keys =
-            self.environment.keys.load(&location(apex, &folder, &config, table.hsm.as_ref()))?;
+        let keys = self.environment.keys.load(&location_of_keys(apex, &folder, &config, table))?;
         let was_published = |key: &Key| provenance.keys.has_key(apex, &key.dnskey);
         let at = Situation {
             rules: &table.rules,

@@ -1,12 +1,12 @@
 //! Where DNSSEC keys come from: folders of key files, and PKCS#11 tokens.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use config::Hsm;
-use dnssec::{Key, KeyFolder, KeySpec, NewKey, Timing, Token};
+use dnssec::{Key, KeyFolder, KeySpec, NewKey, Timing, Token, Tokens};
 use parking_lot::Mutex;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use wire::Name;
@@ -18,8 +18,12 @@ use crate::key_log::{KeyLog, LoggedStep};
 pub struct KeyLocation<'a> {
     pub zone: &'a Name,
     pub folder: &'a Path,
-    /// The token's name in the config, and its table.
-    pub hsm: Option<(&'a String, &'a Hsm)>,
+    /// Every token of the config, since a key's `Label` may name any.
+    pub hsms: &'a BTreeMap<String, Hsm>,
+    /// The name of the token that makes a key, or whose threads are wanted. A key whose `Label`
+    /// names no token is looked for there, and then in `ksk_hsm`.
+    pub hsm: Option<&'a str>,
+    pub ksk_hsm: Option<&'a str>,
 }
 
 pub trait KeyStore: Send + Sync {
@@ -56,17 +60,16 @@ struct WatchedFolder {
     modified: Option<SystemTime>,
 }
 
-#[derive(Clone)]
 struct OpenToken {
     settings: Hsm,
     token: Arc<Token>,
-    threads: Arc<ThreadPool>,
+    /// Started when the token first signs a zone's data.
+    threads: Option<Arc<ThreadPool>>,
 }
 
 impl KeyStore for KeyFolders {
     fn load(&self, at: &KeyLocation<'_>) -> Result<Vec<Key>, ZoneError> {
-        let token = self.token(at)?.map(|open| open.token);
-        Ok(self.folder(at.folder).load(at.zone, token.as_ref())?)
+        Ok(self.folder(at.folder).load(at.zone, Some(&self.tokens(at)))?)
     }
 
     fn generate(
@@ -75,8 +78,10 @@ impl KeyStore for KeyFolders {
         spec: KeySpec<'_>,
         taken: &[u16],
     ) -> Result<NewKey, ZoneError> {
-        let token = self.token(at)?.map(|open| open.token);
-        let spec = KeySpec { token: token.as_ref(), ..spec };
+        let tokens = self.tokens(at);
+        let missing = |name| plain(format!("the config has no [hsm.{name}]"));
+        let token = at.hsm.map(|name| tokens.get(name).ok_or_else(|| missing(name))).transpose()?;
+        let spec = KeySpec { token, ..spec };
         Ok(NewKey::generate(at.zone, spec, |tag| taken.contains(&tag))?)
     }
 
@@ -106,7 +111,18 @@ impl KeyStore for KeyFolders {
     }
 
     fn token_threads(&self, at: &KeyLocation<'_>) -> Result<Option<Arc<ThreadPool>>, ZoneError> {
-        Ok(self.token(at)?.map(|open| open.threads))
+        let Some((name, hsm)) = at.hsm.and_then(|name| at.hsms.get_key_value(name)) else {
+            return Ok(None);
+        };
+        self.with_token(name, hsm, |open| {
+            if open.threads.is_none() {
+                let pool = ThreadPoolBuilder::new().num_threads(hsm.threads);
+                let pool = pool.thread_name(|_| "hsm".into()).build();
+                let failed = |error| plain(format!("cannot start the HSM's threads: {error}"));
+                open.threads = Some(Arc::new(pool.map_err(failed)?));
+            }
+            Ok(open.threads.clone())
+        })
     }
 
     fn changed_folders(&self) -> Vec<PathBuf> {
@@ -127,23 +143,23 @@ impl KeyFolders {
         self.folders.lock().entry(path.into()).or_insert_with(open).keys.clone()
     }
 
-    fn token(&self, at: &KeyLocation<'_>) -> Result<Option<OpenToken>, ZoneError> {
-        let Some((name, hsm)) = at.hsm else { return Ok(None) };
+    fn tokens(&self, at: &KeyLocation<'_>) -> Tokens {
+        let all =
+            at.hsms.iter().map(|(name, hsm)| self.with_token(name, hsm, |it| it.token.clone()));
+        Tokens::new(all, at.hsm.into_iter().chain(at.ksk_hsm))
+    }
+
+    fn with_token<T>(&self, name: &str, hsm: &Hsm, work: impl FnOnce(&mut OpenToken) -> T) -> T {
         let mut tokens = self.tokens.lock();
-        if tokens.get(name).is_none_or(|open| open.settings != *hsm) {
-            let threads =
-                ThreadPoolBuilder::new().num_threads(hsm.threads).thread_name(|_| "hsm".into());
-            let threads = threads.build().map(Arc::new).map_err(|error| {
-                ZoneError::refused(format!("cannot start the HSM's threads: {error}"), "")
-            })?;
-            let open = OpenToken { settings: hsm.clone(), token: Arc::new(hsm.token()), threads };
-            tokens.insert(name.clone(), open);
+        if let Some(open) = tokens.get_mut(name).filter(|open| open.settings == *hsm) {
+            return work(open);
         }
-        Ok(tokens.get(name).cloned())
+        let open =
+            OpenToken { settings: hsm.clone(), token: Arc::new(hsm.token(name)), threads: None };
+        work(tokens.entry(name.into()).insert_entry(open).get_mut())
     }
 }
 
-/// For a failure that does not keep the zone from being signed.
 fn plain(error: impl ToString) -> ZoneError {
     ZoneError::refused(error.to_string(), "")
 }

@@ -44,6 +44,7 @@ mod scan;
 mod soa_timers;
 mod state;
 mod status;
+mod token_group;
 mod unknown_serial;
 mod update;
 mod xfr_out;
@@ -85,6 +86,7 @@ pub use self::report::{Outcome, Report, Verdict};
 pub use self::rollback::Version;
 pub use self::state::{ZoneState, ZoneStatus};
 pub use self::status::{Digests, Figures, Health};
+pub use self::token_group::TokenGroup;
 pub use self::update::{UpdateRequest, check_update_access};
 
 impl ZoneManager {

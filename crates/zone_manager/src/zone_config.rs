@@ -106,11 +106,6 @@ impl ZoneConfig {
         self.settings.catalog.as_deref().filter(|catalog| catalog.role == role)
     }
 
-    /// The name of the token that signs the zone.
-    pub(crate) fn token(&self) -> Option<&String> {
-        self.settings.dnssec.as_ref()?.hsm.as_ref()
-    }
-
     /// The zone's file or image.
     pub(crate) fn file(&self, apex: &Name, listed_in: &ListedIn) -> Option<PathBuf> {
         match (&self.kind, listed_in) {

@@ -1,11 +1,12 @@
 //! Finds a zone's DNSSEC keys and signing settings, from flags or a config.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail};
-use config::{Config, Dnssec, Server, ZoneSettings};
-use dnssec::{Key, KeyFolder, KeySpec, Token};
+use config::{Config, Dnssec, Hsm, Server, ZoneSettings};
+use dnssec::{Denial, Key, KeyFolder, KeySpec, Role, Signer, Token, Tokens};
 use wire::Name;
 
 use crate::terminal::Failure;
@@ -21,7 +22,7 @@ pub(crate) struct KeyArgs {
     /// Take the dnssec table from this pattern, for a zone that has no [[zone]]
     #[arg(long, value_name = "NAME", requires = "config")]
     pattern: Option<String>,
-    /// Use this [hsm.NAME] of the config
+    /// Make the key in this [hsm.NAME], and look there for keys that name no token
     #[arg(long, value_name = "NAME", requires = "config")]
     hsm: Option<String>,
 }
@@ -29,9 +30,10 @@ pub(crate) struct KeyArgs {
 pub(crate) struct ZoneKeys {
     pub(crate) folder: KeyFolder,
     pub(crate) table: Dnssec,
-    pub(crate) token: Option<Arc<Token>>,
-    /// How many threads the token is worth.
-    pub(crate) token_threads: Option<usize>,
+    pub(crate) tokens: Tokens,
+    hsms: BTreeMap<String, Hsm>,
+    /// From `--hsm`.
+    chosen_hsm: Option<String>,
     pub(crate) settings: ZoneSettings,
     /// Absent without a config.
     pub(crate) key_log: Option<PathBuf>,
@@ -45,17 +47,18 @@ impl KeyArgs {
         let mut table =
             settings.and_then(|zone| zone.dnssec.as_deref()).cloned().unwrap_or_default();
         table.key_dir = self.key_dir.clone().or(table.key_dir);
-        table.hsm = self.hsm.clone().or(table.hsm);
-        let hsm =
-            |name| config.hsms.get(name).with_context(|| format!("the config has no [hsm.{name}]"));
-        let hsm = table.hsm.as_ref().map(hsm).transpose()?;
+        if let Some(name) = self.hsm.as_ref().filter(|&name| !config.hsms.contains_key(name)) {
+            bail!("the config has no [hsm.{name}]");
+        }
+        let named = self.hsm.as_deref().into_iter().chain(table.hsm_names());
         Ok(ZoneKeys {
             folder: KeyFolder::new(config.key_dir(&table)),
-            token: hsm.map(|hsm| Arc::new(hsm.token())),
-            token_threads: hsm.map(|hsm| hsm.threads),
+            tokens: Tokens::new(config.tokens(), named),
+            chosen_hsm: self.hsm.clone(),
             settings: settings.cloned().unwrap_or_default(),
             key_log: config.path.as_ref().map(|_| config.key_log()),
             table,
+            hsms: config.hsms,
             server: config.server,
         })
     }
@@ -92,8 +95,27 @@ impl ZoneKeys {
         self.key_log.as_ref().map(|_| &*self.server.control_socket)
     }
 
+    /// The token in which a key of this role is made.
+    pub(crate) fn token_for(&self, role: Role) -> Option<&Arc<Token>> {
+        self.tokens.get(self.chosen_hsm.as_ref().or(self.table.hsm_for(role))?)
+    }
+
+    /// How many threads the token is worth that signs the zone's data.
+    pub(crate) fn token_threads(&self, signer: &Signer) -> Option<usize> {
+        Some(self.hsms.get(signer.data_token()?.name())?.threads)
+    }
+
+    pub(crate) fn load(&self, zone: &Name) -> Result<Vec<Key>, dnssec::Error> {
+        self.folder.load(zone, Some(&self.tokens))
+    }
+
     /// Makes a key that the config's daemon can read.
     pub(crate) fn generate(&self, zone: &Name, spec: KeySpec<'_>) -> anyhow::Result<Key> {
+        if spec.token.is_some() && spec.role != Role::Ksk && self.table.denial == Denial::Compact {
+            bail!(
+                "`{zone}` has compact denial, which is too slow with an HSM; only its KSK may be in one"
+            );
+        }
         let folder = self.folder.path();
         server::daemon::make_folder_for_user(&self.server, folder)
             .with_context(|| format!("cannot make {}", folder.display()))?;
@@ -102,7 +124,7 @@ impl ZoneKeys {
 
     /// The zone's keys, of which there must be one at least.
     pub(crate) fn keys(&self, zone: &Name) -> anyhow::Result<Vec<Key>> {
-        let keys = self.folder.load(zone, self.token.as_ref())?;
+        let keys = self.load(zone)?;
         if keys.is_empty() {
             let folder = self.folder.path().display();
             bail!("{folder} has no key of `{zone}`; make one with `zonecast key generate`");

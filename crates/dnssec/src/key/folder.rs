@@ -12,7 +12,7 @@ use tempfile::{NamedTempFile, TempPath};
 use wire::{Name, NameBuf};
 
 use super::{Secret, files};
-use crate::{Dnskey, Error, Key, KeySpec, NewKey, StateFile, Timing, Token};
+use crate::{Dnskey, Error, Key, KeySpec, NewKey, StateFile, Timing, Tokens};
 
 /// A private RSA key of 4096 bits takes 3.3 KB.
 const MAX_FILE_LEN: u64 = 64 << 10;
@@ -47,10 +47,10 @@ impl KeyFolder {
     }
 
     /// The keys of `zone`, oldest first. A folder that does not exist has none.
-    pub fn load(&self, zone: &Name, token: Option<&Arc<Token>>) -> Result<Vec<Key>, Error> {
+    pub fn load(&self, zone: &Name, tokens: Option<&Tokens>) -> Result<Vec<Key>, Error> {
         let stems = self.stems(zone)?;
         let mut keys: Vec<Key> =
-            stems.iter().map(|stem| self.load_key(stem, token)).collect::<Result<_, _>>()?;
+            stems.iter().map(|stem| self.load_key(stem, tokens)).collect::<Result<_, _>>()?;
         keys.sort_by_key(|key| key.timing.created);
         Ok(keys)
     }
@@ -145,7 +145,7 @@ impl KeyFolder {
             .ok_or_else(|| Error::File { path: self.path.clone(), problem })
     }
 
-    fn load_key(&self, stem: &str, token: Option<&Arc<Token>>) -> Result<Key, Error> {
+    fn load_key(&self, stem: &str, tokens: Option<&Tokens>) -> Result<Key, Error> {
         let (public_path, private_path) = (self.file(stem, "key"), self.file(stem, "private"));
         let invalid = |path: &Path, problem| Error::File { path: path.into(), problem };
         let public = read(&public_path).map_err(Error::io(&public_path))?;
@@ -157,7 +157,13 @@ impl KeyFolder {
             Err(_) => files::read_timing(&public).map_err(|why| invalid(&public_path, why)),
         }?;
         let secret = private
-            .and_then(|private| Secret::from_fields(&dnskey, &files::read_fields(&private)?, token))
+            .and_then(|private| {
+                Secret::from_fields(
+                    &dnskey,
+                    &files::read_fields(&private)?,
+                    tokens.unwrap_or(&Tokens::default()),
+                )
+            })
             .map(Arc::new)
             .map_err(|why| invalid(&private_path, why).to_string());
         let state_path = self.file(stem, "state");

@@ -26,7 +26,7 @@ use serde::{Deserialize, Serialize};
 pub use state_file::{Presence, StateFile};
 use wire::{Name, NameBuf};
 
-use crate::{Algorithm, Error, Time, Token};
+use crate::{Algorithm, Error, Time, Token, Tokens};
 
 #[derive(Clone)]
 pub struct Key {
@@ -98,6 +98,19 @@ impl Key {
         self.secret.as_ref().err().map(String::as_str)
     }
 
+    /// The tokens in which the private half is looked for. None for a key in a file.
+    pub fn tokens(&self) -> &[Arc<Token>] {
+        match self.secret.as_deref() {
+            Ok(Secret::InToken(key)) => key.tokens(),
+            _ => &[],
+        }
+    }
+
+    /// Makes a signature that is thrown away.
+    pub fn try_signing(&self) -> Result<(), Error> {
+        self.secret()?.sign(&self.dnskey, b"zonecast tries this key", &mut Vec::new())
+    }
+
     pub(crate) fn secret(&self) -> Result<&Secret, Error> {
         let unusable =
             |why: &String| Error::Unusable { tag: self.dnskey.tag(), problem: why.clone() };
@@ -119,7 +132,8 @@ impl NewKey {
             let (public, fields) = secret::generate(zone, spec)?;
             let dnskey = Dnskey::new(role != Role::Zsk, spec.algorithm, &public);
             if !is_taken(dnskey.tag()) {
-                let secret = Secret::from_fields(&dnskey, &fields, spec.token);
+                let tokens = Tokens::new(spec.token.cloned(), spec.token.map(|token| token.name()));
+                let secret = Secret::from_fields(&dnskey, &fields, &tokens);
                 let secret = Ok(Arc::new(secret.map_err(Error::Generate)?));
                 let key = Key { dnskey, role, timing, state_file: None, secret };
                 return Ok(Self { zone: zone.into(), key, fields });

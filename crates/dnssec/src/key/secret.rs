@@ -13,7 +13,7 @@ use wire::Name;
 use super::dnskey::{rsa_public, trim_zeros};
 use crate::algorithm::SigningAlgorithm;
 use crate::pkcs11::TokenKey;
-use crate::{Dnskey, Error, KeySpec, Token, ed448};
+use crate::{Dnskey, Error, KeySpec, Tokens, ed448};
 
 /// The sizes at which ring signs. The first is the default.
 const RSA_BITS: [usize; 3] = [2048, 3072, 4096];
@@ -51,18 +51,15 @@ impl Secret {
     pub(super) fn from_fields(
         dnskey: &Dnskey,
         fields: &Fields,
-        token: Option<&Arc<Token>>,
+        tokens: &Tokens,
     ) -> Result<Self, String> {
         let field = |name: &str| {
             let found = fields.iter().find(|(known, _)| *known == name);
             found.map(|(_, value)| &**value).ok_or_else(|| format!("it has no `{name}` field"))
         };
         let algorithm = dnskey.algorithm().for_signing()?;
-        if let Ok(uri) = field(LABEL) {
-            let token =
-                token.ok_or("it is held in an HSM: use a config that gives the zone an `hsm`")?;
-            let (token, label, dnskey) = (token.clone(), object_label(uri), dnskey.clone());
-            return Ok(Self::InToken(Arc::new(TokenKey { token, label, dnskey, algorithm })));
+        if let Ok(label) = field(LABEL) {
+            return Ok(Self::InToken(Arc::new(TokenKey::new(label, tokens, dnskey, algorithm)?)));
         }
         const MISMATCH: &str = "the private key does not fit the public key";
         let mismatch = |why| format!("{MISMATCH} ({why})");
@@ -154,7 +151,7 @@ pub(super) fn generate(zone: &Name, spec: KeySpec<'_>) -> Result<(Vec<u8>, Field
             let label = format!("{}{}", super::files::zone_part(zone), HEXLOWER.encode(&id));
             let label = label.replace('%', "_");
             let public = token.generate(&label, &id, algorithm, bits)?;
-            Some((public, vec![(LABEL, format!("pkcs11:object={label}\0").into())]))
+            Some((public, vec![(LABEL, token.uri_of(&label).to_label())]))
         }
         (None, SigningAlgorithm::P256) => generate_ecdsa(&ECDSA_P256_SHA256_FIXED_SIGNING),
         (None, SigningAlgorithm::P384) => generate_ecdsa(&ECDSA_P384_SHA384_FIXED_SIGNING),
@@ -199,14 +196,6 @@ fn generate_rsa(bits: usize) -> Option<(Vec<u8>, Fields)> {
 fn check_rsa_bits(bits: usize) -> Result<usize, String> {
     let refusal = || format!("ring signs RSA only at 2048, 3072 and 4096 bits, not at {bits}");
     RSA_BITS.contains(&bits).then_some(bits).ok_or_else(refusal)
-}
-
-/// The `object` of a PKCS#11 URI, or all of a bare label.
-fn object_label(uri: &[u8]) -> String {
-    let uri = String::from_utf8_lossy(uri);
-    let uri = uri.trim_end_matches('\0');
-    let mut attributes = uri.split([':', ';', '?']);
-    attributes.find_map(|attribute| attribute.strip_prefix("object=")).unwrap_or(uri).into()
 }
 
 fn random_bytes<const N: usize>() -> Option<[u8; N]> {

@@ -4,6 +4,8 @@ mod deadline;
 mod failure;
 mod module;
 mod sessions;
+mod token_key;
+mod uri;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,20 +14,21 @@ use std::time::{Duration, Instant};
 use cryptoki::context::Pkcs11;
 use cryptoki::error::{Error as Pkcs11Error, RvError};
 use cryptoki::mechanism::Mechanism;
-use cryptoki::mechanism::eddsa::{EddsaParams, EddsaSignatureScheme};
-use cryptoki::object::{Attribute, AttributeType, ObjectClass};
+use cryptoki::object::{Attribute, AttributeType};
 use cryptoki::session::{Session, UserType};
 use cryptoki::types::AuthPin;
 use parking_lot::Mutex;
-use ring::digest::{SHA256, SHA384, digest};
 
 use self::deadline::Deadline;
 use self::failure::{Failure, Outcome};
 use self::module::{Module, TokenState};
 use self::sessions::{Access, Connection, Lease};
+pub(crate) use self::token_key::TokenKey;
+pub use self::token_key::Tokens;
+pub(crate) use self::uri::KeyUri;
+use crate::Error;
 use crate::algorithm::SigningAlgorithm;
 use crate::key::rsa_public;
-use crate::{Dnskey, Error};
 
 /// For a signature or a login. A token on the network takes milliseconds, and a smart card a
 /// second or two.
@@ -41,6 +44,8 @@ const SESSION_POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// One token of a module, which is loaded when it is first needed.
 #[derive(Clone)]
 pub struct Token {
+    /// What the config calls it.
+    name: String,
     module: Arc<Module>,
     label: String,
     pin_file: PathBuf,
@@ -49,75 +54,20 @@ pub struct Token {
     state: Arc<TokenState>,
 }
 
-/// A private key in a token, found by its object's label.
-pub(crate) struct TokenKey {
-    pub(crate) token: Arc<Token>,
-    pub(crate) label: String,
-    pub(crate) dnskey: Dnskey,
-    pub(crate) algorithm: SigningAlgorithm,
-}
-
-impl TokenKey {
-    /// The signature of each message. Handing work to the token's thread costs two context
-    /// switches, so callers gather many messages for one call.
-    pub(crate) fn sign_all(
-        self: &Arc<Self>,
-        messages: Vec<Vec<u8>>,
-    ) -> Result<Vec<Vec<u8>>, Error> {
-        let key = self.clone();
-        self.token.with_connection(Access::ReadOnly, CALL_LIMIT, move |connection, deadline| {
-            messages.iter().map(|message| key.sign(connection, deadline, message)).collect()
-        })
-    }
-
-    fn sign(
-        &self,
-        connection: &mut Connection,
-        deadline: &Deadline,
-        message: &[u8],
-    ) -> Outcome<Vec<u8>> {
-        let (Self { label, dnskey, .. }, Connection { session, proven, .. }) = (self, connection);
-        // Tokens hash for RSA and EdDSA, but many know ECDSA only over a digest.
-        let hashed = |hash| digest(hash, message).as_ref().to_vec();
-        let (mechanism, input) = match self.algorithm {
-            SigningAlgorithm::P256 => (Mechanism::Ecdsa, hashed(&SHA256)),
-            SigningAlgorithm::P384 => (Mechanism::Ecdsa, hashed(&SHA384)),
-            SigningAlgorithm::Ed25519 => {
-                (Mechanism::Eddsa(EddsaParams::new(EddsaSignatureScheme::Pure)), message.into())
-            }
-            // Without parameters, `CKM_EDDSA` means Ed25519.
-            SigningAlgorithm::Ed448 => (
-                Mechanism::Eddsa(EddsaParams::new(EddsaSignatureScheme::Ed448(&[]))),
-                message.into(),
-            ),
-            SigningAlgorithm::RsaSha256 => (Mechanism::Sha256RsaPkcs, message.into()),
-            SigningAlgorithm::RsaSha512 => (Mechanism::Sha512RsaPkcs, message.into()),
-        };
-        deadline.renew()?;
-        if let Some(&handle) = proven.get(label) {
-            return Ok(session.sign(&mechanism, handle, &input)?);
-        }
-        let wanted =
-            [Attribute::Class(ObjectClass::PRIVATE_KEY), Attribute::Label(label.clone().into())];
-        for handle in session.find_objects(&wanted)? {
-            deadline.renew()?;
-            let signature = session.sign(&mechanism, handle, &input)?;
-            if dnskey.verifies(message, &signature) {
-                proven.insert(label.clone(), handle);
-                return Ok(signature);
-            }
-        }
-        // A session that was logged out sees no private key.
-        let tag = dnskey.tag();
-        Err(Failure::Session(format!("it has no object `{label}` that signs as key {tag}")))
-    }
-}
-
 impl Token {
-    pub fn new(module: &Path, label: &str, pin_file: &Path) -> Self {
+    pub fn new(name: &str, module: &Path, label: &str, pin_file: &Path) -> Self {
         let module = Module::at(module);
         let (state, label, pin_file) = (module.token(label), label.into(), pin_file.into());
-        Self { module, label, pin_file, refused_pin: Arc::default(), state }
+        Self { name: name.into(), module, label, pin_file, refused_pin: Arc::default(), state }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Names the key that has the label `object` in this token.
+    pub(crate) fn uri_of(&self, object: &str) -> KeyUri {
+        KeyUri { token: Some(self.label.clone().into()), object: Some(object.into()), id: None }
     }
 
     /// Finds the token and tries the PIN. It changes nothing in the token.

@@ -18,7 +18,7 @@ pub(super) enum Access {
 pub(super) struct Connection {
     pub(super) session: Session,
     /// The keys that have made a good signature in this session.
-    pub(super) proven: HashMap<String, ObjectHandle>,
+    pub(super) proven: HashMap<Vec<u8>, ObjectHandle>,
 }
 
 #[derive(Default)]

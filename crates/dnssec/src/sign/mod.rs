@@ -22,9 +22,9 @@ pub use size_model::SigningSizeModel;
 use wire::{Name, NameArray, NameBuf, Rrsig, Rtype};
 use zone::Rrset;
 
-use crate::key::{Secret, choose};
+use crate::key::choose;
 use crate::walk::{signed_labels, write_canonical};
-use crate::{Dnskey, Duties, Error, Key, KeyHistory, KeyIds, State, Time};
+use crate::{Dnskey, Duties, Error, Key, KeyHistory, KeyIds, State, Time, Token};
 
 /// How many nodes a thread takes at a time. Threads of a slow token must end close together.
 const NODES_PER_BATCH: usize = 512;
@@ -92,6 +92,13 @@ impl Signer {
             return Err(Error::NoActiveKey { zone: apex.into(), now });
         }
         data_signers.iter().try_for_each(|key| key.secret().map(drop))?;
+        let in_token = data_signers.iter().find(|key| !key.tokens().is_empty());
+        if let Some(key) = in_token.filter(|_| policy.denial == Denial::Compact) {
+            return Err(Error::Policy(format!(
+                "compact denial signs while a query waits, which is too slow with key {} in an HSM; use file keys, or another denial",
+                key.dnskey.tag()
+            )));
+        }
         Ok(Self {
             apex: NameBuf::from(&*apex.to_lowercase()),
             known: keys.iter().map(|key| key.dnskey.clone()).collect(),
@@ -116,7 +123,12 @@ impl Signer {
 
     /// Whether ordinary sets are signed by a token.
     pub fn uses_token(&self) -> bool {
-        self.data_signers.iter().any(|key| matches!(key.secret(), Ok(Secret::InToken(_))))
+        self.data_token().is_some()
+    }
+
+    /// The token that signs ordinary sets, or the first if there are several.
+    pub fn data_token(&self) -> Option<&Token> {
+        self.data_signers.iter().flat_map(Key::tokens).next().map(|token| &**token)
     }
 
     /// Gives `emit` the data of one RRSIG for each key that signs such a set.

@@ -28,7 +28,13 @@ impl Signer {
         let spans = source.spans(self.nodes_per_batch());
         let sign_span =
             |part: &mut ThreadOutput<'_>, span| part.sign_span(&job, source, apex.view(), span);
-        let mut parts = fold_in_parallel(spans.iter(), || ThreadOutput::new(&job), sign_span)?;
+        // The first span has the key sets. A KSK's token that hangs must hold no thread of the pool.
+        let has_token = self.key_signers.iter().any(|key| !key.tokens().is_empty());
+        let (first, others) = spans.split_at(spans.len().min(has_token.into()));
+        let mut first_part = ThreadOutput::new(&job);
+        first.iter().try_for_each(|span| sign_span(&mut first_part, span))?;
+        let mut parts = fold_in_parallel(others.iter(), || ThreadOutput::new(&job), sign_span)?;
+        parts.push(first_part);
         let (links, bitmaps) = sorted_links(&mut parts);
         let sign_links = |part: &mut ThreadOutput<'_>, start: usize| {
             let ThreadOutput { rrset_signer, made, .. } = part;

@@ -131,7 +131,7 @@ impl XfrClient {
             let commit = |zones: &zone_manager::ZoneManager| {
                 zones.commit_transfers(vec![transfer]).remove(0)
             };
-            return self.zones.run_for_zone(Some(refresh.settings()), commit).await;
+            return self.zones.run_for_zone(refresh.apex(), commit).await;
         }
         let (sender, mut committed) = oneshot::channel();
         small.waiting.lock().push((transfer, sender));

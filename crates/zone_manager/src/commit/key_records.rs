@@ -48,6 +48,9 @@ impl ZoneManager {
         mut summary: Option<KeySummary>,
     ) {
         let (apex, Ok(settings)) = (zone.apex(), zone.settings()) else { return };
+        if zone.stored.version.is_none() {
+            self.end_signing_failure(apex);
+        }
         let recorded = self.record_steps(zone, keys);
         if let (Err(error), Some(summary)) = (&recorded, &mut summary) {
             summary.warning = Some(format!("a key step is not recorded yet: {error}").into());

@@ -117,6 +117,9 @@ impl Planner<'_> {
     }
 
     fn failed(&self, error: dnssec::Error) -> ZoneError {
+        if let dnssec::Error::Unusable { tag, .. } = error {
+            self.manager.record_failed_key(self.zone.apex(), tag);
+        }
         let error = error.into();
         self.manager.record_signing_failure(self.zone.apex(), &error);
         error

@@ -21,7 +21,7 @@ use crate::keystore::KeyLocation;
 use crate::manager::ZoneManager;
 use crate::metadata::Signing;
 use crate::proposal::{Cause, Revision, SigningOrder};
-use crate::registry::event::Event;
+use crate::token_group::TokenGroup;
 
 /// A zone's keys, and the steps that they take with one commit.
 pub(super) struct ZoneKeys {
@@ -117,7 +117,11 @@ impl ZoneManager {
             (Some(table), _) => self.read_keys(zone, table, content, order)?,
         };
         let keys = keys.inspect_err(|error| self.record_signing_failure(zone.apex(), error))?;
-        keys.signing.iter().for_each(|it| self.record_signer(zone.apex(), &it.signer));
+        let tokens =
+            zone.settings()?.dnssec.as_ref().and_then(|it| TokenGroup::of(it, &keys.files));
+        if let Some(signing) = &keys.signing {
+            self.record_signer(zone.apex(), &signing.signer, tokens);
+        }
         Ok(Some(keys).filter(|keys| keys.signing.is_some() || has_version))
     }
 
@@ -147,7 +151,7 @@ impl ZoneManager {
         let (apex, config, clock) = (zone.apex(), self.config(), self.signer_time());
         let (folder, metadata) = (config.key_dir(table), &zone.stored.metadata);
         let mut files =
-            self.environment.keys.load(&location(apex, &folder, &config, table.hsm.as_ref()))?;
+            self.environment.keys.load(&location_of_keys(apex, &folder, &config, table))?;
         let served = zone.stored.version.as_ref().map(|it| it as &dyn ZoneRead);
         let is_signed = served.is_some_and(has_signed_soa);
         let is_forced = order == Some(SigningOrder::Resign { is_forced: true });
@@ -281,14 +285,10 @@ impl ZoneManager {
             signer.withdraw_removal();
         }
         let config = self.config();
-        let threads = self.environment.keys.token_threads(&location(
-            apex,
-            &keys.folder,
-            &config,
-            table.hsm.as_ref(),
-        ))?;
+        let hsm = signer.data_token().map(|token| token.name());
+        let at = KeyLocation { hsm, ..location(apex, &keys.folder, &config, None) };
         keys.signing = Some(SigningKeys {
-            token_threads: threads.filter(|_| signer.uses_token()),
+            token_threads: self.environment.keys.token_threads(&at)?,
             signer: Arc::new(signer),
             now,
             are_new,
@@ -299,9 +299,10 @@ impl ZoneManager {
     }
 
     /// Takes account of the zone's keys as they were just read.
-    fn record_signer(&self, apex: &Name, signer: &Arc<Signer>) {
+    fn record_signer(&self, apex: &Name, signer: &Arc<Signer>, tokens: Option<TokenGroup>) {
         self.registry.write().update(apex, |zone| {
             let state = zone.signing.get_or_insert_default();
+            state.tokens = tokens;
             // Workers cache by signer, so one that does the same stays.
             let is_same = state.online.as_ref().and_then(|it| it.0.as_ref()).is_some_and(|old| {
                 old.policy() == signer.policy() && old.data_keys().eq(signer.data_keys())
@@ -310,30 +311,26 @@ impl ZoneManager {
             state.next_online = (is_compact && !is_same).then(|| signer.clone());
         });
     }
-
-    pub(crate) fn record_signing_failure(&self, apex: &Name, error: &ZoneError) {
-        let failure = Some(error.to_string());
-        let is_changed = self.edit_registry(|registry| {
-            let (pause, old) = registry.update(apex, |zone| {
-                let state = zone.signing.get_or_insert_default();
-                (state.retry_seconds.max(1), std::mem::replace(&mut state.failure, failure.clone()))
-            })?;
-            registry.schedule(apex, Event::Resign, self.steady_time() + pause);
-            Some(old != failure)
-        });
-        if is_changed == Some(true) {
-            tracing::error!(zone = %apex, "{error}");
-        }
-    }
 }
 
 pub(crate) fn location<'a>(
     zone: &'a Name,
     folder: &'a Path,
     config: &'a Config,
-    hsm: Option<&String>,
+    hsm: Option<&'a String>,
 ) -> KeyLocation<'a> {
-    KeyLocation { zone, folder, hsm: hsm.and_then(|name| config.hsms.get_key_value(name)) }
+    KeyLocation { zone, folder, hsms: &config.hsms, hsm: hsm.map(String::as_str), ksk_hsm: None }
+}
+
+/// Where the keys that a zone has are read from.
+pub(crate) fn location_of_keys<'a>(
+    zone: &'a Name,
+    folder: &'a Path,
+    config: &'a Config,
+    table: &'a Dnssec,
+) -> KeyLocation<'a> {
+    let ksk_hsm = table.ksk_hsm.as_deref();
+    KeyLocation { ksk_hsm, ..location(zone, folder, config, table.hsm.as_ref()) }
 }
 
 /// When the served version's SOA was signed, if that lies in the future.

@@ -8,6 +8,7 @@ pub(crate) mod notify;
 pub(crate) mod probe;
 pub(crate) mod refresh;
 mod resign;
+mod signing_failure;
 mod write_back;
 pub(crate) mod xfr_in;
 

@@ -17,9 +17,6 @@ use crate::registry::event::Event;
 use crate::registry::{Activity, SourceProblem};
 use crate::report::{Outcome, Report, Verdict};
 
-/// The pause after a failure doubles from a second up to this.
-const MAX_RETRY_SECONDS: u32 = 60;
-
 /// So many are signed whole in some 20 ms.
 const SMALL_ZONE_RECORDS: u64 = 1000;
 
@@ -113,8 +110,8 @@ impl ZoneManager {
             // A key step that fails, say for want of the KSK's token, must not stop the renewals.
             _ = self.commit(apex, |zone| Ok(self.renewal_without_steps(zone)));
         }
-        if self.conclude_renewal(apex, &result) && self.reload_if_stale(apex).is_ok() {
-            tracing::info!(zone = %apex, "signing works again");
+        if self.conclude_renewal(apex, &result) {
+            self.reload_if_stale(apex);
         }
     }
 
@@ -141,7 +138,7 @@ impl ZoneManager {
     /// A zone that is large or has a token goes alone, so that no other stays locked meanwhile.
     fn renew_all(&self, zones: Vec<NameBuf>) {
         let is_slow = |apex: &NameBuf| {
-            self.zone_config(apex).is_some_and(|it| it.token().is_some())
+            self.zone_config(apex).is_some_and(|it| self.find_token_group(apex, &it).is_some())
                 || self.content(apex).is_ok_and(|it| it.tally().records > SMALL_ZONE_RECORDS)
         };
         let (slow, others): (Vec<_>, Vec<_>) = zones.into_iter().partition(is_slow);
@@ -149,9 +146,7 @@ impl ZoneManager {
         for (apex, result) in
             self.commit_all(others, BatchMode::Parallel, |it, ()| self.renewal(it))
         {
-            if self.conclude_renewal(&apex, &result) {
-                tracing::info!(zone = %apex, "signing works again");
-            }
+            self.conclude_renewal(&apex, &result);
         }
         slow.iter().for_each(|apex| self.renew_signatures(apex));
     }
@@ -207,24 +202,6 @@ impl ZoneManager {
                 registry.schedule(apex, Event::Resign, 0);
             });
         }
-    }
-
-    /// Tells whether a failure has ended.
-    fn conclude_renewal(&self, apex: &Name, result: &CommitResult) -> bool {
-        if let Err(error) = result {
-            self.record_signing_failure(apex, error);
-        }
-        let state = self.registry.write().update(apex, |zone| {
-            let state = zone.signing.as_mut()?;
-            let longer = (2 * state.retry_seconds).clamp(2, MAX_RETRY_SECONDS);
-            state.retry_seconds = if result.is_ok() { 0 } else { longer };
-            Some((state.failure.take_if(|_| result.is_ok()).is_some(), state.next_online.is_some()))
-        });
-        let (has_recovered, has_next_online) = state.flatten().unwrap_or_default();
-        if has_next_online {
-            self.publish([apex]);
-        }
-        has_recovered
     }
 
     pub(crate) fn order_signing(&self, apex: &Name, order: SigningOrder) -> CommitResult {

@@ -159,13 +159,14 @@ impl ZoneManager {
 impl Load<'_> {
     /// Zones that are signed by a token go apart and off the pool, so that it can hold up no other.
     fn commit(&mut self, batch: Batch<'_>) {
-        if batch.iter().all(|(file, _)| file.config.token().is_none()) {
+        if self.manager.config().hsms.is_empty() {
             return self.commit_together(batch, true);
         }
         let mut by_token = BTreeMap::<_, Batch<'_>>::new();
-        batch
-            .into_iter()
-            .for_each(|zone| by_token.entry(zone.0.config.token()).or_default().push(zone));
+        for (file, found) in batch {
+            let tokens = self.manager.find_token_group(&found.apex, &file.config);
+            by_token.entry(tokens).or_default().push((file, found));
+        }
         by_token
             .into_iter()
             .for_each(|(token, batch)| self.commit_together(batch, token.is_none()));

@@ -5,12 +5,13 @@ use wire::NameBuf;
 
 use crate::registry::Registry;
 use crate::registry::event::Event;
+use crate::token_group::TokenGroup;
 
 /// Jobs of one kind that run at once. They share their syncs, and a large zone holds up only one.
 const JOBS_OF_A_KIND: usize = 8;
 
-/// The event, and the name of the token that its zones are signed with.
-pub(crate) type JobKind = (Event, Option<String>);
+/// The event, and the tokens that its zones are signed with.
+pub(crate) type JobKind = (Event, Option<TokenGroup>);
 
 pub(crate) struct JobQueue(pub(crate) FairQueue<JobKind, Option<NameBuf>>);
 
@@ -33,7 +34,7 @@ impl Registry {
             if self.update(apex, |zone| std::mem::replace(&mut zone.has_job, true)) == Some(true) {
                 return self.schedule(apex, event, now + 1);
             }
-            token = self.get(apex).and_then(|zone| zone.config.token().cloned());
+            token = self.get(apex).and_then(|zone| zone.token_group());
         }
         self.jobs.0.push((event, token), zone, false);
     }

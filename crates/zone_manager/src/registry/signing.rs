@@ -10,6 +10,7 @@ use zone::ZoneRead;
 use crate::online_signer::CompactDenialSigner;
 use crate::registry::Activity;
 use crate::registry::keys::{KeySummary, Watch};
+use crate::token_group::TokenGroup;
 
 /// The warning begins when this part of a signature's validity is left. Signers renew sooner: Knot,
 /// the last of them, at a tenth.
@@ -20,7 +21,10 @@ const MAX_CLOCK_SKEW: u32 = 300;
 #[derive(Clone, Default)]
 pub(crate) struct SigningState {
     pub(crate) failure: Option<String>,
+    /// The tags of the keys that have failed to sign since the failure began.
+    pub(crate) failed_keys: Vec<u16>,
     pub(crate) retry_seconds: u32,
+    pub(crate) tokens: Option<TokenGroup>,
     /// What signs the served version's compact denials, and what will once its keys are served.
     pub(crate) online: Option<Arc<CompactDenialSigner>>,
     pub(crate) next_online: Option<Arc<Signer>>,
@@ -79,6 +83,12 @@ impl Activity {
 }
 
 impl SigningState {
+    /// Tells whether there was one.
+    pub(crate) fn end_failure(&mut self) -> bool {
+        (self.failed_keys, self.retry_seconds) = (Vec::new(), 0);
+        self.failure.take().is_some()
+    }
+
     /// The signer that the workers need, if `version` is signed but has no denial chain.
     pub(crate) fn online_signer(
         &mut self,

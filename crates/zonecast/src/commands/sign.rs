@@ -127,8 +127,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let records_read = source.record_count();
     let read = lap();
 
-    let threads =
-        args.threads.map(usize::from).or(zone_keys.token_threads.filter(|_| signer.uses_token()));
+    let threads = args.threads.map(usize::from).or(zone_keys.token_threads(&signer));
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).build()?;
     let spinner = terminal::progress("signing", None);
     let reused = previous.as_ref().map(|zone| Previous { zone, is_trusted: args.trust_previous });

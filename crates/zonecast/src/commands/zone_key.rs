@@ -85,7 +85,7 @@ pub(crate) fn run(verb: Verb) -> anyhow::Result<()> {
     let key = match &verb {
         Verb::Generate { algorithm, role, bits, times, .. } => {
             let algorithm = algorithm.unwrap_or(zone_keys.table.algorithm);
-            let (timing, token) = (times.for_new_key(now), zone_keys.token.as_ref());
+            let (timing, token) = (times.for_new_key(now), zone_keys.token_for(*role));
             let spec = KeySpec { algorithm, bits: *bits, role: *role, timing, token };
             generate(zone, &zone_keys, spec, times, now)?
         }
@@ -95,7 +95,7 @@ pub(crate) fn run(verb: Verb) -> anyhow::Result<()> {
         Verb::Log(_) => return log::run(target, &zone_keys),
         Verb::List(_) => {
             warn_of_missing_successor(zone, &zone_keys);
-            let keys = zone_keys.folder.load(zone, zone_keys.token.as_ref())?;
+            let keys = zone_keys.load(zone)?;
             let describe = |key| KeyRow::of(key, zone, &zone_keys, now);
             let keys: Vec<KeyRow> = keys.iter().map(describe).collect::<Result<_, _>>()?;
             return target
@@ -125,7 +125,7 @@ fn generate(
     now: Time,
 ) -> anyhow::Result<Key> {
     let ttls = times.ttls(zone, zone_keys);
-    let others = zone_keys.folder.load(zone, zone_keys.token.as_ref()).unwrap_or_default();
+    let others = zone_keys.load(zone).unwrap_or_default();
     let wait = prepublication(&spec, &others, ttls, now);
     if !times.has_activation() {
         spec.timing.activate = spec.timing.publish.map(|time| time + wait);

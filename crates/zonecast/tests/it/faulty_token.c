@@ -1,6 +1,8 @@
 /* SoftHSM2, with faults that are switched on by files in the working directory:
  *
  *   hang        C_Sign does not return
+ *   dead-LABEL  C_SignInit returns CKR_FUNCTION_FAILED in the token with this label
+ *   hang-LABEL  C_Sign does not return in that token
  *   sessions    holds the number of sessions that may be open at once
  *   protected   the token is write-protected
  *   fail-once   holds the code that the next C_SignInit returns
@@ -17,7 +19,8 @@ typedef unsigned long ulong;
 
 /* Places in the CK_FUNCTION_LIST of PKCS#11 2.40. */
 enum { FINALIZE = 1, OPEN = 12, CLOSE = 13, GET_ATTRIBUTE = 24, SIGN_INIT = 42, SIGN = 43, GENERATE = 59 };
-enum { CKR_DEVICE_ERROR = 0x30, CKR_SESSION_COUNT = 0xb1, CKR_TOKEN_WRITE_PROTECTED = 0xe2 };
+enum { TOKEN_INFO = 6, SESSION_INFO = 15 };
+enum { CKR_FUNCTION_FAILED = 6, CKR_DEVICE_ERROR = 0x30, CKR_SESSION_COUNT = 0xb1, CKR_TOKEN_WRITE_PROTECTED = 0xe2 };
 enum { CKF_RW_SESSION = 2 };
 enum { CKA_DECRYPT = 0x105, CKA_UNWRAP = 0x107, CKA_SIGN = 0x108, CKA_DERIVE = 0x10c };
 
@@ -41,6 +44,18 @@ static long number_in(const char *name, long otherwise) {
         fclose(file);
     }
     return number;
+}
+
+/* A CK_SESSION_INFO begins with the slot, and a CK_TOKEN_INFO with the padded label. */
+static int token_has_fault(ulong session, const char *fault) {
+    ulong (*session_info)(ulong, void *) = real.functions[SESSION_INFO];
+    ulong (*token_info)(ulong, void *) = real.functions[TOKEN_INFO];
+    ulong slot[4], token[64] = {0};
+    char label[33], name[64];
+    if (session_info(session, slot) || token_info(slot[0], token) || sscanf((char *)token, "%32s", label) != 1)
+        return 0;
+    snprintf(name, sizeof name, "%s-%s", fault, label);
+    return exists(name);
 }
 
 static void record(const char *call) {
@@ -80,11 +95,15 @@ static ulong sign_init(ulong session, void *mechanism, ulong key) {
     long code = number_in("fail-once", 0);
     if (code && unlink("fail-once") == 0)
         return code;
+    if (token_has_fault(session, "dead"))
+        return CKR_FUNCTION_FAILED;
     return exists("lost") ? CKR_DEVICE_ERROR : REAL(SIGN_INIT, sign_init)(session, mechanism, key);
 }
 
 static ulong sign(ulong session, void *data, ulong len, void *signature, ulong *signature_len) {
-    while (exists("hang"))
+    if (token_has_fault(session, "hang"))
+        record("hanging");
+    while (exists("hang") || token_has_fault(session, "hang"))
         usleep(50000);
     return REAL(SIGN, sign)(session, data, len, signature, signature_len);
 }

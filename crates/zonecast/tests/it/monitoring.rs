@@ -35,7 +35,7 @@ fn start() -> (Scratch, Daemon, u16) {
 }
 
 /// The status code and the body.
-fn get(port: u16, path: &str) -> (u16, String) {
+pub(crate) fn get(port: u16, path: &str) -> (u16, String) {
     let mut stream = TcpStream::connect(loopback(port)).unwrap();
     stream.set_read_timeout(Some(testkit::DEADLINE)).unwrap();
     write!(stream, "GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n").unwrap();

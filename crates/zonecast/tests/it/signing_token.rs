@@ -10,17 +10,20 @@ use crate::signing_daemon::{config, verified, write_zone};
 const HSM: &str =
     "[hsm.main]\nmodule = '/usr/lib/softhsm/libsofthsm2.so'\ntoken = 'zones'\npin-file = 'pin'";
 
-fn command(scratch: &Scratch, program: impl AsRef<std::path::Path>) -> std::process::Command {
+pub(crate) fn command(
+    scratch: &Scratch,
+    program: impl AsRef<std::path::Path>,
+) -> std::process::Command {
     let mut command = scratch.command(program);
     command.env("SOFTHSM2_CONF", scratch.join("softhsm.conf"));
     command
 }
 
-fn run(scratch: &Scratch, line: &str) -> Output {
+pub(crate) fn run(scratch: &Scratch, line: &str) -> Output {
     testkit::run(command(scratch, binary()).args(line.split_whitespace()))
 }
 
-fn with_token() -> Scratch {
+pub(crate) fn with_token() -> Scratch {
     let scratch = Scratch::new();
     fs::create_dir(scratch.join("tokens")).unwrap();
     scratch.write(
@@ -35,7 +38,7 @@ fn with_token() -> Scratch {
 }
 
 /// The `[hsm.main]` table for a module whose faults `faulty_token.c` describes.
-fn faulty_hsm(scratch: &Scratch) -> String {
+pub(crate) fn faulty_hsm(scratch: &Scratch) -> String {
     scratch.write("module.c", include_str!("faulty_token.c"));
     scratch.write("calls", "");
     scratch.run("cc", &["-shared", "-fPIC", "-o", "module.so", "module.c"]).success();

@@ -8,7 +8,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, bail};
 use config::{Config, Dnssec, Hsm};
-use dnssec::{Algorithm, Key, KeyFolder, KeySpec, Role, State, Time, Timing, Token};
+use dnssec::{Algorithm, Key, KeyFolder, KeySpec, Role, State, Time, Timing, Token, Tokens};
 use rustix::fs::{Access, access};
 use wire::Name;
 
@@ -19,7 +19,7 @@ pub(super) struct KeyFinder<'a> {
     is_state_empty: bool,
     folders: Mutex<HashMap<PathBuf, Arc<KeyFolder>>>,
     /// One for all zones, since a token remembers a wrong PIN and does not try it again.
-    tokens: HashMap<&'a str, Arc<Token>>,
+    tokens: Vec<Arc<Token>>,
     /// Keys in memory that take the place of those that the daemon would generate.
     temporary_keys: Mutex<BTreeMap<Algorithm, Key>>,
 }
@@ -27,13 +27,12 @@ pub(super) struct KeyFinder<'a> {
 impl<'a> KeyFinder<'a> {
     pub(super) fn new(config: &'a Config, now: Time) -> Self {
         let state = fs::read_dir(&config.server.state_dir);
-        let tokens = config.hsms.iter().map(|(name, hsm)| (&**name, Arc::new(hsm.token())));
         Self {
             config,
             now,
             is_state_empty: state.is_ok_and(|mut entries| entries.next().is_none()),
             folders: Mutex::default(),
-            tokens: tokens.collect(),
+            tokens: config.tokens(),
             temporary_keys: Mutex::default(),
         }
     }
@@ -46,12 +45,16 @@ impl<'a> KeyFinder<'a> {
     ) -> anyhow::Result<Vec<Key>> {
         let path = self.config.key_dir(table);
         let is_in_state = path.starts_with(&self.config.server.state_dir);
-        let token = table.hsm.as_deref().and_then(|name| self.tokens.get(name));
+        let tokens = Tokens::new(self.tokens.iter().cloned(), table.hsm_names());
         if !(is_in_state && self.is_state_empty) {
-            let keys = self.folder(&path).load(apex, token)?;
+            let keys = self.folder(&path).load(apex, Some(&tokens))?;
             // A policy makes new keys for a zone that has gone insecure.
             let is_spent = |key: &Key| key.timing.state(self.now) == State::Deleted;
             if !keys.iter().all(|key| table.rules.policy.is_some() && is_spent(key)) {
+                // A policy makes further keys in the zone's tokens.
+                if table.rules.policy.is_some() {
+                    self.log_in(table, &tokens)?;
+                }
                 return Ok(keys);
             }
         }
@@ -69,17 +72,22 @@ impl<'a> KeyFinder<'a> {
             (access(existing, Access::WRITE_OK | Access::EXEC_OK).map_err(io::Error::from))
                 .with_context(|| format!("cannot write a key in {folder}"))?;
         }
-        let hsm = table.hsm.as_ref().and_then(|name| self.config.hsms.get(name));
-        if let Some(Hsm { module, pin_file, .. }) = hsm {
+        self.log_in(table, &tokens)?;
+        Ok(vec![self.temporary_key(table.algorithm)?])
+    }
+
+    fn log_in(&self, table: &Dnssec, tokens: &Tokens) -> anyhow::Result<()> {
+        let named = table.hsm_names().filter_map(|it| tokens.get(it).zip(self.config.hsms.get(it)));
+        for (token, Hsm { module, pin_file, .. }) in named {
             File::open(module).with_context(|| format!("cannot read {}", module.display()))?;
             // A path that names no file may be the PIN itself.
             File::open(pin_file).with_context(|| match pin_file.exists() {
                 true => format!("cannot read {}", pin_file.display()),
                 false => "cannot read the `pin-file`".into(),
             })?;
+            token.log_in()?;
         }
-        token.map_or(Ok(()), |token| token.log_in())?;
-        Ok(vec![self.temporary_key(table.algorithm)?])
+        Ok(())
     }
 
     fn folder(&self, path: &Path) -> Arc<KeyFolder> {

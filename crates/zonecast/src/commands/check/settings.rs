@@ -145,7 +145,7 @@ impl<'a> SettingsCheck<'a> {
                 findings.append(verifier.verify_zone(&signed).findings);
             }
         } else if let Some(node) = zone.node(apex)
-            && (table.hsm.is_some() || node.view().has(Rtype::ZONEMD))
+            && (keys.iter().any(|key| !key.tokens().is_empty()) || node.view().has(Rtype::ZONEMD))
         {
             // With usable keys only the token and the ZONEMD can fail, and the apex shows both.
             signer.sign_zone(&Zone::from_records(apex, node.view().records()), None, self.now)?;

@@ -48,7 +48,7 @@ fn from_files(
     now: Time,
 ) -> anyhow::Result<KeyPlan> {
     let rules = &zone_keys.table.rules;
-    let keys = zone_keys.folder.load(zone, zone_keys.token.as_ref())?;
+    let keys = zone_keys.load(zone)?;
     if keys.is_empty() && rules.policy.is_none() {
         bail!(
             "`{zone}` has neither keys nor a policy; give its dnssec table one, or run `zonecast key generate`"

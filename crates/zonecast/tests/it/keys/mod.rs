@@ -3,6 +3,7 @@
 mod dates;
 mod policies;
 mod standby;
+mod tokens;
 
 use std::collections::BTreeSet;
 
