@@ -123,6 +123,7 @@ impl KeyStates {
         let restart = |since: Time| since.max(clock_set_at).min(now);
         let mut caches = std::mem::take(&mut self.caches);
         let mut has_given_up = false;
+        self.parent.requested_at = self.parent.requested_at.min(Some(now));
         for (stage, ttl) in caches.stages_mut() {
             match *stage {
                 Stage::Expiring { since } => *stage = Stage::Expiring { since: restart(since) },
@@ -130,6 +131,9 @@ impl KeyStates {
                     if self.end_of_grace(at, ttl).is_some_and(|end| end <= now) =>
                 {
                     (*stage, has_given_up) = (Stage::Expiring { since: now }, true);
+                }
+                Stage::Replaced { serial, at } if at > now => {
+                    *stage = Stage::Replaced { serial, at: now }
                 }
                 _ => {}
             }

@@ -11,24 +11,28 @@
 //! ```
 
 mod client;
+mod clock;
 mod daemon;
 pub mod format_1;
 mod network;
 mod output;
 mod peer;
 mod process;
+mod proxy;
 mod response;
 mod scratch;
 mod update;
 mod wait;
 
 pub use client::{Client, read_frame, write_frame};
+pub use clock::FakeClock;
 pub use daemon::Daemon;
 pub use hickory_proto::op::ResponseCode;
 pub use network::{free_port, isolate, loopback};
 pub use output::{Output, run, run_with_input};
 pub use peer::{Peer, Setup, Software, TSIG_NAME, TSIG_SECRET, Unbound, tsig_table};
 pub use process::Process;
+pub use proxy::Proxy;
 pub use response::Response;
 pub use rustix::process::Signal;
 pub use scratch::{Scratch, binary, released_binary, shared, zone_text};

@@ -53,6 +53,18 @@ impl Response {
         lines(&self.message.additionals)
     }
 
+    /// The data of each answer of a DNSSEC type, such as `DNSKEY`, in wire format.
+    pub fn rdatas(&self, rtype: &str) -> Vec<&[u8]> {
+        let records = self.message.answers.iter();
+        let rdatas = records.filter_map(|record| match &record.data {
+            RData::Unknown { code, rdata } if code.to_string() == rtype => {
+                Some(&rdata.anything[..])
+            }
+            _ => None,
+        });
+        rdatas.collect()
+    }
+
     /// The serial of the first SOA among the answers.
     pub fn serial(&self) -> Option<u32> {
         self.message.answers.iter().find_map(|record| match &record.data {

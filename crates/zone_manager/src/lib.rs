@@ -66,7 +66,8 @@ pub use self::error::ZoneError;
 pub use self::events::Task;
 pub use self::events::job::Job;
 pub use self::events::notify::Notification;
-pub use self::events::probe::{Probe, Question, Reception};
+pub use self::events::probe::Probe;
+pub use self::events::question::{Question, Reception};
 pub use self::events::refresh::NotifyRefusal;
 pub use self::events::xfr_in::{
     ReceivedTransfer, Refresh, RefreshError, RefreshResult, RefreshStep,

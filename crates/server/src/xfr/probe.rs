@@ -3,14 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Context, bail};
 use tokio::task::JoinSet;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout, timeout_at};
 use zone_manager::{Probe, Question, Reception};
 
 use super::XfrClient;
 use super::notify::connect;
 
-const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
+/// One lost datagram must not hide a server that is ahead of us.
+const UDP_TRIES: usize = 2;
+const UDP_TIMEOUT: Duration = Duration::from_secs(1);
+const TCP_TIMEOUT: Duration = Duration::from_secs(2);
 /// Above what the request announces, for a server that sends more.
 const MAX_DATAGRAM_LEN: usize = 4096;
 
@@ -20,9 +24,7 @@ impl XfrClient {
         for (at, mut question) in probe.questions.drain(..).enumerate() {
             let client = self.clone();
             tasks.spawn(async move {
-                if let Ok(Err(error)) =
-                    timeout(ANSWER_TIMEOUT, client.put_question(&mut question)).await
-                {
+                if let Err(error) = client.put_question(&mut question).await {
                     question.fail(format!("{error:#}"));
                 }
                 (at, question)
@@ -34,21 +36,41 @@ impl XfrClient {
     }
 
     async fn put_question(&self, question: &mut Question) -> anyhow::Result<()> {
-        if question.peer.tls.is_none() {
-            let (socket, mut buffer) = (connect(&question.peer)?, [0; MAX_DATAGRAM_LEN]);
-            socket.send(&question.request).await?;
-            loop {
-                let len = socket.recv(&mut buffer).await?;
-                match question.receive(&buffer[..len]) {
-                    Reception::Stray => {}
-                    Reception::Truncated => break,
-                    Reception::Done => return Ok(()),
-                }
-            }
+        if question.peer.tls.is_none()
+            && ask_over_udp(question).await? != Some(Reception::Truncated)
+        {
+            return Ok(());
         }
+        let answered = timeout(TCP_TIMEOUT, self.ask_over_tcp(question)).await;
+        answered.unwrap_or(Ok(())).context("over TCP")
+    }
+
+    async fn ask_over_tcp(&self, question: &mut Question) -> anyhow::Result<()> {
         let mut connection = self.connections.connect(&question.peer).await?;
         connection.send(&question.request).await?;
-        while question.receive(connection.receive().await?) != Reception::Done {}
-        Ok(())
+        loop {
+            match question.receive(connection.receive().await?) {
+                Reception::Stray => {}
+                Reception::Truncated => bail!("the answer is truncated"),
+                Reception::Done => return Ok(()),
+            }
+        }
     }
+}
+
+/// Gives nothing if no reply comes.
+async fn ask_over_udp(question: &mut Question) -> anyhow::Result<Option<Reception>> {
+    let (socket, mut buffer) = (connect(&question.peer)?, [0; MAX_DATAGRAM_LEN]);
+    for _ in 0..UDP_TRIES {
+        socket.send(&question.request).await?;
+        let deadline = Instant::now() + UDP_TIMEOUT;
+        while let Ok(len) = timeout_at(deadline, socket.recv(&mut buffer)).await {
+            match question.receive(&buffer[..len?]) {
+                Reception::Stray if Instant::now() < deadline => {}
+                Reception::Stray => break,
+                reception => return Ok(Some(reception)),
+            }
+        }
+    }
+    Ok(None)
 }

@@ -130,7 +130,13 @@ impl ZoneManager {
                 registry.schedule(apex, Event::Resign, self.steady_time() + pause);
             }
             (Some(_), None) => {}
-            (None, _) => _ = registry.update(apex, |zone| zone.signing = None),
+            (None, _) => {
+                let state = registry.update(apex, |zone| zone.signing.take()).flatten();
+                // Its NOTIFY may have waited for a check of the watched servers, which now ends.
+                if state.is_some_and(|it| it.watch.needs_check(settings)) {
+                    registry.notifies.announce(apex, settings, false);
+                }
+            }
         }
     }
 

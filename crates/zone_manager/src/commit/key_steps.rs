@@ -172,7 +172,13 @@ fn go_on_from(
     zone: &LockedZone<'_>,
     keys: &mut ZoneKeys,
 ) -> Result<(), ZoneError> {
-    let Divergence { survey, dnskeys, serial, .. } = theirs;
+    let Divergence { address, survey, dnskeys, serial, .. } = theirs;
+    if !theirs.are_keys_known {
+        return Err(ZoneError::refused(
+            format!("{address} does not answer for the DNSKEY set, so its keys are not known"),
+            "let this server reach it over UDP and TCP",
+        ));
+    }
     let (now, duties) = (keys.clock.now, keys.states.duties());
     let is_same = (&survey.key_set.signers, &survey.soa_signers)
         == (&duties.key_signers, &duties.data_signers)

@@ -4,32 +4,42 @@ use std::net::SocketAddr;
 
 use dnssec::{Dnskey, KeyHistory, Survey};
 use snapshot::ZoneVersion;
-use wire::Record;
+use wire::{Record, Rrsig, Rtype};
 use zone::{Zone, ZoneRead};
 
+use crate::events::question::Answer;
 use crate::registry::keys::Divergence;
 
 /// `answers` has each server's SOA and DNSKEY sets, with their signatures.
-pub(super) fn find_divergence(
+pub(super) fn find_divergence<'a>(
     ours: &ZoneVersion,
     history: &KeyHistory,
-    answers: impl Iterator<Item = (SocketAddr, Vec<Record>)>,
+    answers: impl Iterator<Item = (SocketAddr, &'a [Record], Answer<'a>)>,
 ) -> Option<Divergence> {
-    let found = answers.filter_map(|(address, records)| compare(ours, history, address, &records));
-    found.reduce(|a, b| {
-        let has_other_keys = a.has_other_keys || b.has_other_keys;
-        Divergence { has_other_keys, ..if b.serial > a.serial { b } else { a } }
-    })
+    let found =
+        answers.filter_map(|(address, soa, keys)| compare(ours, history, address, soa, keys));
+    found.reduce(Divergence::merge)
+}
+
+impl Divergence {
+    /// The one to go on from: the later, and else the one whose keys are known.
+    pub(super) fn merge(self, other: Self) -> Self {
+        let has_other_keys = self.has_other_keys || other.has_other_keys;
+        let is_better = other.serial > self.serial
+            || (other.serial == self.serial && !self.are_keys_known && other.are_keys_known);
+        Self { has_other_keys, ..if is_better { other } else { self } }
+    }
 }
 
 fn compare(
     ours: &ZoneVersion,
     history: &KeyHistory,
     address: SocketAddr,
-    records: &[Record],
+    soa: &[Record],
+    key_set: Answer<'_>,
 ) -> Option<Divergence> {
-    let apex = ours.apex();
-    let theirs = Zone::from_records(apex, records.iter().map(Record::view));
+    let (apex, records) = (ours.apex(), soa.iter().chain(key_set.unwrap_or_default()));
+    let theirs = Zone::from_records(apex, records.map(Record::view));
     let (serial, own_serial) = (theirs.serial()?, ours.serial()?);
     let keys_of = |zone: &dyn ZoneRead| zone.node(apex).map(|it| Dnskey::all_at(it.view()));
     let (dnskeys, own_keys, survey) = (keys_of(&theirs)?, keys_of(ours)?, Survey::of_zone(&theirs));
@@ -56,10 +66,17 @@ fn compare(
         (true, true) => ", without some of our keys".into(),
         (true, false) => String::new(),
     };
+    // Without its DNSKEY set, the signature of its SOA still tells of a key that we lack.
+    let is_foreign = |tag: u16| own_keys.iter().all(|key| key.tag() != tag);
+    let signatures = soa.iter().filter(|it| it.rtype == Rtype::RRSIG && key_set.is_err());
+    let has_other_keys = !keys.is_empty()
+        || signatures.filter_map(|it| Rrsig::parse(&it.rdata)).any(|it| is_foreign(it.key_tag));
+    let keys = key_set.map_or_else(|error| format!(", but not its keys ({error})"), |_| keys);
     let reason = format!(
         "{address} serves serial {serial}{keys}, and this server has serial {own_serial}, so it \
          may be a backup or a standby that is behind; make sure that no other signer runs, bring \
          the key files and the zone's data up to date, and run `zonecast ctl approve {apex}`"
     );
-    Some(Divergence { reason, has_other_keys: !keys.is_empty(), serial, survey, dnskeys })
+    let are_keys_known = key_set.is_ok();
+    Some(Divergence { address, reason, has_other_keys, are_keys_known, serial, survey, dnskeys })
 }

@@ -70,15 +70,24 @@ impl ZoneManager {
                 zone.signing.is_some() && it.config.settings.dnssec.is_none()
             }),
         );
+        let mut has_time_gap = false;
         zones.retain(|apex| {
             let Some(table) = self.settings(apex).and_then(|it| it.dnssec.clone()) else {
                 return true;
             };
             let (zone, now) = (self.stored(apex).unwrap_or_default(), self.signing_time());
-            zone.metadata.signing.renewal().is_none_or(|it| it.is_late(&table.policy(), now))
-                || zone.version.is_some_and(|version| future_signing_time(&version, now).is_some())
-                || table.denial == Denial::Compact
+            let is_late = zone.metadata.signing.renewal().map(|it| it.is_late(&table.policy(), now));
+            let future = zone.version.and_then(|version| future_signing_time(&version, now));
+            if let Some(then) = future.filter(|_| self.may_warn()) {
+                tracing::warn!(zone = %apex, "it was signed at {then}, which is in the future, so it is signed anew; check the clock");
+            }
+            has_time_gap |= is_late == Some(true);
+            is_late != Some(false) || future.is_some() || table.denial == Denial::Compact
         });
+        // A long outage looks the same as a clock that is far ahead, so neither ends a key's wait.
+        if has_time_gap {
+            self.clock_watch.lock().accept(self.signing_time(), self.steady_time());
+        }
         self.renew_all(zones);
     }
 

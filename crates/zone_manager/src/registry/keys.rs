@@ -53,13 +53,19 @@ pub(crate) struct ServerSeen {
     /// The last that it has given.
     pub(crate) serial: Option<Serial>,
     pub(crate) error: Option<Box<str>>,
+    /// Whether it has shown its keys. One that is down at the start may come back ahead of us.
+    pub(crate) is_checked: bool,
 }
 
 /// A watched server has a version that we did not make, or have forgotten.
+#[derive(Clone)]
 pub(crate) struct Divergence {
+    pub(crate) address: SocketAddr,
     pub(crate) reason: String,
     /// Whether resolvers that ask both it and us would find the zone bogus.
     pub(crate) has_other_keys: bool,
+    /// Whether the server has answered for its DNSKEY set.
+    pub(crate) are_keys_known: bool,
     pub(crate) serial: Serial,
     pub(crate) survey: Survey,
     pub(crate) dnskeys: Vec<Dnskey>,
@@ -87,6 +93,19 @@ impl Watch {
     ) -> bool {
         let theirs = self.servers.iter().find(|it| it.address == address).and_then(|it| it.serial);
         theirs.is_some() && (theirs == ours || (Some(serial) <= theirs && theirs <= ours))
+    }
+
+    pub(crate) fn has_checked(&self, address: SocketAddr) -> bool {
+        self.servers.iter().any(|it| it.address == address && it.is_checked)
+    }
+
+    /// Forgets what no longer holds under `new`.
+    pub(crate) fn reconfigure(&mut self, old: &ZoneSettings, new: &ZoneSettings) {
+        (self.has_asked_parent, self.parent, self.parent_error) = (false, None, None);
+        self.is_checked &= old.watched() == new.watched();
+        self.divergence.take_if(|_| new.watched().is_empty());
+        let has_command = new.dnssec.as_ref().is_some_and(|it| it.ds_command.is_some());
+        self.command_error.take_if(|_| !has_command);
     }
 
     pub(crate) fn needs_check(&self, settings: &ZoneSettings) -> bool {
@@ -147,7 +166,9 @@ impl Registry {
                 Some(since) if !outlook.needs_parent => idle(age(since)),
                 _ => interval,
             });
-            for_servers.into_iter().chain(for_parent).min()
+            let has_unchecked = settings.watched().iter().any(|it| !watch.has_checked(it.address));
+            let for_unchecked = has_unchecked.then(|| idle(steady));
+            for_servers.into_iter().chain(for_parent).chain(for_unchecked).min()
         });
         if let Some(pause) = pause {
             self.schedule(apex, Event::Probe, steady.saturating_add(pause));

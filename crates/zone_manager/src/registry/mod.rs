@@ -178,12 +178,9 @@ impl Registry {
         }
         let has_new_role = old.settings.is_secondary() != config.settings.is_secondary();
         let has_new_primaries = old.settings.primaries != config.settings.primaries;
-        let has_new_watch = old.settings.watched() != config.settings.watched();
         self.update(apex, |zone| {
             if let Some(state) = &mut zone.signing {
-                state.watch.has_asked_parent = false;
-                state.watch.is_checked &= !has_new_watch;
-                state.watch.divergence.take_if(|_| config.settings.watched().is_empty());
+                state.watch.reconfigure(&old.settings, &config.settings);
             }
             if has_new_role || (has_new_primaries && zone.held().is_some()) {
                 zone.problem = None;

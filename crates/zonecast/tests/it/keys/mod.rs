@@ -1,9 +1,13 @@
 //! Key policies, the gate and rollovers, with TTLs of a second or two.
 
+mod clock;
 mod dates;
+mod parent;
 mod policies;
 mod standby;
 mod tokens;
+mod validated;
+mod watched;
 
 use std::collections::BTreeSet;
 

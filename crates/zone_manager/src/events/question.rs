@@ -1,0 +1,111 @@
+//! One question of a probe, and what counts as its answer.
+
+use std::sync::Arc;
+
+use config::Peer;
+use transfer::{Exchange, Failure, Request};
+use wire::{Header, Message, Name, Rcode, Record, Rtype, Section};
+
+use crate::manager::ZoneManager;
+
+pub struct Question {
+    pub peer: Peer,
+    pub request: Vec<u8>,
+    pub(super) rtype: Rtype,
+    manager: Arc<ZoneManager>,
+    exchange: Exchange,
+    /// Absent until something is heard.
+    answer: Option<Result<Vec<Record>, String>>,
+}
+
+/// The records at the apex, or else the SOA that denies them.
+pub(super) type Answer<'a> = Result<&'a [Record], &'a str>;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reception {
+    Stray,
+    /// The request must be sent again, over TCP.
+    Truncated,
+    Done,
+}
+
+impl Question {
+    pub(super) fn new(
+        manager: &Arc<ZoneManager>,
+        apex: &Name,
+        peer: &Peer,
+        rtype: Rtype,
+    ) -> Option<Self> {
+        let (key, id) = (manager.key_of(peer).ok()?, manager.message_id());
+        let (exchange, request) =
+            Exchange::start(apex, Request::Signed(rtype), id, key.as_deref(), manager.unix_time());
+        let (peer, manager) = (peer.clone(), manager.clone());
+        Some(Self { peer, request, rtype, manager, exchange, answer: None })
+    }
+
+    /// Takes a message from the peer.
+    pub fn receive(&mut self, message: &[u8]) -> Reception {
+        let header = Header::parse(message).filter(|_| message[..2] == self.request[..2]);
+        if header.is_some_and(|header| header.has(Header::TC)) {
+            return Reception::Truncated;
+        }
+        self.answer = Some(match self.exchange.accept(message, self.manager.unix_time()) {
+            Err(Failure::Stray) => return Reception::Stray,
+            Ok(message) => read_answer(&message, self.rtype),
+            // A parent without the delegation has no DS either. An error may come without its
+            // TSIG, so it proves nothing of a peer that has a key.
+            Err(Failure::Rcode(Rcode::NXDOMAIN))
+                if self.rtype == Rtype::DS && self.peer.key.is_none() =>
+            {
+                Message::parse(message)
+                    .map_err(|it| it.to_string())
+                    .and_then(|it| read_answer(&it, Rtype::DS))
+            }
+            Err(failure) => Err(failure.to_string()),
+        });
+        Reception::Done
+    }
+
+    /// Says why no answer can come.
+    pub fn fail(&mut self, cause: String) {
+        self.answer = Some(Err(cause));
+    }
+
+    pub(super) fn answer(&self) -> Answer<'_> {
+        self.answer.as_ref().map_or(Err("no answer"), |it| it.as_deref().map_err(String::as_str))
+    }
+
+    pub(super) fn has_timed_out(&self) -> bool {
+        self.answer.is_none()
+    }
+}
+
+fn read_answer(message: &Message<'_>, rtype: Rtype) -> Result<Vec<Record>, String> {
+    let question = message.question.filter(|it| it.qtype == rtype);
+    let apex: &Name = question.ok_or("the answer is to another question")?.name;
+    // A cache's answer says nothing of what is served now.
+    if !message.header.has(Header::AA) {
+        return Err("the answer is not authoritative".into());
+    }
+    let (mut records, mut kept) = (message.records(), Vec::new());
+    while let Some(entry) = records.read().map_err(|error| error.to_string())? {
+        let (section, record) = (entry.section, entry.record);
+        let is_denial =
+            (section, record.rtype, rtype) == (Section::Authority, Rtype::SOA, Rtype::DS);
+        if is_denial && record.owner == apex {
+            return Err("it serves the zone itself, and not its parent".into());
+        }
+        if is_denial || (section == Section::Answer && record.owner == apex) {
+            kept.push(record.to_record());
+        }
+    }
+    let has = |rtype| kept.iter().any(|it| it.rtype == rtype);
+    match rtype {
+        Rtype::SOA if !has(Rtype::SOA) => Err("the answer has no SOA".into()),
+        // Only an SOA tells a denial from a referral, and for how long it is cached (RFC 2308 §3).
+        Rtype::DS if !has(Rtype::DS) && !has(Rtype::SOA) => {
+            Err("the answer has neither a DS nor the parent's SOA".into())
+        }
+        _ => Ok(kept),
+    }
+}
