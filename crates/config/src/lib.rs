@@ -130,6 +130,13 @@ impl Config {
         self.server.state_dir.join("key-log/steps.jsonl")
     }
 
+    /// One warning for the whole config, however many zones it concerns.
+    pub fn iterations_warning(&self) -> Option<diagnostic::Diagnostic> {
+        let tables = self.all_settings().filter_map(|settings| settings.dnssec.as_ref());
+        let finding = tables.max_by_key(|table| table.iterations)?.policy().check_iterations()?;
+        Some(diagnostic::Diagnostic::warning(finding.message, finding.advice))
+    }
+
     /// One for each `[hsm.NAME]`. No module is loaded until its token is used.
     pub fn tokens(&self) -> Vec<Arc<dnssec::Token>> {
         self.hsms.iter().map(|(name, hsm)| Arc::new(hsm.token(name))).collect()

@@ -15,8 +15,9 @@ pub mod zonemd;
 pub use algorithm::Algorithm;
 pub use error::Error;
 pub use key::{
-    Dnskey, Duties, Key, KeyFolder, KeyHistory, KeyId, KeyIds, KeySpec, MissingSuccessor, NewKey,
-    Presence, Role, State, StateFile, Timing, Ttls, check_schedule,
+    ChangedZones, Dnskey, Duties, FolderWatcher, Key, KeyFolder, KeyHistory, KeyId, KeyIds,
+    KeySpec, MissingSuccessor, NewKey, Presence, Role, State, StateFile, Timing, Ttls,
+    check_schedule,
 };
 pub use pkcs11::{Token, Tokens};
 pub use sign::{

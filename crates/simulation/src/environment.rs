@@ -239,8 +239,10 @@ impl KeyStore for Machine {
         Ok(None)
     }
 
-    fn changed_folders(&self) -> Vec<PathBuf> {
-        Vec::from_iter(std::mem::take(&mut self.0.lock().has_new_keys).then(|| "/keys".into()))
+    fn changed_folders(&self, _: bool) -> Vec<zone_manager::ChangedFolder> {
+        let (path, zones) = ("/keys".into(), dnssec::ChangedZones::All);
+        let has_changed = std::mem::take(&mut self.0.lock().has_new_keys);
+        Vec::from_iter(has_changed.then_some(zone_manager::ChangedFolder { path, zones }))
     }
 }
 

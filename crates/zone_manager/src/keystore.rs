@@ -2,12 +2,11 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::time::SystemTime;
+use std::sync::{Arc, OnceLock};
 
 use config::Hsm;
-use dnssec::{Key, KeyFolder, KeySpec, NewKey, Timing, Token, Tokens};
-use parking_lot::Mutex;
+use dnssec::{ChangedZones, FolderWatcher, Key, KeyFolder, KeySpec, NewKey, Timing, Token, Tokens};
+use parking_lot::{Mutex, RwLock};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use wire::Name;
 
@@ -24,6 +23,11 @@ pub struct KeyLocation<'a> {
     /// names no token is looked for there, and then in `ksk_hsm`.
     pub hsm: Option<&'a str>,
     pub ksk_hsm: Option<&'a str>,
+}
+
+pub struct ChangedFolder {
+    pub path: PathBuf,
+    pub zones: ChangedZones,
 }
 
 pub trait KeyStore: Send + Sync {
@@ -43,21 +47,18 @@ pub trait KeyStore: Send + Sync {
     fn sync_log(&self) -> Result<(), ZoneError>;
     /// The token's own threads, whose waiting holds up no other work.
     fn token_threads(&self, at: &KeyLocation<'_>) -> Result<Option<Arc<ThreadPool>>, ZoneError>;
-    /// The folders in which a file has come, gone or been replaced since the last call.
-    fn changed_folders(&self) -> Vec<PathBuf>;
+    /// The folders in which someone else has changed a key file since the last call. For a reload,
+    /// also those in which a change could have gone unseen.
+    fn changed_folders(&self, is_reload: bool) -> Vec<ChangedFolder>;
 }
 
 /// The real key folders and tokens, each opened once for all the zones that share it.
 #[derive(Default)]
 pub(crate) struct KeyFolders {
-    folders: Mutex<HashMap<PathBuf, WatchedFolder>>,
+    folders: RwLock<HashMap<PathBuf, Arc<KeyFolder>>>,
+    watcher: OnceLock<Option<Arc<FolderWatcher>>>,
     tokens: Mutex<HashMap<String, OpenToken>>,
     log: KeyLog,
-}
-
-struct WatchedFolder {
-    keys: Arc<KeyFolder>,
-    modified: Option<SystemTime>,
 }
 
 struct OpenToken {
@@ -86,12 +87,7 @@ impl KeyStore for KeyFolders {
     }
 
     fn store(&self, folder: &Path, keys: &[&NewKey]) -> Result<(), ZoneError> {
-        self.folder(folder).store(keys)?;
-        // A new folder that is gone again by the next poll must not look unchanged.
-        if let Some(folder) = self.folders.lock().get_mut(folder) {
-            folder.modified.get_or_insert(SystemTime::UNIX_EPOCH);
-        }
-        Ok(())
+        Ok(self.folder(folder).store(keys)?)
     }
 
     fn set_timing(&self, at: &KeyLocation<'_>, key: &Key, timing: Timing) -> Result<(), ZoneError> {
@@ -125,10 +121,12 @@ impl KeyStore for KeyFolders {
         })
     }
 
-    fn changed_folders(&self) -> Vec<PathBuf> {
-        let mut folders = self.folders.lock();
-        let changed = folders.iter_mut().filter_map(|(path, WatchedFolder { keys, modified })| {
-            (std::mem::replace(modified, keys.modified()) != *modified).then(|| path.clone())
+    fn changed_folders(&self, is_reload: bool) -> Vec<ChangedFolder> {
+        self.watcher.get().into_iter().flatten().for_each(|watcher| watcher.read_events());
+        let folders = Vec::from_iter(self.folders.read().values().cloned());
+        let changed = folders.iter().filter_map(|folder| {
+            let zones = folder.take_changes(is_reload)?;
+            Some(ChangedFolder { path: folder.path().into(), zones })
         });
         changed.collect()
     }
@@ -136,11 +134,17 @@ impl KeyStore for KeyFolders {
 
 impl KeyFolders {
     fn folder(&self, path: &Path) -> Arc<KeyFolder> {
-        let open = || {
-            let keys = Arc::new(KeyFolder::new(path));
-            WatchedFolder { modified: keys.modified(), keys }
-        };
-        self.folders.lock().entry(path.into()).or_insert_with(open).keys.clone()
+        if let Some(folder) = self.folders.read().get(path) {
+            return folder.clone();
+        }
+        let watcher = self.watcher.get_or_init(|| {
+            let warn = |error: &_| {
+                tracing::warn!("cannot use inotify, so a changed key folder is read whole: {error}")
+            };
+            FolderWatcher::new().inspect_err(warn).ok()
+        });
+        let open = || Arc::new(KeyFolder::watched(path, watcher.clone()));
+        self.folders.write().entry(path.into()).or_insert_with(open).clone()
     }
 
     fn tokens(&self, at: &KeyLocation<'_>) -> Tokens {

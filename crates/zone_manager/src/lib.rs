@@ -75,7 +75,7 @@ pub use self::events::xfr_in::{
 use self::files::Rescan;
 pub use self::key_log::{LoggedStep, read_key_log};
 pub use self::key_status::{DsLine, KeyLine, KeyPlan, KeyStatus, PlanLine, ZoneDs};
-pub use self::keystore::{KeyLocation, KeyStore};
+pub use self::keystore::{ChangedFolder, KeyLocation, KeyStore};
 use self::lock::ZoneLocks;
 pub use self::manager::ZoneManager;
 use self::manager::publish::Publisher;
@@ -97,6 +97,7 @@ impl ZoneManager {
         store: Store,
         environment: Environment,
     ) -> Result<Arc<Self>, ZoneError> {
+        log_warnings(&config);
         let registry = Registry::new(config.server.max_transfers_in, (environment.random)());
         let manager = Self {
             environment,
@@ -128,6 +129,7 @@ impl ZoneManager {
             registry.config_problem = None;
             registry.refreshes.queue.set_max_attempts(config.server.max_transfers_in)
         });
+        log_warnings(&config);
         self.config.store(config);
         self.scan(Rescan::NewSettings).unwrap_or_else(Report::from)
     }
@@ -144,4 +146,8 @@ impl ZoneManager {
         self.registry.write().store_failure = None;
         self.store.release();
     }
+}
+
+fn log_warnings(config: &Config) {
+    config.iterations_warning().inspect(|warning| tracing::warn!("{}", warning.one_line()));
 }

@@ -1,6 +1,6 @@
 //! What only a stand-in for the disk or the keys can bring about.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Instant;
@@ -12,7 +12,8 @@ use store::{Disk, Edit, Store, Tuning};
 use testkit::{Scratch, zone_text};
 use wire::NameBuf;
 use zonecast_zone_manager::{
-    Environment, KeyLocation, KeyStore, LoggedStep, ZoneError, ZoneManager, ZoneState,
+    ChangedFolder, Environment, KeyLocation, KeyStore, LoggedStep, ZoneError, ZoneManager,
+    ZoneState,
 };
 
 #[derive(Default)]
@@ -62,7 +63,7 @@ impl KeyStore for Keys {
         Ok(None)
     }
 
-    fn changed_folders(&self) -> Vec<PathBuf> {
+    fn changed_folders(&self, _: bool) -> Vec<ChangedFolder> {
         Vec::new()
     }
 }

@@ -43,12 +43,23 @@ pub(super) fn zone_of(file_name: &str) -> Option<NameBuf> {
     text.parse().ok()
 }
 
-pub(super) fn read_public(text: &str) -> Result<(Dnskey, Role), String> {
+/// The name of a file without its extension, if that is one of a file that a zone is signed by.
+pub(super) fn stem_of_name(file_name: &str) -> Option<&str> {
+    let (stem, extension) = file_name.rsplit_once('.')?;
+    matches!(extension, "key" | "private" | "state" | "skr").then_some(stem)
+}
+
+/// Gives none for a KEY record, as which BIND stores SIG(0) and TSIG keys under the same names.
+pub(super) fn read_public(text: &str) -> Result<Option<(Dnskey, Role)>, String> {
     let unescaped = without_escapes(text);
-    let words = (unescaped.lines().filter_map(|line| line.split(';').next()))
+    let mut words = (unescaped.lines().filter_map(|line| line.split(';').next()))
         .flat_map(|line| line.split([' ', '\t', '(', ')']))
         .filter(|word| !word.is_empty());
-    let mut words = words.skip_while(|word| !word.eq_ignore_ascii_case("DNSKEY")).skip(1);
+    let is = |word: &str, rtype| word.eq_ignore_ascii_case(rtype);
+    if words.find(|word| is(word, "DNSKEY") || is(word, "KEY")).is_some_and(|word| is(word, "KEY"))
+    {
+        return Ok(None);
+    }
     let mut record = || {
         let flags: u16 = words.next()?.parse().ok()?;
         let fields = [words.next()?.parse().ok()?, Algorithm::named(words.next()?)?.0];
@@ -62,7 +73,7 @@ pub(super) fn read_public(text: &str) -> Result<(Dnskey, Role), String> {
         true => Role::Ksk,
         false => Role::Zsk,
     };
-    Ok((dnskey, role))
+    Ok(Some((dnskey, role)))
 }
 
 /// An escaped character of the owner name, such as `\;`, starts no comment and ends no word.
@@ -134,11 +145,12 @@ fn timing_lines(prefix: &str, mut timing: Timing) -> String {
     timing_fields(&mut timing).into_iter().filter_map(line).collect()
 }
 
-fn timing_fields(timing: &mut Timing) -> [(&'static str, &mut Option<Time>); 7] {
+fn timing_fields(timing: &mut Timing) -> [(&'static str, &mut Option<Time>); 8] {
     [
         ("Created", &mut timing.created),
         ("Publish", &mut timing.publish),
         ("Activate", &mut timing.activate),
+        ("Revoke", &mut timing.revoke),
         ("Inactive", &mut timing.inactive),
         ("Delete", &mut timing.delete),
         ("SyncPublish", &mut timing.sync_publish),

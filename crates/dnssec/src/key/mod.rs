@@ -6,9 +6,12 @@ mod duties;
 mod files;
 mod folder;
 mod history;
+mod listing;
+mod new_files;
 mod rollover;
 mod secret;
 mod state_file;
+mod watcher;
 
 use std::fmt;
 use std::sync::Arc;
@@ -19,11 +22,13 @@ pub(crate) use duties::choose;
 pub use duties::{Duties, KeyId, KeyIds, MissingSuccessor};
 pub use folder::KeyFolder;
 pub use history::KeyHistory;
+pub use listing::ChangedZones;
 use ring::signature::{Ed25519KeyPair, KeyPair};
 pub use rollover::{Ttls, check_schedule};
 pub(crate) use secret::Secret;
 use serde::{Deserialize, Serialize};
 pub use state_file::{Presence, StateFile};
+pub use watcher::FolderWatcher;
 use wire::{Name, NameBuf};
 
 use crate::{Algorithm, Error, Time, Token, Tokens};
@@ -95,7 +100,15 @@ impl Key {
 
     /// Why this key cannot sign.
     pub fn problem(&self) -> Option<&str> {
-        self.secret.as_ref().err().map(String::as_str)
+        self.unfollowed_revocation().or(self.secret.as_ref().err().map(String::as_str))
+    }
+
+    /// Revoking gives a key another tag and DS (RFC 5011 §2.1), which no key step follows.
+    pub(crate) fn unfollowed_revocation(&self) -> Option<&'static str> {
+        (self.timing.revoke.is_some() && !self.is_revoked()).then_some(
+            "it has a `Revoke` time, and zonecast revokes no key by itself (RFC 5011); remove that \
+             line from its files, and run BIND's `dnssec-revoke` on the key when the time comes",
+        )
     }
 
     /// The tokens in which the private half is looked for. None for a key in a file.
@@ -160,6 +173,8 @@ pub struct Timing {
     pub sync_publish: Option<Time>,
     /// When it leaves them, if not at `inactive`.
     pub sync_delete: Option<Time>,
+    /// When BIND would set the REVOKE flag.
+    pub revoke: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

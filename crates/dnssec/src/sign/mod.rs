@@ -87,6 +87,11 @@ impl Signer {
             Vec::from_iter(found.cloned())
         };
         let dnskeys = |ids| find(ids).into_iter().map(|key| key.dnskey).collect();
+        for key in keys.iter().filter(|key| duties.published.contains(&key.dnskey.id())) {
+            if let Some(problem) = key.unfollowed_revocation().filter(|_| !is_outdone(key)) {
+                return Err(Error::Unusable { tag: key.dnskey.tag(), problem: problem.into() });
+            }
+        }
         let data_signers = find(&duties.data_signers);
         if data_signers.is_empty() {
             return Err(Error::NoActiveKey { zone: apex.into(), now });

@@ -107,6 +107,14 @@ impl Policy {
         Some(Finding::warning(Place::NOWHERE, message, advice))
     }
 
+    /// RFC 9276 §3.1.
+    pub fn check_iterations(&self) -> Option<Finding> {
+        let message =
+            format!("NSEC3 iterations above 0, here {}, do more harm than good", self.iterations);
+        let advice = "they slow servers and resolvers, which may then fail the zone (RFC 9276 §3); set iterations = 0";
+        (self.iterations > 0).then(|| Finding::warning(Place::NOWHERE, message, advice))
+    }
+
     pub(super) fn nsec3(&self) -> Option<Params<'_>> {
         let params =
             Params { algorithm: nsec3::SHA1, iterations: self.iterations, salt: &self.salt };

@@ -53,7 +53,7 @@ impl Job {
             Event::Poll if manager.registry.read().store_failure.is_some() => {
                 manager.reacquire_store()
             }
-            Event::Poll => manager.poll_keys_and_clock(),
+            Event::Poll => manager.poll_keys_and_clock(false),
             Event::Purge => manager.purge_due(),
             Event::Refresh | Event::Expire | Event::Notify | Event::Probe => {}
         }

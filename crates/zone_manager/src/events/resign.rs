@@ -1,9 +1,11 @@
 //! Renews signatures and takes key steps without being asked, and the verbs `resign` and
 //! `unsign`.
 
+use std::collections::HashSet;
+
 use config::ZoneSettings;
 use diagnostic::Diagnostic;
-use dnssec::Denial;
+use dnssec::{ChangedZones, Denial};
 use transfer::refresh_queue::Trigger;
 use wire::{Name, NameBuf};
 
@@ -11,6 +13,7 @@ use crate::commit::signing_keys::future_signing_time;
 use crate::commit::{Action, BatchMode, CommitResult, Committed, LockedZone};
 use crate::error::ZoneError;
 use crate::files::Rescan;
+use crate::keystore::ChangedFolder;
 use crate::manager::ZoneManager;
 use crate::proposal::{Cause, KeyOrder, Revision, SigningOrder};
 use crate::registry::event::Event;
@@ -102,7 +105,7 @@ impl ZoneManager {
     pub(crate) fn reload_keys(&self, zones: &[NameBuf]) {
         let mut zones = zones.to_vec();
         if zones.is_empty() {
-            self.poll_keys_and_clock();
+            self.poll_keys_and_clock(true);
             let now = self.steady_time();
             let is_due = |zone: &Activity| zone.due(Event::Resign).is_some_and(|due| due <= now);
             zones = self
@@ -124,19 +127,33 @@ impl ZoneManager {
         }
     }
 
-    /// Has the zones signed whose key folder has changed, and all if the wall clock was set.
-    pub(super) fn poll_keys_and_clock(&self) {
-        let (folders, config) = (self.environment.keys.changed_folders(), self.config());
-        let time = self.signer_time();
+    /// Has the zones signed whose key files have changed, and all if the wall clock was set.
+    pub(super) fn poll_keys_and_clock(&self, is_reload: bool) {
+        let (config, time) = (self.config(), self.signer_time());
+        let (mut zones, mut whole_folders) = (Vec::new(), HashSet::new());
+        for ChangedFolder { path, zones: changed } in
+            self.environment.keys.changed_folders(is_reload)
+        {
+            let is_here = |apex: &NameBuf| {
+                let table = self.settings(apex).and_then(|it| it.dnssec.clone());
+                table.is_some_and(|table| config.key_dir(&table) == path)
+            };
+            match changed {
+                ChangedZones::These(named) => zones.extend(named.into_iter().filter(is_here)),
+                ChangedZones::All => _ = whole_folders.insert(path),
+            }
+        }
         let has_jumped = self.clock_watch.lock().has_changed(time);
-        if !has_jumped && folders.is_empty() {
+        if has_jumped || !whole_folders.is_empty() {
+            zones.extend(self.zones_whose(|zone, _| {
+                let table = zone.config.settings.dnssec.as_ref();
+                table.is_some_and(|it| has_jumped || whole_folders.contains(&config.key_dir(it)))
+            }));
+        }
+        if zones.is_empty() {
             return;
         }
-        let zones = self.zones_whose(|zone, _| {
-            let table = zone.config.settings.dnssec.as_ref();
-            table.is_some_and(|table| has_jumped || folders.contains(&config.key_dir(table)))
-        });
-        if let Some(problem) = time.problem().filter(|_| has_jumped && !zones.is_empty()) {
+        if let Some(problem) = time.problem().filter(|_| has_jumped) {
             tracing::error!("{problem}");
         }
         self.edit_registry(|registry| {

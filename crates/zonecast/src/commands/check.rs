@@ -96,6 +96,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let sources = sources.thorough(now);
 
     config.iter().flat_map(shared_files).for_each(|warning| report.add(warning.into()));
+    config.iter().flat_map(Config::iterations_warning).for_each(|it| report.add(it.into()));
     if let Some((check, path)) = settings_check.as_ref().zip(args.config.as_deref()) {
         for zone in sources.without_file() {
             let findings = check.check_without_file(&zone.name, &zone.settings);

@@ -232,14 +232,10 @@ fn warn(signer: &Signer, source: &Content, report: &mut Report) {
         );
         report.add(Diagnostic::warning(message, advice).into());
     }
-    if let Some(finding) = signer.policy().check_ttls(source) {
+    for finding in
+        signer.policy().check_ttls(source).into_iter().chain(signer.policy().check_iterations())
+    {
         report.add(Diagnostic::warning(finding.message, finding.advice).into());
-    }
-    if signer.policy().iterations > 0 {
-        let advice = "they slow servers and resolvers, which may then fail the zone (RFC 9276 §3)";
-        report.add(
-            Diagnostic::warning("NSEC3 iterations above 0 do more harm than good", advice).into(),
-        );
     }
 }
 

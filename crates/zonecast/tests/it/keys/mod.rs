@@ -2,6 +2,7 @@
 
 mod clock;
 mod dates;
+mod folders;
 mod parent;
 mod policies;
 mod standby;
