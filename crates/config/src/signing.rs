@@ -193,7 +193,6 @@ impl From<DnssecTable> for Dnssec {
                 propagation_delay: seconds(table.propagation_delay).unwrap_or(delay),
                 parent_ds_ttl: seconds(table.parent_ds_ttl),
                 has_parent: !parent.is_empty(),
-                has_ds_command: table.ds_command.is_some(),
             },
             watch: table.watch.map(peers),
             parent,

@@ -54,6 +54,19 @@ impl KeyStates {
         }
     }
 
+    /// Has every wait begin again at the next [`KeyStates::advance`], whichever clock that goes by.
+    pub fn suspend_waits(&mut self) {
+        let since = Time(i64::MAX);
+        for (stage, _) in
+            self.caches.stages_mut().filter(|it| matches!(it.0, Stage::Expiring { .. }))
+        {
+            *stage = Stage::Expiring { since };
+        }
+        for key in self.keys.iter_mut().filter(|key| matches!(key.ds, Ds::Expiring { .. })) {
+            key.ds = Ds::Expiring { since };
+        }
+    }
+
     pub fn advance(&mut self, at: &Situation<'_>, generate: Generate<'_>) -> Advanced {
         self.set_management(at.rules.policy.as_ref(), at.now);
         self.expire(at);
@@ -95,7 +108,12 @@ impl KeyStates {
         match at.rules.policy {
             Some(_) => self.goal_of_policy(at.keys, at.now),
             None => {
-                let goal = Duties::by_dates(at.keys, at.now);
+                let mut goal = Duties::by_dates(at.keys, at.now);
+                // The times of a key that an earlier policy has superseded do not say so yet.
+                let is_wanted =
+                    |id: &KeyId| self.key(*id).is_none_or(|key| key.fate != Fate::Superseded);
+                goal.ds.iter_mut().for_each(|keys| keys.retain(is_wanted));
+                goal.ds.take_if(|keys| keys.is_empty());
                 let is_active = |key: &Key| key.timing.state(at.now) == State::Active;
                 let has_begun = at.keys.iter().any(|key| {
                     key.timing.activated_from().is_some_and(|time| time <= at.now)
@@ -174,7 +192,7 @@ impl KeyStates {
 
     /// Without a policy, a key is on its way out when its times say so.
     fn follow_dates(&mut self, goal: &Duties, at: &Situation<'_>) {
-        for key in &mut self.keys {
+        for key in self.keys.iter_mut().filter(|key| key.fate != Fate::Superseded) {
             let file = at.keys.iter().find(|file| file.dnskey.id() == key.id);
             let is_ending = !goal.published.contains(&key.id)
                 || file.is_none_or(|file| {
@@ -268,8 +286,8 @@ impl KeyStates {
 
     /// The DS goes first, and all else once no cache has it (RFC 8078 §4).
     fn next_duties_without_ds(&self, rules: &Rules) -> Duties {
-        // A DS that the command has ordered could otherwise arrive after the parent showed none.
-        let is_under_way = rules.has_ds_command && self.awaited_ds().any(|(_, is_added)| is_added);
+        // A DS that has been asked for could otherwise arrive after the parent showed none.
+        let is_under_way = rules.has_parent && self.awaited_ds().any(|(_, is_added)| is_added);
         match self.keys.iter().any(|key| key.ds.may_be_cached()) || self.has_wrong_ds() {
             true if is_under_way => self.duties.clone(),
             true => Duties { ds: Some(KeyIds::new()), ..self.duties.clone() },

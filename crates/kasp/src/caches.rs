@@ -94,6 +94,10 @@ impl Caches {
         self.key_sets.iter().any(|it| it.what.cds.is_some() && Some(&it.what.cds) != served)
     }
 
+    pub(crate) fn has_cds_of(&self, key: KeyId) -> bool {
+        self.key_sets.iter().any(|it| it.what.cds.as_ref().is_some_and(|keys| keys.contains(&key)))
+    }
+
     pub(crate) fn dnskey(&self, key: KeyId) -> Presence {
         presence(&self.key_sets, |set| set.published.contains(&key))
     }

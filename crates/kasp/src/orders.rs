@@ -22,6 +22,10 @@ pub enum OrderError {
     UnderWay(Role),
     #[error("the zone publishes no KSK or CSK with the tag {0}; `zonecast ctl ds` lists them")]
     NoSuchKey(u16),
+    #[error(
+        "the parent can still read the CDS of key {0} from a server or a cache, and add its DS; look again once `zonecast ctl zonestatus` waits for neither"
+    )]
+    CdsStillCached(u16),
 }
 
 impl KeyStates {
@@ -87,6 +91,7 @@ impl KeyStates {
         let id = *self.duties.key_signers.iter().find(has_ds).ok_or(OrderError::NoSuchKey(tag))?;
         let old = self.key(id).ok_or(OrderError::NoSuchKey(tag))?;
         let stays = self.is_managed && old.fate == Fate::Wanted && !self.wants_no_ds(rules);
+        let is_removal = self.duties.ds.as_ref().is_some_and(KeyIds::is_empty);
         let ds = match old.ds {
             _ if !is_gone => Ds::Seen,
             // It is asked for, so it may be back at any time.
@@ -96,6 +101,10 @@ impl KeyStates {
                 Ds::Possible
             }
             Ds::Hidden | Ds::Expiring { .. } => old.ds,
+            // An absent DS that was never seen does not show that the parent has read our latest CDS.
+            Ds::Possible if is_removal && self.caches.has_cds_of(id) => {
+                return Err(OrderError::CdsStillCached(tag));
+            }
             _ => Ds::Withdrawn,
         };
         self.parent.has_only_other_ds &= is_gone;

@@ -158,7 +158,7 @@ impl KeyStates {
             Ds::Expiring { since } => Some((since, self.ds_ttl(at.rules))),
             _ => None,
         });
-        cached.chain(ds).map(|(since, ttl)| self.end_of_wait(since, ttl, at.rules))
+        cached.chain(ds).map(|(since, ttl)| self.end_of_wait(since.min(at.now), ttl, at.rules))
     }
 
     fn state_of(&self, key: &KeyState) -> State {

@@ -3,7 +3,7 @@
 use dnssec::{KeyId, KeyIds, Role, Time};
 use serde::{Deserialize, Serialize};
 
-use crate::states::Fate;
+use crate::states::{Fate, KeyState};
 use crate::{Action, KeyStates, Rules};
 
 /// What the DS records of most TLDs stay within, for a parent that has never been seen.
@@ -71,7 +71,7 @@ impl Ds {
 impl KeyStates {
     /// The number of the latest request, once no server or cache can show the parent an earlier one.
     pub fn settled_request(&self) -> Option<u32> {
-        (!self.is_managed || !self.caches.has_old_cds()).then_some(self.parent.request)
+        (!self.caches.has_old_cds()).then_some(self.parent.request)
     }
 
     /// What `ds-command` is still to be run for.
@@ -92,12 +92,11 @@ impl KeyStates {
         *ttl = (*ttl).max(Some(view.ttl));
         self.parent.has_only_other_ds =
             !is_empty && view.at_any.is_disjoint(&self.duties.key_signers);
-        let is_final = !self.is_managed
-            || (view.after_request == Some(self.parent.request)
-                && self.duties.ds.as_ref().is_some_and(|keys| match keys.is_empty() {
-                    true => is_empty,
-                    false => keys.is_subset(&view.at_all),
-                }));
+        let is_final = view.after_request == Some(self.parent.request)
+            && match self.newest_requested() {
+                Some(key) => view.at_all.contains(&key.id),
+                None => is_empty && self.duties.ds.is_some(),
+            };
         for (id, ds) in Vec::from_iter(self.keys.iter().map(|key| (key.id, key.ds))) {
             let next = match ds {
                 _ if view.at_all.contains(&id) => Ds::Seen,
@@ -118,8 +117,7 @@ impl KeyStates {
         self.keys.iter().filter_map(|key| match key.ds {
             Ds::Possible if self.is_requested(key.id) => Some((key.id, true)),
             Ds::Possible | Ds::Seen if !self.is_requested(key.id) => {
-                let is_asked_for = !self.is_managed || self.duties.ds.is_some();
-                (is_asked_for && key.fate != Fate::Wanted).then_some((key.id, false))
+                (self.duties.ds.is_some() && key.fate != Fate::Wanted).then_some((key.id, false))
             }
             _ => None,
         })
@@ -141,9 +139,11 @@ impl KeyStates {
 
     /// Starts the wait for each DS that the operator has reported gone, once it cannot return.
     pub(crate) fn settle_withdrawn_ds(&mut self, now: Time) {
-        let is_seen = |&id: &KeyId| self.key(id).is_some_and(|key| key.ds == Ds::Seen);
-        let is_met = self.duties.ds.as_ref().is_some_and(|keys| keys.iter().all(is_seen));
-        if self.is_managed && !(is_met && self.settled_request().is_some()) {
+        let is_met = match self.newest_requested() {
+            Some(key) => matches!(key.ds, Ds::Seen | Ds::Unknown),
+            None => self.duties.ds.is_some(),
+        };
+        if !is_met || self.settled_request().is_none() {
             return;
         }
         for key in self.keys.iter_mut().filter(|key| key.ds == Ds::Withdrawn) {
@@ -154,7 +154,13 @@ impl KeyStates {
     pub(crate) fn record_request(&mut self, now: Time) {
         let parent = &mut self.parent;
         (parent.request, parent.requested_at) = (parent.request.wrapping_add(1), Some(now));
-        parent.is_command_due = self.is_managed;
+        parent.is_command_due = true;
+        let requested = self.duties.ds.clone().unwrap_or_default();
+        for key in self.keys.iter_mut().filter(|key| requested.contains(&key.id)) {
+            if !matches!(key.ds, Ds::Unknown | Ds::Seen) {
+                key.ds = Ds::Possible;
+            }
+        }
     }
 
     pub(crate) fn ds_ttl(&self, rules: &Rules) -> u32 {
@@ -178,6 +184,11 @@ impl KeyStates {
             }
             _ => {}
         }
+    }
+
+    /// A parent that has this key's DS has dealt with every earlier request.
+    fn newest_requested(&self) -> Option<&KeyState> {
+        self.keys.iter().rfind(|key| self.is_requested(key.id))
     }
 
     /// A key that is wanted will be asked for, if it is not yet.

@@ -36,7 +36,6 @@ pub struct Rules {
     /// The least that is waited for a DS to leave caches.
     pub parent_ds_ttl: Option<u32>,
     pub has_parent: bool,
-    pub has_ds_command: bool,
 }
 
 impl Scheme {

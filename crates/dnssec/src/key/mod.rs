@@ -93,6 +93,16 @@ impl Key {
         Self { dnskey, role, timing, state_file: None, secret: Ok(Arc::new(Secret::Ed25519(pair))) }
     }
 
+    /// The same key under another algorithm's number, so that no signature of it verifies. With it
+    /// the simulation rolls algorithms repeatably, which ECDSA's random numbers would prevent.
+    #[must_use]
+    pub fn posing_as(self, algorithm: Algorithm) -> Self {
+        Self {
+            dnskey: Dnskey::new(self.role != Role::Zsk, algorithm, self.dnskey.public()),
+            ..self
+        }
+    }
+
     /// Whether the key has the REVOKE flag (RFC 5011 §3).
     pub fn is_revoked(&self) -> bool {
         self.dnskey.is_revoked()

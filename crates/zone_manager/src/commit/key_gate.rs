@@ -17,6 +17,8 @@ use crate::registry::keys::{KEY_ROLES, KEY_STATES, KeySummary};
 impl ZoneKeys {
     /// Refuses a version that resolvers could find bogus, and otherwise puts the keys' states in its
     /// metadata. Gives a new summary, unless the last one holds.
+    // The benchmark finds its cost by its name.
+    #[inline(never)]
     pub(super) fn pass_gate(
         &mut self,
         zone: &LockedZone<'_>,
@@ -56,6 +58,10 @@ impl ZoneKeys {
         }
         if current.is_none() && zone.settings()?.watched().is_empty() {
             self.states.observe_servers(|_| true, "no server is watched", now);
+        }
+        if self.clock.jump.is_some() {
+            // A restart would forget the jump, and believe the clock.
+            self.states.suspend_waits();
         }
         let provenance = &mut plan.metadata.provenance;
         provenance.key_states = Some(Box::new(self.states.clone()));

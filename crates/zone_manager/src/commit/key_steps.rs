@@ -33,10 +33,14 @@ impl ZoneManager {
         let watch = self
             .activity(zone.apex(), |it| Some(it.signing.as_ref()?.watch.clone()))
             .unwrap_or_default();
-        keys.takes_steps |= match order {
-            SigningOrder::Renew => keys.clock.jump.is_none() && !watch.needs_check(settings),
-            SigningOrder::RenewSignatures | SigningOrder::Keys(KeyOrder::SentRequest(_)) => false,
-            _ => true,
+        keys.takes_steps |= match (order, keys.clock.problem()) {
+            (SigningOrder::RenewSignatures | SigningOrder::Keys(KeyOrder::SentRequest(_)), _) => {
+                false
+            }
+            (SigningOrder::Renew | SigningOrder::Resign { is_forced: false }, Some(_)) => false,
+            (_, Some(problem)) => return Err(ZoneError::refused(problem, "")),
+            (SigningOrder::Renew, None) => !watch.needs_check(settings),
+            (_, None) => true,
         };
         let theirs = watch.divergence.as_ref().map(|it| it.serial);
         keys.serial_to_exceed = theirs.filter(|_| order != SigningOrder::RenewSignatures);

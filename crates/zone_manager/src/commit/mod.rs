@@ -15,6 +15,7 @@ pub(crate) mod merge;
 pub(crate) mod patched;
 pub(crate) mod plan;
 pub(crate) mod serial;
+mod served_ttl;
 mod sign;
 pub(crate) mod signature_expiry;
 pub(crate) mod signing_keys;

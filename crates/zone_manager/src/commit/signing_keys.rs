@@ -6,7 +6,6 @@ use std::sync::Arc;
 use config::{Config, Dnssec};
 use dnssec::{
     Denial, Dnskey, INCEPTION_OFFSET, Key, KeyHistory, KeyIds, NewKey, Role, Signer, Survey, Time,
-    longest_ttl,
 };
 use kasp::{Earlier, KeyStates};
 use rayon::ThreadPool;
@@ -186,7 +185,7 @@ impl ZoneManager {
                 files.push(Key::without_files(dnskey));
             }
         }
-        let ttl = || served.into_iter().chain(content).map(longest_ttl).max().unwrap_or(0);
+        let ttl = || self.longest_served_ttl(zone, content);
         let is_ours = |survey: &&Survey| {
             files.iter().any(|key| survey.soa_signers.contains(&key.dnskey.id()))
         };

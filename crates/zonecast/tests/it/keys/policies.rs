@@ -152,6 +152,7 @@ fn going_insecure_asks_for_the_removal_of_the_ds_and_waits_for_it() {
     for is_ordered in [true, false] {
         let scratch = Scratch::new();
         let (daemon, old) = start(&scratch, "parent-ds-ttl = 1");
+        ctl(&daemon, &format!("ds-seen {ZONE} {old}")).success();
         if is_ordered {
             ctl(&daemon, "unsign example.org").success().says("going insecure");
         } else {
