@@ -3,13 +3,15 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use simulation::PlantedFault;
+use simulation::{PlantedFault, Scenario};
 
 /// More would only repeat the same few causes.
 const MAX_SHOWN: usize = 30;
 
 #[derive(Parser)]
 struct Arguments {
+    #[arg(value_enum, default_value_t)]
+    scenario: Scenario,
     /// How many seeds to run.
     #[arg(long, default_value_t = 1000)]
     seeds: u64,
@@ -25,12 +27,13 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Arguments { mut seeds, mut first, replay, plant } = Arguments::parse();
+    let Arguments { scenario, mut seeds, mut first, replay, plant } = Arguments::parse();
     if let Some(seed) = replay {
         tracing_subscriber::fmt().without_time().with_target(false).init();
         (first, seeds) = (seed, 1);
     }
-    let (summary, violations) = simulation::run(first..first.saturating_add(seeds), plant);
+    let (summary, violations) =
+        simulation::run(scenario, first..first.saturating_add(seeds), plant);
     for (what, count) in summary.counts.iter().filter(|_| replay.is_none()) {
         println!("{count:>10}  {what}");
     }

@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use diagnostic::Diagnostic;
-use dnssec::{Key, KeySpec, NewKey, Role, Timing};
+use dnssec::{Algorithm, Key, KeySpec, NewKey, Role, Timing};
 use parking_lot::Mutex;
 use rayon::ThreadPool;
 use store::simulated::SimulatedDisk;
 use zone_manager::{
-    Clock, Commands, FileInfo, Invocation, KeyLocation, KeyStore, LoggedStep, ZoneError, ZoneFiles,
+    Clock, Commands, Environment, FileInfo, Invocation, KeyLocation, KeyStore, LoggedStep,
+    ZoneError, ZoneFiles,
 };
 use zonefile::Stamp;
 
@@ -59,6 +60,25 @@ pub(crate) enum KeyFault {
 }
 
 impl Machine {
+    /// Starts the steady clock anew, and gives the disk.
+    pub(crate) fn boot(&self) -> SimulatedDisk {
+        let mut machine = self.0.lock();
+        machine.started = machine.now;
+        machine.disk.clone()
+    }
+
+    pub(crate) fn environment(&self) -> Environment {
+        let machine = Arc::new(self.clone());
+        Environment {
+            clock: machine.clone(),
+            files: machine.clone(),
+            keys: machine.clone(),
+            commands: machine,
+            random: || fastrand::u64(..),
+            memory_limit: 1 << 30,
+        }
+    }
+
     pub(crate) fn read(&self, path: &Path) -> Option<String> {
         Some(self.0.lock().files.get(path)?.0.clone())
     }
@@ -79,7 +99,7 @@ impl Machine {
     pub(crate) fn add_key(&self, role: Role, timing: Timing) -> Key {
         let mut machine = self.0.lock();
         let key = loop {
-            let key = new_key(role, timing);
+            let key = new_key(Algorithm::ED25519, role, timing);
             if machine.keys.iter().all(|other| other.dnskey.tag() != key.dnskey.tag()) {
                 break key;
             }
@@ -200,7 +220,7 @@ impl KeyStore for Machine {
         taken: &[u16],
     ) -> Result<NewKey, ZoneError> {
         loop {
-            let key = new_key(spec.role, spec.timing);
+            let key = new_key(spec.algorithm, spec.role, spec.timing);
             if !taken.contains(&key.dnskey.tag()) {
                 return Ok(NewKey::in_memory(at.zone, key));
             }
@@ -247,6 +267,7 @@ impl KeyStore for Machine {
 }
 
 /// The thread's generator is seeded with the run.
-fn new_key(role: Role, timing: Timing) -> Key {
+fn new_key(algorithm: Algorithm, role: Role, timing: Timing) -> Key {
     Key::from_ed25519_seed(std::array::from_fn(|_| fastrand::u8(..)), role, timing)
+        .posing_as(algorithm)
 }

@@ -1,4 +1,4 @@
-//! A primary, a signer, two secondaries and a catalog in one process, on the real zone manager and
+//! Servers in one process, on the real zone manager and
 //! store. A seed picks the operations, the faults and the order of all that is in flight.
 //! `docs/architecture.md` says what is simulated, and what is not.
 
@@ -9,6 +9,7 @@ mod network;
 mod operations;
 mod primary_model;
 mod recovery;
+mod rollovers;
 mod server;
 mod source_folder;
 mod undo;
@@ -25,7 +26,17 @@ use std::sync::Once;
 use parking_lot::Mutex;
 use rayon::ThreadPoolBuilder;
 
+use crate::rollovers::Rollovers;
 use crate::world::World;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Scenario {
+    /// Some hours of four servers, with every kind of change and fault.
+    #[default]
+    Servers,
+    /// Five years of one zone's keys.
+    Rollovers,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Invariant {
@@ -39,6 +50,8 @@ pub enum Invariant {
     NeverBogus,
     #[error("each new version under a serial that we manage has a higher one")]
     SerialRises,
+    #[error("every rollover ends once the faults do")]
+    RolloversEnd,
     #[error("nothing panics")]
     NoPanic,
 }
@@ -56,6 +69,12 @@ pub enum PlantedFault {
     HastyRollover,
     /// An edited file is served under its own serial, though that has not risen.
     UnraisedSerial,
+    /// In the rollovers, the signer trusts its delay, and watches no server.
+    UnwatchedSecondaries,
+    /// In the rollovers, `ds-seen` is run before it is true.
+    HastyOperator,
+    /// In the rollovers, the parent never changes its DS set.
+    DeafParent,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -81,7 +100,11 @@ thread_local! {
 }
 
 /// Runs the seeds on all cores, and gives the violations in the order of their seeds.
-pub fn run(seeds: Range<u64>, planted: Option<PlantedFault>) -> (Summary, Vec<Violation>) {
+pub fn run(
+    scenario: Scenario,
+    seeds: Range<u64>,
+    planted: Option<PlantedFault>,
+) -> (Summary, Vec<Violation>) {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let print = panic::take_hook();
@@ -93,7 +116,7 @@ pub fn run(seeds: Range<u64>, planted: Option<PlantedFault>) -> (Summary, Vec<Vi
     let (seeds, results) = (Mutex::new(seeds), Mutex::new((Summary::default(), Vec::new())));
     let work = || {
         while let Some(seed) = { seeds.lock().next() } {
-            match run_seed(seed, planted) {
+            match run_seed(scenario, seed, planted) {
                 Ok(summary) => results.lock().0.add(summary),
                 Err(violation) => results.lock().1.push(violation),
             }
@@ -111,9 +134,16 @@ pub fn run(seeds: Range<u64>, planted: Option<PlantedFault>) -> (Summary, Vec<Vi
     (summary, violations)
 }
 
-fn run_seed(seed: u64, planted: Option<PlantedFault>) -> Result<Summary, Violation> {
+fn run_seed(
+    scenario: Scenario,
+    seed: u64,
+    planted: Option<PlantedFault>,
+) -> Result<Summary, Violation> {
     fastrand::seed(seed);
-    let result = panic::catch_unwind(AssertUnwindSafe(|| World::new(seed, planted).run()));
+    let result = panic::catch_unwind(AssertUnwindSafe(|| match scenario {
+        Scenario::Servers => World::new(seed, planted).run(),
+        Scenario::Rollovers => Rollovers::new(seed, planted).run(),
+    }));
     match (PANIC.take(), result) {
         (None, Ok(result)) => result,
         (what, _) => {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use config::Config;
 use store::{Damage, Store, Tuning};
-use zone_manager::{Environment, ZoneError, ZoneManager};
+use zone_manager::{ZoneError, ZoneManager};
 
 use crate::environment::Machine;
 use crate::source_folder::FOLDER;
@@ -90,22 +90,10 @@ impl Server {
     }
 
     pub(crate) fn start(&mut self, tuning: Tuning) -> Result<Vec<Damage>, ZoneError> {
-        let disk = {
-            let mut machine = self.machine.0.lock();
-            machine.started = machine.now;
-            machine.disk.clone()
-        };
-        let (store, damage) = Store::open(Arc::new(disk), tuning)?;
-        let machine = Arc::new(self.machine.clone());
-        let environment = Environment {
-            clock: machine.clone(),
-            files: machine.clone(),
-            keys: machine.clone(),
-            commands: machine,
-            random: || fastrand::u64(..),
-            memory_limit: 1 << 30,
-        };
-        self.manager.insert(ZoneManager::open(self.config(), store, environment)?).start();
+        let (store, damage) = Store::open(Arc::new(self.machine.boot()), tuning)?;
+        self.manager
+            .insert(ZoneManager::open(self.config(), store, self.machine.environment())?)
+            .start();
         Ok(damage)
     }
 

@@ -1,8 +1,9 @@
+use simulation::Scenario::{Rollovers, Servers};
 use simulation::{Invariant, PlantedFault, run};
 
 #[test]
 fn the_invariants_hold_through_every_state_and_fault() {
-    let (summary, violations) = run(0..200, None);
+    let (summary, violations) = run(Servers, 0..200, None);
     assert!(violations.is_empty(), "{}; `cargo simulate --replay SEED` shows it", violations[0]);
     let states = ["ok", "stale", "held", "failing", "bogus", "expired", "unavailable", "removed"];
     let work = ["UPDATE", "rollback", "restore", "refresh: IXFR", "refresh: AXFR"];
@@ -19,9 +20,12 @@ fn the_invariants_hold_through_every_state_and_fault() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    let [first, again, other] = [1000, 1000, 1010].map(|seed| run(seed..seed + 10, None).0);
-    assert_eq!(first, again);
-    assert_ne!(first.trace, other.trace);
+    for (scenario, count) in [(Servers, 10), (Rollovers, 1)] {
+        let [first, again, other] =
+            [1000, 1000, 1010].map(|seed| run(scenario, seed..seed + count, None).0);
+        assert_eq!(first, again);
+        assert_ne!(first.trace, other.trace);
+    }
 }
 
 #[test]
@@ -33,7 +37,38 @@ fn each_invariant_catches_a_planted_fault() {
         (PlantedFault::UnraisedSerial, Invariant::SerialRises),
         (PlantedFault::HastyRollover, Invariant::NeverBogus),
     ] {
-        let mut violations = (0..50).flat_map(|seed| run(seed..seed + 1, Some(fault)).1);
+        let mut violations = (0..50).flat_map(|seed| run(Servers, seed..seed + 1, Some(fault)).1);
+        assert!(violations.any(|it| it.invariant == invariant), "{fault:?}");
+    }
+}
+
+#[test]
+fn no_rollover_goes_bogus_or_stalls_in_five_years() {
+    let (summary, violations) = run(Rollovers, 0..12, None);
+    assert!(
+        violations.is_empty(),
+        "{}; `cargo simulate rollovers --replay SEED` shows it",
+        violations[0]
+    );
+    let orders =
+        ["rollover zsk", "rollover ksk", "rollover csk", "rollover --emergency", "ds-seen"];
+    let changes =
+        ["policy: another algorithm", "policy: CSK to split keys", "policy: split keys to CSK"];
+    let steps =
+        ["step: the denial changes", "step: the zone goes insecure", "fault: a secondary lags"];
+    for what in orders.into_iter().chain(changes).chain(steps) {
+        assert!(summary.counts.contains_key(what), "no run has come to `{what}`");
+    }
+}
+
+#[test]
+fn the_rollovers_catch_each_planted_fault() {
+    for (fault, invariant) in [
+        (PlantedFault::UnwatchedSecondaries, Invariant::NeverBogus),
+        (PlantedFault::HastyOperator, Invariant::NeverBogus),
+        (PlantedFault::DeafParent, Invariant::RolloversEnd),
+    ] {
+        let mut violations = (0..20).flat_map(|seed| run(Rollovers, seed..seed + 1, Some(fault)).1);
         assert!(violations.any(|it| it.invariant == invariant), "{fault:?}");
     }
 }
