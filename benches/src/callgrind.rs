@@ -70,6 +70,15 @@ pub(crate) fn instructions(profile: &str) -> Result<f64> {
     profile.lines().find_map(|line| first_number(line, "summary:")).context("no summary")
 }
 
+/// The instructions spent in calls to the function whose name ends so.
+pub(crate) fn inclusive(profile: &str, function: &str) -> f64 {
+    // A call is three lines: the callee, the number of calls, and a position with their cost.
+    let calls = profile.lines().zip(profile.lines().skip(2));
+    let calls =
+        calls.filter(|(callee, _)| callee.starts_with("cfn=") && callee.ends_with(function));
+    calls.filter_map(|(_, line)| line.split(' ').nth(1)?.parse::<f64>().ok()).sum()
+}
+
 fn first_number(line: &str, prefix: &str) -> Option<f64> {
     line.strip_prefix(prefix)?.split_whitespace().next()?.parse().ok()
 }

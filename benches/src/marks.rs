@@ -111,6 +111,10 @@ const SIGNING: &[Mark] = &[
     mark("signing phase, 2 threads against 1", "sign-nsec3.2-threads_phase_s", Own("sign-nsec3.1-threads_phase_s"), Less(1.8)),
     mark("a 1 ms token, 16 threads against 1", "token.16-threads_phase_s", Own("token.1-threads_phase_s"), Less(12.0)),
     mark("NOTIFY to served, signing se inline", "inline.ixfr_ms", BestPeer, Less(1.0)),
+    mark("keys and signatures for 100,000 zones", "policy.signed_s", Same(Knot), Less(3.0)),
+    mark("the same zones at rest, share of a core", "policy.idle_core_share", Nothing, at_most(0.01)),
+    mark("largest IXFR of se's ZSK rollover, against a renewal's", "rollover.ixfr_records", Own("rollover.renewal_ixfr_records"), at_most(1.0)),
+    mark("what the gate adds to a signed IXFR", "gate.added_share", Nothing, at_most(0.1)),
     mark("CPU an answer, online denial", "online.cpu_us", Same(Knot), Less(3.0)),
     mark("ordinary answers in a random-name flood", "flood.ordinary_answered_share", Nothing, More(0.99)),
 ];

@@ -78,7 +78,29 @@ fn updates(harness: &Harness, subject: Subject, count: usize) -> Result<f64> {
     stop_and_count(&server)
 }
 
-/// Changes of ten records of `rtype`, to a secondary with the settings `zone_lines`.
+/// What the gate adds to a signed IXFR. Against a baseline, the whole IXFR's count shows all that
+/// the keys' states cost.
+pub(super) fn gate(harness: &Harness) -> Result<()> {
+    let size = harness.scaled(50).max(SMALLEST);
+    harness.for_each_zonecast(|subject| {
+        let run = |count| {
+            let profiles =
+                thread_profiles(&serve_ixfrs(harness, subject, count, Rtype::DS, SIGN)?)?;
+            let others = profiles.iter().filter(|profile| !is_udp_worker(profile));
+            let gate: f64 = profiles.iter().map(|it| callgrind::inclusive(it, "pass_gate")).sum();
+            anyhow::Ok((others.map(|it| instructions(it)).sum::<Result<f64>>()?, gate))
+        };
+        let (small, large) = (run(size)?, run(2 * size)?);
+        let (all, gate) = (large.0 - small.0, large.1 - small.1);
+        harness.record("gate.ixfr_instructions", subject, all / size as f64);
+        if subject == Subject::Zonecast {
+            ensure!(gate > 0.0, "the profile does not name the gate");
+            harness.record("gate.added_share", subject, gate / (all - gate));
+        }
+        Ok(())
+    })
+}
+
 fn ixfrs(
     harness: &Harness,
     subject: Subject,
@@ -86,6 +108,17 @@ fn ixfrs(
     rtype: Rtype,
     zone_lines: &str,
 ) -> Result<f64> {
+    stop_and_count(&serve_ixfrs(harness, subject, count, rtype, zone_lines)?)
+}
+
+/// Changes of ten records of `rtype`, to a secondary with the settings `zone_lines`.
+fn serve_ixfrs<'a>(
+    harness: &'a Harness,
+    subject: Subject,
+    count: usize,
+    rtype: Rtype,
+    zone_lines: &str,
+) -> Result<Server<'a>> {
     let workload = Workload::open(harness, ROOT500)?;
     let primary = ReplayPrimary::start(&transfers::record(harness, &workload)?, rtype)?;
     let setup =
@@ -97,7 +130,7 @@ fn ixfrs(
         primary.notify(&server)?;
         primary.wait_until_served(&server, &change)?;
     }
-    stop_and_count(&server)
+    Ok(server)
 }
 
 /// The zone comes from the state folder, so that its compile is not counted.

@@ -8,6 +8,7 @@ mod latency;
 mod limits;
 mod loading;
 mod online;
+mod policies;
 mod purge;
 pub(crate) mod ramp;
 mod reloads;
@@ -49,6 +50,17 @@ pub(crate) const ROWS: &[Row] = &[
     row("sign", signing::offline, "Signing se with each kind of denial"),
     row("token", signing::token, "Signing through a slow PKCS#11 token"),
     row("inline", signing::inline, "NOTIFY to served, for a signing secondary"),
+    row(
+        "policy",
+        policies::many_zones,
+        "Keys and signatures for 100,000 zones, and their cost at rest",
+    ),
+    row(
+        "rollover",
+        policies::zsk_rollover,
+        "The largest IXFR of a ZSK rollover of se, and of a renewal",
+    ),
+    row("gate", daemon_instructions::gate, "The gate's share of a signed IXFR, under callgrind"),
     row(
         "online",
         online::cost_and_flood,

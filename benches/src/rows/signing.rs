@@ -147,7 +147,7 @@ fn dnssec_signzone(scratch: &Scratch, zone: &Path, denial: &str, threads: usize)
     command
 }
 
-fn knot_signs(setup: &mut Setup, denial: &str, threads: usize) {
+pub(super) fn knot_signs(setup: &mut Setup, denial: &str, threads: usize) {
     let (nsec3, opt_out) = (denial != "nsec", denial.ends_with("opt-out"));
     setup.sections += &format!(
         "policy:\n  - id: csk\n    algorithm: ecdsap256sha256\n    single-type-signing: on\n    nsec3: {nsec3}\n    \
