@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
+const FORM: &str = r#"a command is a list of a program and its arguments, such as ["/usr/local/bin/check", "--strict"]; no shell reads it"#;
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Command {
     /// A bare name is looked up in `PATH`.
@@ -22,11 +24,23 @@ impl Command {
 
 impl<'de> Deserialize<'de> for Command {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        const FORM: &str = r#"a command is a list of a program and its arguments, such as ["/usr/local/bin/check", "--strict"]; no shell reads it"#;
+        CommandOrNone::deserialize(from)?.0.ok_or_else(|| Error::custom(FORM))
+    }
+}
+
+/// An empty list takes back a pattern's command.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct CommandOrNone(pub(crate) Option<Command>);
+
+impl<'de> Deserialize<'de> for CommandOrNone {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
         let mut words =
             Vec::<String>::deserialize(from).map_err(|_| Error::custom(FORM))?.into_iter();
-        let program =
-            words.next().filter(|it| !it.is_empty()).ok_or_else(|| Error::custom(FORM))?;
-        Ok(Self { program: program.into(), arguments: words.collect() })
+        match words.next() {
+            Some(program) if program.is_empty() => Err(Error::custom(FORM)),
+            program => Ok(Self(
+                program.map(|it| Command { program: it.into(), arguments: words.collect() }),
+            )),
+        }
     }
 }

@@ -38,7 +38,7 @@ pub use self::server::{Hsm, Level, Log, LogFormat, Rrl, Server, Tls};
 pub use self::signing::{Dnssec, Salt};
 pub use self::template::FileTemplate;
 pub use self::value::{Address, MaxShrink, Percent};
-pub use self::zone::{Catalog, CatalogRole, SerialPolicy, ZoneSettings};
+pub use self::zone::{Catalog, CatalogRole, SerialPolicy, ZoneSettings, ZonemdPolicy};
 
 pub const SYSTEM_STATE_DIR: &str = "/var/lib/zonecast";
 pub const SYSTEM_CONTROL_SOCKET: &str = "/run/zonecast/control.sock";

@@ -272,9 +272,20 @@ impl<'a> Resolver<'a> {
         if let Some(dnssec) = &mut table.dnssec {
             self.resolve_dnssec(location, dnssec);
         }
+        if table.verify_timeout.is_some_and(|it| it.0.as_secs() == 0) {
+            let problem = "`verify-timeout` must be a second or more";
+            self.report(|| location.at_word("verify-timeout").error(problem));
+        }
+        let own_key =
+            (table.has_anchors().then_some("trust-anchors")).or(table.verify.map(|_| "verify"));
         if let Some((_, pattern)) = table.pattern.as_ref().and_then(|name| self.patterns.get(name))
         {
             table.inherit(pattern);
+        }
+        if let Some(key) = own_key.filter(|_| table.has_anchors() && table.verify == Some(false)) {
+            let problem = "`trust-anchors` would protect nothing with verify = false; set \
+                           verify = true, or trust-anchors = []";
+            self.report(|| location.at_word(key).error(problem));
         }
         table
     }

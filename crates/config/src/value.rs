@@ -144,6 +144,17 @@ impl FromStr for SizeValue {
     }
 }
 
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct AnchorValue(pub(crate) dnssec::TrustAnchor);
+
+impl FromStr for AnchorValue {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        text.parse().map(Self)
+    }
+}
+
 macro_rules! deserialize_from_text {
     ($($type:ty),*) => {$(
         impl<'de> serde::Deserialize<'de> for $type {
@@ -155,7 +166,7 @@ macro_rules! deserialize_from_text {
 }
 pub(crate) use deserialize_from_text;
 
-deserialize_from_text!(Address, Prefix, Percent, MaxShrink, DurationValue, SizeValue);
+deserialize_from_text!(Address, Prefix, Percent, MaxShrink, DurationValue, SizeValue, AnchorValue);
 
 /// Reads a string, or a number as its digits, through [`FromStr`].
 pub(crate) fn parsed<'de, D: Deserializer<'de>, T: FromStr<Err: Display>>(

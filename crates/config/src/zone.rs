@@ -6,17 +6,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use answer::AccessList;
+use dnssec::TrustAnchor;
 use serde::Deserialize;
 use wire::NameBuf;
 
 use crate::access::{Entry, UpdateRule, inherit_denials};
+use crate::command::{Command, CommandOrNone};
 use crate::peer::{NotifyPeer, Peer};
 use crate::signing::{Dnssec, DnssecTable};
 use crate::template::FileTemplate;
-use crate::value::{DurationValue, MaxShrink, SizeValue, resolve_paths};
+use crate::value::{AnchorValue, DurationValue, MaxShrink, SizeValue, resolve_paths};
 
 /// Enough to bring the largest zones in over a slow link.
 const DEFAULT_MAX_TRANSFER_TIME: Duration = Duration::from_secs(3600);
+/// Enough for a checker that verifies some millions of signatures on one core.
+const DEFAULT_VERIFY_TIMEOUT: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct ZoneSettings {
@@ -41,7 +45,12 @@ pub struct ZoneSettings {
     pub allow_update: Vec<UpdateRule>,
     pub dnssec: Option<Box<Dnssec>>,
     pub write_interval: Option<Duration>,
+    /// Also true if there are `trust_anchors`.
     pub verify: bool,
+    pub trust_anchors: Vec<TrustAnchor>,
+    pub verify_command: Option<Arc<Command>>,
+    pub verify_timeout: Duration,
+    pub zonemd: ZonemdPolicy,
     /// In bytes. Zero keeps no history, and absent leaves the bound to the store.
     pub history_size: Option<u64>,
     pub catalog: Option<Box<Catalog>>,
@@ -84,14 +93,35 @@ impl ZoneSettings {
         self.is_secondary() && self.serial_policy() == SerialPolicy::File
     }
 
+    pub fn generates_zonemd(&self) -> bool {
+        self.zonemd == ZonemdPolicy::Generate
+    }
+
+    pub fn requires_zonemd(&self) -> bool {
+        self.zonemd == ZonemdPolicy::Require
+    }
+
     pub fn serial_policy(&self) -> SerialPolicy {
-        let is_changed_here = self.dnssec.is_some() || !self.allow_update.is_empty();
+        // With our ZONEMD, a secondary's version is not what its primary has under that serial.
+        let is_changed_here = self.dnssec.is_some()
+            || !self.allow_update.is_empty()
+            || (self.generates_zonemd() && self.is_secondary());
         self.serial.unwrap_or(if is_changed_here {
             SerialPolicy::Increment
         } else {
             SerialPolicy::File
         })
     }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ZonemdPolicy {
+    /// A ZONEMD of the source's is kept up to date, and none is needed.
+    #[default]
+    Off,
+    Require,
+    Generate,
 }
 
 impl Default for ZoneSettings {
@@ -170,6 +200,10 @@ zone_table! {
     dnssec: Box<DnssecTable>,
     write_interval: DurationValue,
     verify: bool,
+    trust_anchors: Vec<AnchorValue>,
+    verify_command: CommandOrNone,
+    verify_timeout: DurationValue,
+    zonemd: ZonemdPolicy,
     history_size: SizeValue,
     catalog: Box<Catalog>,
     max_transfer_time: DurationValue,
@@ -204,10 +238,16 @@ impl ZoneTable {
         resolve_paths(folder, self.path.iter_mut().chain(&mut self.include_base));
         resolve_paths(folder, self.include_dirs.iter_mut().flatten());
         self.dnssec.iter_mut().for_each(|dnssec| dnssec.resolve_paths(folder));
+        let command = self.verify_command.iter_mut().flat_map(|it| &mut it.0);
+        command.for_each(|command| command.resolve_paths(folder));
         let notify = self.notify.iter_mut().flatten().map(|peer| &mut peer.0);
         notify
             .chain(self.primaries.iter_mut().flatten())
             .for_each(|peer| peer.resolve_paths(folder));
+    }
+
+    pub(crate) fn has_anchors(&self) -> bool {
+        self.trust_anchors.as_ref().is_some_and(|anchors| !anchors.is_empty())
     }
 
     pub(crate) fn key_names(&self) -> impl Iterator<Item = &NameBuf> {
@@ -228,6 +268,7 @@ impl ZoneTable {
 impl From<ZoneTable> for ZoneSettings {
     fn from(table: ZoneTable) -> Self {
         let duration = |time: Option<DurationValue>| time.map(|time| time.0);
+        let verify = table.has_anchors() || table.verify == Some(true);
         Self {
             pattern: table.pattern,
             file: table.file,
@@ -245,7 +286,11 @@ impl From<ZoneTable> for ZoneSettings {
             allow_update: table.allow_update.unwrap_or_default(),
             dnssec: table.dnssec.map(|table| Box::new((*table).into())),
             write_interval: duration(table.write_interval),
-            verify: table.verify.unwrap_or(false),
+            verify,
+            trust_anchors: table.trust_anchors.into_iter().flatten().map(|it| it.0).collect(),
+            verify_command: table.verify_command.and_then(|it| it.0).map(Arc::new),
+            verify_timeout: duration(table.verify_timeout).unwrap_or(DEFAULT_VERIFY_TIMEOUT),
+            zonemd: table.zonemd.unwrap_or_default(),
             history_size: table.history_size.map(|size| size.0),
             catalog: table.catalog,
             max_transfer_time: duration(table.max_transfer_time)

@@ -8,6 +8,7 @@ mod pkcs11;
 mod sign;
 mod survey;
 mod time;
+mod trust_anchor;
 mod verify;
 mod walk;
 pub mod zonemd;
@@ -26,4 +27,5 @@ pub use sign::{
 };
 pub use survey::{KeySet, SignedRrsets, Survey, longest_ttl};
 pub use time::Time;
+pub use trust_anchor::TrustAnchor;
 pub use verify::{Verdict, Verifier};

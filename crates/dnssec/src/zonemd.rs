@@ -38,6 +38,12 @@ pub fn placeholders(apex: Node<'_>) -> Vec<Record> {
     rdatas.iter().map(|rdata| RecordRef { owner, rtype, ttl, rdata }.to_record()).collect()
 }
 
+/// The placeholder of a SHA-384 ZONEMD, with the TTL of the zone's SOA (RFC 8976 §3.1).
+pub fn new_placeholder(soa: &Record) -> Record {
+    let kind = Zonemd { serial: Serial(0), scheme: SIMPLE, hash: 1, digest: &[] };
+    Record { rtype: Rtype::ZONEMD, rdata: kind.placeholder().into(), ..soa.clone() }
+}
+
 /// The data of a ZONEMD record.
 pub(crate) struct Zonemd<'a> {
     pub(crate) serial: Serial,

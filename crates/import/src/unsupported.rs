@@ -52,7 +52,7 @@ const OPTIONS: &[(&str, Option<&str>, &str)] = &[
 ];
 
 const VERIFY: &str =
-    "no program is run on a new version; `verify = true` checks its signatures and ZONEMD";
+    "give the zone a `verify-command`, which gets each new version as text on standard input";
 const DNSTAP: &str = "there is no dnstap";
 
 /// Reports `option`, unless it asks for what we do anyway.

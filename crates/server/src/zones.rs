@@ -11,10 +11,10 @@ use store::{Folder, Store, Tuning};
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock, Semaphore};
 use tokio::task::{JoinHandle, spawn_blocking};
 use wire::Name;
-use zone_manager::{Environment, TokenGroup, ZoneManager};
+use zone_manager::{Dependencies, Environment, ZoneManager};
 
-/// Updates and transfers that may wait for one token, each on a thread.
-const MAX_THREADS_FOR_A_TOKEN: usize = 8;
+/// Updates and transfers that may wait for one token or `verify-command`, each on a thread.
+const MAX_WAITING_THREADS: usize = 8;
 
 /// The manager's calls that do not block can be made on this directly.
 #[derive(Clone)]
@@ -26,7 +26,7 @@ struct Shared {
     start: Instant,
     /// Read through each piece of work, and written while another process has the state folder.
     working: Arc<RwLock<()>>,
-    tokens: Mutex<HashMap<TokenGroup, Arc<Semaphore>>>,
+    threads: Mutex<HashMap<Dependencies, Arc<Semaphore>>>,
 }
 
 /// While this lives, all work on zones waits. Queries and outgoing transfers go on.
@@ -45,7 +45,7 @@ impl Zones {
             manager,
             start,
             working: Arc::default(),
-            tokens: Mutex::default(),
+            threads: Mutex::default(),
         })))
     }
 
@@ -81,15 +81,15 @@ impl Zones {
         .await
     }
 
-    /// For work on one zone. A token that hangs then holds few threads.
+    /// For work on one zone. A token or a command that hangs then holds few threads.
     pub(crate) async fn run_for_zone<T: Send + 'static>(
         &self,
         apex: &Name,
         work: impl FnOnce(&ZoneManager) -> T + Send + 'static,
     ) -> T {
-        let threads = self.token_group(apex).map(|token| {
-            let new = || Arc::new(Semaphore::new(MAX_THREADS_FOR_A_TOKEN));
-            self.0.tokens.lock().entry(token).or_insert_with(new).clone()
+        let threads = self.dependencies(apex).map(|dependencies| {
+            let new = || Arc::new(Semaphore::new(MAX_WAITING_THREADS));
+            self.0.threads.lock().entry(dependencies).or_insert_with(new).clone()
         });
         let _permit = match &threads {
             Some(threads) => threads.acquire().await.ok(),
@@ -98,8 +98,15 @@ impl Zones {
         self.run(work).await
     }
 
+    /// Ends each `verify-command` that runs, and starts no more until the zones resume.
+    pub(crate) async fn interrupt_commands(&self) {
+        let zones = self.clone();
+        blocking(move || zones.interrupt_verify_commands(true)).await;
+    }
+
     /// Waits for the work that is under way, then flushes the store and unlocks its folder.
     pub(crate) async fn pause(&self) -> Paused {
+        self.interrupt_commands().await;
         let (paused, zones) = (self.0.working.clone().write_owned().await, self.clone());
         // After a panic here the folder is still locked, and the new process will say so.
         let _ = spawn_blocking(move || zones.release_store()).await;
@@ -124,6 +131,7 @@ impl Paused {
 
     pub(crate) async fn resume(self) {
         let zones = self.0.clone();
+        zones.interrupt_verify_commands(false);
         blocking(move || zones.reacquire_store()).await;
     }
 }

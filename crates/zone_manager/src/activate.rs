@@ -1,12 +1,16 @@
 //! Derives a zone's timers from its settings and from what is stored: at the start, and whenever
 //! the zone is added or gets other settings.
 
+use std::sync::Arc;
+
 use config::ZoneSettings;
+use dnssec::TrustAnchor;
 use transfer::refresh_queue::Trigger;
 use wire::{Name, NameBuf};
 
 use crate::manager::ZoneManager;
 use crate::metadata::StoredZone;
+use crate::proposal::Rejected;
 use crate::registry::catalog_work::CatalogChanges;
 use crate::registry::event::Event;
 use crate::registry::refreshes::Resync;
@@ -22,7 +26,12 @@ impl ZoneManager {
     pub fn start(&self) {
         let (now, mut secondaries) = (self.steady_time(), 0);
         // A resting primary has no timer.
-        let mut zones = self.zones_with(|it| it.is_secondary() || it.dnssec.is_some());
+        let mut zones = self.zones_with(|it| {
+            it.is_secondary()
+                || it.dnssec.is_some()
+                || it.generates_zonemd()
+                || !it.trust_anchors.is_empty()
+        });
         zones.append(&mut self.registry.write().stored_with_timers);
         let stored: Box<dyn Iterator<Item = _>> = match zones.len() > self.registry.read().len() / 4
         {
@@ -130,7 +139,18 @@ impl ZoneManager {
         let (is_start, refresh_by) = (at_start.is_some(), at_start.unwrap_or(0));
         let StoredZone { version, metadata, .. } = stored;
         let survey = version.as_ref().and_then(|version| self.survey_if_unknown(version, metadata));
+        let anchor_fault = version.as_ref().and_then(|version| {
+            let fault = TrustAnchor::check(&settings.trust_anchors, version, None).err()?;
+            let what =
+                format!("the served version is not trusted: {}; {}", fault.message, fault.advice);
+            self.may_warn().then(|| tracing::error!(zone = %apex, "{what}"));
+            Some(Arc::new(what))
+        });
         self.edit_registry(|registry| {
+            registry.update(apex, |zone| zone.anchor_fault = anchor_fault);
+            if stored.has_outdated_zonemd(settings) {
+                registry.schedule(apex, Event::Resign, 0);
+            }
             if settings.is_secondary() {
                 self.set_secondary_timers(registry, apex, settings, stored, refresh_by);
             } else {
@@ -144,7 +164,10 @@ impl ZoneManager {
                 }
                 registry.schedule_probe(apex, self.signer_time().now, self.steady_time());
             } else {
-                registry.update(apex, |zone| zone.signing = None);
+                registry.update(apex, |zone| {
+                    zone.signing = None;
+                    zone.own_held.take_if(|it| it.rejected == Some(Rejected::Renewal));
+                });
             }
             if metadata.provenance.is_serial_unknown {
                 registry.update(apex, |zone| zone.is_serial_unknown = true);

@@ -59,7 +59,7 @@ impl ZoneManager {
         }
         drop(naming);
 
-        let mut loaded = self.load_files(files, Rescan::NewSettings, &mut |_, _| {});
+        let mut loaded = self.load_files(files, Rescan::NewSettings);
         loaded.outcomes.retain(|zone| !zone.diagnostics.is_empty());
         self.activate(&added);
         report.outcomes.extend(added.iter().zip(verdicts).map(|(apex, it)| self.outcome(apex, it)));

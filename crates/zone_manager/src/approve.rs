@@ -7,8 +7,8 @@ use crate::commit::Action;
 use crate::error::ZoneError;
 use crate::files::Rescan;
 use crate::manager::ZoneManager;
-use crate::proposal::{Cause, Proposal};
-use crate::report::{Report, Verdict};
+use crate::proposal::{Cause, Proposal, Revision, SigningOrder};
+use crate::report::{Outcome, Report, Verdict};
 
 impl ZoneManager {
     /// Carries out what is held of one zone, or of all.
@@ -33,8 +33,11 @@ impl ZoneManager {
             }
         }
         // Zones that go may have a produced catalog held, and that is approved with them.
-        let all =
-            || self.zones_whose(|_, zone| zone.held().is_some() || zone.divergence().is_some());
+        let all = || {
+            self.zones_whose(|_, it| {
+                it.held().is_some() || it.own_held.is_some() || it.divergence().is_some()
+            })
+        };
         let held = apex.map_or_else(all, |apex| vec![apex.into()]);
         let approved = HashSet::<_>::from_iter(&held);
         report.outcomes.retain(|it| it.zone.as_ref().is_none_or(|zone| !approved.contains(zone)));
@@ -42,10 +45,36 @@ impl ZoneManager {
         report
     }
 
+    /// Of several things that are held, it carries out the one that the zone's state names.
     fn approve_zone(&self, apex: &Name) -> Report {
+        if self.activity(apex, |zone| zone.own_held.as_ref().map(drop)).is_some() {
+            return self.approve_own_version(apex);
+        }
         match self.activity(apex, |zone| zone.divergence().map(drop)) {
             Some(()) => self.resume_signing(apex),
             None => self.approve_version(apex).logged(),
+        }
+    }
+
+    fn approve_own_version(&self, apex: &Name) -> Report {
+        let mut order = None;
+        let committed = self.commit(apex, |_| {
+            let held = self.registry.write().update(apex, |zone| zone.own_held.take()).flatten();
+            let none = || ZoneError::refused("no version of the zone is held", "");
+            let held = held.and_then(|it| it.proposal.lock().take()).ok_or_else(none)?;
+            if let Revision::Signing(held) = held.revision {
+                order = Some(held);
+            }
+            Ok(Action::NewVersion(Proposal { is_approved: true, ..held }))
+        });
+        if committed.is_ok()
+            && matches!(order, Some(SigningOrder::Resign { .. } | SigningOrder::Resume))
+        {
+            self.end_divergence(apex);
+        }
+        match order {
+            Some(_) => self.after_order(apex, Outcome::of(apex, Verdict::Approved, committed)),
+            None => self.report_commit(apex, Verdict::Approved, committed).logged(),
         }
     }
 

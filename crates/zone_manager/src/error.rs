@@ -14,6 +14,9 @@ pub enum ZoneError {
     /// The version, or a removal, waits until it is approved.
     #[error("{0}")]
     Held(String),
+    /// `verify-command` had no time to judge the version, which is not held.
+    #[error("{0}")]
+    Unjudged(String),
     /// The source's changes do not fit what is served, so it must give the whole zone.
     #[error("the change does not start from the version that is served")]
     Diverged,

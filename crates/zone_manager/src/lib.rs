@@ -60,6 +60,9 @@ use store::Store;
 pub use self::backup::{BackupGaps, record_key_folders, restore_key_folders};
 pub use self::catalog_members::check_catalog;
 pub use self::commands::{Commands, Invocation};
+pub use self::commit::zonemd::{
+    ensure_zonemd_can_be_added, with_generated_zonemd, with_zonemd_placeholder,
+};
 pub use self::ds_record::DsRecord;
 pub use self::environment::{Clock, Environment, FileInfo, ZoneFiles};
 pub use self::error::ZoneError;
@@ -87,7 +90,7 @@ pub use self::report::{Outcome, Report, Verdict};
 pub use self::rollback::Version;
 pub use self::state::{ZoneState, ZoneStatus};
 pub use self::status::{Digests, Figures, Health};
-pub use self::token_group::TokenGroup;
+pub use self::token_group::Dependencies;
 pub use self::update::{UpdateRequest, check_update_access};
 
 impl ZoneManager {
@@ -106,6 +109,8 @@ impl ZoneManager {
             naming: Mutex::default(),
             file_locks: ZoneLocks::default(),
             zone_locks: ZoneLocks::default(),
+            running_commands: RwLock::default(),
+            are_commands_interrupted: false.into(),
             publisher: Publisher::default(),
             registry: RwLock::new(registry),
             store,

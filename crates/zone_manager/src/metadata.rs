@@ -79,6 +79,8 @@ pub(crate) struct Provenance {
     /// The last serial of a primary that has become a secondary, until it is a primary again.
     pub(crate) serial_as_primary: Option<Serial>,
     pub(crate) key_states: Option<Box<KeyStates>>,
+    /// Whether the stored version's ZONEMD is ours, and not the source's.
+    pub(crate) has_generated_zonemd: bool,
 }
 
 /// Why the zone exists.
@@ -284,7 +286,7 @@ mod tests {
             is_private: true,
             ..Provenance::default()
         };
-        let longer = [&stored[..], b"\x01\x03\x01\x04\x01\x06\0\x01\0\x01\0\0\0\0\0"].concat();
+        let longer = [&stored[..], b"\x01\x03\x01\x04\x01\x06\0\x01\0\x01\0\0\0\0\0\0"].concat();
         assert_eq!(metadata.encode(), longer);
         assert_eq!(ZoneMetadata::decode(&longer), Some(metadata));
         for bad in [&longer[..longer.len() - 1], &stored[..5], b"\x02", b""] {

@@ -14,6 +14,8 @@ pub(crate) struct Proposal {
     pub(crate) revision: Revision,
     /// Whether it may pass the checks that hold a version.
     pub(crate) is_approved: bool,
+    /// Whether `verify-command` has rejected it. Only then does an approval pass that check too.
+    pub(crate) is_rejected: bool,
 }
 
 #[derive(Clone)]
@@ -93,11 +95,33 @@ pub(crate) struct HeldVersion {
     pub(crate) proposal: Mutex<Option<Proposal>>,
     pub(crate) source_serial: Option<Serial>,
     pub(crate) reason: String,
+    /// Present if `verify-command` has rejected it.
+    pub(crate) rejected: Option<Rejected>,
+}
+
+#[derive(Clone, PartialEq)]
+pub(crate) enum Rejected {
+    /// As it was read.
+    File(FileRead),
+    /// A renewal or a key step, which is tried again by itself.
+    Renewal,
+    Other,
 }
 
 impl Revision {
     pub(crate) fn whole(content: impl ZoneRead + Send + 'static) -> Self {
         Self::Whole { content: Box::new(content), staged: None }
+    }
+}
+
+impl Proposal {
+    /// Whether the signer makes it unasked.
+    pub(crate) fn is_renewal(&self) -> bool {
+        use SigningOrder::{Keys, Renew, RenewSignatures};
+        matches!(
+            self.revision,
+            Revision::Signing(Renew | RenewSignatures | Keys(KeyOrder::SentRequest(_)))
+        )
     }
 }
 

@@ -34,7 +34,7 @@ impl ZoneManager {
                 None => report.unchanged += 1,
             }
         }
-        report.append(self.load_files(files, rescan, &mut |_, _| {}));
+        report.append(self.load_files(files, rescan));
         report.append(self.follow_catalogs());
         report
     }

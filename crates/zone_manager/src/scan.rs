@@ -72,7 +72,7 @@ impl ZoneManager {
         rescan: Rescan,
         approved: HashSet<NameBuf>,
     ) -> Result<Report, ZoneError> {
-        let (_scanning, naming, config) = (self.scanning.lock(), self.naming.lock(), self.config());
+        let (scanning, naming, config) = (self.scanning.lock(), self.naming.lock(), self.config());
         let configured = self.zones_where(ZoneConfig::is_configured);
         let mut scan = Scan {
             manager: self,
@@ -108,10 +108,20 @@ impl ZoneManager {
         let mut files = take(&mut scan.files);
         // The first file to claim a new zone gets it, in whichever source the other one is.
         files.sort_by_cached_key(|file| load::FileNameForm::of(&file.path));
-        let loaded = self.load_files(files, rescan, &mut |file, found| scan.claim(file, found));
+        let (loaded, mut verified) =
+            self.load_and_claim(files, rescan, &mut |file, found| scan.claim(file, found));
         scan.report.append(loaded);
-        scan.find_moved_zones();
-        Ok(scan.finish().logged())
+        verified.append(&mut scan.find_moved_zones());
+        let mut report = scan.finish().logged();
+        // The next scan does not wait for a `verify-command`.
+        drop(scanning);
+        if !verified.is_empty() {
+            report.append(self.load_verified_files(verified, rescan).logged());
+            if rescan != Rescan::Start {
+                report.append(self.follow_catalogs().logged());
+            }
+        }
+        Ok(report)
     }
 
     /// A source on the command line that never existed is a typo, which must remove nothing.
@@ -191,6 +201,7 @@ impl Scan<'_> {
                 zone.metadata.is_unwritten
                     || is_signed
                     || zone.metadata.provenance.is_serial_unknown
+                    || zone.metadata.provenance.has_generated_zonemd
             };
             if self.rescan == Rescan::Start && has_timers() {
                 self.manager.registry.write().stored_with_timers.push(apex.clone());
@@ -448,21 +459,24 @@ impl Scan<'_> {
     }
 
     /// A zone that leaves one place may be in a file that was read first, or in an unchanged image.
-    fn find_moved_zones(&mut self) {
+    /// Gives the files that are still to be loaded.
+    fn find_moved_zones(&mut self) -> Vec<ZoneFile> {
         let (moved, others): (Vec<_>, Vec<_>) =
             self.duplicates.drain(..).partition(|(_, apex, _)| self.leaving.contains(apex));
         let texts = moved.into_iter().map(|it| it.0).filter(|file| !load::is_image(&file.path));
         let images = self.images.drain(..).filter(|_| !self.leaving.is_empty());
         let (files, wanted) = (texts.chain(images).collect(), self.leaving.clone());
-        let mut loaded = self.manager.load_files(files, self.rescan, &mut |file, found| {
-            found.retain(|zone| wanted.contains(&zone.apex));
-            self.claim(file, found);
-        });
+        let (mut loaded, verified) =
+            self.manager.load_and_claim(files, self.rescan, &mut |file, found| {
+                found.retain(|zone| wanted.contains(&zone.apex));
+                self.claim(file, found);
+            });
         // An image that cannot be read has been reported already.
         loaded.outcomes.retain(|outcome| outcome.zone.is_some());
         self.report.append(loaded);
         let errors = others.into_iter().chain(self.duplicates.drain(..));
         self.report.outcomes.extend(errors.map(|(.., error)| Outcome::failed(None, error)));
+        verified
     }
 
     /// The zones that nothing lists any more.

@@ -104,6 +104,8 @@ impl ZoneEntry {
         } else if let Some(why) = activity.and_then(|it| it.signatures.as_ref()?.problem(now)) {
             let cause = activity.and_then(Activity::signing_failure);
             (ZoneState::Bogus, cause.unwrap_or(why))
+        } else if let Some(why) = activity.and_then(|it| it.anchor_fault.as_deref()) {
+            (ZoneState::Bogus, why)
         } else if activity.and_then(Activity::key_summary).is_some_and(|it| it.has_wrong_ds) {
             (
                 ZoneState::Bogus,
@@ -143,6 +145,7 @@ impl Activity {
             keys.problem.as_deref().or(of_command)
         });
         removal
+            .or(self.own_held.as_ref().map(|it| (ZoneState::Held, &*it.reason)))
             .or(self.divergence().map(|it| (ZoneState::Held, &*it.reason)))
             .or(of_source)
             .or(stale)

@@ -1,9 +1,9 @@
-//! Groups zones by the tokens that they sign with, so that one which hangs holds up no others.
+//! Groups zones by their tokens and their `verify-command`, so that what hangs holds up no others.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use config::Dnssec;
+use config::{Command, Dnssec};
 use dnssec::Key;
 use wire::Name;
 
@@ -14,7 +14,11 @@ use crate::zone_config::ZoneConfig;
 
 /// The names of the `[hsm.NAME]` tables in which a zone has keys, or makes them.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct TokenGroup(Arc<BTreeSet<String>>);
+pub(crate) struct TokenGroup(Arc<BTreeSet<String>>);
+
+/// What a change of a zone may wait for, besides the processor and the disk.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Dependencies(Option<TokenGroup>, Option<Arc<Command>>);
 
 impl TokenGroup {
     pub(crate) fn of(table: &Dnssec, keys: &[Key]) -> Option<Self> {
@@ -25,7 +29,12 @@ impl TokenGroup {
 }
 
 impl ZoneEntry {
-    pub(crate) fn token_group(&self) -> Option<TokenGroup> {
+    pub(crate) fn dependencies(&self) -> Option<Dependencies> {
+        let (tokens, command) = (self.token_group(), self.config.settings.verify_command.clone());
+        (tokens.is_some() || command.is_some()).then_some(Dependencies(tokens, command))
+    }
+
+    fn token_group(&self) -> Option<TokenGroup> {
         let table = self.config.settings.dnssec.as_ref()?;
         let last_seen = self.activity().and_then(|it| it.signing.as_ref()?.tokens.clone());
         last_seen.or_else(|| TokenGroup::of(table, &[]))
@@ -34,8 +43,8 @@ impl ZoneEntry {
 
 impl ZoneManager {
     /// As of the last time that the zone's keys were read. It waits for no disk.
-    pub fn token_group(&self, apex: &Name) -> Option<TokenGroup> {
-        self.registry.read().get(apex)?.token_group()
+    pub fn dependencies(&self, apex: &Name) -> Option<Dependencies> {
+        self.registry.read().get(apex)?.dependencies()
     }
 
     /// Reads the keys, which may lie in a token that the zone's settings do not name.

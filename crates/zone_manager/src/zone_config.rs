@@ -8,6 +8,7 @@ use std::sync::{Arc, OnceLock};
 use answer::Policy;
 use config::{Catalog, CatalogRole, Config, SerialPolicy, Source, SourceOrigin, ZoneSettings};
 use diagnostic::Diagnostic;
+use dnssec::TrustAnchor;
 use load::PrivateFiles;
 use parking_lot::RwLock;
 use wire::{Name, NameBuf};
@@ -106,6 +107,10 @@ impl ZoneConfig {
         self.settings.catalog.as_deref().filter(|catalog| catalog.role == role)
     }
 
+    pub(crate) fn has_verify_command(&self) -> bool {
+        self.settings.verify_command.is_some()
+    }
+
     /// The zone's file or image.
     pub(crate) fn file(&self, apex: &Name, listed_in: &ListedIn) -> Option<PathBuf> {
         match (&self.kind, listed_in) {
@@ -160,7 +165,16 @@ fn hash_file_settings(kind: &ConfigKind, settings: &ZoneSettings) -> u64 {
     let is_catalog = settings.catalog.as_ref().is_some_and(|c| c.role == CatalogRole::Consumer);
     let checks = (settings.max_zone_size, settings.verify, is_catalog);
     let all = (naming, includes, serial, keys, checks, settings.is_secondary());
-    xxh3_64(&postcard::to_allocvec(&all).expect("a Vec has room, and every length is known"))
+    let mut encoded = postcard::to_allocvec(&all);
+    // These count only where they are set, so that the hashes that were stored without them hold.
+    let anchors = Vec::from_iter(settings.trust_anchors.iter().map(TrustAnchor::rdata));
+    let command = (settings.verify_command.as_ref())
+        .map(|it| (bytes(&it.program), &it.arguments, settings.verify_timeout.as_secs()));
+    let zonemd = [settings.requires_zonemd(), settings.generates_zonemd()];
+    if !anchors.is_empty() || command.is_some() || zonemd.contains(&true) {
+        encoded = encoded.and_then(|it| postcard::to_extend(&(anchors, command, zonemd), it));
+    }
+    xxh3_64(&encoded.expect("a Vec has room, and every length is known"))
 }
 
 /// Makes one [`ZoneConfig`] for each distinct settings of a kind.
@@ -188,4 +202,15 @@ pub(crate) fn pattern_of<'a>(
         let advice = "add a [pattern.NAME] table to the config, and run `zonecast ctl reconfig`";
         Diagnostic::error(format!("there is no pattern `{pattern}`"), advice)
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_that_are_not_set_leave_the_stored_hash_alone() {
+        let hash = hash_file_settings(&ConfigKind::ZoneTable, &ZoneSettings::default());
+        assert_eq!(hash, xxh3_64(&[0, 0, 0, 1, 0, 0, 0, 0, 0, 0]));
+    }
 }

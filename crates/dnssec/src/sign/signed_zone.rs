@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 use wire::nsec3::Hash;
-use wire::{Name, NameBuf};
+use wire::{Name, NameBuf, Rtype};
 use zone::{Cursor, Node, NodeBuf, Rrset, Zone, ZoneRead};
 
 use crate::walk::{data_sets, has_data, hashed_owner};
@@ -23,6 +23,13 @@ impl<'a> Signed<'a> {
             join(apex_data, proofs.view(), &mut apex);
         }
         Self { source, apex, made }
+    }
+
+    /// The same without the ZONEMD records at its apex.
+    pub fn without_zonemd(self) -> Self {
+        let apex = self.apex.view();
+        let others = apex.records().filter(|record| record.rtype != Rtype::ZONEMD);
+        Self { apex: NodeBuf::from_records(apex.owner, others), ..self }
     }
 
     /// The source's data alone.

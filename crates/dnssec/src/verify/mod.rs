@@ -14,6 +14,7 @@ use crate::walk::{fold_in_parallel, walk};
 use crate::zonemd::{Digester, Zonemd};
 use crate::{Denial, Time};
 use rrsig::Keys;
+pub(crate) use rrsig::MAX_SIGNATURES_PER_SET;
 
 const NODES_PER_BATCH: usize = 256;
 const SIGN_AGAIN: &str = "sign the zone again";
@@ -65,6 +66,27 @@ impl Verifier<'_> {
                 true => Denial::Compact,
                 false => nsec_nsec3::check_whole(zone, apex, &spans, &mut report),
             });
+        }
+        check_zonemd(zone, apex, &mut report);
+        report.finish()
+    }
+
+    /// Checks only that `zone` has a ZONEMD that matches it, and in a signed zone the signatures
+    /// on which that rests (RFC 8976 §4).
+    pub fn verify_zonemd(self, zone: &dyn ZoneRead) -> Verdict {
+        let apex = apex_of(zone);
+        let (apex, mut report) = (apex.view(), self.report());
+        let (name, keys) = (apex.owner, Keys::at(apex));
+        if !apex.has(Rtype::ZONEMD) {
+            let advice = r#"have its publisher add one, or remove zonemd = "require""#;
+            let message = || format!("`{name}` has no ZONEMD");
+            report.push(Severity::Error, name, SetKey::data(Rtype::SOA), advice, message);
+        } else if apex.rrsets().any(|set| set.key.is_signatures) && keys.check(apex, &mut report) {
+            for set in
+                [Rtype::DNSKEY, Rtype::SOA, Rtype::ZONEMD].into_iter().flat_map(|it| apex.rrset(it))
+            {
+                keys.check_set(name, set, apex.signatures(set.rtype()), &mut report);
+            }
         }
         check_zonemd(zone, apex, &mut report);
         report.finish()

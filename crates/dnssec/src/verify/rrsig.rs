@@ -13,7 +13,7 @@ use crate::{Algorithm, Dnskey};
 /// several signers stay under a dozen keys, and under half a dozen signatures.
 const MAX_KEYS: usize = 64;
 const MAX_KEYS_PER_TAG: usize = 4;
-const MAX_SIGNATURES_PER_SET: usize = 32;
+pub(crate) const MAX_SIGNATURES_PER_SET: usize = 32;
 
 pub(super) struct Keys {
     apex: NameBuf,
@@ -87,7 +87,7 @@ impl Keys {
         }
     }
 
-    fn check_set(
+    pub(super) fn check_set(
         &self,
         owner: &Name,
         set: Rrset<'_>,

@@ -101,6 +101,7 @@ impl Running {
         } else {
             tracing::info!("stopping");
             notify("STOPPING=1");
+            daemon.zones.interrupt_commands().await;
             self.serving.stop().await;
             daemon.zones.run(ZoneManager::release_store).await;
         }

@@ -123,7 +123,10 @@ impl XfrClient {
 
     async fn commit(&self, refresh: &mut Refresh, transfer: ReceivedTransfer) -> Committed {
         let (small, mut _permit) = (&self.small_commits, None);
-        if transfer.is_small() {
+        if refresh.settings().verify_command.is_some() {
+            // The command may take an hour, for which it must hold nothing that other zones need.
+            refresh.release_slot();
+        } else if transfer.is_small() {
             _permit = small.permits.acquire().await.ok();
             refresh.release_slot();
         }

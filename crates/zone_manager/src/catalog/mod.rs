@@ -26,8 +26,10 @@ impl ZoneManager {
         report
     }
 
+    /// One that has a `verify-command` is left to its timer, so that no other zone's change waits.
     pub(crate) fn produce_catalogs(&self) -> Report {
-        let producers = self.catalogs(CatalogRole::Producer);
+        let mut producers = self.catalogs(CatalogRole::Producer);
+        producers.retain(|apex| self.zone_config(apex).is_some_and(|it| !it.has_verify_command()));
         producers.iter().flat_map(|apex| self.follow_catalog(apex).outcomes).collect()
     }
 

@@ -101,12 +101,17 @@ impl ZoneManager {
         Ok(change)
     }
 
-    /// Whether some member is a secondary that has not asked its primaries yet.
+    /// Whether some member is a secondary that has not asked its primaries yet, or waits for its
+    /// `verify-command`.
     fn awaits_first_transfers(&self, apex: &Name, catalog: &Catalog) -> bool {
-        let members = self
-            .zones_where(|it| it.settings.is_secondary() && group_in(apex, catalog, it).is_some());
-        members.iter().any(|(zone, _)| {
+        let members = self.zones_where(|it| {
+            (it.settings.is_secondary() || it.has_verify_command())
+                && group_in(apex, catalog, it).is_some()
+        });
+        members.iter().any(|(zone, config)| {
+            let has_problem = || self.activity(zone, |it| it.problem.as_ref().map(drop)).is_some();
             !self.has_loaded(zone)
+                && (config.settings.is_secondary() || !has_problem())
                 && self.activity(zone, |it| it.refresh_failure.as_ref().map(drop)).is_none()
         })
     }

@@ -13,7 +13,7 @@ use crate::commit::signature_expiry::SignatureSurvey;
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
 use crate::metadata::{Signing, ZoneMetadata};
-use crate::proposal::{Cause, HeldVersion, Proposal, Revision};
+use crate::proposal::{Cause, HeldVersion, Proposal, Rejected, Revision};
 use crate::registry::catalog_work::CatalogChanges;
 use crate::registry::event::Event;
 use crate::registry::{Registry, SourceProblem};
@@ -26,6 +26,7 @@ const DEFAULT_INTERVAL: Duration = Duration::from_secs(3600);
 pub(super) struct FollowUp {
     pub(super) cause: Cause,
     pub(super) is_whole: bool,
+    pub(super) is_renewal: bool,
     pub(super) is_serial_unknown: bool,
     pub(super) metadata: ZoneMetadata,
     pub(super) signatures: SignatureSurvey,
@@ -38,6 +39,7 @@ impl ZoneManager {
         let FollowUp {
             cause,
             is_whole,
+            is_renewal,
             is_serial_unknown,
             metadata,
             signatures,
@@ -59,6 +61,11 @@ impl ZoneManager {
                     {
                         zone.problem = None;
                     }
+                    // An undo that was asked for before this version would take it back too.
+                    if cause.is_source() || (changed && !is_renewal) {
+                        zone.own_held.take_if(|it| it.rejected != Some(Rejected::Renewal));
+                    }
+                    zone.anchor_fault = None;
                     zone.is_serial_unknown |= is_serial_unknown;
                     zone.is_serial_unknown &= !matches!(cause, Cause::SetSerial);
                     if is_whole && matches!(cause, Cause::Transfer(_)) {
@@ -104,13 +111,21 @@ impl ZoneManager {
         {
             *content = Box::new(image);
         }
+        let is_own = !proposal.cause.is_source() && !matches!(proposal.cause, Cause::Catalog);
+        let is_renewal = proposal.is_renewal();
+        let rejected = proposal.is_rejected.then(|| match &proposal.cause {
+            Cause::File(file) => Rejected::File(file.read.clone()),
+            _ if is_renewal => Rejected::Renewal,
+            _ => Rejected::Other,
+        });
         let (proposal, source_serial) = (Mutex::new(Some(proposal)), plan.metadata.source_serial);
-        let held = SourceProblem::Held(Box::new(HeldVersion {
-            proposal,
-            source_serial,
-            reason: reason.clone(),
-        }));
-        self.registry.write().update(zone.apex(), |zone| zone.problem = Some(Arc::new(held)));
+        let held = HeldVersion { proposal, source_serial, reason: reason.clone(), rejected };
+        self.registry.write().update(zone.apex(), |zone| match &zone.own_held {
+            _ if !is_own => zone.problem = Some(Arc::new(SourceProblem::Held(Box::new(held)))),
+            // A renewal comes again by itself, and what the operator has asked for does not.
+            Some(old) if is_renewal && old.rejected != Some(Rejected::Renewal) => {}
+            _ => zone.own_held = Some(Arc::new(held)),
+        });
         ZoneError::Held(reason)
     }
 

@@ -1,11 +1,11 @@
-//! What a finished version must pass before it is stored: `verify`, `max-zone-size`, and the
-//! checks that hold it for `approve`.
+//! What a finished version must pass before it is stored: `trust-anchors`, `verify`,
+//! `max-zone-size`, and the checks that hold it for `approve`.
 
 use config::{CatalogRole, MaxShrink};
-use dnssec::{Denial, Verifier};
+use dnssec::{Denial, Time, TrustAnchor, Verifier};
 use snapshot::ZoneVersion;
 use wire::{Record, Rtype};
-use zone::{Rrset, Severity, ZoneRead};
+use zone::{Findings, Rrset, Severity, ZoneRead};
 
 use crate::catalog_members::FIXED_RECORDS;
 use crate::commit::LockedZone;
@@ -21,6 +21,8 @@ pub(crate) const MIN_LOST: usize = 10;
 
 impl Planner<'_> {
     pub(super) fn gate(&mut self, step: &Step, next: &ZoneVersion) -> Result<(), ZoneError> {
+        self.check_anchors(step, next)?;
+        self.ensure_zonemd_stays(next)?;
         self.verify(step, next)?;
         let size = next.tally().bytes;
         // A zone that is over the limit already may still be mended a step at a time.
@@ -32,6 +34,20 @@ impl Planner<'_> {
             )),
             _ => Ok(()),
         }
+    }
+
+    fn check_anchors(&self, step: &Step, next: &ZoneVersion) -> Result<(), ZoneError> {
+        let now = (!matches!(step, Step::Stay)).then(|| self.verification_time());
+        TrustAnchor::check(&self.settings.trust_anchors, next, now).map_err(|fault| {
+            ZoneError::refused(
+                format!("the version is not trusted: {}", fault.message),
+                fault.advice,
+            )
+        })
+    }
+
+    fn verification_time(&self) -> Time {
+        self.keys.map_or_else(|| self.manager.signing_time(), |keys| keys.now)
     }
 
     fn verify(&mut self, step: &Step, next: &ZoneVersion) -> Result<(), ZoneError> {
@@ -51,8 +67,7 @@ impl Planner<'_> {
             ));
         }
         let is_compact = self.keys.is_some_and(|it| it.signer.policy().denial == Denial::Compact);
-        let now = self.keys.map_or_else(|| self.manager.signing_time(), |keys| keys.now);
-        let verifier = Verifier { is_compact, ..Verifier::at(now) };
+        let verifier = Verifier { is_compact, ..Verifier::at(self.verification_time()) };
         let findings = match (step, self.current.filter(|_| was_verified)) {
             (Step::Stay, Some(_)) => return Ok(()),
             (Step::Change(changes), Some(current)) => {
@@ -61,19 +76,23 @@ impl Planner<'_> {
             _ => verifier.verify_zone(next),
         }
         .findings;
-        let mut errors = findings.kept().iter().filter(|found| found.severity == Severity::Error);
-        let Some(first) = errors.next() else { return Ok(()) };
-        let more = match findings.count(Severity::Error) - 1 {
-            0 => String::new(),
-            more => format!(" (and {more} more)"),
-        };
-        let what = format!("the new version does not verify: {}{more}", first.message);
-        Err(ZoneError::refused(what, &first.advice))
+        first_error(&findings)
     }
 }
 
+pub(super) fn first_error(findings: &Findings) -> Result<(), ZoneError> {
+    let mut errors = findings.kept().iter().filter(|found| found.severity == Severity::Error);
+    let Some(first) = errors.next() else { return Ok(()) };
+    let more = match findings.count(Severity::Error) - 1 {
+        0 => String::new(),
+        more => format!(" (and {more} more)"),
+    };
+    let what = format!("the new version does not verify: {}{more}", first.message);
+    Err(ZoneError::refused(what, &first.advice))
+}
+
 impl ZoneManager {
-    /// Why the version waits for `approve`, if it does. Every hold of a version is decided here.
+    /// Why the version waits for `approve`, if it does. Only `verify-command` holds others.
     pub(super) fn reason_to_hold(
         &self,
         zone: &LockedZone<'_>,

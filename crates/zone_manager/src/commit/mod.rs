@@ -19,6 +19,8 @@ mod served_ttl;
 mod sign;
 pub(crate) mod signature_expiry;
 pub(crate) mod signing_keys;
+mod verify_command;
+pub(crate) mod zonemd;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -252,6 +254,7 @@ impl ZoneManager {
         mut proposal: Proposal,
     ) -> Result<Prepared, ZoneError> {
         self.ensure_not_behind(zone, &proposal)?;
+        self.ensure_not_rejected(zone, &proposal)?;
         let (plan, keys) = self.plan(zone, &mut proposal)?;
         let is_whole = matches!(proposal.revision, Revision::Whole { .. });
         let catalog_changes =
@@ -259,6 +262,10 @@ impl ZoneManager {
         if let Some(reason) = self.reason_to_hold(zone, &plan, &proposal) {
             return Err(self.hold(zone, proposal, &plan, reason));
         }
+        if let Some(reason) = self.run_verify_command(zone, &plan, &proposal)? {
+            return Err(self.hold(zone, Proposal { is_rejected: true, ..proposal }, &plan, reason));
+        }
+        let is_renewal = proposal.is_renewal();
         let signatures = self.survey_signatures(&plan.next, &plan.metadata, plan.changes(false));
         let (
             Plan { step, next, mut metadata, new_bases, warnings, is_serial_unknown, .. },
@@ -295,6 +302,7 @@ impl ZoneManager {
         let follow_up = FollowUp {
             cause,
             is_whole,
+            is_renewal,
             is_serial_unknown,
             metadata,
             signatures,
@@ -426,7 +434,7 @@ impl LockedZone<'_> {
 
 impl Action {
     pub(crate) fn propose(cause: Cause, revision: Revision) -> Self {
-        Self::NewVersion(Proposal { cause, revision, is_approved: false })
+        Self::NewVersion(Proposal { cause, revision, is_approved: false, is_rejected: false })
     }
 }
 

@@ -12,6 +12,7 @@ use zone::{Changeset, SetKey, Tally, ZoneRead};
 
 use crate::commit::patched::Patched;
 use crate::commit::signing_keys::{SigningKeys, ZoneKeys};
+use crate::commit::zonemd::{ZonemdOwner, name_served_zonemd};
 use crate::commit::{LockedZone, serial};
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
@@ -58,6 +59,7 @@ pub(super) struct Planner<'a> {
     /// Present if we sign the zone.
     pub(super) keys: Option<&'a SigningKeys>,
     pub(super) serial_to_exceed: Option<Serial>,
+    pub(super) zonemd: ZonemdOwner,
     /// Whether the planned version has been signed whole.
     pub(super) is_signed: bool,
     pub(super) metadata: ZoneMetadata,
@@ -75,13 +77,15 @@ impl ZoneManager {
     ) -> Result<(Plan, Option<Box<KeyFollowUp>>), ZoneError> {
         let Proposal { cause, revision, .. } = proposal;
         let keys = self.zone_keys(zone, revision, cause)?;
+        let signing = keys.as_ref().and_then(|it| it.signing.as_ref());
         let mut planner = Planner {
             manager: self,
             zone,
             settings: zone.settings()?,
             current: zone.stored.version.as_ref(),
             cause,
-            keys: keys.as_ref().and_then(|it| it.signing.as_ref()),
+            keys: signing,
+            zonemd: ZonemdOwner::of(zone, cause, revision, signing.is_some())?,
             serial_to_exceed: keys.as_ref().and_then(|it| it.serial_to_exceed),
             is_signed: false,
             metadata: zone.stored.metadata.clone(),
@@ -92,11 +96,15 @@ impl ZoneManager {
         };
         let (step, next) = match revision {
             Revision::Whole { content, staged } => {
+                planner.check_source_zonemd(&**content)?;
                 let (step, next) = planner.whole(&**content, staged.take())?;
+                let (step, next) = planner.place_zonemd(step, next)?;
                 planner.sign(step, next, false)?
             }
             Revision::Changes(changes) => {
                 let (step, next) = planner.changes(changes)?;
+                planner.check_source_zonemd(&next)?;
+                let (step, next) = planner.place_zonemd(step, next)?;
                 planner.sign(step, next, false)?
             }
             Revision::Signing(_) if keys.is_some() && planner.keys.is_none() => planner.unsign()?,
@@ -284,6 +292,8 @@ impl Planner<'_> {
 
     /// Compiles a whole version under its serial.
     fn stage(&mut self, content: &dyn ZoneRead, staged: Option<Staged>) -> Planned {
+        let (content, staged) =
+            (&*self.with_own_zonemd(content), staged.filter(|_| !self.owns_zonemd()));
         let offered = content.soa().ok_or_else(no_soa)?;
         let served =
             self.current.and_then(ZoneRead::serial).or(self.metadata.provenance.last_serial);
@@ -325,7 +335,8 @@ impl Planner<'_> {
         let is_soa = |record: &&Record| record.rtype == Rtype::SOA && record.owner == old_soa.owner;
         let others = |records: &[Record]| records.iter().filter(|r| !is_soa(r)).cloned().collect();
         let offered = change.added.iter().rfind(is_soa).unwrap_or(&old_soa);
-        let rest = Changeset { removed: others(&change.removed), added: others(&change.added) };
+        let mut rest = Changeset { removed: others(&change.removed), added: others(&change.added) };
+        self.leave_out_zonemd(&mut rest)?;
         let rest = self
             .keys
             .map(|keys| keys.signer.without_signer_records(version, &rest))
@@ -348,42 +359,23 @@ impl Planner<'_> {
         Ok(Some(exact))
     }
 
-    /// `zone` as its source would give it: without what our signer makes, and with a placeholder
-    /// for a ZONEMD that we compute.
+    /// `zone` as its source would give it: without what our signer makes or a ZONEMD that we
+    /// generate, and with a placeholder for one that we compute.
     pub(super) fn source_form<'z>(&self, zone: &'z dyn ZoneRead) -> Box<dyn ZoneRead + 'z> {
         match (self.keys, self.replaces_zonemd(zone).then(|| zone.node(zone.apex())).flatten()) {
+            (Some(keys), _) if self.owns_zonemd() => {
+                Box::new(keys.signer.unsigned(zone).without_zonemd())
+            }
             (Some(keys), _) => Box::new(keys.signer.unsigned(zone)),
+            (None, _) if self.owns_zonemd() => {
+                Box::new(Patched::with_apex_set(zone, Rtype::ZONEMD, &[]))
+            }
             (None, Some(apex)) => {
                 let placeholders = dnssec::zonemd::placeholders(apex.view());
                 Box::new(Patched::with_apex_set(zone, Rtype::ZONEMD, &placeholders))
             }
             (None, None) => Box::new(zone),
         }
-    }
-
-    /// Whether `zone` has a ZONEMD that cannot be served as its source gave it, since what is
-    /// served is, or was, not just the source's version (RFC 8976 §3).
-    fn replaces_zonemd(&self, zone: &dyn ZoneRead) -> bool {
-        let is_ours = |metadata: &ZoneMetadata| metadata.is_altered || !metadata.bases.is_empty();
-        (!self.cause.is_source() || is_ours(&self.zone.stored.metadata) || is_ours(&self.metadata))
-            && zone.node(zone.apex()).is_some_and(|apex| {
-                apex.view().has(Rtype::ZONEMD) && apex.view().signatures(Rtype::SOA).is_none()
-            })
-    }
-
-    /// The signer does this for a signed zone.
-    fn renew_zonemd(&mut self, step: Step, next: ZoneVersion) -> Planned {
-        if matches!(step, Step::Stay) || !self.replaces_zonemd(&next) {
-            return Ok((step, next));
-        }
-        let (digests, apex) = (dnssec::zonemd::records(&next), next.node(next.apex()));
-        let old = apex.as_ref().and_then(|apex| apex.view().rrset(Rtype::ZONEMD));
-        if old.is_some_and(|old| old.rdatas().count() > digests.len()) {
-            let what =
-                "a ZONEMD whose scheme or hash is unknown cannot follow the change, and is dropped";
-            self.warnings.push(Diagnostic::warning(what, ""));
-        }
-        self.install(&Patched::with_apex_set(&next, Rtype::ZONEMD, &digests))
     }
 
     /// Plans a finished version, as a change if that is small enough.
@@ -416,20 +408,6 @@ impl Planner<'_> {
     fn mismatch(&self, error: zone::ChangeError) -> ZoneError {
         if matches!(self.cause, Cause::Transfer(_)) { ZoneError::Diverged } else { error.into() }
     }
-}
-
-/// Makes a change that removes a ZONEMD's placeholder remove the records that are served.
-fn name_served_zonemd(current: &ZoneVersion, change: &mut Changeset) {
-    let is_zonemd =
-        |record: &Record| record.rtype == Rtype::ZONEMD && *record.owner == *current.apex();
-    let placeholders: Vec<_> = change.removed.extract_if(.., |record| is_zonemd(record)).collect();
-    let apex = current.node(current.apex());
-    let served = apex.iter().flat_map(|apex| apex.view().records()).map(|it| it.to_record());
-    // The scheme and the hash algorithm follow the serial (RFC 8976 §2.2).
-    let is_removed = |record: &Record| {
-        placeholders.iter().any(|other| other.rdata.get(4..6) == record.rdata.get(4..6))
-    };
-    change.removed.extend(served.filter(is_zonemd).filter(is_removed));
 }
 
 /// Makes the change exact, and puts the two SOAs first, as the store and IXFR want them.

@@ -19,10 +19,17 @@ impl Planner<'_> {
         match (order, self.keys) {
             (SigningOrder::Resign { .. } | SigningOrder::Resume, Some(keys)) => {
                 let soa = self.next_soa(current)?;
-                self.sign_whole(keys, &Patched::with_soa(current, &soa), None)
+                self.sign_whole(
+                    keys,
+                    &Patched::with_soa(&*self.with_own_zonemd(current), &soa),
+                    None,
+                )
             }
             (SigningOrder::Unsign, _) => self.unsign(),
-            _ => self.sign(Step::Stay, current.clone(), true),
+            _ => {
+                let (step, next) = self.place_zonemd(Step::Stay, current.clone())?;
+                self.sign(step, next, true)
+            }
         }
     }
 
@@ -38,7 +45,7 @@ impl Planner<'_> {
         let digests = apex.map(|apex| dnssec::zonemd::placeholders(apex.view()));
         let unsigned =
             Patched::with_apex_set(&unsigned, Rtype::ZONEMD, &digests.unwrap_or_default());
-        self.install(&Patched::with_soa(&unsigned, &soa))
+        self.install(&Patched::with_soa(&*self.with_own_zonemd(&unsigned), &soa))
     }
 
     /// Signs what `step` changes. With `renews`, signatures that are due go along.
@@ -107,7 +114,7 @@ impl Planner<'_> {
     }
 
     /// The served SOA under the next serial.
-    fn next_soa(&mut self, current: &ZoneVersion) -> Result<Record, ZoneError> {
+    pub(super) fn next_soa(&mut self, current: &ZoneVersion) -> Result<Record, ZoneError> {
         let (soa, served) =
             current.soa().zip(current.serial()).ok_or_else(ZoneError::no_content)?;
         let (policy, now) = (self.settings.serial_policy(), self.manager.unix_time());

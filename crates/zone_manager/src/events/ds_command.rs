@@ -44,6 +44,7 @@ impl ZoneManager {
             variables: &variables,
             input: &|to| to.write_all(records.as_bytes()),
             deadline: DEADLINE,
+            is_cancelled: &|| false,
         });
         let order = Revision::Signing(SigningOrder::Keys(KeyOrder::SentRequest(request.number)));
         let error = match result {

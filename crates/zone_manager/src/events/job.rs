@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use wire::NameBuf;
 
+use crate::files::Rescan;
 use crate::lock::BATCH_LEN;
 use crate::manager::ZoneManager;
 use crate::registry::event::Event;
@@ -24,8 +25,9 @@ pub struct Job {
 impl Job {
     pub(super) fn next(manager: &Arc<ZoneManager>, JobQueue(queue): &mut JobQueue) -> Option<Self> {
         let (kind, zone) = queue.start()?;
-        // Write-backs share one search for files that two zones name.
-        let more = queue.take(&kind, if kind.0 == Event::WriteBack { BATCH_LEN - 1 } else { 0 });
+        // Write-backs share one search for files that two zones name, and loads one copy of an image.
+        let is_batched = matches!(kind.0, Event::WriteBack | Event::Load);
+        let more = queue.take(&kind, if is_batched { BATCH_LEN - 1 } else { 0 });
         let zones = zone.into_iter().chain(more.into_iter().flatten()).collect();
         Some(Self { manager: manager.clone(), kind, zones, is_done: false })
     }
@@ -48,6 +50,7 @@ impl Job {
             Event::DsCommand => zones.for_each(|apex| _ = manager.run_ds_command(apex)),
             Event::WriteBack => _ = manager.write_files(&self.zones, false),
             Event::Catalog => zones.for_each(|apex| _ = manager.follow_catalog(apex).logged()),
+            Event::Load => _ = manager.reload_zones(&self.zones, Rescan::Changes).logged(),
             Event::Checkpoint => manager.after_maintenance(manager.store.checkpoint_if_due()),
             Event::Merge => manager.after_maintenance(manager.store.merge_if_due()),
             Event::Poll if manager.registry.read().store_failure.is_some() => {

@@ -91,14 +91,24 @@ impl ZoneManager {
         if has_time_gap {
             self.clock_watch.lock().accept(self.signing_time(), self.steady_time());
         }
+        // A zone with a command is renewed later, but its compact denials need a signer at once.
+        for apex in zones.iter().filter(|it| self.has_verify_command(it)) {
+            _ = self.lock_zone(apex).and_then(|zone| self.signing_keys(&zone));
+            self.publish([&**apex]);
+        }
         self.renew_all(zones);
     }
 
-    /// Signs under their new settings those of `zones` that we sign, or have signed.
+    /// Signs under their new settings those of `zones` that we sign, or have signed, and adds or
+    /// removes a generated ZONEMD.
     pub(crate) fn apply_signing_settings(&self, zones: &[NameBuf]) {
-        let is_signed =
-            |apex: &&NameBuf| self.activity(apex, |it| it.signing.as_ref().map(drop)).is_some();
-        self.renew_all(zones.iter().filter(is_signed).cloned().collect());
+        let is_signed = |apex| self.activity(apex, |it| it.signing.as_ref().map(drop)).is_some();
+        let has_outdated_zonemd = |apex| {
+            let zone = self.stored(apex).ok().zip(self.settings(apex));
+            zone.is_some_and(|(stored, settings)| stored.has_outdated_zonemd(&settings))
+        };
+        let zones = zones.iter().filter(|&apex| is_signed(apex) || has_outdated_zonemd(apex));
+        self.renew_all(zones.cloned().collect());
     }
 
     /// Has a reload of `zones`, or of all, take in their keys as well.
@@ -162,7 +172,13 @@ impl ZoneManager {
     }
 
     /// A zone that is large or has a token goes alone, so that no other stays locked meanwhile.
+    /// One with a `verify-command` is left to its job, so that the caller does not wait either.
     fn renew_all(&self, zones: Vec<NameBuf>) {
+        let (later, zones): (Vec<_>, Vec<_>) =
+            zones.into_iter().partition(|apex| self.has_verify_command(apex));
+        self.edit_registry(|registry| {
+            later.iter().for_each(|it| registry.schedule(it, Event::Resign, 0))
+        });
         let is_slow = |apex: &NameBuf| {
             self.zone_config(apex).is_some_and(|it| self.find_token_group(apex, &it).is_some())
                 || self.content(apex).is_ok_and(|it| it.tally().records > SMALL_ZONE_RECORDS)
@@ -175,6 +191,10 @@ impl ZoneManager {
             self.conclude_renewal(&apex, &result);
         }
         slow.iter().for_each(|apex| self.renew_signatures(apex));
+    }
+
+    fn has_verify_command(&self, apex: &Name) -> bool {
+        self.zone_config(apex).is_some_and(|it| it.has_verify_command())
     }
 
     fn renewal(&self, zone: &LockedZone<'_>) -> Result<Action, ZoneError> {
@@ -218,7 +238,7 @@ impl ZoneManager {
         }
     }
 
-    fn end_divergence(&self, apex: &Name) {
+    pub(crate) fn end_divergence(&self, apex: &Name) {
         let end = |zone: &mut Activity| zone.signing.as_mut()?.watch.divergence.take();
         let had_one = self.registry.write().update(apex, end).flatten().is_some();
         if let Some(settings) = self.settings(apex).filter(|_| had_one) {

@@ -6,6 +6,7 @@ use crate::commit::CommitResult;
 use crate::commit::signing_keys::location_of_keys;
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
+use crate::proposal::Rejected;
 use crate::registry::event::Event;
 
 /// The pause after a failure doubles from a second up to this.
@@ -60,6 +61,7 @@ impl ZoneManager {
         }
         let works = matches!(proof, Ok(true));
         let state = self.registry.write().update(apex, |zone| {
+            zone.own_held.take_if(|it| result.is_ok() && it.rejected == Some(Rejected::Renewal));
             let state = zone.signing.as_mut()?;
             let longer = (2 * state.retry_seconds).clamp(2, MAX_RETRY_SECONDS);
             state.retry_seconds = if works { 0 } else { longer };

@@ -31,14 +31,20 @@ struct FileContent {
     version: ZoneVersion,
     keys: Option<SigningKeys>,
     serial: Option<Serial>,
+    has_generated_zonemd: bool,
+    requires_zonemd: bool,
 }
 
 impl FileContent {
     /// `zone` without what we compute: signatures, our keys and digests.
     fn comparable<'z>(&self, zone: &'z dyn ZoneRead) -> Box<dyn ZoneRead + 'z> {
         match (&self.keys, zone.node(zone.apex())) {
+            (Some(keys), _) if self.has_generated_zonemd => {
+                Box::new(keys.signer.unsigned(zone).without_zonemd())
+            }
             (Some(keys), _) => Box::new(keys.signer.unsigned(zone)),
             (None, apex) => {
+                let apex = apex.filter(|_| !self.has_generated_zonemd);
                 let digests = apex.map(|apex| dnssec::zonemd::placeholders(apex.view()));
                 Box::new(Patched::with_apex_set(zone, Rtype::ZONEMD, &digests.unwrap_or_default()))
             }
@@ -206,16 +212,19 @@ impl ZoneManager {
     fn file_content(&self, zone: &LockedZone<'_>) -> Result<FileContent, ZoneError> {
         let (path, version) = (file_of(zone)?, zone.version()?.clone());
         let keys = self.signing_keys(zone)?;
-        let is_renumbered = keys.is_some() && zone.settings()?.is_secondary();
+        let has_generated_zonemd = zone.stored.metadata.provenance.has_generated_zonemd;
+        let requires_zonemd = zone.settings()?.requires_zonemd();
+        let is_renumbered =
+            (keys.is_some() || has_generated_zonemd) && zone.settings()?.is_secondary();
         let serial =
             zone.stored.metadata.source_serial.filter(|_| is_renumbered).or(version.serial());
-        Ok(FileContent { path, version, keys, serial })
+        Ok(FileContent { path, version, keys, serial, has_generated_zonemd, requires_zonemd })
     }
 
     /// Gives the new file's stamp, unless someone has edited it already.
     fn write_text(
         &self,
-        FileContent { path, version, keys, serial }: &FileContent,
+        content @ FileContent { path, version, keys, serial, .. }: &FileContent,
         mark: u64,
         may_replace: &dyn Fn() -> bool,
     ) -> Result<Option<Stamp>, ZoneError> {
@@ -223,10 +232,16 @@ impl ZoneManager {
         let zone = Patched::with_soa(version, &serial::set(&soa, serial));
         let write = |out: &mut dyn Write| {
             writeln!(out, "{MARK_PREFIX}{mark:016x}")?;
-            match keys {
-                Some(keys) => zonefile::write_zone(&keys.signer.unsigned(&zone), out),
-                None => zonefile::write_zone(version, out),
+            if keys.is_none() && !content.has_generated_zonemd {
+                return zonefile::write_zone(version, out);
             }
+            let zone = &*content.comparable(&zone);
+            if !content.requires_zonemd {
+                return zonefile::write_zone(zone, out);
+            }
+            // With a placeholder, the file would be refused when it is read.
+            let digests = dnssec::zonemd::records(zone);
+            zonefile::write_zone(&Patched::with_apex_set(zone, Rtype::ZONEMD, &digests), out)
         };
         let edited = || io::Error::other("someone has just edited the file; try again");
         let written = match load::is_image(path) {

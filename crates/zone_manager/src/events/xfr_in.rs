@@ -181,11 +181,11 @@ impl Refresh {
         };
         warnings.iter().for_each(|warning| tracing::warn!(zone = %self.apex, "{warning}"));
         (self.expects_transfer, self.received) = (true, Some((serial, intervals, size, result)));
-        let (refreshed_at, ZoneSettings { dnssec, catalog, verify, .. }) =
+        let (refreshed_at, ZoneSettings { dnssec, catalog, verify, verify_command, .. }) =
             (self.manager.unix_time(), &*self.settings);
         let timers =
             Timers { refreshed_at, expires_at: refreshed_at + 1 + u64::from(intervals.expire) };
-        let is_plain = dnssec.is_none() && catalog.is_none() && !verify;
+        let is_plain = dnssec.is_none() && catalog.is_none() && !verify && verify_command.is_none();
         RefreshStep::Commit(Box::new(ReceivedTransfer {
             apex: self.apex.clone(),
             source: TransferSource { primary: self.peer.clone(), timers },
@@ -231,10 +231,16 @@ impl Refresh {
         RefreshStep::Ask
     }
 
-    /// Changes would not fit a held version, which is not stored.
+    /// Changes would not fit a held version, which is not stored. Nor could they be checked against
+    /// the primary's ZONEMD, if what is stored has our signatures or serials.
     fn ask_for_transfer(&mut self) -> RefreshStep {
-        let takes_changes =
-            self.peer.ixfr && self.held.is_none() && self.resync == Resync::NotNeeded;
+        let settings = &self.settings;
+        let needs_whole =
+            settings.requires_zonemd() && (settings.dnssec.is_some() || !settings.relays_serials());
+        let takes_changes = self.peer.ixfr
+            && !needs_whole
+            && self.held.is_none()
+            && self.resync == Resync::NotNeeded;
         self.ask(self.stored.filter(|_| takes_changes).map_or(Request::Axfr, Request::Ixfr))
     }
 

@@ -41,21 +41,32 @@ struct Load<'a> {
 }
 
 impl ZoneManager {
-    /// Reads the files that are due, and serves what they hold.
-    pub(crate) fn load_files(
+    /// Reads the files that are due, whose zones are known, and serves what they hold.
+    pub(crate) fn load_files(&self, files: Vec<ZoneFile>, rescan: Rescan) -> Report {
+        let (mut report, verified) = self.load_and_claim(files, rescan, &mut |_, _| {});
+        report.append(self.load_verified_files(verified, rescan));
+        report
+    }
+
+    /// The same for any files. It gives back those whose zones have a `verify-command`, unloaded.
+    pub(crate) fn load_and_claim(
         &self,
         files: Vec<ZoneFile>,
         rescan: Rescan,
         claim: &mut Claim<'_>,
-    ) -> Report {
+    ) -> (Report, Vec<ZoneFile>) {
         let known: usize = files.iter().map(|file| file.known.len()).sum();
         let due = files
             .into_par_iter()
             .filter_map(|mut file| Some((self.size_if_due(&mut file, rescan)?, file)));
-        let due: Vec<_> = due.collect();
+        let mut due: Vec<_> = due.collect();
         let unchanged = known - due.iter().map(|(_, file)| file.known.len()).sum::<usize>();
         // A link may lead to another file now.
         self.registry.write().generation += u64::from(!due.is_empty());
+        let verified =
+            due.extract_if(.., |(_, file)| file.config.has_verify_command() && !file.is_open);
+        let mut verified = Vec::from_iter(verified.map(|(_, file)| file));
+        let mut claimed = Vec::new();
         let load = |loader| Load { manager: self, rescan, loader, report: Report::default() };
         // Storing and publishing a batch takes one core and a sync, so the next is prepared meanwhile.
         let mut idle = match rescan {
@@ -98,6 +109,17 @@ impl ZoneManager {
                     match contents {
                         FileContents::Zones(mut found) => {
                             claim(file, &mut found);
+                            if file.config.has_verify_command() {
+                                // Even to record a failure would be to wait for a zone's command.
+                                let waits = |it: &mut FoundZone| {
+                                    it.revision.is_some() || file.known.contains(&it.apex)
+                                };
+                                let known =
+                                    Vec::from_iter(found.extract_if(.., waits).map(|it| it.apex));
+                                claimed.extend(known.iter().map(|apex| (apex.clone(), file)));
+                                let file = ZoneFile { known, is_open: false, ..file.as_new() };
+                                verified.extend(Some(file).filter(|it| !it.known.is_empty()));
+                            }
                             batch.extend(found.into_iter().map(|found| (file, found)));
                         }
                         FileContents::Nameless(why) => report.push(Outcome::failed(None, why)),
@@ -120,7 +142,30 @@ impl ZoneManager {
             sys::trim_heap();
         }
         idle.into_iter().for_each(|load| report.append(load.finish()));
-        report
+        // Whoever loads such a zone later finds its file by its listing.
+        claimed.retain(|(apex, file)| {
+            let metadata = self.metadata(apex);
+            metadata.listed_in != file.listed_in || metadata.provenance.removed_at.is_some()
+        });
+        let listed = self.commit_all(claimed, BatchMode::Serial, |zone, file| {
+            let listed_in = listing_of(zone, file).ok_or(ZoneError::Unknown)?;
+            Ok(zone.set_metadata(zone.stored.metadata.clone().listed(listed_in)))
+        });
+        let failures = listed.into_iter().filter_map(|(apex, it)| Some((apex, it.err()?)));
+        failures.for_each(|(apex, error)| report.push(Outcome::failed(Some(&apex), error)));
+        (report, verified)
+    }
+
+    /// Loads a file whose zones are known on the caller's thread, with one zone locked at a time.
+    pub(super) fn load_alone(&self, mut file: ZoneFile, rescan: Rescan) -> Report {
+        if self.size_if_due(&mut file, rescan).is_none() {
+            return Report { unchanged: file.known.len(), ..Report::default() };
+        }
+        let mut load = Load { manager: self, rescan, loader: None, report: Report::default() };
+        if let FileContents::Zones(found) = self.read(&file, &|_| {}) {
+            found.into_iter().for_each(|it| load.commit_together(vec![(&file, it)], false));
+        }
+        load.finish()
     }
 
     /// Proposes what was read, unless the zone has got other settings or later content meanwhile.
@@ -249,6 +294,6 @@ fn listing_of(zone: &LockedZone<'_>, file: &ZoneFile) -> Option<ListedIn> {
     is_same.then(|| listed_in.clone())
 }
 
-fn join<T>(busy: ScopedJoinHandle<'_, T>) -> T {
+pub(super) fn join<T>(busy: ScopedJoinHandle<'_, T>) -> T {
     busy.join().unwrap_or_else(|panic| resume_unwind(panic))
 }

@@ -4,6 +4,7 @@
 mod load;
 pub(crate) mod read;
 mod source_rules;
+mod verified;
 
 /// Which files are read.
 #[derive(Clone, Copy, PartialEq)]

@@ -4,6 +4,7 @@ pub(crate) mod publish;
 mod zones;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
 use config::{Config, Peer};
@@ -33,6 +34,9 @@ pub struct ZoneManager {
     /// Held while a secondary's file is written, which leaves the zone itself free to change.
     pub(crate) file_locks: ZoneLocks,
     pub(crate) zone_locks: ZoneLocks,
+    /// Read while a `verify-command` runs.
+    pub(crate) running_commands: RwLock<()>,
+    pub(crate) are_commands_interrupted: AtomicBool,
     pub(crate) publisher: Publisher,
     pub(crate) registry: RwLock<Registry>,
     pub(crate) store: Store,

@@ -24,6 +24,8 @@ pub(crate) enum Event {
     DsCommand,
     WriteBack,
     Catalog,
+    /// A file that the start has not waited for is to be loaded.
+    Load,
     // The rest are the server's.
     Checkpoint,
     Merge,
@@ -34,7 +36,7 @@ pub(crate) enum Event {
 
 impl Event {
     pub(crate) const TIMERS: usize = Self::OF_ZONES.len();
-    pub(crate) const OF_ZONES: [Self; 10] = [
+    pub(crate) const OF_ZONES: [Self; 11] = [
         Self::Refresh,
         Self::Expire,
         Self::Notify,
@@ -45,6 +47,7 @@ impl Event {
         Self::DsCommand,
         Self::WriteBack,
         Self::Catalog,
+        Self::Load,
     ];
 
     /// Its place among its owner's timers.

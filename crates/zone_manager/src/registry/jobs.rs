@@ -5,13 +5,13 @@ use wire::NameBuf;
 
 use crate::registry::Registry;
 use crate::registry::event::Event;
-use crate::token_group::TokenGroup;
+use crate::token_group::Dependencies;
 
 /// Jobs of one kind that run at once. They share their syncs, and a large zone holds up only one.
-const JOBS_OF_A_KIND: usize = 8;
+pub(crate) const JOBS_OF_A_KIND: usize = 8;
 
-/// The event, and the tokens that its zones are signed with.
-pub(crate) type JobKind = (Event, Option<TokenGroup>);
+/// The event, and what its zones may wait for.
+pub(crate) type JobKind = (Event, Option<Dependencies>);
 
 pub(crate) struct JobQueue(pub(crate) FairQueue<JobKind, Option<NameBuf>>);
 
@@ -29,13 +29,13 @@ impl JobQueue {
 
 impl Registry {
     pub(crate) fn queue_job(&mut self, event: Event, zone: Option<NameBuf>, now: u32) {
-        let mut token = None;
+        let mut dependencies = None;
         if let Some(apex) = &zone {
             if self.update(apex, |zone| std::mem::replace(&mut zone.has_job, true)) == Some(true) {
                 return self.schedule(apex, event, now + 1);
             }
-            token = self.get(apex).and_then(|zone| zone.token_group());
+            dependencies = self.get(apex).and_then(|zone| zone.dependencies());
         }
-        self.jobs.0.push((event, token), zone, false);
+        self.jobs.0.push((event, dependencies), zone, false);
     }
 }

@@ -92,6 +92,10 @@ pub(crate) struct Activity {
     pub(crate) is_serial_unknown: bool,
     pub(crate) resync: Resync,
     pub(crate) problem: Option<Arc<SourceProblem>>,
+    /// A version of the signer's or of a verb's that `verify-command` has rejected.
+    pub(crate) own_held: Option<Arc<HeldVersion>>,
+    /// Why the served version, which came under other `trust-anchors`, fails the present ones.
+    pub(crate) anchor_fault: Option<Arc<String>>,
     pub(crate) refresh_failure: Option<Box<RefreshFailure>>,
     /// Present if we sign the zone, or have signed the stored version.
     pub(crate) signing: Option<Box<SigningState>>,
@@ -178,7 +182,15 @@ impl Registry {
         }
         let has_new_role = old.settings.is_secondary() != config.settings.is_secondary();
         let has_new_primaries = old.settings.primaries != config.settings.primaries;
+        let has_new_command = (&old.settings.verify_command, old.settings.verify_timeout)
+            != (&config.settings.verify_command, config.settings.verify_timeout);
         self.update(apex, |zone| {
+            // A stale secondary is refreshed at once, and so its version is judged again.
+            if let Some(held) = zone.held().filter(|it| has_new_command && it.rejected.is_some()) {
+                let reason = config.settings.is_secondary().then(|| held.reason.clone());
+                zone.problem = reason.map(|it| Arc::new(SourceProblem::Stale(it)));
+            }
+            zone.own_held.take_if(|_| has_new_command || has_new_role);
             if let Some(state) = &mut zone.signing {
                 state.watch.reconfigure(&old.settings, &config.settings);
             }
@@ -347,6 +359,8 @@ impl Activity {
             is_serial_unknown: false,
             resync: Resync::NotNeeded,
             problem: None,
+            own_held: None,
+            anchor_fault: None,
             refresh_failure: None,
             signing: None,
             signatures: None,

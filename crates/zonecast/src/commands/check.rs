@@ -1,6 +1,7 @@
 //! `zonecast check`: the errors and the classic mistakes of zones, or of a config and its zones.
 
 mod keys;
+mod programs;
 mod settings;
 mod verify;
 
@@ -19,8 +20,8 @@ use serde::Serialize;
 use wire::{NameBuf, Serial};
 use zone::{Findings, ZoneRead};
 
-pub(super) use self::settings::check_size;
 use self::settings::{SettingsCheck, has_signed_soa};
+pub(super) use self::settings::{check_size, check_zonemd};
 use self::verify::{Verification, is_verifiable, verify};
 use crate::report::{Report, count};
 use crate::sources::{ReadArgs, Sources};
@@ -97,6 +98,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
     config.iter().flat_map(shared_files).for_each(|warning| report.add(warning.into()));
     config.iter().flat_map(Config::iterations_warning).for_each(|it| report.add(it.into()));
+    config.iter().flat_map(programs::faults).for_each(|error| report.add(error.into()));
     if let Some((check, path)) = settings_check.as_ref().zip(args.config.as_deref()) {
         for zone in sources.without_file() {
             let findings = check.check_without_file(&zone.name, &zone.settings);
@@ -110,7 +112,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         let mut findings = check.map_or_else(Findings::default, |(c, given)| c.check(zone, given));
         // A config may well mix signed zones with others. A source that is named must be signed.
         let is_wanted = settings.map_or(args.verify, |given| {
-            given.dnssec.is_none() && (given.verify || (args.verify && is_verifiable(zone)))
+            given.dnssec.is_none()
+                && !given.generates_zonemd()
+                && (given.verify || (args.verify && is_verifiable(zone)))
         });
         let (faults, verification) = is_wanted.then(|| verify(zone, time)).unzip();
         findings.append(faults.unwrap_or_default());

@@ -9,13 +9,15 @@ use std::path::{Path, PathBuf};
 use bytesize::ByteSize;
 use config::{Config, ZoneSettings};
 use diagnostic::{Diagnostic, Printable};
-use image::ImageWriter;
+use dnssec::Time;
+use image::{ImageWriter, ZoneImage};
 use load::{Content, Input};
 use serde::Serialize;
-use zone::{Findings, ZoneRead};
+use zone::ZoneRead;
+use zone_manager::with_generated_zonemd;
 
 use self::losses::ShrinkLimits;
-use super::check::check_size;
+use super::check::{check_size, check_zonemd};
 use crate::output_file::{Kind, OutputFile};
 use crate::report::{Report, count};
 use crate::sources::{FilesRead, ReadArgs, Sources};
@@ -92,16 +94,22 @@ impl Args {
         let config = report.require(Config::read(path))?;
         let sources = Sources::of_config(&config, self.read_args.include_base.as_deref());
         let read = |input: &Input<'_>| {
-            let check_limit = |zone: &Content| {
-                let mut findings = Findings::default();
+            let settings = sources.settings(input);
+            let check = |zone: &Content| {
+                let mut findings =
+                    settings.map(|it| check_zonemd(zone, it, Time::now())).unwrap_or_default();
                 // The parser has checked zone text against the limit already.
-                if let (Content::Compiled(image), Some(settings)) = (zone, sources.settings(input))
-                {
+                if let (Content::Compiled(image), Some(settings)) = (zone, settings) {
                     check_size(image, settings, &mut findings);
                 }
                 (findings, ())
             };
-            input.read_and_check(check_limit, |zone, ()| zone.into_image().map(Content::Compiled))
+            let compile = |zone: Content| match settings.is_some_and(ZoneSettings::generates_zonemd)
+            {
+                true => ZoneImage::compile(&with_generated_zonemd(&zone)),
+                false => zone.into_image(),
+            };
+            input.read_and_check(check, |zone, ()| compile(zone).map(Content::Compiled))
         };
         let (mut zones, mut omitted) = (Vec::new(), Vec::new());
         let files = sources.read(report, read, |input, found| {

@@ -7,14 +7,16 @@ use std::time::{Duration, Instant};
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use config::{Dnssec, Salt};
-use diagnostic::{Diagnostic, Printable};
+use diagnostic::{Diagnostic, Diagnostics, Printable};
 use dnssec::{Counts, Denial, Key, MissingSuccessor, Previous, Role, Signed, Signer, State, Time};
 use image::ImageWriter;
 use load::Content;
 use serde::Serialize;
 use wire::NameBuf;
 use zone::ZoneRead;
+use zone_manager::with_zonemd_placeholder;
 
+use super::check::check_zonemd;
 use crate::output_file::{Kind, OutputFile, soa_signers};
 use crate::report::{Report, count};
 use crate::sources::{FilesRead, ReadArgs};
@@ -102,6 +104,11 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let (apex, now) = (source.apex(), args.at.unwrap_or_else(Time::now));
     let zone_keys = args.key_args.open(apex)?;
     let table = args.apply_to(zone_keys.table.clone())?;
+    if zone_keys.settings.requires_zonemd() {
+        let findings = check_zonemd(&source, &zone_keys.settings, now);
+        report.add(Diagnostics::from_findings(&findings, &[&args.source]));
+        report.stop_on_errors()?;
+    }
     let mut keys = zone_keys.keys(apex)?;
     let earlier =
         ReadArgs { origin: Some(apex.into()), include_base: args.read_args.include_base.clone() };
@@ -131,7 +138,10 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).build()?;
     let spinner = terminal::progress("signing", None);
     let reused = previous.as_ref().map(|zone| Previous { zone, is_trusted: args.trust_previous });
-    let (signed, counts) = pool.install(|| signer.sign_zone(&source, reused, now))?;
+    let with_zonemd =
+        zone_keys.settings.generates_zonemd().then(|| with_zonemd_placeholder(&source));
+    let unsigned = with_zonemd.as_ref().map_or(&source as &dyn ZoneRead, |it| it);
+    let (signed, counts) = pool.install(|| signer.sign_zone(unsigned, reused, now))?;
     drop(previous);
     let sign = lap();
 

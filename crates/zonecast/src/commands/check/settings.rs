@@ -5,13 +5,16 @@ use std::io;
 
 use answer::AccessList;
 use config::{CatalogRole, Config, Dnssec, SerialPolicy, ZoneSettings};
-use dnssec::{Algorithm, Denial, Key, MissingSuccessor, Signer, SigningSizeModel, Time, Verifier};
+use dnssec::{
+    Algorithm, Denial, Key, MissingSuccessor, Signer, SigningSizeModel, Time, TrustAnchor, Verifier,
+};
 use image::ZoneImage;
 use load::Content;
 use rustix::io::Errno;
 use rustix::process::geteuid;
 use wire::{Name, RecordRef, Rtype};
 use zone::{Finding, Findings, Node, Place, Tally, Zone, ZoneRead};
+use zone_manager::{ensure_zonemd_can_be_added, with_zonemd_placeholder};
 
 use super::keys::KeyFinder;
 
@@ -48,11 +51,21 @@ impl<'a> SettingsCheck<'a> {
             let (message, advice) = problem.split_once("; ").unwrap_or((&problem, ""));
             findings.push(error(format!("in `allow-update`, {message}"), advice));
         }
+        findings.append(check_zonemd(zone, settings, self.now));
         if let Some(table) = &settings.dnssec {
             table.policy().check_ttls(zone).into_iter().for_each(|warning| findings.push(warning));
-            self.check_signing(zone, settings, table, &mut findings);
+            match settings.generates_zonemd() {
+                true => self.check_signing(
+                    &with_zonemd_placeholder(zone),
+                    settings,
+                    table,
+                    &mut findings,
+                ),
+                false => self.check_signing(zone, settings, table, &mut findings),
+            }
             return findings;
         }
+        self.check_anchors(zone, settings, &mut findings);
         // The parser has checked zone text against the limit already.
         if let Content::Compiled(image) = zone {
             check_size(image, settings, &mut findings);
@@ -71,11 +84,20 @@ impl<'a> SettingsCheck<'a> {
         if let Some(table) = &settings.dnssec {
             let soa = RecordRef { owner: apex, rtype: Rtype::SOA, ttl: 0, rdata: &EMPTY_SOA };
             self.check_signing(&Zone::from_records(apex, [soa]), settings, table, &mut findings);
-        } else if is_producer && settings.verify {
+        } else if is_producer
+            && settings.verify
+            && !(settings.generates_zonemd() && settings.trust_anchors.is_empty())
+        {
             let message = format!("the catalog `{apex}` is made unsigned, so it cannot verify");
             findings.push(error(message, "give it a `dnssec` table, or set verify = false"));
         }
         findings
+    }
+
+    fn check_anchors(&self, zone: &dyn ZoneRead, settings: &ZoneSettings, findings: &mut Findings) {
+        if let Err(fault) = TrustAnchor::check(&settings.trust_anchors, zone, Some(self.now)) {
+            findings.push(fault);
+        }
     }
 
     fn check_signing(
@@ -140,6 +162,7 @@ impl<'a> SettingsCheck<'a> {
         if settings.verify || settings.max_zone_size.is_some_and(is_near_limit) {
             let signed = ZoneImage::compile(&signer.sign_zone(zone, None, self.now)?.0)?;
             check_size(&signed, settings, findings);
+            self.check_anchors(&signed, settings, findings);
             if settings.verify {
                 let verifier = Verifier { is_compact, ..Verifier::at(self.now) };
                 findings.append(verifier.verify_zone(&signed).findings);
@@ -163,6 +186,20 @@ impl<'a> SettingsCheck<'a> {
 
 pub(super) fn has_signed_soa(zone: &dyn ZoneRead) -> bool {
     zone.node(zone.apex()).is_some_and(|apex| apex.view().signatures(Rtype::SOA).is_some())
+}
+
+/// Applies the `zonemd` key to a zone as its file has it.
+pub(crate) fn check_zonemd(zone: &dyn ZoneRead, settings: &ZoneSettings, now: Time) -> Findings {
+    let mut findings = Findings::default();
+    if settings.requires_zonemd() {
+        findings = Verifier::at(now).verify_zonemd(zone).findings;
+    } else if settings.generates_zonemd()
+        && settings.dnssec.is_none()
+        && let Err(fault) = ensure_zonemd_can_be_added(zone)
+    {
+        findings.push(fault);
+    }
+    findings
 }
 
 pub(crate) fn check_size(zone: &ZoneImage, settings: &ZoneSettings, findings: &mut Findings) {

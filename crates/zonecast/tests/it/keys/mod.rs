@@ -7,8 +7,11 @@ mod parent;
 mod policies;
 mod standby;
 mod tokens;
+mod trust_anchors;
 mod validated;
+mod verify_command;
 mod watched;
+mod zonemd;
 
 use std::collections::BTreeSet;
 
