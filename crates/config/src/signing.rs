@@ -94,6 +94,7 @@ dnssec_table! {
     parent_ds_ttl: DurationValue,
     check_interval: DurationValue,
     ds_command: Command,
+    offline_ksk: bool,
 }
 
 impl DnssecTable {
@@ -123,6 +124,7 @@ impl DnssecTable {
             ("zsk-lifetime", self.zsk_lifetime.is_some()),
             ("ksk-lifetime", self.ksk_lifetime.is_some()),
             ("ds-command", self.ds_command.is_some()),
+            ("offline-ksk", self.offline_ksk == Some(true)),
         ];
         if let Some((key, _)) = of_policy.into_iter().find(|it| it.1 && self.policy.is_none()) {
             return Err((key, format!(r#"`{key}` needs a policy; add policy = "default""#)));
@@ -145,6 +147,18 @@ impl DnssecTable {
             }
         }
         let resolved = Dnssec::from(self.clone());
+        if let Some(policy) = resolved.rules.policy.as_ref().filter(|it| it.has_offline_ksk) {
+            if policy.scheme != Scheme::Split {
+                return Err((
+                    "offline-ksk",
+                    r#"offline-ksk needs split keys; set keys = "split""#.into(),
+                ));
+            } else if policy.ksk_lifetime > 0 {
+                let problem =
+                    "an offline KSK rolls by the times in its own files; remove ksk-lifetime";
+                return Err(("ksk-lifetime", problem.into()));
+            }
+        }
         resolved.check().map_err(|problem| ("dnssec", problem))?;
         resolved.rules.check().map_err(|problem| match problem.starts_with("zsk") {
             true => ("zsk-lifetime", problem),
@@ -167,6 +181,7 @@ impl From<DnssecTable> for Dnssec {
             algorithm,
             zsk_lifetime: seconds(table.zsk_lifetime).unwrap_or(DEFAULT_ZSK_LIFETIME),
             ksk_lifetime: seconds(table.ksk_lifetime).unwrap_or(0),
+            has_offline_ksk: table.offline_ksk.unwrap_or(false),
         });
         // Times that were set by hand have their own margin.
         let delay = if policy.is_some() { DEFAULT_PROPAGATION_DELAY } else { 0 };

@@ -4,6 +4,7 @@ mod algorithm;
 mod ed448;
 mod error;
 mod key;
+mod offline;
 mod pkcs11;
 mod sign;
 mod survey;
@@ -19,6 +20,10 @@ pub use key::{
     ChangedZones, Dnskey, Duties, FolderWatcher, Key, KeyFolder, KeyHistory, KeyId, KeyIds,
     KeySpec, MissingSuccessor, NewKey, Presence, Role, State, StateFile, Timing, Ttls,
     check_schedule,
+};
+pub use offline::{
+    Bundle, KeyRequest, KeyResponse, ResponseEnd, UnsignedBundle, check_source_signers,
+    choose_zsks, list_tags,
 };
 pub use pkcs11::{Token, Tokens};
 pub use sign::{

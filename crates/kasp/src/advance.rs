@@ -1,6 +1,8 @@
 //! Takes every step towards the wanted duties that caches allow.
 
-use dnssec::{Duties, Key, KeyId, KeyIds, KeySet, Presence, Role, State, Time};
+use std::sync::Arc;
+
+use dnssec::{Bundle, Duties, Key, KeyId, KeyIds, KeySet, Presence, Role, State, Time};
 use wire::Serial;
 
 use crate::caches::{Cached, Stage};
@@ -19,6 +21,8 @@ pub struct Situation<'a> {
     pub rules: &'a Rules,
     /// What the key folder holds.
     pub keys: &'a [Key],
+    /// What an offline KSK has signed, in the order of their times.
+    pub bundles: &'a [Arc<Bundle>],
     /// Whether the zone has ever published the key.
     pub was_published: &'a dyn Fn(&Key) -> bool,
     pub now: Time,
@@ -71,6 +75,9 @@ impl KeyStates {
         self.set_management(at.rules.policy.as_ref(), at.now);
         self.expire(at);
         self.settle_withdrawn_ds(at.now);
+        if self.follows_bundles(at.rules) {
+            return self.follow_bundles(at, false);
+        }
         if let Some(policy) = at.rules.policy.as_ref().filter(|_| !self.wants_no_ds(at.rules)) {
             self.provide_keys(policy, at, generate);
         }
@@ -90,6 +97,9 @@ impl KeyStates {
     /// The same, but a zone without a policy follows its keys' times whatever caches hold.
     pub fn advance_by_force(&mut self, at: &Situation<'_>, generate: Generate<'_>) {
         self.advance(at, generate);
+        if self.follows_bundles(at.rules) {
+            self.follow_bundles(at, true);
+        }
         let goal = Duties { ds: self.duties.ds.clone(), ..self.goal(at) };
         if !self.is_managed && goal != self.duties {
             self.log(at.now, Action::Force, None, "the keys' times are followed at once");
@@ -106,6 +116,7 @@ impl KeyStates {
             return Duties::default();
         }
         match at.rules.policy {
+            Some(_) if at.rules.has_offline_ksk() => self.goal_of_bundles(at),
             Some(_) => self.goal_of_policy(at.keys, at.now),
             None => {
                 let mut goal = Duties::by_dates(at.keys, at.now);
@@ -267,7 +278,7 @@ impl KeyStates {
     }
 
     /// Lets the wanted keys of one algorithm sign data, as far as caches have them (RFC 7583 §3.2.1).
-    fn hand_over_data(&self, duties: &mut Duties, goal: &Duties, like: KeyId) {
+    pub(crate) fn hand_over_data(&self, duties: &mut Duties, goal: &Duties, like: KeyId) {
         let wanted = goal.data_signers.iter().filter(|key| key.algorithm == like.algorithm);
         let wanted =
             KeyIds::from_iter(wanted.filter(|key| duties.published.contains(key)).copied());
@@ -297,7 +308,7 @@ impl KeyStates {
 
     /// Whether all servers and caches have what a resolver needs with just these DS records
     /// (RFC 7344 §4.1).
-    fn may_request(&self, keys: &KeyIds) -> bool {
+    pub(crate) fn may_request(&self, keys: &KeyIds) -> bool {
         keys.iter().all(|&like| {
             let vouches = |&key: &KeyId| {
                 key.algorithm == like.algorithm

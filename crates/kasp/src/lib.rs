@@ -7,6 +7,7 @@
 
 mod adopt;
 mod advance;
+mod bundles;
 mod caches;
 mod gate;
 mod orders;
@@ -20,6 +21,7 @@ mod timeline;
 
 pub use adopt::Earlier;
 pub use advance::{Advanced, Situation};
+pub use bundles::DelayedBundle;
 pub use gate::Conflict;
 pub use orders::OrderError;
 pub use outlook::{KeyReport, Outlook, Wait};

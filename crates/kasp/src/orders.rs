@@ -26,6 +26,14 @@ pub enum OrderError {
         "the parent can still read the CDS of key {0} from a server or a cache, and add its DS; look again once `zonecast ctl zonestatus` waits for neither"
     )]
     CdsStillCached(u16),
+    #[error(
+        "the KSK is offline, so a new ZSK needs its signature; run `zonecast key ksr --new-zsk`, have the request signed, and run `zonecast key import-skr`"
+    )]
+    OfflineZsk,
+    #[error(
+        "the KSK is offline; on its machine, make a successor with `zonecast key generate --role ksk`, end the old one with `zonecast key set`, and sign a new request"
+    )]
+    OfflineKsk,
 }
 
 impl KeyStates {
@@ -41,6 +49,13 @@ impl KeyStates {
         self.set_management(Some(policy), now);
         if self.wants_no_ds(rules) {
             return Err(OrderError::Insecure);
+        }
+        if policy.has_offline_ksk {
+            return Err(if role == Role::Zsk {
+                OrderError::OfflineZsk
+            } else {
+                OrderError::OfflineKsk
+            });
         }
         // During a change of scheme, the keys of the old one can be compromised too.
         let is_old_role = is_emergency && self.keys.iter().any(|key| key.role == role);

@@ -145,6 +145,7 @@ impl KeyStates {
             .chain(graces)
             .chain(rolls)
             .chain(dates)
+            .chain(self.bundle_times(at))
             .filter(|&time| time > at.now)
             .min()
     }

@@ -24,6 +24,7 @@ pub struct KeyPolicy {
     pub zsk_lifetime: u32,
     /// Also a CSK's.
     pub ksk_lifetime: u32,
+    pub has_offline_ksk: bool,
 }
 
 /// All settings that bear on a key's steps. Times are in seconds.
@@ -81,6 +82,10 @@ impl Rules {
             }
         }
         Ok(())
+    }
+
+    pub fn has_offline_ksk(&self) -> bool {
+        self.policy.as_ref().is_some_and(|policy| policy.has_offline_ksk)
     }
 
     /// Whether the policy asks for an unsigned zone.

@@ -30,6 +30,7 @@ pub enum Action {
     StaySecure,
     Denial,
     Force,
+    Bundle,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -118,7 +118,8 @@ impl KeyStates {
         if self.waits(at).contains(&Wait::Caches { until: due }) {
             note(Wait::Caches { until: due });
         } else {
-            waits.clear();
+            // The bundle that drops a KSK comes by the clock, and still needs its DS gone.
+            waits.retain(|wait| !at.bundles.is_empty() && matches!(wait, Wait::DsRemoved(_)));
         }
         Some(due)
     }

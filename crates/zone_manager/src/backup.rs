@@ -81,7 +81,10 @@ impl ZoneManager {
             let node = self.served(&apex).and_then(|version| version.node(&apex));
             let Some((table, node)) = zone.settings.dnssec.as_ref().zip(node) else { continue };
             let signatures = node.view().records().filter(|record| record.rtype == Rtype::RRSIG);
-            let tags = signatures.filter_map(|record| Some(Rrsig::parse(record.rdata)?.key_tag));
+            let signatures = signatures.filter_map(|record| Rrsig::parse(record.rdata));
+            let is_ours =
+                |it: &Rrsig<'_>| !table.rules.has_offline_ksk() || it.covered == Rtype::SOA;
+            let tags = signatures.filter(is_ours).map(|it| it.key_tag);
             let tags = BTreeSet::from_iter(tags).into_iter();
             keys.extend(tags.map(|tag| (apex.clone(), config.key_dir(table), tag)));
         }

@@ -1,7 +1,7 @@
 //! A zone's keys as an operator sees them: their states, the steps to come, and the DS records.
 
 use config::ZoneSettings;
-use dnssec::{Dnskey, Key, Presence, Role, Time};
+use dnssec::{Dnskey, Key, Presence, ResponseEnd, Role, Time};
 use kasp::{Action, KeyReport, PlannedStep, Situation, Wait};
 use serde::{Deserialize, Serialize};
 use wire::{Name, NameBuf, Serial};
@@ -31,6 +31,9 @@ pub struct KeyStatus {
     pub waits_for: Vec<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub key_step_overdue_seconds: Option<i64>,
+    /// When the last signatures of an offline KSK expire.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_sets_signed_until: Option<Time>,
 }
 
 #[derive(Debug, Serialize)]
@@ -50,6 +53,8 @@ pub struct KeyPlan {
     pub zone: NameBuf,
     pub policy: Option<String>,
     pub steps: Vec<PlanLine>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key_sets_signed_until: Option<Time>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -98,6 +103,7 @@ impl KeyStatus {
             next_key_step_at: outlook.next.map(|step| step.time.max(now)),
             waits_for: outlook.waits.iter().flat_map(describe).collect(),
             key_step_overdue_seconds: outlook.overdue_since.map(|since| (now.0 - since.0).max(0)),
+            key_sets_signed_until: state.keys.as_ref().and_then(|it| it.key_sets_signed_until),
         })
     }
 }
@@ -125,7 +131,9 @@ impl KeyPlan {
         until: Time,
     ) -> Self {
         let steps = states.timeline(at, until, MAX_PLANNED_STEPS);
+        let end = ResponseEnd::of(at.bundles, &dnssec::Policy::default(), at.now);
         Self {
+            key_sets_signed_until: end.map(|it| it.expires),
             zone: zone.into(),
             policy: at.rules.policy.as_ref().map(|it| it.name.clone()),
             steps: steps.iter().map(|step| PlanLine::of(step, settings)).collect(),
@@ -172,7 +180,10 @@ impl ZoneManager {
         let (folder, clock) = (config.key_dir(table), self.signer_time());
         let keys = self.environment.keys.load(&location_of_keys(apex, &folder, &config, table))?;
         let was_published = |key: &Key| provenance.keys.has_key(apex, &key.dnskey);
+        let served = self.content(apex).ok();
+        let bundles = self.bundles(apex, table, served.as_ref().map(|it| it as _), clock.now);
         let at = Situation {
+            bundles: &bundles.all,
             rules: &table.rules,
             keys: &keys,
             was_published: &was_published,

@@ -5,13 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use config::Hsm;
-use dnssec::{ChangedZones, FolderWatcher, Key, KeyFolder, KeySpec, NewKey, Timing, Token, Tokens};
+use dnssec::{
+    ChangedZones, FolderWatcher, Key, KeyFolder, KeyResponse, KeySpec, NewKey, Timing, Token,
+    Tokens,
+};
 use parking_lot::{Mutex, RwLock};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 use wire::Name;
 
 use crate::error::ZoneError;
 use crate::key_log::{KeyLog, LoggedStep};
+use crate::key_responses::KeyResponses;
 
 /// Where the keys of one zone are.
 pub struct KeyLocation<'a> {
@@ -32,6 +36,10 @@ pub struct ChangedFolder {
 
 pub trait KeyStore: Send + Sync {
     fn load(&self, at: &KeyLocation<'_>) -> Result<Vec<Key>, ZoneError>;
+    /// What an offline KSK has signed for the zone, which may be nothing.
+    fn load_response(&self, _: &KeyLocation<'_>) -> Result<KeyResponse, ZoneError> {
+        Ok(KeyResponse::default())
+    }
     /// Makes a key with none of the `taken` tags, in the location's token if it has one.
     fn generate(
         &self,
@@ -59,6 +67,7 @@ pub(crate) struct KeyFolders {
     watcher: OnceLock<Option<Arc<FolderWatcher>>>,
     tokens: Mutex<HashMap<String, OpenToken>>,
     log: KeyLog,
+    responses: KeyResponses,
 }
 
 struct OpenToken {
@@ -84,6 +93,10 @@ impl KeyStore for KeyFolders {
         let token = at.hsm.map(|name| tokens.get(name).ok_or_else(|| missing(name))).transpose()?;
         let spec = KeySpec { token, ..spec };
         Ok(NewKey::generate(at.zone, spec, |tag| taken.contains(&tag))?)
+    }
+
+    fn load_response(&self, at: &KeyLocation<'_>) -> Result<KeyResponse, ZoneError> {
+        self.responses.load(at.zone, &self.folder(at.folder).response_file(at.zone))
     }
 
     fn store(&self, folder: &Path, keys: &[&NewKey]) -> Result<(), ZoneError> {

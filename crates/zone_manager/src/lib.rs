@@ -25,6 +25,7 @@ mod files;
 mod format_1;
 mod key_log;
 mod key_orders;
+mod key_responses;
 mod key_status;
 mod keystore;
 mod lock;

@@ -14,6 +14,8 @@ use crate::{Dnskey, Error, Key, KeySpec, NewKey, Role, StateFile, Timing, Tokens
 
 /// A private RSA key of 4096 bits takes 3.3 KB.
 const MAX_FILE_LEN: u64 = 64 << 10;
+/// The extension of a signed key response.
+const RESPONSE: &str = "skr";
 
 pub struct KeyFolder {
     listing: Listing,
@@ -83,6 +85,15 @@ impl KeyFolder {
         new_files::replace_all(&self.listing, &texts)
     }
 
+    /// Where the zone's signed key response is kept.
+    pub fn response_file(&self, zone: &Name) -> PathBuf {
+        self.path().join(format!("K{}{RESPONSE}", files::zone_part(zone)))
+    }
+
+    pub fn store_response(&self, zone: &Name, text: &str) -> Result<(), Error> {
+        new_files::replace_all(&self.listing, &[(self.response_file(zone), text.into())])
+    }
+
     /// Puts aside a `.state` file that no longer tells how the key stands.
     pub fn retire_state_file(&self, zone: &Name, key: &Key) -> Result<(), Error> {
         let stem = self.stem_of(zone, &key.dnskey)?;
@@ -100,6 +111,9 @@ impl KeyFolder {
             }
             let paths = ["private", "key", "state"].map(|extension| self.file(stem, extension));
             zones.entry(zone).or_default().extend(paths.into_iter().filter(|path| path.exists()));
+        }
+        for (zone, paths) in &mut zones {
+            paths.extend(Some(self.response_file(zone)).filter(|path| path.exists()));
         }
         Ok(zones)
     }
@@ -216,7 +230,10 @@ impl KeyFolder {
 
 fn read(path: &Path) -> io::Result<String> {
     let mut text = String::new();
-    if File::open(path)?.take(MAX_FILE_LEN).read_to_string(&mut text)? as u64 == MAX_FILE_LEN {
+    let is_response = path.extension().is_some_and(|it| it == RESPONSE);
+    let limit =
+        if is_response { crate::offline::MAX_KSR_FILE_LEN as u64 + 1 } else { MAX_FILE_LEN };
+    if File::open(path)?.take(limit).read_to_string(&mut text)? as u64 == limit {
         return Err(io::Error::other("it is too large for a key file"));
     }
     Ok(text.trim_start_matches('\u{feff}').into())

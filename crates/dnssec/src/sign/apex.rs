@@ -70,7 +70,9 @@ impl Signer {
     /// The keys in a source's DNSKEY set that the signed zone leaves out.
     pub fn dropped_keys(&self, apex: Node<'_>) -> Vec<Dnskey> {
         let mut keys = Dnskey::all_at(apex);
-        keys.retain(|key| !self.known.contains(key) && !self.signs_with(key));
+        keys.retain(|key| {
+            self.offline.is_none() && !self.known.contains(key) && !self.signs_with(key)
+        });
         keys
     }
 
@@ -92,6 +94,7 @@ impl Signer {
         let owner = apex.owner;
         let asks_for_removal = self.for_parent.as_ref().is_some_and(Vec::is_empty);
         let is_kept = |record: &RecordRef<'_>| match record.rtype {
+            rtype if self.is_signed_offline(owner, rtype) => false,
             // Algorithm 0 must stand alone (RFC 8078 §4).
             Rtype::CDS | Rtype::CDNSKEY if asks_for_removal => false,
             _ if self.has_asked_for_removal && is_removal(record) => false,
@@ -140,6 +143,9 @@ impl Signer {
             add(Rtype::CDS, ttl, &key.ds(owner));
             add(Rtype::CDNSKEY, ttl, key.rdata());
         }
+        for set in self.offline_sets().filter(|set| !set.key.is_signatures) {
+            set.rdatas().for_each(|rdata| add(set.rtype(), set.ttl, rdata));
+        }
         if let Some(params) = self.policy.nsec3() {
             let mut rdata = Vec::new();
             params.write(0, &mut rdata);
@@ -150,6 +156,9 @@ impl Signer {
 
     /// Whether the set has one signature of each key that should sign it, and no other.
     fn has_signed(&self, zone: &dyn ZoneRead, apex: Node<'_>, rtype: Rtype, now: Time) -> bool {
+        if self.is_signed_offline(apex.owner, rtype) {
+            return apex.signatures(rtype) == self.offline_signatures(rtype);
+        }
         let job = SigningJob::new(self, Some(Previous { zone, is_trusted: true }), 0, now);
         let keys = self.signers_of(apex.owner, rtype);
         apex.rrset(rtype).zip(apex.signatures(rtype)).is_some_and(|(set, signatures)| {

@@ -4,6 +4,7 @@ mod apex;
 mod edited_zone;
 mod incremental;
 mod nsec_nsec3;
+mod offline;
 mod policy;
 mod resign;
 mod rrsig;
@@ -43,6 +44,7 @@ pub struct Signer {
     has_asked_for_removal: bool,
     key_signers: Vec<Key>,
     data_signers: Vec<Key>,
+    offline: Option<offline::OfflineSets>,
 }
 
 impl Signer {
@@ -112,6 +114,7 @@ impl Signer {
             has_asked_for_removal: false,
             key_signers: find(&duties.key_signers),
             data_signers,
+            offline: None,
             history,
             policy,
         })

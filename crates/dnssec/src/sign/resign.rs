@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use wire::{NameBuf, Record, Rrsig, Rtype};
 use zone::{Changeset, Node, Rrset, Span, ZoneRead};
 
-use super::{Policy, Signer};
+use super::{KEY_TYPES, Policy, Signer};
 use crate::survey::signers_of;
 use crate::{Error, Time};
 
@@ -16,7 +16,7 @@ const NODES_PER_BATCH: usize = 100_000;
 /// Where the renewal of one zone stands. Stored with the zone, it saves reading that at a start.
 #[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Renewal {
-    /// No signature of the zone expires before this.
+    /// No signature that we can renew expires before this.
     earliest: Time,
     pass: Option<Box<Pass>>,
 }
@@ -34,15 +34,21 @@ const NEVER: Time = Time(i64::MAX);
 
 impl Renewal {
     /// Reads the whole zone once.
-    pub fn new(zone: &dyn ZoneRead, now: Time) -> Self {
+    pub fn new(signer: &Signer, zone: &dyn ZoneRead, now: Time) -> Self {
         let mut earliest = NEVER;
         Span { start: zone.apex().into(), end: None }.for_each(zone, |node| {
-            earliest = expiries(node, now).fold(earliest, Time::min);
+            earliest = signer.expiries(node, now).fold(earliest, Time::min);
         });
         Self { earliest, pass: None }
     }
 
-    /// No signature of the zone expires before this.
+    /// Takes account of the served key sets, which were not ours to renew if the KSK was offline.
+    pub fn record_key_sets(&mut self, signer: &Signer, apex: Node<'_>, now: Time) {
+        let sets = signer.own_signatures(apex).filter(|set| KEY_TYPES.contains(&set.key.subject));
+        self.record_expiry(sets.flat_map(|set| expiries(set, now)).fold(NEVER, Time::min));
+    }
+
+    /// No signature of the zone expires before this, but for those of an offline KSK.
     pub fn earliest_expiry(&self) -> Option<Time> {
         Some(self.earliest).filter(|&time| time != NEVER)
     }
@@ -62,10 +68,17 @@ impl Renewal {
     }
 
     /// Takes account of the signatures that a change adds.
-    pub fn record_change(&mut self, change: &Changeset, now: Time) {
+    pub fn record_change(&mut self, signer: &Signer, change: &Changeset, now: Time) {
         let added = change.added.iter().filter(|record| record.rtype == Rtype::RRSIG);
-        let expiry = |record: &Record| Some(now.resolve(Rrsig::parse(&record.rdata)?.expiration));
-        let first = added.filter_map(expiry).fold(NEVER, Time::min);
+        let expiry = |record: &Record| {
+            let rrsig = Rrsig::parse(&record.rdata)?;
+            let is_own = !signer.is_signed_offline(&record.owner, rrsig.covered);
+            is_own.then(|| now.resolve(rrsig.expiration))
+        };
+        self.record_expiry(added.filter_map(expiry).fold(NEVER, Time::min));
+    }
+
+    fn record_expiry(&mut self, first: Time) {
         self.earliest = self.earliest.min(first);
         if let Some(pass) = &mut self.pass {
             pass.earliest = pass.earliest.min(first);
@@ -92,10 +105,10 @@ impl Renewal {
                 pass.resume = node.owner.into();
                 break false;
             }
-            let due = expiries(node, now).filter(|&time| time <= pass.horizon).count();
+            let due = signer.expiries(node, now).filter(|&time| time <= pass.horizon).count();
             // A new key takes over at the pace of a renewal.
             let due = due.max(signer.count_sets_of_other_keys(node));
-            let left = expiries(node, now).filter(|&time| time > pass.horizon);
+            let left = signer.expiries(node, now).filter(|&time| time > pass.horizon);
             pass.earliest = left.fold(pass.earliest, Time::min);
             stale.extend((due > 0).then(|| node.owner.to_owned()));
             (signatures, seen) = (signatures + due, seen + 1);
@@ -106,7 +119,7 @@ impl Renewal {
                 true => Self { earliest: pass.earliest, pass: None },
                 false => Self { earliest: self.earliest, pass: Some(pass) },
             };
-            next.record_change(&signed, now);
+            next.record_change(signer, &signed, now);
             (signed, next)
         }))
     }
@@ -120,11 +133,20 @@ impl Signer {
             signers_of(*set).count() != keys.len()
                 || signers_of(*set).any(|id| keys.iter().all(|key| key.dnskey.id() != id))
         };
-        node.rrsets().filter(|set| set.key.is_signatures).filter(has_other_keys).count()
+        self.own_signatures(node).filter(has_other_keys).count()
+    }
+
+    /// The node's signatures, but for those of an offline KSK.
+    fn own_signatures<'a>(&self, node: Node<'a>) -> impl Iterator<Item = Rrset<'a>> {
+        let signatures = node.rrsets().filter(|set| set.key.is_signatures);
+        signatures.filter(move |set| !self.is_signed_offline(node.owner, set.key.subject))
+    }
+
+    fn expiries(&self, node: Node<'_>, now: Time) -> impl Iterator<Item = Time> {
+        self.own_signatures(node).flat_map(move |set| expiries(set, now))
     }
 }
 
-fn expiries(node: Node<'_>, now: Time) -> impl Iterator<Item = Time> {
-    let signatures = node.rrsets().filter(|set| set.key.is_signatures).flat_map(|set| set.rdatas());
-    signatures.filter_map(Rrsig::parse).map(move |rrsig| now.resolve(rrsig.expiration))
+fn expiries(signatures: Rrset<'_>, now: Time) -> impl Iterator<Item = Time> {
+    signatures.rdatas().filter_map(Rrsig::parse).map(move |rrsig| now.resolve(rrsig.expiration))
 }

@@ -151,6 +151,12 @@ impl RrsetSigner<'_> {
             now.resolve(rrsig.inception) <= now && now.resolve(rrsig.expiration) > horizon
         };
         let record = RecordRef { owner, rtype: Rtype::RRSIG, ttl: set.ttl, rdata: &[] };
+        if signer.is_signed_offline(owner, set.rtype()) {
+            for rdata in signer.offline_signatures(set.rtype()).iter().flat_map(Rrset::rdatas) {
+                self.counts.signatures_reused += 1;
+                emit_or_queue(RecordRef { rdata, ..record }, &mut self.queue, emit);
+            }
+        }
         for key in signer.signers_of(owner, set.rtype()) {
             let kept =
                 old.and_then(|old| self.job.signatures_by(key, set, old.view()).find(is_fresh));

@@ -37,15 +37,16 @@ fn a_year_with_rollovers_and_restarts_never_has_an_expired_signature() {
     let policy = Policy { denial: Denial::Nsec3, ..Policy::default() };
     let mut random = Rng::with_seed(7);
     let mut served = sign(&signer(&keys, policy.denial), &zone("a A 192.0.2.1\nb.c NS x."));
-    let (mut renewal, mut now, mut batches) = (Renewal::new(&served, NOW), NOW, 0);
+    let first = signer(&keys, policy.denial);
+    let (mut renewal, mut now, mut batches) = (Renewal::new(&first, &served, NOW), NOW, 0);
     while now < NOW + 365 * DAY {
         let is_restart = random.u8(..40) == 0;
         now = now + if is_restart { random.u32(..4 * DAY) } else { random.u32(..24 * HOUR) };
         if is_restart {
-            renewal = Renewal::new(&served, now);
+            renewal = Renewal::new(&first, &served, now);
         }
         assert_valid(&served, now);
-        assert!(renewal.earliest_expiry() <= Renewal::new(&served, now).earliest_expiry());
+        assert!(renewal.earliest_expiry() <= Renewal::new(&first, &served, now).earliest_expiry());
 
         let (signer, before) =
             (Signer::new(served.apex(), &keys, policy.clone(), now).unwrap(), copy(&served));
@@ -53,7 +54,7 @@ fn a_year_with_rollovers_and_restarts_never_has_an_expired_signature() {
         if !signer.can_sign_incrementally(&served, now) || renewal.is_late(&policy, now) {
             let previous = Some(Previous { zone: &before, is_trusted: true });
             served = copy(&signer.sign_zone(&before, previous, now).unwrap().0);
-            renewal = Renewal::new(&served, now);
+            renewal = Renewal::new(&signer, &served, now);
         } else if renewal.due(&policy) <= now {
             let change;
             (change, renewal) = renewal.batch(&signer, &served, &none, now).unwrap().unwrap();
@@ -61,7 +62,7 @@ fn a_year_with_rollovers_and_restarts_never_has_an_expired_signature() {
             batches += 1;
         } else if !signer.is_current(&served, now) {
             let change = signer.sign_change(&served, &none, now).unwrap().unwrap();
-            renewal.record_change(&change, now);
+            renewal.record_change(&signer, &change, now);
             served = served.with(&change).unwrap();
         }
         assert!(signer.is_current(&served, now));
@@ -75,7 +76,7 @@ fn a_year_with_rollovers_and_restarts_never_has_an_expired_signature() {
 fn a_large_zone_is_renewed_in_small_batches() {
     let signer = any_signer(Denial::Nsec);
     let mut served = sign(&signer, &zone("$GENERATE 1-600 h$ A 192.0.2.1"));
-    let mut renewal = Renewal::new(&served, NOW);
+    let mut renewal = Renewal::new(&signer, &served, NOW);
     let (now, mut sizes) = (renewal.due(signer.policy()), Vec::new());
     while renewal.due(signer.policy()) <= now {
         let change;

@@ -41,8 +41,11 @@ impl ZoneKeys {
         if let Some(survey) = survey {
             let conflict = self.states.admit(&survey, plan.next.serial().ok_or_else(no_soa)?, now);
             match conflict.filter(|_| current.is_some_and(|it| has_signed_soa(it))) {
-                Some(conflict) if self.is_forced => {
+                Some(conflict) if self.is_forced || self.is_bundle_expiring => {
                     let what = format!("resolvers may find the zone bogus for a while: {conflict}");
+                    if self.is_bundle_expiring {
+                        tracing::error!(zone = %zone.apex(), "the served bundle expires, so the next is entered, and {what}");
+                    }
                     plan.warnings.push(Diagnostic::warning(what, ""));
                 }
                 Some(conflict) => {
@@ -94,6 +97,7 @@ impl ZoneKeys {
         let at = Situation {
             rules,
             keys: &files,
+            bundles: &self.bundles.all,
             was_published: &was_published,
             now,
             clock_set_at: self.clock.set_at,
@@ -109,6 +113,10 @@ impl ZoneKeys {
             {
                 summary.counts[role][state] = summary.counts[role][state].saturating_add(1);
             }
+        }
+        if self.states.follows_bundles(rules) {
+            self.report_bundles(table, &at, &mut summary);
+            return summary;
         }
         let duties = self.states.duties();
         let missing = MissingSuccessor::among(&files).filter(|_| rules.policy.is_none());

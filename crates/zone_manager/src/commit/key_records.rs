@@ -112,7 +112,8 @@ impl ZoneManager {
             let (mut timing, at) =
                 (key.timing.explicit(), location(apex, &keys.folder, &config, None));
             own.clone().for_each(|step| step.apply_to(&mut timing));
-            if timing != key.timing.explicit() {
+            // With an offline KSK, the times are the schedule that has been signed.
+            if timing != key.timing.explicit() && !table.rules.has_offline_ksk() {
                 store.set_timing(&at, key, timing)?;
             }
             if key.state_file.is_some() && own.clone().any(|step| step.action == Action::Adopt) {

@@ -52,7 +52,8 @@ impl ZoneManager {
                     keys.files.iter().any(|key| key.dnskey.id() == *id)
                         && !keys.without_files.contains(id)
                 };
-                let lost = KeyIds::from_iter(published.filter(|id| is_forced && !has_file(id)));
+                let is_lost = |id: &_| is_forced && !has_file(id) && !keys.bundles.has_ksk(*id);
+                let lost = KeyIds::from_iter(published.filter(is_lost));
                 keys.states.give_up(&lost, now);
                 // The signer must know them, or it would take them for another signer's.
                 for key in keys.files.iter().filter(|key| lost.contains(&key.dnskey.id())) {
@@ -71,6 +72,12 @@ impl ZoneManager {
             }
             SigningOrder::Keys(KeyOrder::ReportDs { tag, is_gone }) => {
                 keys.states.report_ds(tag, is_gone, rules, now)?;
+            }
+            SigningOrder::Keys(KeyOrder::GoInsecure) if keys.states.follows_bundles(rules) => {
+                return Err(ZoneError::refused(
+                    "the KSK is offline, so it cannot sign a request to remove the DS",
+                    "have the DS removed, wait for its TTL, and then run this with --force",
+                ));
             }
             SigningOrder::Keys(KeyOrder::GoInsecure) => keys.states.order_insecure(true, now),
             SigningOrder::Keys(KeyOrder::SentRequest(number)) => {
@@ -125,6 +132,7 @@ impl ZoneManager {
         let at = Situation {
             rules: &table.rules,
             keys: &files,
+            bundles: &keys.bundles.all,
             was_published: &was_published,
             now,
             clock_set_at: keys.clock.set_at,
@@ -195,7 +203,9 @@ fn go_on_from(
             }
         }
         let mut signers = survey.key_set.signers.union(&survey.soa_signers);
-        if let Some(id) = signers.find(|id| keys.without_files.contains(id)) {
+        if let Some(id) =
+            signers.find(|id| keys.without_files.contains(id) && !keys.bundles.has_ksk(**id))
+        {
             return Err(ZoneError::refused(
                 format!(
                     "{} lacks key {id}, which signs what the other servers have",

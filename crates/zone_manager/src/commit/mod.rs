@@ -12,6 +12,7 @@ mod key_gate;
 mod key_records;
 mod key_steps;
 pub(crate) mod merge;
+mod offline_ksk;
 pub(crate) mod patched;
 pub(crate) mod plan;
 pub(crate) mod serial;

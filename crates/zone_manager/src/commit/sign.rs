@@ -58,6 +58,11 @@ impl Planner<'_> {
             return Ok((step, next));
         };
         let (now, policy) = (keys.now, keys.signer.policy());
+        if let (Signing::On(renewal), Some(apex)) =
+            (&mut self.metadata.signing, current.node(current.apex()))
+        {
+            renewal.record_key_sets(&keys.signer, apex.view(), now);
+        }
         // Without a renewal, the signatures are not ours or are nearly out: all are gone through.
         let renewal =
             self.metadata.signing.renewal().filter(|it| !it.is_late(policy, now)).cloned();
@@ -81,7 +86,7 @@ impl Planner<'_> {
             None => Ok(None),
             Some(renewal) if is_due => renewal.batch(signer, current, &change, now),
             Some(mut renewal) => Ok(signer.sign_change(current, &change, now)?.map(|signed| {
-                renewal.record_change(&signed, now);
+                renewal.record_change(signer, &signed, now);
                 (signed, renewal)
             })),
         });
@@ -108,7 +113,7 @@ impl Planner<'_> {
     ) -> Planned {
         let signed = keys.run(|signer| signer.sign_zone(source, previous, keys.now));
         let (step, next) = self.install(&signed.map_err(|error| self.failed(error))?.0)?;
-        self.metadata.signing = Signing::On(Renewal::new(&next, keys.now));
+        self.metadata.signing = Signing::On(Renewal::new(&keys.signer, &next, keys.now));
         self.is_signed = true;
         Ok((step, next))
     }

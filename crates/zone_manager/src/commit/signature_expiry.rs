@@ -46,7 +46,10 @@ impl ZoneManager {
             let table = self.settings(apex).and_then(|settings| settings.dnssec.clone());
             let margin =
                 table.map_or_else(dnssec::Policy::default, |table| table.policy()).refresh / 2;
-            let expiry = renewal.earliest_expiry();
+            // The renewal leaves out what an offline KSK has signed.
+            let of_apex = next.node(apex).and_then(|apex| of_node(apex.view(), now));
+            let expiry =
+                renewal.earliest_expiry().into_iter().chain(of_apex.map(|it| it.expires)).min();
             let expiry = expiry.map(|expires| SignatureExpiry {
                 begins: Time(0),
                 expires,

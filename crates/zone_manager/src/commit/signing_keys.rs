@@ -14,6 +14,7 @@ use zone::ZoneRead;
 
 use crate::clock::{EARLIEST_TIME, MAX_SPAN, SignerTime};
 use crate::commit::LockedZone;
+use crate::commit::offline_ksk::Bundles;
 use crate::commit::plan::has_signed_soa;
 use crate::error::ZoneError;
 use crate::keystore::KeyLocation;
@@ -29,6 +30,9 @@ pub(super) struct ZoneKeys {
     pub(super) files: Vec<Key>,
     pub(super) without_files: KeyIds,
     pub(super) new: Vec<NewKey>,
+    pub(super) bundles: Bundles,
+    /// Whether the next bundle is entered though the gate objects.
+    pub(super) is_bundle_expiring: bool,
     pub(super) states: KeyStates,
     pub(super) history: KeyHistory,
     pub(super) clock: SignerTime,
@@ -113,7 +117,7 @@ impl ZoneManager {
                 );
                 return if is_resign { Err(refusal) } else { Ok(None) };
             }
-            (Some(table), _) => self.read_keys(zone, table, content, order)?,
+            (Some(table), _) => self.read_keys(zone, table, revision, content, order)?,
         };
         let keys = keys.inspect_err(|error| self.record_signing_failure(zone.apex(), error))?;
         let tokens =
@@ -124,11 +128,12 @@ impl ZoneManager {
         Ok(Some(keys).filter(|keys| keys.signing.is_some() || has_version))
     }
 
-    /// The outer error is that of a bad order, which says nothing about the zone's signing.
+    /// The outer error is that of a bad order or source, which says nothing about the zone's signing.
     fn read_keys(
         &self,
         zone: &LockedZone<'_>,
         table: &Dnssec,
+        revision: &Revision,
         content: Option<&dyn ZoneRead>,
         order: Option<SigningOrder>,
     ) -> Result<Result<ZoneKeys, ZoneError>, ZoneError> {
@@ -137,6 +142,13 @@ impl ZoneManager {
             Ok(keys) => keys,
         };
         order.map_or(Ok(()), |order| self.follow_order(zone, table, order, &mut keys))?;
+        if keys.states.follows_bundles(&table.rules) {
+            if let Err(error) = keys.require_bundle(table) {
+                return Ok(Err(error));
+            }
+        } else if !table.rules.is_insecure() {
+            keys.check_source(zone.apex(), revision)?;
+        }
         Ok(self.choose_signer(zone, table, content, &mut keys).map(|()| keys))
     }
 
@@ -185,6 +197,11 @@ impl ZoneManager {
                 files.push(Key::without_files(dnskey));
             }
         }
+        let bundles = self.bundles(apex, table, served, clock.now);
+        for key in bundles.other_ksks(&files, clock.now) {
+            without_files.insert(key.dnskey.id());
+            files.push(key);
+        }
         let ttl = || self.longest_served_ttl(zone, content);
         let is_ours = |survey: &&Survey| {
             files.iter().any(|key| survey.soa_signers.contains(&key.dnskey.id()))
@@ -221,6 +238,8 @@ impl ZoneManager {
             files,
             without_files,
             new: Vec::new(),
+            bundles,
+            is_bundle_expiring: false,
             states,
             history,
             clock,
@@ -262,7 +281,10 @@ impl ZoneManager {
         let has_stand_in =
             duties.data_signers.iter().any(|&id| file(id).is_some_and(|it| it.role == Role::Ksk));
         let needed = before.data_signers.iter().filter(|_| has_stand_in).chain(&before.key_signers);
-        if let Some(id) = needed.copied().chain(duties.signers()).find(is_lost) {
+        let is_offline = keys.states.follows_bundles(&table.rules);
+        let mut needed = (needed.copied().chain(duties.signers()))
+            .filter(|id| !is_offline || duties.data_signers.contains(id));
+        if let Some(id) = needed.find(is_lost) {
             return Err(lost(&keys.folder, &format!("key {id}, which has signed the zone")));
         }
         if duties.published.is_empty() {
@@ -280,6 +302,11 @@ impl ZoneManager {
         let policy = span_future_signatures(zone, keys.clock)?.widen(table.policy());
         let mut signer =
             Signer::with_duties(apex, &keys.files, duties, keys.history.clone(), policy, now)?;
+        if is_offline {
+            let held = keys.states.held_bundle(&keys.bundles.all, &table.rules, now);
+            let held = held.ok_or_else(|| keys.bundles.absence(now))?;
+            signer.serve_bundle(held, held.keys.cds == duties.ds);
+        }
         if table.rules.policy.is_some() || before.ds.is_some_and(|keys| keys.is_empty()) {
             signer.withdraw_removal();
         }

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 
-use config::ZoneSettings;
+use config::{Dnssec, ZoneSettings};
 use diagnostic::Diagnostic;
 use dnssec::{ChangedZones, Denial};
 use transfer::refresh_queue::Trigger;
@@ -85,7 +85,7 @@ impl ZoneManager {
                 tracing::warn!(zone = %apex, "it was signed at {then}, which is in the future, so it is signed anew; check the clock");
             }
             has_time_gap |= is_late == Some(true);
-            is_late != Some(false) || future.is_some() || table.denial == Denial::Compact
+            is_late != Some(false) || future.is_some() || table.denial == Denial::Compact || table.rules.has_offline_ksk()
         });
         // A long outage looks the same as a clock that is far ahead, so neither ends a key's wait.
         if has_time_gap {
@@ -199,6 +199,11 @@ impl ZoneManager {
 
     fn renewal(&self, zone: &LockedZone<'_>) -> Result<Action, ZoneError> {
         if self.activity(zone.apex(), |it| it.divergence().map(drop)).is_some() {
+            // The next bundle may be due, which the renewal does not know of.
+            if zone.settings()?.dnssec.as_ref().is_some_and(|it| it.rules.has_offline_ksk()) {
+                let order = Revision::Signing(SigningOrder::RenewSignatures);
+                return Ok(Action::propose(Cause::Signer, order));
+            }
             return Ok(self.renewal_without_steps(zone));
         }
         if zone.stored.version.is_some() {
@@ -206,7 +211,8 @@ impl ZoneManager {
         }
         // Keys are generated only once the source has shown that it is unsigned.
         let is_failing = self.activity(zone.apex(), |it| it.signing_failure().map(drop)).is_some();
-        if is_failing && !zone.settings()?.dnssec.as_ref().is_some_and(|table| table.generate) {
+        let makes_keys = |table: &Dnssec| table.generate && !table.rules.has_offline_ksk();
+        if is_failing && !zone.settings()?.dnssec.as_deref().is_some_and(makes_keys) {
             self.signing_keys(zone)?;
         }
         Ok(Action::Nothing)

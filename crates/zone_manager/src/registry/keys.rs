@@ -31,6 +31,8 @@ pub(crate) struct KeySummary {
     pub(crate) problem: Option<Box<str>>,
     pub(crate) warning: Option<Box<str>>,
     pub(crate) has_wrong_ds: bool,
+    /// When the last signatures of an offline KSK expire.
+    pub(crate) key_sets_signed_until: Option<Time>,
 }
 
 #[derive(Clone, Default)]

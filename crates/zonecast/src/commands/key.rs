@@ -1,12 +1,18 @@
 //! `zonecast key`.
 
+use super::zone_key::offline::{import, request, sign};
 use super::{tsig_key, zone_key};
 
 #[derive(clap::Subcommand)]
-#[expect(clippy::large_enum_variant, reason = "a run has just one")]
 pub(crate) enum Verb {
     #[command(flatten)]
     Zone(zone_key::Verb),
+    /// Make the ZSKs of a period, and print a key signing request for an offline KSK
+    Ksr(request::Args),
+    /// Sign such a request with the KSKs, and print the signed key response
+    SignKsr(sign::Args),
+    /// Check a signed key response, and store it for the daemon
+    ImportSkr(import::Args),
     /// Print a new TSIG key, as a table for the configuration
     Tsig(tsig_key::Args),
 }
@@ -14,6 +20,9 @@ pub(crate) enum Verb {
 pub(crate) fn run(verb: Verb) -> anyhow::Result<()> {
     match verb {
         Verb::Zone(verb) => zone_key::run(verb),
+        Verb::Ksr(args) => request::run(&args),
+        Verb::SignKsr(args) => sign::run(&args),
+        Verb::ImportSkr(args) => import::run(&args),
         Verb::Tsig(args) => tsig_key::run(args),
     }
 }

@@ -8,15 +8,19 @@ use std::time::{Duration, Instant};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use config::{Dnssec, Salt};
 use diagnostic::{Diagnostic, Diagnostics, Printable};
-use dnssec::{Counts, Denial, Key, MissingSuccessor, Previous, Role, Signed, Signer, State, Time};
+use dnssec::{
+    Counts, Denial, Key, KeyResponse, MissingSuccessor, Policy, Previous, ResponseEnd, Role,
+    Signed, Signer, State, Time,
+};
 use image::ImageWriter;
 use load::Content;
 use serde::Serialize;
-use wire::NameBuf;
+use wire::{Name, NameBuf};
 use zone::ZoneRead;
 use zone_manager::with_zonemd_placeholder;
 
 use super::check::check_zonemd;
+use crate::commands::zone_key::offline::stored_response;
 use crate::output_file::{Kind, OutputFile, soa_signers};
 use crate::report::{Report, count};
 use crate::sources::{FilesRead, ReadArgs};
@@ -119,7 +123,15 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let replaced = output.earlier.iter().map(|soa| soa.signers.clone());
     let signers = Vec::from_iter(versions.chain(replaced).flatten());
     prepublish_new_keys(&mut keys, &signers, table.policy().dnskey_ttl, now);
-    let signer = Signer::new(apex, &keys, table.policy(), now)?;
+    let signer = match stored_response(apex, &zone_keys.folder, &table.rules, &keys)? {
+        Some(response) => offline_signer(apex, &keys, &response, table.policy(), now)?,
+        None => {
+            if let Some(node) = source.node(apex) {
+                dnssec::check_source_signers(node.view().records(), &keys)?;
+            }
+            Signer::new(apex, &keys, table.policy(), now)?
+        }
+    };
     if let Some(missing) = MissingSuccessor::among(&keys) {
         terminal::note(Diagnostic::warning(missing.to_string(), ""));
     }
@@ -185,6 +197,26 @@ impl Args {
         }
         table.check().map(|()| table).map_err(Failure::Usage)
     }
+}
+
+fn offline_signer(
+    apex: &Name,
+    keys: &[Key],
+    response: &KeyResponse,
+    policy: Policy,
+    now: Time,
+) -> anyhow::Result<Signer> {
+    let bundle = response.require_current(now)?;
+    terminal::note(format_args!(
+        "note: the key sets are those of the offline KSK's bundle of {}; sign again before {}",
+        bundle.start, bundle.expires
+    ));
+    if let Some(notice) =
+        ResponseEnd::of(&response.bundles, &policy, now).and_then(|it| it.notice(now))
+    {
+        terminal::note(Diagnostic::warning(notice, ""));
+    }
+    Ok(Signer::with_bundle(apex, keys, bundle, policy, now)?)
 }
 
 fn denial(name: String) -> Denial {

@@ -2,13 +2,15 @@
 
 mod listing;
 mod log;
+pub(super) mod offline;
 mod plan;
 mod times;
 
 use anyhow::{Context, bail};
 use diagnostic::Diagnostic;
 use dnssec::{
-    Algorithm, Key, KeySpec, MissingSuccessor, Role, State, Time, Timing, Ttls, check_schedule,
+    Algorithm, Key, KeyResponse, KeySpec, MissingSuccessor, Role, State, Time, Timing, Ttls,
+    check_schedule,
 };
 use serde_json::json;
 use wire::{Name, NameBuf};
@@ -178,7 +180,7 @@ fn set(
     times: &Times,
     now: Time,
 ) -> anyhow::Result<Key> {
-    if let Some(policy) = &zone_keys.table.rules.policy {
+    if let Some(policy) = zone_keys.table.rules.policy.as_ref().filter(|it| !it.has_offline_ksk) {
         bail!(
             "policy `{}` decides when the keys of `{zone}` change; use `zonecast ctl rollover`",
             policy.name
@@ -220,6 +222,17 @@ fn print_ds(
     now: Time,
 ) -> anyhow::Result<()> {
     let mut keys = zone_keys.keys(zone)?;
+    let response =
+        offline::stored_response(zone, &zone_keys.folder, &zone_keys.table.rules, &keys)?;
+    if let Some(KeyResponse { bundles }) = response.filter(|it| !it.bundles.is_empty()) {
+        let past = bundles.iter().rposition(|it| it.start <= now).unwrap_or(0);
+        keys.clear();
+        for ksk in bundles.iter().skip(past).flat_map(|it| it.ksks()) {
+            if keys.iter().all(|key| key.dnskey != ksk) {
+                keys.push(Key::without_files(ksk));
+            }
+        }
+    }
     keys.retain(|key| {
         key.role != Role::Zsk
             && !matches!(key.timing.state(now), State::Retired | State::Deleted)

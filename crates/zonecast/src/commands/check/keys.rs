@@ -8,7 +8,9 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Context, bail};
 use config::{Config, Dnssec, Hsm};
-use dnssec::{Algorithm, Key, KeyFolder, KeySpec, Role, State, Time, Timing, Token, Tokens};
+use dnssec::{
+    Algorithm, Key, KeyFolder, KeyResponse, KeySpec, Role, State, Time, Timing, Token, Tokens,
+};
 use rustix::fs::{Access, access};
 use wire::Name;
 
@@ -77,7 +79,12 @@ impl<'a> KeyFinder<'a> {
     }
 
     fn log_in(&self, table: &Dnssec, tokens: &Tokens) -> anyhow::Result<()> {
-        let named = table.hsm_names().filter_map(|it| tokens.get(it).zip(self.config.hsms.get(it)));
+        let is_used =
+            |name: &&str| !table.rules.has_offline_ksk() || table.hsm.as_deref() == Some(name);
+        let named = table
+            .hsm_names()
+            .filter(is_used)
+            .filter_map(|it| tokens.get(it).zip(self.config.hsms.get(it)));
         for (token, Hsm { module, pin_file, .. }) in named {
             File::open(module).with_context(|| format!("cannot read {}", module.display()))?;
             // A path that names no file may be the PIN itself.
@@ -88,6 +95,12 @@ impl<'a> KeyFinder<'a> {
             token.log_in()?;
         }
         Ok(())
+    }
+
+    /// The response that the daemon would find for a zone whose KSK is offline.
+    pub(super) fn response(&self, apex: &Name, table: &Dnssec) -> anyhow::Result<KeyResponse> {
+        let path = self.folder(&self.config.key_dir(table)).response_file(apex);
+        Ok(KeyResponse::read_stored(apex, &path)?)
     }
 
     fn folder(&self, path: &Path) -> Arc<KeyFolder> {

@@ -6,7 +6,8 @@ use std::io;
 use answer::AccessList;
 use config::{CatalogRole, Config, Dnssec, SerialPolicy, ZoneSettings};
 use dnssec::{
-    Algorithm, Denial, Key, MissingSuccessor, Signer, SigningSizeModel, Time, TrustAnchor, Verifier,
+    Algorithm, Denial, Key, MissingSuccessor, ResponseEnd, Signer, SigningSizeModel, Time,
+    TrustAnchor, Verifier,
 };
 use image::ZoneImage;
 use load::Content;
@@ -138,13 +139,21 @@ impl<'a> SettingsCheck<'a> {
         if table.rules.is_insecure() {
             return Ok(());
         }
-        let keys = self.keys.keys(apex, table, has_signed_soa(zone))?;
+        let (node, is_offline) = (zone.node(apex), table.rules.has_offline_ksk());
+        let has_signed_keys = node.iter().any(|it| it.view().signatures(Rtype::DNSKEY).is_some());
+        let is_signed = !is_offline && (has_signed_soa(zone) || has_signed_keys);
+        let keys = self.keys.keys(apex, table, is_signed)?;
         if let Some(missing) =
             MissingSuccessor::among(&keys).filter(|_| table.rules.policy.is_none())
         {
             findings.push(warning(format!("in `{apex}`, {missing}"), ""));
         }
-        let signer = Signer::new(apex, &keys, table.policy(), self.now)?;
+        let signer = if is_offline {
+            self.offline_signer(apex, table, &keys, findings)?
+        } else {
+            dnssec::check_source_signers(node.iter().flat_map(|it| it.view().records()), &keys)?;
+            Signer::new(apex, &keys, table.policy(), self.now)?
+        };
         let is_compact = table.denial == Denial::Compact;
         let is_quick = |algorithm: &_| matches!(*algorithm, Algorithm::P256 | Algorithm::ED25519);
         let slow = signer.data_keys().map(|key| key.algorithm()).find(|it| !is_quick(it));
@@ -174,6 +183,23 @@ impl<'a> SettingsCheck<'a> {
             signer.sign_zone(&Zone::from_records(apex, node.view().records()), None, self.now)?;
         }
         Ok(())
+    }
+
+    fn offline_signer(
+        &self,
+        apex: &Name,
+        table: &Dnssec,
+        keys: &[Key],
+        findings: &mut Findings,
+    ) -> anyhow::Result<Signer> {
+        let (response, policy, now) = (self.keys.response(apex, table)?, table.policy(), self.now);
+        let bundle = response.require_current(now)?;
+        response.check_zsks(keys, now).map_err(anyhow::Error::msg)?;
+        let end = ResponseEnd::of(&response.bundles, &policy, now);
+        if let Some(notice) = end.and_then(|it| it.notice(now)) {
+            findings.push(warning(format!("in `{apex}`, {notice}"), ""));
+        }
+        Ok(Signer::with_bundle(apex, keys, bundle, policy, now)?)
     }
 
     fn estimate_signed_bytes(&self, zone: &dyn ZoneRead, keys: &[Key], table: &Dnssec) -> u64 {

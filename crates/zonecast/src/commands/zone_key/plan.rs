@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use anyhow::bail;
-use dnssec::Time;
+use dnssec::{Key, Time};
 use kasp::{Earlier, KeyStates, Situation};
 use serde::Deserialize;
 use server::control::Verb;
@@ -38,7 +38,12 @@ pub(super) fn run(
             from_files(zone, zone_keys, until, now)?
         }
     };
-    target.format.print(&plan, |out| write(&plan, until, out))
+    target.format.print(&plan, |out| {
+        write(&plan, until, out)?;
+        plan.key_sets_signed_until.map_or(Ok(()), |end| {
+            writeln!(out, "the offline KSK's signatures run out at {}", terminal::date(end.0))
+        })
+    })
 }
 
 fn from_files(
@@ -54,15 +59,28 @@ fn from_files(
             "`{zone}` has neither keys nor a policy; give its dnssec table one, or run `zonecast key generate`"
         );
     }
+    let response = super::offline::stored_response(zone, &zone_keys.folder, rules, &keys)?;
+    let response = response.filter(|_| rules.has_offline_ksk());
+    let mut known = keys.clone();
+    if let Some(response) = &response {
+        known.extend(response.require_current(now)?.ksks().map(Key::without_files));
+    }
+    let bundles = &response.unwrap_or_default().bundles;
     let states = KeyStates::adopt(
-        &keys,
+        &known,
         Earlier::Unknown,
         rules.dnskey_ttl,
         longest_ttl(zone, zone_keys),
         now,
     );
-    let at =
-        Situation { rules, keys: &keys, was_published: &|_| false, now, clock_set_at: Time(0) };
+    let at = Situation {
+        rules,
+        keys: &keys,
+        bundles,
+        was_published: &|_| false,
+        now,
+        clock_set_at: Time(0),
+    };
     Ok(KeyPlan::of(zone, &states, &at, &zone_keys.settings, until))
 }
 

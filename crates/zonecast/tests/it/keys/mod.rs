@@ -3,6 +3,8 @@
 mod clock;
 mod dates;
 mod folders;
+mod offline;
+mod offline_bind;
 mod parent;
 mod policies;
 mod standby;

@@ -239,3 +239,27 @@ fn under_compact_denial_only_a_ksk_may_be_in_a_token() {
     ctl(&daemon, "reload").success();
     daemon.client().wait_for_serial(ZONE, 1);
 }
+
+#[test]
+#[ignore = "needs SoftHSM2"]
+fn an_offline_ksk_and_its_zsks_lie_in_different_tokens() {
+    let (scratch, hsms) = two_tokens();
+    let policy = "policy = 'default', keys = 'split', offline-ksk = true";
+    let config = configure(&scratch, &format!("{policy}, hsm = 'main', ksk-hsm = 'safe'"), &hsms);
+    let ksk = generate(&scratch, "--role ksk --key-dir vault");
+    assert!(label(&scratch, &ksk).contains("token=vault"));
+    let key = |line: &str| run(&scratch, &format!("key {line} --config config")).success();
+    scratch.write("ksr", key("ksr example.org --until +100d").stdout);
+    let zsk = key("list example.org --json").json()["keys"][1]["file"].take();
+    let zsk = zsk.as_str().unwrap().replace(".key", ".private");
+    assert!(label(&scratch, &zsk).contains("token=zones"));
+    scratch.write("skr", key("sign-ksr example.org ksr --key-dir vault").stdout);
+    key("import-skr example.org skr");
+
+    let config = config.replace("'vault'", "'absent'");
+    scratch.write("config", scratch.read("config").replace("'vault'", "'absent'"));
+    run(&scratch, CHECK).success();
+    let daemon = launch(&scratch, &config);
+    scratch.write("served", ctl(&daemon, "dump example.org").success().stdout);
+    run(&scratch, "check served --verify").success();
+}
