@@ -52,7 +52,7 @@ impl Algorithm {
     }
 
     /// Any algorithm, by mnemonic or number.
-    pub(crate) fn named(text: &str) -> Option<Self> {
+    pub fn named(text: &str) -> Option<Self> {
         let known = Self::MNEMONICS.iter().find(|(_, name)| name.eq_ignore_ascii_case(text));
         known.map(|&(number, _)| number).or(text.parse().ok()).map(Self)
     }

@@ -21,6 +21,7 @@ pub use key::{
     KeySpec, MissingSuccessor, NewKey, Presence, Role, State, StateFile, Timing, Ttls,
     check_schedule,
 };
+pub use key::{ImportOutcome, ImportedKey, KeyMaterial, Nsec3Chain, PreviousSigner};
 pub use offline::{
     Bundle, KeyRequest, KeyResponse, ResponseEnd, UnsignedBundle, check_source_signers,
     choose_zsks, list_tags,

@@ -1,5 +1,6 @@
 //! Turns NSD's configuration into ours. What cannot be carried over is reported and kept as a
-//! comment, and where access is concerned the result allows less, never more.
+//! comment, and where access is concerned the result allows less, never more. [`signer`] reads
+//! other signers' keys.
 
 mod access;
 mod file_names;
@@ -7,6 +8,7 @@ mod keys;
 mod output;
 mod server;
 mod settings;
+pub mod signer;
 mod syntax;
 mod unsupported;
 mod zones;

@@ -1,7 +1,9 @@
 //! Zone file names: which files of a folder are zones, and the mapping to and from zone names.
 
+use std::collections::HashSet;
 use std::ffi::OsStr;
 use std::fmt::Write;
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
@@ -34,6 +36,8 @@ const COPY_WORDS: &[&str] = &[
 ];
 /// Keys, and what else signers and BIND leave beside zone files.
 const KEY_ENDINGS: &[&str] = &[".key", ".private", ".state", ".ds", ".pem", ".jnl", ".jbk"];
+/// What BIND adds to the name of a zone file: for its updates, its signed form, and that one's changes.
+pub const BIND_ENDINGS: [&str; 3] = [".jnl", ".signed.jnl", ".signed"];
 const KEY_BEGINNINGS: &[&str] = &["dsset-", "keyset-"];
 
 /// What stands before and after a zone's name in the name of its file.
@@ -52,21 +56,47 @@ pub fn is_image(path: &Path) -> bool {
     file_name(path).strip_suffix(b".zdb").is_some_and(|stem| !stem.is_empty())
 }
 
+/// What one pass over a folder finds.
+#[derive(Default)]
+pub struct Listing {
+    /// As [`list_folder`] gives them.
+    pub files: Vec<PathBuf>,
+    /// The paths beside which lies a journal or a signed zone.
+    pub with_bind_files: HashSet<PathBuf>,
+}
+
+impl Listing {
+    pub fn of(folder: &Path) -> io::Result<Self> {
+        let mut with_bind_files = HashSet::new();
+        let files = list_and_visit(folder, |path| {
+            let path = path.as_os_str().as_bytes();
+            let stems = BIND_ENDINGS.iter().filter_map(|it| path.strip_suffix(it.as_bytes()));
+            with_bind_files.extend(stems.map(|stem| PathBuf::from(OsStr::from_bytes(stem))));
+        })?;
+        Ok(Self { files, with_bind_files })
+    }
+}
+
 /// The files of a folder that may hold zone text, and every entry whose name ends in `.zone`.
 ///
 /// They are sorted by [`FileNameForm`], and then by name. Of two files that hold the same
 /// zone the first is served, so a name that can be read in two ways displaces no other.
 pub fn list_folder(folder: &Path) -> io::Result<Vec<PathBuf>> {
+    list_and_visit(folder, |_| {})
+}
+
+fn list_and_visit(folder: &Path, mut visit: impl FnMut(&Path)) -> io::Result<Vec<PathBuf>> {
     let mut paths = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let (path, kind) = (entry.path(), entry.file_type()?);
+        visit(&path);
         // A dangling link stays in the list, to be reported as a missing file.
         let is_file = kind.is_file()
             || kind.is_symlink() && fs::metadata(&path).ok().is_none_or(|target| target.is_file());
         let name = file_name(&path);
         if strip_ending(name, &[".zone"]).is_some()
-            || is_file && !is_image(&path) && !is_ignored(name)
+            || is_file && !is_image(&path) && !is_ignored(name) && !is_binds_signed_form(&path)
         {
             paths.push(path);
         }
@@ -128,6 +158,19 @@ pub fn is_copy(path: &Path) -> bool {
         name = stem;
     }
     false
+}
+
+/// Inline signing leaves this beside the zone's own file.
+fn is_binds_signed_form(path: &Path) -> bool {
+    file_name(path).ends_with(b".signed") && path.with_extension("").is_file() && is_bind_raw(path)
+}
+
+/// Whether the file starts with the number of BIND's raw format.
+pub(crate) fn is_bind_raw(path: &Path) -> bool {
+    let mut format = [0; 4];
+    path.is_file()
+        && fs::File::open(path).and_then(|mut file| file.read_exact(&mut format)).is_ok()
+        && u32::from_be_bytes(format) == 2
 }
 
 fn is_ignored(name: &[u8]) -> bool {

@@ -147,8 +147,10 @@ impl ZoneFiles for Machine {
         Ok(self.0.lock().files.get(path).ok_or(ErrorKind::NotFound)?.1)
     }
 
-    fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
-        Ok(self.0.lock().files.keys().filter(|path| path.starts_with(folder)).cloned().collect())
+    fn list(&self, folder: &Path) -> io::Result<load::Listing> {
+        let files =
+            self.0.lock().files.keys().filter(|path| path.starts_with(folder)).cloned().collect();
+        Ok(load::Listing { files, ..load::Listing::default() })
     }
 
     fn load(&self, path: &Path, options: &load::Options<'_>) -> load::Loaded {

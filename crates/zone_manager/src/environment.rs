@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
@@ -41,7 +41,7 @@ pub struct FileInfo {
 pub trait ZoneFiles: Send + Sync {
     fn info(&self, path: &Path) -> io::Result<FileInfo>;
     /// The files of a folder that may hold zone text.
-    fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>>;
+    fn list(&self, folder: &Path) -> io::Result<load::Listing>;
     fn load(&self, path: &Path, options: &load::Options<'_>) -> load::Loaded;
     /// The first bytes of a file, `len` at most.
     fn head(&self, path: &Path, len: u64) -> io::Result<Vec<u8>>;
@@ -94,8 +94,8 @@ impl ZoneFiles for SystemFiles {
         Ok(FileInfo { stamp: Stamp::of(&file), is_folder: file.is_dir(), modified })
     }
 
-    fn list(&self, folder: &Path) -> io::Result<Vec<PathBuf>> {
-        load::list_folder(folder)
+    fn list(&self, folder: &Path) -> io::Result<load::Listing> {
+        load::Listing::of(folder)
     }
 
     fn load(&self, path: &Path, options: &load::Options<'_>) -> load::Loaded {

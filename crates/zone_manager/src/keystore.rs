@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use config::Hsm;
 use dnssec::{
-    ChangedZones, FolderWatcher, Key, KeyFolder, KeyResponse, KeySpec, NewKey, Timing, Token,
-    Tokens,
+    ChangedZones, FolderWatcher, Key, KeyFolder, KeyResponse, KeySpec, NewKey, PreviousSigner,
+    Timing, Token, Tokens,
 };
 use parking_lot::{Mutex, RwLock};
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -39,6 +39,10 @@ pub trait KeyStore: Send + Sync {
     /// What an offline KSK has signed for the zone, which may be nothing.
     fn load_response(&self, _: &KeyLocation<'_>) -> Result<KeyResponse, ZoneError> {
         Ok(KeyResponse::default())
+    }
+    /// What `key import` has recorded. A store that it cannot write to has nothing.
+    fn previous_signer(&self, _: &KeyLocation<'_>) -> Result<Option<PreviousSigner>, ZoneError> {
+        Ok(None)
     }
     /// Makes a key with none of the `taken` tags, in the location's token if it has one.
     fn generate(
@@ -97,6 +101,10 @@ impl KeyStore for KeyFolders {
 
     fn load_response(&self, at: &KeyLocation<'_>) -> Result<KeyResponse, ZoneError> {
         self.responses.load(at.zone, &self.folder(at.folder).response_file(at.zone))
+    }
+
+    fn previous_signer(&self, at: &KeyLocation<'_>) -> Result<Option<PreviousSigner>, ZoneError> {
+        Ok(self.folder(at.folder).previous_signer(at.zone)?)
     }
 
     fn store(&self, folder: &Path, keys: &[&NewKey]) -> Result<(), ZoneError> {

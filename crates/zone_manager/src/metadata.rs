@@ -11,7 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use config::{Peer, ZoneSettings};
-use dnssec::{KeyHistory, Renewal};
+use dnssec::{KeyHistory, Nsec3Chain, Renewal};
 use kasp::KeyStates;
 use serde::{Deserialize, Serialize};
 use snapshot::ZoneVersion;
@@ -81,6 +81,8 @@ pub(crate) struct Provenance {
     pub(crate) key_states: Option<Box<KeyStates>>,
     /// Whether the stored version's ZONEMD is ours, and not the source's.
     pub(crate) has_generated_zonemd: bool,
+    /// The previous signer's chain, which stays until the config gives a denial.
+    pub(crate) inherited_nsec3: Option<Box<Nsec3Chain>>,
 }
 
 /// Why the zone exists.
@@ -286,7 +288,7 @@ mod tests {
             is_private: true,
             ..Provenance::default()
         };
-        let longer = [&stored[..], b"\x01\x03\x01\x04\x01\x06\0\x01\0\x01\0\0\0\0\0\0"].concat();
+        let longer = [&stored[..], b"\x01\x03\x01\x04\x01\x06\0\x01\0\x01\0\0\0\0\0\0\0"].concat();
         assert_eq!(metadata.encode(), longer);
         assert_eq!(ZoneMetadata::decode(&longer), Some(metadata));
         for bad in [&longer[..longer.len() - 1], &stored[..5], b"\x02", b""] {

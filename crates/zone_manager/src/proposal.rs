@@ -40,6 +40,8 @@ pub(crate) struct FileVersion {
     pub(crate) mark: Option<u64>,
     /// Whether it wins over a rollback, and over updates to the sets that it defines.
     pub(crate) is_forced: bool,
+    /// What BIND's files beside it show, at the zone's first load.
+    pub(crate) previous_signer: Option<Box<dnssec::PreviousSigner>>,
 }
 
 #[derive(Clone)]

@@ -305,10 +305,14 @@ impl Scan<'_> {
         self.sources.insert(id, config.clone());
         let mut stored = self.stored_by_source.remove(&id).unwrap_or_default();
         let was_folder = || stored.keys().any(Option::is_some);
+        let mut with_bind_files = None;
         let paths = match files.info(&source.path).map_or_else(|_| was_folder(), |it| it.is_folder)
         {
             true => match files.list(&source.path) {
-                Ok(paths) => paths.into_iter().map(|path| (FileName::of(&path), path)).collect(),
+                Ok(listing) => {
+                    with_bind_files = Some(listing.with_bind_files);
+                    listing.files.into_iter().map(|path| (FileName::of(&path), path)).collect()
+                }
                 Err(error) => return self.keep_folder(&config, &source.path, stored, &error),
             },
             false => vec![(None, source.path.clone())],
@@ -322,6 +326,7 @@ impl Scan<'_> {
                 known.iter().fold(false, |must, apex| self.register(apex, &config) | must);
             let (config, listed_in) = (config.clone(), ListedIn::Source { source: id, file });
             let file = ZoneFile {
+                has_bind_files: with_bind_files.as_ref().map(|it| it.contains(&path)),
                 path,
                 config,
                 listed_in,

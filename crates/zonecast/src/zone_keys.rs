@@ -116,10 +116,15 @@ impl ZoneKeys {
                 "`{zone}` has compact denial, which is too slow with an HSM; only its KSK may be in one"
             );
         }
+        self.make_folder()?;
+        Ok(self.folder.generate(zone, spec)?)
+    }
+
+    /// Makes the key folder so that the config's daemon can read it.
+    pub(crate) fn make_folder(&self) -> anyhow::Result<()> {
         let folder = self.folder.path();
         server::daemon::make_folder_for_user(&self.server, folder)
-            .with_context(|| format!("cannot make {}", folder.display()))?;
-        Ok(self.folder.generate(zone, spec)?)
+            .with_context(|| format!("cannot make {}", folder.display()))
     }
 
     /// The zone's keys, of which there must be one at least.

@@ -34,7 +34,10 @@ impl Dnskey {
     }
 
     pub(super) fn new(is_entry_point: bool, algorithm: Algorithm, public: &[u8]) -> Self {
-        let flags = if is_entry_point { ZONE | SEP } else { ZONE };
+        Self::with_flags(if is_entry_point { ZONE | SEP } else { ZONE }, algorithm, public)
+    }
+
+    pub(super) fn with_flags(flags: u16, algorithm: Algorithm, public: &[u8]) -> Self {
         let rdata = [&flags.to_be_bytes(), &[PROTOCOL, algorithm.0], public].concat();
         Self::parse(&rdata).expect("a generated key is not empty")
     }

@@ -1,5 +1,7 @@
 //! A folder of key files, which may serve very many zones.
 
+mod import;
+
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
@@ -8,6 +10,7 @@ use std::sync::Arc;
 
 use wire::{Name, NameBuf};
 
+pub use self::import::ImportOutcome;
 use super::listing::Listing;
 use super::{ChangedZones, FolderWatcher, Secret, files, new_files};
 use crate::{Dnskey, Error, Key, KeySpec, NewKey, Role, StateFile, Timing, Tokens};
@@ -103,7 +106,7 @@ impl KeyFolder {
 
     /// The key files of every zone in the folder. A folder that does not exist has none.
     pub fn files(&self) -> Result<HashMap<NameBuf, Vec<PathBuf>>, Error> {
-        let mut zones = HashMap::<_, Vec<_>>::new();
+        let mut zones = HashMap::<NameBuf, Vec<_>>::new();
         for stem in self.listing.stems()?.values() {
             let Some(zone) = files::zone_of(stem) else { continue };
             if new_files::is_unfinished(&self.file(stem, "key")) {
@@ -114,6 +117,7 @@ impl KeyFolder {
         }
         for (zone, paths) in &mut zones {
             paths.extend(Some(self.response_file(zone)).filter(|path| path.exists()));
+            paths.extend(Some(self.previous_signer_file(zone)).filter(|path| path.exists()));
         }
         Ok(zones)
     }

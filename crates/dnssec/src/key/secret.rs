@@ -21,10 +21,10 @@ const RSA_BITS: [usize; 3] = [2048, 3072, 4096];
 /// The base64 fields of a `.private` file, decoded.
 pub(super) type Fields = Vec<(&'static str, Vec<u8>)>;
 
-const SCALAR: &str = "PrivateKey";
+pub(super) const SCALAR: &str = "PrivateKey";
 /// Holds a PKCS#11 URI (RFC 7512) and a zero byte, as BIND writes it.
-const LABEL: &str = "Label";
-const RSA_FIELDS: [&str; 8] = [
+pub(super) const LABEL: &str = "Label";
+pub(super) const RSA_FIELDS: [&str; 8] = [
     "Modulus",
     "PublicExponent",
     "PrivateExponent",

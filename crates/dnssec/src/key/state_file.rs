@@ -2,8 +2,10 @@
 
 use std::fmt;
 
+use wire::Name;
+
 use super::files::after_name;
-use crate::Role;
+use crate::{Key, Role};
 
 /// Whether resolvers have one of a key's records, in the words of "Flexible
 /// and Robust Key Rollover in DNSSEC" (Schaeffer, Overeinder and Mekking, 2012).
@@ -25,6 +27,8 @@ pub struct StateFile {
     pub role: Option<Role>,
     /// Whether the key is on its way out.
     pub is_superseded: bool,
+    /// In seconds. Zero never ends.
+    pub lifetime: Option<u32>,
     pub dnskey: Presence,
     /// Its signature of the DNSKEY set.
     pub key_signature: Presence,
@@ -78,10 +82,24 @@ impl StateFile {
             role,
             is_superseded: word("GoalState").is_some()
                 && presence("GoalState")? == Presence::Hidden,
+            lifetime: word("Lifetime").and_then(|seconds| seconds.parse().ok()),
             dnskey: presence("DNSKEYState")?,
             key_signature: presence("KRRSIGState")?,
             data_signatures: presence("ZRRSIGState")?,
             ds: presence("DSState")?,
         }))
+    }
+
+    pub(super) fn write(&self, zone: &Name, key: &Key) -> String {
+        let Self { dnskey, key_signature, data_signatures, ds, .. } = self;
+        let (tag, algorithm, bits) =
+            (key.dnskey.tag(), key.dnskey.algorithm().0, key.dnskey.bits());
+        let [ksk, zsk] = [Role::Zsk, Role::Ksk].map(|it| if key.role == it { "no" } else { "yes" });
+        let goal = if self.is_superseded { Presence::Hidden } else { Presence::Omnipresent };
+        format!(
+            "; This is the state of key {tag}, for {zone}\nAlgorithm: {algorithm}\nLength: {bits}\n\
+             KSK: {ksk}\nZSK: {zsk}\nDNSKEYState: {dnskey}\nZRRSIGState: {data_signatures}\n\
+             KRRSIGState: {key_signature}\nDSState: {ds}\nGoalState: {goal}\n"
+        )
     }
 }

@@ -3,6 +3,7 @@
 mod deadline;
 mod failure;
 mod module;
+mod public_key;
 mod sessions;
 mod token_key;
 mod uri;

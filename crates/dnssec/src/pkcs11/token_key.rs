@@ -58,6 +58,10 @@ impl Tokens {
         self.all.iter().find(|token| token.name == name)
     }
 
+    pub(super) fn all(&self) -> &[Arc<Token>] {
+        &self.all
+    }
+
     fn for_key(&self, uri: &KeyUri) -> Result<Vec<Arc<Token>>, String> {
         let Some(label) = &uri.token else {
             let none = "it is held in an HSM: use a config that gives the zone an `hsm`";

@@ -69,6 +69,7 @@ impl ZoneKeys {
         let provenance = &mut plan.metadata.provenance;
         provenance.key_states = Some(Box::new(self.states.clone()));
         provenance.keys.clone_from(&self.history);
+        provenance.inherited_nsec3.clone_from(&self.inherited_nsec3);
         let is_outdated =
             plan.is_signing_order || self.is_adopted || self.states.progress() != progress;
         Ok(is_outdated.then(|| self.summary(zone.apex(), table)))

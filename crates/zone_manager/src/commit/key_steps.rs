@@ -43,7 +43,10 @@ impl ZoneManager {
             (_, None) => true,
         };
         let theirs = watch.divergence.as_ref().map(|it| it.serial);
-        keys.serial_to_exceed = theirs.filter(|_| order != SigningOrder::RenewSignatures);
+        let theirs = theirs.filter(|&it| {
+            Some(it) > keys.serial_to_exceed && order != SigningOrder::RenewSignatures
+        });
+        keys.serial_to_exceed = theirs.or(keys.serial_to_exceed);
         match order {
             SigningOrder::Resign { is_forced } => {
                 keys.states.order_insecure(false, now);

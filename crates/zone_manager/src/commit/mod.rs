@@ -20,6 +20,7 @@ mod served_ttl;
 mod sign;
 pub(crate) mod signature_expiry;
 pub(crate) mod signing_keys;
+mod takeover;
 mod verify_command;
 pub(crate) mod zonemd;
 

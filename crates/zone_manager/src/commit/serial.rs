@@ -41,8 +41,10 @@ impl Planner<'_> {
             self.metadata.provenance.serial_as_primary.take_if(|_| !settings.is_secondary());
         let former = former.filter(|&former| served.is_some_and(|served| former > served));
         let (served, differs) = (former.or(served), differs || former.is_some());
+        let theirs = self.serial_to_exceed.filter(|&it| self.keys.is_some() && Some(it) >= served);
         let chosen = match served {
             _ if matches!(self.cause, Cause::SetSerial) => own,
+            _ if theirs.is_some() => choose(policy, theirs, own, now),
             _ if is_signed_elsewhere || follows_source => own,
             Some(served) if self.cause.is_undo() => {
                 choose(policy, Some(served), increment(own), now)
@@ -81,7 +83,7 @@ impl Planner<'_> {
             self.keys.filter(|_| has_signed_soa(content)).and_then(|_| content.serial());
 
         let has_had_life = || match self.keys {
-            Some(keys) => !keys.are_new,
+            Some(keys) => !keys.are_new && !keys.knows_last_serial,
             None => !settings.allow_update.is_empty() && self.is_written_back(),
         };
         let is_lost = old.is_altered && old.provenance.last_serial.is_none();

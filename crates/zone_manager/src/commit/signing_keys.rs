@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use config::{Config, Dnssec};
 use dnssec::{
-    Denial, Dnskey, INCEPTION_OFFSET, Key, KeyHistory, KeyIds, NewKey, Role, Signer, Survey, Time,
+    Denial, Dnskey, INCEPTION_OFFSET, Key, KeyHistory, KeyIds, NewKey, Nsec3Chain, PreviousSigner,
+    Role, Signer, Survey, Time,
 };
 use kasp::{Earlier, KeyStates};
 use rayon::ThreadPool;
@@ -46,6 +47,9 @@ pub(super) struct ZoneKeys {
     pub(super) generation_error: Option<String>,
     /// A serial that secondaries have, which the next version must exceed.
     pub(super) serial_to_exceed: Option<Serial>,
+    /// Present only for the first version that we sign.
+    pub(super) previous_signer: Option<PreviousSigner>,
+    pub(super) inherited_nsec3: Option<Box<Nsec3Chain>>,
     /// Absent if the zone goes unsigned.
     pub(super) signing: Option<SigningKeys>,
 }
@@ -56,6 +60,8 @@ pub(crate) struct SigningKeys {
     pub(super) now: Time,
     /// Whether the keys were made for this commit, so that nothing has been served with them.
     pub(super) are_new: bool,
+    /// Whether it is known which serial the previous signer served last.
+    pub(super) knows_last_serial: bool,
     /// Whether some served signatures are by keys that no longer sign.
     pub(super) replaces_signatures: bool,
     pub(super) is_emergency: bool,
@@ -117,7 +123,7 @@ impl ZoneManager {
                 );
                 return if is_resign { Err(refusal) } else { Ok(None) };
             }
-            (Some(table), _) => self.read_keys(zone, table, revision, content, order)?,
+            (Some(table), _) => self.read_keys(zone, table, revision, content, order, cause)?,
         };
         let keys = keys.inspect_err(|error| self.record_signing_failure(zone.apex(), error))?;
         let tokens =
@@ -136,8 +142,9 @@ impl ZoneManager {
         revision: &Revision,
         content: Option<&dyn ZoneRead>,
         order: Option<SigningOrder>,
+        cause: &Cause,
     ) -> Result<Result<ZoneKeys, ZoneError>, ZoneError> {
-        let mut keys = match self.load_keys(zone, table, content, order) {
+        let mut keys = match self.load_keys(zone, table, content, order, cause) {
             Err(error) => return Ok(Err(error)),
             Ok(keys) => keys,
         };
@@ -158,6 +165,7 @@ impl ZoneManager {
         table: &Dnssec,
         content: Option<&dyn ZoneRead>,
         order: Option<SigningOrder>,
+        cause: &Cause,
     ) -> Result<ZoneKeys, ZoneError> {
         let (apex, config, clock) = (zone.apex(), self.config(), self.signer_time());
         let (folder, metadata) = (config.key_dir(table), &zone.stored.metadata);
@@ -173,8 +181,16 @@ impl ZoneManager {
         // What another signer has served since makes our record of the caches worthless.
         let usable = stored.filter(|_| metadata.signing.renewal().is_some() || !is_signed);
         let history = metadata.provenance.keys.clone();
+        let takes_over = usable.is_none() && metadata.signing.renewal().is_none();
+        let at = location(apex, &folder, &config, None);
+        let previous = takes_over.then(|| self.previous_signer(&at, cause, !files.is_empty()));
+        let previous = previous.transpose()?.flatten();
+        let is_latest =
+            |zone: &dyn ZoneRead| previous.as_ref().is_none_or(|it| it.serial <= zone.serial());
         let survey = match (usable, served, content) {
-            (None, Some(signed), _) | (None, None, Some(signed)) if has_signed_soa(signed) => {
+            (None, Some(signed), _) | (None, None, Some(signed))
+                if has_signed_soa(signed) && is_latest(signed) =>
+            {
                 Some(Survey::of_zone(signed))
             }
             _ => None,
@@ -211,11 +227,12 @@ impl ZoneManager {
             None => {
                 let earlier = match survey.as_ref().filter(is_ours) {
                     Some(survey) => Earlier::Signed(survey),
-                    None if served.is_some() => Earlier::Unsigned,
+                    None if served.is_some() && previous.is_none() => Earlier::Unsigned,
                     None => Earlier::Unknown,
                 };
-                let mut states =
-                    KeyStates::adopt(&files, earlier, table.rules.dnskey_ttl, ttl(), clock.now);
+                let theirs = previous.as_ref().map_or((0, 0), |it| (it.dnskey_ttl, it.longest_ttl));
+                let (dnskey_ttl, ttl) = (table.rules.dnskey_ttl.max(theirs.0), ttl().max(theirs.1));
+                let mut states = KeyStates::adopt(&files, earlier, dnskey_ttl, ttl, clock.now);
                 stored.inspect(|stored| states.continue_log_of(stored));
                 states
             }
@@ -229,7 +246,8 @@ impl ZoneManager {
         if forgets_steps {
             states.forget_logged_steps();
         }
-        Ok(ZoneKeys {
+        let inherited_nsec3 = metadata.provenance.inherited_nsec3.clone();
+        let mut keys = ZoneKeys {
             is_adopted: usable.is_none() || !is_signed,
             takes_steps: !is_signed,
             is_forced,
@@ -245,8 +263,14 @@ impl ZoneManager {
             clock,
             generation_error: None,
             serial_to_exceed: None,
+            previous_signer: previous,
+            inherited_nsec3: inherited_nsec3.filter(|_| !table.is_denial_given),
             signing: None,
-        })
+        };
+        if takes_over {
+            keys.take_over(zone, table, content);
+        }
+        Ok(keys)
     }
 
     fn choose_signer(
@@ -261,8 +285,14 @@ impl ZoneManager {
         if are_new && table.rules.is_insecure() {
             return Ok(());
         }
-        if are_new && (!table.generate || content.is_some_and(has_signed_soa)) {
+        let previous = keys.previous_signer.as_ref().filter(|it| it.is_recent(keys.clock.now));
+        let knows_last_serial = previous.is_some_and(|it| it.serial.is_some());
+        if are_new && (!table.generate || knows_last_serial || content.is_some_and(has_signed_soa))
+        {
             let advice = match table.generate {
+                true if knows_last_serial => {
+                    "a signed zone lies beside its file, so none is generated: run `zonecast key import`, or `zonecast key generate`"
+                }
                 true => {
                     "its source is signed, so none is generated: copy its keys here, or run `zonecast key generate`"
                 }
@@ -300,6 +330,7 @@ impl ZoneManager {
             }
         }
         let policy = span_future_signatures(zone, keys.clock)?.widen(table.policy());
+        let policy = keys.inherited_nsec3.iter().fold(policy, |it, chain| chain.applied_to(it));
         let mut signer =
             Signer::with_duties(apex, &keys.files, duties, keys.history.clone(), policy, now)?;
         if is_offline {
@@ -318,6 +349,7 @@ impl ZoneManager {
             signer: Arc::new(signer),
             now,
             are_new,
+            knows_last_serial,
             replaces_signatures: !keys.is_adopted && keys.states.rrsets_to_sign_anew() > 0,
             is_emergency: keys.states.is_emergency(),
         });

@@ -60,6 +60,7 @@ impl ZoneManager {
             .into_par_iter()
             .filter_map(|mut file| Some((self.size_if_due(&mut file, rescan)?, file)));
         let mut due: Vec<_> = due.collect();
+        self.list_bind_files(due.iter_mut().map(|(_, file)| file));
         let unchanged = known - due.iter().map(|(_, file)| file.known.len()).sum::<usize>();
         // A link may lead to another file now.
         self.registry.write().generation += u64::from(!due.is_empty());
@@ -175,7 +176,7 @@ impl ZoneManager {
         (file, found): (&ZoneFile, FoundZone),
         is_forced: bool,
     ) -> Action {
-        let (FoundZone { revision, read, mark, .. }, last) =
+        let (FoundZone { revision, read, mark, previous_signer, .. }, last) =
             (found, &zone.stored.metadata.last_read);
         let is_outdated = match file.config.settings.is_secondary() {
             true => !zone.stored.takes_seed(),
@@ -193,7 +194,7 @@ impl ZoneManager {
         };
         match revision {
             Some(revision) => Action::propose(
-                Cause::File(FileVersion { listed_in, read, mark, is_forced }),
+                Cause::File(FileVersion { listed_in, read, mark, is_forced, previous_signer }),
                 revision,
             ),
             None => Action::Nothing,

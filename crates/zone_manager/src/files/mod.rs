@@ -1,6 +1,7 @@
 //! Zones that come from files and images: finding them, telling when they have changed, and loading
 //! them.
 
+mod bind_files;
 mod load;
 pub(crate) mod read;
 mod source_rules;

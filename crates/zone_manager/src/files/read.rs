@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use config::SourceOrigin;
 use diagnostic::{Diagnostic, Diagnostics};
+use dnssec::PreviousSigner;
 use load::{FileNameForm, Origin, PrivateFiles, Refusal};
 use wire::{Name, NameBuf};
 use xxhash_rust::xxh3::xxh3_64;
@@ -36,6 +37,8 @@ pub(crate) struct ZoneFile {
     pub(crate) must_read: bool,
     /// What the metadata of its zones held when it was found to be due.
     pub(crate) stamps_before: Option<Option<u64>>,
+    /// Whether it is a new zone's, and has BIND's files beside it. Absent if nobody has looked.
+    pub(crate) has_bind_files: Option<bool>,
 }
 
 /// What a file gave for one zone.
@@ -45,6 +48,7 @@ pub(crate) struct FoundZone {
     pub(super) revision: Option<Revision>,
     pub(super) read: FileRead,
     pub(super) mark: Option<u64>,
+    pub(super) previous_signer: Option<Box<PreviousSigner>>,
     /// The bytes of the file and of all that it includes.
     size: u64,
     pub(super) diagnostics: Vec<Diagnostic>,
@@ -70,6 +74,7 @@ impl ZoneFile {
             is_open: false,
             must_read: false,
             stamps_before: None,
+            has_bind_files: None,
         })
     }
 
@@ -89,6 +94,7 @@ impl ZoneFile {
             is_open: true,
             must_read: true,
             stamps_before: None,
+            has_bind_files: self.has_bind_files,
         }
     }
 
@@ -140,7 +146,15 @@ impl ZoneFile {
 
 impl FoundZone {
     fn new(apex: &Name, revision: Option<Revision>, read: FileRead) -> Self {
-        Self { apex: apex.into(), revision, read, mark: None, size: 0, diagnostics: Vec::new() }
+        Self {
+            apex: apex.into(),
+            revision,
+            read,
+            mark: None,
+            previous_signer: None,
+            size: 0,
+            diagnostics: Vec::new(),
+        }
     }
 
     /// Has the file read again by the next scan, since some of its zones are not served from it.
@@ -161,7 +175,7 @@ impl FileContents {
 impl ZoneManager {
     /// Gives the file's size, if it must be read.
     pub(super) fn size_if_due(&self, file: &mut ZoneFile, rescan: Rescan) -> Option<u64> {
-        let mut stamps = None;
+        let (mut stamps, mut has_version) = (None, false);
         let stamp = LazyCell::new(|| self.stamp(&file.path));
         let private = self.private_files(file).filter(|private| !private.is_empty());
         // A `[[zone]]` may have become private while this file stayed as it was.
@@ -175,7 +189,7 @@ impl ZoneManager {
                 return zone.takes_seed() && stamp.is_some();
             }
             let StoredZone { version, metadata, .. } = zone;
-            stamps = Some(metadata.last_read.stamps);
+            (stamps, has_version) = (Some(metadata.last_read.stamps), version.is_some());
             let activity =
                 self.activity(apex, |it| Some((it.problem.is_some(), it.is_removal_held)));
             let (has_problem, is_removal_held) = activity.unwrap_or_default();
@@ -196,6 +210,7 @@ impl ZoneManager {
         let is_due = file.known.is_empty() || file.known.iter().any(is_due);
         let size = is_due.then(|| stamp.map_or(0, |stamp| stamp.size));
         file.stamps_before = stamps;
+        file.has_bind_files = has_version.then_some(false).or(file.has_bind_files);
         size
     }
 
@@ -244,7 +259,7 @@ impl ZoneManager {
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<FoundZone, FileContents> {
         let options = load::Options { progress: Some(progress), ..file.options() };
-        let load::Loaded { zone, files, diagnostics, .. } =
+        let load::Loaded { zone, files, mut diagnostics, .. } =
             self.environment.files.load(&file.path, &options);
         let inode = files.first().map_or(0, |own| own.stamp.inode);
         if !matches!(zone, Err(Refusal::NoSoa)) {
@@ -279,9 +294,11 @@ impl ZoneManager {
             includes: files.into_iter().skip(1).map(|file| file.path.into()).collect(),
             ..file.failed_read()
         };
-        let apex = zone.apex().to_owned();
+        let (apex, beside) = (zone.apex().to_owned(), self.read_bind_files(file, &zone));
+        diagnostics.shown.extend(beside.warnings);
+        let previous_signer = beside.previous_signer.map(Box::new);
         let found = FoundZone::new(&apex, Some(Revision::whole(zone)), read);
-        Ok(FoundZone { size, diagnostics: diagnostics.shown, ..found })
+        Ok(FoundZone { size, previous_signer, diagnostics: diagnostics.shown, ..found })
     }
 
     fn read_image(&self, file: &ZoneFile) -> Result<FileContents, Diagnostic> {

@@ -1,5 +1,6 @@
 //! `zonecast check`: the errors and the classic mistakes of zones, or of a config and its zones.
 
+mod bind_files;
 mod keys;
 mod programs;
 mod settings;
@@ -18,7 +19,7 @@ use load::{Content, Input, OriginFrom};
 use rustix::process::geteuid;
 use serde::Serialize;
 use wire::{NameBuf, Serial};
-use zone::{Findings, ZoneRead};
+use zone::ZoneRead;
 
 use self::settings::{SettingsCheck, has_signed_soa};
 pub(super) use self::settings::{check_size, check_zonemd};
@@ -109,7 +110,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let examine = |zone: &Content, input: &Input<'_>| {
         let settings = sources.settings(input);
         let check = settings_check.as_ref().zip(settings);
-        let mut findings = check.map_or_else(Findings::default, |(c, given)| c.check(zone, given));
+        let beside = settings.map(|given| bind_files::check(&input.path, zone, given, time));
+        let (mut findings, was_signed) = beside.unwrap_or_default();
+        check.inspect(|(check, given)| findings.append(check.check(zone, given, was_signed)));
         // A config may well mix signed zones with others. A source that is named must be signed.
         let is_wanted = settings.map_or(args.verify, |given| {
             given.dnssec.is_none()

@@ -1,7 +1,7 @@
 //! `zonecast key`.
 
 use super::zone_key::offline::{import, request, sign};
-use super::{tsig_key, zone_key};
+use super::{key_import, tsig_key, zone_key};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
@@ -13,6 +13,8 @@ pub(crate) enum Verb {
     SignKsr(sign::Args),
     /// Check a signed key response, and store it for the daemon
     ImportSkr(import::Args),
+    /// Copy a zone's keys from BIND, Knot or OpenDNSSEC, with their states and its serial
+    Import(key_import::Args),
     /// Print a new TSIG key, as a table for the configuration
     Tsig(tsig_key::Args),
 }
@@ -23,6 +25,7 @@ pub(crate) fn run(verb: Verb) -> anyhow::Result<()> {
         Verb::Ksr(args) => request::run(&args),
         Verb::SignKsr(args) => sign::run(&args),
         Verb::ImportSkr(args) => import::run(&args),
+        Verb::Import(args) => key_import::run(args),
         Verb::Tsig(args) => tsig_key::run(args),
     }
 }

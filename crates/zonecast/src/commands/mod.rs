@@ -9,6 +9,7 @@ mod diff;
 mod dump;
 mod import_nsd;
 mod key;
+mod key_import;
 mod man_pages;
 mod query;
 mod serve;

@@ -103,6 +103,10 @@ impl<'a> KeyFinder<'a> {
         Ok(KeyResponse::read_stored(apex, &path)?)
     }
 
+    pub(super) fn has_none(&self, apex: &Name, table: &Dnssec) -> bool {
+        self.folder(&self.config.key_dir(table)).has_keys(apex).is_ok_and(|has_keys| !has_keys)
+    }
+
     fn folder(&self, path: &Path) -> Arc<KeyFolder> {
         let mut folders = self.folders.lock().unwrap_or_else(PoisonError::into_inner);
         folders.entry(path.into()).or_insert_with(|| Arc::new(KeyFolder::new(path))).clone()

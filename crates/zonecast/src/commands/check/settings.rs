@@ -40,7 +40,13 @@ impl<'a> SettingsCheck<'a> {
         Ok(Self { keys, now, is_daemons_user })
     }
 
-    pub(super) fn check(&self, zone: &Content, settings: &ZoneSettings) -> Findings {
+    /// `was_signed` tells that another signer has served the zone, though its file is unsigned.
+    pub(super) fn check(
+        &self,
+        zone: &Content,
+        settings: &ZoneSettings,
+        was_signed: bool,
+    ) -> Findings {
         let mut findings = Findings::default();
         if settings.catalog.as_ref().is_some_and(|it| it.role == CatalogRole::Consumer)
             && let Err(broken) = zone_manager::check_catalog(zone)
@@ -55,6 +61,15 @@ impl<'a> SettingsCheck<'a> {
         findings.append(check_zonemd(zone, settings, self.now));
         if let Some(table) = &settings.dnssec {
             table.policy().check_ttls(zone).into_iter().for_each(|warning| findings.push(warning));
+            if was_signed && self.keys.has_none(zone.apex(), table) && !table.rules.is_insecure() {
+                let message = format!(
+                    "`{}` has no key, and none is generated, since a signed zone lies beside its file",
+                    zone.apex()
+                );
+                findings
+                    .push(error(message, "run `zonecast key import`, or `zonecast key generate`"));
+                return findings;
+            }
             match settings.generates_zonemd() {
                 true => self.check_signing(
                     &with_zonemd_placeholder(zone),

@@ -3,6 +3,8 @@
 mod clock;
 mod dates;
 mod folders;
+mod import;
+mod import_peers;
 mod offline;
 mod offline_bind;
 mod parent;
