@@ -43,6 +43,19 @@ groups:
         annotations:
           summary: "A signature expires in {{ $value | humanizeDuration }} on {{ $labels.instance }}"
 
+      - alert: ZonecastKeyStepWaitsForServer
+        expr: zonecast_zones_key_step_waiting{for="servers"} > 0 and ignoring (for) zonecast_key_step_overdue_seconds > 3600
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: "A secondary holds up the key rollover of {{ $value }} zones on {{ $labels.instance }}; `zonecast ctl zonestatus` names it"
+
+      - alert: ZonecastKeyStepOverdue
+        expr: zonecast_key_step_overdue_seconds > 7 * 86400
+        labels: { severity: warning }
+        annotations:
+          summary: "A key step has waited {{ $value | humanizeDuration }} on {{ $labels.instance }}, perhaps for the parent's DS"
+
       - alert: ZonecastZoneExpiresSoon
         expr: zonecast_next_zone_expiry_seconds < 86400
         for: 15m
