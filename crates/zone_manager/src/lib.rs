@@ -45,7 +45,6 @@ mod scan;
 mod soa_timers;
 mod state;
 mod status;
-mod token_group;
 mod unknown_serial;
 mod update;
 mod xfr_out;
@@ -85,13 +84,13 @@ pub use self::manager::ZoneManager;
 use self::manager::publish::Publisher;
 pub use self::online_signer::CompactDenialSigner;
 use self::registry::Registry;
+pub use self::registry::dependencies::Dependencies;
 pub use self::registry::keys::{KEY_ROLES, KEY_STATES};
 pub use self::removal::RemovedZone;
 pub use self::report::{Outcome, Report, Verdict};
 pub use self::rollback::Version;
 pub use self::state::{ZoneState, ZoneStatus};
 pub use self::status::{Digests, Figures, Health};
-pub use self::token_group::Dependencies;
 pub use self::update::{UpdateRequest, check_update_access};
 
 impl ZoneManager {

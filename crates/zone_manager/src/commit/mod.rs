@@ -19,6 +19,7 @@ pub(crate) mod serial;
 mod served_ttl;
 mod sign;
 pub(crate) mod signature_expiry;
+mod signing_failure;
 pub(crate) mod signing_keys;
 mod takeover;
 mod verify_command;

@@ -22,7 +22,8 @@ use crate::keystore::KeyLocation;
 use crate::manager::ZoneManager;
 use crate::metadata::Signing;
 use crate::proposal::{Cause, Revision, SigningOrder};
-use crate::token_group::TokenGroup;
+use crate::registry::dependencies::TokenGroup;
+use crate::zone_config::ZoneConfig;
 
 /// A zone's keys, and the steps that they take with one commit.
 pub(super) struct ZoneKeys {
@@ -354,6 +355,15 @@ impl ZoneManager {
             is_emergency: keys.states.is_emergency(),
         });
         Ok(())
+    }
+
+    /// Reads the keys, which may lie in a token that the zone's settings do not name.
+    pub(crate) fn find_token_group(&self, apex: &Name, zone: &ZoneConfig) -> Option<TokenGroup> {
+        let table = zone.settings.dnssec.as_ref()?;
+        let config = Some(self.config()).filter(|config| !config.hsms.is_empty())?;
+        let folder = config.key_dir(table);
+        let keys = self.environment.keys.load(&location_of_keys(apex, &folder, &config, table));
+        TokenGroup::of(table, &keys.unwrap_or_default())
     }
 
     /// Takes account of the zone's keys as they were just read.

@@ -10,7 +10,6 @@ pub(crate) mod probe;
 pub(crate) mod question;
 pub(crate) mod refresh;
 mod resign;
-mod signing_failure;
 mod write_back;
 pub(crate) mod xfr_in;
 

@@ -9,6 +9,7 @@ use wire::{Name, NameBuf};
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
 use crate::metadata::{ListedIn, NO_TIMERS, StoredZone, ZoneMetadata};
+use crate::registry::dependencies::Dependencies;
 use crate::registry::{Activity, ZoneEntry};
 use crate::zone_config::ZoneConfig;
 
@@ -22,6 +23,11 @@ impl ZoneManager {
 
     pub(crate) fn zone_config(&self, apex: &Name) -> Option<Arc<ZoneConfig>> {
         self.registry.read().get(apex).map(|zone| zone.config.clone())
+    }
+
+    /// As of the last time that the zone's keys were read. It waits for no disk.
+    pub fn dependencies(&self, apex: &Name) -> Option<Dependencies> {
+        self.registry.read().get(apex)?.dependencies()
     }
 
     /// The zones whose settings pass `keep`.

@@ -4,8 +4,8 @@ use transfer::FairQueue;
 use wire::NameBuf;
 
 use crate::registry::Registry;
+use crate::registry::dependencies::Dependencies;
 use crate::registry::event::Event;
-use crate::token_group::Dependencies;
 
 /// Jobs of one kind that run at once. They share their syncs, and a large zone holds up only one.
 pub(crate) const JOBS_OF_A_KIND: usize = 8;

@@ -1,6 +1,7 @@
 //! Which zones there are, all that is in memory about each, and the one heap of their timers.
 
 pub(crate) mod catalog_work;
+pub(crate) mod dependencies;
 pub(crate) mod event;
 pub(crate) mod jobs;
 pub(crate) mod keys;

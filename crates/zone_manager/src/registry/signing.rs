@@ -9,8 +9,8 @@ use zone::ZoneRead;
 
 use crate::online_signer::CompactDenialSigner;
 use crate::registry::Activity;
+use crate::registry::dependencies::TokenGroup;
 use crate::registry::keys::{KeySummary, Watch};
-use crate::token_group::TokenGroup;
 
 /// The warning begins when this part of a signature's validity is left. Signers renew sooner: Knot,
 /// the last of them, at a tenth.

@@ -92,9 +92,8 @@ fn logged(scratch: &Scratch) -> Vec<(String, Option<u64>, i64)> {
 
 #[track_caller]
 fn time_of(scratch: &Scratch, step: &str, tag: u64) -> i64 {
-    let log = logged(scratch);
-    log.iter()
-        .find(|it| it.0 == step && it.1 == Some(tag))
-        .unwrap_or_else(|| panic!("no {step} of {tag}: {log:?}"))
-        .2
+    // The log is written just after the version is served.
+    testkit::wait_for(&format!("{step} of {tag} in the key log"), || {
+        logged(scratch).iter().find(|it| it.0 == step && it.1 == Some(tag)).map(|it| it.2)
+    })
 }

@@ -48,6 +48,7 @@ fn a_zsk_rolls_by_its_lifetime_and_the_key_files_follow() {
     let (mut daemon, ksk) = start(&scratch, "zsk-lifetime = '4s'");
     let first = logged(&scratch).into_iter().find(|it| it.0 == "sign-data").unwrap().1.unwrap();
     wait_until("the first ZSK is gone", || !published(&daemon).contains(&first));
+    time_of(&scratch, "remove", first);
     daemon.restart();
     let log = logged(&scratch);
     let second = log.iter().filter(|it| it.0 == "sign-data").nth(1).unwrap().1.unwrap();

@@ -49,7 +49,7 @@ impl ZoneManager {
     }
 
     /// Tells whether a source that was refused for a signing failure is worth another try.
-    pub(super) fn conclude_renewal(&self, apex: &Name, result: &CommitResult) -> bool {
+    pub(crate) fn conclude_renewal(&self, apex: &Name, result: &CommitResult) -> bool {
         let was_failing = self.activity(apex, |it| it.signing_failure().map(drop)).is_some();
         let proof = match result {
             Ok(_) if was_failing => self.try_failed_keys(apex),

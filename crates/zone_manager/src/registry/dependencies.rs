@@ -5,12 +5,8 @@ use std::sync::Arc;
 
 use config::{Command, Dnssec};
 use dnssec::Key;
-use wire::Name;
 
-use crate::commit::signing_keys::location_of_keys;
-use crate::manager::ZoneManager;
 use crate::registry::ZoneEntry;
-use crate::zone_config::ZoneConfig;
 
 /// The names of the `[hsm.NAME]` tables in which a zone has keys, or makes them.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -38,21 +34,5 @@ impl ZoneEntry {
         let table = self.config.settings.dnssec.as_ref()?;
         let last_seen = self.activity().and_then(|it| it.signing.as_ref()?.tokens.clone());
         last_seen.or_else(|| TokenGroup::of(table, &[]))
-    }
-}
-
-impl ZoneManager {
-    /// As of the last time that the zone's keys were read. It waits for no disk.
-    pub fn dependencies(&self, apex: &Name) -> Option<Dependencies> {
-        self.registry.read().get(apex)?.dependencies()
-    }
-
-    /// Reads the keys, which may lie in a token that the zone's settings do not name.
-    pub(crate) fn find_token_group(&self, apex: &Name, zone: &ZoneConfig) -> Option<TokenGroup> {
-        let table = zone.settings.dnssec.as_ref()?;
-        let config = Some(self.config()).filter(|config| !config.hsms.is_empty())?;
-        let folder = config.key_dir(table);
-        let keys = self.environment.keys.load(&location_of_keys(apex, &folder, &config, table));
-        TokenGroup::of(table, &keys.unwrap_or_default())
     }
 }
