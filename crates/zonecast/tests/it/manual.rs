@@ -14,7 +14,7 @@ use self::markdown::{Page, checkout};
 
 /// Values for the placeholders that the command line would reject as they stand.
 const PLACEHOLDERS: &[(&[&str], &str)] = &[
-    (&["N", "SERIAL", "TAG", "OLD_TAG"], "1"),
+    (&["N", "SERIAL", "TAG", "OLD_TAG", "NEW_TAG"], "1"),
     (&["TIME", "YYYYMMDDHHMMSS"], "20260131235959"),
     (&["TYPE"], "A"),
     (&["COMMAND"], "check"),
