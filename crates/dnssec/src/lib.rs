@@ -8,6 +8,7 @@ mod offline;
 mod pkcs11;
 mod sign;
 mod survey;
+mod text;
 mod time;
 mod trust_anchor;
 mod verify;

@@ -91,12 +91,16 @@ pub(crate) fn read(path: &Path) -> Result<Vec<Clause>, Diagnostic> {
     Ok(reader.clauses)
 }
 
-/// Bytes that are not UTF-8 are replaced, as they mostly stand in comments.
 pub(crate) fn read_text(path: &Path) -> io::Result<String> {
+    read_text_up_to(path, MAX_TEXT_LEN)
+}
+
+/// Bytes that are not UTF-8 are replaced, as they mostly stand in comments.
+pub(crate) fn read_text_up_to(path: &Path, limit: u64) -> io::Result<String> {
     let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_TEXT_LEN + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_TEXT_LEN {
-        return Err(io::Error::other(format!("it is larger than {} MiB", MAX_TEXT_LEN >> 20)));
+    File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > limit {
+        return Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)));
     } else if bytes.contains(&0) {
         return Err(io::Error::other("it is binary or UTF-16, not plain text"));
     }

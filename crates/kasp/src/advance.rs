@@ -6,15 +6,13 @@ use dnssec::{Bundle, Duties, Key, KeyId, KeyIds, KeySet, Presence, Role, State, 
 use wire::Serial;
 
 use crate::caches::{Cached, Stage};
+use crate::emergency::Expiry;
 use crate::gate::has_algorithm;
 use crate::parent::Ds;
 use crate::policy::duration;
 use crate::states::{Fate, KeyState};
 use crate::succession::Generate;
 use crate::{Action, KeyStates, Rules};
-
-/// In an emergency, a server gets this many seconds at most to show a step.
-const EMERGENCY_GRACE: u32 = 60;
 
 #[derive(Clone, Copy)]
 pub struct Situation<'a> {
@@ -45,7 +43,7 @@ impl KeyStates {
         now: Time,
     ) {
         let mut latest = None;
-        for (stage, _) in self.caches.stages_mut() {
+        for stage in self.caches.stages_mut() {
             if let Stage::Replaced { serial, .. } = *stage
                 && has_followed(serial)
             {
@@ -61,9 +59,7 @@ impl KeyStates {
     /// Has every wait begin again at the next [`KeyStates::advance`], whichever clock that goes by.
     pub fn suspend_waits(&mut self) {
         let since = Time(i64::MAX);
-        for (stage, _) in
-            self.caches.stages_mut().filter(|it| matches!(it.0, Stage::Expiring { .. }))
-        {
+        for stage in self.caches.stages_mut().filter(|it| matches!(it, Stage::Expiring { .. })) {
             *stage = Stage::Expiring { since };
         }
         for key in self.keys.iter_mut().filter(|key| matches!(key.ds, Ds::Expiring { .. })) {
@@ -136,28 +132,18 @@ impl KeyStates {
         }
     }
 
-    /// When a wait that began at `since` is over. Both times are rounded down.
-    pub(crate) fn end_of_wait(&self, since: Time, ttl: u32, rules: &Rules) -> Time {
-        since + ttl + if self.is_emergency() { 0 } else { rules.propagation_delay } + 1
-    }
-
-    /// When a step that was published `at` counts as seen, though some server may lack it.
-    pub(crate) fn end_of_grace(&self, at: Time, ttl: u32) -> Option<Time> {
-        self.is_emergency().then(|| at + ttl.min(EMERGENCY_GRACE) + 1)
-    }
-
     /// Forgets what has left all caches.
     fn expire(&mut self, at: &Situation<'_>) {
         let Situation { rules, now, clock_set_at, .. } = *at;
         let restart = |since: Time| since.max(clock_set_at).min(now);
-        let mut caches = std::mem::take(&mut self.caches);
+        let expiries = Vec::from_iter(self.expiries(rules).map(|(_, expiry)| expiry));
         let mut has_given_up = false;
         self.parent.requested_at = self.parent.requested_at.min(Some(now));
-        for (stage, ttl) in caches.stages_mut() {
+        for (stage, expiry) in self.caches.stages_mut().zip(&expiries) {
             match *stage {
                 Stage::Expiring { since } => *stage = Stage::Expiring { since: restart(since) },
                 Stage::Replaced { at, .. }
-                    if self.end_of_grace(at, ttl).is_some_and(|end| end <= now) =>
+                    if expiry.end_of_grace(at).is_some_and(|end| end <= now) =>
                 {
                     (*stage, has_given_up) = (Stage::Expiring { since: now }, true);
                 }
@@ -170,33 +156,33 @@ impl KeyStates {
         if has_given_up {
             self.log(now, Action::Force, None, "the emergency does not wait for lagging servers");
         }
-        let delay = duration(if self.is_emergency() { 0 } else { rules.propagation_delay });
-        let waited = |what: &str, since, ttl: u32| {
-            format!("{what}: a TTL of {} and a delay of {delay} since {since}", duration(ttl))
+        let waited = |what: &str, since, Expiry { ttl, delay, .. }: Expiry| {
+            let (ttl, delay) = (duration(ttl), duration(delay));
+            format!("{what}: a TTL of {ttl} and a delay of {delay} since {since}")
         };
-        let has_ended = |since, ttl| self.end_of_wait(since, ttl, rules) <= now;
-        let key_sets = remove_expired(&mut caches.key_sets, has_ended);
-        let data = remove_expired(&mut caches.data, has_ended);
-        let (ds_ttl, mut without_ds) = (self.ds_ttl(rules), Vec::new());
+        let (of_key_sets, of_data) = expiries.split_at(self.caches.key_sets.len());
+        let key_sets = remove_expired(&mut self.caches.key_sets, of_key_sets, now);
+        let data = remove_expired(&mut self.caches.data, of_data, now);
+        let mut without_ds = Vec::new();
         for key in &self.keys {
             if let Ds::Expiring { since } = key.ds {
-                without_ds.push((key.id, restart(since), has_ended(restart(since), ds_ttl)));
+                without_ds.push((key.id, restart(since), self.ds_expiry(key, rules)));
             }
         }
-        self.caches = caches;
         for (what, ended) in
             [("an earlier DNSKEY set", key_sets), ("earlier signatures or unsigned data", data)]
         {
-            if let Some((since, ttl)) = ended {
-                self.log(now, Action::LeftCaches, None, waited(what, since, ttl));
+            if let Some((since, expiry)) = ended {
+                self.log(now, Action::LeftCaches, None, waited(what, since, expiry));
             }
         }
-        for (id, since, has_ended) in without_ds {
+        for (id, since, expiry) in without_ds {
+            let has_ended = expiry.end(since) <= now;
             self.key_mut(id).into_iter().for_each(|key| {
                 key.ds = if has_ended { Ds::Hidden } else { Ds::Expiring { since } }
             });
             if has_ended {
-                self.log(now, Action::LeftCaches, Some(id), waited("its DS", since, ds_ttl));
+                self.log(now, Action::LeftCaches, Some(id), waited("its DS", since, expiry));
             }
         }
     }
@@ -289,7 +275,7 @@ impl KeyStates {
         if !ready.is_empty() {
             duties.data_signers.retain(|key| key.algorithm != like.algorithm);
             duties.data_signers.extend(ready);
-        } else if self.is_emergency() {
+        } else if self.has_compromised(&duties.data_signers) {
             // With both signatures, the two waits of a rollover overlap (RFC 7583 §3.2.2).
             duties.data_signers.extend(wanted);
         }
@@ -423,16 +409,19 @@ impl KeyStates {
     }
 }
 
-/// Gives the start and the TTL of the wait that has ended last.
+/// Gives the wait that has ended last.
 fn remove_expired<T>(
     entries: &mut Vec<Cached<T>>,
-    has_ended: impl Fn(Time, u32) -> bool,
-) -> Option<(Time, u32)> {
-    let ended = |entry: &Cached<T>| match entry.stage {
-        Stage::Expiring { since } if has_ended(since, entry.ttl) => Some((since, entry.ttl)),
-        _ => None,
-    };
-    let last = entries.iter().filter_map(ended).max_by_key(|&(since, ttl)| since + ttl);
-    entries.retain(|entry| ended(entry).is_none());
-    last
+    expiries: &[Expiry],
+    now: Time,
+) -> Option<(Time, Expiry)> {
+    let (mut expiries, mut ended) = (expiries.iter(), Vec::new());
+    entries.retain(|entry| match (entry.stage, expiries.next()) {
+        (Stage::Expiring { since }, Some(&expiry)) if expiry.end(since) <= now => {
+            ended.push((since, expiry));
+            false
+        }
+        _ => true,
+    });
+    ended.into_iter().max_by_key(|&(since, expiry)| expiry.end(since))
 }

@@ -77,15 +77,13 @@ impl Caches {
         self.data.iter().filter(|it| it.is_served()).map(|it| &it.what)
     }
 
-    /// The stage and the TTL of every entry.
-    pub(crate) fn stages(&self) -> impl Iterator<Item = (Stage, u32)> {
-        let key_sets = self.key_sets.iter().map(|it| (it.stage, it.ttl));
-        key_sets.chain(self.data.iter().map(|it| (it.stage, it.ttl)))
+    pub(crate) fn stages(&self) -> impl Iterator<Item = Stage> {
+        self.key_sets.iter().map(|it| it.stage).chain(self.data.iter().map(|it| it.stage))
     }
 
-    pub(crate) fn stages_mut(&mut self) -> impl Iterator<Item = (&mut Stage, u32)> {
-        let key_sets = self.key_sets.iter_mut().map(|it| (&mut it.stage, it.ttl));
-        key_sets.chain(self.data.iter_mut().map(|it| (&mut it.stage, it.ttl)))
+    pub(crate) fn stages_mut(&mut self) -> impl Iterator<Item = &mut Stage> {
+        let key_sets = self.key_sets.iter_mut().map(|it| &mut it.stage);
+        key_sets.chain(self.data.iter_mut().map(|it| &mut it.stage))
     }
 
     /// Whether a server or a cache may have a CDS set that we no longer serve.

@@ -9,6 +9,7 @@ mod adopt;
 mod advance;
 mod bundles;
 mod caches;
+mod emergency;
 mod gate;
 mod orders;
 mod outlook;

@@ -49,8 +49,10 @@ pub struct KeyReport {
     pub signatures: Presence,
     /// Absent where it is not known.
     pub ds: Option<Presence>,
-    pub is_ds_requested: bool,
-    pub is_leaving: bool,
+    /// Whether the parent should hold its DS now.
+    pub is_ds_wanted: bool,
+    /// Whether the parent has been asked to hold other DS records than this key's.
+    pub is_ds_retired: bool,
 }
 
 impl KeyStates {
@@ -100,9 +102,20 @@ impl KeyStates {
                 Ds::Possible if key.fate == Fate::Wanted => Some(Presence::Hidden),
                 _ => Some(Presence::Unretentive),
             },
-            is_leaving: key.fate != Fate::Wanted,
-            is_ds_requested: self.is_requested(key.id),
+            is_ds_wanted: self.is_requested(key.id) || self.keeps_earlier_ds(key),
+            is_ds_retired: key.fate != Fate::Wanted
+                && self.duties.ds.is_some()
+                && !self.is_requested(key.id),
         })
+    }
+
+    /// Until our first request, the DS of a key that was taken over must stay.
+    fn keeps_earlier_ds(&self, key: &KeyState) -> bool {
+        self.duties.ds.is_none()
+            && key.role != Role::Zsk
+            && (key.fate != Fate::Wanted || key.ds == Ds::Seen)
+            && key.ds != Ds::Hidden
+            && self.may_request(&[key.id].into())
     }
 
     /// Differs after a version that gives the next step something else to wait for.
@@ -111,7 +124,7 @@ impl KeyStates {
     }
 
     pub(crate) fn unconfirmed(&self) -> impl Iterator<Item = (Serial, Time)> {
-        self.caches.stages().filter_map(|(stage, _)| match stage {
+        self.caches.stages().filter_map(|stage| match stage {
             Stage::Replaced { serial, at } => Some((serial, at)),
             _ => None,
         })
@@ -134,8 +147,8 @@ impl KeyStates {
     }
 
     pub(crate) fn next_due(&self, at: &Situation<'_>) -> Option<Time> {
-        let graces = self.caches.stages().filter_map(|(stage, ttl)| match stage {
-            Stage::Replaced { at, .. } => self.end_of_grace(at, ttl),
+        let graces = self.expiries(at.rules).filter_map(|(stage, expiry)| match stage {
+            Stage::Replaced { at, .. } => expiry.end_of_grace(at),
             _ => None,
         });
         let rolls = self.keys.iter().filter_map(|key| self.successor_due(key, at.rules));
@@ -151,15 +164,15 @@ impl KeyStates {
     }
 
     fn ends_of_waits(&self, at: &Situation<'_>) -> impl Iterator<Item = Time> {
-        let cached = self.caches.stages().filter_map(|(stage, ttl)| match stage {
-            Stage::Expiring { since } => Some((since, ttl)),
+        let cached = self.expiries(at.rules).filter_map(|(stage, expiry)| match stage {
+            Stage::Expiring { since } => Some((since, expiry)),
             _ => None,
         });
         let ds = self.keys.iter().filter_map(|key| match key.ds {
-            Ds::Expiring { since } => Some((since, self.ds_ttl(at.rules))),
+            Ds::Expiring { since } => Some((since, self.ds_expiry(key, at.rules))),
             _ => None,
         });
-        cached.chain(ds).map(|(since, ttl)| self.end_of_wait(since.min(at.now), ttl, at.rules))
+        cached.chain(ds).map(|(since, expiry)| expiry.end(since.min(at.now)))
     }
 
     fn state_of(&self, key: &KeyState) -> State {

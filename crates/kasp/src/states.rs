@@ -103,10 +103,6 @@ impl KeyStates {
         self.is_going_insecure
     }
 
-    pub fn is_emergency(&self) -> bool {
-        self.keys.iter().any(|key| key.is_compromised)
-    }
-
     /// Whether the parent has DS records, and none names a key that signs the DNSKEY set.
     pub fn has_wrong_ds(&self) -> bool {
         self.parent.has_only_other_ds

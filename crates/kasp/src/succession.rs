@@ -108,7 +108,7 @@ impl KeyStates {
         let lifetime = Some(rules.policy.as_ref()?.lifetime(key.role)).filter(|&time| time > 0)?;
         let is_rolling =
             |other: &KeyState| other.fate == Fate::Superseded && other.role == key.role;
-        if key.fate != Fate::Wanted || self.keys.iter().any(is_rolling) || self.is_emergency() {
+        if key.fate != Fate::Wanted || self.keys.iter().any(is_rolling) {
             return None;
         }
         let lead = rules.dnskey_ttl.saturating_add(rules.propagation_delay);

@@ -41,14 +41,26 @@ impl KeyStates {
             });
             for step in states.unlogged.iter().filter(|step| step.action.is_visible()) {
                 let id = step.key.map(|(id, _)| id);
+                let needs_parent = !at.bundles.is_empty()
+                    || (step.key.is_none_or(|(_, role)| role != Role::Zsk)
+                        && !matches!(
+                            step.action,
+                            Action::SignData | Action::StopSigningData | Action::RequestDs
+                        ));
+                let is_own = |wait: &mut Wait| {
+                    needs_parent || !matches!(wait, Wait::DsAdded(_) | Wait::DsRemoved(_))
+                };
                 steps.push(PlannedStep {
                     time: at.now,
                     action: step.action,
                     role: step.key.map(|(_, role)| role),
                     algorithm: id.map(KeyId::algorithm),
                     tag: id.filter(|id| !made.contains(id)).map(|id| id.tag),
-                    waits: std::mem::take(&mut waits),
+                    waits: waits.extract_if(.., is_own).collect(),
                 });
+                if matches!(step.action, Action::RequestDs | Action::Generate) {
+                    waits.clear();
+                }
             }
             idle_rounds = if advanced.has_new_duties { 0 } else { idle_rounds + 1 };
             if states.duties.published.is_empty()

@@ -4,7 +4,9 @@
 use std::io::ErrorKind;
 
 use transfer::{Frames, Received, ReplyWriter, XfrReader, serial_in, xfr_out};
-use wire::{Compressor, Header, Message, Query, Rcode, Rtype, Section, Serial, Writer};
+use wire::{
+    Compressor, Header, Message, Name, Query, Rcode, RecordRef, Rtype, Section, Serial, Writer,
+};
 use zone::{Span, ZoneRead};
 use zone_manager::{
     Job, Notification, Probe, Question, ReceivedTransfer, Refresh, RefreshError, RefreshResult,
@@ -212,7 +214,7 @@ fn answer(manager: &ZoneManager, client: Host, request: &[u8]) -> Frames {
     frames.expect("every record fits a message")
 }
 
-/// Gives a probe the set that it asks for, with its signatures.
+/// Gives a probe the set that it asks for, with its signatures, or the root's denial of a DS.
 pub(crate) fn answer_at_apex(question: &mut Question, zone: Option<&impl ZoneRead>) {
     let request = question.request.clone();
     let query = parse(&request).0;
@@ -228,6 +230,15 @@ pub(crate) fn answer_at_apex(question: &mut Question, zone: Option<&impl ZoneRea
             set.records(asked.name)
                 .for_each(|it| writer.record(Section::Answer, it).expect("there is room"));
         }
+    }
+    if asked.qtype == Rtype::DS
+        && zone
+            .is_some_and(|it| !it.node(asked.name).is_some_and(|node| node.view().has(Rtype::DS)))
+    {
+        // Two root names, and 900 for each of the five numbers.
+        let rdata = [&[0, 0][..], &900_u32.to_be_bytes().repeat(5)].concat();
+        let soa = RecordRef { owner: Name::ROOT, rtype: Rtype::SOA, ttl: 900, rdata: &rdata };
+        writer.record(Section::Authority, soa).expect("there is room");
     }
     let len = writer.finish();
     question.receive(&reply[..len]);

@@ -95,7 +95,14 @@ impl KeyStatus {
     ) -> Option<Self> {
         let (states, table) = (metadata.provenance.key_states.as_ref()?, settings.dnssec.as_ref()?);
         let outlook = state.keys.as_ref().map(|it| it.outlook.clone()).unwrap_or_default();
-        let describe = |&wait: &Wait| describe_present(wait, settings, &state.watch, serial);
+        let is_insecure = states.is_going_insecure() || table.rules.is_insecure();
+        let describe = |&wait: &Wait| match wait {
+            Wait::DsAdded(key) if is_insecure => vec![format!(
+                "the DS of key {key}, which was asked for and could still arrive; if it never \
+                 will, run `zonecast ctl ds-seen ZONE {key} --gone`"
+            )],
+            _ => describe_present(wait, settings, &state.watch, serial),
+        };
         Some(Self {
             policy: table.rules.policy.as_ref().map(|it| it.name.clone()),
             keys: states.key_reports().map(KeyLine::of).collect(),
@@ -209,16 +216,15 @@ impl ZoneManager {
         stored.metadata.signing.renewal()?;
         let (node, states) = (stored.version?.node(apex)?, stored.metadata.provenance.key_states?);
         let dnskeys = Dnskey::all_at(node.view());
-        let ds = states
-            .key_reports()
-            .filter(|key| states.duties().key_signers.contains(&key.id))
+        let signers =
+            || states.key_reports().filter(|it| states.duties().key_signers.contains(&it.id));
+        // BIND signs the DNSKEY set with its ZSKs too.
+        let has_ksk = signers().any(|key| key.role != Role::Zsk);
+        let ds = signers()
+            .filter(|key| key.role != Role::Zsk || key.ds.is_some() || key.is_ds_wanted || !has_ksk)
             .filter_map(|key| {
                 let record = DsRecord::of(apex, dnskeys.iter().find(|it| it.id() == key.id)?);
-                Some(DsLine {
-                    record,
-                    wanted: key.is_ds_requested,
-                    retired: key.is_leaving && !key.is_ds_requested,
-                })
+                Some(DsLine { record, wanted: key.is_ds_wanted, retired: key.is_ds_retired })
             });
         Some(ZoneDs { zone: apex.into(), ds: ds.collect() })
     }

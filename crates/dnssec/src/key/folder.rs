@@ -233,12 +233,12 @@ impl KeyFolder {
 }
 
 fn read(path: &Path) -> io::Result<String> {
-    let mut text = String::new();
+    let mut bytes = Vec::new();
     let is_response = path.extension().is_some_and(|it| it == RESPONSE);
     let limit =
         if is_response { crate::offline::MAX_KSR_FILE_LEN as u64 + 1 } else { MAX_FILE_LEN };
-    if File::open(path)?.take(limit).read_to_string(&mut text)? as u64 == limit {
+    if File::open(path)?.take(limit).read_to_end(&mut bytes)? as u64 == limit {
         return Err(io::Error::other("it is too large for a key file"));
     }
-    Ok(text.trim_start_matches('\u{feff}').into())
+    crate::text::decode(&bytes)
 }

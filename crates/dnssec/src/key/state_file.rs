@@ -5,7 +5,7 @@ use std::fmt;
 use wire::Name;
 
 use super::files::after_name;
-use crate::{Key, Role};
+use crate::{ImportedKey, Key, Role};
 
 /// Whether resolvers have one of a key's records, in the words of "Flexible
 /// and Robust Key Rollover in DNSSEC" (Schaeffer, Overeinder and Mekking, 2012).
@@ -101,5 +101,19 @@ impl StateFile {
              KSK: {ksk}\nZSK: {zsk}\nDNSKEYState: {dnskey}\nZRRSIGState: {data_signatures}\n\
              KRRSIGState: {key_signature}\nDSState: {ds}\nGoalState: {goal}\n"
         )
+    }
+}
+
+impl ImportedKey {
+    /// BIND names the key in the file's first line, and writes the goal last.
+    pub fn state_file_problem(&self) -> Option<&'static str> {
+        let text = self.state.as_ref()?;
+        let named = text.split_once("state of key ").and_then(|(_, rest)| rest.split(',').next());
+        if named.is_some_and(|it| it.parse() != Ok(self.key.dnskey.tag())) {
+            return Some("is another key's");
+        }
+        let is_cut =
+            !text.contains("ZSK:") || (text.contains("DNSKEYState") && !text.contains("GoalState"));
+        is_cut.then_some("is cut short")
     }
 }

@@ -59,7 +59,7 @@ pub(super) fn read_file<T>(
     let read = |file: File| file.take(MAX_KSR_FILE_LEN as u64 + 1).read_to_end(&mut bytes);
     File::open(path).and_then(read).map_err(Error::io(path))?;
     check_len(bytes.len())
-        .and_then(|()| parse(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}')))
+        .and_then(|()| parse(&crate::text::decode(&bytes).map_err(|it| it.to_string())?))
         .map_err(|problem| Error::io(path)(io::Error::other(problem)))
 }
 

@@ -5,7 +5,7 @@ use std::fs;
 use diagnostic::Diagnostic;
 use dnssec::{Duties, Key, KeyFolder, State};
 
-use super::{Request, SignerState};
+use super::{Request, SignerState, key_error};
 
 pub fn from_bind(at: &Request<'_>) -> Result<SignerState, Diagnostic> {
     let failed = |error: dnssec::Error| Diagnostic::error(error.to_string(), "");
@@ -21,6 +21,13 @@ pub fn from_bind(at: &Request<'_>) -> Result<SignerState, Diagnostic> {
         None => key.timing.state(at.now) == State::Deleted && !published.contains(&key.dnskey.id()),
     };
     let keys = keys.into_iter().filter(|key| !has_ended(key));
-    let keys = keys.map(|key| folder.export(at.zone, key)).collect::<Result<_, _>>();
-    Ok(SignerState { keys: keys.map_err(failed)?, ..SignerState::default() })
+    let keys = keys.map(|key| folder.export(at.zone, key)).collect::<Result<Vec<_>, _>>();
+    let keys = keys.map_err(failed)?;
+    for imported in &keys {
+        let tag = imported.key.dnskey.tag();
+        if let Some(problem) = imported.state_file_problem() {
+            return Err(key_error(tag, &format!("its .state file {problem}; copy it again")));
+        }
+    }
+    Ok(SignerState { keys, ..SignerState::default() })
 }

@@ -105,7 +105,16 @@ pub(super) fn parse(listing: &str, zone: &Name) -> Result<Vec<ListedKey>, Diagno
                 rows.map_err(|it| failed(format!("the listing is not keymgr's JSON: {it}")))?;
             rows.into_iter().map(fields_of_json).collect()
         }
-        false => listing.lines().filter(|it| !it.trim().is_empty()).map(fields_of_line).collect(),
+        false => {
+            let lines = listing.lines().filter(|it| !it.trim().is_empty());
+            let rows = Vec::from_iter(lines.map(fields_of_line));
+            // The extended form has every timer, and `remove` comes last.
+            let is_cut = |row: &Fields| row.contains_key("ksk") && !row.contains_key("remove");
+            if let Some(at) = rows.iter().position(is_cut) {
+                return Err(failed(format!("key number {} of the listing is cut short", at + 1)));
+            }
+            rows
+        }
     };
     let read = |(fields, number): (&Fields, usize)| {
         ListedKey::read(fields, zone)

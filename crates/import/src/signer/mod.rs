@@ -7,9 +7,8 @@ mod knot;
 mod opendnssec;
 mod served;
 
-use std::fs::{self, File};
-use std::io::{self, Read};
 use std::path::Path;
+use std::{fs, io};
 
 use diagnostic::Diagnostic;
 use dnssec::{ImportedKey, Nsec3Chain, Role, Time, Tokens};
@@ -55,11 +54,7 @@ fn read_text(path: &Path) -> Result<String, Diagnostic> {
         if fs::metadata(path)?.is_dir() {
             return Err(io::Error::other("it is a folder"));
         }
-        let mut text = String::new();
-        match File::open(path)?.take(MAX_FILE_LEN + 1).read_to_string(&mut text)? as u64 {
-            ..=MAX_FILE_LEN => Ok(text),
-            _ => Err(io::Error::other("it is larger than 1 MiB")),
-        }
+        crate::syntax::read_text_up_to(path, MAX_FILE_LEN)
     };
     read().map_err(|error| Diagnostic::error(format!("cannot read it: {error}"), "").in_file(path))
 }
@@ -103,6 +98,12 @@ impl SignerState {
                 dnssec::Error::Unusable { problem, .. } => key_error(tag, &problem),
                 error => key_error(tag, &error.to_string()),
             })?;
+        }
+        if !is_ksk_offline && self.keys.iter().all(|it| it.key.role == Role::Zsk) {
+            let what =
+                format!("it has no KSK or CSK of `{}`, so the DS would match no key", at.zone);
+            let advice = "give all of the zone's keys, or set offline-ksk in the config";
+            return Err(Diagnostic::error(what, advice).in_file(at.path));
         }
         Ok(())
     }

@@ -145,7 +145,9 @@ impl Rollovers {
     fn report_ds(&mut self) -> Checked {
         let status = self.manager.as_ref().and_then(|it| it.zone_status(apex()).ok()?.keys);
         for wait in status.into_iter().flat_map(|it| it.waits_for) {
-            let Some((_, words)) = wait.split_once("ds-seen ZONE ") else { continue };
+            let Some((_, words)) = wait.split_once("then run `zonecast ctl ds-seen ZONE ") else {
+                continue;
+            };
             let tag: u16 = words
                 .split([' ', '`'])
                 .next()

@@ -4,7 +4,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use dnssec::NewKey;
+use dnssec::{Key, NewKey};
 use kasp::Action;
 
 use crate::commit::LockedZone;
@@ -106,7 +106,7 @@ impl ZoneManager {
             return Ok(());
         };
         let store = &self.environment.keys;
-        for key in keys.in_folder().iter().filter(|_| table.rules.policy.is_some()) {
+        let update_files = |key: &Key| {
             let own =
                 steps.iter().filter(|step| step.key.is_some_and(|(id, _)| id == key.dnskey.id()));
             let (mut timing, at) =
@@ -119,12 +119,21 @@ impl ZoneManager {
             if key.state_file.is_some() && own.clone().any(|step| step.action == Action::Adopt) {
                 store.retire_state_file(&at, key)?;
             }
+            Ok(())
+        };
+        let mut updated = Ok(());
+        for key in keys.in_folder().iter().filter(|_| table.rules.policy.is_some()) {
+            // A key whose secret is lost has no file for its times, and never will.
+            updated =
+                updated.and(update_files(key).or_else(|it| key.problem().map(drop).ok_or(it)));
         }
-        let lines = Vec::from_iter(steps.iter().map(|step| LoggedStep::of(apex, step)));
-        store.append_to_log(&config.key_log(), &lines)?;
         let stored = zone.stored.metadata.provenance.key_states.as_ref();
         let is_new =
             |step: &&kasp::Step| stored.is_none_or(|it| !it.unlogged_steps().contains(step));
+        if updated.is_ok() || steps.iter().any(|step| is_new(&step)) {
+            let lines = Vec::from_iter(steps.iter().map(|step| LoggedStep::of(apex, step)));
+            store.append_to_log(&config.key_log(), &lines)?;
+        }
         for step in
             steps.iter().filter(is_new).filter(|it| it.action.is_visible() && self.may_inform())
         {
@@ -132,6 +141,6 @@ impl ZoneManager {
                 (step.key.map(|it| tracing::field::display(it.1)), step.key.map(|it| it.0.tag));
             tracing::info!(zone = %apex, role, tag, "key step {}: {}", step.action, step.evidence);
         }
-        Ok(())
+        updated
     }
 }

@@ -21,7 +21,7 @@ use crate::error::ZoneError;
 use crate::keystore::KeyLocation;
 use crate::manager::ZoneManager;
 use crate::metadata::Signing;
-use crate::proposal::{Cause, Revision, SigningOrder};
+use crate::proposal::{Cause, KeyOrder, Revision, SigningOrder};
 use crate::registry::dependencies::TokenGroup;
 use crate::zone_config::ZoneConfig;
 
@@ -175,7 +175,12 @@ impl ZoneManager {
         let served = zone.stored.version.as_ref().map(|it| it as &dyn ZoneRead);
         let is_signed = served.is_some_and(has_signed_soa);
         let is_forced = order == Some(SigningOrder::Resign { is_forced: true });
-        if files.is_empty() && (is_signed || metadata.signing.renewal().is_some()) && !is_forced {
+        let is_emergency = matches!(
+            order,
+            Some(SigningOrder::Keys(KeyOrder::Rollover { is_emergency: true, .. }))
+        );
+        let has_signed = is_signed || metadata.signing.renewal().is_some();
+        if files.is_empty() && has_signed && !is_forced && !(is_emergency && is_signed) {
             return Err(lost(&folder, "the keys that have signed the zone"));
         }
         let stored = metadata.provenance.key_states.as_deref();
@@ -352,7 +357,7 @@ impl ZoneManager {
             are_new,
             knows_last_serial,
             replaces_signatures: !keys.is_adopted && keys.states.rrsets_to_sign_anew() > 0,
-            is_emergency: keys.states.is_emergency(),
+            is_emergency: keys.states.replaces_compromised_signatures(),
         });
         Ok(())
     }

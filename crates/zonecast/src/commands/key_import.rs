@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use anyhow::bail;
 use diagnostic::{Diagnostic, Printable};
-use dnssec::{Duties, ImportOutcome, Key, PreviousSigner, Role, State, Time};
+use dnssec::{Duties, ImportOutcome, Key, PreviousSigner, Role, State, StateFile, Time};
 use import::signer::{self, Request, SignerState};
 use load::SignedZone;
 use serde::Serialize;
@@ -208,6 +208,24 @@ fn store(
     let is_repeated = !matches!(folder.previous_signer(zone), Ok(None));
     let (ended, unknown): (Vec<_>, Vec<_>) =
         others.into_iter().partition(|key| is_repeated && key.state_file.is_some());
+    for key in &ended {
+        let tag = key.dnskey.tag();
+        let is_needed = |state: StateFile| state.dnskey.is_served() && !state.is_superseded;
+        if key.role != Role::Zsk && key.state_file.is_some_and(is_needed) {
+            bail!(Diagnostic::error(
+                format!(
+                    "{} {tag} came with the last import, and is missing from this one",
+                    key.role
+                ),
+                "give all keys of this zone; if the signer has replaced that key since, remove its \
+                 files from the key folder, and import again",
+            ));
+        }
+        warnings.push(Diagnostic::warning(
+            format!("key {tag} came with the last import, and now counts as removed"),
+            "if the signer still has it, import all of its keys again",
+        ));
+    }
     warnings.extend(unknown.iter().map(|key| {
         Diagnostic::warning(
             format!("the key folder also has key {}, which the signer lacks", key.dnskey.tag()),

@@ -81,11 +81,11 @@ impl KeyFolder {
             if old.is_none_or(|old| old.state_file != key.state_file) {
                 write("state", state);
             }
+            if old.is_none() || !self.file(&stem, "private").exists() {
+                write("private", private);
+            }
             match old {
-                None => {
-                    write("private", private);
-                    write("key", &Some(public.clone()));
-                }
+                None => write("key", &Some(public.clone())),
                 Some(old) if old.timing != key.timing => writes.extend(self.retimed(zone, key)?),
                 Some(_) => {}
             }

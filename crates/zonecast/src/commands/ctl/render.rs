@@ -149,7 +149,10 @@ fn fields(
             fields(out, indent, &key, equals, value)
         }),
         _ => {
-            let text = value.as_i64().filter(|_| key.ends_with("_at")).map(date);
+            let text = value
+                .as_i64()
+                .filter(|_| key.ends_with("_at") || key.ends_with("_until"))
+                .map(date);
             writeln!(out, "{indent}{key}{equals}{}", text.unwrap_or_else(|| plain(value)))
         }
     }

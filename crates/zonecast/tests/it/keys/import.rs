@@ -192,6 +192,10 @@ fn an_import_copies_all_or_nothing_and_can_be_repeated() {
     run(&scratch, &format!("key set {ZONE} {zsk} --key-dir keys --inactive +30d")).success();
     assert_eq!(outcomes(), ["unchanged", "updated"]);
 
+    fs::remove_file(scratch.join(private.replace("keys/", "new/"))).unwrap();
+    assert_eq!(outcomes(), ["unchanged", "updated"]);
+    assert_eq!(scratch.read(private.replace("keys/", "new/")), scratch.read(&private));
+
     // Swapping two words of a key keeps its tag.
     let public = private.replace("keys/", "new/").replace("private", "key");
     let text = scratch.read(&public);
@@ -199,6 +203,32 @@ fn an_import_copies_all_or_nothing_and_can_be_repeated() {
     scratch.write(&public, format!("{head} {}{}{}\n", &key[8..16], &key[..8], &key[16..]));
     let before = contents(&scratch.join("new"));
     run(&scratch, &format!("{IMPORT} --serial 8")).exits(1).says("another key has the tag");
+    assert_eq!(contents(&scratch.join("new")), before);
+}
+
+#[test]
+fn an_import_that_lacks_the_ksk_or_has_a_damaged_state_changes_nothing() {
+    let scratch = Scratch::new();
+    generate(&scratch, "--role zsk");
+    run(&scratch, IMPORT).exits(1).says("no KSK or CSK");
+    let ksk = generate(&scratch, "--role ksk");
+    let stem = format!("keys/Kexample.org.+013+{ksk:05}");
+    let cut = format!(
+        "; This is the state of key {ksk}, for {ZONE}.\nKSK: yes\nZSK: no\nDNSKEYState: omnipresent\n"
+    );
+    let whole = format!("{cut}GoalState: omnipresent\n");
+    let other = whole.replace(&format!("key {ksk}"), &format!("key {}", ksk ^ 1));
+    for (text, cause) in [("", "cut short"), (&cut, "cut short"), (&other, "another key's")] {
+        scratch.write(format!("{stem}.state"), text);
+        run(&scratch, IMPORT).exits(1).says(cause);
+    }
+    scratch.write(format!("{stem}.state"), whole);
+    run(&scratch, IMPORT).success();
+
+    let before = contents(&scratch.join("new"));
+    fs::remove_dir_all(scratch.join("keys")).unwrap();
+    generate(&scratch, "");
+    run(&scratch, IMPORT).exits(1).says(&format!("{ksk} came with the last import"));
     assert_eq!(contents(&scratch.join("new")), before);
 }
 
@@ -264,6 +294,9 @@ fn bad_sources_are_refused_with_the_cause() {
         (knot, "ab 1 KSK ED25519 publish=-2h".into(), "no valid `publish`"),
         (knot, "ab 1 KSK ED25519 publish=1".into(), "no unencrypted PKCS #8 key"),
         (knot, "cd 1 KSK ED25519 publish=1".into(), "cd.pem"),
+        (knot, "\u{feff}cd 1 KSK ED25519 publish=1\r\n".into(), "cd.pem"),
+        (knot, "c\0d\0".into(), "UTF-16"),
+        (knot, "cd ksk=yes zsk=no tag=1 algorithm=15 publish=1".into(), "cut short"),
         ("knot .", String::new(), "kasp-db"),
         ("bind absent", String::new(), "key-directory"),
         ("bind keys --signed zone", String::new(), "not signed"),

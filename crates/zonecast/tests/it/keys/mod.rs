@@ -2,6 +2,7 @@
 
 mod clock;
 mod dates;
+mod emergencies;
 mod folders;
 mod import;
 mod import_peers;

@@ -278,6 +278,24 @@ fn a_request_goes_on_from_the_zsks_that_exist_and_leaves_slack() {
 }
 
 #[test]
+fn the_key_log_tells_the_ksk_in_use_when_the_stored_response_is_lost() {
+    let (scratch, config, ksk) = setup(OFFLINE);
+    exchange(&scratch, "--until +30d", "");
+    let daemon = Daemon::start(&scratch, &config);
+    super::time_of(&scratch, "request-ds", ksk);
+    drop(daemon);
+    let right = scratch.read("skr");
+    fs::remove_file(scratch.join("keys/Kexample.org.skr")).unwrap();
+    fs::remove_dir_all(scratch.join("vault")).unwrap();
+    new_ksk(&scratch, "");
+    sign(&scratch, "").success();
+    let import = || run(&scratch, &format!("key import-skr {ZONE} skr --config zonecast.toml"));
+    import().exits(1).says(&format!("but KSK {ksk} is in use"));
+    scratch.write("skr", right);
+    import().success();
+}
+
+#[test]
 fn bad_files_are_refused() {
     let (scratch, _, ksk) = setup(OFFLINE);
     run(&scratch, &format!("check {CONFIG}")).exits(1).says("no signed key response");
@@ -294,6 +312,7 @@ fn bad_files_are_refused() {
         (skr.replacen("\tDNSKEY\t", "\tDNSKEY\tx", 1), "line 2: "),
         (skr.replacen("\n", "\n$GENERATE 1-9 $ A 192.0.2.1\n", 1), "only records"),
         ([&bundles[..2], &bundles[4..]].concat().concat(), "there is a gap"),
+        (skr.replace(';', ";\0"), "UTF-16"),
         (" ".repeat(5 << 20), "over 4 MiB"),
     ] {
         scratch.write("skr", text);

@@ -12,12 +12,12 @@ use super::{
 use crate::monitoring::stat;
 use crate::signing::{ZONE, generate, run};
 
-fn with_policy(policy: &str) -> String {
+pub(super) fn with_policy(policy: &str) -> String {
     config(&format!("verify = true\ndnssec = {{ policy = 'p' }}\n[policy.p]\n{QUICK}{policy}"))
 }
 
 /// Starts, and waits until the first DS is asked for.
-fn start(scratch: &Scratch, policy: &str) -> (Daemon, u64) {
+pub(super) fn start(scratch: &Scratch, policy: &str) -> (Daemon, u64) {
     write_zone(scratch, 1, "");
     let daemon = Daemon::start(scratch, &with_policy(policy));
     wait_until("the CDS", || !cds(&daemon).is_empty());
@@ -196,6 +196,20 @@ fn a_policy_adopts_the_keys_that_sign_and_rolls_only_what_differs() {
     ctl(&daemon, &format!("ds-seen {ZONE} {new}")).success();
     ctl(&daemon, &format!("ds-seen {ZONE} {ksk} --gone")).success();
     wait_until("the old algorithm is gone", || published(&daemon) == [new].into());
+}
+
+#[test]
+fn the_ds_of_a_key_that_was_taken_over_is_wanted_until_its_successors_is() {
+    let scratch = Scratch::new();
+    let old = generate(&scratch, "--algorithm ed25519");
+    write_zone(&scratch, 300, "");
+    run(&scratch, "sign zone --key-dir keys --no-cds -o signed").success();
+    fs::rename(scratch.join("signed"), scratch.join("zone")).unwrap();
+    let daemon =
+        Daemon::start(&scratch, &config("dnssec = { policy = 'default', key-dir = 'keys' }"));
+    let lines = ctl(&daemon, "ds").success().says("; not yet: ").stdout;
+    let wanted = format!("{ZONE}. IN DS {old} 15 ");
+    assert!(lines.lines().any(|line| line.starts_with(&wanted)), "{lines}");
 }
 
 #[test]

@@ -1,15 +1,17 @@
 //! `zonecast key import-skr`: checks a signed key response, and stores it in the key folder.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use anyhow::anyhow;
 use diagnostic::Diagnostic;
-use dnssec::{Key, KeyId, KeyIds, KeyResponse, ResponseEnd, Role, State, Time, list_tags};
+use dnssec::{Key, KeyIds, KeyResponse, ResponseEnd, Role, State, Time, list_tags};
+use kasp::Action;
 use serde::Deserialize;
 use serde_json::json;
 use server::control::Verb;
 use wire::Name;
-use zone_manager::{DsRecord, ZoneDs};
+use zone_manager::{DsRecord, ZoneDs, read_key_log};
 
 use super::split_policy;
 use crate::commands::ctl;
@@ -53,8 +55,9 @@ pub(crate) fn run(Args { target, file, force }: &Args) -> anyhow::Result<()> {
     whole.check_gaps().and_then(|()| whole.check_zsks(&keys, now)).map_err(refusal)?;
     let in_use = ksks_in_use(zone, &zone_keys, &stored, &keys, now)?;
     let margin = rules.propagation_delay.saturating_add(rules.parent_ds_ttl.unwrap_or(0));
+    let logged = if in_use.is_empty() { logged_ksks(zone, &zone_keys)? } else { BTreeSet::new() };
     let checked =
-        check_ksk(zone, &whole, &in_use, now).and_then(|()| whole.check_rollovers(margin));
+        check_ksk(zone, &whole, &in_use, &logged, now).and_then(|()| whole.check_rollovers(margin));
     match checked {
         Err(problem) if *force => terminal::note(Diagnostic::warning(
             problem,
@@ -119,11 +122,28 @@ fn ksks_in_use(
     Ok(signers.iter().map(|key| DsRecord::of(zone, key)).collect())
 }
 
+/// The tags of the KSKs that the daemon has last published, for when no other witness is left.
+fn logged_ksks(zone: &Name, zone_keys: &ZoneKeys) -> anyhow::Result<BTreeSet<u16>> {
+    let steps = zone_keys.key_log.as_ref().map(|path| read_key_log(path, zone)).transpose()?;
+    let mut tags = BTreeSet::new();
+    for step in steps.into_iter().flatten().filter(|it| it.role != Some(Role::Zsk)) {
+        match (step.step, step.tag) {
+            (Action::Publish | Action::Adopt | Action::RequestDs, Some(tag)) => {
+                _ = tags.insert(tag)
+            }
+            (Action::Remove, Some(tag)) => _ = tags.remove(&tag),
+            _ => {}
+        }
+    }
+    Ok(tags)
+}
+
 /// A KSK in use must sign a bundle that the zone can enter next.
 fn check_ksk(
     zone: &Name,
     response: &KeyResponse,
     in_use: &[DsRecord],
+    logged: &BTreeSet<u16>,
     now: Time,
 ) -> Result<(), String> {
     let begun = response.bundles.iter().filter(|it| it.start <= now).count();
@@ -131,14 +151,16 @@ fn check_ksk(
     let mut signers =
         next().flat_map(|it| it.ksks().filter(|key| it.keys.signers.contains(&key.id())));
     let is_in_use = |digest: String| in_use.iter().any(|it| it.digest == digest);
-    if in_use.is_empty() || signers.any(|key| is_in_use(DsRecord::of(zone, &key).digest)) {
+    let ours = Vec::from_iter(in_use.iter().map(|it| &it.tag).chain(logged).map(u16::to_string));
+    if ours.is_empty()
+        || signers.any(|it| is_in_use(DsRecord::of(zone, &it).digest) || logged.contains(&it.tag()))
+    {
         return Ok(());
     }
     let theirs = KeyIds::from_iter(next().flat_map(|it| it.keys.signers.iter().copied()));
-    let ours = in_use.iter().map(|it| KeyId { algorithm: it.algorithm, tag: it.tag });
     Err(format!(
         "it is signed by KSK {}, but KSK {} is in use; have that one sign too",
         list_tags(&theirs),
-        list_tags(&ours.collect())
+        ours.join(", ")
     ))
 }
