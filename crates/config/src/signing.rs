@@ -147,6 +147,11 @@ impl DnssecTable {
             }
         }
         let resolved = Dnssec::from(self.clone());
+        let has_zsk_lifetime = self.zsk_lifetime.is_some_and(|time| !time.0.is_zero());
+        if self.keys == Some(Scheme::Csk) && has_zsk_lifetime && self.ksk_lifetime.is_none() {
+            let problem = r#"keys = "csk" has no ZSK, so no key would roll; give the CSK a ksk-lifetime, which may be "0" for ever"#;
+            return Err(("zsk-lifetime", problem.into()));
+        }
         if let Some(policy) = resolved.rules.policy.as_ref().filter(|it| it.has_offline_ksk) {
             if policy.scheme != Scheme::Split {
                 return Err((

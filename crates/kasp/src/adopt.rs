@@ -66,7 +66,12 @@ impl KeyStates {
             }
         }
         let was_secure = matches!(earlier, Earlier::Signed(_)) || duties.ds.is_some();
+        let is_rolling = states.keys.iter().filter(|key| key.role != Role::Zsk).count() > 1;
         states.duties = duties;
+        // The other signer may have stopped before it told the parent.
+        if is_rolling && states.duties.ds.is_some() {
+            states.record_request(now);
+        }
         let dnskey_ttl = match earlier {
             Earlier::Signed(survey) => survey.dnskey_ttl,
             _ => dnskey_ttl,

@@ -17,7 +17,7 @@ use crate::commit::{LockedZone, serial};
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
 use crate::metadata::ZoneMetadata;
-use crate::proposal::{Cause, FileVersion, Proposal, Revision};
+use crate::proposal::{Cause, FileVersion, Proposal, Revision, SigningOrder};
 use crate::registry::keys::KeySummary;
 
 /// A difference of up to an eighth of a zone is kept as a change, within these bounds. Below the
@@ -115,6 +115,9 @@ impl ZoneManager {
         if !matches!(step, Step::Stay) {
             planner.record_change(&next)?;
         }
+        // The watched servers have shown the serial.
+        planner.metadata.provenance.is_serial_unknown &=
+            !matches!(revision, Revision::Signing(SigningOrder::Resume));
         let Planner { metadata, new_bases, warnings, doubt, is_serial_unknown, .. } = planner;
         let is_signing_order = matches!(revision, Revision::Signing(_));
         let mut plan = Plan {

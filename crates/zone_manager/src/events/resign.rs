@@ -36,7 +36,10 @@ impl ZoneManager {
     /// For a signer that is held because a watched server is ahead of it.
     pub(crate) fn resume_signing(&self, apex: &Name) -> Report {
         let committed = self.order_signing(apex, SigningOrder::Resume);
-        committed.iter().for_each(|_| self.end_divergence(apex));
+        if committed.is_ok() {
+            self.end_divergence(apex);
+            self.registry.write().update(apex, |zone| zone.is_serial_unknown = false);
+        }
         self.after_order(apex, Outcome::of(apex, Verdict::Approved, committed))
     }
 

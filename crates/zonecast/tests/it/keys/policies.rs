@@ -213,6 +213,22 @@ fn the_ds_of_a_key_that_was_taken_over_is_wanted_until_its_successors_is() {
 }
 
 #[test]
+fn a_signer_that_takes_over_a_ksk_rollover_tells_the_parent_itself() {
+    let (first, second) = (Scratch::new(), Scratch::new());
+    let (daemon, old) = start(&first, "keys = 'split'");
+    ctl(&daemon, "rollover example.org ksk").success();
+    wait_until("the new CDS", || cds(&daemon) != [old].into());
+    let new = only(cds(&daemon));
+    second.write("zone", ctl(&daemon, "dump example.org").success().stdout);
+    daemon.stop();
+    let (keys, sent) = (first.join("state/keys"), second.write("sent", ""));
+    let policy = format!("keys = 'split'\nkey-dir = {keys:?}\nds-command = ['tee', {sent:?}]");
+    let daemon = Daemon::start(&second, &with_policy(&policy));
+    wait_until("the DS is sent", || second.read("sent").contains(&format!(" IN DS {new} ")));
+    wait_until("the step is overdue", || stat(&daemon, "/key_step_overdue_seconds") >= 1);
+}
+
+#[test]
 fn a_plan_needs_no_daemon_and_a_bad_policy_shows_its_arithmetic() {
     let scratch = Scratch::new();
     write_zone(&scratch, 300, "");
@@ -236,6 +252,7 @@ fn a_plan_needs_no_daemon_and_a_bad_policy_shows_its_arithmetic() {
             "[policy.p]\nzsk-lifetime = '2h'",
             "dnskey-ttl 1h + propagation-delay 1h + propagation-delay 1h = 3h",
         ),
+        ("[policy.p]\nkeys = 'csk'\nzsk-lifetime = '30d'", "no key would roll"),
         ("[policy.q]", "there is no [policy.p]"),
         ("[policy.p]\nds-command = 'send ds'", "a list of a program"),
         ("[policy.p]\nzsk-lifetme = '2h'", "zsk-lifetime"),

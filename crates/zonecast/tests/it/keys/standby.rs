@@ -61,6 +61,7 @@ impl Sites {
         wait_until("the secondary follows", || self.secondary.client().serial(ZONE) > Some(serial));
         assert_eq!(Vec::from_iter(published(standby)), keys);
         ctl(standby, "status --check").success();
+        assert!(!ctl(standby, "zonestatus").stdout.contains("set-serial"));
     }
 }
 
