@@ -384,7 +384,9 @@ impl KeyStates {
         if next.published.is_empty() && !old.published.is_empty() {
             self.log(now, Action::Unsign, None, "no cache has a DS");
         }
-        let is_ds_removed = next.ds.as_ref().is_some_and(KeyIds::is_empty);
+        // The request may date from before a key, if the zone has turned back in between.
+        let asks_for_removal = next.ds.as_ref().is_some_and(KeyIds::is_empty)
+            && (self.wants_no_ds(at.rules) || !old.ds.as_ref().is_some_and(KeyIds::is_empty));
         for key in &mut self.keys {
             let signers =
                 if key.role == Role::Ksk { &next.key_signers } else { &next.data_signers };
@@ -392,10 +394,7 @@ impl KeyStates {
                 key.active_since = Some(key.active_since.unwrap_or(now).min(now));
             }
             // After a request for removal, only a new key's DS shows that the parent has caught up.
-            if is_ds_removed
-                && key.ds.may_be_cached()
-                && !old.ds.as_ref().is_some_and(KeyIds::is_empty)
-            {
+            if asks_for_removal && key.ds.may_be_cached() {
                 key.fate = key.fate.max(Fate::NeedsSuccessor);
             }
         }

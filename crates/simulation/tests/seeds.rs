@@ -62,6 +62,18 @@ fn no_rollover_goes_bogus_or_stalls_in_five_years() {
 }
 
 #[test]
+fn rare_orders_of_events_end_well() {
+    for (seed, what) in [
+        (3659, "going insecure, turning back, and going insecure again"),
+        (7998, "an emergency for a key that was never published"),
+        (8152, "a first signing under a clock that is years ahead"),
+    ] {
+        let (_, violations) = run(Rollovers, seed..seed + 1, None);
+        assert!(violations.is_empty(), "{what}: {}", violations[0]);
+    }
+}
+
+#[test]
 fn the_rollovers_catch_each_planted_fault() {
     for (fault, invariant) in [
         (PlantedFault::UnwatchedSecondaries, Invariant::NeverBogus),

@@ -54,6 +54,8 @@ pub(crate) struct Rollovers {
     has_faults: bool,
     /// The keys whose rollover has been ordered, and whether as an emergency.
     ordered: Vec<(u16, bool)>,
+    /// The keys of an emergency order that has failed in a write, and may be stored all the same.
+    possibly_compromised: Vec<u16>,
     trace: Xxh3Default,
     summary: Summary,
 }
@@ -88,6 +90,7 @@ impl Rollovers {
             fault: None,
             has_faults: true,
             ordered: Vec::new(),
+            possibly_compromised: Vec::new(),
             trace: Xxh3Default::new(),
             summary: Summary::default(),
             random,
@@ -207,9 +210,8 @@ impl Rollovers {
 
     /// An emergency waits for no server, so it is safe only while none lags.
     fn is_emergency(&self) -> bool {
-        self.ordered
-            .iter()
-            .any(|&(tag, is_emergency)| is_emergency && self.caches.is_published(tag))
+        let ordered = self.ordered.iter().filter(|it| it.1).map(|it| &it.0);
+        ordered.chain(&self.possibly_compromised).any(|&tag| self.caches.is_published(tag))
     }
 
     fn pick<T: Copy>(&mut self, among: &[T]) -> T {

@@ -75,10 +75,13 @@ impl Rollovers {
             Role::Csk => "rollover csk",
         };
         let known = self.ordered.len();
+        let may_be_stored =
+            is_emergency && matches!(self.fault, Some((super::faults::Fault::Disk, _)));
         self.ordered
             .extend(keys.iter().filter(|key| key.role == role).map(|key| (key.tag, is_emergency)));
         if !self.verb(what, role as u8, |it| it.rollover(apex(), role, is_emergency))? {
-            self.ordered.truncate(known);
+            let failed = self.ordered.drain(known..).map(|it| it.0);
+            self.possibly_compromised.extend(failed.filter(|_| may_be_stored));
         }
         Ok(())
     }

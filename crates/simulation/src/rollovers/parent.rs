@@ -73,7 +73,7 @@ impl Parent {
     }
 
     /// The tags that every server has, and those that any has or is about to get.
-    fn tags(&self) -> [BTreeSet<u16>; 2] {
+    pub(super) fn tags(&self) -> [BTreeSet<u16>; 2] {
         let tags = |set: &DsSet| {
             BTreeSet::from_iter(set.iter().filter_map(|ds| Some(KeyId::of_ds(ds)?.tag)))
         };

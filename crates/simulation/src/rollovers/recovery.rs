@@ -73,7 +73,10 @@ impl Rollovers {
                 .keys
                 .as_ref()
                 .is_none_or(|it| it.next_key_step.is_none() && it.waits_for.is_empty());
-        (!is_done).then(|| format!("under {:?} the zone stays at {status:?}", self.policy))
+        (!is_done).then(|| {
+            let (policy, ordered, parent) = (&self.policy, &self.ordered, self.parent.tags());
+            format!("under {policy:?}, with the orders {ordered:?} and the DS {parent:?}, the zone stays at {status:?}")
+        })
     }
 
     /// The log's numbers have no gap, whatever has crashed or could not be written.

@@ -66,6 +66,10 @@ impl ZoneManager {
             }
             SigningOrder::Keys(KeyOrder::Rollover { role, is_emergency }) => {
                 let mut old = keys.states.order_rollover(role, is_emergency, rules, now)?;
+                // One that was never published could otherwise be taken for a new key later.
+                for key in keys.files.iter().filter(|key| old.contains(&key.dnskey.id())) {
+                    keys.history.record(zone.apex(), &key.dnskey);
+                }
                 let can_sign = |id: &_| {
                     keys.files.iter().any(|key| key.dnskey.id() == *id && key.problem().is_none())
                 };

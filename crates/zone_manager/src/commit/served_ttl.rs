@@ -22,8 +22,9 @@ impl ZoneManager {
         let (apex, mut longest) =
             (zone.apex(), longest_ttl(served).max(next.map_or(0, longest_ttl)));
         let history = self.store.history(apex);
-        let first_recent =
-            history.iter().position(|step| step.time + RECENT_SECONDS > self.unix_time());
+        // A clock that has jumped ahead would make every version look old.
+        let now = u64::try_from(self.signer_time().now.0).unwrap_or(0);
+        let first_recent = history.iter().position(|step| step.time + RECENT_SECONDS > now);
         let recent = &history[first_recent.unwrap_or(history.len()).saturating_sub(1)..];
         for pair in recent.windows(2).filter(|pair| pair[1].change.is_none()) {
             let replaced = self.store.version_at(apex, pair[0].sequence).ok().flatten();
