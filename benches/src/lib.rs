@@ -34,7 +34,10 @@ use crate::rows::Row;
 pub fn run() -> Result<()> {
     let options = Options::parse();
     if let (Some(address), Some(size)) = (options.floor, options.floor_size) {
-        return load::floor::reflect(address, size);
+        return match &options.floor_interface {
+            Some(interface) => load::floor::reflect_frames(interface, address, size),
+            None => load::floor::reflect(address, size),
+        };
     }
     // Cargo starts a benchmark in its package's folder, but people give paths from the top one.
     env::set_current_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."))?;

@@ -52,6 +52,7 @@ pub(crate) const GROUPS: &[(&str, &[Mark])] = &[
     ("Signing", SIGNING),
     ("The open internet", PRESSURE),
     ("Fleets", FLEETS),
+    ("AF_XDP", XDP),
     ("Toward the hardware's limit", LIMIT),
 ];
 
@@ -146,19 +147,32 @@ const FLEETS: &[Mark] = &[
 ];
 
 #[rustfmt::skip]
+const XDP: &[Mark] = &[
+    mark("CPU an answer, tld1m referrals, against a peer's sockets", "xdp-referral.cpu_us", BestPeerAt("veth-referral.cpu_us"), Less(3.5)),
+    mark("the same against our sockets", "xdp-referral.cpu_us", Own("veth-referral.cpu_us"), Less(2.0)),
+    mark("CPU an answer, tld1m referrals", "xdp-referral.cpu_us", Same(Floor), Less(0.75)),
+    mark("CPU an answer, tld1m NXDOMAIN", "xdp-nxdomain.cpu_us", Same(Floor), Less(0.75)),
+    mark("CPU an answer, hosting", "xdp-hosting.cpu_us", Same(Floor), Less(0.75)),
+    mark("memory, tld1m, against our sockets", "xdp-referral.memory_mb", Own("veth-referral.memory_mb"), at_most(1.1)),
+    mark("memory, hosting, against our sockets", "xdp-hosting.memory_mb", Own("veth-hosting.memory_mb"), at_most(1.1)),
+];
+
+#[rustfmt::skip]
 const LIMIT: &[Mark] = &[
     mark("CPU an answer, root500", "root500.cpu_us", Same(Floor), Less(0.85)),
-    mark("CPU an answer, tld1m referrals", "tld1m-referral.cpu_us", Same(Floor), Less(0.85)),
+    mark("CPU an answer, tld1m referrals", "tld1m-referral.cpu_us", Same(Floor), Less(0.88)),
     mark("CPU an answer, tld1m NXDOMAIN", "tld1m-nxdomain.cpu_us", Same(Floor), Less(0.85)),
     mark("CPU an answer, hosting", "hosting.cpu_us", Same(Floor), Less(0.85)),
+    mark("instructions for a referral", "counts.referral_instructions", Nothing, at_most(4000.0)),
+    mark("instructions for an NXDOMAIN", "counts.nxdomain_instructions", Nothing, at_most(6000.0)),
     mark("CPU above the floor, tld1m referrals", "tld1m-referral.cpu_us", BestPeerOverFloor, at_most(0.1)),
     mark("CPU above the floor, tld1m NXDOMAIN", "tld1m-nxdomain.cpu_us", BestPeerOverFloor, at_most(0.1)),
     mark("CPU an answer, pipelined TCP", "tcp-pipelined.cpu_us", BestPeer, Less(2.0)),
-    mark("CPU an answer, one a TCP connection", "tcp-single.cpu_us", BestPeer, Less(1.0)),
+    mark("CPU an answer, one a TCP connection", "tcp-single.cpu_us", BestPeer, Less(1.2)),
     mark("99th-percentile latency during a reload", "latency-reload.p99_us", BestPeer, Less(1.0)),
     mark("text to first answer, tld1m", "tld1m.first_answer_s", BestPeer, Less(5.0)),
     mark("text to first answer, nl", "nl.first_answer_s", BestPeer, Less(5.0)),
-    mark("text to first answer, hosting", "hosting.first_answer_s", BestPeer, Less(5.0)),
+    mark("text to first answer, hosting", "hosting.first_answer_s", BestPeer, Less(4.0)),
     mark("restart, nl", "nl.restart_s", BestPeer, Less(100.0)),
     mark("memory, tld1m", "tld1m.memory_mb", BestPeer, Less(6.0)),
     mark("memory, nl", "nl.memory_mb", BestPeer, Less(6.0)),

@@ -74,6 +74,9 @@ pub(crate) struct Options {
     pub(crate) floor: Option<SocketAddr>,
     #[arg(long, hide = true)]
     pub(crate) floor_size: Option<usize>,
+    /// Makes that the AF_XDP floor, on this interface.
+    #[arg(long, hide = true)]
+    pub(crate) floor_interface: Option<String>,
 
     /// Cargo passes this to every benchmark.
     #[arg(long, hide = true)]

@@ -17,6 +17,7 @@ use testkit::{
 
 use crate::harness::Harness;
 use crate::load::SOCKET_BUFFER;
+use crate::load::veth::Wire;
 use crate::workload::Workload;
 use crate::{probe, usage};
 
@@ -121,6 +122,8 @@ pub(crate) struct Server<'a> {
     pub(crate) address: SocketAddr,
     pub(crate) scratch: Scratch,
     pub(crate) harness: &'a Harness,
+    /// Set for a server that is asked over a veth pair.
+    pub(crate) wire: Option<&'a Wire>,
     command: Command,
     started: Instant,
 }
@@ -156,15 +159,19 @@ impl<'a> Server<'a> {
                 harness.zonecast(subject, &scratch, &["serve", "--config", "zonecast.toml"])
             }
         };
-        Self::spawn(harness, subject, scratch, setup.port, command)
+        let address = (setup.address, setup.port).into();
+        Self { address, ..Self::spawn(harness, subject, scratch, setup.port, command) }
     }
 
-    /// Starts the socket floor, with replies of `size` bytes.
-    pub(crate) fn floor(harness: &'a Harness, size: usize) -> Result<Self> {
+    /// Starts the socket floor, or on a wire the AF_XDP floor, with replies of `size` bytes.
+    pub(crate) fn floor(harness: &'a Harness, size: usize, wire: Option<&'a Wire>) -> Result<Self> {
         let (scratch, port) = (harness.scratch(), free_port());
         let mut command = scratch.command(env::current_exe()?);
-        command.args(["--floor", &loopback(port).to_string(), "--floor-size", &size.to_string()]);
-        let floor = Self::spawn(harness, Subject::Floor, scratch, port, command);
+        let address = wire.map_or(loopback(port), |wire| (wire.pair.host(1)[0], port).into());
+        command.args(["--floor", &address.to_string(), "--floor-size", &size.to_string()]);
+        command.args(wire.iter().flat_map(|wire| ["--floor-interface", &wire.pair.server_link]));
+        let floor =
+            Self { address, wire, ..Self::spawn(harness, Subject::Floor, scratch, port, command) };
         floor.wait("its socket", || Ok(floor.process.log().contains(crate::load::floor::READY)))?;
         Ok(floor)
     }
@@ -180,7 +187,16 @@ impl<'a> Server<'a> {
         rustix::fs::sync();
         let started = Instant::now();
         let process = Process::spawn(&mut command, scratch.join("log"));
-        Self { process, subject, address: loopback(port), scratch, harness, command, started }
+        Self {
+            process,
+            subject,
+            address: loopback(port),
+            scratch,
+            harness,
+            wire: None,
+            command,
+            started,
+        }
     }
 
     /// Seconds from the start until all these zones answered.
@@ -256,7 +272,9 @@ impl<'a> Server<'a> {
     }
 
     pub(crate) fn cpu_time(&self) -> Duration {
-        usage::cpu_time(&self.process.pids())
+        let mut pids = self.process.pids();
+        pids.extend(self.wire.map(|wire| wire.receiver));
+        usage::cpu_time(&pids)
     }
 
     pub(crate) fn memory_megabytes(&self) -> f64 {
@@ -299,10 +317,10 @@ pub(crate) fn number(json: &Value, name: &str) -> Result<f64> {
 
 /// zonecast's form of a peer's set-up. Many zones are served from their folder.
 pub(crate) fn zonecast_config(setup: &Setup) -> String {
-    let Setup { port, workers, server_lines, zone_lines, sections, .. } = setup;
+    let Setup { address, port, workers, server_lines, zone_lines, sections, .. } = setup;
     let key = tsig_table();
     let mut text = format!(
-        "[server]\nlisten = ['127.0.0.1:{port}']\nworkers = {workers}\nstate-dir = 'state'\n\
+        "[server]\nlisten = ['{address}:{port}']\nworkers = {workers}\nstate-dir = 'state'\n\
          control-socket = 'control.sock'\n{server_lines}\n{key}{sections}\n\
          [pattern.common]\nallow-transfer = [{{ from = '127.0.0.0/8' }}]\n"
     );

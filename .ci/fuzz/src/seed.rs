@@ -30,6 +30,18 @@ pub fn query() {
     save("query", &signed);
 }
 
+pub fn frame() {
+    let query = question(ZONES[0].apex(), Rtype::A);
+    for address in ["192.0.2.1:53", "[2001:db8::1]:53"] {
+        for tags in [&b""[..], b"\x81\0\0\x07", b"\x88\xa8\0\x07\x81\0\0\x09"] {
+            let end = xdp::Endpoint { mac: [2; 6], address: address.parse().unwrap() };
+            let mut frame = [0; 200];
+            let len = xdp::write_frame(end, end, tags, &query, &mut frame);
+            save("frame", &frame[..len]);
+        }
+    }
+}
+
 pub fn zone_text() {
     save("zone_text", NSEC_ZONE.as_bytes());
     EVERY_TYPE.lines().for_each(|line| save("zone_text", line.as_bytes()));

@@ -3,6 +3,7 @@
 pub(crate) mod floor;
 pub(crate) mod tcp;
 pub(crate) mod udp;
+pub(crate) mod veth;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;

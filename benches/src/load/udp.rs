@@ -12,7 +12,7 @@ use testkit::Client;
 use super::{LoadStats, SOCKET_BUFFER};
 use crate::queries::Queries;
 
-const PORTS: usize = 64;
+pub(super) const PORTS: usize = 64;
 
 /// Queries sent in one call.
 const BURST: usize = 32;
@@ -25,7 +25,7 @@ pub(crate) const FULL_WINDOW: usize = 6 * BURST;
 const MOST_OVERDUE: usize = 4 * BURST;
 
 /// With no reply for this long, the queries in flight are taken as lost.
-const REPLY_TIMEOUT: Duration = Duration::from_millis(200);
+pub(super) const REPLY_TIMEOUT: Duration = Duration::from_millis(200);
 
 /// Sends the queries of `range` as fast as they are answered, `window` of them in flight.
 pub(crate) fn saturate(
@@ -86,7 +86,8 @@ struct Generator<'a> {
     start: Instant,
     last_heard: Instant,
     is_timed: bool,
-    send_batch: sys::SendBatch,
+    /// The queries of one call, with their IDs.
+    burst: [Vec<u8>; BURST],
     receive_batch: sys::ReceiveBatch,
     stats: LoadStats,
 }
@@ -116,7 +117,7 @@ impl<'a> Generator<'a> {
             next_to_send: 0,
             next_to_receive: 0,
             in_flight: 0,
-            send_batch: sys::SendBatch::default(),
+            burst: Default::default(),
             receive_batch: sys::ReceiveBatch::default(),
             start: Instant::now(),
             last_heard: Instant::now(),
@@ -148,16 +149,15 @@ impl<'a> Generator<'a> {
         if self.in_flight == 0 {
             self.last_heard = now;
         }
-        for index in self.stats.sent..self.stats.sent + count {
+        for (index, copy) in (self.stats.sent..).zip(&mut self.burst[..count]) {
             let (query, rcode) = self.queries.get(self.first + index);
-            let room = &mut self.send_batch.room()[..query.len()];
-            room.copy_from_slice(query);
-            room[..2].copy_from_slice(&port.next_id.to_be_bytes());
-            self.send_batch.push(query.len(), None);
+            query.clone_into(copy);
+            copy[..2].copy_from_slice(&port.next_id.to_be_bytes());
             port.awaited[usize::from(port.next_id)] = Some((now, rcode));
             port.next_id = (port.next_id + 1) % Self::IDS;
         }
-        self.stats.refused += self.send_batch.send(&port.socket);
+        let burst = self.burst[..count].iter().map(|query| (&query[..], None));
+        self.stats.refused += sys::send_batch(&port.socket, burst);
         port.in_flight += count;
         self.in_flight += count;
         self.stats.sent += count;

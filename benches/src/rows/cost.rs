@@ -50,7 +50,7 @@ pub(super) fn compare_with_floor(
     let sample = over_udp(first.address, queries, 0..queries.len().min(2000))?;
     let size = sample.bytes.checked_div(sample.answered).context("no query was answered")?;
     // The floor knows no rcode but NOERROR.
-    let (floor, floor_queries) = (Server::floor(harness, size)?, queries.expecting_noerror());
+    let (floor, floor_queries) = (Server::floor(harness, size, None)?, queries.expecting_noerror());
     let mut cases = cases(name, servers, queries);
     cases.push(Case { name, server: &floor, queries: &floor_queries });
     compare(harness, cases, over_udp, queries.len().div_ceil(harness.turns()));
@@ -85,7 +85,10 @@ pub(super) fn capacity(server: &Server, queries: &Queries) -> Result<f64> {
 fn take_turn(Case { name, server, queries }: &Case, load: Load, range: Range<usize>) -> Result<()> {
     server.pin(1);
     let before = server.cpu_time();
-    let stats = load::generate(server.harness, || load(server.address, queries, range))?;
+    let stats = load::generate(server.harness, || match server.wire {
+        Some(wire) => wire.saturate(server.address, queries, range),
+        None => load(server.address, queries, range),
+    })?;
     let cpu = server.cpu_time().saturating_sub(before).as_secs_f64();
     server.unpin();
     let LoadStats { sent, answered, truncated, .. } = stats;

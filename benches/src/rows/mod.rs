@@ -17,6 +17,7 @@ mod signing;
 mod stream;
 mod transfers;
 mod updates;
+mod xdp;
 
 use anyhow::Result;
 
@@ -37,6 +38,8 @@ pub(crate) const ROWS: &[Row] = &[
     row("tld1m", serving::tld1m, "Load, cost of an answer, memory, AXFR out, size, stop"),
     row("hosting", serving::hosting, "Load, cost of an answer, memory, size, addzone and reload"),
     row("nl", serving::nl, "Load, memory, size, restart"),
+    row("xdp-tld1m", xdp::tld1m, "Cost of an answer through AF_XDP, on a veth pair"),
+    row("xdp-hosting", xdp::hosting, "The same for hosting"),
     row("growth", loading::growth, "Compiling a zone, and one ten times as large"),
     row("ixfr", transfers::ixfr, "AXFR in, and NOTIFY to served at each zone size"),
     row("overlay", transfers::overlay, "Cost of an answer after changes"),

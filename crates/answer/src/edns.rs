@@ -37,7 +37,8 @@ impl<'a> ReplyEdns<'a> {
     ) -> Self {
         let limit = match (client.transport, query.edns) {
             (Transport::Udp, Some(edns)) => {
-                edns.udp_size.min(settings.edns_size).max(edns::MIN_UDP_SIZE)
+                let ours = settings.edns_size.min(client.max_datagram);
+                edns.udp_size.min(ours).max(edns::MIN_UDP_SIZE)
             }
             (Transport::Udp, None) => edns::MIN_UDP_SIZE,
             _ => u16::MAX,

@@ -48,6 +48,8 @@ pub struct Client<'a> {
     pub now: u32,
     /// The key of the query's TSIG, once it has been verified.
     pub key: Option<&'a Name>,
+    /// The longest UDP reply that the way back carries whole, where that is known.
+    pub max_datagram: u16,
     /// Bytes to keep free for the reply's TSIG.
     pub reserve: usize,
     /// The zone's seconds to live, for an EXPIRE option (RFC 7314).
@@ -61,7 +63,17 @@ impl Client<'_> {
     #[inline]
     pub fn new(address: IpAddr, transport: Transport, now: u32) -> Self {
         let may_sign = transport != Transport::Udp;
-        Self { address, transport, now, key: None, reserve: 0, expire: None, may_sign }
+        let max_datagram = u16::MAX;
+        Self {
+            address,
+            transport,
+            now,
+            key: None,
+            max_datagram,
+            reserve: 0,
+            expire: None,
+            may_sign,
+        }
     }
 }
 

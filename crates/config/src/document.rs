@@ -18,7 +18,7 @@ use crate::bounded_read::read_bytes;
 use crate::location::{ConfigFile, Location};
 use crate::redact::find_misplaced_secret;
 use crate::secrets::KeyTable;
-use crate::server::{Hsm, Log, Rrl, Server, Tls};
+use crate::server::{Hsm, Log, Rrl, Server, Tls, Xdp};
 use crate::signing::DnssecTable;
 use crate::zone::ZoneTable;
 
@@ -58,6 +58,7 @@ pub(crate) struct Tables {
     pub(crate) server: Option<Spanned<Server>>,
     pub(crate) log: Option<Spanned<Log>>,
     pub(crate) tls: Option<Spanned<Tls>>,
+    pub(crate) xdp: Option<Spanned<Xdp>>,
     pub(crate) rrl: Option<Spanned<Rrl>>,
     pub(crate) hsm: BTreeMap<Spanned<String>, Hsm>,
     pub(crate) key: BTreeMap<Spanned<String>, KeyTable>,

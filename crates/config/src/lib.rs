@@ -34,7 +34,7 @@ pub use self::flags::{Flags, TRIAL_PORT, user_control_socket};
 pub use self::name_pattern::NamePattern;
 pub use self::peer::{KeyPin, Peer, PeerTls};
 pub use self::redact::{without_key_material, without_secrets};
-pub use self::server::{Hsm, Level, Log, LogFormat, Rrl, Server, Tls};
+pub use self::server::{Hsm, Level, Log, LogFormat, Rrl, Server, Tls, Xdp, XdpMode};
 pub use self::signing::{Dnssec, Salt};
 pub use self::template::FileTemplate;
 pub use self::value::{Address, MaxShrink, Percent};
@@ -51,6 +51,7 @@ pub struct Config {
     pub server: Server,
     pub log: Log,
     pub tls: Option<Tls>,
+    pub xdp: Option<Xdp>,
     /// Absent if rate limiting is off.
     pub rrl: Option<Rrl>,
     /// From `cookie-secret-file`.

@@ -63,6 +63,9 @@ impl<'a> Resolver<'a> {
             tls.resolve_paths(folder);
             self.config.tls = Some(tls);
         }
+        if let Some(xdp) = self.single("xdp", start, tables.xdp) {
+            self.config.xdp = Some(xdp);
+        }
         if let Some(rrl) = self.single("rrl", start, tables.rrl) {
             self.config.rrl = rrl.enabled.then_some(rrl);
         }

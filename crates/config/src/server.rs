@@ -1,5 +1,6 @@
 //! The tables that concern the daemon as a whole.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
@@ -11,7 +12,7 @@ use answer::rrl::Limits;
 use data_encoding::HEXLOWER_PERMISSIVE;
 use ipnet::IpNet;
 use serde::de::{Error, IntoDeserializer};
-use serde::{Deserialize, Deserializer};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::value::{self, Address, resolve_paths};
 use crate::{SYSTEM_CONTROL_SOCKET, SYSTEM_STATE_DIR};
@@ -151,6 +152,24 @@ impl Tls {
     }
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Xdp {
+    #[serde(deserialize_with = "interfaces")]
+    pub interfaces: BTreeSet<String>,
+    #[serde(default)]
+    pub mode: XdpMode,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum XdpMode {
+    #[default]
+    Auto,
+    Native,
+    Generic,
+}
+
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
 pub struct Hsm {
@@ -225,6 +244,22 @@ fn metrics<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, D::
     /// The port that CoreDNS has made usual for a nameserver's metrics.
     const PORT: u16 = 9153;
     Ok(Some(Address::deserialize(from)?.or_port(PORT)))
+}
+
+fn interfaces<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeSet<String>, D::Error> {
+    /// Linux's IFNAMSIZ, less the final zero.
+    const MAX_LEN: usize = 15;
+    let names = BTreeSet::<String>::deserialize(from)?;
+    let is_forbidden = |c: char| c.is_whitespace() || c.is_control() || matches!(c, '/' | ':');
+    let is_bad =
+        |name: &&String| !(1..=MAX_LEN).contains(&name.len()) || name.contains(is_forbidden);
+    match names.iter().find(is_bad) {
+        Some(name) => Err(Error::custom(format!(
+            "{name:?} cannot name an interface; `ip link` shows the names, such as \"eth0\""
+        ))),
+        None if names.is_empty() => Err(Error::custom("name an interface, or remove `[xdp]`")),
+        None => Ok(names),
+    }
 }
 
 /// Text as it stands, or bytes in hexadecimal after `0x`.

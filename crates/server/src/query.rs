@@ -141,7 +141,7 @@ impl<'q> Exchange<'_, 'q> {
         limit_signing: impl FnOnce(&Reply<'q>, &mut dyn FnMut() -> Outcome<'q>) -> Option<Outcome<'q>>,
     ) -> Handled<'q> {
         let Self { responder, service, batch, index, .. } = self;
-        let client = Client::new(origin.address, origin.transport, self.now);
+        let client = origin.client(self.now);
         let Outcome::Reply(mut reply) =
             responder.respond_in(&service.settings, batch, index, &client, out)
         else {

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use answer::Transport;
+use answer::{Client, Transport};
 use config::ZoneSettings;
 use transfer::ReplyWriter;
 use wire::edns::ExtendedError;
@@ -20,6 +20,8 @@ pub(crate) struct Origin {
     pub(crate) transport: Transport,
     /// Whether a TLS handshake selected the ALPN token `dot`.
     pub(crate) has_dot_alpn: bool,
+    /// The longest UDP reply that fits the interface, where the kernel is not there to fragment it.
+    pub(crate) max_datagram: u16,
 }
 
 /// A well-formed request whose TSIG, if it has one, is good.
@@ -42,7 +44,13 @@ pub(crate) struct Denial {
 impl Origin {
     #[inline]
     pub(crate) fn new(address: IpAddr, transport: Transport) -> Self {
-        Self { address, transport, has_dot_alpn: false }
+        Self { address, transport, has_dot_alpn: false, max_datagram: u16::MAX }
+    }
+
+    /// `now` is Unix time.
+    #[inline]
+    pub(crate) fn client(&self, now: u32) -> Client<'static> {
+        Client { max_datagram: self.max_datagram, ..Client::new(self.address, self.transport, now) }
     }
 }
 

@@ -6,6 +6,8 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::ptr;
 
+use arrayvec::ArrayVec;
+
 /// Beyond this many datagrams a call, the call's own cost no longer shows.
 pub const BATCH: usize = 64;
 /// A longer datagram is cut to this length when received.
@@ -48,6 +50,41 @@ union PacketInfo {
 impl ReturnPath {
     // SAFETY: every field is plain C data, for which all zeros is a value.
     const NONE: Self = unsafe { mem::zeroed() };
+
+    /// For a datagram that did not come through the socket that sends its reply.
+    pub fn new(peer: SocketAddr, local: IpAddr) -> Self {
+        let mut path = Self::NONE;
+        match peer {
+            SocketAddr::V4(peer) => {
+                path.peer.v4.sin_family = libc::AF_INET as _;
+                path.peer.v4.sin_port = peer.port().to_be();
+                path.peer.v4.sin_addr.s_addr = peer.ip().to_bits().to_be();
+                path.peer_len = size_of::<libc::sockaddr_in>() as _;
+            }
+            SocketAddr::V6(peer) => {
+                path.peer.v6.sin6_family = libc::AF_INET6 as _;
+                path.peer.v6.sin6_port = peer.port().to_be();
+                path.peer.v6.sin6_addr.s6_addr = peer.ip().octets();
+                path.peer.v6.sin6_scope_id = peer.scope_id();
+                path.peer_len = size_of::<libc::sockaddr_in6>() as _;
+            }
+        }
+        let Control { header, info } = &mut path.control;
+        let info_len;
+        (header.cmsg_level, header.cmsg_type, info_len) = match local {
+            IpAddr::V4(local) => {
+                info.v4.ipi_spec_dst.s_addr = local.to_bits().to_be();
+                (libc::IPPROTO_IP, libc::IP_PKTINFO, size_of::<libc::in_pktinfo>())
+            }
+            IpAddr::V6(local) => {
+                info.v6.ipi6_addr.s6_addr = local.octets();
+                (libc::IPPROTO_IPV6, libc::IPV6_PKTINFO, size_of::<libc::in6_pktinfo>())
+            }
+        };
+        path.control_len = size_of::<libc::cmsghdr>() + info_len;
+        header.cmsg_len = path.control_len as _;
+        path
+    }
 
     #[inline]
     pub fn peer(&self) -> SocketAddr {
@@ -168,6 +205,11 @@ impl ReceiveBatch {
     }
 
     #[inline]
+    pub fn peer(&self, index: usize) -> IpAddr {
+        self.paths[index].peer().ip()
+    }
+
+    #[inline]
     pub fn return_path(&self, index: usize) -> ReturnPath {
         let header = &self.headers[..self.count][index].msg_hdr;
         let (peer_len, control_len) = (header.msg_namelen, header.msg_controllen as _);
@@ -179,95 +221,33 @@ impl ReceiveBatch {
     }
 }
 
-/// Up to [`BATCH`] datagrams to send, packed end to end so that few cache lines hold them.
-pub struct SendBatch {
-    headers: Vec<libc::mmsghdr>,
-    parts: Vec<libc::iovec>,
-    paths: Vec<ReturnPath>,
-    bytes: Vec<u8>,
-    count: usize,
-    used: usize,
-}
-
-// SAFETY: the pointers lead only to heap memory that the value owns.
-unsafe impl Send for SendBatch {}
-
-impl Default for SendBatch {
-    fn default() -> Self {
-        Self {
-            headers: vec![NO_HEADER; BATCH],
-            parts: vec![iovec(ptr::null_mut(), 0); BATCH],
-            paths: vec![ReturnPath::NONE; BATCH],
-            bytes: vec![0; BATCH * MAX_DATAGRAM],
-            count: 0,
-            used: 0,
-        }
+/// Sends up to [`BATCH`] datagrams without waiting, and gives the number that the kernel refused.
+/// One that is refused does not hold up the rest. A connected socket needs no paths.
+#[inline]
+pub fn send_batch<'a>(
+    socket: &UdpSocket,
+    datagrams: impl Iterator<Item = (&'a [u8], Option<ReturnPath>)>,
+) -> usize {
+    let mut queued = ArrayVec::<_, BATCH>::new();
+    for (message, path) in datagrams {
+        let part = iovec(message.as_ptr().cast_mut(), message.len());
+        queued.push((part, path.unwrap_or(ReturnPath::NONE)));
     }
-}
-
-impl SendBatch {
-    /// Where to write the next datagram.
-    #[inline]
-    pub fn room(&mut self) -> &mut [u8] {
-        &mut self.bytes[self.used..][..MAX_DATAGRAM]
+    let mut headers = ArrayVec::<_, BATCH>::new();
+    for (part, path) in &mut queued {
+        headers.push(libc::mmsghdr { msg_hdr: path.header(part), msg_len: 0 });
     }
-
-    /// Queues the first `len` bytes of [`SendBatch::room`]. A connected socket needs no path.
-    #[inline]
-    pub fn push(&mut self, len: usize, path: Option<&ReturnPath>) {
-        assert!(len <= MAX_DATAGRAM);
-        self.parts[self.count].iov_len = len;
-        self.paths[self.count] = *path.unwrap_or(&ReturnPath::NONE);
-        self.count += 1;
-        self.used += len;
+    let (mut done, mut refused) = (0, 0);
+    while done < headers.len() {
+        let (socket, rest) = (socket.as_raw_fd(), &mut headers[done..]);
+        // SAFETY: each header points into `queued` and at a message, which are only read.
+        let sent = unsafe {
+            libc::sendmmsg(socket, rest.as_mut_ptr(), rest.len() as _, libc::MSG_DONTWAIT as _)
+        };
+        done += sent.max(1) as usize;
+        refused += usize::from(sent < 1);
     }
-
-    /// Lets `revise` edit each queued datagram in turn, and give how much of it is sent, if any.
-    #[inline]
-    pub fn revise(&mut self, mut revise: impl FnMut(&mut [u8]) -> Option<usize>) {
-        let (mut start, count) = (0, mem::take(&mut self.count));
-        self.used = 0;
-        for index in 0..count {
-            let old_len = self.parts[index].iov_len;
-            if let Some(len) = revise(&mut self.bytes[start..][..old_len]) {
-                assert!(len <= old_len);
-                if start != self.used || index != self.count {
-                    self.bytes.copy_within(start..start + len, self.used);
-                    self.paths[self.count] = self.paths[index];
-                }
-                self.parts[self.count].iov_len = len;
-                self.count += 1;
-                self.used += len;
-            }
-            start += old_len;
-        }
-    }
-
-    /// Sends what is queued, without waiting, and gives the number that the kernel refused.
-    /// One that is refused does not hold up the rest.
-    #[inline]
-    pub fn send(&mut self, socket: &UdpSocket) -> usize {
-        let count = mem::take(&mut self.count);
-        self.used = 0;
-        let mut start = self.bytes.as_mut_ptr();
-        let queued = self.parts.iter_mut().zip(&mut self.paths);
-        for (header, (part, path)) in self.headers[..count].iter_mut().zip(queued) {
-            part.iov_base = start.cast();
-            start = start.wrapping_add(part.iov_len);
-            header.msg_hdr = path.header(part);
-        }
-        let (mut done, mut refused) = (0, 0);
-        while done < count {
-            let (socket, rest) = (socket.as_raw_fd(), &mut self.headers[done..count]);
-            // SAFETY: each header was just pointed at its path and at bytes within `self.bytes`.
-            let sent = unsafe {
-                libc::sendmmsg(socket, rest.as_mut_ptr(), rest.len() as _, libc::MSG_DONTWAIT as _)
-            };
-            done += sent.max(1) as usize;
-            refused += usize::from(sent < 1);
-        }
-        refused
-    }
+    refused
 }
 
 fn iovec(start: *mut u8, len: usize) -> libc::iovec {
@@ -279,49 +259,28 @@ mod tests {
     use super::*;
 
     #[test]
-    fn revised_datagrams_are_cut_or_left_out() {
-        let [sender, receiver] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
-        sender.connect(receiver.local_addr().unwrap()).unwrap();
-        let (mut receive_batch, mut send_batch) = (ReceiveBatch::default(), SendBatch::default());
-        for text in [b"one", b"two", b"six", b"ten"] {
-            send_batch.room()[..3].copy_from_slice(text);
-            send_batch.push(3, None);
-        }
-        let mut lens = [Some(3), None, Some(1), Some(3)].into_iter();
-        send_batch.revise(|_| lens.next().unwrap());
-        assert_eq!((send_batch.send(&sender), receive_batch.receive(&receiver).unwrap()), (0, 3));
-        assert_eq!(
-            [0, 1, 2].map(|index| receive_batch.message(index)),
-            [&b"one"[..], b"s", b"ten"]
-        );
-    }
-
-    #[test]
     fn a_reply_that_is_refused_does_not_hold_up_the_rest() {
         let [server, client] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
         client.connect(server.local_addr().unwrap()).unwrap();
-        let (mut receive_batch, mut send_batch) = (ReceiveBatch::default(), SendBatch::default());
-        assert_eq!(
-            receive_batch.try_receive(&server).unwrap_err().kind(),
-            io::ErrorKind::WouldBlock
-        );
-        send_batch.room()[..3].copy_from_slice(b"ask");
-        send_batch.push(3, None);
-        assert_eq!(send_batch.send(&client), 0);
+        let mut received = ReceiveBatch::default();
+        assert_eq!(received.try_receive(&server).unwrap_err().kind(), io::ErrorKind::WouldBlock);
+        assert_eq!(send_batch(&client, [(&b"ask"[..], None)].into_iter()), 0);
 
-        assert_eq!(receive_batch.receive(&server).unwrap(), 1);
-        let path = receive_batch.return_path(0);
-        assert_eq!(
-            (receive_batch.message(0), path.peer()),
-            (&b"ask"[..], client.local_addr().unwrap())
-        );
-        send_batch.push(9, None);
-        send_batch.room()[..5].copy_from_slice(b"reply");
-        send_batch.push(5, Some(&path));
-        assert_eq!(send_batch.send(&server), 1);
-        assert_eq!(
-            (receive_batch.receive(&client).unwrap(), receive_batch.message(0)),
-            (1, &b"reply"[..])
-        );
+        assert_eq!(received.receive(&server).unwrap(), 1);
+        let path = received.return_path(0);
+        assert_eq!((received.message(0), path.peer()), (&b"ask"[..], client.local_addr().unwrap()));
+        let replies = [(&b"to nobody"[..], None), (b"reply", Some(path))];
+        assert_eq!(send_batch(&server, replies.into_iter()), 1);
+        assert_eq!((received.receive(&client).unwrap(), received.message(0)), (1, &b"reply"[..]));
+    }
+
+    #[test]
+    fn a_path_that_is_made_up_sets_both_addresses() {
+        let [server, client] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+        let from = Ipv4Addr::new(127, 0, 0, 7);
+        let path = ReturnPath::new(client.local_addr().unwrap(), from.into());
+        path.send(&server, b"reply").unwrap();
+        let (_, source) = client.recv_from(&mut [0; 8]).unwrap();
+        assert_eq!(source, (from, server.local_addr().unwrap().port()).into());
     }
 }

@@ -1,14 +1,16 @@
 //! All unsafe code, behind a safe API.
 
+pub mod bpf;
 mod datagram;
 mod process;
 mod socket;
+pub mod xsk;
 
-pub use datagram::{BATCH, MAX_DATAGRAM, ReceiveBatch, ReturnPath, SendBatch};
+pub use datagram::{BATCH, MAX_DATAGRAM, ReceiveBatch, ReturnPath, send_batch};
 pub use process::{User, interrupt};
 pub use socket::{
-    Poller, ReceiveQueue, ignore_path_mtu, receive_queue, report_destination, set_buffer_sizes,
-    unsent_bytes,
+    Poller, ReceiveQueue, ignore_path_mtu, queue_count, receive_queue, report_destination,
+    set_buffer_sizes, unsent_bytes,
 };
 
 fn check(result: libc::c_int) -> std::io::Result<()> {

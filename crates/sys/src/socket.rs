@@ -2,8 +2,8 @@
 
 use std::io;
 use std::mem::size_of_val;
-use std::net::UdpSocket;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
+use std::time::Duration;
 
 use libc::{IPPROTO_IP, IPPROTO_IPV6, SOL_SOCKET, c_int};
 
@@ -67,19 +67,41 @@ pub fn unsent_bytes(socket: &impl AsRawFd) -> io::Result<usize> {
     Ok(bytes as usize)
 }
 
+/// How many queues of an interface both receive and send. `socket` is any one of its namespace.
+pub fn queue_count(socket: &impl AsRawFd, interface: &str) -> io::Result<u32> {
+    const ETHTOOL_GCHANNELS: u32 = 0x3c;
+    let mut channels = [ETHTOOL_GCHANNELS, 0, 0, 0, 0, 0, 0, 0, 0];
+    // SAFETY: `ifreq` is plain C data, for which all zeros is a value.
+    let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+    let name = request.ifr_name[..libc::IFNAMSIZ - 1].iter_mut();
+    name.zip(interface.bytes()).for_each(|(to, from)| *to = from as _);
+    request.ifr_ifru.ifru_data = channels.as_mut_ptr().cast();
+    // SAFETY: the name ends in a zero, and `channels` has the size of `ethtool_channels`.
+    match check(unsafe {
+        libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &raw mut request)
+    }) {
+        Err(error) if error.raw_os_error() == Some(libc::EOPNOTSUPP) => Ok(1),
+        result => result.map(|()| {
+            let [.., receiving, sending, _other, combined] = channels;
+            (receiving.min(sending) + combined).max(1)
+        }),
+    }
+}
+
 /// Waits for any of a fixed set of sockets to become readable.
 pub struct Poller(Vec<libc::pollfd>);
 
 impl Poller {
-    pub fn new<'a>(sockets: impl IntoIterator<Item = &'a UdpSocket>) -> Self {
+    pub fn new<'a>(sockets: impl IntoIterator<Item = BorrowedFd<'a>>) -> Self {
         let entry = |fd| libc::pollfd { fd, events: libc::POLLIN, revents: 0 };
         Self(sockets.into_iter().map(|socket| entry(socket.as_raw_fd())).collect())
     }
 
     /// Gives the positions of the sockets that are ready.
-    pub fn wait(&mut self) -> io::Result<impl Iterator<Item = usize>> {
+    pub fn wait(&mut self, timeout: Option<Duration>) -> io::Result<impl Iterator<Item = usize>> {
+        let timeout = timeout.map_or(-1, |timeout| timeout.as_millis() as c_int);
         // SAFETY: the pointer and the length describe one vector.
-        check(unsafe { libc::poll(self.0.as_mut_ptr(), self.0.len() as _, -1) })?;
+        check(unsafe { libc::poll(self.0.as_mut_ptr(), self.0.len() as _, timeout) })?;
         Ok(self.0.iter().enumerate().filter(|(_, entry)| entry.revents != 0).map(|(at, _)| at))
     }
 }

@@ -22,6 +22,7 @@ mod proxy;
 mod response;
 mod scratch;
 mod update;
+mod veth;
 mod wait;
 
 pub use client::{Client, read_frame, write_frame};
@@ -37,4 +38,5 @@ pub use response::Response;
 pub use rustix::process::Signal;
 pub use scratch::{Scratch, binary, released_binary, shared, zone_text};
 pub use update::txt_update;
+pub use veth::Veth;
 pub use wait::{DEADLINE, wait_for, wait_until};

@@ -43,6 +43,12 @@ pub fn free_port() -> u16 {
 /// Moves this thread, and the threads and processes that it starts from now on, into a new network
 /// namespace that has only loopback. Needs root.
 pub fn isolate() {
+    enter(&new_namespace());
+    PRIVATE_NAMESPACES.lock().unwrap().push(namespace());
+}
+
+/// A network namespace that has only loopback, and ends when nothing uses it any more.
+pub(crate) fn new_namespace() -> File {
     let mut holder = Command::new("unshare")
         .args(["--net", "sh", "-c", "ip link set lo up && echo && read _"])
         .stdin(Stdio::piped())
@@ -50,13 +56,14 @@ pub fn isolate() {
         .spawn()
         .expect("cannot run unshare");
     let ready = holder.stdout.as_mut().expect("piped").read_exact(&mut [0]);
-    let entered = ready.and_then(|()| {
-        let namespace = File::open(format!("/proc/{}/ns/net", holder.id()))?;
-        Ok(move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))?)
-    });
+    let namespace = ready.and_then(|()| File::open(format!("/proc/{}/ns/net", holder.id())));
     holder.wait().expect("cannot wait for unshare");
-    entered.expect("cannot make a network namespace, which needs root and iproute2");
-    PRIVATE_NAMESPACES.lock().unwrap().push(namespace());
+    namespace.expect("cannot make a network namespace, which needs root and iproute2")
+}
+
+pub(crate) fn enter(namespace: &File) {
+    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
+        .expect("cannot enter a network namespace");
 }
 
 /// Other nameservers send queries and NOTIFYs of their own accord, so they run only in a

@@ -17,6 +17,7 @@ use zone_manager::{Figures, Health, Outcome, Report, ZoneManager};
 
 use self::shared_read::SharedRead;
 pub(crate) use self::startup_settings::StartupSettings;
+use crate::listen::xdp_interface::XdpStatus;
 use crate::listen::{Listeners, Sockets};
 use crate::log::{Verbosity, one_line};
 use crate::metrics::{Reading, TransferCounters};
@@ -66,6 +67,8 @@ pub(crate) struct Status {
     state_dir: String,
     #[serde(flatten)]
     figures: Figures,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    xdp: Vec<XdpStatus>,
     pub(crate) problems: Vec<String>,
     /// What will become a problem.
     warnings: Vec<String>,
@@ -118,15 +121,21 @@ impl AdminService {
     }
 
     pub(crate) async fn status(&self) -> Status {
-        let health = self.health().await;
+        let (health, xdp) = (self.health().await, self.sockets.xdp.iter());
         Status {
             version: env!("CARGO_PKG_VERSION"),
             pid: std::process::id(),
             uptime_seconds: self.started.elapsed().as_secs(),
             state_dir: self.zones.config().server.state_dir.display().to_string(),
             figures: health.figures,
+            xdp: xdp.clone().map(|interface| interface.status()).collect(),
             problems: health.problems(),
-            warnings: health.warnings.clone(),
+            warnings: health
+                .warnings
+                .iter()
+                .cloned()
+                .chain(xdp.filter_map(|it| it.warning()))
+                .collect(),
         }
     }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use config::Config;
+use config::{Config, Xdp};
 
 /// The field names are part of the upgrade protocol.
 #[derive(Serialize, Deserialize)]
@@ -19,6 +19,7 @@ pub(crate) struct StartupSettings {
     metrics: Option<SocketAddr>,
     user: Option<String>,
     tls_listen: Vec<SocketAddr>,
+    xdp: Option<Xdp>,
 }
 
 impl StartupSettings {
@@ -32,6 +33,7 @@ impl StartupSettings {
             metrics: server.metrics,
             user: server.user,
             tls_listen: config.tls.as_ref().map(|tls| tls.listen.clone()).unwrap_or_default(),
+            xdp: config.xdp.clone(),
         }
     }
 
@@ -45,6 +47,7 @@ impl StartupSettings {
             keep("server.control-socket", &mut server.control_socket, self.control_socket),
             keep("server.metrics", &mut server.metrics, self.metrics),
             keep("server.user", &mut server.user, self.user),
+            keep("xdp", &mut config.xdp, self.xdp),
             config
                 .tls
                 .as_mut()

@@ -64,6 +64,9 @@ fn serve(mut flags: Flags, predecessor: Option<&Predecessor>) -> anyhow::Result<
         Some(predecessor) => predecessor.receive(config)?,
         None => bind(config, &flags)?,
     };
+    if config.xdp.is_some() {
+        user::drop_xdp_capabilities()?;
+    }
     if flags.config.is_none() {
         // Wherever it ended up, a `reconfig` must not take that for a change.
         flags.control_socket = Some(config.server.control_socket.clone());

@@ -1,4 +1,4 @@
-//! Gives up root for the `user` of the config.
+//! Gives up root for the `user` of the config, and the capabilities that AF_XDP needed.
 
 use std::os::unix::fs::{DirBuilderExt, lchown};
 use std::path::Path;
@@ -8,6 +8,7 @@ use anyhow::{Context, ensure};
 use rustix::fs::{Access, access};
 use rustix::io::Errno;
 use rustix::process::geteuid;
+use rustix::thread::{CapabilitySet, capabilities, set_capabilities};
 
 use config::Server;
 
@@ -54,6 +55,26 @@ impl Account {
     fn chown(&self, path: &Path) -> io::Result<()> {
         lchown(path, Some(self.0.uid), Some(self.0.gid))
     }
+}
+
+/// Each thread has capabilities of its own, so call this while only the pool's have been started.
+pub(super) fn drop_xdp_capabilities() -> anyhow::Result<()> {
+    let dropped = CapabilitySet::BPF
+        | CapabilitySet::IPC_LOCK
+        | CapabilitySet::NET_ADMIN
+        | CapabilitySet::NET_RAW
+        | CapabilitySet::PERFMON
+        | CapabilitySet::SYS_ADMIN;
+    let drop_here = || {
+        let mut sets = capabilities(None)?;
+        // The ambient set shrinks with these, so no command that we run gets them back.
+        for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
+            set.remove(dropped);
+        }
+        set_capabilities(None, sets)
+    };
+    let results = rayon::broadcast(|_| drop_here()).into_iter().chain([drop_here()]);
+    results.collect::<Result<(), _>>().context("cannot give up the capabilities for AF_XDP")
 }
 
 /// Makes what is missing of `folder` as the daemon would have, if root runs a command for a config

@@ -2,6 +2,7 @@
 
 mod close;
 mod connections;
+mod datagrams;
 mod handover;
 mod rrl;
 mod signing_budget;
@@ -9,6 +10,9 @@ mod sockets;
 mod tcp;
 mod tls;
 mod udp;
+mod workers;
+mod xdp;
+pub(crate) mod xdp_interface;
 
 use std::io;
 use std::net::{TcpListener, TcpStream};
@@ -23,7 +27,7 @@ use tokio::task::JoinSet;
 pub(crate) use self::connections::{ConnectionTable, accept};
 use self::rrl::RrlLog;
 pub(crate) use self::sockets::Sockets;
-use self::udp::Workers;
+use self::workers::Workers;
 use crate::query::QueryHandler;
 use crate::service::Service;
 
@@ -74,7 +78,7 @@ impl Listeners {
         self: &Arc<Self>,
         sockets: &Sockets,
         streams: &Runtime,
-    ) -> io::Result<ListenerTasks> {
+    ) -> anyhow::Result<ListenerTasks> {
         let _entered = streams.enter();
         let mut tasks = JoinSet::new();
         for listener in &sockets.tcp {
@@ -90,7 +94,31 @@ impl Listeners {
             tasks.spawn(accept(for_tokio(listener)?, self.connections.clone(), serve));
         }
         tasks.spawn(rrl::run_log(self.clone()));
-        Ok(ListenerTasks { workers: Workers::start(self, &sockets.udp)?, tasks })
+        Ok(ListenerTasks { workers: self.start_workers(sockets)?, tasks })
+    }
+
+    /// The AF_XDP queues are dealt out among as many threads again as the sockets have.
+    fn start_workers(self: &Arc<Self>, sockets: &Sockets) -> anyhow::Result<Workers> {
+        let mut workers = Workers::default();
+        if !sockets.xdp.is_empty() {
+            let listen = sockets.udp[0].iter().flat_map(|socket| socket.local_addr()).collect();
+            let follow = xdp_interface::start_following(sockets.xdp.clone(), listen)?;
+            workers.spawn("xdp-links".into(), follow)?;
+        }
+        let queues = sockets.xdp.iter().flat_map(|interface| {
+            (0..interface.attached.queues.len()).map(|queue| (interface.clone(), queue))
+        });
+        for (index, own) in sockets.udp.iter().enumerate() {
+            let (listeners, udp) = (self.clone(), own.clone());
+            workers.spawn(format!("udp-{index}"), move |stop| udp::run(&listeners, &udp, stop))?;
+            let queues = Vec::from_iter(queues.clone().skip(index).step_by(sockets.udp.len()));
+            if !queues.is_empty() {
+                let (listeners, udp) = (self.clone(), own.clone());
+                let run = move |stop: &_| xdp::run(&listeners, &queues, &udp, stop);
+                workers.spawn(format!("xdp-{index}"), run)?;
+            }
+        }
+        Ok(workers)
     }
 }
 

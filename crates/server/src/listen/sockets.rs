@@ -8,6 +8,7 @@ use diagnostic::Diagnostic;
 use rustix::io::Errno;
 use socket2::{Domain, Socket, Type};
 
+use super::xdp_interface::XdpInterface;
 use config::Config;
 
 /// Holds some 10,000 queries: what one worker answers in a few scheduler slices.
@@ -22,6 +23,7 @@ const MAX_UNSENT_BYTES: u32 = 128 << 10;
 pub(crate) struct Sockets {
     /// For each worker, one socket on each address.
     pub(crate) udp: Vec<Vec<Arc<UdpSocket>>>,
+    pub(crate) xdp: Vec<Arc<XdpInterface>>,
     pub(crate) tcp: Vec<TcpListener>,
     pub(crate) tls: Vec<TcpListener>,
     pub(crate) metrics: Option<TcpListener>,
@@ -42,17 +44,17 @@ impl Sockets {
             sockets.tls.push(listen(address)?);
         }
         sockets.metrics = config.server.metrics.map(listen).transpose()?;
+        if let Some(xdp) = &config.xdp {
+            sockets.xdp = XdpInterface::attach_all(xdp)?;
+        }
         Ok(sockets)
     }
 
     /// Datagrams that the kernel dropped because no worker took them in time.
     pub(crate) fn receive_drops(&self) -> u64 {
-        self.udp
-            .iter()
-            .flatten()
-            .flat_map(sys::receive_queue)
-            .map(|queue| u64::from(queue.drops))
-            .sum()
+        let sockets = self.udp.iter().flatten().flat_map(sys::receive_queue);
+        let queues = self.xdp.iter().flat_map(|interface| &interface.attached.queues);
+        sockets.map(|queue| u64::from(queue.drops)).chain(queues.map(|it| it.receive_drops())).sum()
     }
 
     /// `SO_REUSEPORT` would share a port with another server in silence. So the TCP listener goes

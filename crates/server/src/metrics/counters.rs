@@ -18,6 +18,8 @@ pub(crate) enum Event {
     Ignored,
     Truncated,
     SendError,
+    XdpFrame,
+    XdpMalformed,
     RrlDrop,
     RrlSlip,
     RrlStart,
@@ -31,13 +33,15 @@ pub(crate) enum Event {
 }
 
 #[rustfmt::skip]
-const EVENT_METRICS: [(&str, &str, Event); 13] = [
+const EVENT_METRICS: [(&str, &str, Event); 15] = [
     ("truncated_total", "Responses sent with TC, slips included.", Event::Truncated),
     ("ignored_total", "Messages that were responses, or shorter than a header.", Event::Ignored),
     ("rrl_dropped_total", "Responses that rate limiting dropped, or would have.", Event::RrlDrop),
     ("rrl_slipped_total", "Responses that rate limiting truncated, or would have.", Event::RrlSlip),
     ("rrl_starts_total", "Times that rate limiting began for some prefix.", Event::RrlStart),
     ("udp_send_errors_total", "UDP responses that the kernel did not take.", Event::SendError),
+    ("xdp_frames_total", "Frames received through AF_XDP.", Event::XdpFrame),
+    ("xdp_malformed_total", "Those of them that were dropped as malformed or forged.", Event::XdpMalformed),
     ("tcp_connections_total", "TCP and TLS connections served.", Event::TcpConnection),
     ("tcp_timeouts_total", "Connections closed as idle, or for not reading.", Event::TcpTimeout),
     ("tcp_evictions_total", "Connections closed to make room for a new one.", Event::TcpEviction),

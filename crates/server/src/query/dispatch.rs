@@ -244,7 +244,7 @@ impl Dispatcher {
             reserve: tsig_len,
             expire: wants_expire.then(|| self.zones.lifetime(apex)).flatten(),
             may_sign: origin.transport != Transport::Udp || key.is_some(),
-            ..Client::new(origin.address, origin.transport, unix_now())
+            ..origin.client(unix_now())
         };
         let (service, snapshot) = (self.service.load(), self.zones.snapshot().load());
         SCRATCH.with_borrow_mut(|(responder, out)| {

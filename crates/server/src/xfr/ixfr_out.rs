@@ -72,7 +72,7 @@ impl Transfer<'_, '_> {
     fn fits(&self, frames: &Frames) -> bool {
         let theirs = self.request.message.edns.map_or(0, |opt| opt.udp_size);
         let ours = self.shared.service.load().settings.edns_size;
-        let room = theirs.min(ours).max(edns::MIN_UDP_SIZE);
+        let room = theirs.min(ours).min(self.request.origin.max_datagram).max(edns::MIN_UDP_SIZE);
         self.stream.sender.is_some() || frames.size() + self.stream.tsig_len() <= room.into()
     }
 }

@@ -6,7 +6,7 @@ use super::{Setup, TSIG_NAME, TSIG_SECRET, indent};
 pub(super) const CONFIG_MEBIBYTES: &str = "2000";
 
 pub(super) fn config(setup: &Setup, folder: &str) -> String {
-    let Setup { port, workers, sections, .. } = setup;
+    let Setup { address, port, workers, sections, .. } = setup;
     let key = if setup.tsig { format!("    key: {TSIG_NAME}\n") } else { String::new() };
     let remote =
         |port: &u16| format!("remote:\n  - id: port{port}\n    address: 127.0.0.1@{port}\n{key}");
@@ -15,7 +15,7 @@ pub(super) fn config(setup: &Setup, folder: &str) -> String {
     let zone_lines = indent(&setup.zone_lines, 4);
     let mut text = format!(
         r#"server:
-  listen: 127.0.0.1@{port}
+  listen: {address}@{port}
   rundir: "{folder}"
   udp-workers: {workers}
   tcp-workers: {workers}

@@ -5,6 +5,7 @@ mod knot;
 mod nsd;
 mod unbound;
 
+use std::net::{IpAddr, Ipv4Addr};
 use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
@@ -45,6 +46,8 @@ impl Software {
 /// What a peer serves, and how. Responses are minimal, RRL is off, and loopback may transfer.
 #[derive(Clone, Debug)]
 pub struct Setup {
+    /// What Knot listens on. The other peers keep to 127.0.0.1.
+    pub address: IpAddr,
     pub port: u16,
     pub workers: usize,
     /// Each zone's name and file, which may be relative to the peer's folder.
@@ -79,6 +82,7 @@ impl Setup {
 impl Default for Setup {
     fn default() -> Self {
         Self {
+            address: Ipv4Addr::LOCALHOST.into(),
             port: free_port(),
             workers: 1,
             zones: Vec::new(),

@@ -38,4 +38,5 @@ mod tls_files;
 mod transfers;
 mod typed_files;
 mod upgrading;
+mod xdp;
 mod zones;

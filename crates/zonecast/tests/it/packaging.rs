@@ -43,6 +43,10 @@ fn systemd_accepts_the_unit_and_finds_it_well_confined() {
     // An unknown key is only a warning.
     assert!(!analyze(&["verify", "--man=no"]).stderr.contains("zonecast"));
     analyze(&["security", "--offline=true", "--threshold=20"]);
+    scratch.write("zonecast.service.d/xdp.conf", fs::read(package_file("xdp.conf")).unwrap());
+    assert!(!analyze(&["verify", "--man=no"]).stderr.contains("zonecast"));
+    analyze(&["security", "--offline=true", "--threshold=30"])
+        .says("Service has network configuration privileges");
 }
 
 #[test]

@@ -31,7 +31,7 @@ fn install(scratch: &Scratch, program: impl AsRef<Path>) {
 }
 
 /// The test's own handle on the daemon is its first process, which is gone after one upgrade.
-fn upgrade(daemon: &Daemon) -> u32 {
+pub(crate) fn upgrade(daemon: &Daemon) -> u32 {
     let pid = daemon.ctl(&["upgrade", "--json"]).success().json()["pid"].as_u64().unwrap() as u32;
     wait_until("only the new process to be in the group", || daemon.pids() == [pid]);
     pid

@@ -35,6 +35,13 @@ pub(super) enum Message {
     Socket {
         role: Role,
     },
+    /// One of the descriptors of the next `XdpInterface`, in their order.
+    XdpDescriptor,
+    XdpInterface {
+        name: String,
+        index: u32,
+        is_native: bool,
+    },
     Offered,
     Prepared,
     Go,

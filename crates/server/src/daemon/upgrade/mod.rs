@@ -12,6 +12,8 @@
 //! each Connection, Refresh ->
 //! ```
 //!
+//! An AF_XDP queue can have only one worker. The new one waits for a lock that the old one holds.
+//!
 //! Until `Serving` the old process answers every query, and if anything fails it takes the state
 //! folder back. Releases must understand each other here, so messages and fields are only added.
 

@@ -176,5 +176,14 @@ fn offer(
     for (role, socket) in all {
         channel.send(&Message::Socket { role }, Some(socket))?;
     }
+    for interface in &sockets.xdp {
+        for descriptor in interface.attached.descriptors() {
+            channel.send(&Message::XdpDescriptor, Some(descriptor))?;
+        }
+        let (name, xdp::Interface { index, mode, .. }) =
+            (interface.name.clone(), &interface.attached);
+        let is_native = *mode == xdp::Mode::Native;
+        channel.send(&Message::XdpInterface { name, index: *index, is_native }, None)?;
+    }
     channel.send(&Message::Offered, None)
 }

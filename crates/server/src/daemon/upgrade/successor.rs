@@ -2,7 +2,7 @@
 
 use std::os::fd::AsFd;
 use std::sync::Arc;
-use std::{env, io};
+use std::{env, io, mem};
 
 use answer::CookieSecrets;
 use anyhow::{Context, bail, ensure};
@@ -14,6 +14,7 @@ use crate::admin::AdminService;
 use crate::control;
 use crate::daemon::Startup;
 use crate::listen::Sockets;
+use crate::listen::xdp_interface::{self, XdpInterface};
 use crate::log::one_line;
 use crate::service::Service;
 use config::Config;
@@ -36,6 +37,7 @@ impl Predecessor {
         self.0.send(&Message::Hello, None)?;
         let (mut sockets, mut control) = (Sockets::default(), None);
         let (mut needs_restart, mut secrets) = (Vec::new(), None);
+        let mut xdp_descriptors = Vec::new();
         loop {
             match self.0.receive()? {
                 (Message::Offer { settings, cookie_secrets }, _) => {
@@ -44,7 +46,17 @@ impl Predecessor {
                         CookieSecrets { active, accepted: accepted.into() }
                     });
                 }
-                (Message::Socket { .. }, None) => bail!("there is no descriptor free for a socket"),
+                (Message::Socket { .. } | Message::XdpDescriptor, None) => {
+                    bail!("there is no descriptor free for a socket")
+                }
+                (Message::XdpDescriptor, Some(descriptor)) => xdp_descriptors.push(descriptor),
+                (Message::XdpInterface { name, index, is_native }, _) => {
+                    let mode = if is_native { xdp::Mode::Native } else { xdp::Mode::Generic };
+                    let attached =
+                        xdp::Interface::adopt(index, mode, mem::take(&mut xdp_descriptors))
+                            .map_err(|error| xdp_interface::explain(&name, error))?;
+                    sockets.xdp.push(XdpInterface::new(name, attached));
+                }
                 (Message::Socket { role }, Some(socket)) => match role {
                     Role::Udp { worker } => {
                         sockets.udp.resize(sockets.udp.len().max(worker + 1), Vec::new());
