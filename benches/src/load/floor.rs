@@ -19,10 +19,8 @@ pub(crate) fn reflect(address: SocketAddr, size: usize) -> Result<()> {
     println!("{READY}");
     loop {
         let count = batch.receive(&socket)?;
-        let replies = replies.chunks_mut(size).take(count).enumerate().map(|(index, reply)| {
-            (reply_to(batch.message(index), reply), Some(batch.return_path(index)))
-        });
-        sys::send_batch(&socket, replies);
+        let replies = replies.chunks_mut(size).take(count).enumerate();
+        batch.reply(&socket, replies.map(|(at, reply)| (at, reply_to(batch.message(at), reply))));
     }
 }
 

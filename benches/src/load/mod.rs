@@ -18,7 +18,7 @@ use crate::server::Server;
 use crate::usage::pin_this_thread;
 
 /// As much as zonecast asks for: room for what arrives while a process is not running.
-pub(crate) const SOCKET_BUFFER: i32 = 4 << 20;
+pub(crate) const SOCKET_BUFFER: i32 = 16 << 20;
 
 /// What became of the queries of one run.
 #[derive(Default)]

@@ -156,7 +156,7 @@ impl<'a> Generator<'a> {
             port.awaited[usize::from(port.next_id)] = Some((now, rcode));
             port.next_id = (port.next_id + 1) % Self::IDS;
         }
-        let burst = self.burst[..count].iter().map(|query| (&query[..], None));
+        let burst = self.burst[..count].iter().map(Vec::as_slice);
         self.stats.refused += sys::send_batch(&port.socket, burst);
         port.in_flight += count;
         self.in_flight += count;

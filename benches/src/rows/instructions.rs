@@ -18,9 +18,9 @@ const QUERIES: usize = 8000;
 const BURST: usize = 32;
 
 /// The row fails above these. Each is about a fifth over what a release build for x86-64 takes.
-const REFERRAL_BUDGET: f64 = 9600.0;
-const NXDOMAIN_BUDGET: f64 = 13_800.0;
-const HOSTING_BUDGET: f64 = 6400.0;
+const REFERRAL_BUDGET: f64 = 4800.0;
+const NXDOMAIN_BUDGET: f64 = 7000.0;
+const HOSTING_BUDGET: f64 = 4900.0;
 const RECORD_BUDGET: f64 = 6100.0;
 
 struct Counts {

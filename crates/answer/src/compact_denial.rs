@@ -8,13 +8,13 @@ use crate::Rule;
 use crate::locate::Found;
 use crate::zone_reply::{ReplyError, Written, ZoneReply};
 
-impl<'a> ZoneReply<'a, '_> {
+impl<'z> ZoneReply<'_, 'z, '_> {
     /// Writes an NSEC at `name` that lists its types and covers no other name (RFC 9824 §3).
     pub(crate) fn compact_nsec(
         &mut self,
         section: Section,
         name: &Name,
-        found: Found<'a>,
+        found: Found<'z>,
     ) -> Written {
         let body = self.compact_nsec_body(name, found);
         self.sign_online(section, name, self.nsec_set(&body)?)?;
@@ -26,7 +26,7 @@ impl<'a> ZoneReply<'a, '_> {
     ///
     /// Every NSEC lists RRSIG, so none can deny that type. A wildcard's stored signatures would
     /// need a proof that the name is missing, which compact denial never gives.
-    pub(crate) fn needs_online_rrsig(&self, found: Found<'a>) -> bool {
+    pub(crate) fn needs_online_rrsig(&self, found: Found<'z>) -> bool {
         self.online.as_ref().is_some_and(|online| match found {
             Found::Missing { .. } => !online.client_knows_nxname,
             Found::Exact(node) => !node.items().any(|item| item.key().is_signatures),
@@ -36,7 +36,7 @@ impl<'a> ZoneReply<'a, '_> {
     }
 
     /// Answers with the signatures of the NSEC at `name`, without the NSEC.
-    pub(crate) fn compact_nsec_signatures(&mut self, name: &Name, found: Found<'a>) -> Written {
+    pub(crate) fn compact_nsec_signatures(&mut self, name: &Name, found: Found<'z>) -> Written {
         let body = self.compact_nsec_body(name, found);
         let mut owner = self.owner(name);
         self.online_signatures(Section::Answer, &mut owner, name, self.nsec_set(&body)?)?;
@@ -48,7 +48,7 @@ impl<'a> ZoneReply<'a, '_> {
         Ok(Rrset { key: SetKey::data(Rtype::NSEC), ttl: self.negative_ttl()?, body })
     }
 
-    fn compact_nsec_body(&self, name: &Name, found: Found<'a>) -> Vec<u8> {
+    fn compact_nsec_body(&self, name: &Name, found: Found<'z>) -> Vec<u8> {
         let mut types = vec![Rtype::RRSIG, Rtype::NSEC];
         let mut is_cut = false;
         match found {

@@ -1,6 +1,7 @@
 //! DNS cookies (RFC 7873), in the form that different servers can share (RFC 9018).
 
 use std::fmt;
+use std::hash::Hasher;
 use std::net::IpAddr;
 
 use siphasher::sip::SipHasher24;
@@ -84,19 +85,17 @@ impl fmt::Debug for CookieSecrets {
 /// RFC 9018 §4.4.
 #[inline]
 fn sign(secret: &[u8; 16], covered: &[u8; COVERED_LEN], client: IpAddr) -> u64 {
-    let mut input = [0; COVERED_LEN + 16];
-    input[..COVERED_LEN].copy_from_slice(covered);
-    let hasher = SipHasher24::new_with_key(secret);
+    // Whole words take fewer instructions than the same bytes.
+    let mut hasher = SipHasher24::new_with_key(secret);
+    let mut write = |words: &[u8; 16]| {
+        words.as_chunks().0.iter().for_each(|word| hasher.write_u64(u64::from_ne_bytes(*word)));
+    };
+    write(covered);
     match client {
-        IpAddr::V4(address) => {
-            input[COVERED_LEN..][..4].copy_from_slice(&address.octets());
-            hasher.hash(&input[..COVERED_LEN + 4])
-        }
-        IpAddr::V6(address) => {
-            input[COVERED_LEN..].copy_from_slice(&address.octets());
-            hasher.hash(&input)
-        }
+        IpAddr::V4(address) => hasher.write_u32(u32::from_ne_bytes(address.octets())),
+        IpAddr::V6(address) => write(&address.octets()),
     }
+    hasher.finish()
 }
 
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 use wire::edns::{self, Edns, ExtendedError};
-use wire::{Query, Rcode, Writer};
+use wire::{Full, Query, Rcode, Writer};
 
 use crate::{Client, Cookie, Settings, Transport};
 
@@ -11,8 +11,9 @@ const PADDING_BLOCK: usize = 468;
 const OPTION_HEADER_LEN: usize = 4;
 
 pub(crate) struct ReplyEdns<'a> {
-    /// Without it, the reply has no OPT.
-    edns: Option<Edns<'a>>,
+    has_opt: bool,
+    /// Whether the query has an option that we know, other than a cookie.
+    has_rare_options: bool,
     udp_size: u16,
     /// The most bytes of the whole message, less those kept for a TSIG.
     limit: usize,
@@ -44,7 +45,8 @@ impl<'a> ReplyEdns<'a> {
             _ => u16::MAX,
         };
         let mut reply_edns = Self {
-            edns: query.edns,
+            has_opt: query.edns.is_some(),
+            has_rare_options: false,
             udp_size: settings.edns_size,
             limit: usize::from(limit).saturating_sub(client.reserve).min(buffer_len),
             tsig_len: client.reserve,
@@ -58,39 +60,66 @@ impl<'a> ReplyEdns<'a> {
             error: None,
         };
         // The options of another version may mean anything.
-        let options = query.edns.iter().filter(|edns| edns.version == 0).flat_map(Edns::options);
-        for (code, value) in options {
-            match (code, &settings.cookies) {
-                (edns::NSID, _) => reply_edns.nsid = settings.nsid.as_deref(),
-                (edns::EXPIRE, _) => {
-                    (reply_edns.asks_expire, reply_edns.expire) = (true, client.expire)
-                }
-                (edns::PADDING, _) => reply_edns.is_padded = client.transport == Transport::Tls,
-                // Only the first cookie counts (RFC 7873 §5.2).
-                (edns::COOKIE, Some(secrets))
-                    if reply_edns.cookie.is_none() && !reply_edns.has_bad_cookie =>
-                {
-                    reply_edns.cookie = secrets.judge(value, client.address, client.now);
-                    reply_edns.has_bad_cookie = reply_edns.cookie.is_none();
-                }
-                _ => {}
+        if let Some(edns @ Edns { version: 0, .. }) = &query.edns {
+            for option in edns.options() {
+                reply_edns.take_option(option, settings, client);
             }
         }
         reply_edns
     }
 
+    #[inline(never)]
+    fn take_option(
+        &mut self,
+        (code, value): (u16, &[u8]),
+        settings: &'a Settings,
+        client: &Client<'_>,
+    ) {
+        match (code, &settings.cookies) {
+            (edns::NSID, _) => self.nsid = settings.nsid.as_deref(),
+            (edns::EXPIRE, _) => (self.asks_expire, self.expire) = (true, client.expire),
+            (edns::PADDING, _) => self.is_padded = client.transport == Transport::Tls,
+            // Only the first cookie counts (RFC 7873 §5.2).
+            (edns::COOKIE, Some(secrets)) if self.cookie.is_none() && !self.has_bad_cookie => {
+                self.cookie = secrets.judge(value, client.address, client.now);
+                self.has_bad_cookie = self.cookie.is_none();
+                return;
+            }
+            _ => return,
+        }
+        self.has_rare_options = true;
+    }
+
     /// The most bytes that the reply may have before its OPT.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn room(&self) -> usize {
         self.limit.saturating_sub(self.opt_len())
     }
 
     /// Writes the OPT. Options are left out if they do not fit beside the question.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn close(&self, rcode: Rcode, writer: &mut Writer<'_>) {
-        if self.edns.is_none() {
+        if !self.has_opt {
             return;
         }
+        writer.set_limit(self.limit);
+        let written = match &self.cookie {
+            _ if self.has_rare_options || self.error.is_some() => {
+                self.write_all_options(rcode, writer)
+            }
+            Some(cookie) => {
+                writer.opt(self.udp_size, rcode, self.flags, &[(edns::COOKIE, &cookie.option)])
+            }
+            None => writer.opt(self.udp_size, rcode, self.flags, &[]),
+        };
+        if written.is_err() {
+            writer.set_limit(Writer::MAX_LEN);
+            let _ = writer.opt(self.udp_size, rcode, self.flags, &[]);
+        }
+    }
+
+    #[inline(never)]
+    fn write_all_options(&self, rcode: Rcode, writer: &mut Writer<'_>) -> Result<(), Full> {
         let expire = self.expire.map(u32::to_be_bytes);
         let error = self.error.map(|error| error.0.to_be_bytes());
         let mut options = ArrayVec::<(u16, &[u8]), 5>::new();
@@ -106,23 +135,20 @@ impl<'a> ReplyEdns<'a> {
                 &[0; PADDING_BLOCK][..len.min(self.limit).saturating_sub(unpadded)],
             ));
         }
-        writer.set_limit(self.limit);
-        if writer.opt(self.udp_size, rcode, self.flags, &options).is_err() {
-            writer.set_limit(Writer::MAX_LEN);
-            let _ = writer.opt(self.udp_size, rcode, self.flags, &[]);
-        }
+        writer.opt(self.udp_size, rcode, self.flags, &options)
     }
 
-    #[inline]
+    #[inline(always)]
     fn opt_len(&self) -> usize {
-        let options = [
-            self.nsid.map(<[u8]>::len),
-            self.cookie.map(|cookie| cookie.option.len()),
-            self.expire.map(|expire| size_of_val(&expire)),
-            self.error.map(|error| size_of_val(&error)),
-            self.is_padded.then_some(0),
-        ];
-        let options: usize = options.into_iter().flatten().map(|len| OPTION_HEADER_LEN + len).sum();
-        self.edns.map_or(0, |_| edns::OPT_LEN + options)
+        let option = |len: Option<usize>| len.map_or(0, |len| OPTION_HEADER_LEN + len);
+        let mut len = edns::OPT_LEN * usize::from(self.has_opt)
+            + option(self.cookie.as_ref().map(|cookie| cookie.option.len()))
+            + option(self.error.filter(|_| self.has_opt).map(|error| size_of_val(&error)));
+        if self.has_rare_options {
+            len += option(self.nsid.map(<[u8]>::len))
+                + option(self.expire.map(|expire| size_of_val(&expire)))
+                + option(self.is_padded.then_some(0));
+        }
+        len
     }
 }

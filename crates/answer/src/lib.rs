@@ -1,6 +1,7 @@
 //! From query bytes to reply bytes. No I/O, and time is an argument.
 
 mod access;
+mod apex_records;
 mod batch;
 mod chaos;
 mod compact_denial;

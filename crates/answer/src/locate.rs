@@ -2,8 +2,9 @@
 
 use arrayvec::ArrayVec;
 use image::NodeRef;
-use snapshot::Reader;
 use wire::{Name, NameArray, Rtype};
+
+use crate::batch::{OpenZone, Top};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Found<'z> {
@@ -17,29 +18,40 @@ pub(crate) enum Found<'z> {
 /// `relative` is in lower case.
 #[inline]
 pub(crate) fn locate<'z>(
-    zone: &Reader<'z>,
-    apex: NodeRef<'z>,
+    zone: &OpenZone<'z>,
     relative: &Name,
+    top: &Top<'z>,
     qtype: Rtype,
 ) -> Found<'z> {
-    let mut below: ArrayVec<&Name, { Name::MAX_LABELS }> = ArrayVec::new();
-    below.extend(relative.ancestors().take_while(|name| !name.is_root()));
-    let mut node = apex;
-    while let Some(name) = below.pop() {
+    let len = relative.as_bytes().len();
+    // The DS is on the parent's side of its cut (RFC 4035 §3.1.4.1).
+    let is_cut = |node: &NodeRef<'_>| {
+        node.has_ns() && !(qtype == Rtype::DS && node.relative.as_bytes().len() == len)
+    };
+    let missing = |encloser: NodeRef<'z>| match zone
+        .wildcard_of(relative.ancestor_of_len(encloser.relative.as_bytes().len()))
+    {
+        Some(wildcard) => Found::Wildcard { encloser, wildcard },
+        None => Found::Missing { encloser },
+    };
+    let mut node = match top {
+        _ if zone.apex_node.has_dname() => zone.apex_node,
+        Top::Unknown => zone.apex_node,
+        Top::Node(node) if is_cut(node) => return Found::Cut(*node),
+        Top::Node(node) => *node,
+        Top::Missing(_) => return missing(zone.apex_node),
+    };
+    let end = len - node.relative.as_bytes().len();
+    let mut starts: ArrayVec<u8, { Name::MAX_LABELS }> = ArrayVec::new();
+    relative.label_starts().take_while(|&start| start < end).for_each(|it| starts.push(it as u8));
+    while let Some(start) = starts.pop() {
         if node.has_dname() {
             return Found::Dname(node);
         }
-        let Some(child) = zone.find(name) else {
-            let wildcard = name.parent().and_then(|parent| NameArray::child(b"*", parent).ok());
-            return match wildcard.and_then(|wildcard| zone.find(&wildcard)) {
-                Some(wildcard) => Found::Wildcard { encloser: node, wildcard },
-                None => Found::Missing { encloser: node },
-            };
-        };
-        node = child;
-        // The DS is on the parent's side of its cut (RFC 4035 §3.1.4.1).
-        if node.has_ns() && !(below.is_empty() && qtype == Rtype::DS) {
-            return Found::Cut(node);
+        match zone.reader.find(relative.ancestor_of_len(len - usize::from(start))) {
+            Some(child) if is_cut(&child) => return Found::Cut(child),
+            Some(child) => node = child,
+            None => return missing(node),
         }
     }
     Found::Exact(node)

@@ -3,8 +3,11 @@
 use arrayvec::ArrayVec;
 use image::{Item, NodeRef};
 use wire::{Header, Name, NameArray, Rcode, Rtype, Section, Soa};
+use zone::Rrset;
 
 use crate::Rule;
+use crate::apex_records::soa_avoids_missing_names;
+use crate::batch::Top;
 use crate::locate::{Found, locate, lookup_name};
 use crate::rrl::RrlClass;
 use crate::zone_reply::{ReplyError, Written, ZoneReply};
@@ -20,11 +23,11 @@ struct AliasStep<'z> {
 }
 
 /// What is left to do once a name's answer records are written.
-enum Next<'z> {
+enum Next<'f, 'z> {
     Follow(Option<&'z [u8]>),
     Nothing,
     Deny,
-    Refer(NodeRef<'z>),
+    Refer(&'f NodeRef<'z>),
 }
 
 /// How a reply is grouped for rate limiting, by the length of a suffix of the question's name.
@@ -42,24 +45,25 @@ impl RrlKind {
     pub(crate) fn rrl_class(self, qname: &Name, qtype: Rtype) -> RrlClass<'_> {
         match self {
             Self::Answer => RrlClass::Answer(qname, qtype),
-            Self::Derived(len) => RrlClass::Derived(qname.suffix(len)),
-            Self::Denial(len) => RrlClass::Denial(qname.suffix(len)),
-            Self::Referral(len) => RrlClass::Referral(qname.suffix(len)),
+            Self::Derived(len) => RrlClass::Derived(qname.ancestor_of_len(len)),
+            Self::Denial(len) => RrlClass::Denial(qname.ancestor_of_len(len)),
+            Self::Referral(len) => RrlClass::Referral(qname.ancestor_of_len(len)),
             Self::Error => RrlClass::Error,
         }
     }
 }
 
-impl<'a> ZoneReply<'a, '_> {
+impl<'z> ZoneReply<'_, 'z, '_> {
     /// Writes the records, the rcode and AA. `kind` is set even if the reply is given up.
     /// `relative` is the question's name without the apex.
     #[inline]
     pub(crate) fn resolve(&mut self, relative: &Name, kind: &mut RrlKind) -> Written {
-        let mut hops = ArrayVec::<AliasStep<'a>, MAX_ALIASES>::new();
+        let mut hops = ArrayVec::<AliasStep<'z>, MAX_ALIASES>::new();
         let mut alias: (NameArray, NameArray);
         let (mut name, mut relative) = (self.qname, relative);
         loop {
-            let found = locate(self.zone, *self.apex_node, relative, self.qtype);
+            let top = if hops.is_empty() { self.top } else { &Top::Unknown };
+            let found = &locate(self.zone, relative, top, self.qtype);
             if hops.is_empty() {
                 *kind = self.kind_of(found);
                 self.writer.header.flags |= Header::AA * u16::from(!matches!(found, Found::Cut(_)));
@@ -84,12 +88,14 @@ impl<'a> ZoneReply<'a, '_> {
                     self.deny(name, found)?;
                     break;
                 }
-                Next::Refer(cut) => return self.refer(self.name_of(&cut, name), &cut, &hops),
+                Next::Refer(cut) => {
+                    return self.refer(self.name_of(cut, name), (found, cut), &hops);
+                }
             };
             if target.is_none() && encloser.is_none() {
                 break;
             }
-            hops.push(AliasStep { name: name.into(), encloser });
+            hops.push(AliasStep { name: name.into(), encloser: encloser.copied() });
             let is_loop = |target: &NameArray| hops.iter().any(|hop| hop.name == *target);
             let Some(target) = target.filter(|target| !hops.is_full() && !is_loop(target)) else {
                 break;
@@ -102,15 +108,16 @@ impl<'a> ZoneReply<'a, '_> {
         self.prove_expansions(&hops)?;
         // A resolver that primes itself needs the addresses (RFC 9609 §4.2).
         if self.qtype == Rtype::NS && self.qname.is_root() {
-            self.glue(None, self.apex_node)?;
+            let apex = &self.zone.apex_node;
+            apex.rrset(Rtype::NS).map_or(Ok(()), |servers| self.glue(None, apex, servers))?;
         }
         Ok(())
     }
 
     #[inline]
-    fn kind_of(&self, found: Found<'_>) -> RrlKind {
+    fn kind_of(&self, found: &Found<'_>) -> RrlKind {
         let len =
-            |node: NodeRef<'_>| node.relative.as_bytes().len() - 1 + self.apex.as_bytes().len();
+            |node: &NodeRef<'_>| node.relative.as_bytes().len() - 1 + self.apex.as_bytes().len();
         match found {
             Found::Exact(_) => RrlKind::Answer,
             Found::Cut(cut) => RrlKind::Referral(len(cut)),
@@ -123,37 +130,37 @@ impl<'a> ZoneReply<'a, '_> {
 
     /// A target that is made up, and so not stored anywhere, is left in `synthesized`.
     #[inline]
-    fn answer_section(
+    fn answer_section<'f>(
         &mut self,
         name: &Name,
-        found: Found<'a>,
+        found: &'f Found<'z>,
         synthesized: &mut Option<NameArray>,
-    ) -> Result<Next<'a>, ReplyError> {
+    ) -> Result<Next<'f, 'z>, ReplyError> {
         let (node, rule) = match found {
             Found::Cut(cut) => return Ok(Next::Refer(cut)),
             Found::Dname(node) => {
-                *synthesized = self.redirect(name, &node)?;
+                *synthesized = self.redirect(name, node)?;
                 return Ok(Next::Follow(None));
             }
             _ if self.online.is_some() && self.qtype == Rtype::NSEC => {
-                return self.compact_nsec(Section::Answer, name, found).map(|()| Next::Nothing);
+                return self.compact_nsec(Section::Answer, name, *found).map(|()| Next::Nothing);
             }
-            _ if self.qtype == Rtype::RRSIG && self.needs_online_rrsig(found) => {
-                return self.compact_nsec_signatures(name, found).map(|()| Next::Nothing);
+            _ if self.qtype == Rtype::RRSIG && self.needs_online_rrsig(*found) => {
+                return self.compact_nsec_signatures(name, *found).map(|()| Next::Nothing);
             }
             Found::Missing { .. } => return Ok(Next::Deny),
             Found::Exact(node) => (node, Rule::Match),
             Found::Wildcard { wildcard, .. } => (wildcard, Rule::Wildcard),
         };
         let has_answer = match self.qtype {
-            Rtype::ANY => match representative(&node) {
-                Some(rtype) => self.answer_set(name, &node, rtype, rule)?,
+            Rtype::ANY => match representative(node) {
+                Some(rtype) => self.answer_set(name, node, rtype, rule)?,
                 None => false,
             },
-            Rtype::RRSIG => self.signatures(name, &node, rule)?,
+            Rtype::RRSIG => self.signatures(name, node, rule)?,
             // RFC 5155 §7.2.8.
             Rtype::NSEC3 => false,
-            qtype => self.answer_set(name, &node, qtype, rule)?,
+            qtype => self.answer_set(name, node, qtype, rule)?,
         };
         if has_answer {
             return Ok(Next::Nothing);
@@ -161,7 +168,7 @@ impl<'a> ZoneReply<'a, '_> {
         let Some(cname) = node.rrset(Rtype::CNAME) else { return Ok(Next::Deny) };
         self.answer_set(
             name,
-            &node,
+            node,
             Rtype::CNAME,
             if rule == Rule::Match { Rule::Cname } else { rule },
         )?;
@@ -239,51 +246,84 @@ impl<'a> ZoneReply<'a, '_> {
 
     /// RFC 2308 §3, and RFC 6604 §3 for the rcode at the end of a chain.
     #[inline]
-    fn deny(&mut self, name: &Name, found: Found<'a>) -> Written {
+    fn deny(&mut self, name: &Name, found: &Found<'z>) -> Written {
         let is_missing = matches!(found, Found::Missing { .. });
         // A compact denial says that the name exists, unless the client knows better (RFC 9824 §5.1).
         if is_missing && self.online.as_ref().is_none_or(|online| online.client_knows_nxname) {
             self.writer.header.set_rcode(Rcode::NXDOMAIN);
         }
-        let apex = self.apex_node;
-        self.set_capped(Section::Authority, self.apex, apex, Rtype::SOA, self.negative_ttl()?)?;
-        self.explain(apex, if is_missing { Rule::NoName } else { Rule::NoData });
+        // NSECs and online signatures have owners, which would be compressed against the SOA's names.
+        let is_usual = self.wants_dnssec
+            && self.online.is_none()
+            && matches!(self.top, Top::Missing(Some(_)))
+            && self.writer.header.count(Section::Answer) == 0;
+        match self.apex_records.filter(|_| is_usual).map(|saved| (saved, saved.soa.get())) {
+            Some((_, Some(Some(((), soa))))) => self.writer.repeat(Section::Authority, soa)?,
+            Some((saved, None)) => {
+                let is_alike =
+                    self.zone.reader.has_nsec3_chain() && soa_avoids_missing_names(self.zone);
+                self.save(&saved.soa, is_alike.then_some(()), Self::negative_soa)?;
+            }
+            _ => self.negative_soa()?,
+        }
+        self.explain(&self.zone.apex_node, if is_missing { Rule::NoName } else { Rule::NoData });
         self.prove_denial(name, found)
     }
 
     #[inline]
-    pub(crate) fn negative_ttl(&self) -> Result<u32, ReplyError> {
-        let soa = self.apex_node.rrset(Rtype::SOA).ok_or(ReplyError::Broken)?;
-        Ok(soa.ttl.min(soa.first().and_then(Soa::minimum_of).ok_or(ReplyError::Broken)?))
+    fn negative_soa(&mut self) -> Written {
+        let mut items = self.zone.apex_node.items();
+        let soa = items.seek(Rtype::SOA).ok_or(ReplyError::Broken)?;
+        Ok(self.signed_set(Section::Authority, self.apex, soa, &items, negative_ttl(soa)?)?)
     }
 
     #[inline]
-    fn refer(&mut self, owner: &Name, cut: &NodeRef<'a>, hops: &[AliasStep<'a>]) -> Written {
-        self.set(Section::Authority, owner, cut, Rtype::NS, Rule::Referral)?;
-        if self.wants_dnssec && !self.set(Section::Authority, owner, cut, Rtype::DS, Rule::Ds)? {
-            self.prove_denial(owner, Found::Exact(*cut))?;
+    pub(crate) fn negative_ttl(&self) -> Result<u32, ReplyError> {
+        negative_ttl(self.zone.apex_node.rrset(Rtype::SOA).ok_or(ReplyError::Broken)?)
+    }
+
+    #[inline]
+    fn refer(
+        &mut self,
+        owner: &Name,
+        (found, cut): (&Found<'z>, &NodeRef<'z>),
+        hops: &[AliasStep<'z>],
+    ) -> Written {
+        let mut items = cut.items();
+        let servers = items.seek(Rtype::NS).ok_or(ReplyError::Broken)?;
+        let has_glue = servers.rdatas().any(|rdata| ends_like(rdata, self.apex));
+        // A delegation's NS set is not signed (RFC 4035 §2.2), but we serve what the zone has.
+        let is_plain = !has_glue && { items }.next_signatures(Rtype::NS).is_none();
+        let (spelling, rdatas) = (self.owner(owner), servers.rdatas());
+        (is_plain.then(|| {
+            self.writer.sibling_servers(Section::Authority, spelling, servers.ttl, rdatas)
+        }))
+        .flatten()
+        .unwrap_or_else(|| self.signed_set(Section::Authority, owner, servers, &items, u32::MAX))?;
+        self.explain(cut, Rule::Referral);
+        if self.wants_dnssec {
+            match items.seek(Rtype::DS) {
+                Some(ds) => self.signed_set(Section::Authority, owner, ds, &items, u32::MAX)?,
+                None => self.prove_denial(owner, found)?,
+            }
+            self.explain(cut, Rule::Ds);
         }
         self.prove_expansions(hops)?;
-        self.glue(Some(owner), cut)
+        if has_glue { self.glue(Some(owner), cut, servers) } else { Ok(()) }
     }
 
     #[inline]
-    fn prove_expansions(&mut self, hops: &[AliasStep<'a>]) -> Written {
+    fn prove_expansions(&mut self, hops: &[AliasStep<'z>]) -> Written {
         let mut expansions =
             hops.iter().filter_map(|hop| Some((&hop.name, hop.encloser.as_ref()?)));
         expansions.try_for_each(|(name, encloser)| self.prove_expansion(name, encloser))
     }
 
     /// Addresses within `cut` must all fit. The others are added as far as they do (RFC 9471 §3).
-    #[inline]
-    fn glue(&mut self, cut: Option<&Name>, node: &NodeRef<'_>) -> Written {
-        let Some(servers) = node.rrset(Rtype::NS) else { return Ok(()) };
+    fn glue(&mut self, cut: Option<&Name>, node: &NodeRef<'_>, servers: Rrset<'_>) -> Written {
         let apex = self.apex;
-        let ends_like_apex = |rdata: &&[u8]| {
-            let start = rdata.len().checked_sub(apex.as_bytes().len());
-            start.is_some_and(|start| rdata[start..].eq_ignore_ascii_case(apex.as_bytes()))
-        };
-        let servers = servers.rdatas().filter(ends_like_apex).filter_map(first_name);
+        let servers =
+            servers.rdatas().filter(|rdata| ends_like(rdata, apex)).filter_map(first_name);
         let is_required = |server: &&Name| cut.is_some_and(|cut| server.is_within(cut));
         let mut has_optional = false;
         for server in servers.clone() {
@@ -307,7 +347,8 @@ impl<'a> ZoneReply<'a, '_> {
     }
 
     fn addresses(&mut self, server: &Name) -> Written {
-        let Some(node) = lookup_name(server, self.apex).and_then(|name| self.zone.find(&name))
+        let Some(node) =
+            lookup_name(server, self.apex).and_then(|name| self.zone.reader.find(&name))
         else {
             return Ok(());
         };
@@ -316,6 +357,19 @@ impl<'a> ZoneReply<'a, '_> {
         }
         Ok(())
     }
+}
+
+/// RFC 2308 §3.
+#[inline]
+fn negative_ttl(soa: Rrset<'_>) -> Result<u32, ReplyError> {
+    Ok(soa.ttl.min(soa.first().and_then(Soa::minimum_of).ok_or(ReplyError::Broken)?))
+}
+
+/// A quick test that passes for every name within `apex`, and for few others.
+#[inline]
+fn ends_like(name: &[u8], apex: &Name) -> bool {
+    let mut pairs = name.iter().rev().zip(apex.as_bytes().iter().rev()).skip(1);
+    pairs.all(|(ours, theirs)| ours | 0x20 == theirs | 0x20)
 }
 
 /// The one set that answers ANY (RFC 8482 §4.1).

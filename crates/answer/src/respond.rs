@@ -8,7 +8,7 @@ use wire::{
     Class, Compressor, Header, Name, Opcode, Query, Question, Rcode, Rtype, Section, Writer,
 };
 
-use crate::batch::{Batch, OpenZone, Request, SCRATCH_PER_QUERY, Target};
+use crate::batch::{Batch, Request, SCRATCH_PER_QUERY, Target, Top};
 use crate::edns::ReplyEdns;
 use crate::resolve::RrlKind;
 use crate::rrl::RrlClass;
@@ -178,14 +178,17 @@ impl Responder {
         let len = writer.message().len();
         // Names were compressed against the question in lower case. Now it gets its own back.
         if let Some(Question { name, .. }) = query.question {
-            out[Header::LEN..][..name.as_bytes().len()].copy_from_slice(name.as_bytes());
+            name.copy_to(&mut out[Header::LEN..]);
         }
         Outcome::Reply(Reply {
             len,
             rcode,
             truncated,
             rrl_class: query.question.map_or(RrlClass::Error, |q| kind.rrl_class(q.name, q.qtype)),
-            zone: query.question.zip(apex_len).map(|(question, len)| question.name.suffix(len)),
+            zone: query
+                .question
+                .zip(apex_len)
+                .map(|(question, len)| question.name.ancestor_of_len(len)),
             cookie,
             signing,
         })
@@ -209,7 +212,7 @@ struct Exchange<'a> {
 impl Exchange<'_> {
     /// Writes all but the OPT, and gives the rcode. Gives nothing for a hand-off.
     #[inline]
-    fn run(&mut self, batch: &Batch<'_, '_>, request: &Request<'_, '_>) -> Option<Rcode> {
+    fn run<'z>(&mut self, batch: &Batch<'z, '_>, request: &Request<'z, '_>) -> Option<Rcode> {
         let query = self.query;
         let question = query.question.map(|question| Question { name: request.name, ..question });
         if let Some(question) = question {
@@ -250,7 +253,7 @@ impl Exchange<'_> {
                 self.fail(Rcode::NOTIMP, ExtendedError::NOT_SUPPORTED)
             }
             (Class::IN | Class::ANY, _) => match &request.target {
-                Some(target) => self.answer(batch, target, question),
+                Some(target) => self.answer(batch, target, &request.top, question),
                 None => self.fail(Rcode::REFUSED, ExtendedError::NOT_AUTHORITATIVE),
             },
             (Class::CH, _)
@@ -265,28 +268,21 @@ impl Exchange<'_> {
     }
 
     #[inline]
-    fn answer(
+    fn answer<'z>(
         &mut self,
-        batch: &Batch<'_, '_>,
+        batch: &Batch<'z, '_>,
         target: &Target<'_>,
+        top: &Top<'z>,
         question: Question<'_>,
     ) -> Option<Rcode> {
-        let Target { served, apex, relative, .. } = *target;
+        let Target { served, opened, apex, relative } = *target;
         let (client, policy) = (self.client, &*served.policy);
         self.apex_len = Some(apex.as_bytes().len());
         if policy.allow_query.as_ref().is_some_and(|list| !list.allows(client.address, client.key))
         {
             return self.fail(Rcode::REFUSED, ExtendedError::PROHIBITED);
         }
-        let own;
-        let zone = match batch.opened(served) {
-            None => {
-                own = OpenZone::new(served);
-                own.as_ref()
-            }
-            shared => shared,
-        };
-        let Some(zone) = zone else {
+        let Some(zone) = opened.map(|place| &batch.opened[usize::from(place)]) else {
             return self.fail(Rcode::SERVFAIL, ExtendedError::INVALID_DATA);
         };
         let asks_soa = question.qtype == Rtype::SOA && question.name == apex;
@@ -301,11 +297,11 @@ impl Exchange<'_> {
         let empty = self.writer.mark();
         let written = ZoneReply {
             writer: &mut self.writer,
-            zone: &zone.reader,
-            apex_node: &zone.apex_node,
+            zone,
             qname: question.name,
             apex,
-            top_hash: target.top_hash.as_ref(),
+            top,
+            apex_records: batch.apex_records.as_ref().filter(|_| opened == Some(0)),
             qtype: question.qtype,
             wants_dnssec,
             online: signer.map(|signer| Online {

@@ -1,12 +1,12 @@
 //! Writes the record sets of one zone, with their RRSIGs, into a reply.
 
 use arrayvec::ArrayVec;
-use image::{Item, NodeRef};
-use snapshot::Reader;
-use wire::nsec3::Hash;
+use image::{Item, Items, NodeRef};
 use wire::{Class, Full, Name, Owner, Rtype, Section, Writer};
-use zone::SetKey;
+use zone::Rrset;
 
+use crate::apex_records::ApexRecords;
+use crate::batch::{OpenZone, Top};
 use crate::resolve::MAX_ALIASES;
 use crate::signature_cache::Online;
 use crate::{Provenance, Rule};
@@ -29,15 +29,16 @@ impl From<Full> for ReplyError {
 
 pub(crate) type Written = Result<(), ReplyError>;
 
-pub(crate) struct ZoneReply<'a, 'w> {
+pub(crate) struct ZoneReply<'a, 'z, 'w> {
     pub(crate) writer: &'a mut Writer<'w>,
-    pub(crate) zone: &'a Reader<'a>,
-    pub(crate) apex_node: &'a NodeRef<'a>,
+    pub(crate) zone: &'a OpenZone<'z>,
     /// The question's name and the zone's apex within it, in lower case as they were written.
     pub(crate) qname: &'a Name,
     pub(crate) apex: &'a Name,
-    /// The NSEC3 hash of the question's ancestor right below the apex, if it is known.
-    pub(crate) top_hash: Option<&'a Hash>,
+    /// Of the question's name.
+    pub(crate) top: &'a Top<'z>,
+    /// Set if they are this zone's, and may be used.
+    pub(crate) apex_records: Option<&'a ApexRecords<'z>>,
     pub(crate) qtype: Rtype,
     pub(crate) wants_dnssec: bool,
     /// Set if denials and wildcard answers are signed at query time.
@@ -47,7 +48,7 @@ pub(crate) struct ZoneReply<'a, 'w> {
     pub(crate) trace: Option<&'a mut Vec<Provenance>>,
 }
 
-impl<'a> ZoneReply<'a, '_> {
+impl ZoneReply<'_, '_, '_> {
     /// Writes a set of `node` with its signatures, and tells whether the node has that set.
     #[inline]
     pub(crate) fn set(
@@ -58,36 +59,49 @@ impl<'a> ZoneReply<'a, '_> {
         rtype: Rtype,
         rule: Rule,
     ) -> Result<bool, ReplyError> {
-        self.set_capped(section, owner, node, rtype, u32::MAX).inspect(|_| self.explain(node, rule))
-    }
-
-    /// The same with no TTL above `max_ttl`, and nothing said of why.
-    #[inline]
-    pub(crate) fn set_capped(
-        &mut self,
-        section: Section,
-        owner: &Name,
-        node: &NodeRef<'_>,
-        rtype: Rtype,
-        max_ttl: u32,
-    ) -> Result<bool, ReplyError> {
         let mut items = node.items();
-        let wanted = SetKey::data(rtype);
-        let Some(set) = items.find(|item| item.key() >= wanted).filter(|item| item.key() == wanted)
-        else {
-            return Ok(false);
-        };
-        let mut owner = self.owner(owner);
-        self.item(section, &mut owner, set, max_ttl)?;
-        if self.wants_dnssec {
-            for signatures in items.take_while(|item| item.key().subject == rtype) {
-                self.item(section, &mut owner, signatures, max_ttl)?;
-            }
-        }
+        let Some(set) = items.seek(rtype) else { return Ok(false) };
+        self.signed_set(section, owner, set, &items, u32::MAX)?;
+        self.explain(node, rule);
         Ok(true)
     }
 
-    #[inline]
+    /// Writes `set` and the signatures that `items` starts with, with no TTL above `max_ttl`.
+    #[inline(never)]
+    pub(crate) fn signed_set(
+        &mut self,
+        section: Section,
+        owner: &Name,
+        set: Rrset<'_>,
+        items: &Items<'_>,
+        max_ttl: u32,
+    ) -> Result<(), Full> {
+        let (mut owner, rtype, ttl) = (self.owner(owner), set.key.subject, set.ttl.min(max_ttl));
+        for rdata in set.rdatas() {
+            self.writer.record_of(section, &mut owner, rtype, ttl, rdata)?;
+        }
+        match self.wants_dnssec {
+            true => self.signatures_of(section, &mut owner, rtype, *items, max_ttl),
+            false => Ok(()),
+        }
+    }
+
+    #[inline(always)]
+    pub(crate) fn signatures_of(
+        &mut self,
+        section: Section,
+        owner: &mut Owner<'_>,
+        covered: Rtype,
+        mut items: Items<'_>,
+        max_ttl: u32,
+    ) -> Result<(), Full> {
+        while let Some(item) = items.next_signatures(covered) {
+            self.item(section, owner, item, max_ttl)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
     pub(crate) fn item(
         &mut self,
         section: Section,
@@ -96,14 +110,30 @@ impl<'a> ZoneReply<'a, '_> {
         max_ttl: u32,
     ) -> Result<(), Full> {
         match item {
-            Item::Set(set) => set.rdatas().try_for_each(|rdata| {
-                self.writer.record_of(section, owner, set.rtype(), set.ttl.min(max_ttl), rdata)
-            }),
+            Item::Set(set) => {
+                *owner =
+                    self.records(section, *owner, Rrset { ttl: set.ttl.min(max_ttl), ..set })?;
+                Ok(())
+            }
             Item::Signature(signature) => {
                 let fields = (Rtype::RRSIG, Class::IN, signature.ttl.min(max_ttl));
                 self.writer.raw_record(section, owner, fields, &signature.parts())
             }
         }
+    }
+
+    /// Gives the owner back, so that the callers can keep theirs in registers.
+    #[inline(never)]
+    fn records<'o>(
+        &mut self,
+        section: Section,
+        mut owner: Owner<'o>,
+        set: Rrset<'_>,
+    ) -> Result<Owner<'o>, Full> {
+        for rdata in set.rdatas() {
+            self.writer.record_of(section, &mut owner, set.rtype(), set.ttl, rdata)?;
+        }
+        Ok(owner)
     }
 
     /// A name that was cut from the question needs no search.
@@ -124,7 +154,7 @@ impl<'a> ZoneReply<'a, '_> {
     /// The ancestor of `name` whose node this is.
     #[inline]
     pub(crate) fn name_of<'n>(&self, node: &NodeRef<'_>, name: &'n Name) -> &'n Name {
-        name.suffix(node.relative.as_bytes().len() - 1 + self.apex.as_bytes().len())
+        name.ancestor_of_len(node.relative.as_bytes().len() - 1 + self.apex.as_bytes().len())
     }
 
     /// Tells whether what is stored at this address is asked about for the first time.
@@ -135,11 +165,16 @@ impl<'a> ZoneReply<'a, '_> {
     }
 
     /// Says that the records written since the last call came from `node`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn explain(&mut self, node: &NodeRef<'_>, rule: Rule) {
-        if self.trace.is_some()
-            && let Some(owner) = node.owner(self.zone.image.apex)
-        {
+        if self.trace.is_some() {
+            self.explain_node(node, rule);
+        }
+    }
+
+    #[cold]
+    fn explain_node(&mut self, node: &NodeRef<'_>, rule: Rule) {
+        if let Some(owner) = node.owner(self.zone.reader.image.apex) {
             self.explain_name(&owner, rule);
         }
     }

@@ -55,8 +55,10 @@ impl<'a> Bytes<'a> {
 
     /// Starts loading the next few cache lines.
     #[inline(always)]
-    pub(crate) fn prefetch(&self, lines: usize) {
-        self.0.iter().step_by(CACHE_LINE).take(lines).for_each(sys::prefetch);
+    pub(crate) fn prefetch<const LINES: usize>(&self) {
+        if let Some(lines) = self.0.as_chunks::<CACHE_LINE>().0.first_chunk::<LINES>() {
+            lines.iter().for_each(sys::prefetch);
+        }
     }
 }
 

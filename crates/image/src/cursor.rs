@@ -1,14 +1,16 @@
 //! Reads a compiled zone in canonical order, joining its nodes and its NSEC3 chain again.
 
 use std::cmp::Ordering;
+use std::convert::Infallible;
 
 use wire::nsec3::Hash;
 use wire::{Name, NameArray, Rtype};
-use zone::{Node, NodeBuf};
+use zone::{Node, NodeBuf, SetKey};
 
 use crate::bytes::{Bytes, Section};
-use crate::item::Encoder;
+use crate::item::{Encoder, Item};
 use crate::node::SplitNode;
+use crate::nsec3_entry::HashedName;
 use crate::pool::Unshared;
 use crate::{NodeRef, Nsec3Entry, View, name_hash};
 
@@ -17,6 +19,12 @@ use crate::{NodeRef, Nsec3Entry, View, name_hash};
 pub struct Entry<'a> {
     pub node: Option<NodeRef<'a>>,
     pub link: Option<Nsec3Entry<'a>>,
+}
+
+/// A piece of an [`Entry`]. A link's signatures follow it as items.
+pub enum Stored<'e, 'a> {
+    Item(Item<'a>),
+    Link(&'e Nsec3Entry<'a>),
 }
 
 impl<'a> Entry<'a> {
@@ -30,28 +38,55 @@ impl<'a> Entry<'a> {
     pub fn relative(&self) -> Option<NameArray> {
         match self.node {
             Some(node) => Some(node.relative.into()),
-            None => NameArray::child(&self.link?.label(), Name::ROOT).ok(),
+            None => Some((&*self.link.as_ref()?.relative()).into()),
+        }
+    }
+
+    /// Sets `owner` to the whole name, in the letter case in which it came.
+    #[inline(always)]
+    pub fn read_owner(&self, apex: &'a Name, owner: &mut NameArray) -> Option<()> {
+        match (&self.link, &self.node) {
+            (Some(link), _) => owner.set_under(&link.relative(), link.spelled(apex)).ok(),
+            (None, Some(node)) => owner.set_under(node.relative, node.spelled(apex)).ok(),
+            (None, None) => None,
+        }
+    }
+
+    /// Visits the node's items and the link, in the order of their types.
+    #[inline(always)]
+    pub fn try_for_each<E>(
+        &self,
+        mut visit: impl FnMut(Stored<'_, 'a>) -> Result<(), E>,
+    ) -> Result<(), E> {
+        let mut link = self.link.as_ref();
+        let mut items = self.node.as_ref().map(NodeRef::items).unwrap_or_default();
+        loop {
+            let item = items.next();
+            let is_due = |_: &mut _| item.as_ref().is_none_or(|it| it.key().subject > Rtype::NSEC3);
+            if let Some(link) = link.take_if(is_due) {
+                visit(Stored::Link(link))?;
+                link.signatures().try_for_each(|item| visit(Stored::Item(item)))?;
+            }
+            let Some(item) = item else { return Ok(()) };
+            visit(Stored::Item(item))?;
         }
     }
 
     /// Fills `out` with the records, and gives it if there are any.
     #[inline]
     pub fn decode<'n>(&self, zone: &View<'a>, out: &'n mut NodeBuf) -> Option<Node<'n>> {
-        let owner = match (self.link, self.node) {
-            (Some(link), _) => link.owner(zone.apex),
-            (None, node) => node?.owner(zone.apex),
-        };
-        out.reset(&owner?);
-        let mut link = self.link;
-        for item in self.node.iter().flat_map(NodeRef::items) {
-            if let Some(link) = link.take_if(|_| item.key().subject > Rtype::NSEC3) {
-                link.push_to(zone.params, out);
+        let mut owner = NameArray::from(Name::ROOT);
+        self.read_owner(zone.apex, &mut owner)?;
+        out.reset(&owner);
+        let Ok(()) = self.try_for_each(|stored| {
+            match stored {
+                Stored::Item(item) => item.push_to(out),
+                Stored::Link(link) => {
+                    out.push(SetKey::data(Rtype::NSEC3), link.ttl, &zone.nsec3_parts(link))
+                }
             }
-            item.push_to(out);
-        }
-        if let Some(link) = link {
-            link.push_to(zone.params, out);
-        }
+            Ok::<_, Infallible>(())
+        });
         Some(out.view()).filter(|node| !node.is_empty())
     }
 
@@ -67,8 +102,10 @@ pub struct Entries<'a> {
     zone: View<'a>,
     nodes: Bytes<'a>,
     links: Bytes<'a>,
+    /// A second place among the nodes, and how many it is ahead, to load their NS sets in time.
+    ahead: (Bytes<'a>, u8),
     node: Option<NodeRef<'a>>,
-    link: Option<(Nsec3Entry<'a>, NameArray)>,
+    link: Option<(Nsec3Entry<'a>, HashedName)>,
 }
 
 impl<'a> View<'a> {
@@ -85,13 +122,13 @@ impl<'a> View<'a> {
     pub fn entries_from(&self, start: &Name) -> Entries<'a> {
         let is_early = |name: &Name| name.canonical_cmp(start).is_lt();
         let early_links = self.chain_index.partition_point(|slot| {
-            let entry = Entry { node: None, link: self.link_in(slot) };
-            entry.relative().is_some_and(|name| is_early(&name))
+            self.link_in(slot).is_some_and(|link| is_early(&link.relative()))
         });
         let links =
             self.chain_index.get(early_links).and_then(|slot| self.chain.at(slot.reference.get()));
         let (nodes, links) = (self.landmark_before(start), links.unwrap_or_default());
-        let mut entries = Entries { zone: *self, nodes, links, node: None, link: None };
+        let mut entries =
+            Entries { zone: *self, nodes, links, ahead: (nodes, 0), node: None, link: None };
         entries.next_link();
         entries.next_node();
         while entries.node.is_some_and(|node| is_early(node.relative)) {
@@ -102,19 +139,37 @@ impl<'a> View<'a> {
 }
 
 impl<'a> Entries<'a> {
-    /// Steps to the next node with records, and gives the one before.
+    /// The order of the next entry's name and a relative name.
     #[inline]
+    pub fn next_cmp(&self, relative: &Name) -> Option<Ordering> {
+        let node = self.node.as_ref().map(|node| node.relative.canonical_cmp(relative));
+        let link = || self.link.as_ref().map(|(_, name)| name.canonical_cmp(relative));
+        if node == Some(Ordering::Less) { node } else { node.into_iter().chain(link()).min() }
+    }
+
+    /// Steps to the next node with records, and gives the one before.
+    #[inline(always)]
     fn next_node(&mut self) -> Option<NodeRef<'a>> {
-        let mut nodes = std::iter::from_fn(|| self.zone.read_node(&mut self.nodes));
-        let next = nodes.find(|node| !node.is_empty());
-        std::mem::replace(&mut self.node, next)
+        const LEAD: u8 = 8;
+        let (previous, (ahead, lead)) = (self.node, &mut self.ahead);
+        for _ in 0..1 + u8::from(*lead < LEAD) {
+            self.zone.read_node(ahead).map(|node| node.items.prefetch_shared());
+        }
+        *lead = LEAD.min(*lead + 1);
+        loop {
+            self.node = self.zone.read_node(&mut self.nodes);
+            if self.node.as_ref().is_none_or(|node| !node.is_empty()) {
+                return previous;
+            }
+            *lead = lead.saturating_sub(1);
+        }
     }
 
     #[inline]
     fn next_link(&mut self) -> Option<Nsec3Entry<'a>> {
         let previous = self.link.as_ref().map(|(link, _)| *link);
         let link = Nsec3Entry::read(&mut self.links, self.zone.chain, self.zone.pool);
-        self.link = link.zip(Entry { node: None, link }.relative());
+        self.link = link.map(|link| (link, link.relative()));
         previous
     }
 }
@@ -122,7 +177,7 @@ impl<'a> Entries<'a> {
 impl<'a> Iterator for Entries<'a> {
     type Item = Entry<'a>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Entry<'a>> {
         let order = match (&self.node, &self.link) {
             (None, None) => return None,

@@ -68,18 +68,49 @@ impl Item<'_> {
 }
 
 /// The items in the order of their keys.
-#[derive(Clone, Copy)]
-pub(crate) struct Items<'a> {
+#[derive(Clone, Copy, Default)]
+pub struct Items<'a> {
     pub(crate) rest: Bytes<'a>,
     pub(crate) pool: Section<'a>,
 }
 
-impl Items<'_> {
+impl<'a> Items<'a> {
+    /// Goes past the set of this type, and gives it. Its signatures come next. What stands before it
+    /// is not read from the pool.
+    #[inline(always)]
+    pub fn seek(&mut self, rtype: Rtype) -> Option<Rrset<'a>> {
+        loop {
+            match self.rest.u8()? {
+                SHARED_NS => {
+                    let reference = self.rest.u32()?;
+                    if rtype == Rtype::NS {
+                        let mut shared = self.pool.at(reference)?;
+                        return read_set(shared.u8()?, &mut shared);
+                    }
+                }
+                SIGNATURE => _ = (self.rest.u32()?, self.rest.sized()?),
+                tag => {
+                    let set = read_set(tag, &mut self.rest)?;
+                    if set.key.subject >= rtype {
+                        return Some(set).filter(|set| set.key == SetKey::data(rtype));
+                    }
+                }
+            }
+        }
+    }
+
+    /// Takes the next item if it holds signatures of this type.
+    #[inline(always)]
+    pub fn next_signatures(&mut self, covered: Rtype) -> Option<Item<'a>> {
+        matches!(self.rest.0, [SIGNATURE | SIGNATURES, ..]).then_some(())?;
+        self.next().filter(|item| item.key().subject == covered)
+    }
+
     /// Starts loading the NS set, if it is the first item and is in the pool.
     #[inline]
     pub(crate) fn prefetch_shared(mut self) -> Option<()> {
         self.rest.u8().filter(|&tag| tag == SHARED_NS)?;
-        self.pool.at(self.rest.u32()?)?.prefetch(2);
+        self.pool.at(self.rest.u32()?)?.prefetch::<2>();
         Some(())
     }
 }

@@ -74,7 +74,7 @@ pub struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse(zone: &'a [u8]) -> Option<Self> {
         let (rest, apex, trailer) = Trailer::split(zone)?;
         let (rest, params) = rest.split_at(rest.len().checked_sub(trailer.params_len.into())?);

@@ -16,12 +16,12 @@ mod pool;
 mod zone_image;
 
 pub use compile::{Estimate, Estimator};
-pub use cursor::{Entries, Entry, LooseEntry};
+pub use cursor::{Entries, Entry, LooseEntry, Stored};
 pub use file::{Error, FORMAT_VERSION, Image, ImageWriter};
-pub use item::{Item, Signature};
+pub use item::{Item, Items, Signature};
 pub use layout::{Sections, View};
 pub use names::name_hash;
 pub use node::NodeRef;
 pub use nsec3_entry::Nsec3Entry;
-pub use nsec3_index::Proof;
+pub use nsec3_index::{LinkPlace, Proof};
 pub use zone_image::ZoneImage;

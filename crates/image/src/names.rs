@@ -1,5 +1,6 @@
 //! Finds nodes by name: through a hash table, or in order through the landmarks.
 
+use wide::u8x16;
 use wire::Name;
 use xxhash_rust::xxh3::xxh3_64;
 use zerocopy::little_endian::{U32, U128};
@@ -31,15 +32,19 @@ impl Bucket {
         16 - self.tags.get().leading_zeros() as usize / 8
     }
 
-    /// The references whose tag may be that of `hash`.
-    #[inline]
+    #[inline(always)]
+    fn is_full(&self) -> bool {
+        self.tags.as_bytes()[SLOTS - 1] != 0
+    }
+
+    /// The references whose tag is that of `hash`.
+    #[inline(always)]
     fn candidates(&self, hash: u64) -> impl Iterator<Item = u32> {
-        const ONES: u128 = u128::MAX / 255;
-        let difference = self.tags.get() ^ (ONES * u128::from(tag(hash)));
-        let mut zero_bytes = difference.wrapping_sub(ONES) & !difference & (ONES << 7);
+        let tags = u8x16::new(self.tags.to_bytes());
+        let mut matches = tags.cmp_eq(u8x16::splat(tag(hash))).move_mask();
         std::iter::from_fn(move || {
-            let reference = self.references.get(zero_bytes.trailing_zeros() as usize / 8)?;
-            zero_bytes &= zero_bytes - 1;
+            let reference = self.references.get(matches.trailing_zeros() as usize)?;
+            matches &= matches - 1;
             Some(reference.get())
         })
     }
@@ -58,13 +63,37 @@ impl<'a> View<'a> {
     }
 
     /// The node of a relative name with this [`name_hash`].
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, relative: &Name, hash: u64) -> Option<NodeRef<'a>> {
+        // Nearly always the first bucket and its first candidate decide.
+        if let Some(bucket) = self.buckets.get(first_probe(hash, self.buckets.len())) {
+            match bucket.candidates(hash).next() {
+                None if !bucket.is_full() => return None,
+                Some(reference)
+                    if let Some(node) =
+                        NodeRef::read(&mut self.nodes.at(reference)?, self.pool)
+                        && node.relative.is_identical(relative)
+                        && !node.is_hidden() =>
+                {
+                    return Some(node);
+                }
+                _ => {}
+            }
+        }
+        self.search(relative, hash)
+    }
+
+    #[inline(never)]
+    fn search(&self, relative: &Name, hash: u64) -> Option<NodeRef<'a>> {
         for bucket in probes(hash, self.buckets.len()).map(|index| &self.buckets[index]) {
-            let mut nodes = bucket.candidates(hash).filter_map(|reference| self.node_at(reference));
-            let found = nodes.find(|node| node.relative == relative && !node.is_hidden());
-            if found.is_some() || bucket.used() < SLOTS {
-                return found;
+            for reference in bucket.candidates(hash) {
+                let node = NodeRef::read(&mut self.nodes.at(reference)?, self.pool)?;
+                if node.relative == relative && !node.is_hidden() {
+                    return Some(node);
+                }
+            }
+            if !bucket.is_full() {
+                return None;
             }
         }
         let mut rest = self.landmark_before(relative);
@@ -89,28 +118,29 @@ impl<'a> View<'a> {
     /// The first of three steps that load what an answer from a node will read.
     #[inline]
     pub fn prefetch_bucket(&self, hash: u64) {
-        probes(hash, self.buckets.len())
-            .take(2)
-            .for_each(|index| sys::prefetch(&self.buckets[index]));
-    }
-
-    /// Gives the node that the name most likely has, if any, for the last step.
-    #[inline]
-    pub fn prefetch_node(&self, hash: u64) -> Option<u32> {
-        let buckets = probes(hash, self.buckets.len()).map(|index| &self.buckets[index]);
-        for bucket in buckets {
-            if let Some(reference) = bucket.candidates(hash).next() {
-                self.nodes.at(reference)?.prefetch(3);
-                return Some(reference);
-            }
-            (bucket.used() >= SLOTS).then_some(())?;
+        let first = first_probe(hash, self.buckets.len());
+        for index in [first, first + 1] {
+            self.buckets.get(index).map(sys::prefetch);
         }
-        None
+    }
+
+    /// Tells whether the name seems to have a node.
+    #[inline]
+    pub fn prefetch_node(&self, hash: u64) -> bool {
+        for bucket in probes(hash, self.buckets.len()).map(|index| &self.buckets[index]) {
+            if let Some(reference) = bucket.candidates(hash).next() {
+                self.nodes.at(reference).unwrap_or_default().prefetch::<3>();
+                return true;
+            }
+            if !bucket.is_full() {
+                break;
+            }
+        }
+        false
     }
 
     #[inline]
-    pub fn prefetch_shared(&self, reference: u32, with_proof: bool) {
-        let Some(node) = self.node_at(reference) else { return };
+    pub fn prefetch_shared(&self, node: &NodeRef<'_>, with_proof: bool) {
         node.items.prefetch_shared();
         if with_proof && let Some(link) = node.link() {
             self.prefetch_link(link.reference);
@@ -125,7 +155,7 @@ impl<'a> View<'a> {
     }
 
     /// Leaves `rest` at the start of the next node.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read_node(&self, rest: &mut Bytes<'a>) -> Option<NodeRef<'a>> {
         let node = NodeRef::read(rest, self.pool)?;
         *rest = self.nodes.next(*rest);
@@ -182,8 +212,13 @@ fn tag(hash: u64) -> u8 {
 }
 
 #[inline]
+fn first_probe(hash: u64, buckets: usize) -> usize {
+    (((hash >> 32) * buckets as u64) >> 32) as usize
+}
+
+#[inline]
 fn probes(hash: u64, buckets: usize) -> impl Iterator<Item = usize> {
-    let first = (((hash >> 32) * buckets as u64) >> 32) as usize;
+    let first = first_probe(hash, buckets);
     (first..first + MAX_PROBES.min(buckets))
         .map(move |index| index.checked_sub(buckets).unwrap_or(index))
 }

@@ -2,10 +2,10 @@
 
 use wire::nsec3::{Hash, Nsec3, Params};
 use wire::{Name, NameArray, Rtype};
-use zone::{Node, Rrset, SetKey, chain_link};
+use zone::{Node, Rrset, chain_link};
 
 use crate::bytes::{Bytes, Section, push_sized};
-use crate::item::{Encoder, Item, Items};
+use crate::item::{Encoder, Items};
 use crate::pool::Share;
 
 /// Only an NSEC3 outside the active chain is here, so no lookup finds the name (RFC 5155 §7.2.8).
@@ -65,16 +65,13 @@ impl<'a> NodeRef<'a> {
     }
 
     #[inline]
-    pub fn items(&self) -> impl Iterator<Item = Item<'a>> + use<'a> {
+    pub fn items(&self) -> Items<'a> {
         self.items
     }
 
     #[inline]
     pub fn rrset(&self, rtype: Rtype) -> Option<Rrset<'a>> {
-        match self.items().find(|item| item.key() >= SetKey::data(rtype))? {
-            Item::Set(set) if set.key == SetKey::data(rtype) => Some(set),
-            _ => None,
-        }
+        self.items().seek(rtype)
     }
 
     #[inline]
@@ -99,8 +96,14 @@ impl<'a> NodeRef<'a> {
 
     /// The whole name, in the letter case in which it came.
     #[inline]
-    pub fn owner(&self, apex: &Name) -> Option<NameArray> {
-        self.relative.under(self.own_apex.unwrap_or(apex)).ok()
+    pub fn owner(&self, apex: &'a Name) -> Option<NameArray> {
+        self.relative.under(self.spelled(apex)).ok()
+    }
+
+    /// The apex as the owner spells it.
+    #[inline]
+    pub(crate) fn spelled(&self, apex: &'a Name) -> &'a Name {
+        self.own_apex.unwrap_or(apex)
     }
 
     #[inline]

@@ -3,12 +3,13 @@
 //! The template, in the pool or in place, is `TTL, letter case, NSEC3 flags, sized apex, sized
 //! bitmap`. The apex is empty unless the owner spells it in a letter case of its own.
 
-use wire::nsec3::{Hash, Nsec3};
+use std::ops::Deref;
+
+use wire::nsec3::{Hash, Nsec3, SHA1};
 use wire::{Name, NameArray, Rtype};
-use zone::{NodeBuf, SetKey};
 
 use crate::bytes::{Bytes, Section, push_sized};
-use crate::item::{Encoder, Item, Items};
+use crate::item::{Encoder, Items};
 use crate::node::SplitNode;
 use crate::pool::Share;
 
@@ -29,9 +30,22 @@ pub struct Nsec3Entry<'a> {
     signatures: Items<'a>,
 }
 
+/// An NSEC3's owner below the apex. It is far cheaper to move than a [`NameArray`].
+#[derive(Clone, Copy)]
+pub(crate) struct HashedName([u8; 34]);
+
+impl Deref for HashedName {
+    type Target = Name;
+
+    #[inline]
+    fn deref(&self) -> &Name {
+        Name::split(&self.0).map_or(Name::ROOT, |(name, _)| name)
+    }
+}
+
 impl<'a> Nsec3Entry<'a> {
     /// Leaves `rest` at the start of the next link of `chain`.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read(
         rest: &mut Bytes<'a>,
         chain: Section<'a>,
@@ -56,46 +70,46 @@ impl<'a> Nsec3Entry<'a> {
     }
 
     /// The owner's first label, in the letter case in which it came.
-    #[inline]
+    #[inline(always)]
     pub fn label(&self) -> [u8; 32] {
-        let mut label = Hash(*self.hash).label();
-        match self.upper_case {
-            0 => {}
-            u32::MAX => label.make_ascii_uppercase(),
-            mask => (0..32)
+        let mask = self.upper_case;
+        let mut label = Hash(*self.hash).label_from(if mask == u32::MAX { b'A' } else { b'a' });
+        if !matches!(mask, 0 | u32::MAX) {
+            (0..32)
                 .filter(|at| mask >> at & 1 != 0)
-                .for_each(|at| label[at].make_ascii_uppercase()),
+                .for_each(|at| label[at].make_ascii_uppercase());
         }
         label
     }
 
-    pub fn owner(&self, apex: &Name) -> Option<NameArray> {
-        let apex = Bytes(self.own_apex).name().unwrap_or(apex);
-        NameArray::child(&self.label(), apex).ok()
+    #[inline]
+    pub(crate) fn relative(&self) -> HashedName {
+        let mut name = [0; 34];
+        name[0] = 32;
+        name[1..33].copy_from_slice(&self.label());
+        HashedName(name)
+    }
+
+    /// The apex as the owner spells it.
+    #[inline]
+    pub(crate) fn spelled(&self, apex: &'a Name) -> &'a Name {
+        Bytes(self.own_apex).name().unwrap_or(apex)
+    }
+
+    pub fn owner(&self, apex: &'a Name) -> Option<NameArray> {
+        self.relative().under(self.spelled(apex)).ok()
     }
 
     /// The record's data, when joined. `params` are the fields that the whole chain shares.
     #[inline]
     pub(crate) fn parts(&self, params: &'a [u8]) -> [&'a [u8]; 6] {
-        let (algorithm, hashing) = (params.get(..1), params.get(2..));
-        [
-            algorithm.unwrap_or_default(),
-            self.flags,
-            hashing.unwrap_or_default(),
-            &[20],
-            self.next,
-            self.bitmap,
-        ]
+        // Only a chain with SHA-1 is ever active.
+        [&[SHA1], self.flags, params.get(2..).unwrap_or_default(), &[20], self.next, self.bitmap]
     }
 
     #[inline]
-    pub fn signatures(&self) -> impl Iterator<Item = Item<'a>> + use<'a> {
+    pub fn signatures(&self) -> Items<'a> {
         self.signatures
-    }
-
-    pub(crate) fn push_to(&self, params: &'a [u8], node: &mut NodeBuf) {
-        node.push(SetKey::data(Rtype::NSEC3), self.ttl, &self.parts(params));
-        self.signatures().for_each(|item| item.push_to(node));
     }
 }
 

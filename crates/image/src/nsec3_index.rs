@@ -22,6 +22,10 @@ pub(crate) struct ChainSlot {
     pub(crate) reference: U32,
 }
 
+/// Where the link that matches or covers a hash is stored.
+#[derive(Clone, Copy)]
+pub struct LinkPlace(u32);
+
 /// What the chain says of a name.
 #[derive(Clone, Copy)]
 pub struct Proof<'a> {
@@ -47,8 +51,20 @@ impl<'a> View<'a> {
 
     #[inline]
     pub fn proof(&self, hash: &Hash) -> Option<Proof<'a>> {
-        let link =
-            self.links_back_from(hash).next().or_else(|| self.link_in(self.chain_index.last()?))?;
+        self.proof_at(self.find_link(hash)?, hash)
+    }
+
+    /// The first half of [`View::proof`]. It starts loading what the second will read.
+    #[inline]
+    pub fn find_link(&self, hash: &Hash) -> Option<LinkPlace> {
+        let slot = self.chain_index[..self.slots_up_to(hash)].last().or(self.chain_index.last())?;
+        self.prefetch_link(slot.reference.get());
+        Some(LinkPlace(slot.reference.get()))
+    }
+
+    #[inline]
+    pub fn proof_at(&self, place: LinkPlace, hash: &Hash) -> Option<Proof<'a>> {
+        let link = self.link_at(place.0)?;
         Some(Proof { link, matches: *link.hash == hash.0 })
     }
 
@@ -69,7 +85,7 @@ impl<'a> View<'a> {
         link.parts(self.params)
     }
 
-    /// The first of three steps that load what [`View::proof`] will read.
+    /// The first of two steps that load what [`View::find_link`] will read.
     #[inline]
     pub fn prefetch_chain_range(&self, hash: &Hash) {
         self.chain_ranges.get(range_of(hash, self.chain_ranges.len())).map(sys::prefetch);
@@ -84,15 +100,8 @@ impl<'a> View<'a> {
     }
 
     #[inline]
-    pub fn prefetch_proof(&self, hash: &Hash) {
-        if let Some(slot) = self.chain_index[..self.slots_up_to(hash)].last() {
-            self.prefetch_link(slot.reference.get());
-        }
-    }
-
-    #[inline]
     pub(crate) fn prefetch_link(&self, reference: u32) {
-        self.chain.at(reference).unwrap_or_default().prefetch(3);
+        self.chain.at(reference).unwrap_or_default().prefetch::<3>();
     }
 
     #[inline]
@@ -114,12 +123,18 @@ impl<'a> View<'a> {
     #[inline]
     fn slots_up_to(&self, hash: &Hash) -> usize {
         let range = narrow(self.chain_ranges, hash, self.chain_index.len());
-        let wanted = prefix(hash);
-        range.start
-            + self.chain_index[range].partition_point(|slot| match slot.prefix.get() {
-                tie if tie == wanted => self.link_in(slot).is_some_and(|link| *link.hash <= hash.0),
-                other => other < wanted,
-            })
+        let (wanted, slots) = (prefix(hash), &self.chain_index[range.clone()]);
+        let below = slots.partition_point(|slot| slot.prefix.get() < wanted);
+        let is_tie = slots.get(below).is_some_and(|slot| slot.prefix.get() == wanted);
+        range.start + below + if is_tie { self.count_ties(&slots[below..], hash) } else { 0 }
+    }
+
+    #[inline(never)]
+    fn count_ties(&self, slots: &[ChainSlot], hash: &Hash) -> usize {
+        slots.partition_point(|slot| {
+            slot.prefix.get() == prefix(hash)
+                && self.link_in(slot).is_some_and(|link| *link.hash <= hash.0)
+        })
     }
 }
 

@@ -9,7 +9,6 @@ use wire::nsec3::Hash;
 use wire::{Name, NameBuf};
 use zone::{Cursor, Node, NodeBuf, Tally, ZoneRead};
 
-use crate::bytes::Bytes;
 use crate::compile::Plan;
 use crate::layout::{CACHE_LINE, Trailer};
 use crate::names::LANDMARK_EVERY;
@@ -63,7 +62,7 @@ impl ZoneImage {
         &self.backing.bytes()[self.range.clone()]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn view(&self) -> View<'_> {
         View::parse(self.as_bytes()).expect(CHECKED)
     }
@@ -96,7 +95,7 @@ impl ZoneImage {
         const LINES: usize = 12;
         let bytes = self.as_bytes();
         if bytes.len() <= LINES * CACHE_LINE {
-            Bytes(bytes).prefetch(LINES);
+            bytes.chunks(CACHE_LINE).for_each(sys::prefetch);
         }
         bytes.last().map(sys::prefetch);
     }

@@ -34,13 +34,13 @@ pub(crate) struct Scratch {
 }
 
 /// One query of a batch, ready to be answered.
-pub(crate) struct Exchange<'a, 'q> {
+pub(crate) struct Exchange<'a, 'z, 'q> {
     responder: &'a mut Responder,
     counters: &'a Counters,
     dispatcher: &'a Dispatcher,
     service: &'a Service,
     zone_queries: &'a ZoneQueries,
-    batch: &'a Batch<'a, 'q>,
+    batch: &'a Batch<'z, 'q>,
     query: &'a Query<'q>,
     index: usize,
     now: u32,
@@ -78,7 +78,7 @@ impl QueryHandler {
         counters: &Counters,
         (transport, messages): (Transport, impl Iterator<Item = &'q [u8]>),
         queries: &'b mut ArrayVec<Query<'q>, N>,
-        mut each: impl FnMut(usize, &'b Query<'q>, Exchange<'_, 'q>) -> ControlFlow<()>,
+        mut each: impl FnMut(usize, &'b Query<'q>, Exchange<'_, '_, 'q>) -> ControlFlow<()>,
     ) -> usize {
         let (mut positions, mut taken) = ([0; N], 0);
         for message in messages.take(N) {
@@ -128,7 +128,7 @@ impl Default for Scratch {
     }
 }
 
-impl<'q> Exchange<'_, 'q> {
+impl<'q> Exchange<'_, '_, 'q> {
     /// Writes the reply into `out`.
     ///
     /// Over UDP a reply that needs a new signature is first written truncated. `limit_signing` gets

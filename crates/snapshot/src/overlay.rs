@@ -5,12 +5,14 @@ use std::cmp::Ordering;
 use std::ops::Bound;
 use std::sync::Arc;
 
+use foldhash::quality::RandomState;
 use image::{Entry, LooseEntry, NodeRef, View, ZoneImage, name_hash};
-use imbl::{HashMap, HashSet, OrdMap};
+use imbl::shared_ptr::DefaultSharedPtr;
+use imbl::{GenericHashMap, HashSet, OrdMap};
 use ref_cast::RefCast;
 use wire::nsec3::Hash;
 use wire::{Name, NameBuf, Rtype};
-use zone::{Node, Tally};
+use zone::{Node, Tally, sort_key};
 
 use crate::filter::Filter;
 
@@ -20,7 +22,7 @@ const BYTES_PER_NAME: usize = 256;
 #[derive(Clone)]
 pub(crate) struct Overlay {
     pub(crate) tally: Tally,
-    by_name: HashMap<Key, ()>,
+    by_name: GenericHashMap<Key, (), RandomState, DefaultSharedPtr>,
     pub(crate) in_order: OrdMap<Key, ()>,
     pub(crate) nsec_owners: OrdMap<Key, ()>,
     pub(crate) links: OrdMap<Hash, Key>,
@@ -72,7 +74,7 @@ impl Overlay {
         let filter = Filter::new(tally.records.min(image.as_bytes().len() as u64));
         Self {
             tally,
-            by_name: HashMap::new(),
+            by_name: GenericHashMap::default(),
             in_order: OrdMap::new(),
             nsec_owners: OrdMap::new(),
             links: OrdMap::new(),
@@ -104,7 +106,7 @@ impl Overlay {
 
     /// Puts `nodes`, which are within the zone, in the place of what their names had.
     pub(crate) fn replace<'n>(&mut self, image: &View<'_>, nodes: impl Iterator<Item = Node<'n>>) {
-        let mut to_recheck = std::collections::HashSet::<NameBuf>::new();
+        let mut to_recheck = foldhash::HashSet::<NameBuf>::default();
         for node in nodes {
             let Some(relative) = node.owner.without(image.apex) else { continue };
             let relative = relative.to_lowercase();
@@ -114,7 +116,9 @@ impl Overlay {
                 Replacement { relative: (&*relative).into(), records, non_terminal: None },
             );
             // A name that is there already brought its ancestors with it.
-            relative.ancestors().all(|name| to_recheck.insert(name.into()));
+            relative
+                .ancestors()
+                .all(|name| !to_recheck.contains(name) && to_recheck.insert(name.into()));
         }
         for relative in &to_recheck {
             self.update_existence(image, relative);
@@ -160,7 +164,8 @@ impl Overlay {
     fn insert(&mut self, image: &View<'_>, replacement: Replacement) {
         self.filter.insert(name_hash(&replacement.relative));
         self.bytes += replacement.size();
-        let key = Key(Arc::new(replacement));
+        let [order, _] = sort_key(&replacement.relative, Name::ROOT).unwrap_or_default();
+        let key = Key(Arc::new(replacement), order);
         // A map keeps its old key when one is inserted again, and here the key is the value.
         if let Some((old, ())) = self.by_name.remove_with_key(&key) {
             self.bytes -= old.0.size();
@@ -209,9 +214,10 @@ impl PartialOrd for Canonical {
     }
 }
 
-/// A replacement that stands for its name in a map.
+/// A replacement that stands for its name in a map. The start of its [`sort_key`] decides most
+/// comparisons, which then need not wait for the name to come from memory.
 #[derive(Clone)]
-pub(crate) struct Key(pub(crate) Arc<Replacement>);
+pub(crate) struct Key(pub(crate) Arc<Replacement>, u64);
 
 impl Key {
     fn name(&self) -> &Canonical {
@@ -227,7 +233,7 @@ impl Borrow<Canonical> for Key {
 
 impl PartialEq for Key {
     fn eq(&self, other: &Self) -> bool {
-        self.name() == other.name()
+        self.1 == other.1 && self.name() == other.name()
     }
 }
 
@@ -235,7 +241,7 @@ impl Eq for Key {}
 
 impl Ord for Key {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.name().cmp(other.name())
+        self.1.cmp(&other.1).then_with(|| self.name().cmp(other.name()))
     }
 }
 

@@ -1,6 +1,6 @@
 //! The lookups that answers are made of, over an image and its overlay alike.
 
-use image::{NodeRef, Nsec3Entry, Proof, View, name_hash};
+use image::{LinkPlace, NodeRef, Nsec3Entry, Proof, View, name_hash};
 use ref_cast::RefCast;
 use wire::nsec3::{Hash, Params};
 use wire::{Name, NameArray};
@@ -26,7 +26,12 @@ impl<'a> Reader<'a> {
     /// The node of a relative name in lower case.
     #[inline]
     pub fn find(&self, relative: &Name) -> Option<NodeRef<'a>> {
-        let hash = name_hash(relative);
+        self.find_hashed(relative, name_hash(relative))
+    }
+
+    /// The same, given the name's [`name_hash`].
+    #[inline(always)]
+    pub fn find_hashed(&self, relative: &Name, hash: u64) -> Option<NodeRef<'a>> {
         match self.overlay.and_then(|overlay| overlay.find(relative, hash)) {
             Some(replacement) => replacement.visible_node(),
             None => self.image.find(relative, hash),
@@ -69,7 +74,13 @@ impl<'a> Reader<'a> {
 
     #[inline]
     pub fn proof(&self, hash: &Hash) -> Option<Proof<'a>> {
-        self.trusted(self.image.proof(hash)).or_else(|| {
+        self.proof_at(self.image.find_link(hash), hash)
+    }
+
+    /// The same, given what [`View::find_link`] found.
+    #[inline]
+    pub fn proof_at(&self, place: Option<LinkPlace>, hash: &Hash) -> Option<Proof<'a>> {
+        self.trusted(place.and_then(|place| self.image.proof_at(place, hash))).or_else(|| {
             let overlay = self.overlay?;
             let link = (self.last_link(overlay, hash))
                 .or_else(|| self.last_link(overlay, &Hash([255; 20])))?;

@@ -66,7 +66,14 @@ impl<T: HasApex + Clone> ZoneTable<T> {
     pub fn deepest_possible_apex<'n>(&self, name: &'n Name) -> Option<&'n Name> {
         let labels = name.label_count();
         let depth = (self.depths & u128::MAX >> (Name::MAX_LABELS - labels)).checked_ilog2()?;
-        name.ancestors().nth(labels - depth as usize)
+        let start = name.label_starts().nth(labels - depth as usize);
+        Some(start.map_or(Name::ROOT, |start| name.ancestor_of_len(name.as_bytes().len() - start)))
+    }
+
+    /// Whether every name at or below `apex` is in that zone, since no apex has more labels.
+    #[inline]
+    pub fn has_none_deeper_than(&self, apex: &Name) -> bool {
+        self.depths >> apex.label_count() <= 1
     }
 
     /// `name` is in lower case.

@@ -2,8 +2,7 @@
 
 use std::cmp::Ordering;
 use std::fmt;
-use std::iter::Peekable;
-use std::ops::Bound;
+use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
 
 use image::{Entries, Entry, Item, View, ZoneImage};
@@ -61,7 +60,7 @@ impl ZoneVersion {
             && self.overlay.as_ref().map(Arc::as_ptr) == other.overlay.as_ref().map(Arc::as_ptr)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn reader(&self) -> Reader<'_> {
         Reader { image: self.image.view(), overlay: self.overlay.as_deref() }
     }
@@ -90,6 +89,33 @@ impl ZoneVersion {
 
     pub fn tally(&self) -> Tally {
         self.overlay.as_ref().map_or_else(|| self.image.tally(), |overlay| overlay.tally)
+    }
+
+    /// Visits the names that have records, from `start` on in canonical order, without decoding them.
+    #[inline(always)]
+    pub fn try_for_each_entry<'a, B>(
+        &'a self,
+        start: &Name,
+        mut visit: impl FnMut(&Entry<'a>) -> ControlFlow<B>,
+    ) -> ControlFlow<B> {
+        let mut entries = self.entries_from(start);
+        while let Some(entry) = entries.next_entry() {
+            visit(&entry)?;
+        }
+        ControlFlow::Continue(())
+    }
+
+    fn entries_from(
+        &self,
+        start: &Name,
+    ) -> Merged<'_, impl Iterator<Item = &Replacement> + Send + use<'_>> {
+        let start = start.without(self.apex()).unwrap_or_else(|| Name::ROOT.into());
+        let from = (Bound::Included(Canonical::ref_cast(&start)), Bound::Unbounded);
+        let range =
+            self.overlay.as_ref().map(|overlay| overlay.in_order.range::<_, Canonical>(from));
+        let mut replacements = range.into_iter().flatten().map(|(key, ())| &*key.0);
+        let compiled = self.image.view().entries_from(&start);
+        Merged { compiled, replacement: replacements.next(), replacements }
     }
 
     fn overlay_with(&mut self, change: &Changeset) -> Result<(), ChangeError> {
@@ -139,18 +165,11 @@ impl ZoneRead for ZoneVersion {
     }
 
     fn nodes_from(&self, start: &Name) -> Box<dyn Cursor + '_> {
-        let (Some(overlay), Some(start)) = (&self.overlay, start.without(self.apex())) else {
+        if self.overlay.is_none() {
             return self.image.nodes_from(start);
-        };
-        let from = (Bound::Included(Canonical::ref_cast(&start)), Bound::Unbounded);
-        let replacements = overlay.in_order.range::<_, Canonical>(from).map(|(key, ())| &*key.0);
-        let image = self.image.view();
-        Box::new(Merged {
-            image,
-            compiled: image.entries_from(&start).peekable(),
-            replacements: replacements.peekable(),
-            node: NodeBuf::new(Name::ROOT),
-        })
+        }
+        let (image, node) = (self.image.view(), NodeBuf::new(Name::ROOT));
+        Box::new(MergedCursor { image, entries: self.entries_from(start), node })
     }
 
     fn landmarks(&self, every: usize) -> Vec<NameBuf> {
@@ -167,30 +186,41 @@ impl ZoneRead for ZoneVersion {
     }
 }
 
-struct Merged<'a, R: Iterator> {
-    image: View<'a>,
-    compiled: Peekable<Entries<'a>>,
-    replacements: Peekable<R>,
-    node: NodeBuf,
+/// The image's entries, with the overlay's in their places.
+struct Merged<'a, R> {
+    compiled: Entries<'a>,
+    /// The next one, and those after it.
+    replacement: Option<&'a Replacement>,
+    replacements: R,
 }
 
 impl<'a, R: Iterator<Item = &'a Replacement>> Merged<'a, R> {
+    #[inline(always)]
     fn next_entry(&mut self) -> Option<Entry<'a>> {
-        let Some(replacement) = self.replacements.peek() else { return self.compiled.next() };
-        let compiled = self.compiled.peek().and_then(Entry::relative);
-        match compiled.map(|name| name.canonical_cmp(&replacement.relative)) {
-            Some(Ordering::Less) => return self.compiled.next(),
-            Some(Ordering::Equal) => _ = self.compiled.next(),
-            _ => {}
+        while let Some(replacement) = self.replacement {
+            match self.compiled.next_cmp(&replacement.relative) {
+                Some(Ordering::Less) => break,
+                Some(Ordering::Equal) => _ = self.compiled.next(),
+                _ => {}
+            }
+            self.replacement = self.replacements.next();
+            if let Some(entry) = Some(replacement.entry()).filter(|entry| !entry.is_empty()) {
+                return Some(entry);
+            }
         }
-        self.replacements.next().map(Replacement::entry)
+        self.compiled.next()
     }
 }
 
-impl<'a, R: Iterator<Item = &'a Replacement> + Send> Cursor for Merged<'a, R> {
+struct MergedCursor<'a, R> {
+    image: View<'a>,
+    entries: Merged<'a, R>,
+    node: NodeBuf,
+}
+
+impl<'a, R: Iterator<Item = &'a Replacement> + Send> Cursor for MergedCursor<'a, R> {
     fn next(&mut self) -> Option<Node<'_>> {
-        let entry = std::iter::from_fn(|| self.next_entry()).find(|entry| !entry.is_empty())?;
-        entry.decode(&self.image, &mut self.node)
+        self.entries.next_entry()?.decode(&self.image, &mut self.node)
     }
 }
 

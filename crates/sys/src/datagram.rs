@@ -1,7 +1,7 @@
 //! Datagrams in batches: one `recvmmsg` in, one `sendmmsg` out.
 
 use std::io;
-use std::mem::{self, size_of};
+use std::mem::{self, MaybeUninit, size_of};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::ptr;
@@ -107,21 +107,6 @@ impl ReturnPath {
         if sent < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
     }
 
-    /// Keeps the source address but lets the routing table choose the interface, since the way
-    /// back need not be the way in. A link-local address has a meaning only with its interface.
-    #[inline]
-    fn forget_interface(&mut self) {
-        if self.control.header.cmsg_level == libc::IPPROTO_IP {
-            self.control.info.v4.ipi_ifindex = 0;
-            return;
-        }
-        // SAFETY: all bytes of the union are initialised, and any bytes make either variant.
-        let address = Ipv6Addr::from(unsafe { self.control.info.v6.ipi6_addr.s6_addr });
-        if !address.is_unicast_link_local() {
-            self.control.info.v6.ipi6_ifindex = 0;
-        }
-    }
-
     #[inline]
     fn header(&mut self, part: *mut libc::iovec) -> libc::msghdr {
         let mut header = NO_HEADER.msg_hdr;
@@ -137,12 +122,29 @@ impl ReturnPath {
     }
 }
 
+impl Control {
+    /// Keeps the source address but lets the routing table choose the interface, since the way
+    /// back need not be the way in. A link-local address has a meaning only with its interface.
+    #[inline]
+    fn forget_interface(&mut self) {
+        if self.header.cmsg_level == libc::IPPROTO_IP {
+            self.info.v4.ipi_ifindex = 0;
+            return;
+        }
+        // SAFETY: all bytes of the union are initialised, and any bytes make either variant.
+        let address = Ipv6Addr::from(unsafe { self.info.v6.ipi6_addr.s6_addr });
+        if !address.is_unicast_link_local() {
+            self.info.v6.ipi6_ifindex = 0;
+        }
+    }
+}
+
 // SAFETY: null pointers and zero lengths.
 const NO_HEADER: libc::mmsghdr = unsafe { mem::zeroed() };
 
 /// The datagrams of the last [`ReceiveBatch::receive`].
 pub struct ReceiveBatch {
-    /// These point into the other three vectors, which are never resized, nor written from Rust.
+    /// These point into the other three vectors, which are never resized, and are written only so.
     headers: Vec<libc::mmsghdr>,
     _parts: Vec<libc::iovec>,
     paths: Vec<ReturnPath>,
@@ -196,6 +198,11 @@ impl ReceiveBatch {
         let count =
             unsafe { libc::recvmmsg(socket, headers, BATCH as _, flags as _, ptr::null_mut()) };
         self.count = usize::try_from(count).map_err(|_| io::Error::last_os_error())?;
+        for header in self.headers[..self.count].iter().filter(|it| it.msg_hdr.msg_controllen != 0)
+        {
+            // SAFETY: it points to the control data of a path, which nothing else borrows.
+            unsafe { (*header.msg_hdr.msg_control.cast::<Control>()).forget_interface() };
+        }
         Ok(self.count)
     }
 
@@ -209,38 +216,51 @@ impl ReceiveBatch {
         self.paths[index].peer().ip()
     }
 
-    #[inline]
     pub fn return_path(&self, index: usize) -> ReturnPath {
         let header = &self.headers[..self.count][index].msg_hdr;
         let (peer_len, control_len) = (header.msg_namelen, header.msg_controllen as _);
-        let mut path = ReturnPath { peer_len, control_len, ..self.paths[index] };
-        if control_len != 0 {
-            path.forget_interface();
-        }
-        path
+        ReturnPath { peer_len, control_len, ..self.paths[index] }
+    }
+
+    /// As [`send_batch`], each message to the sender of the datagram at its index.
+    #[inline]
+    pub fn reply<'a>(
+        &self,
+        socket: &UdpSocket,
+        replies: impl Iterator<Item = (usize, &'a [u8])>,
+    ) -> usize {
+        let headers = &self.headers[..self.count];
+        // SAFETY: a received header points to its path, of the lengths that the kernel gave.
+        unsafe { send(socket, replies.map(|(index, message)| (headers[index], message))) }
     }
 }
 
-/// Sends up to [`BATCH`] datagrams without waiting, and gives the number that the kernel refused.
-/// One that is refused does not hold up the rest. A connected socket needs no paths.
+/// Sends up to [`BATCH`] messages on a connected socket without waiting, and gives the number that
+/// the kernel refused. One that is refused does not hold up the rest.
 #[inline]
-pub fn send_batch<'a>(
+pub fn send_batch<'a>(socket: &UdpSocket, messages: impl Iterator<Item = &'a [u8]>) -> usize {
+    // SAFETY: the headers point nowhere.
+    unsafe { send(socket, messages.map(|message| (NO_HEADER, message))) }
+}
+
+/// # Safety
+/// Each header's name and control data must be readable.
+#[inline]
+unsafe fn send<'a>(
     socket: &UdpSocket,
-    datagrams: impl Iterator<Item = (&'a [u8], Option<ReturnPath>)>,
+    messages: impl Iterator<Item = (libc::mmsghdr, &'a [u8])>,
 ) -> usize {
-    let mut queued = ArrayVec::<_, BATCH>::new();
-    for (message, path) in datagrams {
-        let part = iovec(message.as_ptr().cast_mut(), message.len());
-        queued.push((part, path.unwrap_or(ReturnPath::NONE)));
-    }
+    let mut parts = [MaybeUninit::uninit(); BATCH];
     let mut headers = ArrayVec::<_, BATCH>::new();
-    for (part, path) in &mut queued {
-        headers.push(libc::mmsghdr { msg_hdr: path.header(part), msg_len: 0 });
+    for (part, (mut header, message)) in parts.iter_mut().zip(messages) {
+        let part = part.write(iovec(message.as_ptr().cast_mut(), message.len()));
+        (header.msg_hdr.msg_iov, header.msg_hdr.msg_iovlen) = (part, 1);
+        headers.push(header);
     }
     let (mut done, mut refused) = (0, 0);
     while done < headers.len() {
         let (socket, rest) = (socket.as_raw_fd(), &mut headers[done..]);
-        // SAFETY: each header points into `queued` and at a message, which are only read.
+        // SAFETY: all that the headers point to is valid, and is only read.
         let sent = unsafe {
             libc::sendmmsg(socket, rest.as_mut_ptr(), rest.len() as _, libc::MSG_DONTWAIT as _)
         };
@@ -264,13 +284,13 @@ mod tests {
         client.connect(server.local_addr().unwrap()).unwrap();
         let mut received = ReceiveBatch::default();
         assert_eq!(received.try_receive(&server).unwrap_err().kind(), io::ErrorKind::WouldBlock);
-        assert_eq!(send_batch(&client, [(&b"ask"[..], None)].into_iter()), 0);
+        assert_eq!(send_batch(&client, [&b"ask"[..]].into_iter()), 0);
 
         assert_eq!(received.receive(&server).unwrap(), 1);
         let path = received.return_path(0);
         assert_eq!((received.message(0), path.peer()), (&b"ask"[..], client.local_addr().unwrap()));
-        let replies = [(&b"to nobody"[..], None), (b"reply", Some(path))];
-        assert_eq!(send_batch(&server, replies.into_iter()), 1);
+        let too_long = vec![0; 70_000];
+        assert_eq!(received.reply(&server, [(0, &too_long[..]), (0, b"reply")].into_iter()), 1);
         assert_eq!((received.receive(&client).unwrap(), received.message(0)), (1, &b"reply"[..]));
     }
 

@@ -4,7 +4,9 @@ use std::cell::RefCell;
 
 use wire::edns::{self, Edns, ExtendedError};
 use wire::tsig::Signer;
-use wire::{Class, Compressor, Header, Mark, NameBuf, Owner, Query, Question, Rcode, RecordRef};
+use wire::{
+    Class, Compressor, Header, Mark, Name, NameBuf, Owner, Query, Question, Rcode, RecordRef,
+};
 use wire::{Rtype, Section, Writer};
 
 /// Pointers reach no further into a message, so longer messages would compress worse.
@@ -139,7 +141,7 @@ impl MessagePacker<'_> {
     }
 
     /// Adds a record of `owner`, which remembers where the message has that name.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push_of<'r>(
         &mut self,
         owner: &mut Owner<'r>,
@@ -149,6 +151,42 @@ impl MessagePacker<'_> {
         if self.writer.record_of(Section::Answer, owner, rtype, ttl, rdata).is_ok() {
             return Ok(());
         }
+        self.push_in_next_message(owner, record)
+    }
+
+    /// The same for a record whose data is `parts`, and has no name to compress.
+    #[inline(always)]
+    pub(crate) fn push_parts<'r, const N: usize>(
+        &mut self,
+        (name, owner): (&'r Name, &mut Owner<'r>),
+        rtype: Rtype,
+        ttl: u32,
+        parts: &[&[u8]; N],
+    ) -> Result<(), Oversized> {
+        if self.writer.raw_record(Section::Answer, owner, (rtype, Class::IN, ttl), parts).is_ok() {
+            return Ok(());
+        }
+        let rdata = parts.concat();
+        // The next record will find the name in the new message.
+        *owner = Owner::new(name);
+        self.push_in_next_message(
+            &mut { *owner },
+            RecordRef { owner: name, rtype, ttl, rdata: &rdata },
+        )
+    }
+
+    /// Makes room for so many bytes of messages at once.
+    pub(crate) fn reserve(&mut self, len: usize) {
+        self.frames.0.reserve(len);
+    }
+
+    #[cold]
+    fn push_in_next_message<'r>(
+        &mut self,
+        owner: &mut Owner<'r>,
+        record: RecordRef<'r>,
+    ) -> Result<(), Oversized> {
+        let RecordRef { rtype, ttl, rdata, .. } = record;
         if !self.is_empty() {
             self.flush();
         }

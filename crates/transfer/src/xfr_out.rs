@@ -1,8 +1,13 @@
 //! The replies to AXFR (RFC 5936 §2.2) and IXFR (RFC 1995 §4).
 
-use wire::{Owner, Record, Rtype};
+use std::ops::ControlFlow;
+
+use image::{Entry, Item, Stored, View};
+use snapshot::ZoneVersion;
+use wire::{Name, NameArray, Owner, Record, Rtype};
 use zone::{Changeset, SetKey, Span, ZoneRead};
 
+use crate::reply::MessagePacker;
 use crate::{Frames, Oversized, ReplyWriter};
 
 /// Nodes in one part of an AXFR: enough that finding the first one costs nothing beside them.
@@ -17,7 +22,7 @@ pub fn axfr_parts(zone: &impl ZoneRead) -> Vec<Span> {
 
 /// Writes one part, or its beginning, and then also gives what is left of it.
 pub fn axfr(
-    zone: &impl ZoneRead,
+    zone: &ZoneVersion,
     part: Span,
     reply_writer: &ReplyWriter,
 ) -> Result<(Frames, Option<Span>), Oversized> {
@@ -29,16 +34,23 @@ pub fn axfr(
         // Equality is far cheaper than order, so look for the first node of the next part.
         let stop = (part.end.as_ref())
             .and_then(|end| zone.nodes_from(end).next().map(|node| node.owner.to_owned()));
-        let mut nodes = zone.nodes_from(&part.start);
-        while let Some(node) = nodes.next().filter(|node| Some(node.owner) != stop.as_deref()) {
-            if packer.size() >= PART_LEN && node.owner != zone.apex() {
-                return Ok(Some(Span { start: node.owner.into(), end: part.end }));
+        let (image, mut owner) = (zone.image().view(), NameArray::from(Name::ROOT));
+        packer.reserve(zone.tally().bytes.min(PART_LEN as u64) as usize);
+        let flow = zone.try_for_each_entry(&part.start, |entry| {
+            if entry.read_owner(image.apex, &mut owner).is_none()
+                || Some(&*owner) == stop.as_deref()
+            {
+                ControlFlow::Break(Ok(false))
+            } else if packer.size() >= PART_LEN && *owner != *image.apex {
+                ControlFlow::Break(Ok(true))
+            } else {
+                push_entry(packer, &image, &owner, entry)
+                    .map_or_else(|it| ControlFlow::Break(Err(it)), ControlFlow::Continue)
             }
-            let mut owner = Owner::new(node.owner);
-            for set in node.rrsets().filter(|set| set.key != SetKey::data(Rtype::SOA)) {
-                set.records(node.owner)
-                    .try_for_each(|record| packer.push_of(&mut owner, record))?;
-            }
+        });
+        let is_cut_short = flow.break_value().unwrap_or(Ok(false))?;
+        if is_cut_short {
+            return Ok(Some(Span { start: (&*owner).into(), end: part.end }));
         }
         if part.end.is_none() {
             soa.iter().try_for_each(|soa| packer.push(soa.view()))?;
@@ -46,6 +58,29 @@ pub fn axfr(
         Ok(None)
     });
     Ok((frames, rest?))
+}
+
+/// Writes all of a name's records but the SOA, straight from the image.
+#[inline(always)]
+fn push_entry<'a>(
+    packer: &mut MessagePacker<'_>,
+    image: &View<'a>,
+    name: &Name,
+    entry: &Entry<'a>,
+) -> Result<(), Oversized> {
+    let mut owner = Owner::new(name);
+    entry.try_for_each(|stored| match stored {
+        Stored::Item(Item::Set(set)) if set.key == SetKey::data(Rtype::SOA) => Ok(()),
+        Stored::Item(Item::Set(set)) => {
+            set.records(name).try_for_each(|record| packer.push_of(&mut owner, record))
+        }
+        Stored::Item(Item::Signature(it)) => {
+            packer.push_parts((name, &mut owner), Rtype::RRSIG, it.ttl, &it.parts())
+        }
+        Stored::Link(link) => {
+            packer.push_parts((name, &mut owner), Rtype::NSEC3, link.ttl, &image.nsec3_parts(link))
+        }
+    })
 }
 
 /// Writes the differences that lead to `soa`, each of which holds its two SOAs. Without any, that

@@ -1,77 +1,81 @@
 //! Remembers where a message holds which names (RFC 1035 §4.1.4).
 
+use arrayvec::ArrayVec;
+
 use crate::short;
 
-/// A table of labels, each keyed by its bytes and by where the rest of its name is.
+/// A hash table of the names in a message's records and of their ancestors. The message itself holds the keys.
 ///
 /// Only identical bytes match, so compression never changes the letter case of a name.
 /// It is made once and reused: writing a message allocates nothing.
-pub struct Compressor {
-    slots: Box<[Slot; SLOTS]>,
+pub struct Compressor(Box<Table>);
+
+struct Table {
+    slots: [Slot; SLOTS],
     /// The slots in use, oldest first, so that forgetting costs no more than remembering did.
-    used: Vec<u16>,
+    used: ArrayVec<u16, SLOTS>,
 }
 
 const SLOTS: usize = 4096;
-/// Labels come from customers, so a crowded run of slots costs compression and never time.
+/// Names come from customers, so a crowded run of slots costs compression and never time.
 const MAX_PROBES: usize = 8;
 /// A pointer has fourteen bits.
 const MAX_OFFSET: usize = 0x3fff;
-/// Stands for the root as the rest of a name. No name starts in the header.
-pub(crate) const ROOT: u16 = 0;
+pub(crate) const POINTER: u16 = 0xc000;
 
+/// No name starts in the header, so a free slot has offset 0.
 #[derive(Clone, Copy, Default)]
 struct Slot {
     offset: u16,
-    parent: u16,
+    /// More bits of the hash.
+    tag: u16,
 }
 
 impl Default for Compressor {
     fn default() -> Self {
-        Self { slots: Box::new([Slot::default(); SLOTS]), used: Vec::with_capacity(SLOTS) }
+        Self(Box::new(Table { slots: [Slot::default(); SLOTS], used: ArrayVec::new() }))
     }
 }
 
 impl Compressor {
-    /// Where `message` has `label`, with its length byte, followed by the name at `parent`.
+    /// Where `message` has `name`, which is not the root. If nowhere, it is about to have it at `offset`.
     #[inline(always)]
-    pub(crate) fn find(&self, message: &[u8], label: &[u8], parent: u16) -> Option<u16> {
-        for index in probes(label, parent) {
-            let slot = self.slots[index];
-            if slot.offset == 0 {
-                break;
-            }
-            let start = usize::from(slot.offset);
-            let written = message.get(start..start + label.len()).unwrap_or_default();
-            if slot.parent == parent && short::equal(written, label) {
+    pub(crate) fn find_or_add(
+        &mut self,
+        message: &[u8],
+        name: &[u8],
+        offset: usize,
+    ) -> Option<u16> {
+        let Table { slots, used } = &mut *self.0;
+        let hash = hash(name);
+        let (first, tag) = ((hash >> (u64::BITS - SLOTS.ilog2())) as usize, (hash >> 32) as u16);
+        let mut index = first;
+        while slots[index].offset != 0 {
+            let slot = slots[index];
+            if slot.tag == tag && has_name(message, slot.offset.into(), name) {
                 return Some(slot.offset);
             }
+            index = (index + 1) % SLOTS;
+            (index != (first + MAX_PROBES) % SLOTS).then_some(())?;
         }
+        slots[index] = Slot { offset: reachable(offset)?, tag };
+        used.push(index as u16);
         None
-    }
-
-    /// Gives the offset back if a pointer can reach it.
-    #[inline(always)]
-    pub(crate) fn remember(&mut self, offset: usize, label: &[u8], parent: u16) -> Option<u16> {
-        let offset = reachable(offset)?;
-        if let Some(index) = probes(label, parent).find(|&index| self.slots[index].offset == 0) {
-            self.slots[index] = Slot { offset, parent };
-            self.used.push(index as u16);
-        }
-        Some(offset)
     }
 
     #[inline]
     pub(crate) fn len(&self) -> usize {
-        self.used.len()
+        self.0.used.len()
     }
 
-    /// Forgets all but the first `len` labels.
+    /// Forgets all but the first `len` names.
     #[inline]
     pub(crate) fn truncate(&mut self, len: usize) {
-        for index in self.used.drain(len..) {
-            self.slots[usize::from(index) % SLOTS] = Slot::default();
+        let Table { slots, used } = &mut *self.0;
+        for &index in used.get(len..).unwrap_or_default() {
+            slots[usize::from(index) % SLOTS] = Slot::default();
         }
+        used.truncate(len);
     }
 }
 
@@ -81,15 +85,40 @@ pub(crate) fn reachable(offset: usize) -> Option<u16> {
     (offset <= MAX_OFFSET).then_some(offset as u16)
 }
 
-#[inline(always)]
-fn probes(label: &[u8], parent: u16) -> impl Iterator<Item = usize> + use<> {
-    let sample = match (label.first_chunk(), label.last_chunk()) {
-        (Some(&head), Some(&tail)) => {
-            u64::from(u32::from_le_bytes(head)) | u64::from(u32::from_le_bytes(tail)) << 32
+#[inline(never)]
+fn has_name(message: &[u8], offset: usize, name: &[u8]) -> bool {
+    let written = message.get(offset..offset + name.len());
+    written.is_some_and(|written| short::equal(written, name))
+        || has_compressed_name(message, offset, name) == Some(true)
+}
+
+fn has_compressed_name(message: &[u8], mut offset: usize, mut name: &[u8]) -> Option<bool> {
+    while let Some(&len) = name.first() {
+        let written = message.get(offset..)?;
+        if *written.first()? >= (POINTER >> 8) as u8 {
+            let target = usize::from(u16::from_be_bytes(*written.first_chunk()?) & !POINTER);
+            offset = (target < offset).then_some(target)?;
+            continue;
         }
-        _ => label.last_chunk().map_or(0, |&tail| u16::from_le_bytes(tail).into()),
+        let label = name.split_off(..=usize::from(len))?;
+        if !short::equal(written.get(..label.len())?, label) {
+            return Some(false);
+        }
+        offset += label.len();
+    }
+    Some(true)
+}
+
+/// Samples the start, where names in one message differ, and the middle.
+#[inline(always)]
+fn hash(name: &[u8]) -> u64 {
+    let sample = match (name.first_chunk(), name[name.len() / 2..].first_chunk()) {
+        (Some(&start), Some(&middle)) => {
+            u64::from_le_bytes(start) ^ u64::from(u32::from_le_bytes(middle))
+        }
+        _ => name
+            .last_chunk::<3>()
+            .map_or(0, |&[a, b, _]| u64::from(u16::from_le_bytes([a, b])) << 8),
     };
-    let mixed = (sample ^ u64::from(parent) << 24).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    let first = (mixed >> (u64::BITS - SLOTS.ilog2())) as usize;
-    (first..first + MAX_PROBES).map(|index| index % SLOTS)
+    (sample ^ name.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
 }

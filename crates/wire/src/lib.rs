@@ -3,6 +3,7 @@
 pub mod bitmap;
 mod compressor;
 pub mod edns;
+mod excerpt;
 mod header;
 mod idna;
 mod message;
@@ -21,6 +22,7 @@ pub mod tsig;
 mod writer;
 
 pub use compressor::Compressor;
+pub use excerpt::Excerpt;
 pub use header::{Class, Header, Opcode, Rcode, Section};
 pub use message::{Entry, Message, MessageError, Records};
 pub use name::{Label, Labels, Name, NameArray, NameBuf, NameError, unescape};

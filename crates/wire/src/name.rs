@@ -47,19 +47,17 @@ impl Name {
     #[inline]
     pub fn split(bytes: &[u8]) -> Result<(&Self, &[u8]), NameError> {
         let mut end = 0;
-        loop {
-            let len = usize::from(*bytes.get(end).ok_or(NameError::Truncated)?);
-            end += 1 + len;
-            if len > Self::MAX_LABEL_LEN {
-                return Err(NameError::LongLabel);
+        while let Some(&len @ 1..=63) = bytes.get(end) {
+            end += 1 + usize::from(len);
+        }
+        match bytes.get(end) {
+            Some(0) if end < Self::MAX_LEN => {
+                let (name, rest) = bytes.split_at(end + 1);
+                Ok((Self::trusted(name), rest))
             }
-            if end > Self::MAX_LEN {
-                return Err(NameError::TooLong);
-            }
-            if len == 0 {
-                let (name, rest) = bytes.split_at(end);
-                return Ok((Self::trusted(name), rest));
-            }
+            _ if end >= Self::MAX_LEN => Err(NameError::TooLong),
+            Some(_) => Err(NameError::LongLabel),
+            None => Err(NameError::Truncated),
         }
     }
 
@@ -86,7 +84,34 @@ impl Name {
 
     #[inline]
     pub fn label_count(&self) -> usize {
-        self.labels().count()
+        self.label_starts().count()
+    }
+
+    /// Where each label's length byte stands, from left to right.
+    #[inline]
+    pub fn label_starts(&self) -> impl Iterator<Item = usize> {
+        let mut next = 0;
+        std::iter::from_fn(move || {
+            let len = *self.0.get(next).filter(|&&len| len != 0)?;
+            let start = next;
+            next += 1 + usize::from(len);
+            Some(start)
+        })
+    }
+
+    /// The ancestor that is known to have exactly `len` bytes. Unlike [`Self::suffix`], no search.
+    #[inline]
+    pub fn ancestor_of_len(&self, len: usize) -> &Self {
+        debug_assert_eq!(self.suffix(len).0.len(), len);
+        Self::trusted(&self.0[self.0.len() - len..])
+    }
+
+    /// The ancestor that has one label more than the one of `len` bytes, or else this name.
+    #[inline]
+    pub fn ancestor_longer_than(&self, len: usize) -> &Self {
+        let end = self.0.len().saturating_sub(len);
+        let start = self.label_starts().take_while(|&start| start < end).last();
+        Self::trusted(&self.0[start.unwrap_or(0)..])
     }
 
     #[inline]
@@ -104,7 +129,8 @@ impl Name {
     /// The longest of the [ancestors](Self::ancestors) that has at most `len` bytes.
     #[inline]
     pub fn suffix(&self, len: usize) -> &Self {
-        self.ancestors().find(|ancestor| ancestor.0.len() <= len).unwrap_or(Self::ROOT)
+        let start = self.label_starts().find(|start| self.0.len() - start <= len);
+        start.map_or(Self::ROOT, |start| Self::trusted(&self.0[start..]))
     }
 
     /// The labels in front of `ancestor`, in wire form, if this name is at or below it.
@@ -162,6 +188,12 @@ impl Name {
         })
     }
 
+    /// Copies the name to the front of `room`.
+    #[inline]
+    pub fn copy_to(&self, room: &mut [u8]) {
+        short::copy(room, &self.0);
+    }
+
     /// Copies the name in lower case to the front of `room`, and takes those bytes off it.
     #[inline]
     pub fn lowercase_in<'r>(&self, room: &mut &'r mut [u8]) -> &'r Self {
@@ -170,26 +202,32 @@ impl Name {
         Self::trusted(copy)
     }
 
-    /// The same for the labels in front of [`Self::suffix`], as a name under the root.
-    #[inline]
+    /// Copies the labels in front of [`Self::ancestor_of_len`] likewise, as a name under the root.
+    #[inline(always)]
     pub fn prefix_in<'r>(&self, suffix_len: usize, room: &mut &'r mut [u8]) -> &'r Self {
-        let len = self.0.len() - self.suffix(suffix_len).0.len();
+        let len = self.0.len() - self.ancestor_of_len(suffix_len).0.len();
         let copy = room.split_off_mut(..=len).expect("there is room for a name");
-        short::copy_lowercase(copy, &self.0[..len]);
+        short::copy(copy, &self.0[..len]);
         copy[len] = 0;
         Self::trusted(copy)
     }
 
     /// Whether the names are equal in their letter case too.
-    #[inline]
+    #[inline(always)]
     pub fn is_identical(&self, other: &Self) -> bool {
         short::equal(&self.0, &other.0)
     }
 
     /// The order of RFC 4034 §6.1.
     pub fn canonical_cmp(&self, other: &Self) -> Ordering {
-        let (ours, theirs) = (self.label_count(), other.label_count());
         let lowercase = u8::to_ascii_lowercase;
+        // As most relative names in a large zone are.
+        if let ([len, ours @ .., _], [other_len, theirs @ .., _]) = (&self.0, &other.0)
+            && (ours.len(), theirs.len()) == (usize::from(*len), usize::from(*other_len))
+        {
+            return ours.iter().map(lowercase).cmp(theirs.iter().map(lowercase));
+        }
+        let (ours, theirs) = (self.label_count(), other.label_count());
         // Lined up at the root, the rightmost pair of labels that differ decides.
         (self.labels().skip(ours.saturating_sub(theirs)))
             .zip(other.labels().skip(theirs.saturating_sub(ours)))
@@ -199,9 +237,14 @@ impl Name {
 }
 
 impl PartialEq for Name {
-    #[inline]
+    #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
-        self.is_identical(other) || self.0.eq_ignore_ascii_case(&other.0)
+        #[inline(never)]
+        fn in_any_case(ours: &[u8], theirs: &[u8]) -> bool {
+            ours.eq_ignore_ascii_case(theirs)
+        }
+        self.0.len() == other.0.len()
+            && (self.is_identical(other) || in_any_case(&self.0, &other.0))
     }
 }
 
@@ -209,7 +252,7 @@ impl Eq for Name {}
 
 impl Hash for Name {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        state.write(self.to_lowercase().as_bytes());
+        self.with_lowercase(|name| state.write(&name.0));
     }
 }
 
@@ -297,6 +340,15 @@ impl NameArray {
     pub fn set(&mut self, name: &Name) {
         self.0.clear();
         self.push(&name.0).expect("a name has at most 255 bytes");
+    }
+
+    /// As [`Name::under`], in place. After an error this is the root.
+    #[inline]
+    pub fn set_under(&mut self, relative: &Name, suffix: &Name) -> Result<(), NameError> {
+        self.0.clear();
+        let pushed =
+            self.push(&relative.0[..relative.0.len() - 1]).and_then(|()| self.push(&suffix.0));
+        pushed.inspect_err(|_| self.set(Name::ROOT))
     }
 
     #[inline]

@@ -1,6 +1,8 @@
 //! NSEC3 records and their hash (RFC 5155).
 
+use bytemuck::cast;
 use sha1::{Digest, Sha1};
+use wide::{CmpGt, i8x16, u32x4};
 
 use crate::Name;
 
@@ -64,14 +66,29 @@ impl Hash {
     /// The first label of the owner name, in lower case.
     #[inline]
     pub fn label(&self) -> [u8; 32] {
-        // A negative answer has three of these, and the general encoder takes thrice as long.
+        self.label_from(b'a')
+    }
+
+    /// The same in the letter case of `a`.
+    #[inline]
+    pub fn label_from(&self, a: u8) -> [u8; 32] {
+        // A negative answer has three of these. Each step halves the bits of a vector's elements,
+        // from 20 to 5, which takes a tenth of the general encoder's instructions.
+        let mut twenties = [0; 8];
+        for (pair, bytes) in twenties.as_chunks_mut().0.iter_mut().zip(self.0.as_chunks::<5>().0) {
+            let [first, last] = [bytes.first_chunk(), bytes.last_chunk()]
+                .map(|four| four.copied().map_or(0, u32::from_be_bytes));
+            *pair = [first >> 12, last];
+        }
         let mut label = [0; 32];
-        for (digits, &[a, b, c, d, e]) in
-            label.as_chunks_mut().0.iter_mut().zip(self.0.as_chunks().0)
-        {
-            let bits = u64::from_be_bytes([0, 0, 0, a, b, c, d, e]);
-            *digits =
-                [35, 30, 25, 20, 15, 10, 5, 0].map(|shift| DIGITS[(bits >> shift) as usize % 32]);
+        for (digits, twenties) in label.as_chunks_mut().0.iter_mut().zip(twenties.as_chunks().0) {
+            let twenties = u32x4::new(*twenties);
+            let only = |bits: u32x4, mask: u32| bits & u32x4::splat(mask);
+            let tens = only(twenties >> 10_u32, 0x3ff) | twenties << 16_u32;
+            let fives = only(tens >> 5_u32, 0x001f_001f) | only(tens << 8_u32, 0x1f00_1f00);
+            let fives: i8x16 = cast(fives.to_array().map(u32::to_le));
+            let letters = fives.cmp_gt(i8x16::splat(9)) & i8x16::splat((a - 10 - b'0') as i8);
+            *digits = cast::<_, [u8; 16]>(fives + letters + i8x16::splat(b'0' as i8));
         }
         label
     }

@@ -34,13 +34,13 @@ pub struct Query<'a> {
 
 impl<'a> Query<'a> {
     /// Gives nothing for what must never be answered: a response, or less than a header.
-    #[inline]
+    #[inline(always)]
     pub fn parse(message: &'a [u8]) -> Option<Self> {
         let header = Header::parse(message).filter(|header| !header.has(Header::QR))?;
         Some(Self::parse_after_header(message, header))
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse_after_header(message: &'a [u8], header: Header) -> Self {
         let mut query = Self {
             message,
@@ -59,15 +59,15 @@ impl<'a> Query<'a> {
         self.edns.is_some_and(|edns| edns.has(Edns::DO))
     }
 
-    #[inline]
+    #[inline(always)]
     fn read_sections(&mut self) -> Option<()> {
         let mut rest = &self.message[Header::LEN..];
         let [questions, answers, authorities, additionals] = self.header.counts;
         if self.header.count(Section::Question) == 1 {
             let (name, fixed) = Name::split(rest).ok()?;
-            let (&qtype, fixed) = fixed.split_first_chunk()?;
-            let (&class, after) = fixed.split_first_chunk()?;
-            let (qtype, class) = (u16::from_be_bytes(qtype), u16::from_be_bytes(class));
+            let (&fields, after) = fixed.split_first_chunk()?;
+            let fields = u32::from_be_bytes(fields);
+            let (qtype, class) = ((fields >> 16) as u16, fields as u16);
             self.question = Some(Question { name, qtype: Rtype(qtype), class: Class(class) });
             rest = after;
         } else {
@@ -88,9 +88,10 @@ impl<'a> Query<'a> {
                 // RFC 6891 §6.1.1: one OPT, owned by the root.
                 Rtype::OPT if self.edns.is_some() || rest[0] != 0 => return None,
                 Rtype::OPT => {
+                    let edns = Edns::parse(record.class, record.ttl, record.rdata);
                     // Broken options still get an OPT in their FORMERR (RFC 6891 §7).
-                    self.edns = Edns::parse(record.class, record.ttl, &[]);
-                    self.edns = Some(Edns::parse(record.class, record.ttl, record.rdata)?);
+                    self.edns = edns.or_else(|| Edns::parse(record.class, record.ttl, &[]));
+                    edns?;
                 }
                 // RFC 8945 §5.2: one TSIG, in the last place.
                 Rtype::TSIG if left != 0 => return None,
@@ -122,13 +123,11 @@ struct RawRecord<'a> {
 impl<'a> RawRecord<'a> {
     #[inline]
     fn split(bytes: &'a [u8]) -> Option<(Self, &'a [u8])> {
-        let (&rtype, rest) = skip_name(bytes)?.split_first_chunk()?;
-        let (&class, rest) = rest.split_first_chunk()?;
-        let (&ttl, rest) = rest.split_first_chunk()?;
-        let (&len, rest) = rest.split_first_chunk()?;
-        let (rdata, rest) = rest.split_at_checked(u16::from_be_bytes(len).into())?;
-        let (rtype, class) = (Rtype(u16::from_be_bytes(rtype)), u16::from_be_bytes(class));
-        Some((Self { rtype, class, ttl: u32::from_be_bytes(ttl), rdata }, rest))
+        let (&[fields @ .., high, low], rest) = skip_name(bytes)?.split_first_chunk::<10>()?;
+        let (rdata, rest) = rest.split_at_checked(u16::from_be_bytes([high, low]).into())?;
+        let fields = u64::from_be_bytes(fields);
+        let (rtype, class) = (Rtype((fields >> 48) as u16), (fields >> 32) as u16);
+        Some((Self { rtype, class, ttl: fields as u32, rdata }, rest))
     }
 }
 

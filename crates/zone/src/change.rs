@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 use std::cmp::Ordering;
-use std::collections::{HashMap, HashSet};
 
+use foldhash::{HashMap, HashSet};
 use wire::{Name, NameBuf, Record, RecordRef, Rtype, rdata};
 
 use crate::{Node, NodeBuf, SetKey, ZoneRead};

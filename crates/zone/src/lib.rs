@@ -14,5 +14,5 @@ pub use change::{ChangeError, Changeset};
 pub use finding::{Finding, Findings, Place, Severity};
 pub use node::{Node, NodeBuf, Rrset, SetKey, USUAL_NODE_LEN};
 pub use read::{Cursor, Span, ZoneRead, active_nsec3_params, chain_link};
-pub use sorted::Zone;
+pub use sorted::{Zone, sort_key};
 pub use tally::Tally;

@@ -244,7 +244,7 @@ impl Zone {
 
 /// The first bytes of a string that sorts as `name` does in canonical order.
 #[inline]
-fn sort_key(name: &Name, apex: &Name) -> Option<[u64; 2]> {
+pub fn sort_key(name: &Name, apex: &Name) -> Option<[u64; 2]> {
     let mut left = name.relative_to(apex)?.len();
     let mut labels = ArrayVec::<&Label, { Name::MAX_LABELS }>::new();
     for label in name.labels() {

@@ -6,8 +6,11 @@ mod tests;
 
 use std::hash::{BuildHasher, Hasher, RandomState};
 use std::net::IpAddr;
+use std::sync::LazyLock;
 use std::time::Duration;
 
+use foldhash::SharedSeed;
+use foldhash::quality::SeedableRandomState;
 use ipnet::IpNet;
 use wire::{Header, Name, Query, Rcode, Rtype, edns};
 
@@ -53,7 +56,9 @@ pub struct Stream(u64);
 pub struct Limiter {
     limits: Limits,
     /// Keyed, so that nobody can aim at another client's entry.
-    hasher: RandomState,
+    hasher: SeedableRandomState,
+    /// The bits of an IPv4 and an IPv6 address that its prefix has.
+    masks: (u32, u128),
     table: Table,
 }
 
@@ -66,7 +71,14 @@ pub struct SlipRandom {
 
 impl Limiter {
     pub fn new(limits: Limits) -> Self {
-        Self { table: Table::new(limits.rate), hasher: RandomState::new(), limits }
+        // The crate's own seeds come from addresses and the time, and ours from the system.
+        static SHARED: LazyLock<SharedSeed> = LazyLock::new(|| SharedSeed::from_u64(random()));
+        let masks = (
+            !u32::MAX.unbounded_shr(limits.ipv4_prefix_length.into()),
+            !u128::MAX.unbounded_shr(limits.ipv6_prefix_length.into()),
+        );
+        let hasher = SeedableRandomState::with_seed(random(), &SHARED);
+        Self { table: Table::new(limits.rate), hasher, masks, limits }
     }
 
     pub fn limits(&self) -> &Limits {
@@ -115,7 +127,6 @@ impl Limiter {
         self.table.sweep(now);
     }
 
-    #[inline]
     pub fn prefix(&self, client: IpAddr) -> IpNet {
         let Limits { ipv4_prefix_length, ipv6_prefix_length, .. } = self.limits;
         let length = if client.is_ipv4() { ipv4_prefix_length } else { ipv6_prefix_length };
@@ -131,16 +142,22 @@ impl Limiter {
             RrlClass::Referral(name) => (3, name, 0),
             RrlClass::Error => (4, Name::ROOT, 0),
         };
-        let head = kind << 16 | u64::from(rtype);
+        let head = kind << 16 | u32::from(rtype);
         let mut hasher = self.hasher.build_hasher();
-        match self.prefix(client).addr() {
-            IpAddr::V4(prefix) => hasher.write_u64(u64::from(prefix.to_bits()) << 32 | head),
-            IpAddr::V6(prefix) => {
-                hasher.write_u64(1 << 31 | head);
-                hasher.write_u128(prefix.to_bits());
+        match client {
+            IpAddr::V4(client) => {
+                hasher
+                    .write_u64(u64::from(client.to_bits() & self.masks.0) << 32 | u64::from(head));
+            }
+            IpAddr::V6(client) => {
+                hasher.write_u32(1 << 31 | head);
+                hasher.write_u128(client.to_bits() & self.masks.1);
             }
         }
-        name.with_lowercase(|name| hasher.write(name.as_bytes()));
+        name.with_lowercase(|name| {
+            hasher.write_u8(name.as_bytes().len() as u8);
+            hasher.write(name.as_bytes());
+        });
         Stream(hasher.finish())
     }
 }
@@ -150,6 +167,10 @@ impl SlipRandom {
         self.draws += 1;
         self.key.hash_one(self.draws).checked_rem(sides.into()) == Some(0)
     }
+}
+
+fn random() -> u64 {
+    RandomState::new().hash_one(())
 }
 
 /// Cuts the reply in `out` down to its header with TC, the question and a bare OPT, each only if

@@ -104,7 +104,9 @@ impl Table {
         if let Some(way) = words.iter().position(|word| (word ^ hash) & TAG == 0) {
             return (&slots[way], words[way], Bucket::of(words[way], now));
         }
-        let way = (0..WAYS).min_by_key(|&way| Bucket::of(words[way], now)).unwrap_or(0);
+        let bucket = |&way: &usize| Bucket::of(words[way], now);
+        let free = (0..WAYS).find(|way| bucket(way) == Bucket::default());
+        let way = free.or_else(|| (0..WAYS).min_by_key(bucket)).unwrap_or(0);
         (&slots[way], words[way], Bucket::default())
     }
 }

@@ -87,7 +87,7 @@ impl<'a> DatagramResponder<'a> {
                     let stream =
                         rate_limiter.find_stream(client, reply.rrl_class, is_verified(reply));
                     let action =
-                        *charged.insert(rate_limiter.charge(stream, client, reply.rrl_class));
+                        *charged.insert(rate_limiter.charge(stream, || client, &reply.rrl_class));
                     let signed = (action == RrlAction::Send)
                         .then(|| signing.spend(|| datagrams.has_backlog(), sign))?;
                     counters.add(Event::SigningOverBudget, signed.is_none().into());
@@ -118,10 +118,9 @@ impl<'a> DatagramResponder<'a> {
         // The rate limiter's counts have come from memory meanwhile.
         replies.clear();
         for (position, range, query, rcode, like, stream, action) in &written {
-            let action = match stream {
-                Some(_) => rate_limiter.charge(*stream, datagrams.origin(*position).address, *like),
-                None => *action,
-            };
+            let client = || datagrams.origin(*position).address;
+            let action =
+                if stream.is_some() { rate_limiter.charge(*stream, client, like) } else { *action };
             if let Some(len) = rate_limiter.finish(action, query, *rcode, &mut bytes[range.clone()])
             {
                 replies.push((*position, range.start..range.start + len));
@@ -150,7 +149,7 @@ fn answer_later(
             (shared.service(), Counters::local(), SlipRandom::default());
         let mut rate_limiter = RateLimiter::new(&shared, &service, &mut slip_random, &counters);
         let stream = rate_limiter.find_stream(path.peer().ip(), like, response.is_verified);
-        let action = rate_limiter.charge(stream, path.peer().ip(), like);
+        let action = rate_limiter.charge(stream, || path.peer().ip(), &like);
         if let Some(len) = rate_limiter.finish(action, &query, response.rcode, &mut out) {
             counters.add(Event::SendError, path.send(&socket, &out[..len]).is_err().into());
         }

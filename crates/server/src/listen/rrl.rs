@@ -53,7 +53,7 @@ impl<'a> RateLimiter<'a> {
 
     /// Finds the reply's stream, and starts to load its count. A client whose address is verified,
     /// by a cookie or a TSIG, is never limited.
-    #[inline]
+    #[inline(always)]
     pub(super) fn find_stream(
         &self,
         client: IpAddr,
@@ -64,12 +64,12 @@ impl<'a> RateLimiter<'a> {
     }
 
     /// Counts one reply against its stream's rate.
-    #[inline]
+    #[inline(always)]
     pub(super) fn charge(
         &mut self,
         stream: Option<Stream>,
-        client: IpAddr,
-        like: RrlClass,
+        client: impl FnOnce() -> IpAddr,
+        like: &RrlClass,
     ) -> RrlAction {
         let Some(((limiter, now), stream)) = self.limiter.zip(stream) else {
             return RrlAction::Send;
@@ -80,8 +80,11 @@ impl<'a> RateLimiter<'a> {
         if let Some(stream) = began {
             self.counters.add(Event::RrlStart, 1);
             // If the queue is full, the log gives only the count.
-            let _ =
-                self.log.sender.try_send(LimitedStream::new(stream, limiter.prefix(client), like));
+            let _ = self.log.sender.try_send(LimitedStream::new(
+                stream,
+                limiter.prefix(client()),
+                *like,
+            ));
         }
         let (event, action) = if slips {
             (Event::RrlSlip, RrlAction::Slip)

@@ -11,8 +11,9 @@ use socket2::{Domain, Socket, Type};
 use super::xdp_interface::XdpInterface;
 use config::Config;
 
-/// Holds some 10,000 queries: what one worker answers in a few scheduler slices.
-const UDP_BUFFER_BYTES: i32 = 4 << 20;
+/// Holds some 40,000 queries. A hypervisor or another process can keep a worker from its core for a
+/// few tenths of a second, and a worker answers that many within a resolver's shortest timeout.
+const UDP_BUFFER_BYTES: i32 = 16 << 20;
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 16_384;
 /// What the kernel may hold unsent for one client. Left alone, it grows to megabytes for a client

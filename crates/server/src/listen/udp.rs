@@ -56,9 +56,9 @@ struct Received<'a> {
 impl Received<'_> {
     fn answer(&self, responder: &mut DatagramResponder<'_>) {
         responder.answer(self);
-        let replies = (responder.replies())
-            .map(|(position, reply)| (reply, Some(self.batch.return_path(position))));
-        responder.counters.add(Event::SendError, sys::send_batch(self.socket, replies));
+        responder
+            .counters
+            .add(Event::SendError, self.batch.reply(self.socket, responder.replies()));
     }
 }
 

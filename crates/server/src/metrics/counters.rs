@@ -112,8 +112,10 @@ impl Counters {
 
     #[inline]
     pub(crate) fn add_signing(&self, signing: &OnlineSigning) {
-        self.add(Event::SigningHit, signing.cache_hits.into());
-        self.add(Event::SigningMiss, signing.cache_misses.into());
+        if signing.cache_hits | signing.cache_misses != 0 {
+            self.add(Event::SigningHit, signing.cache_hits.into());
+            self.add(Event::SigningMiss, signing.cache_misses.into());
+        }
     }
 
     pub(crate) fn add_to(&self, to: &mut Reading) {

@@ -33,7 +33,12 @@ fn transfer(
     Ok(received.expect("the transfer has no end"))
 }
 
+fn version(zone: &Zone) -> snapshot::ZoneVersion {
+    image::ZoneImage::compile(zone).unwrap().into()
+}
+
 fn axfr(zone: &Zone, reply_writer: &ReplyWriter) -> Vec<Frames> {
+    let zone = &version(zone);
     let mut parts = VecDeque::from(xfr_out::axfr_parts(zone));
     let mut all = Vec::new();
     while let Some(part) = parts.pop_front() {
@@ -81,7 +86,7 @@ fn a_transfer_whose_first_or_last_message_is_unsigned_fails() {
 
 #[test]
 fn a_record_that_no_message_can_hold_is_an_error() {
-    let zone = zone_of(1, &[opaque("big", 65_535)]);
+    let zone = version(&zone_of(1, &[opaque("big", 65_535)]));
     let request = crate::message(0, Rtype::AXFR, &[]);
     let reply_writer = ReplyWriter::new(&Query::parse(&request).unwrap(), 1232, 0);
     let error = xfr_out::axfr(&zone, xfr_out::axfr_parts(&zone).remove(0), &reply_writer);
