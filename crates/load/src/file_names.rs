@@ -9,6 +9,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use diagnostic::Diagnostic;
+use rayon::slice::ParallelSliceMut;
 use wire::{Name, NameArray, NameBuf};
 
 /// How editors, patch tools and package managers end the names of their copies.
@@ -101,8 +102,8 @@ fn list_and_visit(folder: &Path, mut visit: impl FnMut(&Path)) -> io::Result<Vec
             paths.push(path);
         }
     }
-    paths.sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
-    paths.sort_by_cached_key(|path| FileNameForm::of(path));
+    paths.par_sort_unstable_by(|a, b| a.as_os_str().cmp(b.as_os_str()));
+    paths.par_sort_by_cached_key(|path| FileNameForm::of(path));
     Ok(paths)
 }
 

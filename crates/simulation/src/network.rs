@@ -209,7 +209,8 @@ fn answer(manager: &ZoneManager, client: Host, request: &[u8]) -> Frames {
     } else if let Some((soa, changes)) = since.and_then(|since| manager.ixfr_since(apex, since)) {
         xfr_out::ixfr(&soa, &changes, &writer)
     } else {
-        xfr_out::axfr(&version, Span { start: apex.into(), end: None }, &writer).map(|all| all.0)
+        xfr_out::axfr(&version, Span { start: apex.into(), end: None }, &writer, Vec::new())
+            .map(|all| all.0)
     };
     frames.expect("every record fits a message")
 }

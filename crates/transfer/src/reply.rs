@@ -175,9 +175,11 @@ impl MessagePacker<'_> {
         )
     }
 
-    /// Makes room for so many bytes of messages at once.
-    pub(crate) fn reserve(&mut self, len: usize) {
-        self.frames.0.reserve(len);
+    /// Puts the messages into `buffer`, with room for `len` bytes. Call it before the first record.
+    pub(crate) fn reuse(&mut self, mut buffer: Vec<u8>, len: usize) {
+        buffer.clear();
+        buffer.reserve(len);
+        self.frames.0 = buffer;
     }
 
     #[cold]

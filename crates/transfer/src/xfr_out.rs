@@ -21,12 +21,15 @@ pub fn axfr_parts(zone: &impl ZoneRead) -> Vec<Span> {
 }
 
 /// Writes one part, or its beginning, and then also gives what is left of it.
+/// `buffer` may be that of a part that has been sent.
 pub fn axfr(
     zone: &ZoneVersion,
     part: Span,
     reply_writer: &ReplyWriter,
+    buffer: Vec<u8>,
 ) -> Result<(Frames, Option<Span>), Oversized> {
     let (frames, rest) = reply_writer.pack(|packer| {
+        packer.reuse(buffer, zone.tally().bytes.min(PART_LEN as u64) as usize);
         let soa = zone.soa();
         if *part.start == *zone.apex() {
             soa.iter().try_for_each(|soa| packer.push(soa.view()))?;
@@ -35,7 +38,6 @@ pub fn axfr(
         let stop = (part.end.as_ref())
             .and_then(|end| zone.nodes_from(end).next().map(|node| node.owner.to_owned()));
         let (image, mut owner) = (zone.image().view(), NameArray::from(Name::ROOT));
-        packer.reserve(zone.tally().bytes.min(PART_LEN as u64) as usize);
         let flow = zone.try_for_each_entry(&part.start, |entry| {
             if entry.read_owner(image.apex, &mut owner).is_none()
                 || Some(&*owner) == stop.as_deref()

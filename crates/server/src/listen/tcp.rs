@@ -28,6 +28,7 @@ use super::connections::TableEntry;
 use crate::metrics::{Counters, Event};
 use crate::query::{Handled, Scratch};
 use crate::request::Origin;
+use crate::xfr::Part;
 
 const READ_BYTES: usize = 16 << 10;
 /// Replies are gathered up to this size, and nothing more is read until they are written. That
@@ -89,7 +90,7 @@ pub(super) struct Connection<'a, S> {
 
 /// A reply that a task is making.
 struct PendingReply {
-    parts: Receiver<Vec<u8>>,
+    parts: Receiver<Part>,
     is_transfer: bool,
     has_begun: bool,
 }
@@ -235,7 +236,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             }
             if has_request { Poll::Ready(None) } else { Poll::Pending }
         });
-        let part = next_part.await.unwrap_or_default();
+        let Some(part) = next_part.await else { return Ok(()) };
         self.write_beside_transfers(&part).await
     }
 

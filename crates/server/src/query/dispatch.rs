@@ -20,7 +20,7 @@ use crate::metrics::{Counters, TransferCounters};
 use crate::request::{Denial, Origin, Request};
 use crate::service::{Service, unix_now};
 use crate::update::UpdateQueues;
-use crate::xfr::{OutgoingTransfers, ReplyStream};
+use crate::xfr::{OutgoingTransfers, Part, ReplyStream};
 use crate::zones::Zones;
 
 /// How many requests over UDP may wait in each queue. More are dropped, and are sent again.
@@ -171,18 +171,14 @@ impl Dispatcher {
         });
     }
 
-    /// Answers a request that came on a connection. Each item is one or more whole messages, behind
-    /// their lengths. Dropping the receiver ends a transfer.
-    pub(crate) fn spawn_stream(
-        self: &Arc<Self>,
-        accepted: Box<Accepted>,
-    ) -> mpsc::Receiver<Vec<u8>> {
+    /// Answers a request that came on a connection. Dropping the receiver ends a transfer.
+    pub(crate) fn spawn_stream(self: &Arc<Self>, accepted: Box<Accepted>) -> mpsc::Receiver<Part> {
         let (sender, receiver) = mpsc::channel(1);
         let dispatcher = self.clone();
         self.runtime.spawn(async move {
             let last = dispatcher.answer(&accepted, Some(&sender)).await;
             Counters::local().add_response(last.rcode, false);
-            sender.send(last.frames.into_bytes()).await.ok();
+            sender.send(last.frames.into_bytes().into()).await.ok();
         });
         receiver
     }
@@ -193,11 +189,7 @@ impl Dispatcher {
     }
 
     /// Gives the reply, or its last part if the others went to `sender`.
-    async fn answer(
-        &self,
-        accepted: &Accepted,
-        sender: Option<&mpsc::Sender<Vec<u8>>>,
-    ) -> Response {
+    async fn answer(&self, accepted: &Accepted, sender: Option<&mpsc::Sender<Part>>) -> Response {
         let request = accepted.request().expect("`check` has parsed the request");
         let mut stream = ReplyStream { sender, signer: accepted.signer.clone() };
         let result = match accepted.kind {

@@ -1,6 +1,7 @@
 //! Sends a whole zone (RFC 5936).
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::task::spawn_blocking;
@@ -26,7 +27,7 @@ impl Transfer<'_, '_> {
         }
         let last = if self.version.tally().bytes <= SMALL_TRANSFER {
             let all = Span { start: self.version.apex().into(), end: None };
-            xfr_out::axfr(&self.version, all, &self.reply_writer)?.0
+            xfr_out::axfr(&self.version, all, &self.reply_writer, Vec::new())?.0
         } else {
             self.send_large_axfr().await?
         };
@@ -45,21 +46,26 @@ impl Transfer<'_, '_> {
         let (version, reply_writer) = (self.version.clone(), self.reply_writer.clone());
         let zone = version.clone();
         let mut parts = blocking(move || xfr_out::axfr_parts(&zone)).await.into_iter();
-        let write = |part| {
+        let write = |part, buffer| {
             let (zone, reply_writer) = (version.clone(), reply_writer.clone());
-            spawn_blocking(move || xfr_out::axfr(&zone, part, &reply_writer))
+            spawn_blocking(move || xfr_out::axfr(&zone, part, &reply_writer, buffer))
         };
-        let mut ahead: VecDeque<_> = parts.by_ref().take(PARTS_AHEAD).map(write).collect();
+        let mut ahead: VecDeque<_> =
+            parts.by_ref().take(PARTS_AHEAD).map(|part| write(part, Vec::new())).collect();
+        let mut sent = VecDeque::new();
         while let Some(task) = ahead.pop_front() {
             let (frames, rest) = joined(task).await?;
+            // The allocator would give each buffer back to the kernel, and fault the next one in.
+            let buffer = sent.pop_front_if(|part| Arc::strong_count(part) == 1);
+            let buffer = buffer.and_then(Arc::into_inner).unwrap_or_default();
             match rest {
-                Some(rest) => ahead.push_front(write(rest)),
-                None => ahead.extend(parts.next().map(write)),
+                Some(rest) => ahead.push_front(write(rest, buffer)),
+                None => ahead.extend(parts.next().map(|part| write(part, buffer))),
             }
             if ahead.is_empty() {
                 return self.check_access().map(|()| frames);
             }
-            self.send_part(frames).await?;
+            sent.push_back(self.send_part(frames).await?);
         }
         Ok(Frames::default())
     }

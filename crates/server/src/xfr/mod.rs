@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use self::connection::ConnectionPool;
 use self::xfr_in::SmallCommits;
-pub(crate) use self::xfr_out::{OutgoingTransfers, ReplyStream};
+pub(crate) use self::xfr_out::{OutgoingTransfers, Part, ReplyStream};
 use crate::metrics::TransferCounters;
 use crate::zones::Zones;
 

@@ -32,10 +32,13 @@ pub(crate) struct OutgoingTransfers {
     pub(super) waiting: Arc<()>,
 }
 
+/// Whole messages, behind their lengths. The sender may use the buffer again once it is written.
+pub(crate) type Part = Arc<Vec<u8>>;
+
 /// Where the parts of a reply go, and what signs them.
 pub(crate) struct ReplyStream<'a> {
     /// Absent over UDP.
-    pub(crate) sender: Option<&'a Sender<Vec<u8>>>,
+    pub(crate) sender: Option<&'a Sender<Part>>,
     pub(crate) signer: Option<Signer>,
 }
 
@@ -111,13 +114,15 @@ impl OutgoingTransfers {
 
 impl Transfer<'_, '_> {
     /// Sends a part of the reply that is not its last.
-    pub(super) async fn send_part(&mut self, frames: Frames) -> Result<(), Denial> {
+    pub(super) async fn send_part(&mut self, frames: Frames) -> Result<Part, Denial> {
         let closed = || Denial::new(Rcode::SERVFAIL, "the connection has closed");
         // Signing waits for room, so that a deadline leaves no gap in the chain of MACs.
         let room = self.stream.sender.ok_or_else(closed)?.reserve().await.map_err(|_| closed())?;
         self.check_access()?;
-        room.send(frames.signed(self.stream.signer.as_mut(), unix_now().into()).into_bytes());
-        Ok(())
+        let part =
+            Part::new(frames.signed(self.stream.signer.as_mut(), unix_now().into()).into_bytes());
+        room.send(part.clone());
+        Ok(part)
     }
 
     /// Fails once a reconfig has removed the zone, the client's access or the client's key.

@@ -42,7 +42,8 @@ fn axfr(zone: &Zone, reply_writer: &ReplyWriter) -> Vec<Frames> {
     let mut parts = VecDeque::from(xfr_out::axfr_parts(zone));
     let mut all = Vec::new();
     while let Some(part) = parts.pop_front() {
-        let (frames, rest) = xfr_out::axfr(zone, part, reply_writer).unwrap();
+        let (frames, rest) =
+            xfr_out::axfr(zone, part, reply_writer, b"an earlier part".into()).unwrap();
         rest.into_iter().for_each(|rest| parts.push_front(rest));
         all.push(frames);
     }
@@ -89,7 +90,8 @@ fn a_record_that_no_message_can_hold_is_an_error() {
     let zone = version(&zone_of(1, &[opaque("big", 65_535)]));
     let request = crate::message(0, Rtype::AXFR, &[]);
     let reply_writer = ReplyWriter::new(&Query::parse(&request).unwrap(), 1232, 0);
-    let error = xfr_out::axfr(&zone, xfr_out::axfr_parts(&zone).remove(0), &reply_writer);
+    let error =
+        xfr_out::axfr(&zone, xfr_out::axfr_parts(&zone).remove(0), &reply_writer, Vec::new());
     assert!(error.unwrap_err().to_string().contains("`big.example.org.` is too large"));
 }
 
