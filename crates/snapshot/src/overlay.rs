@@ -1,15 +1,12 @@
 //! The names that changed since a zone was compiled, in maps that share their unchanged parts.
 
-use std::borrow::Borrow;
 use std::cmp::Ordering;
 use std::ops::Bound;
 use std::sync::Arc;
 
-use foldhash::quality::RandomState;
+use equivalent::{Comparable, Equivalent};
 use image::{Entry, LooseEntry, NodeRef, View, ZoneImage, name_hash};
-use imbl::shared_ptr::DefaultSharedPtr;
-use imbl::{GenericHashMap, HashSet, OrdMap};
-use ref_cast::RefCast;
+use imbl::{HashSet, OrdMap};
 use wire::nsec3::Hash;
 use wire::{Name, NameBuf, Rtype};
 use zone::{Node, Tally, sort_key};
@@ -22,7 +19,7 @@ const BYTES_PER_NAME: usize = 256;
 #[derive(Clone)]
 pub(crate) struct Overlay {
     pub(crate) tally: Tally,
-    by_name: GenericHashMap<Key, (), RandomState, DefaultSharedPtr>,
+    /// Lookups search this too. A persistent hash map would copy several wide nodes for each name.
     pub(crate) in_order: OrdMap<Key, ()>,
     pub(crate) nsec_owners: OrdMap<Key, ()>,
     pub(crate) links: OrdMap<Hash, Key>,
@@ -74,7 +71,6 @@ impl Overlay {
         let filter = Filter::new(tally.records.min(image.as_bytes().len() as u64));
         Self {
             tally,
-            by_name: GenericHashMap::default(),
             in_order: OrdMap::new(),
             nsec_owners: OrdMap::new(),
             links: OrdMap::new(),
@@ -91,11 +87,16 @@ impl Overlay {
     /// The replacement for a relative name with this [`name_hash`].
     #[inline]
     pub(crate) fn find(&self, relative: &Name, hash: u64) -> Option<&Replacement> {
-        if self.filter.may_hold(hash) { self.get(relative) } else { None }
+        if self.filter.may_hold(hash) { self.search(relative) } else { None }
     }
 
+    /// The name may be in any letter case.
     pub(crate) fn get(&self, relative: &Name) -> Option<&Replacement> {
-        self.by_name.get_key_value(Canonical::ref_cast(relative)).map(|(key, ())| &*key.0)
+        self.find(relative, relative.with_lowercase(name_hash))
+    }
+
+    fn search(&self, relative: &Name) -> Option<&Replacement> {
+        self.in_order.get_key_value(&Canonical::new(relative)).map(|(key, ())| &*key.0)
     }
 
     /// Whether the image's link with this hash still matches and covers what it did.
@@ -111,6 +112,7 @@ impl Overlay {
             let Some(relative) = node.owner.without(image.apex) else { continue };
             let relative = relative.to_lowercase();
             let records = LooseEntry::new(node, image);
+            let is_visible = records.entry().node.is_some_and(|node| has_visible_records(&node));
             self.insert(
                 image,
                 Replacement { relative: (&*relative).into(), records, non_terminal: None },
@@ -118,6 +120,7 @@ impl Overlay {
             // A name that is there already brought its ancestors with it.
             relative
                 .ancestors()
+                .skip(is_visible.into())
                 .all(|name| !to_recheck.contains(name) && to_recheck.insert(name.into()));
         }
         for relative in &to_recheck {
@@ -148,7 +151,7 @@ impl Overlay {
     }
 
     fn has_descendants(&self, image: &View<'_>, relative: &Name) -> bool {
-        let after = (Bound::Excluded(Canonical::ref_cast(relative)), Bound::Unbounded);
+        let after = (Bound::Excluded(Canonical::new(relative)), Bound::Unbounded);
         let mut ours = (self.in_order.range::<_, Canonical>(after))
             .take_while(|(key, ())| key.0.relative.is_below(relative))
             .filter_map(|(key, ())| key.0.entry().node);
@@ -162,17 +165,18 @@ impl Overlay {
     }
 
     fn insert(&mut self, image: &View<'_>, replacement: Replacement) {
-        self.filter.insert(name_hash(&replacement.relative));
+        let (hash, order) =
+            (name_hash(&replacement.relative), Canonical::new(&replacement.relative).order);
         self.bytes += replacement.size();
-        let [order, _] = sort_key(&replacement.relative, Name::ROOT).unwrap_or_default();
         let key = Key(Arc::new(replacement), order);
         // A map keeps its old key when one is inserted again, and here the key is the value.
-        if let Some((old, ())) = self.by_name.remove_with_key(&key) {
+        if self.filter.may_hold(hash)
+            && let Some((old, ())) = self.in_order.remove_with_key(&key)
+        {
             self.bytes -= old.0.size();
-            self.in_order.remove(&key);
             self.nsec_owners.remove(&key);
         }
-        self.by_name.insert(key.clone(), ());
+        self.filter.insert(hash);
         self.in_order.insert(key.clone(), ());
         let entry = key.0.entry();
         if entry.node.is_some_and(|node| node.rrset(Rtype::NSEC).is_some()) {
@@ -197,62 +201,56 @@ fn link_filter_hash(hash: &[u8; 20]) -> u64 {
     u64::from_le_bytes(hash.as_chunks().0[0])
 }
 
-/// A name that sorts in canonical order.
-#[derive(PartialEq, Eq, Hash, RefCast)]
-#[repr(transparent)]
-pub(crate) struct Canonical(Name);
+/// A name to look for among the [`Key`]s, which are in canonical order.
+#[derive(Clone, Copy)]
+pub(crate) struct Canonical<'a> {
+    /// The start of the name's [`sort_key`]. It decides most comparisons, which then need not wait
+    /// for the other name to come from memory.
+    order: u64,
+    name: &'a Name,
+}
 
-impl Ord for Canonical {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.0.canonical_cmp(&other.0)
+impl<'a> Canonical<'a> {
+    pub(crate) fn new(name: &'a Name) -> Self {
+        let [order, _] = sort_key(name, Name::ROOT).unwrap_or_default();
+        Self { order, name }
     }
 }
 
-impl PartialOrd for Canonical {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
+impl Comparable<Key> for Canonical<'_> {
+    #[inline]
+    fn compare(&self, Key(replacement, order): &Key) -> Ordering {
+        self.order.cmp(order).then_with(|| self.name.canonical_cmp(&replacement.relative))
     }
 }
 
-/// A replacement that stands for its name in a map. The start of its [`sort_key`] decides most
-/// comparisons, which then need not wait for the name to come from memory.
+impl Equivalent<Key> for Canonical<'_> {
+    fn equivalent(&self, key: &Key) -> bool {
+        self.compare(key).is_eq()
+    }
+}
+
+/// A replacement that stands for its name in a map, with [`Canonical::order`].
 #[derive(Clone)]
 pub(crate) struct Key(pub(crate) Arc<Replacement>, u64);
 
-impl Key {
-    fn name(&self) -> &Canonical {
-        Canonical::ref_cast(&self.0.relative)
-    }
-}
-
-impl Borrow<Canonical> for Key {
-    fn borrow(&self) -> &Canonical {
-        self.name()
-    }
-}
-
 impl PartialEq for Key {
     fn eq(&self, other: &Self) -> bool {
-        self.1 == other.1 && self.name() == other.name()
+        self.cmp(other).is_eq()
     }
 }
 
 impl Eq for Key {}
 
 impl Ord for Key {
+    #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        self.1.cmp(&other.1).then_with(|| self.name().cmp(other.name()))
+        self.1.cmp(&other.1).then_with(|| self.0.relative.canonical_cmp(&other.0.relative))
     }
 }
 
 impl PartialOrd for Key {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
-    }
-}
-
-impl std::hash::Hash for Key {
-    fn hash<H: std::hash::Hasher>(&self, state: &mut H) {
-        self.name().hash(state);
     }
 }

@@ -1,7 +1,6 @@
 //! The lookups that answers are made of, over an image and its overlay alike.
 
 use image::{LinkPlace, NodeRef, Nsec3Entry, Proof, View, name_hash};
-use ref_cast::RefCast;
 use wire::nsec3::{Hash, Params};
 use wire::{Name, NameArray};
 
@@ -107,12 +106,12 @@ impl<'a> Reader<'a> {
         let mut compiled = self.image.nsec_owners_before(relative);
         let Some(overlay) = self.overlay else { return compiled.next() };
         let owners = &overlay.nsec_owners;
-        let ours = match relative.map(Canonical::ref_cast) {
-            Some(name) if owners.contains_key(name) => {
+        let ours = match relative.map(Canonical::new) {
+            Some(name) if owners.contains_key(&name) => {
                 let earlier = (std::ops::Bound::Unbounded, std::ops::Bound::Excluded(name));
                 owners.range::<_, Canonical>(earlier).next_back().map(|(key, ())| key)
             }
-            Some(name) => owners.get_prev(name).map(|(key, ())| key),
+            Some(name) => owners.get_prev(&name).map(|(key, ())| key),
             None => owners.get_max().map(|(key, ())| key),
         };
         let ours = ours.and_then(|key| key.0.entry().node);

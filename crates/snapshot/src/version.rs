@@ -6,7 +6,6 @@ use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
 
 use image::{Entries, Entry, Item, View, ZoneImage};
-use ref_cast::RefCast;
 use wire::nsec3::Hash;
 use wire::{Name, NameBuf, Record, RecordRef, Rtype};
 use zone::{
@@ -110,7 +109,7 @@ impl ZoneVersion {
         start: &Name,
     ) -> Merged<'_, impl Iterator<Item = &Replacement> + Send + use<'_>> {
         let start = start.without(self.apex()).unwrap_or_else(|| Name::ROOT.into());
-        let from = (Bound::Included(Canonical::ref_cast(&start)), Bound::Unbounded);
+        let from = (Bound::Included(Canonical::new(&start)), Bound::Unbounded);
         let range =
             self.overlay.as_ref().map(|overlay| overlay.in_order.range::<_, Canonical>(from));
         let mut replacements = range.into_iter().flatten().map(|(key, ())| &*key.0);
