@@ -191,7 +191,7 @@ impl<'a> Iterator for Entries<'a> {
     }
 }
 
-/// An entry in the image's encoding that refers to nothing else, for an overlay to hold.
+/// An entry in the image's encoding that shares no records with it, for an overlay to hold.
 pub struct LooseEntry {
     /// The node, if any, and then the link, if any.
     bytes: Box<[u8]>,
@@ -204,7 +204,13 @@ impl LooseEntry {
         let split = SplitNode::new(node, zone.apex, zone.nsec3_params());
         let (mut encoder, mut bytes) = (Encoder::new(Unshared), Vec::new());
         if split.needs_node() {
-            encoder.encode_node(&split, zone.apex, false, &mut bytes);
+            // Which link matches or covers a name does not depend on its records.
+            let relative = node.owner.without(zone.apex).map(|name| name.to_lowercase());
+            let link = relative.and_then(|name| zone.find(&name, name_hash(&name))?.link());
+            let slot = encoder.encode_node(&split, zone.apex, link.is_some(), &mut bytes);
+            if let Some((slot, link)) = slot.zip(link) {
+                slot.fill(link, &mut bytes);
+            }
         }
         let node_len = bytes.len();
         if let Some(link) = split.link {

@@ -9,7 +9,8 @@ use image::{Entries, Entry, Item, View, ZoneImage};
 use wire::nsec3::Hash;
 use wire::{Name, NameBuf, Record, RecordRef, Rtype};
 use zone::{
-    ChangeError, Changeset, Cursor, Node, NodeBuf, SetKey, Tally, ZoneRead, active_nsec3_params,
+    ChangeError, Changeset, Cursor, Node, NodeBuf, NodeChange, SetKey, Tally, ZoneRead,
+    active_nsec3_params,
 };
 
 use crate::overlay::{Canonical, Overlay, Replacement};
@@ -40,8 +41,14 @@ impl ZoneVersion {
     }
 
     /// The same, but copies only those parts of the overlay that another version shares.
-    pub fn into_applied(mut self, change: &Changeset) -> Result<Self, ChangeError> {
-        self.overlay_with(change)?;
+    pub fn into_applied(self, change: &Changeset) -> Result<Self, ChangeError> {
+        let replacements = change.replacements(&self)?;
+        self.into_replaced(&replacements)
+    }
+
+    /// The same, given the change's [replacements](Changeset::replacements) in this version.
+    pub fn into_replaced(mut self, replacements: &[NodeChange]) -> Result<Self, ChangeError> {
+        self.overlay_with(replacements);
         let apex = self.node(self.image.apex());
         let params = apex.as_ref().and_then(|apex| active_nsec3_params(apex.view()));
         if self.image.as_bytes().len() > SMALL_ZONE_LEN
@@ -117,16 +124,14 @@ impl ZoneVersion {
         Merged { compiled, replacement: replacements.next(), replacements }
     }
 
-    fn overlay_with(&mut self, change: &Changeset) -> Result<(), ChangeError> {
-        let replacements = change.replacements(self)?;
+    fn overlay_with(&mut self, replacements: &[NodeChange]) {
         let overlay =
             Arc::make_mut(self.overlay.get_or_insert_with(|| Overlay::new(&self.image).into()));
-        for (old, new) in &replacements {
+        for (old, new) in replacements {
             overlay.tally -= Tally::of(old.view());
             overlay.tally += Tally::of(new.view());
         }
         overlay.replace(&self.image.view(), replacements.iter().map(|(_, new)| new.view()));
-        Ok(())
     }
 }
 

@@ -14,8 +14,6 @@ use crate::tuning::Tuning;
 
 /// A zone is compiled again when its changes weigh one part in this many of its image.
 const OVERLAY_SHARE: u64 = 8;
-/// A merge then gets a third as much of a busy core as the thread that started it.
-const MERGE_NICENESS: i32 = 5;
 /// About the heap that the record of an edited zone takes.
 const RECORD_COST: u64 = 512;
 
@@ -153,10 +151,7 @@ fn weight(content: &Content, version: &ZoneVersion) -> u64 {
 }
 
 /// Runs `work`, and all that it hands to rayon, without taking more than a core from queries.
-/// On a busy core it also yields to commits, for which clients wait. It must hold no lock of theirs.
 fn on_one_thread<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).thread_name(|_| "merge".into());
-    // On Linux this concerns one thread. If it fails, the thread keeps its priority.
-    let pool = pool.start_handler(|_| _ = rustix::process::nice(MERGE_NICENESS)).build();
+    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build();
     Ok(pool.map_err(io::Error::other)?.install(work))
 }

@@ -1,6 +1,5 @@
 //! The difference between two versions of a zone.
 
-use std::borrow::Cow;
 use std::cmp::Ordering;
 
 use foldhash::{HashMap, HashSet};
@@ -14,6 +13,9 @@ pub struct Changeset {
     pub removed: Vec<Record>,
     pub added: Vec<Record>,
 }
+
+/// One name before and after a change.
+pub type NodeChange = (NodeBuf, NodeBuf);
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ChangeError {
@@ -65,10 +67,10 @@ impl Changeset {
     /// Adds what turns one version of a name into another. Letter case and TTL count: a record
     /// that differs only in them is removed and added.
     pub fn push_difference(&mut self, old: Node<'_>, new: Node<'_>) {
-        let same_owner = old.owner.as_bytes() == new.owner.as_bytes();
-        if same_owner && old == new {
+        if old.is_identical(new) {
             return;
         }
+        let same_owner = old.owner.is_identical(new.owner);
         for (ours, theirs, list) in [(old, new, &mut self.removed), (new, old, &mut self.added)] {
             let shared: HashSet<_> = (theirs.records().filter(|_| same_owner))
                 .map(|record| (record.rtype, record.ttl, record.rdata))
@@ -99,21 +101,23 @@ impl Changeset {
 
     /// The same change to `zone`, listing just the records that go and come.
     pub fn exact(&self, zone: &impl ZoneRead) -> Result<Self, ChangeError> {
+        Ok(Self::of(&self.replacements(zone)?))
+    }
+
+    /// The exact change that makes these [replacements](Changeset::replacements).
+    pub fn of(replacements: &[NodeChange]) -> Self {
         let mut exact = Self::default();
-        for (old, new) in self.replacements(zone)? {
+        for (old, new) in replacements {
             exact.push_difference(old.view(), new.view());
         }
-        Ok(exact)
+        exact
     }
 
     /// Each name that the change touches, before and after, in canonical order.
     ///
     /// A removal matches in canonical form, whatever its TTL. Adding a record that is there is
     /// no fault. A set takes the TTL of the last record added to it.
-    pub fn replacements(
-        &self,
-        zone: &impl ZoneRead,
-    ) -> Result<Vec<(NodeBuf, NodeBuf)>, ChangeError> {
+    pub fn replacements(&self, zone: &impl ZoneRead) -> Result<Vec<NodeChange>, ChangeError> {
         let removals = self.removed.iter().map(|record| (record.view(), false));
         let additions = self.added.iter().map(|record| (record.view(), true));
         let mut edits: Vec<Edit<'_>> = removals.chain(additions).collect();
@@ -136,21 +140,21 @@ type Edit<'a> = (RecordRef<'a>, bool);
 
 /// Applies the edits of one name, of which the removals come first.
 fn edited<'a>(old: Node<'a>, edits: &[Edit<'a>]) -> Result<NodeBuf, ChangeError> {
-    let identity = |record: &RecordRef<'a>| -> (Rtype, Cow<'a, [u8]>) {
-        (record.rtype, rdata::canonical(record.rtype, record.rdata))
+    let key = |record: &RecordRef<'_>| SetKey::of(record.rtype, record.rdata);
+    let order = |a: &RecordRef<'_>, b: &RecordRef<'_>| {
+        key(a).cmp(&key(b)).then_with(|| rdata::canonical_cmp(a.rtype, a.rdata, b.rdata))
     };
     let (removals, additions) = edits.split_at(edits.partition_point(|(_, is_added)| !is_added));
-    let held: HashSet<_> = old.records().map(|record| identity(&record)).collect();
-    if let Some((absent, _)) = removals.iter().find(|(record, _)| !held.contains(&identity(record)))
-    {
-        return Err(ChangeError::Absent { owner: absent.owner.into(), rtype: absent.rtype });
+    let mut held: Vec<(RecordRef<'a>, bool)> = old.records().map(|record| (record, true)).collect();
+    for (removal, _) in removals {
+        let absent = |_| ChangeError::Absent { owner: removal.owner.into(), rtype: removal.rtype };
+        let index = held.binary_search_by(|(record, _)| order(record, removal)).map_err(absent)?;
+        held[index].1 = false;
     }
-    let removed: HashSet<_> = removals.iter().map(|(record, _)| identity(record)).collect();
-    let key = |record: &RecordRef<'_>| SetKey::of(record.rtype, record.rdata);
     let ttls: HashMap<_, _> =
         additions.iter().map(|(record, _)| (key(record), record.ttl)).collect();
-    let records: Vec<RecordRef<'a>> = (old.records())
-        .filter(|record| !removed.contains(&identity(record)))
+    let records: Vec<RecordRef<'a>> = (held.iter())
+        .filter_map(|&(record, stays)| stays.then_some(record))
         .chain(additions.iter().map(|(record, _)| *record))
         .map(|record| RecordRef { ttl: *ttls.get(&key(&record)).unwrap_or(&record.ttl), ..record })
         .collect();

@@ -10,7 +10,7 @@ mod sorted;
 mod tally;
 
 pub use batch::Batch;
-pub use change::{ChangeError, Changeset};
+pub use change::{ChangeError, Changeset, NodeChange};
 pub use finding::{Finding, Findings, Place, Severity};
 pub use node::{Node, NodeBuf, Rrset, SetKey, USUAL_NODE_LEN};
 pub use read::{Cursor, Span, ZoneRead, active_nsec3_params, chain_link};

@@ -100,6 +100,11 @@ impl<'a> Node<'a> {
         self.sets.is_empty()
     }
 
+    /// Unlike `==`, this minds the owner's letter case.
+    pub fn is_identical(&self, other: Node<'_>) -> bool {
+        self.owner.is_identical(other.owner) && self.sets == other.sets
+    }
+
     #[inline]
     pub fn rrsets(&self) -> impl Iterator<Item = Rrset<'a>> + Clone + use<'a> {
         let mut rest = self.sets;

@@ -29,8 +29,8 @@ use crate::{control, http, log};
 use config::{Config, Flags, Server};
 
 /// Threads that answer no queries are this much nicer. On a core that they share, two such
-/// threads leave a worker 82%, and a flood of queries still leaves each of them 9%.
-const BACKGROUND_NICENESS: i32 = 10;
+/// threads leave a worker 70%, and a flood of queries still leaves each of them 15%.
+const BACKGROUND_NICENESS: i32 = 7;
 
 /// What a daemon has before it reads any zone: bound by itself, or inherited in an upgrade.
 struct Startup {

@@ -19,7 +19,7 @@ use rayon::prelude::*;
 use wire::{Name, NameBuf, Rtype, Serial};
 
 pub use self::errors::misplacement;
-use crate::{Changeset, Finding, Findings, Node, NodeBuf, Place, SetKey, Severity};
+use crate::{Changeset, Finding, Findings, Node, NodeBuf, NodeChange, Place, SetKey, Severity};
 use crate::{Span, Zone, ZoneRead};
 
 /// About a millisecond of work: enough to be worth handing to a thread.
@@ -57,8 +57,13 @@ pub fn any(zone: &impl ZoneRead) -> Findings {
 pub fn change(zone: &impl ZoneRead, change: &Changeset) -> Result<(), Finding> {
     let replacements = (change.replacements(zone))
         .map_err(|error| Finding::error(Place::NOWHERE, error.to_string(), ""))?;
+    replaced(zone, &replacements)
+}
+
+/// The same, given the change's [replacements](Changeset::replacements).
+pub fn replaced(zone: &impl ZoneRead, replacements: &[NodeChange]) -> Result<(), Finding> {
     let mut findings = Findings::default();
-    for (_, new) in &replacements {
+    for (_, new) in replacements {
         errors::check_node(Subject::unplaced(zone), new.view(), &mut findings);
     }
     findings.kept().first().cloned().map_or(Ok(()), Err)

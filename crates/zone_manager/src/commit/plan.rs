@@ -7,8 +7,8 @@ use diagnostic::Diagnostic;
 use image::ZoneImage;
 use snapshot::{SMALL_ZONE_LEN, ZoneVersion};
 use store::Staged;
-use wire::{Record, Rtype, Serial};
-use zone::{Changeset, SetKey, Tally, ZoneRead};
+use wire::{Name, Record, Rtype, Serial};
+use zone::{Changeset, NodeChange, SetKey, Tally, ZoneRead};
 
 use crate::commit::patched::Patched;
 use crate::commit::signing_keys::{SigningKeys, ZoneKeys};
@@ -319,8 +319,8 @@ impl Planner<'_> {
     ) -> Planned {
         let (mut version, mut made) = (current.clone(), Vec::new());
         for change in changes {
-            if let Some(change) = self.extend(&version, change)? {
-                version = version.into_applied(&change).map_err(|error| self.mismatch(error))?;
+            if let Some((change, names)) = self.extend(&version, change)? {
+                version = version.into_replaced(&names).map_err(|error| self.mismatch(error))?;
                 made.push(change);
             }
         }
@@ -333,7 +333,7 @@ impl Planner<'_> {
         &mut self,
         version: &ZoneVersion,
         change: &Changeset,
-    ) -> Result<Option<Changeset>, ZoneError> {
+    ) -> Result<Option<(Changeset, Vec<NodeChange>)>, ZoneError> {
         let old_soa = version.soa().ok_or_else(no_soa)?;
         let is_soa = |record: &&Record| record.rtype == Rtype::SOA && record.owner == old_soa.owner;
         let others = |records: &[Record]| records.iter().filter(|r| !is_soa(r)).cloned().collect();
@@ -344,7 +344,8 @@ impl Planner<'_> {
             .keys
             .map(|keys| keys.signer.without_signer_records(version, &rest))
             .unwrap_or(rest);
-        let mut exact = rest.exact(version).map_err(|error| self.mismatch(error))?;
+        let mut names = rest.replacements(version).map_err(|error| self.mismatch(error))?;
+        let mut exact = Changeset::of(&names);
 
         let signs_soa =
             |r: &Record| SetKey::of(r.rtype, &r.rdata) == SetKey::signatures(Rtype::SOA);
@@ -358,8 +359,19 @@ impl Planner<'_> {
         }
         exact.removed.insert(0, old_soa);
         exact.added.insert(0, soa);
-        zone::check::change(version, &exact)?;
-        Ok(Some(exact))
+        // Only the apex has to be worked out again, with its SOA.
+        let is_apex = |owner: &Name| owner == version.apex();
+        let at_apex = |records: &[Record]| {
+            records.iter().take_while(|record| is_apex(&record.owner)).cloned().collect()
+        };
+        let apex = Changeset { removed: at_apex(&exact.removed), added: at_apex(&exact.added) };
+        names.retain(|(old, new)| {
+            !old.view().is_identical(new.view()) && !is_apex(old.view().owner)
+        });
+        names.splice(..0, apex.replacements(version)?);
+        debug_assert!(exact.replacements(version).is_ok_and(|again| again == names));
+        zone::check::replaced(version, &names)?;
+        Ok(Some((exact, names)))
     }
 
     /// `zone` as its source would give it: without what our signer makes or a ZONEMD that we

@@ -128,7 +128,7 @@ fn queries_go_first_also_after_an_upgrade() {
         })
     };
     let [udp, tcp, manage, compile] = niceness(daemon.pids()[0]);
-    assert_eq!((tcp, manage, compile), (udp, (udp + 10).min(19), manage));
+    assert_eq!((tcp, manage, compile), (udp, (udp + 7).min(19), manage));
     let pid = upgrade(&daemon);
     daemon.client().wait_for_serial("example.org", 1);
     assert_eq!(niceness(pid), [udp, tcp, manage, compile]);
