@@ -109,16 +109,48 @@ fn has_compressed_name(message: &[u8], mut offset: usize, mut name: &[u8]) -> Op
     Some(true)
 }
 
-/// Samples the start, where names in one message differ, and the middle.
+/// Every byte counts: the names of a reverse zone differ only deep inside.
 #[inline(always)]
 fn hash(name: &[u8]) -> u64 {
-    let sample = match (name.first_chunk(), name[name.len() / 2..].first_chunk()) {
-        (Some(&start), Some(&middle)) => {
-            u64::from_le_bytes(start) ^ u64::from(u32::from_le_bytes(middle))
+    let mix = |word: u64| word.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    if let Some(&last) = name.last_chunk() {
+        let words = name[..name.len() - 1].as_chunks().0.iter().map(|&it| u64::from_le_bytes(it));
+        return mix(
+            words.fold(u64::from_le_bytes(last), |hash, word| mix(hash).rotate_left(32) ^ word)
+        );
+    }
+    mix(match (name.first_chunk(), name.last_chunk()) {
+        (Some(&first), Some(&last)) => {
+            u64::from(u32::from_le_bytes(first)) << 32 | u64::from(u32::from_le_bytes(last))
         }
-        _ => name
-            .last_chunk::<3>()
-            .map_or(0, |&[a, b, _]| u64::from(u16::from_le_bytes([a, b])) << 8),
-    };
-    (sample ^ name.len() as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+        _ => name.get(1).map_or(0, |&letter| letter.into()),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::NameBuf;
+
+    #[test]
+    fn names_that_differ_in_one_byte_are_all_found_again() {
+        for pattern in
+            ["x", "xx.nl", "nameserver-x.kid.example.org", "1.0.0.0.0.0.0.0.0.x.8.b.d.ip6.arpa"]
+        {
+            for (at, _) in pattern.match_indices(char::is_alphanumeric) {
+                let (mut compressor, mut message) = (Compressor::default(), vec![0; 12]);
+                let names = ('a'..='z').map(|letter| {
+                    let text = format!("{}{letter}{}", &pattern[..at], &pattern[at + 1..]);
+                    let (name, offset) = (text.parse::<NameBuf>().unwrap(), message.len());
+                    assert_eq!(compressor.find_or_add(&message, name.as_bytes(), offset), None);
+                    message.extend(name.as_bytes());
+                    (name, offset as u16)
+                });
+                for (name, offset) in Vec::from_iter(names) {
+                    let found = compressor.find_or_add(&message, name.as_bytes(), message.len());
+                    assert_eq!(found, Some(offset), "{name}");
+                }
+            }
+        }
+    }
 }

@@ -202,7 +202,8 @@ impl Name {
         Self::trusted(copy)
     }
 
-    /// Copies the labels in front of [`Self::ancestor_of_len`] likewise, as a name under the root.
+    /// Copies the labels in front of [`Self::ancestor_of_len`] to the front of `room`, as a name
+    /// under the root, and takes those bytes off it. The letter case stays.
     #[inline(always)]
     pub fn prefix_in<'r>(&self, suffix_len: usize, room: &mut &'r mut [u8]) -> &'r Self {
         let len = self.0.len() - self.ancestor_of_len(suffix_len).0.len();

@@ -55,7 +55,8 @@ pub struct Stream(u64);
 /// Times are measured from any fixed moment, the same for all callers.
 pub struct Limiter {
     limits: Limits,
-    /// Keyed, so that nobody can aim at another client's entry.
+    /// Not cryptographic, but its seeds are secret and no hash is ever shown. Whoever can forge
+    /// a client's address shares that client's entry under any hash.
     hasher: SeedableRandomState,
     /// The bits of an IPv4 and an IPv6 address that its prefix has.
     masks: (u32, u128),
