@@ -25,8 +25,14 @@ use crate::BATCH;
 pub const FRAME_LEN: usize = 2048;
 /// The kernel keeps 256 bytes in front of a received frame, and some drivers round the rest down.
 pub const MAX_RECEIVED_LEN: usize = 1536;
-/// More than most cards' receive rings hold, since in zero-copy mode those are filled from ours.
-const RECEIVE_FRAMES: u32 = 2048;
+/// How many frames can wait for us.
+const RECEIVE_RING: u32 = 2048;
+/// In zero-copy mode all of a queue's traffic arrives in these. Those beyond a full ring keep TCP
+/// and ARP going in a flood.
+const RECEIVE_FRAMES: u32 = RECEIVE_RING + 1024;
+const FILL_RING: u32 = RECEIVE_FRAMES.next_power_of_two();
+/// In copy mode, one call sends at most so many frames.
+const FRAMES_A_SEND: u32 = 32;
 /// Some drivers give sent frames back only a quarter of their ring at a time.
 const SEND_FRAMES: u32 = 1024;
 /// What one socket locks in memory.
@@ -36,8 +42,8 @@ pub struct XdpSocket {
     socket: OwnedFd,
     memory: File,
     frames: MmapRaw,
-    fill: Ring<u64, RECEIVE_FRAMES>,
-    received: Ring<xdp_desc, RECEIVE_FRAMES>,
+    fill: Ring<u64, FILL_RING>,
+    received: Ring<xdp_desc, RECEIVE_RING>,
     to_send: Ring<xdp_desc, SEND_FRAMES>,
     /// Also the list of free frames: the frame for place `n` of `to_send` is the one that was
     /// completed a whole ring earlier, and so stands at place `n` here.
@@ -50,8 +56,8 @@ impl XdpSocket {
     pub fn new() -> io::Result<Self> {
         let (family, flags) = (AddressFamily::XDP, SocketFlags::CLOEXEC);
         let socket = rustix::net::socket_with(family, SocketType::RAW, flags, None)?;
-        sockopt::set_xdp_umem_fill_ring_size(&socket, RECEIVE_FRAMES)?;
-        sockopt::set_xdp_rx_ring_size(&socket, RECEIVE_FRAMES)?;
+        sockopt::set_xdp_umem_fill_ring_size(&socket, FILL_RING)?;
+        sockopt::set_xdp_rx_ring_size(&socket, RECEIVE_RING)?;
         sockopt::set_xdp_tx_ring_size(&socket, SEND_FRAMES)?;
         sockopt::set_xdp_umem_completion_ring_size(&socket, SEND_FRAMES)?;
         crate::set_buffer_sizes(&socket, (SEND_FRAMES as usize * FRAME_LEN) as i32)?;
@@ -275,17 +281,18 @@ impl Sender<'_> {
     pub fn flush(self) -> Flushed {
         let (ring, mut flushed) = (&self.socket.to_send, Flushed::default());
         ring.producer().store(self.next, Release);
-        let mut taken = ring.consumer().load(Acquire);
-        // In copy mode each call sends a few frames.
-        while taken != self.next && ring.needs_wakeup() {
-            match rustix::net::send(&self.socket.socket, &[], SendFlags::DONTWAIT) {
-                Err(Errno::BUSY) => flushed.dropped += 1,
-                Err(Errno::NETDOWN | Errno::NXIO) => break,
-                _ => {}
-            }
-            if std::mem::replace(&mut taken, ring.consumer().load(Acquire)) == taken {
+        let waiting = || self.next.wrapping_sub(ring.consumer().load(Acquire));
+        // Before Linux 6.17 the consumer shows no progress until all is sent, so count frames here.
+        let mut left = waiting();
+        while waiting() > 0 && ring.needs_wakeup() {
+            if left == 0 {
                 flushed.is_pending = true;
                 break;
+            }
+            match rustix::net::send(&self.socket.socket, &[], SendFlags::DONTWAIT) {
+                Err(Errno::BUSY) => (flushed.dropped, left) = (flushed.dropped + 1, left - 1),
+                Err(Errno::NETDOWN | Errno::NXIO) => break,
+                _ => left = left.saturating_sub(FRAMES_A_SEND),
             }
         }
         flushed

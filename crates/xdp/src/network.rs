@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use neli::consts::nl::{NlTypeWrapper, NlmF};
-use neli::consts::rtnl::{Arphrd, Ifa, IfaF, Iff, Ifla, IflaInfo, IflaVlan, RtAddrFamily};
+use neli::consts::rtnl::{Arphrd, Ifa, IfaF, Iff, Ifla, IflaInfo, RtAddrFamily};
 use neli::consts::rtnl::{RtScope, Rtm};
 use neli::consts::socket::NlFamily;
 use neli::nl::{NlPayload, NlmsghdrBuilder};
@@ -18,6 +18,9 @@ use neli::{FromBytesWithInput, Size, ToBytes};
 use rustix::io::Errno;
 use rustix::net::netlink::SocketAddrNetlink;
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
+
+const IFLA_VLAN_ID: u16 = 1;
+const IFLA_BR_VLAN_FILTERING: u16 = 7;
 
 type Failure = Box<dyn std::error::Error>;
 
@@ -36,8 +39,10 @@ pub(crate) struct Link {
     pub(crate) mac: Option<[u8; 6]>,
     pub(crate) mtu: usize,
     pub(crate) is_running: bool,
-    /// The bond or bridge that it is part of.
+    /// The bond, bridge, VRF or switch that it is part of.
     pub(crate) master: Option<u32>,
+    /// Whether it takes in its ports' frames as they are: a bond, or a bridge that ignores VLANs.
+    pub(crate) is_plain_master: bool,
     /// For a VLAN device, its parent's index and its ID.
     pub(crate) vlan: Option<(u32, u16)>,
 }
@@ -109,13 +114,12 @@ fn link_in(message: &Ifinfomsg) -> Option<Link> {
     let number = |attribute| attributes.get_attr_payload_as::<u32>(attribute).ok();
     let mac =
         attributes.get_attribute(Ifla::Address).filter(|_| *message.ifi_type() == Arphrd::Ether);
-    let vlan_id = || {
-        let info = attributes.get_nested_attributes::<IflaInfo>(Ifla::Linkinfo).ok()?;
-        info.get_attribute(IflaInfo::Kind)
-            .filter(|kind| kind.rta_payload().as_ref() == b"vlan\0")?;
-        let data = info.get_nested_attributes::<IflaVlan>(IflaInfo::Data).ok()?;
-        data.get_attr_payload_as(IflaVlan::Id).ok()
-    };
+    let info = attributes.get_nested_attributes::<IflaInfo>(Ifla::Linkinfo).ok();
+    let kind = info.as_ref().and_then(|info| info.get_attribute(IflaInfo::Kind));
+    let kind = kind.map_or(&[][..], |kind| kind.rta_payload().as_ref());
+    let data = || info.as_ref()?.get_nested_attributes::<u16>(IflaInfo::Data).ok();
+    let vlan_id = || data().filter(|_| kind == b"vlan\0")?.get_attr_payload_as(IFLA_VLAN_ID).ok();
+    let filters_vlans = || data()?.get_attr_payload_as::<u8>(IFLA_BR_VLAN_FILTERING).ok();
     Some(Link {
         index: message.ifi_index().cast_unsigned(),
         name: attributes.get_attr_payload_as_with_len(Ifla::Ifname).unwrap_or_default(),
@@ -123,6 +127,11 @@ fn link_in(message: &Ifinfomsg) -> Option<Link> {
         mtu: number(Ifla::Mtu)? as usize,
         is_running: message.ifi_flags().contains(Iff::RUNNING),
         master: number(Ifla::Master),
+        is_plain_master: match kind {
+            b"bond\0" | b"team\0" => true,
+            b"bridge\0" => filters_vlans().is_none_or(|flag| flag == 0),
+            _ => false,
+        },
         vlan: number(Ifla::Link).zip(vlan_id()),
     })
 }

@@ -3,6 +3,7 @@
 //! In any doubt a datagram is left to the kernel, whose sockets give the same answer.
 
 use std::collections::BTreeSet;
+use std::iter::successors;
 use std::net::{IpAddr, SocketAddr};
 
 use crate::Datagram;
@@ -27,14 +28,20 @@ impl Reach {
     /// A wildcard in `listen` stands for the machine's own addresses, never for those that it routes.
     pub(crate) fn of(network: &Network, index: u32, listen: &[SocketAddr]) -> Option<Self> {
         let link = network.link(index)?;
-        let upper = link.master.and_then(|master| network.link(master)).unwrap_or(link);
-        let is_ours = |index: u32| index == link.index || index == upper.index;
-        let vlans = Vec::from_iter(network.links.iter().filter_map(|device| {
-            device.vlan.filter(|(parent, _)| is_ours(*parent)).map(|(_, id)| (id, device.mtu))
-        }));
-        let mtu = link.mtu.min(upper.mtu);
-        let mac =
-            upper.mac.filter(|_| vlans.iter().all(|vlan| vlan.1 >= MIN_MTU) && mtu >= MIN_MTU);
+        // The interface, and then its masters. A reading amid changes may hold a cycle.
+        let stack = successors(Some(link), |link| network.link(link.master?));
+        let stack = Vec::from_iter(stack.take(network.links.len()));
+        let is_ours = |index: u32| stack.iter().any(|link| link.index == index);
+        let parent = |index: u32| Some(network.link(index)?.vlan?.0);
+        let (mut vlans, mut has_nested_vlans) = (Vec::new(), false);
+        for (device, (below, id)) in network.links.iter().filter_map(|it| Some((it, it.vlan?))) {
+            vlans.extend(is_ours(below).then_some((id, device.mtu)));
+            has_nested_vlans |= parent(below).is_some_and(is_ours);
+        }
+        let mtu = stack.iter().map(|link| link.mtu).min()?;
+        let is_understood = stack[1..].iter().all(|link| link.is_plain_master) && !has_nested_vlans;
+        let has_room = vlans.iter().all(|vlan| vlan.1 >= MIN_MTU) && mtu >= MIN_MTU;
+        let mac = stack.last()?.mac.filter(|_| is_understood && has_room);
         let mut destinations = BTreeSet::new();
         for (mac, &(ip, holder)) in network.addresses.iter().filter_map(|it| Some((mac?, it))) {
             // A link-local address may be another link's, and loopback's are no link's.
@@ -145,12 +152,24 @@ mod tests {
     }
 
     #[test]
-    fn a_port_has_its_bonds_mac_and_vlans() {
-        let (mut network, bond) = (with_vlan(network(), 3), [2; 6]);
+    fn a_port_has_the_mac_and_vlans_of_the_bridge_over_its_bond() {
+        let (mut network, bridge) = (with_vlan(network(), 4), [2; 6]);
         network.links[1].master = Some(3);
-        network.links.push(Link { index: 3, mac: Some(bond), mtu: 1500, ..Link::default() });
+        let master = Link { mtu: 1500, is_plain_master: true, ..Link::default() };
+        network.links.push(Link { index: 3, mac: Some(MAC), master: Some(4), ..master.clone() });
+        network.links.push(Link { index: 4, mac: Some(bridge), ..master });
         let anycast = "192.0.2.53:53";
-        assert_eq!(reach(&network, &[anycast]).destinations, keys(bond, &[(true, anycast)]));
+        assert_eq!(reach(&network, &[anycast]).destinations, keys(bridge, &[(true, anycast)]));
+
+        network.links.last_mut().unwrap().is_plain_master = false;
+        assert!(reach(&network, &[anycast]).is_empty());
+    }
+
+    #[test]
+    fn nested_vlans_are_left_to_the_kernel() {
+        let mut network = with_vlan(network(), 2);
+        network.links.push(Link { index: 10, mtu: 1400, vlan: Some((9, 8)), ..Link::default() });
+        assert!(reach(&network, &["0.0.0.0:53"]).is_empty());
     }
 
     #[test]

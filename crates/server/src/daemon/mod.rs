@@ -64,7 +64,8 @@ fn serve(mut flags: Flags, predecessor: Option<&Predecessor>) -> anyhow::Result<
         Some(predecessor) => predecessor.receive(config)?,
         None => bind(config, &flags)?,
     };
-    if config.xdp.is_some() {
+    // The unit's drop-in grants them whether or not the config has `[xdp]`.
+    if config.xdp.is_some() || !rustix::process::geteuid().is_root() {
         user::drop_xdp_capabilities()?;
     }
     if flags.config.is_none() {

@@ -67,7 +67,7 @@ pub(super) fn drop_xdp_capabilities() -> anyhow::Result<()> {
         | CapabilitySet::SYS_ADMIN;
     let drop_here = || {
         let mut sets = capabilities(None)?;
-        // The ambient set shrinks with these, so no command that we run gets them back.
+        // The ambient set shrinks with these, so only as root would a command get them back.
         for set in [&mut sets.effective, &mut sets.permitted, &mut sets.inheritable] {
             set.remove(dropped);
         }

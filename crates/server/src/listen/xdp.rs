@@ -88,13 +88,12 @@ fn answer_queue(
         responder.answer(&received);
         for (position, reply) in responder.replies() {
             let (datagram, room) = &received.datagrams[position];
-            let is_sent = if reply.len() <= (*room).min(FRAME_LEN - MAX_HEADERS_LEN) {
-                sender.push(|frame| datagram.write_reply(reply, frame))
-            } else {
+            let fits = reply.len() <= (*room).min(FRAME_LEN - MAX_HEADERS_LEN);
+            // A driver with a long ring may hold all our frames until it has sent more.
+            if !(fits && sender.push(|frame| datagram.write_reply(reply, frame))) {
                 let (socket, path) = received.return_path(position);
-                path.send(socket, reply).is_ok()
-            };
-            refused += usize::from(!is_sent);
+                refused += usize::from(path.send(socket, reply).is_err());
+            }
         }
     }
     drop(frames);

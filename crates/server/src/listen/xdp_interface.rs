@@ -81,7 +81,8 @@ impl XdpInterface {
         let cause = match (*self.state.lock())? {
             State::Up | State::Down => return None,
             State::Unused => {
-                "`listen` covers no address that can be reached there, or an MTU is under 576"
+                "`listen` covers no address that can be reached there, an MTU is under 576, or the interface \
+                 is under a VRF, a switch, a bridge that filters VLANs, or nested VLANs"
             }
             State::Failing => "its filter cannot follow the machine's addresses; see the log",
             State::Gone => "the interface was removed; restart once it is back",
@@ -131,13 +132,13 @@ pub(super) fn start_following(
         Diagnostic::error(problem, advice)
     };
     let changes = NetworkChanges::subscribe().map_err(unreadable)?;
-    let follow = move || {
-        let network = Network::read().map_err(unreadable);
+    let follow = move |network: Result<Network, Diagnostic>| {
         let results = interfaces.iter().map(|it| it.follow(network.as_ref().ok(), &listen));
         let followed = results.fold(Ok(()), Result::and);
         network.and(followed)
     };
-    follow()?;
+    // In an upgrade the filters are still the old process's too, so a failure must not empty them.
+    follow(Ok(Network::read().map_err(unreadable)?))?;
     Ok(move |is_stopping: &AtomicBool| {
         let mut is_failing = false;
         loop {
@@ -145,7 +146,7 @@ pub(super) fn start_following(
             if is_stopping.load(Relaxed) {
                 return;
             }
-            let error = follow().err();
+            let error = follow(Network::read().map_err(unreadable)).err();
             if let Some(error) = error.as_ref().filter(|_| !is_failing) {
                 tracing::error!("{}", error.one_line());
             }

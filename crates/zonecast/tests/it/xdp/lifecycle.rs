@@ -6,11 +6,13 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
-use testkit::{DEADLINE, Daemon, Response, Veth, binary, wait_until};
+use testkit::{DEADLINE, Daemon, Response, Scratch, Veth, binary, wait_until};
 
 use super::{client, config, frames, is_answered_by_xdp, setup, status};
 use crate::serving::query_bytes;
 use crate::upgrading::upgrade;
+
+const ONLY_BIND_SERVICE: &str = "0000000000000400";
 
 /// The name of each thread of a process, with the value of one line of its status.
 fn of_threads(pid: u32, field: &str) -> Vec<(String, String)> {
@@ -23,20 +25,25 @@ fn of_threads(pid: u32, field: &str) -> Vec<(String, String)> {
     fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().filter_map(read).collect()
 }
 
-#[test]
-#[ignore = "needs root and nft"]
-fn upgrades_without_privileges_lose_no_query() {
-    let (scratch, pair) = setup();
+/// With the capabilities of the drop-in, and no other privilege.
+fn start_as_under_systemd(scratch: &Scratch, config: &str) -> Daemon {
     fs::set_permissions(scratch.path(), Permissions::from_mode(0o777)).unwrap();
     fs::copy(binary(), scratch.join("bin")).unwrap();
-    // As under systemd with the drop-in.
     let capabilities = "=+bpf,+net_admin,+net_raw,+ipc_lock,+net_bind_service";
     let mut command = scratch.command("setpriv");
     command.args(["--reuid=65534", "--regid=65534", "--clear-groups"]);
     command.args(["--inh-caps", "--ambient-caps"].map(|flag| format!("{flag}{capabilities}")));
     command.arg(scratch.join("bin"));
-    let daemon = Daemon::launch(command, &scratch, 53, &config(&[&pair], "", "", ""));
+    let daemon = Daemon::launch(command, scratch, 53, config);
     daemon.client().wait_for_serial("example.org", 1);
+    daemon
+}
+
+#[test]
+#[ignore = "needs root and nft"]
+fn upgrades_without_privileges_lose_no_query() {
+    let (scratch, pair) = setup();
+    let daemon = start_as_under_systemd(&scratch, &config(&[&pair], "", "", ""));
     // So no query can be answered by a socket.
     let rule = format!("iifname {} udp dport 53 drop", pair.server_link);
     let chain = format!("chain input {{ type filter hook input priority 0; {rule}; }}");
@@ -61,7 +68,6 @@ fn upgrades_without_privileges_lose_no_query() {
     let upgrade_often = || {
         let mut pid = daemon.pid();
         for _ in 0..4 {
-            const ONLY_BIND_SERVICE: &str = "0000000000000400";
             assert!(of_threads(pid, "CapPrm").iter().all(|(_, set)| set == ONLY_BIND_SERVICE));
             // More than the rings hold, so that each process goes round them.
             wait_until("the frames to be used again", || frames(&daemon) > 3000);
@@ -136,4 +142,34 @@ fn a_link_may_go_down_and_up_or_away_and_the_workers_sleep() {
     let again = Veth::new(0, 1);
     assert!(!is_answered_by_xdp(&daemon, &again, server));
     daemon.ctl(&["status"]).success().says("the interface was removed; restart");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_user_keeps_no_capability_and_the_filter_follows_a_bridge() {
+    let (scratch, pair) = setup();
+    fs::set_permissions(scratch.path(), Permissions::from_mode(0o777)).unwrap();
+    let daemon = Daemon::start_on(&scratch, 53, &config(&[&pair], "user = 'nobody'", "", ""));
+    assert!(of_threads(daemon.pid(), "CapPrm").iter().all(|(_, set)| set == "0000000000000000"));
+
+    let (link, server) = (&pair.server_link, pair.host(9)[0]);
+    Veth::ip("link add name br0 address 02:00:00:00:00:99 up type bridge");
+    Veth::ip(&format!("link set {link} master br0"));
+    Veth::ip(&format!("address flush dev {link}"));
+    Veth::ip(&format!("address add {server}/24 dev br0"));
+    wait_until("the bridge's address", || is_answered_by_xdp(&daemon, &pair, server));
+
+    Veth::ip("link set br0 mtu 500");
+    wait_until("the state", || status(&daemon)["xdp"][0]["state"] == "unused");
+    assert!(!is_answered_by_xdp(&daemon, &pair, server));
+    daemon.ctl(&["status"]).success().says("AF_XDP is not in use");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_capabilities_of_the_drop_in_go_without_xdp_too() {
+    let (scratch, _) = setup();
+    let plain = config(&[], "", "", "");
+    let daemon = start_as_under_systemd(&scratch, plain.split("[xdp]").next().unwrap());
+    assert!(of_threads(daemon.pid(), "CapPrm").iter().all(|(_, set)| set == ONLY_BIND_SERVICE));
 }
