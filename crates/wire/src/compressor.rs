@@ -113,11 +113,17 @@ fn has_compressed_name(message: &[u8], mut offset: usize, mut name: &[u8]) -> Op
 #[inline(always)]
 fn hash(name: &[u8]) -> u64 {
     let mix = |word: u64| word.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    if let Some(&last) = name.last_chunk() {
-        let words = name[..name.len() - 1].as_chunks().0.iter().map(|&it| u64::from_le_bytes(it));
-        return mix(
-            words.fold(u64::from_le_bytes(last), |hash, word| mix(hash).rotate_left(32) ^ word)
-        );
+    if let Some(last) = name.len().checked_sub(8) {
+        let add = |hash: u64, at: usize| {
+            let word = name[at.min(last)..].first_chunk().map_or(0, |&it| u64::from_le_bytes(it));
+            mix(hash.rotate_left(32) ^ word)
+        };
+        // Three words hold most names. A loop over those would be mispredicted at its end.
+        let (mut hash, mut at) = (add(add(add(0, 0), 8), 16), 24);
+        while at < name.len() {
+            (hash, at) = (add(hash, at), at + 8);
+        }
+        return hash;
     }
     mix(match (name.first_chunk(), name.last_chunk()) {
         (Some(&first), Some(&last)) => {
