@@ -29,7 +29,7 @@ pub const MAX_RECEIVED_LEN: usize = 1536;
 const RECEIVE_RING: u32 = 2048;
 /// In zero-copy mode all of a queue's traffic arrives in these. Those beyond a full ring keep TCP
 /// and ARP going in a flood.
-const RECEIVE_FRAMES: u32 = RECEIVE_RING + 1024;
+const RECEIVE_FRAMES: u32 = RECEIVE_RING + 512;
 const FILL_RING: u32 = RECEIVE_FRAMES.next_power_of_two();
 /// In copy mode, one call sends at most so many frames.
 const FRAMES_A_SEND: u32 = 32;
