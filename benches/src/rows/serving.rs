@@ -42,7 +42,7 @@ pub(super) fn tld1m(harness: &Harness) -> Result<()> {
     compare_with_floor(harness, "tld1m-referral", &servers, &Queries::hits(harness, &workload))?;
     compare_with_floor(harness, "tld1m-nxdomain", &servers, &Queries::misses(harness))?;
     servers.iter().for_each(|server| loading::record_memory(server, &workload));
-    for _ in 0..harness.turns().min(3) {
+    for _ in 0..cost::TURNS_WHEN_CLOSE {
         for server in &servers {
             harness.attempt(server.subject, || {
                 let start = Instant::now();
