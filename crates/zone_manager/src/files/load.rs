@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::mem::take;
 use std::panic::resume_unwind;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::thread::{self, ScopedJoinHandle};
 
 use diagnostic::Diagnostic;
@@ -82,30 +82,21 @@ impl ZoneManager {
         let mut report = Report { unchanged, ..Report::default() };
         thread::scope(|scope| {
             let (mut batch, mut bytes) = (Vec::new(), 0);
-            let (mut busy, mut last_waiting) = (VecDeque::new(), None);
+            let mut busy = VecDeque::new();
             let mut commit = |batch: Vec<_>, bytes: u64| {
-                let next_load = |idle: &mut Vec<_>, busy: &mut VecDeque<_>| {
-                    idle.pop()
-                        .or_else(|| busy.pop_front().map(join))
-                        .expect("a load is idle or busy")
-                };
-                if batch.len() < BATCH_LEN / 2 || bytes >= LARGE_FILE {
-                    let mut load = next_load(&mut idle, &mut busy);
+                let mut load = idle
+                    .pop()
+                    .or_else(|| busy.pop_front().map(join))
+                    .expect("a load is idle or busy");
+                if batch.len() >= BATCH_LEN / 2 && bytes < LARGE_FILE {
+                    busy.push_back(scope.spawn(move || {
+                        load.commit(batch);
+                        load
+                    }));
+                } else {
                     load.commit(batch);
-                    return idle.push(load);
+                    idle.push(load);
                 }
-                // One batch may wait for a busy load, so that the pool reads on meanwhile.
-                let (has_load, waiting) = mpsc::channel::<()>();
-                _ = last_waiting.replace(waiting).map(|earlier| earlier.recv());
-                let mut own = Vec::from_iter(idle.pop());
-                let mut earlier =
-                    VecDeque::from_iter(own.is_empty().then(|| busy.pop_front()).flatten());
-                busy.push_back(scope.spawn(move || {
-                    let mut load = next_load(&mut own, &mut earlier);
-                    drop(has_load);
-                    load.commit(batch);
-                    load
-                }));
             };
             let Ok(()) = ::load::in_order(
                 &due,
@@ -126,8 +117,7 @@ impl ZoneManager {
                                 };
                                 let known =
                                     Vec::from_iter(found.extract_if(.., waits).map(|it| it.apex));
-                                claimed
-                                    .extend(known.iter().map(|apex| (apex.clone(), file.as_new())));
+                                claimed.extend(known.iter().map(|apex| (apex.clone(), file)));
                                 let file = ZoneFile { known, is_open: false, ..file.as_new() };
                                 verified.extend(Some(file).filter(|it| !it.known.is_empty()));
                             }
@@ -152,20 +142,14 @@ impl ZoneManager {
         if due.iter().any(|&(len, _)| len >= LARGE_FILE) {
             sys::trim_heap();
         }
-        thread::scope(|scope| {
-            // Freeing 100,000 entries takes as long as writing their manifest.
-            if due.len() >= BATCH_LEN {
-                scope.spawn(move || drop(due));
-            }
-            idle.into_iter().for_each(|load| report.append(load.finish()));
-        });
+        idle.into_iter().for_each(|load| report.append(load.finish()));
         // Whoever loads such a zone later finds its file by its listing.
         claimed.retain(|(apex, file)| {
             let metadata = self.metadata(apex);
             metadata.listed_in != file.listed_in || metadata.provenance.removed_at.is_some()
         });
         let listed = self.commit_all(claimed, BatchMode::Serial, |zone, file| {
-            let listed_in = listing_of(zone, &file).ok_or(ZoneError::Unknown)?;
+            let listed_in = listing_of(zone, file).ok_or(ZoneError::Unknown)?;
             Ok(zone.set_metadata(zone.stored.metadata.clone().listed(listed_in)))
         });
         let failures = listed.into_iter().filter_map(|(apex, it)| Some((apex, it.err()?)));
