@@ -156,10 +156,14 @@ impl KeyStates {
         (parent.request, parent.requested_at) = (parent.request.wrapping_add(1), Some(now));
         parent.is_command_due = true;
         let requested = self.duties.ds.clone().unwrap_or_default();
-        for key in self.keys.iter_mut().filter(|key| requested.contains(&key.id)) {
-            if !matches!(key.ds, Ds::Unknown | Ds::Seen) {
+        // Once one DS is tracked, an untracked successor's would pass for being in every cache.
+        let mut follows_tracked = false;
+        for key in &mut self.keys {
+            let stays = key.ds == Ds::Seen || (key.ds == Ds::Unknown && !follows_tracked);
+            if requested.contains(&key.id) && !stays {
                 key.ds = Ds::Possible;
             }
+            follows_tracked |= key.ds.may_be_served();
         }
     }
 

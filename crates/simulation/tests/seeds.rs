@@ -64,6 +64,7 @@ fn no_rollover_goes_bogus_or_stalls_in_five_years() {
 #[test]
 fn rare_orders_of_events_end_well() {
     for (seed, what) in [
+        (3633, "a successor whose DS nobody reports, after one that was reported"),
         (3659, "going insecure, turning back, and going insecure again"),
         (7998, "an emergency for a key that was never published"),
         (8152, "a first signing under a clock that is years ahead"),
