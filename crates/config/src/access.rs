@@ -1,5 +1,7 @@
 //! Entries of access lists.
 
+use std::collections::HashSet;
+use std::hash::Hash;
 use std::net::IpAddr;
 use std::str::FromStr;
 
@@ -16,12 +18,16 @@ const MAPPED_PREFIX_LEN: u8 = 96;
 const SIGNERS_TYPES: [Rtype; 5] =
     [Rtype::RRSIG, Rtype::NSEC, Rtype::NSEC3, Rtype::NSEC3PARAM, Rtype::DNSKEY];
 
-/// An entry of `allow-query`, `allow-transfer` or `allow-notify`.
-#[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
-#[serde(try_from = "EntryTable")]
-pub(crate) struct Entry(EntryTable);
+/// The value of `allow-query`, `allow-transfer` or `allow-notify`.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(from = "Vec<Entry>")]
+pub(crate) struct AccessValue(pub(crate) AccessList);
 
-#[derive(Clone, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Deserialize)]
+#[serde(try_from = "EntryTable")]
+struct Entry(AccessRule);
+
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"an entry such as { from = "192.0.2.0/24" }"#)]
 struct EntryTable {
     from: Option<ClientPrefix>,
@@ -42,23 +48,14 @@ impl TryFrom<EntryTable> for Entry {
         if table.unsigned && table.key.is_some() {
             return Err("an entry with a `key` cannot be `unsigned`; give one of them");
         }
-        Ok(Self(table))
+        let EntryTable { from, key, unsigned, deny } = table;
+        Ok(Self(AccessRule { from: from.map(|prefix| prefix.0), key, unsigned, deny }))
     }
 }
 
-impl Entry {
-    pub(crate) fn key(&self) -> Option<&NameBuf> {
-        self.0.key.as_ref()
-    }
-
-    pub(crate) fn list(entries: Vec<Self>) -> AccessList {
-        let rule = |Self(EntryTable { from, key, unsigned, deny })| AccessRule {
-            from: from.map(|prefix| prefix.0),
-            key,
-            unsigned,
-            deny,
-        };
-        AccessList(entries.into_iter().map(rule).collect())
+impl From<Vec<Entry>> for AccessValue {
+    fn from(entries: Vec<Entry>) -> Self {
+        Self(entries.into_iter().map(|entry| entry.0).collect())
     }
 }
 
@@ -105,14 +102,14 @@ impl UpdateRule {
     }
 }
 
-pub(crate) trait ListEntry: Clone + PartialEq {
+pub(crate) trait ListEntry: Clone + Eq + Hash {
     /// If this entry denies, the entry that allows just the same.
     fn opposite_of_denial(&self) -> Option<Self>;
 }
 
-impl ListEntry for Entry {
+impl ListEntry for AccessRule {
     fn opposite_of_denial(&self) -> Option<Self> {
-        self.0.deny.then(|| Self(EntryTable { deny: false, ..self.0.clone() }))
+        self.deny.then(|| Self { deny: false, ..self.clone() })
     }
 }
 
@@ -122,14 +119,13 @@ impl ListEntry for UpdateRule {
     }
 }
 
-/// Adds to a table's `own` list each denial of its pattern's that the list does not lift.
-pub(crate) fn inherit_denials<T: ListEntry>(own: Option<&mut Vec<T>>, pattern: Option<&[T]>) {
-    let Some(own) = own else { return };
-    for entry in pattern.into_iter().flatten() {
-        if entry.opposite_of_denial().is_some_and(|it| !own.contains(&it)) && !own.contains(entry) {
-            own.push(entry.clone());
-        }
-    }
+/// A table's `own` list, and each denial of its pattern's that the list does not lift.
+pub(crate) fn with_denials<T: ListEntry, List: FromIterator<T>>(own: &[T], pattern: &[T]) -> List {
+    let mut listed: HashSet<&T> = own.iter().collect();
+    let denials = pattern.iter().filter(|&entry| {
+        entry.opposite_of_denial().is_some_and(|it| !listed.contains(&it)) && listed.insert(entry)
+    });
+    own.iter().chain(denials).cloned().collect()
 }
 
 #[derive(Deserialize)]
@@ -180,7 +176,6 @@ fn checked_types(types: Vec<Rtype>, deny: bool) -> Result<Option<Vec<Rtype>>, St
 }
 
 /// The `from` of an entry: an address, or a prefix that can be read in only one way.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 struct ClientPrefix(IpNet);
 
 impl FromStr for ClientPrefix {

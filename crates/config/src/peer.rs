@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
@@ -36,6 +37,16 @@ impl Peer {
 /// An entry of `notify`, `watch` or `parent`: a [`Peer`] without the keys that concern a primary alone.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct NotifyPeer(pub(crate) Peer);
+
+#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(from = "Vec<NotifyPeer>")]
+pub(crate) struct NotifyList(pub(crate) Arc<[Peer]>);
+
+impl From<Vec<NotifyPeer>> for NotifyList {
+    fn from(peers: Vec<NotifyPeer>) -> Self {
+        Self(peers.into_iter().map(|peer| peer.0).collect())
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -42,6 +42,7 @@ struct Resolver<'a> {
     policies: BTreeMap<String, (Option<Location<'a>>, DnssecTable)>,
     patterns: BTreeMap<String, (Location<'a>, ZoneTable)>,
     sources: Vec<(Location<'a>, ZoneTable)>,
+    /// By the table as written, so that no pattern's list is hashed for each zone.
     shared: HashMap<ZoneTable, Arc<ZoneSettings>>,
 }
 
@@ -265,8 +266,8 @@ impl<'a> Resolver<'a> {
     }
 
     fn settings(&mut self, location: Location<'a>, table: ZoneTable) -> Arc<ZoneSettings> {
-        let table = self.with_pattern(location, table);
-        self.shared.entry(table).or_insert_with_key(|table| Arc::new(table.clone().into())).clone()
+        let whole = self.with_pattern(location, table.clone());
+        self.shared.entry(table).or_insert_with(|| Arc::new(whole.into())).clone()
     }
 
     /// Checks `table`, and fills it in from its pattern, which must be resolved already.

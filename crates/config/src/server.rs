@@ -217,7 +217,7 @@ pub struct Rrl {
 impl Rrl {
     pub fn limits(&self) -> Limits {
         let Self { rate, slip, dry_run, ipv4_prefix_length, ipv6_prefix_length, .. } = *self;
-        let exempt = self.exempt.clone();
+        let exempt = self.exempt.iter().copied().collect();
         Limits { rate, slip, exempt, dry_run, ipv4_prefix_length, ipv6_prefix_length }
     }
 }

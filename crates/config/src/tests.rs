@@ -105,6 +105,21 @@ fn the_control_socket_is_found_in_any_spelling_and_any_file_despite_other_mistak
 }
 
 #[test]
+fn zones_with_settings_of_their_own_share_their_patterns_lists() {
+    let config = load(
+        "[key.k]\nsecret = 'c2VjcmV0'\n[pattern.p]\nallow-transfer = [{ key = 'k' }]
+        allow-update = [{ key = 'k' }]\nnotify = ['192.0.2.1']
+        [[zone]]\nname = 'a'\nfile = '1'\npattern = 'p'
+        [[zone]]\nname = 'b'\nfile = '2'\npattern = 'p'",
+    );
+    let zones = config.unwrap().zones;
+    let (a, b) = (&zones[0].settings, &zones[1].settings);
+    assert!(a.file != b.file && a.allow_transfer.rules().len() == 1);
+    assert!(std::ptr::eq(a.allow_transfer.rules(), b.allow_transfer.rules()));
+    assert!(Arc::ptr_eq(&a.allow_update, &b.allow_update) && Arc::ptr_eq(&a.notify, &b.notify));
+}
+
+#[test]
 fn a_long_file_shares_settings_and_keeps_its_line_numbers() {
     let zones: String = (0..2000)
         .map(|n| format!("[[zone]]\nname = 'z{n}.test'\nfile = 'db.z{n}.test'\n"))

@@ -10,9 +10,9 @@ use dnssec::TrustAnchor;
 use serde::Deserialize;
 use wire::NameBuf;
 
-use crate::access::{Entry, UpdateRule, inherit_denials};
+use crate::access::{AccessValue, UpdateRule, with_denials};
 use crate::command::{Command, CommandOrNone};
-use crate::peer::{NotifyPeer, Peer};
+use crate::peer::{NotifyList, Peer};
 use crate::signing::{Dnssec, DnssecTable};
 use crate::template::FileTemplate;
 use crate::value::{AnchorValue, DurationValue, MaxShrink, SizeValue, resolve_paths};
@@ -22,27 +22,28 @@ const DEFAULT_MAX_TRANSFER_TIME: Duration = Duration::from_secs(3600);
 /// Enough for a checker that verifies some millions of signatures on one core.
 const DEFAULT_VERIFY_TIMEOUT: Duration = Duration::from_secs(3600);
 
+/// The lists are shared with the pattern, of which 100,000 zones may each have settings of their own.
 #[derive(Clone, Debug, PartialEq)]
 pub struct ZoneSettings {
     /// The pattern that these settings inherit from or, in [`Config::patterns`](crate::Config), define.
     pub pattern: Option<String>,
     pub file: Option<FileTemplate>,
     pub include_base: Option<PathBuf>,
-    pub include_dirs: Vec<PathBuf>,
+    pub include_dirs: Arc<[PathBuf]>,
     pub max_zone_size: Option<u64>,
     /// The `serial` key as written. [`ZoneSettings::serial_policy`] fills in the default.
     pub serial: Option<SerialPolicy>,
     /// As written. The default depends on the source and on the size of the zone.
     pub max_shrink: Option<MaxShrink>,
-    pub notify: Vec<Peer>,
-    pub primaries: Vec<Peer>,
+    pub notify: Arc<[Peer]>,
+    pub primaries: Arc<[Peer]>,
     /// Everyone may ask if this is absent.
     pub allow_query: Option<AccessList>,
     pub allow_transfer: AccessList,
     pub transfer_tls_only: bool,
     /// Who may NOTIFY besides the primaries.
     pub allow_notify: AccessList,
-    pub allow_update: Vec<UpdateRule>,
+    pub allow_update: Arc<[UpdateRule]>,
     pub dnssec: Option<Box<Dnssec>>,
     pub write_interval: Option<Duration>,
     /// Also true if there are `trust_anchors`.
@@ -70,7 +71,7 @@ impl ZoneSettings {
 
     /// The servers that must show a key step before its wait starts.
     pub fn watched(&self) -> &[Peer] {
-        self.dnssec.as_ref().map_or(&[], |table| table.watch.as_ref().unwrap_or(&self.notify))
+        self.dnssec.as_ref().map_or(&[], |table| table.watch.as_deref().unwrap_or(&self.notify))
     }
 
     /// Whether only some clients may query the zone. A catalog answers those who may transfer it.
@@ -80,7 +81,7 @@ impl ZoneSettings {
     }
 
     pub fn may_be_transferred(&self) -> bool {
-        self.allow_transfer.0.iter().any(|rule| !rule.deny)
+        self.allow_transfer.rules().iter().any(|rule| !rule.deny)
     }
 
     /// Whether a changed file gets a higher serial than the served one, though no key asks for that.
@@ -186,17 +187,17 @@ macro_rules! zone_table {
 zone_table! {
     file: FileTemplate,
     include_base: PathBuf,
-    include_dirs: Vec<PathBuf>,
+    include_dirs: Arc<[PathBuf]>,
     max_zone_size: SizeValue,
     serial: SerialPolicy,
     max_shrink: MaxShrink,
-    notify: Vec<NotifyPeer>,
-    primaries: Vec<Peer>,
-    allow_query: Vec<Entry>,
-    allow_transfer: Vec<Entry>,
+    notify: NotifyList,
+    primaries: Arc<[Peer]>,
+    allow_query: AccessValue,
+    allow_transfer: AccessValue,
     transfer_tls_only: bool,
-    allow_notify: Vec<Entry>,
-    allow_update: Vec<UpdateRule>,
+    allow_notify: AccessValue,
+    allow_update: Arc<[UpdateRule]>,
     dnssec: Box<DnssecTable>,
     write_interval: DurationValue,
     verify: bool,
@@ -223,12 +224,20 @@ pub(crate) enum OriginRule {
 
 impl ZoneTable {
     fn inherit_denials(&mut self, pattern: &Self) {
-        inherit_denials(self.allow_query.as_mut(), pattern.allow_query.as_deref());
-        inherit_denials(self.allow_transfer.as_mut(), pattern.allow_transfer.as_deref());
-        inherit_denials(self.allow_notify.as_mut(), pattern.allow_notify.as_deref());
+        for lists in [
+            (&mut self.allow_query, &pattern.allow_query),
+            (&mut self.allow_transfer, &pattern.allow_transfer),
+            (&mut self.allow_notify, &pattern.allow_notify),
+        ] {
+            if let (Some(AccessValue(own)), Some(AccessValue(pattern))) = lists {
+                *own = with_denials(own.rules(), pattern.rules());
+            }
+        }
         // An empty list turns updates off, and any entry would change the default of `serial`.
         let updates = self.allow_update.as_mut().filter(|rules| !rules.is_empty());
-        inherit_denials(updates, pattern.allow_update.as_deref());
+        if let Some((own, pattern)) = updates.zip(pattern.allow_update.as_ref()) {
+            *own = with_denials(own, pattern);
+        }
     }
 
     pub(crate) fn resolve_paths(&mut self, folder: &Arc<Path>) {
@@ -236,14 +245,12 @@ impl ZoneTable {
             file.resolve_paths(folder);
         }
         resolve_paths(folder, self.path.iter_mut().chain(&mut self.include_base));
-        resolve_paths(folder, self.include_dirs.iter_mut().flatten());
+        resolve_paths(folder, self.include_dirs.iter_mut().flat_map(Arc::make_mut));
         self.dnssec.iter_mut().for_each(|dnssec| dnssec.resolve_paths(folder));
         let command = self.verify_command.iter_mut().flat_map(|it| &mut it.0);
         command.for_each(|command| command.resolve_paths(folder));
-        let notify = self.notify.iter_mut().flatten().map(|peer| &mut peer.0);
-        notify
-            .chain(self.primaries.iter_mut().flatten())
-            .for_each(|peer| peer.resolve_paths(folder));
+        let lists = self.notify.iter_mut().map(|list| &mut list.0).chain(&mut self.primaries);
+        lists.flat_map(Arc::make_mut).for_each(|peer| peer.resolve_paths(folder));
     }
 
     pub(crate) fn has_anchors(&self) -> bool {
@@ -251,12 +258,12 @@ impl ZoneTable {
     }
 
     pub(crate) fn key_names(&self) -> impl Iterator<Item = &NameBuf> {
-        let notify = self.notify.iter().flatten().map(|peer| &peer.0);
-        let peers = notify.chain(self.primaries.iter().flatten());
+        let peers = self.notify.iter().map(|list| &list.0).chain(&self.primaries);
         let lists = [&self.allow_query, &self.allow_transfer, &self.allow_notify];
-        (peers.flat_map(|peer| &peer.key))
-            .chain(lists.into_iter().flatten().flatten().flat_map(Entry::key))
-            .chain(self.allow_update.iter().flatten().flat_map(|rule| &rule.key))
+        let rules = lists.into_iter().flatten().flat_map(|list| list.0.rules());
+        (peers.flat_map(|list| &**list).flat_map(|peer| &peer.key))
+            .chain(rules.flat_map(|rule| &rule.key))
+            .chain(self.allow_update.as_deref().into_iter().flatten().flat_map(|rule| &rule.key))
     }
 
     pub(crate) fn pattern_names(&self) -> impl Iterator<Item = &String> {
@@ -277,12 +284,12 @@ impl From<ZoneTable> for ZoneSettings {
             max_zone_size: table.max_zone_size.map(|size| size.0),
             serial: table.serial,
             max_shrink: table.max_shrink,
-            notify: table.notify.into_iter().flatten().map(|peer| peer.0).collect(),
+            notify: table.notify.unwrap_or_default().0,
             primaries: table.primaries.unwrap_or_default(),
-            allow_query: table.allow_query.map(Entry::list),
-            allow_transfer: Entry::list(table.allow_transfer.unwrap_or_default()),
+            allow_query: table.allow_query.map(|list| list.0),
+            allow_transfer: table.allow_transfer.unwrap_or_default().0,
             transfer_tls_only: table.transfer_tls_only.unwrap_or(false),
-            allow_notify: Entry::list(table.allow_notify.unwrap_or_default()),
+            allow_notify: table.allow_notify.unwrap_or_default().0,
             allow_update: table.allow_update.unwrap_or_default(),
             dnssec: table.dnssec.map(|table| Box::new((*table).into())),
             write_interval: duration(table.write_interval),

@@ -20,7 +20,7 @@ use self::table::{Charge, Table};
 pub struct Limits {
     pub rate: u32,
     pub slip: u32,
-    pub exempt: Vec<IpNet>,
+    pub exempt: crate::PrefixSet,
     pub dry_run: bool,
     pub ipv4_prefix_length: u8,
     pub ipv6_prefix_length: u8,
@@ -102,7 +102,7 @@ impl Limiter {
     /// Its count is on the way from memory by the time that a batch comes to [`Self::charge`].
     #[inline]
     pub fn announce(&self, client: IpAddr, like: RrlClass) -> Option<Stream> {
-        let is_exempt = self.limits.exempt.iter().any(|prefix| prefix.contains(&client));
+        let is_exempt = self.limits.exempt.contains(client);
         (!is_exempt)
             .then(|| self.stream(client, like))
             .inspect(|stream| self.table.prefetch(stream.0))

@@ -9,7 +9,7 @@ fn limiter(rate: u32, slip: u32) -> Limiter {
     Limiter::new(Limits {
         rate,
         slip,
-        exempt: vec!["127.9.0.0/16".parse().unwrap()],
+        exempt: "127.9.0.0/16".parse().into_iter().collect(),
         dry_run: false,
         ipv4_prefix_length: 24,
         ipv6_prefix_length: 56,

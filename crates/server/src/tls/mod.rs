@@ -51,7 +51,7 @@ pub(crate) fn provider() -> Arc<CryptoProvider> {
 /// Why the TLS files that `config` names cannot be used, be they the listeners' or for a peer, and
 /// a warning for each of our own certificates that is not valid at the Unix time `now`.
 pub fn check_tls_files(config: &Config, now: u64) -> (Vec<anyhow::Error>, Vec<Diagnostic>) {
-    let peers = config.all_settings().flat_map(|zone| zone.primaries.iter().chain(&zone.notify));
+    let peers = config.all_settings().flat_map(|zone| zone.primaries.iter().chain(&*zone.notify));
     let mut seen = HashSet::new();
     let peers = peers.filter_map(|peer| peer.tls.as_deref()).filter(|&tls| seen.insert(tls));
     let peers = Vec::from_iter(peers);

@@ -187,7 +187,8 @@ impl MemberConfigs {
         };
         if settings.file.is_none() && !settings.is_secondary() {
             settings.primaries.clone_from(&of_catalog.primaries);
-            settings.allow_notify.0.extend(of_catalog.allow_notify.0.iter().cloned());
+            let rules = [settings.allow_notify.rules(), of_catalog.allow_notify.rules()];
+            settings.allow_notify = rules.concat().into_iter().collect();
         }
         if settings.file.is_none() && !settings.is_secondary() {
             let what = format!("the catalog `{catalog}` has no source for this member");

@@ -50,7 +50,7 @@ impl ZoneManager {
         };
         let begin = |apex: NameBuf| {
             let settings = self.settings(&apex);
-            let peers = settings.iter().flat_map(|settings| &settings.notify);
+            let peers = settings.iter().flat_map(|settings| settings.notify.iter());
             (peers.map(|peer| announce(&apex, peer)).collect(), apex)
         };
         let mut report = Report::default();

@@ -163,11 +163,11 @@ fn what_cannot_be_matched_exactly_allows_less() {
         assert!(!allows(address, None), "{address}");
     }
     assert!(!allows("192.0.2.3", Some("one")) && !allows("198.51.100.1", Some("one")));
-    assert_eq!(settings.allow_query.as_ref().map(|list| list.0.len()), Some(0));
+    assert_eq!(settings.allow_query.as_ref().map(|list| list.rules().len()), Some(0));
 
     let secondary = zone(&config, "example.net");
     assert_eq!(secondary.primaries[0].address.port(), 853);
-    let denied = secondary.allow_notify.0.iter().filter(|rule| rule.deny);
+    let denied = secondary.allow_notify.rules().iter().filter(|rule| rule.deny);
     let denied =
         denied.map(|rule| format!("{} {:?} {}", rule.from.unwrap(), rule.key, rule.unsigned));
     assert!(denied.eq([
