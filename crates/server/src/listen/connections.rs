@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -16,6 +16,8 @@ use crate::metrics::{Counters, Event};
 /// there is none to evict.
 const EVICTION_PAUSE: Duration = Duration::from_millis(1);
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(50);
+/// How many evicted connections may still hold their descriptors when another is accepted.
+const MAX_CLOSING: usize = 16;
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Runs `serve` for each connection, until it ends or is evicted.
@@ -25,7 +27,12 @@ pub(crate) async fn accept<F: Future<Output = ()> + Send + 'static>(
     serve: impl Fn(TcpStream, SocketAddr, TableEntry) -> F,
 ) {
     let mut warned_at: Option<Instant> = None;
+    let closing = Arc::downgrade(&connections.lock().closing);
     loop {
+        // Their tasks are ready to run, and need only a turn.
+        while closing.strong_count() > 1 + MAX_CLOSING {
+            tokio::task::yield_now().await;
+        }
         match listener.accept().await {
             Ok((socket, peer)) => connections.spawn(|entry| serve(socket, peer, entry)),
             // Linux reports here what went wrong with one connection, and the next may be fine.
@@ -53,6 +60,8 @@ struct TableState {
     last_sequence: u64,
     /// The connections that can be evicted, by the sequence number of their last activity.
     wakers: BTreeMap<u64, Arc<Wakers>>,
+    /// Each evicted connection holds a clone until its task has ended.
+    closing: Arc<()>,
 }
 
 /// The ways to wake a connection's task.
@@ -60,6 +69,7 @@ struct TableState {
 struct Wakers {
     eviction: Notify,
     handover: Notify,
+    closing: OnceLock<Arc<()>>,
 }
 
 /// One connection's place in the table, which it leaves when this is dropped.
@@ -126,6 +136,7 @@ impl TableState {
 
     fn evict_oldest(&mut self) -> bool {
         let Some((_, wakers)) = self.wakers.pop_first() else { return false };
+        wakers.closing.get_or_init(|| self.closing.clone());
         wakers.eviction.notify_one();
         Counters::local().add(Event::TcpEviction, 1);
         true

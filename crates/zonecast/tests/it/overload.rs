@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rustix::net::sockopt::set_socket_recv_buffer_size;
 use rustix::net::{AddressFamily, SocketType, socket};
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, prlimit, setrlimit};
 use testkit::{DEADLINE, Daemon, Scratch, read_frame, wait_until, write_frame};
 
 use crate::monitoring::stat;
@@ -53,6 +53,21 @@ fn at_the_cap_the_longest_quiet_connection_makes_room() {
     assert_eq!(streams[1].read(&mut [0]).unwrap(), 0);
     assert!(is_answered(&daemon, &mut streams[0]) && is_answered(&daemon, &mut streams[2]));
     assert_eq!(stat(&daemon, "/tcp_evictions"), 1);
+}
+
+#[test]
+fn a_burst_of_connections_takes_few_more_descriptors_than_the_cap() {
+    let (scratch, zone) = example_zone("");
+    let server = "[server]\nmax-tcp-connections = 20\nworkers = 1\n";
+    let daemon = Daemon::start(&scratch, &format!("{server}{zone}"));
+    let open = fs::read_dir(format!("/proc/{}/fd", daemon.pid())).unwrap().count() as u64;
+    let limit = Rlimit { current: Some(open + 20 + 30), ..getrlimit(Resource::Nofile) };
+    prlimit(Pid::from_raw(daemon.pid() as i32), Resource::Nofile, limit).unwrap();
+    daemon.signal(Signal::STOP);
+    let mut burst: Vec<_> = (0..120).map(|_| connect(&daemon)).collect();
+    daemon.signal(Signal::CONT);
+    assert!(is_answered(&daemon, &mut burst[119]));
+    assert!(!daemon.log().contains("cannot accept"));
 }
 
 #[test]
