@@ -42,6 +42,8 @@ pub struct Verdict {
     pub zonemd: bool,
     /// Why some signatures could not be checked. Each reason is also an error.
     pub unchecked: BTreeSet<String>,
+    /// Whether signatures were skipped after many errors, so that the counts are too low.
+    pub is_cut_short: bool,
 }
 
 impl Verifier<'_> {
@@ -128,12 +130,13 @@ impl Report<'_> {
         check: impl Fn(&mut Report<'_>, T) + Sync + Send,
     ) {
         let verifier = self.verifier;
-        let start = || Report { verifier, verdict: Verdict::default() };
+        let start = || verifier.report();
         let Ok(parts) = fold_in_parallel(items, start, |report, item| {
             check(report, item);
             Ok::<_, Infallible>(())
         });
         for Report { verdict, .. } in parts {
+            self.verdict.is_cut_short |= verdict.is_cut_short;
             self.verdict.findings.append(verdict.findings);
             self.verdict.signatures += verdict.signatures;
             self.verdict.unchecked.extend(verdict.unchecked);

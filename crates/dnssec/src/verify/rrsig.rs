@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use wire::{Name, NameBuf, Rrsig, Rtype};
-use zone::{Node, Rrset, SetKey, Severity};
+use zone::{Findings, Node, Rrset, SetKey, Severity};
 
 use super::{Report, SIGN_AGAIN};
 use crate::walk::{NodeKind, signed_labels};
@@ -94,6 +94,11 @@ impl Keys {
         signatures: Option<Rrset<'_>>,
         report: &mut Report<'_>,
     ) {
+        // Each forged signature can cost four RSA checks, and more errors would not be shown.
+        if report.verdict.findings.count(Severity::Error) >= Findings::CAP {
+            report.verdict.is_cut_short = true;
+            return;
+        }
         let rtype = set.rtype();
         let Some(signatures) = signatures else {
             return report.error(owner, set.key, || format!("`{owner}` {rtype} has no signature"));

@@ -61,6 +61,15 @@ fn times_are_judged_at_the_given_moment() {
 }
 
 #[test]
+fn signatures_are_skipped_once_no_more_errors_would_be_shown() {
+    let names = String::from_iter((0..120).map(|n| format!("n{n} A 192.0.2.1\n")));
+    let signed = sign(&any_signer(Denial::Nsec), &zone(&names));
+    let verdict = Verifier::at(NOW + 15 * DAY).verify_zone(&signed);
+    assert_eq!(verdict.findings.count(zone::Severity::Error), zone::Findings::CAP);
+    assert!(verdict.is_cut_short);
+}
+
+#[test]
 fn what_cannot_be_checked_is_never_valid() {
     let short_rsa = format!("8 AQP{}", "/".repeat(85));
     for (key, reason) in [("12 AAAA", "ECCGOST"), (&short_rsa, "it has 512")] {

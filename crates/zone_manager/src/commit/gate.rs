@@ -85,6 +85,7 @@ pub(super) fn first_error(findings: &Findings) -> Result<(), ZoneError> {
     let Some(first) = errors.next() else { return Ok(()) };
     let more = match findings.count(Severity::Error) - 1 {
         0 => String::new(),
+        more if more + 1 >= Findings::CAP => format!(" (and at least {more} more)"),
         more => format!(" (and {more} more)"),
     };
     let what = format!("the new version does not verify: {}{more}", first.message);

@@ -18,6 +18,7 @@ pub(super) struct Verification {
     denial: Option<Denial>,
     zonemd_matches: bool,
     unchecked: Vec<String>,
+    stopped_early: bool,
 }
 
 pub(super) fn verify(zone: &Content, now: Time) -> (Findings, Verification) {
@@ -34,6 +35,7 @@ pub(super) fn verify(zone: &Content, now: Time) -> (Findings, Verification) {
         denial: verdict.denial,
         zonemd_matches: verdict.zonemd,
         unchecked: verdict.unchecked.into_iter().collect(),
+        stopped_early: verdict.is_cut_short,
     };
     (verdict.findings, verification)
 }
@@ -53,6 +55,9 @@ impl fmt::Display for Verification {
                 write!(f, "{}, {denial}", count(self.good_signatures, "good signature"))?
             }
             None => f.write_str("no signatures")?,
+        }
+        if self.stopped_early {
+            write!(f, ", the rest skipped after {} errors", Findings::CAP)?;
         }
         if self.zonemd_matches {
             f.write_str(", ZONEMD matches")?;
