@@ -28,7 +28,8 @@ pub(crate) struct Overlay {
     /// The names here, and the image's NSEC3s that are out of date: those that were
     /// replaced or removed, and those after which a link was inserted.
     filter: Filter,
-    bytes: usize,
+    /// What the replacements take.
+    pub(crate) bytes: usize,
 }
 
 /// All that one name now has. It hides what the image has for that name.
@@ -75,13 +76,13 @@ impl Overlay {
             nsec_owners: OrdMap::new(),
             links: OrdMap::new(),
             unlinked: HashSet::new(),
-            bytes: filter.heap_bytes(),
+            bytes: 0,
             filter,
         }
     }
 
     pub(crate) fn heap_bytes(&self) -> usize {
-        self.bytes
+        self.bytes + self.filter.heap_bytes()
     }
 
     /// The replacement for a relative name with this [`name_hash`].

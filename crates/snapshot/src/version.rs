@@ -89,8 +89,17 @@ impl ZoneVersion {
 
     /// About how much heap a merge into a mapped image would free.
     pub fn heap_bytes(&self) -> usize {
-        let image = if self.image.is_mapped() { 0 } else { self.image.as_bytes().len() };
-        image + self.overlay.as_ref().map_or(0, |overlay| overlay.heap_bytes())
+        self.image_heap_bytes() + self.overlay.as_ref().map_or(0, |overlay| overlay.heap_bytes())
+    }
+
+    /// The same without the overlay's filter, which grows with the zone, and which the first change
+    /// after a merge brings back.
+    pub fn unmerged_bytes(&self) -> usize {
+        self.image_heap_bytes() + self.overlay.as_ref().map_or(0, |overlay| overlay.bytes)
+    }
+
+    fn image_heap_bytes(&self) -> usize {
+        if self.image.is_mapped() { 0 } else { self.image.as_bytes().len() }
     }
 
     pub fn tally(&self) -> Tally {
@@ -234,6 +243,22 @@ mod tests {
     use zone::Zone;
 
     use super::*;
+
+    #[test]
+    fn a_change_weighs_the_same_in_any_zone() {
+        let record = |n: usize| {
+            let owner = format!("n{n}").parse().unwrap();
+            Record { owner, rtype: Rtype::A, ttl: 1, rdata: [0; 4].into() }
+        };
+        let [small, large] = [1000, 10_000].map(|names| {
+            let records = Vec::from_iter((1..names).map(record));
+            let zone = Zone::from_records(Name::ROOT, records.iter().map(Record::view));
+            let old = ZoneVersion::from(ZoneImage::compile(&zone).unwrap());
+            let new = old.apply(&Changeset { removed: Vec::new(), added: vec![record(0)] });
+            new.unwrap().unmerged_bytes() - old.unmerged_bytes()
+        });
+        assert!(small > 0 && small == large);
+    }
 
     #[test]
     fn a_false_count_of_records_does_not_size_the_overlay() {

@@ -147,7 +147,7 @@ impl Shared {
 
 /// What a version's changes cost: in heap, or in journal to replay.
 fn weight(content: &Content, version: &ZoneVersion) -> u64 {
-    content.change_bytes().max(version.heap_bytes() as u64)
+    content.change_bytes().max(version.unmerged_bytes() as u64)
 }
 
 /// Runs `work`, and all that it hands to rayon, without taking more than a core from queries.
