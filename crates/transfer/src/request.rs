@@ -50,6 +50,8 @@ pub enum Failure {
     WrongBase { expected: Serial, found: Serial },
     #[error("the transfer has more than {0} bytes, which max-zone-size or the memory allows")]
     TooLarge(u64),
+    #[error("one difference has more than {0} records, so the whole zone takes less memory")]
+    LargeDifference(usize),
 }
 
 /// One request, waiting for the messages of its reply.

@@ -37,6 +37,8 @@ pub struct XfrReader {
     qtype: Rtype,
     held: Option<Serial>,
     max_size: u64,
+    /// In records.
+    max_difference: usize,
     size: u64,
     expire_option: Option<u32>,
     /// The first record of the reply.
@@ -75,6 +77,7 @@ impl XfrReader {
                 qtype,
                 held,
                 max_size,
+                max_difference: usize::MAX,
                 size,
                 expire_option,
                 soa,
@@ -84,6 +87,11 @@ impl XfrReader {
             },
             bytes,
         )
+    }
+
+    /// Makes an IXFR fail as soon as one of its differences has more records.
+    pub fn limit_differences(&mut self, records: usize) {
+        self.max_difference = records;
     }
 
     /// Takes the next message. Once it has given a result or failed, it must not be used again.
@@ -171,6 +179,11 @@ impl XfrReader {
             State::Whole(batch) => batch.push(record, Place::NOWHERE),
             // A whole zone loses such records too, when it is sorted.
             State::Removing(..) | State::Adding(..) if !record.owner.is_within(apex) => {}
+            State::Removing(_, change) | State::Adding(_, change)
+                if change.record_count() >= self.max_difference =>
+            {
+                return Err(Failure::LargeDifference(self.max_difference));
+            }
             State::Removing(_, change) => change.removed.push(record.to_record()),
             State::Adding(_, change) => change.added.push(record.to_record()),
             State::Undecided => {

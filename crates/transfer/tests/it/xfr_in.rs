@@ -92,6 +92,17 @@ fn a_transfer_ends_at_its_size_limit() {
 }
 
 #[test]
+fn the_limit_on_records_holds_for_each_difference() {
+    let receive = |limit| {
+        let mut incoming = start(Request::Ixfr(Serial(1)), 1);
+        incoming.limit_differences(limit);
+        let steps = [1, 2].map(|serial| [soa(serial), a("x"), soa(serial + 1), a("y")]).concat();
+        incoming.receive(&reply(&[&[soa(3)], &steps[..], &[soa(3)]].concat()), NOW).err()
+    };
+    assert_eq!([receive(4), receive(3)], [None, Some(Failure::LargeDifference(3))]);
+}
+
+#[test]
 fn errors_strays_and_lame_answers_fail() {
     let receive = |request, bytes: &[u8]| start(request, 1).receive(bytes, NOW).err();
     let refused = message(Header::QR | Rcode::REFUSED.0, Rtype::AXFR, &[]);

@@ -446,7 +446,12 @@ fn is_tiny(current: &ZoneVersion, change: &Changeset) -> bool {
 }
 
 pub(super) fn change_limit(current: &ZoneVersion) -> usize {
-    (current.tally().records / 8).clamp(CHANGE_RECORDS.0, CHANGE_RECORDS.1) as usize
+    break_even_records(current).min(CHANGE_RECORDS.1 as usize)
+}
+
+/// A change of more records takes more memory to apply than a whole version takes to compile.
+pub(crate) fn break_even_records(current: &ZoneVersion) -> usize {
+    (current.tally().records / 8).max(CHANGE_RECORDS.0) as usize
 }
 
 /// What turns one version into another, unless more than `limit` records differ.

@@ -12,6 +12,7 @@ use wire::tsig::Key;
 use wire::{Name, NameBuf, Rcode, Serial};
 use zone::{Severity, Zone};
 
+use crate::commit::plan::break_even_records;
 use crate::commit::{Action, BatchMode, CommitResult, LockedZone};
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
@@ -163,7 +164,12 @@ impl Refresh {
         let room = manager.environment.memory_limit / 3 / weight;
         let limits = (self.ours(), self.settings.max_zone_size.unwrap_or(u64::MAX).min(room));
         let sender = (manager.message_id(), self.key.as_deref());
-        XfrReader::start(&self.apex, self.request, limits, sender, manager.unix_time())
+        let (mut reader, request) =
+            XfrReader::start(&self.apex, self.request, limits, sender, manager.unix_time());
+        if let (Request::Ixfr(_), Ok(version)) = (self.request, manager.content(&self.apex)) {
+            reader.limit_differences(break_even_records(&version));
+        }
+        (reader, request)
     }
 
     /// Takes the whole reply and the size of its records, or the reason why none came.

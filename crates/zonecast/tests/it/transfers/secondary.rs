@@ -281,3 +281,17 @@ fn a_stalled_ixfr_is_followed_by_an_axfr_and_ixfr_false_skips_it() {
         (Some(3), false)
     );
 }
+
+#[test]
+fn a_difference_far_larger_than_the_zone_is_given_up_for_an_axfr() {
+    let (primary, daemon) = start(1, "");
+    let (good, mut large) = (whole(soa(2), "new"), difference(1, 2, "old", "new"));
+    large.splice(4..4, (0..10_000).map(|n| format!("n{n} TXT x")));
+    primary.switch(move |qtype| match qtype {
+        Rtype::IXFR => Answer::Records(large.clone()),
+        _ => good(qtype),
+    });
+    daemon.ctl(&["transfer"]).success();
+    assert_eq!(primary.asked(), [Rtype::SOA, Rtype::IXFR, Rtype::AXFR]);
+    daemon.wait_for_log("one difference has more than 10000 records");
+}
