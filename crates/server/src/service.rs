@@ -57,8 +57,9 @@ impl Service {
             cookies: server.cookies.then_some(cookies),
         };
         let limiter = config.rrl.as_ref().map(|rrl| {
-            (old_limiter.filter(|old| *old.limits() == rrl.limits()))
-                .unwrap_or_else(|| Arc::new(Limiter::new(rrl.limits())))
+            let limits = rrl.limits();
+            (old_limiter.filter(|old| *old.limits() == limits))
+                .unwrap_or_else(|| Arc::new(Limiter::new(limits)))
         });
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let for_clients = descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2);

@@ -246,7 +246,7 @@ impl Eq for Key {}
 impl Ord for Key {
     #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        self.1.cmp(&other.1).then_with(|| self.0.relative.canonical_cmp(&other.0.relative))
+        Canonical { order: self.1, name: &self.0.relative }.compare(other)
     }
 }
 

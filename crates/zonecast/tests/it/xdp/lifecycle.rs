@@ -25,6 +25,10 @@ fn of_threads(pid: u32, field: &str) -> Vec<(String, String)> {
     fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten().filter_map(read).collect()
 }
 
+fn config_without_xdp() -> String {
+    config(&[], "", "", "").split("[xdp]").next().unwrap().into()
+}
+
 /// With the capabilities of the drop-in, and no other privilege.
 fn start_as_under_systemd(scratch: &Scratch, config: &str) -> Daemon {
     fs::set_permissions(scratch.path(), Permissions::from_mode(0o777)).unwrap();
@@ -98,8 +102,7 @@ fn a_killed_daemon_leaves_nothing_behind() {
     assert!(is_answered_by_xdp(&daemon, &pair, pair.host(1)[0]));
     daemon.kill();
     assert_eq!(show(), before);
-    let plain = config(&[], "", "", "");
-    daemon.configure(plain.split("[xdp]").next().unwrap());
+    daemon.configure(&config_without_xdp());
     daemon.restart();
     assert!(!is_answered_by_xdp(&daemon, &pair, pair.host(1)[0]));
 
@@ -169,7 +172,6 @@ fn the_user_keeps_no_capability_and_the_filter_follows_a_bridge() {
 #[ignore = "needs root"]
 fn the_capabilities_of_the_drop_in_go_without_xdp_too() {
     let (scratch, _) = setup();
-    let plain = config(&[], "", "", "");
-    let daemon = start_as_under_systemd(&scratch, plain.split("[xdp]").next().unwrap());
+    let daemon = start_as_under_systemd(&scratch, &config_without_xdp());
     assert!(of_threads(daemon.pid(), "CapPrm").iter().all(|(_, set)| set == ONLY_BIND_SERVICE));
 }
