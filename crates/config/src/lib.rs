@@ -34,7 +34,9 @@ pub use self::flags::{Flags, TRIAL_PORT, user_control_socket};
 pub use self::name_pattern::NamePattern;
 pub use self::peer::{KeyPin, Peer, PeerTls};
 pub use self::redact::{without_key_material, without_secrets};
-pub use self::server::{Hsm, Level, Log, LogFormat, Rrl, Server, Tls, Xdp, XdpMode};
+pub use self::server::{
+    Hsm, Level, Log, LogFormat, Rrl, Server, Tls, Xdp, XdpMode, parse_memory_budget,
+};
 pub use self::signing::{Dnssec, Salt};
 pub use self::template::FileTemplate;
 pub use self::value::{Address, MaxShrink, Percent};

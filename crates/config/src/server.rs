@@ -9,12 +9,14 @@ use std::thread;
 use std::time::Duration;
 
 use answer::rrl::Limits;
+use budget::Budget;
+use bytesize::ByteSize;
 use data_encoding::HEXLOWER_PERMISSIVE;
 use ipnet::IpNet;
 use serde::de::{Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
 
-use crate::value::{self, Address, resolve_paths};
+use crate::value::{self, Address, SizeValue, resolve_paths};
 use crate::{SYSTEM_CONTROL_SOCKET, SYSTEM_STATE_DIR};
 
 /// Leaves room for an answer beside the option in a reply of 512 bytes.
@@ -56,6 +58,9 @@ pub struct Server {
     /// How long a zone that is no longer served keeps its content.
     #[serde(deserialize_with = "value::duration_or_zero")]
     pub keep_removed: Duration,
+    /// The memory budget of all loads, transfers, signing and merges together.
+    #[serde(deserialize_with = "compile_memory")]
+    pub compile_memory: Option<u64>,
 }
 
 impl Server {
@@ -66,6 +71,11 @@ impl Server {
 
     pub fn worker_count(&self) -> usize {
         self.workers.or_else(|| thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
+    }
+
+    /// By default, three quarters of `memory_limit` are left for the images, old and new.
+    pub fn memory_budget(&self, memory_limit: u64) -> u64 {
+        self.compile_memory.unwrap_or((memory_limit / 4).max(Budget::MIN))
     }
 
     pub(crate) fn resolve_paths(&mut self, folder: &Path) {
@@ -97,6 +107,7 @@ impl Default for Server {
             max_transfers_out: 64,
             // Long enough for a removal by mistake to be noticed after a holiday.
             keep_removed: Duration::from_secs(30 * 86_400),
+            compile_memory: None,
         }
     }
 }
@@ -238,6 +249,21 @@ impl Default for Rrl {
 
 fn workers<'de, D: Deserializer<'de>>(from: D) -> Result<Option<NonZeroUsize>, D::Error> {
     value::within::<1, { Server::MAX_WORKERS as i64 }, _, _>(from).map(NonZeroUsize::new)
+}
+
+/// A size of at least [`Budget::MIN`].
+pub fn parse_memory_budget(text: &str) -> Result<u64, String> {
+    at_least_the_least_budget(text.parse()?)
+}
+
+fn compile_memory<'de, D: Deserializer<'de>>(from: D) -> Result<Option<u64>, D::Error> {
+    at_least_the_least_budget(SizeValue::deserialize(from)?).map(Some).map_err(Error::custom)
+}
+
+fn at_least_the_least_budget(SizeValue(bytes): SizeValue) -> Result<u64, String> {
+    let (given, least) = (ByteSize(bytes), Budget::MIN >> 20);
+    let too_small = || format!("a memory budget of {given} is too small; give at least {least}MiB");
+    Some(bytes).filter(|&bytes| bytes >= Budget::MIN).ok_or_else(too_small)
 }
 
 fn metrics<'de, D: Deserializer<'de>>(from: D) -> Result<Option<SocketAddr>, D::Error> {

@@ -32,6 +32,8 @@ pub enum Error {
     )]
     Zonemd(u8, u8),
     #[error(transparent)]
+    GivenUp(#[from] budget::Error),
+    #[error(transparent)]
     Change(#[from] zone::ChangeError),
 }
 

@@ -100,8 +100,12 @@ impl<'a> Digester<'a> {
         apex: &'a Name,
         odd_ttls: &'a [Record],
     ) -> Option<Self> {
-        let ttls =
-            odd_ttls.iter().map(|odd| ((&*odd.owner, odd.rtype, &*odd.rdata), odd.ttl)).collect();
+        // A record that was overruled twice came with the TTL that it lost first.
+        let ttls = odd_ttls
+            .iter()
+            .rev()
+            .map(|odd| ((&*odd.owner, odd.rtype, &*odd.rdata), odd.ttl))
+            .collect();
         Some(Self { apex, context: Context::new(record.algorithm()?), buffer: Vec::new(), ttls })
     }
 

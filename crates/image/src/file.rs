@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, Read, Write};
 use std::sync::Arc;
 
+use budget::{Budget, Build, Table, TableWriter};
 use rayon::prelude::*;
 use xxhash_rust::xxh3::xxh3_64;
 use zerocopy::little_endian::U64;
@@ -70,13 +71,17 @@ impl Image {
         Self::read(Backing::Mapped(sys::Map::open(file)?), Checksums::Trust)
     }
 
-    /// Copies a file that others may change into memory. If `cp` overwrote a mapped file, a read
-    /// would give records of both versions, or SIGBUS. A copy that mixes them fails its checksums.
+    /// Copies a file that others may change into memory, or into a spill file. If `cp` overwrote a
+    /// mapped file, a read would give records of both versions, or SIGBUS. A copy that mixes them
+    /// fails its checksums.
     pub fn copy_of(file: &File) -> Result<Self, Error> {
-        let (len, mut bytes) = (file.metadata()?.len(), Vec::new());
-        bytes.try_reserve_exact(len as usize).map_err(io::Error::from)?;
-        file.take(len).read_to_end(&mut bytes)?;
-        Self::from_bytes(bytes)
+        let mut bytes = TableWriter::new(Budget::of_process());
+        io::copy(&mut file.take(file.metadata()?.len()), &mut bytes)?;
+        Self::from_table(bytes.finish().map_err(io::Error::from)?)
+    }
+
+    pub fn from_table(bytes: Table<u8>) -> Result<Self, Error> {
+        Self::read(bytes.into(), Checksums::Verify)
     }
 
     /// Whether a file that starts with these bytes is an image, be it damaged or of another format.
@@ -173,8 +178,8 @@ impl<W: Write + Send> ImageWriter<W> {
     }
 
     /// Compiles a zone into the image. The note is the caller's, and is given back with the zone.
-    pub fn add(&mut self, zone: &impl ZoneRead, note: &[u8]) -> io::Result<()> {
-        let plan = Plan::new(zone)?;
+    pub fn add(&mut self, zone: &impl ZoneRead, note: &[u8], build: &Build) -> io::Result<()> {
+        let plan = Plan::new(zone, build)?;
         self.append(plan.is_indexed(), note, |blocks| plan.write(blocks))
     }
 

@@ -4,7 +4,7 @@ use wide::u8x16;
 use wire::Name;
 use xxhash_rust::xxh3::xxh3_64;
 use zerocopy::little_endian::{U32, U128};
-use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes, KnownLayout, Unaligned};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout, Unaligned};
 
 use crate::bytes::Bytes;
 use crate::{NodeRef, View};
@@ -12,7 +12,7 @@ use crate::{NodeRef, View};
 /// Every so many nodes one is listed in order. A zone of no more has no index at all.
 pub(crate) const LANDMARK_EVERY: usize = 16;
 /// Names come from customers, and the hash has no key. Past so many buckets, search in order.
-const MAX_PROBES: usize = 4;
+pub(crate) const MAX_PROBES: usize = 4;
 const SLOTS: usize = 12;
 /// Three quarters full, a miss reads 1.2 buckets on average.
 const NAMES_PER_BUCKET: usize = 9;
@@ -27,19 +27,31 @@ pub(crate) struct Bucket {
 }
 
 impl Bucket {
+    /// Takes a node, unless it is full.
     #[inline]
-    fn used(&self) -> usize {
-        16 - self.tags.get().leading_zeros() as usize / 8
+    pub(crate) fn try_insert(&mut self, hash: u64, reference: u32) -> bool {
+        let slot = 16 - self.tags.get().leading_zeros() as usize / 8;
+        let Some(free) = self.references.get_mut(slot) else { return false };
+        *free = reference.into();
+        self.tags |= u128::from(tag(hash)) << (8 * slot);
+        true
+    }
+
+    /// On the heap a bucket may lie across two cache lines.
+    #[inline]
+    pub(crate) fn prefetch(&self) {
+        sys::prefetch(self);
+        sys::prefetch(&self.references[SLOTS - 1]);
     }
 
     #[inline(always)]
-    fn is_full(&self) -> bool {
+    pub(crate) fn is_full(&self) -> bool {
         self.tags.as_bytes()[SLOTS - 1] != 0
     }
 
     /// The references whose tag is that of `hash`.
     #[inline(always)]
-    fn candidates(&self, hash: u64) -> impl Iterator<Item = u32> {
+    pub(crate) fn candidates(&self, hash: u64) -> impl Iterator<Item = u32> {
         let tags = u8x16::new(self.tags.to_bytes());
         let mut matches = tags.cmp_eq(u8x16::splat(tag(hash))).move_mask();
         std::iter::from_fn(move || {
@@ -176,34 +188,8 @@ impl<'a> View<'a> {
     }
 }
 
-/// An empty hash table for a zone of so many nodes.
-pub(crate) fn buckets_for(nodes: usize) -> Vec<Bucket> {
-    vec![Bucket::new_zeroed(); bucket_count(nodes)]
-}
-
 pub(crate) fn bucket_count(nodes: usize) -> usize {
     if nodes > LANDMARK_EVERY { nodes.div_ceil(NAMES_PER_BUCKET) } else { 0 }
-}
-
-/// Starts loading the bucket that [`enter`] will try first.
-#[inline]
-pub(crate) fn prefetch_entry(buckets: &[Bucket], hash: u64) {
-    if let Some(index) = probes(hash, buckets.len()).next() {
-        // On the heap a bucket may lie across two cache lines.
-        sys::prefetch(&buckets[index]);
-        sys::prefetch(&buckets[index].references[SLOTS - 1]);
-    }
-}
-
-/// Enters a node, unless all the buckets in which it would be looked for are full.
-#[inline]
-pub(crate) fn enter(buckets: &mut [Bucket], hash: u64, reference: u32) {
-    if let Some(index) = probes(hash, buckets.len()).find(|&index| buckets[index].used() < SLOTS) {
-        let bucket = &mut buckets[index];
-        let slot = bucket.used();
-        bucket.tags |= u128::from(tag(hash)) << (8 * slot);
-        bucket.references[slot] = reference.into();
-    }
 }
 
 #[inline]
@@ -212,12 +198,12 @@ fn tag(hash: u64) -> u8 {
 }
 
 #[inline]
-fn first_probe(hash: u64, buckets: usize) -> usize {
+pub(crate) fn first_probe(hash: u64, buckets: usize) -> usize {
     (((hash >> 32) * buckets as u64) >> 32) as usize
 }
 
 #[inline]
-fn probes(hash: u64, buckets: usize) -> impl Iterator<Item = usize> {
+pub(crate) fn probes(hash: u64, buckets: usize) -> impl Iterator<Item = usize> {
     let first = first_probe(hash, buckets);
     (first..first + MAX_PROBES.min(buckets))
         .map(move |index| index.checked_sub(buckets).unwrap_or(index))

@@ -1,13 +1,14 @@
 //! Stores once what many nodes repeat: NS sets, and the fixed parts of RRSIGs and NSEC3s.
 
 use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
 use std::sync::LazyLock;
 
 use arrayvec::ArrayVec;
 use hashbrown::HashTable;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use crate::bytes::align;
+use crate::layout::MAX_SHIFT;
 
 /// Decides whether bytes are shared, and under which reference.
 pub(crate) trait Share {
@@ -69,18 +70,26 @@ impl Pool {
         self.ends.len()
     }
 
-    /// The pool's section, and a way to refer to its entries.
-    pub(crate) fn lay_out(self, shift: u8) -> (Vec<u8>, PlacedPool) {
-        let mut section = Vec::with_capacity(self.bytes.len());
-        let references = (self.entries())
-            .map(|bytes| {
-                let reference = align(&mut section, shift);
-                section.extend_from_slice(bytes);
-                reference
-            })
-            .collect();
-        align(&mut section, shift);
-        (section, PlacedPool { pool: self, references })
+    /// Whether anything may have been turned away.
+    pub(crate) fn is_full(&self) -> bool {
+        self.bytes.len() >= MAX_POOL_LEN
+    }
+
+    pub(crate) fn heap_bytes(&self) -> u64 {
+        heap_bytes(self.bytes.len(), self.len())
+    }
+
+    /// Writes the pool's section. Gives its size in units, and a way to refer to its entries.
+    pub(crate) fn write(self, shift: u8, out: &mut impl Write) -> io::Result<(u32, PlacedPool)> {
+        let (mut units, mut references) = (0, Vec::with_capacity(self.len()));
+        for bytes in self.entries() {
+            let padding = bytes.len().next_multiple_of(1 << shift) - bytes.len();
+            out.write_all(bytes)?;
+            out.write_all(&[0; 1 << MAX_SHIFT][..padding])?;
+            references.push(units);
+            units += ((bytes.len() + padding) >> shift) as u32;
+        }
+        Ok((units, PlacedPool { pool: self, references }))
     }
 
     fn entries(&self) -> impl Iterator<Item = &[u8]> {
@@ -109,7 +118,7 @@ impl Pool {
     #[inline]
     fn insert(&mut self, hash: u64, bytes: &[u8]) -> u32 {
         self.find(hash, bytes).unwrap_or_else(|| {
-            if self.bytes.len() >= MAX_POOL_LEN {
+            if self.is_full() {
                 return NO_ROOM;
             }
             let index = self.ends.len() as u32;
@@ -174,6 +183,12 @@ impl Share for Replay<'_> {
     }
 }
 
+/// Beside its bytes, an entry has an end, a reference, and a slot in a table that may be half
+/// empty and is copied when it grows.
+pub(crate) fn heap_bytes(len: usize, entries: usize) -> u64 {
+    (len + 22 * entries) as u64
+}
+
 #[inline]
 fn entry<'a>(bytes: &'a [u8], ends: &[u32], index: u32) -> &'a [u8] {
     let start = index.checked_sub(1).map_or(0, |previous| ends[previous as usize]);
@@ -200,7 +215,7 @@ mod tests {
             part.iter().for_each(|&number| _ = (&mut offers).share_servers(&set(number)));
             pool.absorb(&mut offers)
         });
-        let (_, pool) = pool.lay_out(0);
+        let (_, pool) = pool.write(0, &mut io::sink()).unwrap();
         for (part, servers) in parts.iter().zip(&entries) {
             let mut replay = Replay { pool: &pool, servers };
             for &number in *part {

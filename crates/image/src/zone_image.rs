@@ -5,9 +5,10 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use budget::{Build, Table, TableWriter};
 use wire::nsec3::Hash;
 use wire::{Name, NameBuf};
-use zone::{Cursor, Node, NodeBuf, Tally, ZoneRead};
+use zone::{Cursor, Node, NodeBuf, Tally, ZoneRead, nodes_per_span};
 
 use crate::compile::Plan;
 use crate::layout::{CACHE_LINE, Trailer};
@@ -17,6 +18,16 @@ use crate::{Entries, Entry, Error, Sections, View};
 pub(crate) enum Backing {
     Mapped(sys::Map),
     Heap(Box<[u8]>),
+    /// On the heap or in a spill file.
+    Budgeted(Box<Table<u8>>),
+}
+
+impl From<Table<u8>> for Backing {
+    fn from(bytes: Table<u8>) -> Self {
+        bytes
+            .into_uncounted()
+            .map_or_else(|it| Self::Budgeted(it.into()), |it| Self::Heap(it.into()))
+    }
 }
 
 impl Backing {
@@ -25,6 +36,7 @@ impl Backing {
         match self {
             Self::Mapped(map) => map,
             Self::Heap(bytes) => bytes,
+            Self::Budgeted(bytes) => bytes,
         }
     }
 }
@@ -39,11 +51,17 @@ pub struct ZoneImage {
 const CHECKED: &str = "the layout was checked when the zone was opened";
 
 impl ZoneImage {
-    /// Compiles a zone on the heap.
+    /// Compiles a zone on the heap, or into a spill file if the budget has no room for it.
     pub fn compile(zone: &impl ZoneRead) -> io::Result<Self> {
-        let mut bytes = Vec::with_capacity(2 * zone::USUAL_NODE_LEN);
-        Plan::new(zone)?.write(&mut bytes)?;
-        Self::from_bytes(bytes).map_err(io::Error::other)
+        Self::compile_within(zone, Build::unwatched())
+    }
+
+    pub fn compile_within(zone: &impl ZoneRead, build: &Build) -> io::Result<Self> {
+        let mut bytes = TableWriter::with_capacity(build.budget(), 2 * zone::USUAL_NODE_LEN);
+        Plan::new(zone, build)?.write(&mut bytes)?;
+        let range = 0..bytes.len();
+        let image = Self::within(Arc::new(bytes.finish()?.into()), range);
+        image.ok_or_else(|| io::Error::other(Error::BAD_LAYOUT))
     }
 
     /// Takes back what [`ZoneImage::as_bytes`] gave. Those bytes carry no checksum or version.
@@ -74,8 +92,14 @@ impl ZoneImage {
         }
     }
 
+    /// Whether it lies in a file that lasts, and not on the heap or in a spill file.
     pub fn is_mapped(&self) -> bool {
         matches!(*self.backing, Backing::Mapped(_))
+    }
+
+    /// Whether it lies on the heap, and is too small for the memory budget to count it.
+    pub fn is_uncounted(&self) -> bool {
+        matches!(*self.backing, Backing::Heap(_))
     }
 
     pub fn tally(&self) -> Tally {
@@ -126,7 +150,8 @@ impl ZoneRead for ZoneImage {
 
     fn landmarks(&self, every: usize) -> Vec<NameBuf> {
         let view = self.view();
-        let step = every.div_ceil(LANDMARK_EVERY);
+        let nodes = (view.landmarks.len() + 1) * LANDMARK_EVERY;
+        let step = nodes_per_span(every, nodes, view.nodes.bytes.len()).div_ceil(LANDMARK_EVERY);
         (view.landmarks.iter().skip(step - 1).step_by(step))
             .filter_map(|reference| {
                 Some(NameBuf::from(&*view.node_at(reference.get())?.owner(view.apex)?))

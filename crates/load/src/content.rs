@@ -2,6 +2,7 @@
 
 use std::io;
 
+use budget::Build;
 use image::ZoneImage;
 use wire::nsec3::Hash;
 use wire::{Name, NameBuf};
@@ -13,10 +14,10 @@ pub enum Content {
 }
 
 impl Content {
-    /// Compiles a parsed zone on the heap, and frees its records.
-    pub fn into_image(self) -> io::Result<ZoneImage> {
+    /// Compiles a parsed zone, and frees its records.
+    pub fn into_image(self, build: &Build) -> io::Result<ZoneImage> {
         match self {
-            Self::Parsed(zone) => ZoneImage::compile(&zone),
+            Self::Parsed(zone) => ZoneImage::compile_within(&zone, build),
             Self::Compiled(image) => Ok(image),
         }
     }

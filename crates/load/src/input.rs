@@ -12,7 +12,7 @@ use rayon::prelude::*;
 use wire::{Name, NameBuf};
 use zone::check::{self, Subject};
 use zone::{Findings, ZoneRead};
-use zonefile::Stamp;
+use zonefile::{STANDARD_INPUT, Stamp};
 
 use crate::zone_file::describe;
 use crate::{Content, Loaded, Options, Origin, OriginFrom, Refusal};
@@ -97,6 +97,9 @@ impl<'a> Input<'a> {
             let (size, inode) = fs::metadata(&path).map_or((0, 0), |file| (file.len(), file.ino()));
             Self { path: path.into(), size, inode, kind, options, source }
         };
+        if path == Path::new(STANDARD_INPUT) {
+            return Ok(vec![Self { size: 0, inode: 0, ..input(path.into(), kind) }]);
+        }
         if kind == InputKind::Configured || !path.is_dir() {
             return Ok(vec![input(path.into(), kind)]);
         }
@@ -154,8 +157,9 @@ impl<'a> Input<'a> {
         let read = |zone: ZoneImage| {
             let mut findings = Findings::default();
             if let Some(now) = self.options.thorough {
-                findings = check::any(&zone);
-                findings.append(Subject::unplaced(&zone).warnings(now));
+                findings = check::any(&zone, self.options.build());
+                findings
+                    .append(Subject::unplaced(&zone).within(self.options.build()).warnings(now));
             }
             let content = Content::Compiled(zone);
             let (further, checked) = check_more(&content);

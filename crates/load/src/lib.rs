@@ -11,6 +11,7 @@ mod replace;
 mod signed_zone;
 mod size_estimate;
 mod zone_file;
+mod zone_list;
 
 pub use content::Content;
 pub use emptied_file::{emptied_zone_file, has_no_records, is_named_like_zone_file};
@@ -21,8 +22,9 @@ pub use file_names::{
 pub use input::{FileZones, Input, InputKind, LoadedZone, read_all};
 pub use parallel::in_order;
 pub use private_files::PrivateFiles;
-pub use progress::progress;
-pub use replace::replace_file;
+pub use progress::{phases, progress};
+pub use replace::{remove_unfinished_files, replace_file};
 pub use signed_zone::{BindFiles, SignedZone, with_ending};
 pub use size_estimate::SizeEstimate;
 pub use zone_file::{Loaded, Options, Origin, OriginFrom, Refusal, load, load_text};
+pub use zone_list::ZoneList;

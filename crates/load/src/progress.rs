@@ -1,17 +1,33 @@
 //! Progress bars.
 
+use std::fmt::Write;
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use budget::Progress;
+use indicatif::{ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
 
-/// A bar for `total` steps, or a spinner. It shows on a terminal only, and goes when dropped.
-pub fn progress(message: &'static str, total: Option<u64>) -> ProgressBar {
-    let (bar, template) = match total {
-        Some(total) => (ProgressBar::new(total), "{msg} {wide_bar} {percent}% {elapsed}"),
-        None => (ProgressBar::new_spinner(), "{spinner} {msg} {elapsed}"),
+/// A bar for `total` steps. It shows on a terminal only, and goes when dropped.
+pub fn progress(message: &'static str, total: u64) -> ProgressBar {
+    let style = style("{msg} {wide_bar} {percent}% {elapsed}");
+    start(ProgressBar::new(total).with_message(message), style)
+}
+
+/// The same for work in phases, whose `progress` is asked for at each redraw.
+pub fn phases(
+    progress: impl Fn() -> Option<Progress> + Clone + Send + Sync + 'static,
+) -> ProgressBar {
+    let phase = move |_: &ProgressState, out: &mut dyn Write| {
+        _ = progress().map(|progress| write!(out, "{progress} "));
     };
-    let style = ProgressStyle::with_template(template).expect("the templates are valid");
-    let bar = bar.with_style(style).with_message(message).with_finish(ProgressFinish::AndClear);
+    start(ProgressBar::new_spinner(), style("{spinner} {phase}{elapsed}").with_key("phase", phase))
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).expect("the templates are valid")
+}
+
+fn start(bar: ProgressBar, style: ProgressStyle) -> ProgressBar {
+    let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
     if !bar.is_hidden() {
         bar.enable_steady_tick(Duration::from_millis(100));
     }

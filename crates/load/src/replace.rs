@@ -3,7 +3,28 @@
 use std::fs::{self, File, Metadata, Permissions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
-use std::path::Path;
+use std::path::{Path, PathBuf};
+
+use parking_lot::Mutex;
+
+/// The new files that [`replace_file`] is writing.
+static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+/// For a process that is about to end. No further file is begun while the result lives.
+pub fn remove_unfinished_files() -> impl Sized {
+    let paths = UNFINISHED.lock();
+    paths.iter().for_each(|path| _ = fs::remove_file(path));
+    paths
+}
+
+/// Lists a path in [`UNFINISHED`] until it is dropped.
+struct Unfinished(PathBuf);
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        UNFINISHED.lock().retain(|path| *path != self.0);
+    }
+}
 
 /// Has `write` fill a new file beside `path`, syncs it, and renames it to `path`. On any
 /// failure the old file stays and the new one goes. A kill leaves the new one behind, under a
@@ -27,9 +48,12 @@ pub fn replace_file<T, E: From<io::Error>>(
     let folder_file = File::open(folder)?;
     // Until the new file has the old one's mode, nobody else may open it.
     let mode = Permissions::from_mode(if old.is_some() { 0o600 } else { 0o666 });
-    let mut builder = tempfile::Builder::new();
+    let (mut builder, mut unfinished) = (tempfile::Builder::new(), UNFINISHED.lock());
     let mut new =
         builder.prefix(".zonecast-").suffix(".tmp").permissions(mode).tempfile_in(folder)?;
+    unfinished.push(new.path().into());
+    drop(unfinished);
+    let _unfinished = Unfinished(new.path().into());
     let mut owner_change = None;
     if let Some(old) = &old {
         owner_change = copy_owner(old, new.as_file())?;

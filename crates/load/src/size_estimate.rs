@@ -1,18 +1,12 @@
 //! Estimates a zone's memory and image size by streaming its text.
 
-use std::hash::{BuildHasher, RandomState};
-
 use dnssec::SigningSizeModel;
 use image::{Estimate, Estimator};
 use wire::{Name, NameBuf};
-use zone::{Batch, Node, Place, Span, Zone, ZoneRead};
+use zone::{Node, Sorter, Span, Zone, ZoneRead};
 
 use crate::zone_file::{check_and_describe, with_parser_options};
 use crate::{Content, FileZones, Input, Loaded, LoadedZone, is_image};
-use diagnostic::Diagnostic;
-
-/// A scattered zone is read again so many times, each for a share of its names.
-const SHARES: u64 = 4;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct SizeEstimate {
@@ -26,7 +20,7 @@ pub struct SizeEstimate {
 impl Input<'_> {
     /// `signing` tells how the daemon will sign a zone, if it will.
     ///
-    /// Of a large zone only the text is checked, since the zone is never in memory whole.
+    /// Of a large zone only the text is checked, unless the zone has to be sorted.
     pub fn measure(
         &self,
         signing: impl Fn(&Name) -> Option<SigningSizeModel> + Sync,
@@ -39,7 +33,7 @@ impl Input<'_> {
         let Loaded { zone, origin_from, diagnostics, .. } = self.scan(&mut |part| {
             let counter =
                 counter.get_or_insert_with(|| SizeCounter::new(part.apex(), signing(part.apex())));
-            counter.parsed_bytes += part.peak_heap_bytes();
+            counter.parsed_bytes += part.sorting_bytes();
             counter.add(part);
             parts += 1;
         });
@@ -47,48 +41,14 @@ impl Input<'_> {
             Ok(apex) => apex,
             Err(refusal) => return self.refused(refusal, diagnostics),
         };
-        let mut counter = counter.expect("a zone has at least one part");
+        let counter = counter.expect("a zone has at least one part");
         // What is signed depends on the cuts above a name, which may lie in any other part.
         let needs_second_pass =
             parts > 1 && (counter.signing.is_some() || counter.estimator.is_scattered());
         if needs_second_pass && self.path.is_file() {
-            let Some(regrouped) = self.regroup(&apex, &counter) else {
-                let message = "the file changed while it was measured";
-                return Diagnostic::error(message, "try again").in_file(&self.path).into();
-            };
-            counter = regrouped;
+            return self.read(|content| counter.count_again(&content));
         }
         FileZones::new(vec![LoadedZone { apex, origin_from, value: counter.finish() }], diagnostics)
-    }
-
-    /// Measures again, with all records of a name brought together.
-    fn regroup(&self, apex: &Name, first: &SizeCounter) -> Option<SizeCounter> {
-        let signing = &first.signing;
-        let mut counter = SizeCounter {
-            parsed_bytes: first.parsed_bytes,
-            ..SizeCounter::new(apex, signing.clone())
-        };
-        let (hasher, is_scattered) = (RandomState::new(), first.estimator.is_scattered());
-        let share_of = |name: &Name| {
-            let top =
-                name.ancestors().find(|name| signing.is_none() || name.parent() == Some(apex));
-            top.filter(|_| name != apex).map_or(0, |top| hasher.hash_one(top) % SHARES)
-        };
-        for share in 0..SHARES {
-            let mut batch = Batch::default();
-            let scanned = self.scan(&mut |part| {
-                let nodes = part.iter().filter(|node| share_of(node.owner) == share);
-                nodes.flat_map(|node| node.records()).for_each(|r| batch.push(r, Place::NOWHERE));
-            });
-            scanned.zone.ok()?;
-            let zone = Zone::from_batches(apex, vec![batch]).0;
-            if is_scattered {
-                // A real load packs each name that came in pieces a second time.
-                counter.parsed_bytes += zone.iter().map(Zone::heap_bytes_for).sum::<u64>();
-            }
-            counter.add(&zone);
-        }
-        Some(counter)
     }
 
     /// Calls `visit` on the zone in sorted parts, and returns its apex.
@@ -123,7 +83,19 @@ impl SizeCounter {
     /// An image needs no parsing, but a transfer of the same zone would.
     fn of_image(zone: &Content, signing: Option<SigningSizeModel>) -> SizeEstimate {
         let mut counter = Self::new(zone.apex(), signing);
-        for_each_node(zone, |node| counter.parsed_bytes += Zone::heap_bytes_for(node));
+        for_each_node(zone, |node| counter.parsed_bytes += Sorter::heap_bytes_for(node));
+        counter.add(zone);
+        counter.finish()
+    }
+
+    /// Counts the same zone with all records of a name brought together.
+    fn count_again(&self, zone: &Content) -> SizeEstimate {
+        let mut parsed_bytes = self.parsed_bytes;
+        if self.estimator.is_scattered() {
+            // A real load packs each name that came in pieces a second time.
+            for_each_node(zone, |node| parsed_bytes += Sorter::heap_bytes_for(node));
+        }
+        let mut counter = Self { parsed_bytes, ..Self::new(zone.apex(), self.signing.clone()) };
         counter.add(zone);
         counter.finish()
     }

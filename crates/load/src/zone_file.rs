@@ -3,6 +3,7 @@
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
+use budget::Build;
 use serde::Serialize;
 use wire::{Name, Rtype, Serial};
 use zone::check::{self, Subject};
@@ -30,10 +31,18 @@ pub struct Options<'a> {
     pub max_size: Option<u64>,
     /// A callback for each further number of bytes that have been parsed.
     pub progress: Option<&'a (dyn Fn(u64) + Sync)>,
+    /// Who watches the sorting and the checks, and may interrupt them.
+    pub build: Option<&'a Build>,
     /// If set, the costly warnings are looked for too, and signatures are judged at this time.
     pub thorough: Option<Serial>,
     /// Whether the file is a secondary's copy, which may hold whatever a transfer may.
     pub is_transferred: bool,
+}
+
+impl<'a> Options<'a> {
+    pub(crate) fn build(&self) -> &'a Build {
+        self.build.unwrap_or(Build::unwatched())
+    }
 }
 
 /// What decides the zone's name.
@@ -122,6 +131,7 @@ pub(crate) fn with_parser_options(
         is_in_folder,
         max_size,
         progress,
+        build,
         is_transferred,
         ..
     } = *options;
@@ -132,6 +142,7 @@ pub(crate) fn with_parser_options(
         is_in_folder,
         max_size,
         progress,
+        build,
         is_transferred,
     })
 }
@@ -164,10 +175,11 @@ fn check_parsed(
     // If the NS records are missing from what could be read, they may stand on a bad line.
     let partial = partial.filter(|zone| zone.iter().take(1).any(|apex| apex.has(Rtype::NS)));
     if let Some(zone) = zone.as_ref().ok().or(partial.as_ref()).filter(|_| is_whole) {
-        findings.append(if options.is_transferred { check::zone(zone) } else { check::file(zone) });
+        let check = if options.is_transferred { check::zone } else { check::file };
+        findings.append(check(zone, options.build()));
     }
     if let (Ok(zone), Some(now), true) = (&zone, options.thorough, is_whole) {
-        findings.append(Subject::from(zone).warnings(now));
+        findings.append(Subject::from(zone).within(options.build()).warnings(now));
     }
     let origin_from = match options.origin {
         Origin::Given(_) => OriginFrom::Given,

@@ -5,13 +5,14 @@ use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
+use budget::Budget;
 use config::Config;
 use parking_lot::Mutex;
 use store::{Folder, Store, Tuning};
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock, Semaphore};
 use tokio::task::{JoinHandle, spawn_blocking};
 use wire::Name;
-use zone_manager::{Dependencies, Environment, ZoneManager};
+use zone_manager::{Builds, Dependencies, Environment, ZoneManager};
 
 /// Updates and transfers that may wait for one token or `verify-command`, each on a thread.
 const MAX_WAITING_THREADS: usize = 8;
@@ -22,6 +23,7 @@ pub(crate) struct Zones(Arc<Shared>);
 
 struct Shared {
     manager: Arc<ZoneManager>,
+    builds: Builds,
     /// What the manager's steady time counts from.
     start: Instant,
     /// Read through each piece of work, and written while another process has the state folder.
@@ -34,19 +36,29 @@ pub(crate) struct Paused(Zones, OwnedRwLockWriteGuard<()>);
 
 impl Zones {
     /// Locks the state folder and loads every zone. A bad zone is logged, and is no error.
-    pub(crate) fn open(config: Arc<Config>) -> anyhow::Result<Self> {
+    pub(crate) fn open(config: Arc<Config>, builds: Builds) -> anyhow::Result<Self> {
         sys::bound_idle_heap();
+        set_budget(&config);
         let (start, folder) = (Instant::now(), Folder::create(&config.server.state_dir)?);
         let (store, damage) = Store::open(Arc::new(folder), Tuning::default())?;
         damage.iter().for_each(|damage| tracing::error!("{damage}"));
-        let manager = ZoneManager::open(config, store, Environment::system(start))?;
+        let manager = ZoneManager::open(
+            config,
+            store,
+            Environment { builds: builds.clone(), ..Environment::system(start) },
+        )?;
         sys::trim_heap();
         Ok(Self(Arc::new(Shared {
             manager,
+            builds,
             start,
             working: Arc::default(),
             threads: Mutex::default(),
         })))
+    }
+
+    pub(crate) fn builds(&self) -> &Builds {
+        &self.0.builds
     }
 
     /// When the manager's steady time reaches `seconds`.
@@ -134,6 +146,12 @@ impl Paused {
         zones.interrupt_verify_commands(false);
         blocking(move || zones.reacquire_store()).await;
     }
+}
+
+/// Applies `compile-memory`.
+pub(crate) fn set_budget(config: &Config) {
+    let server = &config.server;
+    Budget::of_process().set(server.memory_budget(sys::memory_limit()), &server.state_dir);
 }
 
 pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

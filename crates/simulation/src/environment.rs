@@ -70,6 +70,7 @@ impl Machine {
     pub(crate) fn environment(&self) -> Environment {
         let machine = Arc::new(self.clone());
         Environment {
+            builds: Default::default(),
             clock: machine.clone(),
             files: machine.clone(),
             keys: machine.clone(),

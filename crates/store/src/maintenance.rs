@@ -131,7 +131,7 @@ impl Shared {
                 io::ErrorKind::StorageFull.into(),
             ));
         }
-        let staged = self.stream(&version)?;
+        let staged = self.stream(&version, budget::Build::unwatched())?;
         staged.preload();
         let merged = |(base, (image, _))| Merged { key, sequence, base, image };
         Ok(staged.location().zip(staged.image_slot).map(merged))

@@ -5,6 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::Path;
 use std::sync::Arc;
 
+use budget::Build;
 use image::{Image, ImageWriter, ZoneImage};
 use snapshot::ZoneVersion;
 use zone::ZoneRead;
@@ -51,9 +52,9 @@ impl Shared {
         zone.as_bytes().len() as u64 <= self.tuning.small_zone
     }
 
-    pub(crate) fn stage(&self, zone: &impl ZoneRead) -> Result<Staged> {
+    pub(crate) fn stage(&self, zone: &impl ZoneRead, build: &Build) -> Result<Staged> {
         if !zone.landmarks((self.tuning.small_zone / NODE_LEN).max(1) as usize).is_empty() {
-            return self.stream(zone);
+            return self.stream(zone, build);
         }
         let zone = ZoneImage::compile(zone).map_err(new_file::unwrap)?;
         if self.is_small(&zone) {
@@ -65,10 +66,10 @@ impl Shared {
     }
 
     /// Compiles a zone straight into an image of its own.
-    pub(crate) fn stream(&self, zone: &impl ZoneRead) -> Result<Staged> {
+    pub(crate) fn stream(&self, zone: &impl ZoneRead, build: &Build) -> Result<Staged> {
         let (id, output) = Output::numbered(&self.pending_files, Kind::Image)?;
         let mut writer = ImageWriter::new(output);
-        writer.add(zone, &[]).map_err(new_file::unwrap)?;
+        writer.add(zone, &[], build).map_err(new_file::unwrap)?;
         let output = writer.finish().map_err(new_file::unwrap)?;
         self.only_zone(Arc::new(NewImage::open(Image::open_own, id, output)?))
     }

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use budget::Build;
 use snapshot::ZoneVersion;
 use wire::{Name, NameBuf, Serial};
 use zone::{Changeset, ZoneRead};
@@ -105,7 +106,12 @@ impl Store {
 
     /// Compiles a whole zone. A large one streams into an image of its own.
     pub fn stage(&self, zone: &impl ZoneRead) -> Result<Staged> {
-        self.shared().stage(zone)
+        self.stage_within(zone, Build::unwatched())
+    }
+
+    /// The same as a part of work that is watched.
+    pub fn stage_within(&self, zone: &impl ZoneRead, build: &Build) -> Result<Staged> {
+        self.shared().stage(zone, build)
     }
 
     /// Copies in an image that was compiled elsewhere, and verifies the copy.

@@ -2,9 +2,9 @@
 
 use std::fs::File;
 use std::io;
-use std::ops::Deref;
+use std::ops::{Deref, Range};
 
-use memmap2::{Advice, Mmap};
+use memmap2::{Advice, Mmap, UncheckedAdvice};
 
 /// A whole file in memory.
 pub struct Map(Mmap);
@@ -13,11 +13,34 @@ impl Map {
     /// Nobody may write to the file while it is mapped: the bytes would change under their
     /// readers, and reading past a new end is SIGBUS.
     pub fn open(file: &File) -> io::Result<Self> {
-        // SAFETY: the daemon maps only files in its locked state folder, and never changes them.
+        Self::with_advice(file, Advice::HugePage)
+    }
+
+    /// The same for a file that is read from front to back. Its pages are the first to be evicted.
+    pub fn sequential(file: &File) -> io::Result<Self> {
+        Self::with_advice(file, Advice::Sequential)
+    }
+
+    fn with_advice(file: &File, advice: Advice) -> io::Result<Self> {
+        // SAFETY: only spill files, which have no name, and files in the locked state folder are
+        // mapped. What is read of them is never changed.
         let map = unsafe { Mmap::map(file) }?;
         // Advice is a hint, which an older kernel refuses without harm.
-        let _ = map.advise(Advice::HugePage);
+        let _ = map.advise(advice);
         Ok(Self(map))
+    }
+
+    /// Takes these bytes out of the resident set. They stay in the page cache, and can still be read.
+    pub fn release(&self, range: Range<usize>) {
+        let len = self.0.get(range.clone()).map_or(0, <[u8]>::len);
+        // SAFETY: the mapping is shared and read-only, so a later read gets the file's bytes again.
+        let _ = unsafe {
+            self.0.unchecked_advise_range(
+                UncheckedAdvice::DontNeed,
+                range.start.min(self.len()),
+                len,
+            )
+        };
     }
 
     /// Makes every page resident, so that no later read has to wait for a fault.

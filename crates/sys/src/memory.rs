@@ -2,13 +2,16 @@
 
 use std::path::Path;
 
-/// The least of the machine's memory and the limits of this process's cgroups, in bytes.
+use rustix::process::{Resource, getrlimit};
+
+/// The least of the machine's memory, and the limits of this process and of its cgroups, in bytes.
 pub fn memory_limit() -> u64 {
     // SAFETY: `sysconf` takes a number and returns one.
     let sysconf = |name| u64::try_from(unsafe { libc::sysconf(name) }).unwrap_or(u64::MAX);
     let machine = sysconf(libc::_SC_PHYS_PAGES).saturating_mul(sysconf(libc::_SC_PAGESIZE));
     let read = |path: &Path| Some(String::from_utf8_lossy(&std::fs::read(path).ok()?).into());
-    cgroup_limit(read).map_or(machine, |limit| limit.min(machine))
+    let own = [Resource::Data, Resource::As].map(|resource| getrlimit(resource).current);
+    own.into_iter().chain([cgroup_limit(read)]).flatten().fold(machine, u64::min)
 }
 
 /// The least limit of our memory cgroup and its ancestors, in either version (cgroups(7)).

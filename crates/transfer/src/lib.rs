@@ -16,4 +16,4 @@ pub use notify_queue::{Delivery, NextTry, NotifyQueue};
 pub use reply::{Frames, Oversized, ReplyWriter};
 pub use request::{Exchange, Failure, Request, serial_in};
 pub use timing::{Intervals, back_off};
-pub use xfr_in::{Content, Received, XfrReader};
+pub use xfr_in::{Content, Received, XfrReader, change_cost};

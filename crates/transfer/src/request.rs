@@ -52,6 +52,8 @@ pub enum Failure {
     TooLarge(u64),
     #[error("one difference has more than {0} records, so the whole zone takes less memory")]
     LargeDifference(usize),
+    #[error("the changes do not fit what is left of `compile-memory`")]
+    OverBudget,
 }
 
 /// One request, waiting for the messages of its reply.

@@ -2,9 +2,10 @@
 
 use std::{fmt, mem};
 
+use budget::{Budget, Reservation};
 use wire::{Class, Entry, Header, Name, Record, RecordRef, Rtype, Section, Serial, Soa};
 use wire::{MessageError, edns, rdata, tsig::Key};
-use zone::{Batch, Changeset, Place, check};
+use zone::{Batch, Changeset, Place, Sorter, check};
 
 use crate::Failure::{self, Inconsistent};
 use crate::{Exchange, Intervals, Request};
@@ -19,15 +20,27 @@ pub struct Received {
     /// For the log: the first few faulty records, which are served as they came, and a count of
     /// the rest.
     pub warnings: Vec<String>,
+    /// The memory that changes will take until they are applied.
+    pub reservation: Reservation,
 }
 
 /// Enough to show what kind of fault a zone has, without a line of log for each of its records.
 const MAX_WARNINGS: usize = 10;
+/// The connection is not read while so much is spilled, which takes a tenth of a second.
+const RUN_LEN: u64 = 32 << 20;
+/// An IXFR of this cost is taken whatever else fills the budget, since an AXFR would cost far more.
+const SMALL_IXFR_COST: u64 = 12 << 20;
+
+/// The most heap that changes take to check, sign, store and apply, from their size without
+/// compression.
+pub fn change_cost(records: u64, bytes: u64) -> u64 {
+    768 * records + 4 * bytes
+}
 
 pub enum Content {
     /// The reply is to an SOA query, or has no newer version. A transfer may not have ended.
     SoaOnly,
-    Whole(Batch),
+    Whole(Box<Sorter>),
     /// Each with the old SOA first among the removed, and the new SOA first among the added.
     Changes(Vec<Changeset>),
 }
@@ -40,6 +53,8 @@ pub struct XfrReader {
     /// In records.
     max_difference: usize,
     size: u64,
+    changed_records: u64,
+    reservation: Reservation,
     expire_option: Option<u32>,
     /// The first record of the reply.
     soa: Option<Record>,
@@ -51,7 +66,8 @@ pub struct XfrReader {
 enum State {
     /// Only the next record tells whether the whole zone follows.
     Undecided,
-    Whole(Batch),
+    /// The sorter has what came before the batch.
+    Whole(Batch, Box<Sorter>),
     Removing(Vec<Changeset>, Changeset),
     Adding(Vec<Changeset>, Changeset),
     Done(Content),
@@ -79,6 +95,8 @@ impl XfrReader {
                 max_size,
                 max_difference: usize::MAX,
                 size,
+                changed_records: 0,
+                reservation: Budget::of_process().reservation(),
                 expire_option,
                 soa,
                 state,
@@ -118,6 +136,7 @@ impl XfrReader {
             self.take(record)?;
         }
 
+        self.account_for_memory()?;
         let soa = self.soa.as_ref().ok_or(Inconsistent("the reply has no SOA"))?;
         let State::Done(content) = &mut self.state else { return Ok(None) };
         self.exchange.finish()?;
@@ -133,7 +152,26 @@ impl XfrReader {
         if let unnamed @ 1.. = self.faulty_records - warnings.len() {
             warnings.push(format!("{unnamed} more faulty records are served as they came"));
         }
-        Ok(Some(Received { serial: soa.serial, intervals, content, warnings }))
+        let reservation = mem::replace(&mut self.reservation, Budget::of_process().reservation());
+        Ok(Some(Received { serial: soa.serial, intervals, content, warnings, reservation }))
+    }
+
+    /// The sorter of a whole zone, if it must spill before more is received.
+    pub fn full_sorter(&mut self) -> Option<&mut Sorter> {
+        let State::Whole(_, sorter) = &mut self.state else { return None };
+        sorter.is_full().then_some(sorter)
+    }
+
+    fn account_for_memory(&mut self) -> Result<(), Failure> {
+        if let State::Whole(batch, sorter) = &mut self.state {
+            batch.take_full().into_iter().for_each(|full| sorter.push(full));
+        } else if self.changed_records > 0 {
+            let cost = change_cost(self.changed_records, self.size);
+            if cost > SMALL_IXFR_COST && !self.reservation.try_resize(cost, 0) {
+                return Err(Failure::OverBudget);
+            }
+        }
+        Ok(())
     }
 
     /// The size of the records so far, without compression.
@@ -176,7 +214,7 @@ impl XfrReader {
             return Err(Failure::TooLarge(self.max_size));
         }
         match &mut self.state {
-            State::Whole(batch) => batch.push(record, Place::NOWHERE),
+            State::Whole(batch, _) => batch.push(record, Place::NOWHERE),
             // A whole zone loses such records too, when it is sorted.
             State::Removing(..) | State::Adding(..) if !record.owner.is_within(apex) => {}
             State::Removing(_, change) | State::Adding(_, change)
@@ -184,11 +222,14 @@ impl XfrReader {
             {
                 return Err(Failure::LargeDifference(self.max_difference));
             }
-            State::Removing(_, change) => change.removed.push(record.to_record()),
-            State::Adding(_, change) => change.added.push(record.to_record()),
+            State::Removing(_, Changeset { removed: records, .. })
+            | State::Adding(_, Changeset { added: records, .. }) => {
+                records.push(record.to_record());
+                self.changed_records += 1;
+            }
             State::Undecided => {
                 let soa = self.soa.as_ref().ok_or(Inconsistent("the reply starts with no SOA"))?;
-                self.state = State::Whole(batch_of(&[soa.view(), record]));
+                self.state = State::Whole(batch_of(&[soa.view(), record]), new_sorter());
             }
             State::Done(_) => return Err(AFTER_THE_END),
         }
@@ -220,14 +261,15 @@ impl XfrReader {
         };
         self.state = match (mem::replace(&mut self.state, State::Undecided), self.held) {
             (State::Undecided, Some(held)) if self.qtype == Rtype::IXFR => open(Vec::new(), held)?,
-            (State::Undecided, _) => close(Content::Whole(batch_of(&[record])), record.rdata)?,
-            (State::Whole(batch), _) => close(Content::Whole(batch), record.rdata)?,
+            (State::Undecided, _) => close(whole(batch_of(&[record]), new_sorter()), record.rdata)?,
+            (State::Whole(batch, sorter), _) => close(whole(batch, sorter), record.rdata)?,
             (State::Removing(changes, mut change), _) => {
                 let is_newer = serial > parse(&change.removed[0].rdata).serial;
                 if !is_newer {
                     return Err(Inconsistent("a difference does not raise the serial"));
                 }
                 self.size += 2 * record.wire_len() as u64;
+                self.changed_records += 2;
                 if self.size > self.max_size {
                     return Err(Failure::TooLarge(self.max_size));
                 }
@@ -252,6 +294,15 @@ impl XfrReader {
 }
 
 const AFTER_THE_END: Failure = Inconsistent("records follow the closing SOA");
+
+fn new_sorter() -> Box<Sorter> {
+    Sorter::with_run_len(Budget::of_process(), RUN_LEN).into()
+}
+
+fn whole(last: Batch, mut sorter: Box<Sorter>) -> Content {
+    sorter.push(last);
+    Content::Whole(sorter)
+}
 
 fn batch_of(records: &[RecordRef<'_>]) -> Batch {
     let mut batch = Batch::default();

@@ -3,6 +3,7 @@
 use bytemuck::cast;
 use sha1::{Digest, Sha1};
 use wide::{CmpGt, i8x16, u32x4};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use crate::Name;
 
@@ -15,7 +16,10 @@ pub const OPT_OUT: u8 = 1;
 const DIGITS: &[u8; 32] = b"0123456789abcdefghijklmnopqrstuv";
 
 /// A hashed name. Its order is that of the owner names made from it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, FromBytes, IntoBytes, Immutable,
+)]
+#[repr(transparent)]
 pub struct Hash(pub [u8; 20]);
 
 impl Hash {

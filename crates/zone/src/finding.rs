@@ -46,6 +46,15 @@ impl Finding {
     }
 }
 
+/// A check that could not be finished must not pass.
+impl From<&budget::Error> for Finding {
+    fn from(error: &budget::Error) -> Self {
+        let text = error.to_string();
+        let (message, advice) = text.rsplit_once("; ").unwrap_or((&text, ""));
+        Self::error(Place::NOWHERE, message, advice)
+    }
+}
+
 /// The first findings of each severity, and a count of them all.
 #[derive(Clone, Debug, Default)]
 pub struct Findings {

@@ -20,7 +20,8 @@ pub trait ZoneRead: Sync {
     /// The nodes at and after `start`, which is within the zone.
     fn nodes_from(&self, start: &Name) -> Box<dyn Cursor + '_>;
 
-    /// Ascending names below the apex, with about `every` nodes between each two.
+    /// Ascending names below the apex, with about `every` nodes between each two, or with fewer if
+    /// the nodes are large.
     fn landmarks(&self, every: usize) -> Vec<NameBuf>;
 
     /// The nearest node before `name` that has an NSEC, wrapping round.
@@ -116,6 +117,14 @@ impl Span {
             visit(node);
         }
     }
+}
+
+/// How many nodes are as much work and memory as `usual` ordinary ones, in a zone whose `nodes`
+/// take `len` bytes.
+#[inline]
+pub fn nodes_per_span(usual: usize, nodes: usize, len: usize) -> usize {
+    const ORDINARY_LEN: usize = 256;
+    (usual.saturating_mul(ORDINARY_LEN) / (len / nodes.max(1)).max(ORDINARY_LEN)).max(1)
 }
 
 /// The parameters of the NSEC3 chain that a zone with this apex node is served from.

@@ -9,6 +9,7 @@ use std::time::{Instant, SystemTime};
 
 use zonefile::Stamp;
 
+use crate::builds::Builds;
 use crate::commands::{Commands, SystemCommands};
 use crate::keystore::{KeyFolders, KeyStore};
 
@@ -21,6 +22,7 @@ pub struct Environment {
     pub random: fn() -> u64,
     /// The bytes of memory that the process may use.
     pub memory_limit: u64,
+    pub builds: Builds,
 }
 
 pub trait Clock: Send + Sync {
@@ -69,6 +71,7 @@ impl Environment {
             commands: Arc::new(SystemCommands),
             random: || getrandom::u64().expect("the kernel gives random bytes"),
             memory_limit: sys::memory_limit(),
+            builds: Builds::default(),
         }
     }
 }

@@ -61,6 +61,12 @@ impl From<zone::ChangeError> for ZoneError {
     }
 }
 
+impl From<budget::Error> for ZoneError {
+    fn from(error: budget::Error) -> Self {
+        Finding::from(&error).into()
+    }
+}
+
 impl From<dnssec::Error> for ZoneError {
     fn from(error: dnssec::Error) -> Self {
         Self::refused(format!("cannot sign: {error}"), "")

@@ -52,7 +52,7 @@ fn describe_history(store: &Store, entry: &Entry, out: &mut String) -> fmt::Resu
         writeln!(out, "-- {step:?}, IXFR {:?}", ixfr.as_ref().map(Vec::len))?;
         let change = match versions.last() {
             Some(before) => Changeset::between(before, &version),
-            None => Changeset::between(&Zone::from_batches(apex, Vec::new()).0, &version),
+            None => Changeset::between(&Zone::from_records(apex, []), &version),
         };
         for (sign, records) in [('-', change.removed), ('+', change.added)] {
             let line = |record: &Record| {

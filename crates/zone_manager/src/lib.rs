@@ -9,6 +9,7 @@ mod addition;
 mod addzone;
 mod approve;
 mod backup;
+mod builds;
 mod catalog;
 mod catalog_members;
 mod clock;
@@ -58,6 +59,7 @@ use parking_lot::{Mutex, RwLock};
 use store::Store;
 
 pub use self::backup::{BackupGaps, record_key_folders, restore_key_folders};
+pub use self::builds::{BuildProgress, BuildTask, Builds, ListedBuild};
 pub use self::catalog_members::check_catalog;
 pub use self::commands::{Commands, Invocation};
 pub use self::commit::zonemd::{

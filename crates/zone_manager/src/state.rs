@@ -9,6 +9,7 @@ use snapshot::ZoneVersion;
 use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
 
+use crate::builds::BuildProgress;
 use crate::commit::serial::UNKNOWN_SERIAL;
 use crate::error::ZoneError;
 use crate::key_status::KeyStatus;
@@ -45,6 +46,9 @@ pub struct ZoneStatus {
     /// What will become a problem.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
+    /// The long work that is under way on the zone.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<BuildProgress>,
     pub role: &'static str,
     pub serial: Option<Serial>,
     pub source_serial: Option<Serial>,
@@ -195,6 +199,7 @@ impl ZoneManager {
             state,
             problem: (state != ZoneState::Ok).then(|| cause.into()),
             warning: activity.and_then(|zone| zone.warning(now)),
+            progress: self.environment.builds.progress_of(Some(apex)),
             role: if settings.is_secondary() { "secondary" } else { "primary" },
             serial,
             keys,

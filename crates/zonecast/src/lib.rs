@@ -2,6 +2,7 @@
 
 mod commands;
 mod json;
+mod long_work;
 mod offline_server;
 mod output_file;
 mod report;

@@ -13,7 +13,7 @@ use wire::edns::Edns;
 use wire::{Class, Compressor, Header, Message, NameBuf, Query, Rcode, Record};
 use wire::{Rtype, Section, Writer};
 
-use crate::{json, terminal};
+use crate::{json, long_work};
 
 /// The EDNS buffer size that `dig` and most resolvers offer.
 pub(crate) const UDP_SIZE: u16 = 1232;
@@ -51,8 +51,10 @@ pub(crate) struct OfflineServer {
 impl OfflineServer {
     /// With `dnssec`, every query has the DO bit.
     pub(crate) fn new(zones: Vec<Content>, dnssec: bool) -> io::Result<Self> {
-        let _spinner = terminal::progress("compiling", None);
-        let serve = |zone: Content| Ok(ServedZone::from(ZoneVersion::from(zone.into_image()?)));
+        let _spinner = long_work::show_progress();
+        let serve = |zone: Content| {
+            Ok(ServedZone::from(ZoneVersion::from(zone.into_image(long_work::build())?)))
+        };
         Ok(Self::of(zones.into_iter().map(serve).collect::<io::Result<_>>()?, dnssec))
     }
 

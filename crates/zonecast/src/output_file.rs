@@ -12,6 +12,7 @@ use load::{Content, Options, Origin};
 use wire::{Name, NameBuf, Rrsig, Rtype, Serial};
 use zone::ZoneRead;
 
+use crate::long_work;
 use crate::sources::FilesRead;
 use crate::terminal::{self, Failure};
 
@@ -62,6 +63,7 @@ impl<'a> OutputFile<'a> {
         self,
         write: impl FnOnce(&mut File) -> io::Result<T>,
     ) -> io::Result<T> {
+        long_work::clean_up_on_signal()?;
         terminal::with_log(|| load::replace_file(self.path, write))
     }
 }

@@ -3,19 +3,23 @@
 use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
+use budget::{Budget, Phase, Step};
 use config::{Config, SourceOrigin, ZoneSettings};
 use diagnostic::Diagnostic;
-use load::{Content, FileZones, Input, InputKind, LoadedZone, Options, Origin, PrivateFiles};
+use load::{
+    Content, FileZones, Input, InputKind, LoadedZone, Options, Origin, PrivateFiles, ZoneList,
+};
 use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
 
+use crate::long_work::{self, BudgetArgs};
 use crate::output_file::file_id;
 use crate::report::{Report, count};
-use crate::terminal;
 
 /// The flags of every command that reads zone text.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub(crate) struct ReadArgs {
     /// The zone's name [default: the SOA's owner, or else the file's name]
     #[arg(long, value_name = "NAME")]
@@ -23,6 +27,8 @@ pub(crate) struct ReadArgs {
     /// Where relative $INCLUDE paths start [default: at the including file]
     #[arg(long, value_name = "DIR")]
     pub(crate) include_base: Option<PathBuf>,
+    #[command(flatten)]
+    pub(crate) budget: BudgetArgs,
 }
 
 impl ReadArgs {
@@ -47,6 +53,7 @@ impl ReadArgs {
         sources: &[PathBuf],
         report: &mut Report,
     ) -> anyhow::Result<Vec<Content>> {
+        self.budget.apply(None)?;
         Ok(self.zones_and_files(sources, report)?.0)
     }
 
@@ -58,14 +65,14 @@ impl ReadArgs {
         // A parsed zone takes several times the memory of its image.
         let read = |input: &Input<'_>| match (input.kind, sources) {
             (InputKind::SingleFile, [_]) => input.read(Ok),
-            _ => input.read(|content| content.into_image().map(Content::Compiled)),
+            _ => {
+                input.read(|content| content.into_image(long_work::build()).map(Content::Compiled))
+            }
         };
-        let mut zones = Vec::new();
+        let mut zones = ZoneList::new(Budget::of_process());
         let files = self.to_sources(sources).read(report, read, |_, found| zones.push(found.value));
         report.stop_on_errors()?;
-        let mut zones = zones.into_iter().collect::<Result<Vec<_>, _>>()?;
-        zones.sort_unstable_by(|a, b| a.apex().canonical_cmp(b.apex()));
-        Ok((zones, files))
+        Ok((zones.into_sorted()?, files))
     }
 }
 
@@ -188,14 +195,20 @@ impl<'a> Sources<'a> {
         read: impl Fn(&Input<'_>) -> FileZones<T> + Sync,
         mut keep: impl FnMut(&Input<'_>, LoadedZone<T>),
     ) -> FilesRead {
-        let bar = terminal::progress("reading", Some(0));
-        let advance = |bytes| bar.inc(bytes);
-        let progress = (!bar.is_hidden()).then_some(&advance as &(dyn Fn(u64) + Sync));
-        let options: Vec<Options<'_>> =
-            self.sources.iter().map(|source| Options { progress, ..source.options }).collect();
+        let (bar, build) = (long_work::show_progress(), long_work::build());
+        let reading = OnceLock::<Step<'_>>::new();
+        let advance = |bytes| reading.get().into_iter().for_each(|step| step.advance(bytes));
+        let watched = |source: &Source<'a>| Options {
+            progress: (!bar.is_hidden()).then_some(&advance as &(dyn Fn(u64) + Sync)),
+            build: Some(build),
+            ..source.options
+        };
+        let options = Vec::from_iter(self.sources.iter().map(watched));
         let mut files = FilesRead::default();
         let inputs = self.list(&options, report);
-        bar.set_length(inputs.iter().map(|input| input.size).sum());
+        // A pipe has no size.
+        let total = Some(inputs.iter().map(|input| input.size).sum()).filter(|&total| total > 0);
+        reading.get_or_init(|| build.step(Phase::Reading, total));
         let read = |input: &Input<'_>| self.unless_private(input, read(input));
         let (mut zones, mut emptied) = (0, Vec::new());
         let mut has_zones = vec![false; self.sources.len()];

@@ -23,10 +23,12 @@ pub(crate) struct Generated {
 }
 
 impl Generated {
+    /// Calls `after_each` record, which may stop the parser.
     pub(crate) fn expand<S: Sink>(
         &mut self,
         tokens: &[Token<'_>],
         parser: &mut Parser<S>,
+        mut after_each: impl FnMut(&mut Parser<S>),
     ) -> Result<(), Fault> {
         let line = tokens[0].line;
         let [_, range, record @ ..] = tokens else { return Err(malformed(line)) };
@@ -54,11 +56,14 @@ impl Generated {
         parser.owner_text.clear();
         let owner = parser.context.scope.owner.take();
         let result = (start..=stop).step_by(step as usize).try_for_each(|value| {
+            if parser.notes.is_stopped {
+                return Ok(());
+            }
             substitute(&template, value, line, &mut text)?;
             let mut lexer = Lexer::new(&text, true, Position { offset: 0, line });
             match (lexer.advance(), &lexer.tokens[..]) {
                 (Lexed::Entry { .. } | Lexed::NotAscii { .. }, [owner, rest @ ..]) => {
-                    parser.record(Some(owner), rest)
+                    parser.record(Some(owner), rest).map(|()| after_each(parser))
                 }
                 (Lexed::Bad(fault) | Lexed::Endless(fault), _) => Err(fault),
                 _ => Err(malformed(line)),

@@ -2,6 +2,7 @@
 
 mod characters;
 mod confine;
+mod drain;
 mod fault;
 mod final_dot;
 mod generate;
@@ -23,6 +24,7 @@ pub use confine::resolve_zone_file;
 pub use load::{
     Failure, Options, Origin, Parsed, parse_records, read, read_text, records, scan, zone,
 };
-pub use print::{print, to_text, write_zone};
+pub use print::{print, to_text, write_zone, write_zone_within};
 pub use rdata::{parse_time, print_rdata};
+pub use reader::STANDARD_INPUT;
 pub use source::{SourceFile, Stamp};

@@ -5,11 +5,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use budget::{Budget, Build};
 use wire::{Name, NameBuf, Record};
-use zone::{Batch, Finding, Findings, Place, Severity, Zone, check};
+use zone::{Batch, Finding, Findings, Place, Severity, Sorter, Zone, check};
 
 use crate::parser::{Apex, Context, Parser, Sink};
-use crate::reader::{Drain, Input, Reader};
+use crate::reader::{Input, Reader};
 use crate::{SourceFile, guessed_apex};
 
 #[derive(Clone, Copy, Default)]
@@ -26,6 +27,8 @@ pub struct Options<'a> {
     pub max_size: Option<u64>,
     /// Told how many more bytes of text are done.
     pub progress: Option<&'a (dyn Fn(u64) + Sync)>,
+    /// The budget for sorting, if not the process's, and who may interrupt the reading.
+    pub build: Option<&'a Build>,
     /// Whether the text is a secondary's copy of a zone. Then data in the generic form may have the
     /// faults that a transfer may have, and every TTL stays as it is.
     pub is_transferred: bool,
@@ -68,6 +71,8 @@ pub enum Failure {
     NoOrigin,
     /// A file changed while it was read.
     Changed,
+    /// The budget or the spill folder had no room, or the work was interrupted.
+    GivenUp(budget::Error),
     Invalid,
 }
 
@@ -85,18 +90,13 @@ pub fn read_text(text: &[u8], options: &Options<'_>) -> Parsed {
 /// Like [`read`], but in bounded memory: `visit` gets the records in sorted parts, in the file's
 /// order, and the result holds only the last part. The records of a name may lie in two parts.
 pub fn scan(path: &Path, options: &Options<'_>, visit: &mut dyn FnMut(Zone)) -> Parsed {
-    load(
-        Input::File(path),
-        options,
-        Some(&mut |apex, batches| visit(Zone::from_batches(apex, batches).0)),
-        None,
-    )
+    load(Input::File(path), options, Some(visit), None)
 }
 
 fn load(
     input: Input<'_>,
     options: &Options<'_>,
-    mut drain: Option<Drain<'_, Batch>>,
+    mut visit: Option<&mut dyn FnMut(Zone)>,
     conflicts: Option<Arc<HashSet<NameBuf>>>,
 ) -> Parsed {
     let (context, fallback) = match options.origin {
@@ -104,19 +104,27 @@ fn load(
         Origin::Fallback(apex) => (Context::new(apex.unwrap_or(Name::ROOT), Apex::Guessed), apex),
     };
     let context = Context { is_transferred: options.is_transferred, conflicts, ..context };
+    let build = options.build.unwrap_or(Build::unwatched());
+    let (mut sorter, mut has_drained) = (Sorter::new(build.budget()), false);
+    let mut drain = |apex: Option<&Name>, batches: Vec<Batch>| {
+        build.ensure_not_interrupted()?;
+        batches.into_iter().for_each(|batch| sorter.push(batch));
+        let Some((visit, apex)) = visit.as_mut().zip(apex) else {
+            return sorter.spill_if_full(apex, build);
+        };
+        has_drained = true;
+        let part = std::mem::replace(&mut sorter, Sorter::new(build.budget()));
+        part.finish(apex, build).map(|(part, _)| visit(part))
+    };
     let mut reader = Reader::<Batch>::new(options, context);
-    reader.drain = drain.as_mut().map(|drain| &mut **drain as Drain<'_, Batch>);
+    reader.sinks.drain = Some(&mut drain);
     let result = reader.read_first(input);
     let batches = reader.take_sinks();
-    let guessed_wrong = reader.guessed_wrong();
-    let Reader {
-        parser: Parser { context, notes, .. },
-        files,
-        other_texts,
-        has_changed,
-        has_drained,
-        ..
-    } = reader;
+    let guessed_wrong = reader.sinks.guessed_wrong(&reader.parser);
+    let result = reader.sinks.failure.take().map_or(result, |error| Err(Failure::GivenUp(error)));
+    let Reader { parser: Parser { context, notes, .. }, files, other_texts, has_changed, .. } =
+        reader;
+    batches.into_iter().for_each(|batch| sorter.push(batch));
     let origin_from_soa = context.apex_is == Apex::FromSoa;
     let mut findings = without_lines_of(&other_texts, notes.findings);
     // A stray text has errors and nothing else. A zone with errors may have lost its SOA to one.
@@ -127,12 +135,12 @@ fn load(
         Err(failure) => Some(failure),
         Ok(_) if has_changed => Some(Failure::Changed),
         Ok(true) if guessed_wrong => {
-            drop(batches);
+            drop(sorter);
             let origin = Origin::Binding(&context.apex);
             let again = load(
                 input,
                 &Options { origin, progress: None, ..*options },
-                drain,
+                visit,
                 context.conflicts.clone(),
             );
             return Parsed { origin_from_soa, ..again };
@@ -145,13 +153,16 @@ fn load(
         Ok(_) => findings.has_errors().then_some(Failure::Invalid),
     };
     let is_all_read = notes.has_soa && context.apex_is != Apex::Guessed && !notes.is_stopped;
-    let (zone, partial) = match failure {
-        Some(failure) if !(is_all_read && matches!(failure, Failure::Invalid)) => {
+    let sorted = match failure {
+        Some(failure) if !(is_all_read && matches!(failure, Failure::Invalid)) => Err(failure),
+        _ => sorter.finish(&context.apex, build).map_err(Failure::GivenUp),
+    };
+    let (zone, partial) = match sorted {
+        Err(failure) => {
             failure.explain(&mut findings);
             (Err(failure), None)
         }
-        _ => {
-            let (zone, sorting) = Zone::from_batches(&context.apex, batches);
+        Ok((zone, sorting)) => {
             findings.append(sorting);
             if let (Input::File(path), Origin::Fallback(_)) = (input, options.origin)
                 && !origin_from_soa
@@ -189,7 +200,8 @@ fn load_without_conflicts(
     let conflicts = Some(check::names_with_errors(mended)).filter(|names| !names.is_empty())?;
     let options = Options { progress: None, ..*options };
     let parsed = load(input, &options, None, Some(Arc::new(conflicts)));
-    parsed.zone.as_ref().is_ok_and(|zone| !check::file(zone).has_errors()).then_some(parsed)
+    let build = options.build.unwrap_or(Build::unwatched());
+    parsed.zone.as_ref().is_ok_and(|zone| !check::file(zone, build).has_errors()).then_some(parsed)
 }
 
 /// A file that is no zone text may be a key that was named by mistake. So one error takes the place
@@ -224,6 +236,7 @@ impl Failure {
     fn explain(&self, findings: &mut Findings) {
         let (message, advice) = match self {
             Self::Invalid => return,
+            Self::GivenUp(error) => return findings.push(error.into()),
             Self::Unreadable(error) => {
                 (format!("cannot read the file: {error}"), "check the path and its permissions")
             }
@@ -280,5 +293,8 @@ pub fn records(origin: &str, text: &str) -> Vec<Record> {
 #[track_caller]
 pub fn zone(origin: &str, text: &str) -> Zone {
     let origin: NameBuf = origin.parse().expect("a valid origin");
-    Zone::from_batches(&origin, parse_part(&origin, text.as_bytes()).expect("valid zone text")).0
+    let mut sorter = Sorter::new(Budget::of_process());
+    let batches = parse_part(&origin, text.as_bytes()).expect("valid zone text");
+    batches.into_iter().for_each(|batch| sorter.push(batch));
+    sorter.finish(&origin, Build::unwatched()).expect("room for a test's zone").0
 }

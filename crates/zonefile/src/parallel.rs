@@ -68,7 +68,7 @@ impl<S: Sink> Reader<'_, S> {
         }
         context.scope.owner = context.scope.owner.or(ours.context.scope.owner.take());
         ours.context = context;
-        self.sinks.push(std::mem::replace(&mut ours.sink, sink));
+        self.sinks.full.push(std::mem::replace(&mut ours.sink, sink));
         ours.notes.findings.append(notes.findings);
         ours.notes.dotless_names.append(notes.dotless_names);
         ours.notes.other_entries += notes.other_entries;
@@ -152,7 +152,7 @@ mod tests {
         let mut reader = Reader::<Vec<(Record, Place)>>::new(&options, context);
         reader.chunk_len = chunk_len;
         reader.read_text(text.as_bytes(), text.len() as u64).unwrap();
-        let adopted = reader.sinks.len();
+        let adopted = reader.sinks.full.len();
         let records = reader.take_sinks().concat();
         let Parser { mut notes, context, .. } = reader.parser;
         notes.dotless_names.report_missing(&crate::zone("example.org", ""), &mut notes.findings);

@@ -2,6 +2,7 @@
 
 use std::io::{self, Write};
 
+use budget::{Build, Phase};
 use rayon::prelude::*;
 use wire::{RecordRef, Rtype};
 use zone::{Span, ZoneRead};
@@ -12,7 +13,15 @@ use crate::rdata::{print_name, print_number, print_rdata, print_type};
 const NODES_PER_SPAN: usize = 4096;
 
 /// Writes every record of `zone`, the SOA first. A large zone is printed on all cores.
-pub fn write_zone(zone: &(impl ZoneRead + ?Sized), mut out: impl Write) -> io::Result<()> {
+pub fn write_zone(zone: &(impl ZoneRead + ?Sized), out: impl Write) -> io::Result<()> {
+    write_zone_within(zone, out, Build::unwatched())
+}
+
+pub fn write_zone_within(
+    zone: &(impl ZoneRead + ?Sized),
+    mut out: impl Write,
+    build: &Build,
+) -> io::Result<()> {
     let mut soa = Vec::new();
     zone.soa().inspect(|record| print(record.view(), &mut soa));
     out.write_all(&soa)?;
@@ -26,9 +35,14 @@ pub fn write_zone(zone: &(impl ZoneRead + ?Sized), mut out: impl Write) -> io::R
         });
         text
     };
-    for spans in zone.spans(NODES_PER_SPAN).chunks(4 * rayon::current_num_threads()) {
+    let spans = zone.spans(NODES_PER_SPAN);
+    let step = build.step_of(Phase::Writing, spans.len());
+    // The reader may be slow, so no thread of the pool writes.
+    for spans in spans.chunks(build.budget().parts_at_once(4 * rayon::current_num_threads())) {
+        build.ensure_not_interrupted()?;
         let texts: Vec<Vec<u8>> = spans.par_iter().map(print_span).collect();
         texts.iter().try_for_each(|text| out.write_all(text))?;
+        step.advance(spans.len() as u64);
     }
     Ok(())
 }

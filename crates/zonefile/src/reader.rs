@@ -3,19 +3,21 @@
 use std::collections::HashSet;
 use std::fs::{File, Metadata};
 use std::io::{self, Read, Take};
+use std::os::fd::AsFd;
 use std::path::Path;
 
+use budget::Build;
 use memchr::memrchr;
-use wire::Name;
 use zone::Severity;
 
+use crate::drain::Sinks;
 use crate::fault::Fault;
 use crate::generate::Generated;
 use crate::include::Includes;
 use crate::lexer::{Lexer, Position};
-use crate::parser::{Apex, Context, Parser, Pause, Sink};
+use crate::parser::{Context, Parser, Pause, Sink};
 use crate::source::{SourceFile, Stamp, check_start};
-use crate::{Failure, Options, Origin, confine};
+use crate::{Failure, Options, confine};
 
 /// Far more work than handing it to a thread, and little enough to stay in a core's cache.
 const CHUNK_LEN: usize = 1 << 19;
@@ -23,8 +25,8 @@ const CHUNK_LEN: usize = 1 << 19;
 const CHUNKS_PER_THREAD: usize = 4;
 const MAX_CHUNKS: usize = 64;
 
-/// Takes the records read so far, with the zone's apex.
-pub(crate) type Drain<'a, S> = &'a mut dyn FnMut(&Name, Vec<S>);
+/// The path that stands for standard input.
+pub const STANDARD_INPUT: &str = "-";
 
 #[derive(Clone, Copy)]
 pub(crate) enum Input<'a> {
@@ -35,16 +37,13 @@ pub(crate) enum Input<'a> {
 pub(crate) struct Reader<'a, S> {
     pub(crate) options: &'a Options<'a>,
     pub(crate) parser: Parser<S>,
-    /// The records before those in the parser's own sink, in order.
-    pub(crate) sinks: Vec<S>,
-    pub(crate) drain: Option<Drain<'a, S>>,
+    pub(crate) sinks: Sinks<'a, S>,
     pub(crate) files: Vec<SourceFile>,
     pub(crate) includes: Includes,
     pub(crate) generated: Generated,
     /// The numbers of the files in which nothing looks like zone text.
     pub(crate) other_texts: HashSet<u32>,
     pub(crate) has_changed: bool,
-    pub(crate) has_drained: bool,
     pub(crate) chunk_len: usize,
 }
 
@@ -53,14 +52,12 @@ impl<'a, S: Sink> Reader<'a, S> {
         Self {
             options,
             parser: Parser::new(context, 0, options.max_size.unwrap_or(u64::MAX)),
-            sinks: Vec::new(),
-            drain: None,
+            sinks: Sinks::new(options.origin),
             files: Vec::new(),
             includes: Includes::default(),
             generated: Generated::default(),
             other_texts: HashSet::new(),
             has_changed: false,
-            has_drained: false,
             chunk_len: CHUNK_LEN,
         }
     }
@@ -75,11 +72,13 @@ impl<'a, S: Sink> Reader<'a, S> {
         };
         self.files.push(SourceFile { path: path.into(), stamp: Stamp::default() });
         let Options { include_dirs, is_in_folder, .. } = *self.options;
+        let is_standard_input = path == Path::new(STANDARD_INPUT);
         let file = match include_dirs {
             Some(folders) => {
                 confine::open_zone_file(path, folders)?.ok_or(Failure::LinkLeadsOutside)?
             }
             None if is_in_folder => confine::open(path)?,
+            None if is_standard_input => io::stdin().as_fd().try_clone_to_owned()?.into(),
             None => File::open(path)?,
         };
         let metadata = file.metadata()?;
@@ -88,7 +87,7 @@ impl<'a, S: Sink> Reader<'a, S> {
         }
         self.files[0].stamp = Stamp::of(&metadata);
         self.read_file(&file, &metadata, 0)?;
-        Ok(metadata.is_file())
+        Ok(metadata.is_file() && !is_standard_input)
     }
 
     pub(crate) fn read_file(
@@ -131,9 +130,10 @@ impl<'a, S: Sink> Reader<'a, S> {
                 next.extend_from_slice(&window[end + 1..]);
                 window.truncate(end + 1);
             }
+            let budget = self.options.build.unwrap_or(Build::unwatched()).budget();
             let mut fill_next = || {
                 let chunks = MAX_CHUNKS.min(CHUNKS_PER_THREAD * rayon::current_num_threads());
-                fill(&mut next, &mut input, chunk_len * chunks)
+                fill(&mut next, &mut input, chunk_len * budget.parts_at_once(chunks))
             };
             let mut ahead = None;
             let mut lexer = Lexer::new(&window, is_last, Position { offset: 0, line });
@@ -146,6 +146,7 @@ impl<'a, S: Sink> Reader<'a, S> {
                 self.parse(&mut lexer, window.len());
             }
             self.options.progress.inspect(|progress| progress(len));
+            self.sinks.drain_if_due(&mut self.parser);
             if is_last || self.parser.notes.is_stopped {
                 if self.error_count() > errors && signs_of_zone(&self.parser) == signs {
                     self.other_texts.insert(self.parser.file);
@@ -153,7 +154,6 @@ impl<'a, S: Sink> Reader<'a, S> {
                 return Ok(());
             }
 
-            self.drain();
             filled = ahead.unwrap_or_else(fill_next)?;
             let parsed = lexer.position;
             // Only an entry of several lines can be left over.
@@ -169,34 +169,16 @@ impl<'a, S: Sink> Reader<'a, S> {
             let result = match self.parser.run(lexer, until) {
                 Pause::Done => return,
                 Pause::Include => self.include(&lexer.tokens),
-                Pause::Generate => self.generated.expand(&lexer.tokens, &mut self.parser),
+                Pause::Generate => {
+                    let drain = |parser: &mut Parser<S>| self.sinks.drain_if_due(parser);
+                    self.generated.expand(&lexer.tokens, &mut self.parser, drain)
+                }
             };
             self.parser.notes.has_directive = true;
             self.parser.notes.other_entries += 1;
             if let Err(fault) = result {
                 self.parser.report(fault);
             }
-        }
-    }
-
-    /// Whether records were read under another origin than the SOA then gave.
-    pub(crate) fn guessed_wrong(&self) -> bool {
-        let Parser { context, notes, .. } = &self.parser;
-        let (Origin::Fallback(guess), Apex::FromSoa) = (self.options.origin, context.apex_is)
-        else {
-            return false;
-        };
-        notes.used_guess && guess != Some(&context.apex)
-    }
-
-    fn drain(&mut self) {
-        if self.parser.context.apex_is != Apex::Guessed
-            && !self.guessed_wrong()
-            && let Some(drain) = self.drain.take()
-        {
-            let sinks = self.take_sinks();
-            drain(&self.parser.context.apex, sinks);
-            (self.drain, self.has_drained) = (Some(drain), true);
         }
     }
 
@@ -209,10 +191,9 @@ impl<'a, S: Sink> Reader<'a, S> {
         self.parser.report(fault);
     }
 
-    /// All the records, in order.
+    /// All the records that were not drained, in order.
     pub(crate) fn take_sinks(&mut self) -> Vec<S> {
-        self.sinks.push(std::mem::take(&mut self.parser.sink));
-        std::mem::take(&mut self.sinks)
+        self.sinks.take(&mut self.parser)
     }
 }
 

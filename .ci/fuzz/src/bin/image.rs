@@ -12,7 +12,7 @@ use zonecast_fuzz::{ZONES, damage, read_all, replies, snapshot};
 static FILES: LazyLock<[Vec<u8>; 3]> = LazyLock::new(|| {
     ZONES.each_ref().map(|zone| {
         let mut writer = ImageWriter::new(Vec::new());
-        writer.add(zone, b"note").unwrap();
+        writer.add(zone, b"note", budget::Build::unwatched()).unwrap();
         writer.finish().unwrap()
     })
 });

@@ -1,8 +1,9 @@
 //! Any stream of messages, each behind its length, gives a zone, changes or an error.
 #![no_main]
 
+use budget::Build;
 use transfer::{Content, XfrReader, Request};
-use zone::{Zone, ZoneRead};
+use zone::ZoneRead;
 use zonecast_fuzz::{ZONES, compile, read_all};
 
 const MAX_ZONE_SIZE: u64 = 1 << 20;
@@ -19,9 +20,9 @@ libfuzzer_sys::fuzz_target!(init: zonecast_fuzz::seed::transfer(), |input: &[u8]
             (message, rest) = after.split_at(after.len().min(u16::from_be_bytes(len).into()));
             match incoming.receive(message, 0).map(|reply| reply.map(|reply| reply.content)) {
                 Ok(None) => continue,
-                Ok(Some(Content::Whole(batch))) => {
-                    let (zone, _) = Zone::from_batches(held.apex(), vec![batch]);
-                    if !zone::check::zone(&zone).has_errors() {
+                Ok(Some(Content::Whole(sorter))) => {
+                    let (zone, _) = sorter.finish(held.apex(), Build::unwatched()).expect("nothing spills");
+                    if !zone::check::zone(&zone, Build::unwatched()).has_errors() {
                         read_all(&compile(&zone));
                     }
                 }

@@ -1,6 +1,7 @@
 //! Makes the RRSIGs of one name at a time, and reuses those that are still good (RFC 4035 §2.2).
 
 use std::ops::AddAssign;
+use std::sync::atomic::AtomicBool;
 
 use wire::{Name, RecordRef, Rrsig, Rtype, rdata};
 use zone::{Node, NodeBuf, Rrset, SetKey, ZoneRead};
@@ -41,6 +42,7 @@ pub(super) struct SigningJob<'a> {
     pub(super) denial_ttl: u32,
     /// Signatures that expire by then are replaced.
     pub(super) horizon: Time,
+    pub(super) has_failed: AtomicBool,
     previous: Option<&'a dyn ZoneRead>,
     /// The keys whose tag alone shows that they made a signature of the previous version.
     certain: Vec<Dnskey>,
@@ -61,7 +63,7 @@ impl<'a> SigningJob<'a> {
         let certain = keys.iter().filter(is_unique).cloned().collect();
         let (horizon, previous) =
             (now + signer.policy.refresh, previous.map(|previous| previous.zone));
-        Self { signer, now, denial_ttl, horizon, previous, certain }
+        Self { signer, now, denial_ttl, horizon, has_failed: false.into(), previous, certain }
     }
 
     pub(super) fn rrset_signer(&self) -> RrsetSigner<'_> {

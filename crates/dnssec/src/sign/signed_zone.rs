@@ -103,7 +103,7 @@ impl Cursor for Merge<'_> {
         }
         let Signed { made, apex, .. } = self.zone;
         let data = self.holds_data.then(|| self.data.view());
-        let made = (self.next_made < made.node_count()).then(|| made.node_at(self.next_made));
+        let made = (self.next_made < made.node_count()).then(|| made.walk_to(self.next_made));
         let (order, node) = match (data, made) {
             (Some(data), Some(made)) if data.owner == made.owner => {
                 join(data, made, &mut self.joined);

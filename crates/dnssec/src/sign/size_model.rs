@@ -1,7 +1,7 @@
 //! Records of the number and size that signing will add, made without cryptography.
 
 use wire::{Name, NameArray, Record, RecordRef, Rrsig, Rtype, Serial};
-use zone::{Node, NodeBuf, Zone, ZoneRead};
+use zone::{Node, NodeBuf, Sorter, ZoneRead};
 
 use super::apex::KEY_TYPES;
 use super::{Denial, Policy, choose};
@@ -70,7 +70,7 @@ impl SigningSizeModel {
             let views = |records| <[Record]>::iter(records).map(Record::view);
             if !made.is_empty() {
                 made_bytes +=
-                    Zone::heap_bytes_for(NodeBuf::from_records(owner, views(made)).view());
+                    Sorter::heap_bytes_for(NodeBuf::from_records(owner, views(made)).view());
             }
             emit(NodeBuf::from_records(owner, views(data).chain(views(made))).view());
         };

@@ -1,17 +1,22 @@
 //! Signs a whole zone on all threads of the current pool.
 
-use std::collections::HashMap;
+use std::mem::{replace, take};
+use std::sync::atomic::Ordering::Relaxed;
 
-use rayon::prelude::*;
+use budget::{Build, Phase, TableWriter};
 use wire::nsec3::{Hash, Params};
 use wire::{Name, NameArray, RecordRef};
-use zone::{Batch, Node, Place, Span, Zone, ZoneRead};
+use zerocopy::{FromBytes, Immutable, IntoBytes};
+use zone::{Batch, Node, Place, Sorter, Span, TypeBitmaps, ZoneRead};
 
 use super::apex::denial_ttl;
 use super::rrsig::{RrsetSigner, SigningJob};
 use super::{Counts, Denial, Previous, Signed, Signer};
-use crate::walk::{NodeKind, between, fold_in_parallel, next_visible, walk};
+use crate::walk::{NodeKind, between, next_visible, walk};
 use crate::{Error, Time};
+
+/// What is made for so many nodes fills about a part of the budget.
+const NODES_PER_PART: usize = 4096;
 
 impl Signer {
     /// Signs `source`, whose own signatures and denial records are left out.
@@ -20,85 +25,132 @@ impl Signer {
         source: &'a dyn ZoneRead,
         previous: Option<Previous<'_>>,
         now: Time,
+        build: &Build,
     ) -> Result<(Signed<'a>, Counts), Error> {
         let apex = source.node(&self.apex).ok_or_else(|| Error::NoSoa(self.apex.clone()))?;
         let apex = self.apex_data(apex.view())?;
         let job = SigningJob::new(self, previous, denial_ttl(apex.view())?, now);
+        let (batch_len, mut counts) = (self.nodes_per_batch(), Counts::default());
+        let per_part = NODES_PER_PART / batch_len;
+        let mut made = Sorter::new(build.budget());
+        let mut keep = |output: &mut Output| {
+            replace(&mut output.outcome, Ok(()))?;
+            counts += take(&mut output.counts);
+            made.push(take(&mut output.made));
+            Ok::<_, Error>(made.spill_if_full(Some(&self.apex), build)?)
+        };
 
-        let spans = source.spans(self.nodes_per_batch());
-        let sign_span =
-            |part: &mut ThreadOutput<'_>, span| part.sign_span(&job, source, apex.view(), span);
+        let (mut links, mut bitmaps) = (TableWriter::new(build.budget()), TypeBitmaps::default());
+        let empty = self.policy.nsec3().map(|_| bitmaps.number_of(&[]));
+        let spans = source.spans(batch_len);
         // The first span has the key sets. A KSK's token that hangs must hold no thread of the pool.
         let has_token = self.key_signers.iter().any(|key| !key.tokens().is_empty());
         let (first, others) = spans.split_at(spans.len().min(has_token.into()));
-        let mut first_part = ThreadOutput::new(&job);
-        first.iter().try_for_each(|span| sign_span(&mut first_part, span))?;
-        let mut parts = fold_in_parallel(others.iter(), || ThreadOutput::new(&job), sign_span)?;
-        parts.push(first_part);
-        let (links, bitmaps) = sorted_links(&mut parts);
-        let sign_links = |part: &mut ThreadOutput<'_>, start: usize| {
-            let ThreadOutput { rrset_signer, made, .. } = part;
-            (start..links.len().min(start + self.nodes_per_batch())).try_for_each(|index| {
-                let (link, next) = (links[index], links[(index + 1) % links.len()]);
-                rrset_signer.nsec3(
-                    link.hash,
-                    next.hash,
-                    &bitmaps[link.bitmap as usize],
-                    &mut into(made),
-                )
-            })?;
-            rrset_signer.flush(&mut into(made))
+        for spans in [first, others] {
+            let sign = |span: usize, output: &mut Output| {
+                output.run(&job, |output, signer| {
+                    output.sign_span(signer, source, apex.view(), &spans[span])
+                });
+            };
+            build.step_of(Phase::Signing, spans.len()).in_order(
+                spans.len(),
+                per_part,
+                sign,
+                |it| {
+                    let numbers = bitmaps.absorb(take(&mut it.bitmaps));
+                    for Nsec3Name { hash, bitmap } in it.links.drain(..) {
+                        links.push(Nsec3Name { hash, bitmap: numbers[bitmap as usize] })?;
+                    }
+                    keep(it)
+                },
+            )?;
+        }
+
+        // A span takes the names above its first for empty. Where one is not, its real link wins.
+        let rank = |link: &Nsec3Name| (link.hash, Some(link.bitmap) == empty);
+        let links = links.finish()?.into_set(
+            |link| u32::from_be_bytes(link.hash.0.as_chunks().0[0]),
+            |a, b| rank(a).cmp(&rank(b)),
+            |a, b| a.hash == b.hash,
+        )?;
+        let sign_links = |batch: usize, output: &mut Output| {
+            let mut indexes = batch * batch_len..links.len().min((batch + 1) * batch_len);
+            links.passing(indexes.clone());
+            output.run(&job, |output, signer| {
+                indexes.try_for_each(|index| {
+                    let (link, next) = (links[index], links[(index + 1) % links.len()]);
+                    let bitmap = bitmaps.get(link.bitmap);
+                    signer.nsec3(link.hash, next.hash, bitmap, &mut into(&mut output.made))
+                })
+            });
         };
-        let starts = (0..links.len()).step_by(self.nodes_per_batch());
-        parts.extend(fold_in_parallel(starts, || ThreadOutput::new(&job), sign_links)?);
+        let batches = links.len().div_ceil(batch_len);
+        build.step_of(Phase::Signing, batches).in_order(batches, per_part, sign_links, keep)?;
         drop(links);
 
-        let mut rrset_signer = job.rrset_signer();
-        parts.iter().for_each(|part| rrset_signer.counts += part.rrset_signer.counts);
-        let batches = parts.into_iter().map(|part| part.made).collect();
-        let mut signed =
-            Signed::new(source, apex.view(), Zone::from_batches(&self.apex, batches).0);
-        let whole = Span { start: self.apex.clone(), end: None };
+        let mut signed = Signed::new(source, apex.view(), made.finish(&self.apex, build)?.0);
+        let (mut rrset_signer, whole) =
+            (job.rrset_signer(), Span { start: self.apex.clone(), end: None });
         if let Some(sealed) =
             rrset_signer.add_zonemd(signed.apex.view(), |visit| whole.for_each(&signed, visit))?
         {
             signed.apex = sealed;
         }
-        Ok((signed, rrset_signer.counts))
+        counts += rrset_signer.counts;
+        Ok((signed, counts))
     }
 }
 
-/// What one thread has made.
-struct ThreadOutput<'a> {
-    rrset_signer: RrsetSigner<'a>,
+/// What one thread has made of a batch of nodes or links.
+struct Output {
+    outcome: Result<(), Error>,
+    counts: Counts,
     made: Batch,
     links: Vec<Nsec3Name>,
-    /// A zone has few distinct type bitmaps, so links hold a number.
-    bitmaps: HashMap<Vec<u8>, u32>,
+    bitmaps: TypeBitmaps,
 }
 
 /// A name that the NSEC3 chain lists.
-#[derive(Clone, Copy)]
-struct Nsec3Name {
+#[derive(Clone, Copy, FromBytes, IntoBytes, Immutable)]
+#[repr(C)]
+pub(super) struct Nsec3Name {
     hash: Hash,
     bitmap: u32,
 }
 
-impl<'a> ThreadOutput<'a> {
-    fn new(job: &'a SigningJob<'a>) -> Self {
-        let (made, links, bitmaps) = Default::default();
-        Self { rrset_signer: job.rrset_signer(), made, links, bitmaps }
+impl Default for Output {
+    fn default() -> Self {
+        let (counts, made, links, bitmaps) = Default::default();
+        Self { outcome: Ok(()), counts, made, links, bitmaps }
+    }
+}
+
+impl Output {
+    fn run(
+        &mut self,
+        job: &SigningJob<'_>,
+        sign: impl FnOnce(&mut Self, &mut RrsetSigner<'_>) -> Result<(), Error>,
+    ) {
+        // The failure that was first will end the signing, and a token should be spared the rest.
+        if job.has_failed.load(Relaxed) {
+            return;
+        }
+        let mut signer = job.rrset_signer();
+        self.outcome =
+            sign(self, &mut signer).and_then(|()| signer.flush(&mut into(&mut self.made)));
+        self.counts = signer.counts;
+        job.has_failed.fetch_or(self.outcome.is_err(), Relaxed);
     }
 
     /// Signs the data and NSEC records of `span`, and gathers its NSEC3 links.
     fn sign_span(
         &mut self,
-        job: &SigningJob<'_>,
+        signer: &mut RrsetSigner<'_>,
         source: &dyn ZoneRead,
         apex: Node<'_>,
         span: &Span,
     ) -> Result<(), Error> {
-        let policy = &job.signer.policy;
+        let policy = &signer.job.signer.policy;
         // The last name that the chain lists, and its bitmap.
         let (mut last, mut bitmap) = (None::<NameArray>, Vec::new());
         walk(source, span, |node, kind| {
@@ -108,7 +160,7 @@ impl<'a> ThreadOutput<'a> {
                 return Ok(());
             }
             if let Some(last) = last.as_ref().filter(|_| policy.denial == Denial::Nsec) {
-                self.rrset_signer.nsec(last, node.owner, &bitmap, &mut into(&mut self.made))?;
+                signer.nsec(last, node.owner, &bitmap, &mut into(&mut self.made))?;
             }
             bitmap.clear();
             kind.write_bitmap(node, policy.denial == Denial::Nsec, &mut bitmap);
@@ -120,41 +172,19 @@ impl<'a> ThreadOutput<'a> {
                 }
             }
             last = Some(node.owner.into());
-            self.rrset_signer.sign_data(node, kind, &mut into(&mut self.made))
+            signer.sign_data(node, kind, &mut into(&mut self.made))
         })?;
         if let Some(last) = last.filter(|_| policy.denial == Denial::Nsec) {
             let next = next_visible(source, &last);
-            self.rrset_signer.nsec(&last, &next, &bitmap, &mut into(&mut self.made))?;
+            signer.nsec(&last, &next, &bitmap, &mut into(&mut self.made))?;
         }
-        self.rrset_signer.flush(&mut into(&mut self.made))
+        Ok(())
     }
 
     fn link(&mut self, params: Params<'_>, name: &Name, bitmap: &[u8]) {
-        let next = self.bitmaps.len() as u32;
-        let known = self.bitmaps.get(bitmap).copied();
-        let bitmap = known.unwrap_or_else(|| *self.bitmaps.entry(bitmap.into()).or_insert(next));
+        let bitmap = self.bitmaps.number_of(bitmap);
         self.links.push(Nsec3Name { hash: params.hash(name), bitmap });
     }
-}
-
-/// The links of all parts in the chain's order, and the bitmaps that they number.
-fn sorted_links(parts: &mut [ThreadOutput<'_>]) -> (Vec<Nsec3Name>, Vec<Vec<u8>>) {
-    let mut links = Vec::with_capacity(parts.iter().map(|part| part.links.len()).sum());
-    let mut bitmaps = Vec::new();
-    for part in parts {
-        let base = bitmaps.len();
-        bitmaps.resize(base + part.bitmaps.len(), Vec::new());
-        part.bitmaps.drain().for_each(|(bitmap, number)| bitmaps[base + number as usize] = bitmap);
-        let renumbered = |link: Nsec3Name| Nsec3Name { bitmap: link.bitmap + base as u32, ..link };
-        links.extend(std::mem::take(&mut part.links).into_iter().map(renumbered));
-    }
-    // A span takes the names above its first for empty. Where one is not, its real link wins.
-    let is_empty = |link: &Nsec3Name| bitmaps[link.bitmap as usize].is_empty();
-    links.par_sort_unstable_by(|a, b| {
-        a.hash.cmp(&b.hash).then_with(|| is_empty(a).cmp(&is_empty(b)))
-    });
-    links.dedup_by_key(|link| link.hash);
-    (links, bitmaps)
 }
 
 fn into(batch: &mut Batch) -> impl FnMut(RecordRef<'_>) {

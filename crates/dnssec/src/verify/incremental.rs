@@ -39,7 +39,7 @@ impl Verifier<'_> {
 
         let touched = touched(old, new, changes);
         let mut report = self.report();
-        report.in_parallel(touched.chunks(NODES_PER_BATCH), |report, nodes| {
+        report.in_parallel(&Vec::from_iter(touched.chunks(NODES_PER_BATCH)), |report, nodes| {
             nodes.iter().for_each(|(node, kind)| keys.check_node(node.view(), *kind, report));
         });
         match params {

@@ -6,17 +6,21 @@ mod rrsig;
 
 use std::collections::{BTreeSet, HashSet};
 use std::convert::Infallible;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use budget::{Build, Phase};
 use wire::{Name, Record, Rtype, Serial};
 use zone::{Finding, Findings, Node, NodeBuf, Place, SetKey, Severity, Span, ZoneRead};
 
-use crate::walk::{fold_in_parallel, walk};
+use crate::walk::walk;
 use crate::zonemd::{Digester, Zonemd};
 use crate::{Denial, Time};
 use rrsig::Keys;
 pub(crate) use rrsig::MAX_SIGNATURES_PER_SET;
 
 const NODES_PER_BATCH: usize = 256;
+/// What a batch leaves is small, so many are handed out before the threads wait for each other.
+const BATCHES_PER_PART: usize = 16;
 const SIGN_AGAIN: &str = "sign the zone again";
 
 #[derive(Clone, Copy)]
@@ -28,6 +32,7 @@ pub struct Verifier<'a> {
     pub place: &'a (dyn Fn(&Name, SetKey) -> Place + Sync),
     /// The records that the file has with another TTL than their set.
     pub overruled: &'a [Record],
+    pub build: &'a Build,
 }
 
 /// What was checked. The zone is valid only if no finding is an error.
@@ -48,7 +53,8 @@ pub struct Verdict {
 
 impl Verifier<'_> {
     pub fn at(now: Time) -> Self {
-        Self { now, is_compact: false, place: &|_, _| Place::NOWHERE, overruled: &[] }
+        let build = Build::unwatched();
+        Self { now, is_compact: false, place: &|_, _| Place::NOWHERE, overruled: &[], build }
     }
 
     /// Checks all of `zone`, on all threads of the current pool.
@@ -58,7 +64,7 @@ impl Verifier<'_> {
         let (keys, mut report) = (Keys::at(apex), self.report());
         if keys.check(apex, &mut report) {
             let spans = zone.spans(NODES_PER_BATCH);
-            report.in_parallel(spans.iter(), |report, span| {
+            report.in_parallel(&spans, |report, span| {
                 let Ok(()) = walk(zone, span, |node, kind| {
                     keys.check_node(node, kind, report);
                     Ok::<_, Infallible>(())
@@ -95,13 +101,15 @@ impl Verifier<'_> {
     }
 
     fn report(&self) -> Report<'_> {
-        Report { verifier: *self, verdict: Verdict::default() }
+        Report { verifier: *self, earlier_errors: 0, verdict: Verdict::default() }
     }
 }
 
 /// One thread's part of a verdict.
 struct Report<'a> {
     verifier: Verifier<'a>,
+    /// Those of the parts that were done when this one began.
+    earlier_errors: usize,
     verdict: Verdict,
 }
 
@@ -124,24 +132,33 @@ impl Report<'_> {
         });
     }
 
-    fn in_parallel<T: Send>(
-        &mut self,
-        items: impl ExactSizeIterator<Item = T> + Send,
-        check: impl Fn(&mut Report<'_>, T) + Sync + Send,
-    ) {
-        let verifier = self.verifier;
-        let start = || verifier.report();
-        let Ok(parts) = fold_in_parallel(items, start, |report, item| {
-            check(report, item);
-            Ok::<_, Infallible>(())
-        });
-        for Report { verdict, .. } in parts {
+    fn in_parallel<T: Sync>(&mut self, items: &[T], check: impl Fn(&mut Report<'_>, &T) + Sync) {
+        let (verifier, errors) = (self.verifier, AtomicUsize::new(self.error_count()));
+        let work = |index: usize, verdict: &mut Verdict| {
+            let mut report = Report { earlier_errors: errors.load(Relaxed), ..verifier.report() };
+            check(&mut report, &items[index]);
+            errors.fetch_add(report.verdict.findings.count(Severity::Error), Relaxed);
+            *verdict = report.verdict;
+        };
+        let step = verifier.build.step_of(Phase::Verifying, items.len());
+        let checked = step.in_order(items.len(), BATCHES_PER_PART, work, |part| {
+            let verdict = std::mem::take(part);
             self.verdict.is_cut_short |= verdict.is_cut_short;
             self.verdict.findings.append(verdict.findings);
             self.verdict.signatures += verdict.signatures;
             self.verdict.unchecked.extend(verdict.unchecked);
             verdict.earliest_expiry.inspect(|&time| self.note_expiry(time));
-        }
+            Ok(())
+        });
+        checked.unwrap_or_else(|error| self.give_up(&error));
+    }
+
+    fn error_count(&self) -> usize {
+        self.earlier_errors + self.verdict.findings.count(Severity::Error)
+    }
+
+    fn give_up(&mut self, error: &budget::Error) {
+        self.verdict.findings.push(error.into());
     }
 
     fn note_expiry(&mut self, time: Time) {

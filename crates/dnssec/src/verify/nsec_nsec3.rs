@@ -1,12 +1,11 @@
 //! Checks that the NSEC or NSEC3 chain is closed, and lists just the zone's names and types.
 
 use std::convert::Infallible;
-use std::sync::atomic::{AtomicBool, Ordering};
 
-use rayon::prelude::*;
+use budget::Phase;
 use wire::nsec3::{Hash, Nsec3, OPT_OUT, Params};
 use wire::{Name, NameArray, Rtype, bitmap};
-use zone::{Node, SetKey, Span, ZoneRead};
+use zone::{Node, Nsec3Chain, SetKey, Span, ZoneRead};
 
 use super::Report;
 use crate::Denial;
@@ -24,7 +23,7 @@ pub(super) fn check_whole(
     match zone::active_nsec3_params(apex) {
         Some(params) => return check_nsec3_chain(zone, params, spans, report),
         None if apex.has(Rtype::NSEC) => {
-            report.in_parallel(spans.iter(), |report, span| check_nsec_span(zone, span, report));
+            report.in_parallel(spans, |report, span| check_nsec_span(zone, span, report));
         }
         None => report.error(apex.owner, SetKey::data(Rtype::SOA), || {
             format!("`{}` has neither an NSEC nor a usable NSEC3PARAM", apex.owner)
@@ -91,28 +90,28 @@ pub(super) struct Nsec3Fields {
 
 impl Nsec3Fields {
     pub(super) fn at(node: Node<'_>, apex: &Name, params: Params<'_>) -> Option<Self> {
-        let (hash, Nsec3 { flags, next, bitmap, .. }) = zone::chain_link(node, apex, params)?;
-        let next = Hash(next.try_into().ok()?);
-        // Validators ignore a record with any other flag (RFC 5155 §8.2).
-        (flags <= OPT_OUT).then(|| Self {
-            hash,
-            next,
-            opts_out: flags == OPT_OUT,
-            bitmap: bitmap.into(),
-        })
+        let (hash, nsec3) = zone::chain_link(node, apex, params).filter(|it| counts(&it.1))?;
+        let next = Hash(nsec3.next.try_into().ok()?);
+        Some(Self { hash, next, opts_out: nsec3.flags == OPT_OUT, bitmap: nsec3.bitmap.into() })
     }
 
     pub(super) fn check_next(&self, next: Option<Hash>, apex: &Name, report: &mut Report<'_>) {
         if Some(self.next) != next {
-            let (owner, claimed) = (hashed_owner(self.hash, apex), hashed_owner(self.next, apex));
-            report.error(&owner, NSEC3, || {
-                format!(
-                    "the NSEC3 `{}` points to `{}`, which is not the next link",
-                    &*owner, &*claimed
-                )
-            });
+            report_wrong_next(self.hash, self.next, apex, report);
         }
     }
+}
+
+/// Validators ignore a record with any other flag than opt-out (RFC 5155 §8.2).
+fn counts(nsec3: &Nsec3<'_>) -> bool {
+    nsec3.flags <= OPT_OUT
+}
+
+fn report_wrong_next(hash: Hash, next: Hash, apex: &Name, report: &mut Report<'_>) {
+    let (owner, claimed) = (hashed_owner(hash, apex), hashed_owner(next, apex));
+    report.error(&owner, NSEC3, || {
+        format!("the NSEC3 `{}` points to `{}`, which is not the next link", &*owner, &*claimed)
+    });
 }
 
 /// Lookups in an NSEC3 chain.
@@ -150,30 +149,20 @@ pub(super) fn check_nsec3(
 
 struct WholeChain<'a> {
     params: Params<'a>,
-    /// In order, and whether a name has claimed each.
-    links: Vec<(Nsec3Fields, AtomicBool)>,
-}
-
-impl WholeChain<'_> {
-    fn search(&self, name: &Name) -> Result<usize, usize> {
-        self.links.binary_search_by_key(&self.params.hash(name), |(link, _)| link.hash)
-    }
+    links: Nsec3Chain,
 }
 
 impl Chain for WholeChain<'_> {
     fn claim(&self, name: &Name) -> Option<Box<[u8]>> {
-        let (link, is_claimed) = &self.links[self.search(name).ok()?];
-        is_claimed.store(true, Ordering::Relaxed);
-        Some(link.bitmap.clone())
+        Some(self.links.bitmap(self.links.claim(self.params.hash(name)).ok()?).into())
     }
 
     fn lists(&self, name: &Name) -> bool {
-        self.search(name).is_ok()
+        self.links.find(self.params.hash(name)).is_ok()
     }
 
     fn is_opted_out(&self, name: &Name) -> bool {
-        let (Ok(index) | Err(index)) = self.search(name);
-        self.links[..index].last().or(self.links.last()).is_some_and(|(link, _)| link.opts_out)
+        matches!(self.links.find(self.params.hash(name)), Err(Some(cover)) if cover.flags == OPT_OUT)
     }
 }
 
@@ -184,13 +173,15 @@ fn check_nsec3_chain(
     report: &mut Report<'_>,
 ) -> Denial {
     let apex = zone.apex();
-    let links_of = |span: &Span| {
-        let mut links = Vec::new();
-        span.for_each(zone, |node| links.extend(Nsec3Fields::at(node, apex, params)));
-        links.into_iter().map(|link| (link, AtomicBool::new(false)))
-    };
-    let chain = WholeChain { params, links: spans.par_iter().flat_map_iter(links_of).collect() };
-    report.in_parallel(spans.iter(), |report, span| {
+    let chain =
+        match Nsec3Chain::gather(zone, params, counts, (report.verifier.build, Phase::Verifying)) {
+            Ok(links) => WholeChain { params, links },
+            Err(error) => {
+                report.give_up(&error);
+                return Denial::Nsec3;
+            }
+        };
+    report.in_parallel(spans, |report, span| {
         // The last name, and the last that needs a link. The names above them are checked.
         let mut last = [None::<NameArray>, None];
         let Ok(()) = walk(zone, span, |node, kind| {
@@ -215,18 +206,15 @@ fn check_nsec3_chain(
             Ok::<_, Infallible>(())
         });
     });
-    for ((link, is_claimed), (next, _)) in
-        chain.links.iter().zip(chain.links.iter().cycle().skip(1))
-    {
-        link.check_next(Some(next.hash), apex, report);
-        if !is_claimed.load(Ordering::Relaxed) {
-            let owner = hashed_owner(link.hash, apex);
-            report.error(&owner, NSEC3, || {
-                format!("the NSEC3 `{}` matches no name of the zone", &*owner)
-            });
-        }
+    for (link, _) in chain.links.breaks() {
+        report_wrong_next(link.hash, link.next, apex, report);
     }
-    if chain.links.iter().any(|(link, _)| link.opts_out) {
+    for link in chain.links.unclaimed() {
+        let owner = hashed_owner(link.hash, apex);
+        let message = || format!("the NSEC3 `{}` matches no name of the zone", &*owner);
+        report.error(&owner, NSEC3, message);
+    }
+    if chain.links.links().iter().any(|link| link.flags == OPT_OUT) {
         Denial::Nsec3OptOut
     } else {
         Denial::Nsec3

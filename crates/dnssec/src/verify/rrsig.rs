@@ -95,7 +95,7 @@ impl Keys {
         report: &mut Report<'_>,
     ) {
         // Each forged signature can cost four RSA checks, and more errors would not be shown.
-        if report.verdict.findings.count(Severity::Error) >= Findings::CAP {
+        if report.error_count() >= Findings::CAP {
             report.verdict.is_cut_short = true;
             return;
         }

@@ -59,8 +59,14 @@ fn each_signature_has_the_ttl_of_its_set_and_a_new_ttl_makes_a_new_one() {
     assert_eq!([Rtype::A, Rtype::TXT].map(|rtype| ttls(&signed, rtype)), [(100, 100), (200, 200)]);
 
     let source = zone("a 50 A 192.0.2.1\na 200 TXT x");
-    let (whole, counts) =
-        signer.sign_zone(&source, Some(Previous { zone: &signed, is_trusted: true }), NOW).unwrap();
+    let (whole, counts) = signer
+        .sign_zone(
+            &source,
+            Some(Previous { zone: &signed, is_trusted: true }),
+            NOW,
+            budget::Build::unwatched(),
+        )
+        .unwrap();
     let change =
         Changeset { removed: vec![], added: zonefile::records(ORIGIN, "a 50 A 192.0.2.1") };
     let changed =
@@ -84,8 +90,9 @@ fn keys_whose_tags_are_equal_or_one_apart_are_both_used() {
         let mut previous = one;
         for new_signatures in [9, 0] {
             let reused = Some(Previous { zone: &previous, is_trusted: true });
-            let (both, counts) =
-                signer(&keys, Denial::Nsec).sign_zone(&previous, reused, NOW).unwrap();
+            let (both, counts) = signer(&keys, Denial::Nsec)
+                .sign_zone(&previous, reused, NOW, budget::Build::unwatched())
+                .unwrap();
             assert_eq!(counts.signatures_new, new_signatures);
             assert_eq!(Verifier::at(NOW).verify_zone(&both).signatures, 12);
             previous = copy(&both);

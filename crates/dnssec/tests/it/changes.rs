@@ -78,7 +78,8 @@ fn a_zone_of_many_spans_is_signed_whole_and_a_change_touches_little_of_it() {
     for (denial, links, records) in [(CHAINS[0], 602, 8), (CHAINS[1], 603, 8), (CHAINS[2], 304, 8)]
     {
         let (signer, source) = (any_signer(denial), zone(lines));
-        let (signed, counts) = signer.sign_zone(&source, None, NOW).unwrap();
+        let (signed, counts) =
+            signer.sign_zone(&source, None, NOW, budget::Build::unwatched()).unwrap();
         assert_eq!(counts.denial_records, links);
         assert_valid(&signed, NOW);
         let change =
@@ -94,8 +95,14 @@ fn only_signatures_that_are_still_good_are_reused() {
     let signed = sign(&signer, &zone("a A 192.0.2.1\nb A 192.0.2.2"));
     let edited = zonefile::zone(ORIGIN, &text(&signed).replace("192.0.2.2", "192.0.2.3"));
     let new_signatures = |zone: &Zone, now| {
-        let (again, counts) =
-            signer.sign_zone(zone, Some(Previous { zone, is_trusted: false }), now).unwrap();
+        let (again, counts) = signer
+            .sign_zone(
+                zone,
+                Some(Previous { zone, is_trusted: false }),
+                now,
+                budget::Build::unwatched(),
+            )
+            .unwrap();
         assert_valid(&again, now);
         counts.signatures_new
     };

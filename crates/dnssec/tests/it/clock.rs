@@ -53,7 +53,9 @@ fn a_year_with_rollovers_and_restarts_never_has_an_expired_signature() {
         let none = Changeset::default();
         if !signer.can_sign_incrementally(&served, now) || renewal.is_late(&policy, now) {
             let previous = Some(Previous { zone: &before, is_trusted: true });
-            served = copy(&signer.sign_zone(&before, previous, now).unwrap().0);
+            served = copy(
+                &signer.sign_zone(&before, previous, now, budget::Build::unwatched()).unwrap().0,
+            );
             renewal = Renewal::new(&signer, &served, now);
         } else if renewal.due(&policy) <= now {
             let change;

@@ -48,7 +48,7 @@ fn any_signer(denial: Denial) -> Signer {
 }
 
 fn sign(signer: &Signer, source: &Zone) -> Zone {
-    copy(&signer.sign_zone(source, None, NOW).unwrap().0)
+    copy(&signer.sign_zone(source, None, NOW, budget::Build::unwatched()).unwrap().0)
 }
 
 fn records(zone: &impl ZoneRead) -> Vec<Record> {

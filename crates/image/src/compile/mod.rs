@@ -1,8 +1,10 @@
 //! Compiles a zone in three passes: a survey, the NSEC3 chain, then the nodes that link to it.
 //!
-//! The output is streamed, and does not depend on how the zone was split among threads.
+//! The output is streamed, and does not depend on how the zone was split among threads, or on
+//! the memory budget.
 
 mod estimate;
+mod hash_table;
 mod survey;
 mod walk;
 
@@ -10,6 +12,7 @@ use std::io::{self, Write};
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
+use budget::{Build, Phase, Step, Table, TableWriter};
 use wire::nsec3::{Hash, Params};
 use wire::{Name, NameArray, Rtype};
 use zerocopy::IntoBytes;
@@ -17,13 +20,14 @@ use zerocopy::little_endian::U32;
 use zone::{Span, ZoneRead, active_nsec3_params};
 
 pub use self::estimate::{Estimate, Estimator};
+use self::hash_table::{HashTable, Listed};
 use self::survey::Survey;
 use self::walk::ParallelWalk;
 use crate::bytes::align;
 use crate::item::Encoder;
 use crate::layout::{CACHE_LINE, Trailer};
 use crate::name_hash;
-use crate::names::{Bucket, LANDMARK_EVERY, buckets_for, enter, prefetch_entry};
+use crate::names::LANDMARK_EVERY;
 use crate::node::{Nsec3Ref, Nsec3RefSlot, SplitNode};
 use crate::nsec3_index::{ChainSlot, narrow, prefix, range_starts};
 use crate::pool::{PlacedPool, Replay};
@@ -33,6 +37,9 @@ const NODES_PER_SPAN: usize = 4096;
 /// So many searches of an index wait for memory together.
 const SEARCHES: usize = 32;
 
+/// The survey, the chain and the nodes.
+const PASSES: usize = 3;
+
 /// A zone that has been surveyed.
 pub(crate) struct Plan<'a, Z> {
     zone: &'a Z,
@@ -41,49 +48,57 @@ pub(crate) struct Plan<'a, Z> {
     spans: Vec<Span>,
     survey: Survey,
     shift: u8,
+    build: &'a Build,
+    step: Step<'a>,
 }
 
 impl<'a, Z: ZoneRead> Plan<'a, Z> {
-    pub(crate) fn new(zone: &'a Z) -> io::Result<Self> {
-        Self::with_spans(zone, NODES_PER_SPAN)
+    pub(crate) fn new(zone: &'a Z, build: &'a Build) -> io::Result<Self> {
+        Self::with_limits(zone, build, NODES_PER_SPAN, u32::MAX)
     }
 
-    fn with_spans(zone: &'a Z, nodes_a_span: usize) -> io::Result<Self> {
+    fn with_limits(
+        zone: &'a Z,
+        build: &'a Build,
+        nodes_a_span: usize,
+        max_units: u32,
+    ) -> io::Result<Self> {
         let mut params = Vec::new();
         if let Some(active) = zone.nodes().next().and_then(active_nsec3_params) {
             active.write(0, &mut params);
         }
         let spans = zone.spans(nodes_a_span);
-        let survey =
-            Survey::of(&ParallelWalk { zone, params: parse_params(&params), spans: &spans })?;
-        let shift = survey.shift().ok_or_else(|| {
+        let step = build.step_of(Phase::Compiling, PASSES * spans.len());
+        let walk = ParallelWalk { zone, params: parse_params(&params), spans: &spans, step: &step };
+        let survey = Survey::of(&walk, build.budget())?;
+        let shift = survey.shift(max_units.into()).ok_or_else(|| {
             io::Error::other(format!("the zone `{}` is larger than 256 GiB", zone.apex()))
         })?;
-        Ok(Self { zone, params, spans, survey, shift })
+        Ok(Self { zone, params, spans, survey, shift, build, step })
     }
 
     /// Whether the zone has a hash table, which is fastest if the zone starts on a cache line.
     pub(crate) fn is_indexed(&self) -> bool {
-        self.survey.nodes > LANDMARK_EVERY
+        self.survey.counts.nodes > LANDMARK_EVERY
     }
 
     pub(crate) fn write(self, out: &mut (impl Write + Send)) -> io::Result<()> {
-        let Self { zone, params, spans, survey, shift } = self;
-        let (pool_section, pool) = survey.pool.lay_out(shift);
-        out.write_all(&pool_section)?;
-        let pool_units = (pool_section.len() >> shift) as u32;
-        drop(pool_section);
+        let Self { zone, params, spans, survey, shift, build, step } = self;
+        let Survey { counts, pool, pool_reservation, hashes, servers, before } = survey;
+        let (pool_units, pool) = pool.write(shift, out)?;
         let mut passes = Passes {
-            walk: ParallelWalk { zone, params: parse_params(&params), spans: &spans },
+            walk: ParallelWalk { zone, params: parse_params(&params), spans: &spans, step: &step },
+            build,
             pool,
             shift,
-            chain_ranges: range_starts(&survey.hashes),
-            hashes: survey.hashes,
-            chain_index: Vec::new(),
+            before,
+            chain_ranges: range_starts(&hashes),
+            hashes: &hashes,
+            chain_index: &[],
         };
-        let chain;
-        (chain, passes.chain_index) = passes.write_chain(&survey.links_before, out)?;
-        let nodes = passes.write_nodes(survey.nodes, &survey.servers, out)?;
+        let (chain, chain_index) = passes.write_chain(out)?;
+        passes.chain_index = &chain_index;
+        let nodes = passes.write_nodes(counts.nodes, &servers, out)?;
 
         let wildcard = NameArray::child(b"*", zone.apex()).ok();
         let wildcard = (wildcard.zip(passes.chain_params()))
@@ -104,28 +119,31 @@ impl<'a, Z: ZoneRead> Plan<'a, Z> {
             buckets: count(nodes.buckets.len()),
             wildcard_link: wildcard.map_or(u32::MAX, |link| link.reference).into(),
             wildcard_matches: wildcard.is_some_and(|link| link.matches).into(),
-            records: survey.tally.records.into(),
-            wire_bytes: survey.tally.bytes.into(),
-            digest: survey.tally.digest.into(),
+            records: counts.tally.records.into(),
+            wire_bytes: counts.tally.bytes.into(),
+            digest: counts.tally.digest.into(),
         };
-        let indexes = [
-            nodes.landmarks.as_bytes(),
-            nodes.nsec_owners.as_bytes(),
-            passes.chain_index.as_bytes(),
-            passes.chain_ranges.as_bytes(),
-        ];
-        let sections = [pool_units, chain, nodes.units].map(|units| (units as usize) << shift);
-        let len: usize = sections.into_iter().chain(indexes.map(<[u8]>::len)).sum();
-        let padding = if nodes.buckets.is_empty() { 0 } else { len.wrapping_neg() % CACHE_LINE };
-        let padding = &[0; CACHE_LINE][..padding];
-        let end = [
-            padding,
-            nodes.buckets.as_bytes(),
-            &params,
-            zone.apex().as_bytes(),
-            trailer.as_bytes(),
-        ];
-        indexes.iter().chain(&end).try_for_each(|bytes| out.write_all(bytes))
+        let chain_ranges = passes.chain_ranges;
+        // The hash table may need all the room that the budget has.
+        drop((passes.pool, pool_reservation, servers));
+        drop(hashes);
+
+        let (landmarks, nsec_owners) = (nodes.landmarks.finish()?, nodes.nsec_owners.finish()?);
+        let references = landmarks.parts().chain(nsec_owners.parts()).map(IntoBytes::as_bytes);
+        let indexes = references.chain(chain_index.parts().map(IntoBytes::as_bytes));
+        let mut len =
+            [pool_units, chain, nodes.units].map(|it| (it as usize) << shift).iter().sum::<usize>();
+        for bytes in indexes.chain([chain_ranges.as_bytes()]) {
+            out.write_all(bytes)?;
+            len += bytes.len();
+        }
+        drop((landmarks, nsec_owners, chain_index));
+        if nodes.buckets.len() > 0 {
+            out.write_all(&[0; CACHE_LINE][..len.wrapping_neg() % CACHE_LINE])?;
+            nodes.buckets.write(build, out)?;
+        }
+        let end = [&params, zone.apex().as_bytes(), trailer.as_bytes()];
+        end.iter().try_for_each(|bytes| out.write_all(bytes))
     }
 }
 
@@ -136,20 +154,22 @@ fn parse_params(params: &[u8]) -> Option<Params<'_>> {
 /// What the two writing passes share.
 struct Passes<'a, Z> {
     walk: ParallelWalk<'a, Z>,
+    build: &'a Build,
     pool: PlacedPool,
     shift: u8,
-    hashes: Vec<Hash>,
+    /// As [`Survey::before`].
+    before: Vec<(usize, usize)>,
+    hashes: &'a [Hash],
     chain_ranges: Vec<U32>,
-    chain_index: Vec<ChainSlot>,
+    chain_index: &'a [ChainSlot],
 }
 
-#[derive(Default)]
 struct NodeIndexes {
     units: u32,
     count: usize,
-    landmarks: Vec<U32>,
-    nsec_owners: Vec<U32>,
-    buckets: Vec<Bucket>,
+    landmarks: TableWriter<U32>,
+    nsec_owners: TableWriter<U32>,
+    buckets: HashTable,
 }
 
 /// The links or the nodes of a span, and what the indexes need of each.
@@ -185,48 +205,55 @@ struct Placed {
 
 impl<Z: ZoneRead> Passes<'_, Z> {
     /// Gives the section's size in units, and its index.
-    fn write_chain(
-        &self,
-        links_before: &[usize],
-        out: &mut (impl Write + Send),
-    ) -> io::Result<(u32, Vec<ChainSlot>)> {
-        let (mut units, mut index) = (0, Vec::with_capacity(self.hashes.len()));
+    fn write_chain(&self, out: &mut (impl Write + Send)) -> io::Result<(u32, Table<ChainSlot>)> {
+        let (mut units, mut index) = (0, TableWriter::new(self.build.budget()));
         if self.hashes.is_empty() {
-            return Ok((units, index));
+            self.walk.step.advance(self.walk.spans.len() as u64);
+            return Ok((units, index.finish()?));
         }
         let encode = |span: usize, Encoded { bytes, entries }: &mut Encoded<(u32, u32)>| {
-            if links_before[span] == links_before.get(span + 1).map_or(self.hashes.len(), |&n| n) {
+            let links_before = self.before[span].0;
+            if links_before == self.before[span + 1].0 {
                 return;
             }
             let mut encoder = Encoder::new(&self.pool);
             self.walk.records(span, |split| {
                 let Some(link) = split.link else { return };
                 entries.push((prefix(&link.0), align(bytes, self.shift)));
-                let next_hash = self.hashes.get(links_before[span] + entries.len());
+                let next_hash = self.hashes.get(links_before + entries.len());
                 encoder.encode_link(split, link, self.walk.zone.apex(), next_hash, bytes);
             });
         };
-        self.walk.in_batches(encode, |encoded| {
-            index.extend(encoded.entries.iter().map(|&(prefix, reference)| ChainSlot {
-                prefix: prefix.into(),
-                reference: (units + reference).into(),
-            }));
+        self.walk.in_order(encode, |encoded| {
+            for &(prefix, reference) in &encoded.entries {
+                let (prefix, reference) = (prefix.into(), (units + reference).into());
+                index.push(ChainSlot { prefix, reference })?;
+            }
             units += encoded.write(self.shift, out)?;
             Ok(())
         })?;
-        Ok((units, index))
+        Ok((units, index.finish()?))
     }
 
     fn write_nodes(
         &self,
         count: usize,
-        servers: &[Vec<u32>],
+        servers: &Table<u32>,
         out: &mut (impl Write + Send),
     ) -> io::Result<NodeIndexes> {
-        let mut indexes = NodeIndexes { buckets: buckets_for(count), ..NodeIndexes::default() };
-        let (is_hashed, params) = (!indexes.buckets.is_empty(), self.chain_params());
+        let budget = self.build.budget();
+        let mut indexes = NodeIndexes {
+            units: 0,
+            count: 0,
+            landmarks: TableWriter::new(budget),
+            nsec_owners: TableWriter::new(budget),
+            buckets: HashTable::new(count, budget)?,
+        };
+        let (is_hashed, params) = (indexes.buckets.len() > 0, self.chain_params());
         let encode = |span: usize, Encoded { bytes, entries }: &mut Encoded<Placed>| {
-            let mut encoder = Encoder::new(Replay { pool: &self.pool, servers: &servers[span] });
+            let sets = self.before[span].1..self.before[span + 1].1;
+            servers.passing(sets.clone());
+            let mut encoder = Encoder::new(Replay { pool: &self.pool, servers: &servers[sets] });
             let mut unlinked = ArrayVec::new();
             self.walk.names(span, |split| {
                 if !split.needs_node() {
@@ -253,12 +280,11 @@ impl<Z: ZoneRead> Passes<'_, Z> {
                 *hash = hash.and_then(|_| Some(name()?.0.with_lowercase(name_hash)));
             }
         };
-        self.walk.in_batches(encode, |encoded| {
-            for nodes in encoded.entries.chunks(SEARCHES) {
-                let hashes = nodes.iter().filter_map(|node| node.hash);
-                hashes.for_each(|hash| prefetch_entry(&indexes.buckets, hash));
-                nodes.iter().for_each(|node| indexes.enter(node));
-            }
+        let mut listed = Vec::new();
+        self.walk.in_order(encode, |encoded| {
+            listed.clear();
+            encoded.entries.iter().try_for_each(|node| indexes.enter(node, &mut listed))?;
+            indexes.buckets.extend(&listed)?;
             indexes.units += encoded.write(self.shift, out)?;
             Ok(())
         })?;
@@ -308,18 +334,17 @@ impl<Z: ZoneRead> Passes<'_, Z> {
 
 impl NodeIndexes {
     #[inline]
-    fn enter(&mut self, node: &Placed) {
-        let reference = self.units + node.reference;
+    fn enter(&mut self, node: &Placed, listed: &mut Vec<Listed>) -> Result<(), budget::Error> {
+        let reference = U32::new(self.units + node.reference);
         if self.count > 0 && self.count.is_multiple_of(LANDMARK_EVERY) {
-            self.landmarks.push(reference.into());
+            self.landmarks.push(reference)?;
         }
         self.count += 1;
         if node.has_nsec {
-            self.nsec_owners.push(reference.into());
+            self.nsec_owners.push(reference)?;
         }
-        if let Some(hash) = node.hash {
-            enter(&mut self.buckets, hash, reference);
-        }
+        listed.extend(node.hash.map(|hash| Listed { hash: hash.into(), reference }));
+        Ok(())
     }
 }
 

@@ -3,6 +3,7 @@
 use std::io;
 use std::mem::take;
 
+use budget::{Budget, Reservation, Table, TableWriter};
 use wire::nsec3::Hash;
 use zone::{Tally, ZoneRead};
 
@@ -11,60 +12,87 @@ use crate::item::Encoder;
 use crate::layout::MAX_SHIFT;
 use crate::pool::{Pool, PoolCandidates};
 
-#[derive(Default)]
+/// The most that a node takes beyond its owner and its items: flags, a zero, a link and a length.
+const NODE_FRAMING: usize = 11;
+
 pub(super) struct Survey {
-    pub(super) tally: Tally,
+    pub(super) counts: Counts,
     pub(super) pool: Pool,
+    pub(super) pool_reservation: Reservation,
     /// The hashes of the active chain, ascending.
-    pub(super) hashes: Vec<Hash>,
-    /// For each span, how many of them come before it.
-    pub(super) links_before: Vec<usize>,
-    /// For each span, the pool's entries for its NS sets.
-    pub(super) servers: Vec<Vec<u32>>,
+    pub(super) hashes: Table<Hash>,
+    /// The pool's entry for each NS set in turn.
+    pub(super) servers: Table<u32>,
+    /// For each span and for the end, how many hashes and how many NS sets come before it.
+    pub(super) before: Vec<(usize, usize)>,
+}
+
+#[derive(Default)]
+pub(super) struct Counts {
+    pub(super) tally: Tally,
     pub(super) nodes: usize,
     name_bytes: u64,
+    /// No section is larger than this, if the pool has room for all that it is offered.
+    shared_bytes: u64,
 }
 
 /// What one span holds.
 #[derive(Default)]
 struct SpanSurvey {
-    tally: Tally,
+    counts: Counts,
     offers: PoolCandidates,
     hashes: Vec<Hash>,
-    nodes: usize,
-    name_bytes: u64,
 }
 
 impl Survey {
-    pub(super) fn of(walk: &ParallelWalk<'_, impl ZoneRead>) -> io::Result<Self> {
-        let mut whole = Self::default();
-        walk.in_batches(
+    pub(super) fn of(
+        walk: &ParallelWalk<'_, impl ZoneRead>,
+        budget: &'static Budget,
+    ) -> io::Result<Self> {
+        let (mut counts, mut pool) = (Counts::default(), Pool::default());
+        let (mut hashes, mut servers) = (TableWriter::new(budget), TableWriter::new(budget));
+        let (mut pool_reservation, mut before) =
+            (budget.reservation(), Vec::with_capacity(walk.spans.len() + 1));
+        walk.in_order(
             |span, part: &mut SpanSurvey| part.survey(walk, span),
             |part| {
-                whole.absorb(part);
-                Ok(())
+                before.push((hashes.len(), servers.len()));
+                counts.add(take(&mut part.counts));
+                servers.extend(&pool.absorb(&mut part.offers))?;
+                hashes.extend(&part.hashes)?;
+                part.hashes.clear();
+                Ok(pool_reservation.require(pool.heap_bytes())?)
             },
         )?;
-        Ok(whole)
+        before.push((hashes.len(), servers.len()));
+        let (hashes, servers) = (hashes.finish()?, servers.finish()?);
+        Ok(Self { counts, pool, pool_reservation, hashes, servers, before })
     }
 
-    /// The smallest unit with which 32 bits reach all of each section, even if nothing is shared.
-    pub(super) fn shift(&self) -> Option<u8> {
+    /// The smallest unit of which `max_units` are sure to reach all of each section.
+    pub(super) fn shift(&self, max_units: u64) -> Option<u8> {
         const MOST_FRAMING: u64 = 64;
-        let entries = (self.nodes + self.hashes.len() + self.pool.len()) as u64;
-        let content = self.tally.bytes + 4 * self.tally.records + self.name_bytes;
-        (0..=MAX_SHIFT).find(|shift| {
-            (content + entries * (MOST_FRAMING + (1 << shift))) >> shift <= u32::MAX.into()
-        })
+        let Counts { tally, nodes, name_bytes, shared_bytes } = self.counts;
+        let entries = (nodes + self.hashes.len() + self.pool.len()) as u64;
+        let content = match self.pool.is_full() {
+            true => tally.bytes + 4 * tally.records + name_bytes + entries * MOST_FRAMING,
+            false => shared_bytes.max(self.pool.heap_bytes()),
+        };
+        shift_for(content, entries, max_units)
     }
+}
 
-    fn absorb(&mut self, part: &mut SpanSurvey) {
-        self.tally += take(&mut part.tally);
-        self.servers.push(self.pool.absorb(&mut part.offers));
-        self.links_before.push(self.hashes.len());
-        self.hashes.append(&mut part.hashes);
-        self.nodes += take(&mut part.nodes);
-        self.name_bytes += take(&mut part.name_bytes);
+/// Each entry may be padded to a whole unit.
+pub(super) fn shift_for(content: u64, entries: u64, max_units: u64) -> Option<u8> {
+    (0..=MAX_SHIFT).find(|shift| (content + entries * ((1 << shift) - 1)) >> shift <= max_units)
+}
+
+impl Counts {
+    fn add(&mut self, other: Self) {
+        self.tally += other.tally;
+        self.nodes += other.nodes;
+        self.name_bytes += other.name_bytes;
+        self.shared_bytes += other.shared_bytes;
     }
 }
 
@@ -72,16 +100,20 @@ impl SpanSurvey {
     fn survey(&mut self, walk: &ParallelWalk<'_, impl ZoneRead>, span: usize) {
         let (mut encoder, mut scratch) =
             (Encoder::new(&mut self.offers), Vec::with_capacity(zone::USUAL_NODE_LEN));
+        let counts = &mut self.counts;
         walk.names(span, |split| {
-            self.tally += Tally::of(split.node);
+            counts.tally += Tally::of(split.node);
             if split.needs_node() {
-                self.nodes += 1;
-                self.name_bytes += split.node.owner.as_bytes().len() as u64;
+                let name_len = split.node.owner.as_bytes().len();
                 encoder.encode_items(split.node.owner, split.node_sets());
+                counts.nodes += 1;
+                counts.name_bytes += name_len as u64;
+                counts.shared_bytes += (NODE_FRAMING + name_len + encoder.items.len()) as u64;
             }
             if let Some(link) = split.link {
                 self.hashes.push(link.0);
                 encoder.encode_link(split, link, walk.zone.apex(), None, &mut scratch);
+                counts.shared_bytes += scratch.len() as u64;
                 scratch.clear();
             }
         });

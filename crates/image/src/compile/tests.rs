@@ -1,3 +1,4 @@
+use budget::Budget;
 use fastrand::Rng;
 use wire::{NameBuf, Record};
 use xxhash_rust::xxh3::xxh3_64;
@@ -51,7 +52,8 @@ fn random_zone(seed: u64, lines: usize) -> Zone {
 
 fn compiled(zone: &impl ZoneRead, nodes_a_span: usize, shift: u8) -> ZoneImage {
     let mut bytes = Vec::new();
-    Plan { shift, ..Plan::with_spans(zone, nodes_a_span).unwrap() }.write(&mut bytes).unwrap();
+    let plan = Plan::with_limits(zone, Build::unwatched(), nodes_a_span, u32::MAX).unwrap();
+    Plan { shift, ..plan }.write(&mut bytes).unwrap();
     ZoneImage::from_bytes(bytes).unwrap()
 }
 
@@ -63,7 +65,7 @@ fn text(zone: &impl ZoneRead) -> String {
 
 fn file_of(zone: &Zone) -> Vec<u8> {
     let mut writer = ImageWriter::new(Vec::new());
-    writer.add(zone, b"note").unwrap();
+    writer.add(zone, b"note", Build::unwatched()).unwrap();
     writer.finish().unwrap()
 }
 
@@ -98,6 +100,41 @@ fn the_bytes_depend_on_neither_the_split_nor_the_source() {
 }
 
 #[test]
+fn the_bytes_do_not_depend_on_the_budget() {
+    let delegations = (0..6000).map(|n| format!("d{n} NS ns{}.net.\nd{n} NSEC a NS\n", n % 9));
+    let text = text(&random_zone(1, 2000)) + &String::from_iter(delegations);
+    let (zone, budget) = (zonefile::zone("example.org", &text), Budget::leaked(16 << 10));
+    let spilled = ZoneImage::compile_within(&zone, &Build::new(budget)).unwrap();
+    assert!(spilled.view().link_count() > 10);
+    assert_eq!(budget.spilled_bytes(), spilled.as_bytes().len() as u64);
+    assert!(spilled.as_bytes() == ZoneImage::compile(&zone).unwrap().as_bytes());
+}
+
+#[test]
+fn a_pool_that_the_budget_cannot_hold_is_refused_with_the_budget_to_give() {
+    let text = String::from_iter((0..2000).map(|n| format!("d{n} NS ns{n}.net.\n")));
+    let build = Build::new(Budget::leaked(16 << 10));
+    let error = ZoneImage::compile_within(&zonefile::zone("org", &text), &build).unwrap_err();
+    assert!(error.to_string().contains("is too small for this zone; give"), "{error}");
+}
+
+#[test]
+fn units_grow_until_references_reach_the_end_of_each_section() {
+    let (zone, mut shifts) = (random_zone(1, 300), Vec::new());
+    for max_units in (6..17).rev().map(|bits| 1 << bits) {
+        let Ok(plan) = Plan::with_limits(&zone, Build::unwatched(), 64, max_units) else { break };
+        let mut bytes = Vec::new();
+        plan.write(&mut bytes).unwrap();
+        let image = ZoneImage::from_bytes(bytes).unwrap();
+        let Trailer { shift, pool, chain, nodes, .. } = image.view().trailer;
+        assert!([pool, chain, nodes].iter().all(|units| units.get() <= max_units));
+        assert_eq!(text(&image), text(&zone));
+        shifts.push(*shift);
+    }
+    assert!(shifts[0] == 0 && shifts.last() >= Some(&5) && shifts.len() < 11, "{shifts:?}");
+}
+
+#[test]
 fn names_chosen_to_collide_are_all_found() {
     let names = (0..).map(|n| format!("n{n}").parse::<NameBuf>().unwrap());
     let colliding: Vec<NameBuf> =
@@ -120,7 +157,7 @@ fn names_chosen_to_collide_are_all_found() {
 fn a_file_gives_back_its_zones_and_notes() {
     let (small, large) = (random_zone(1, 3), random_zone(2, 200));
     let mut writer = ImageWriter::new(Vec::new());
-    writer.add(&small, &vec![7; 5 << 20]).unwrap();
+    writer.add(&small, &vec![7; 5 << 20], Build::unwatched()).unwrap();
     writer.copy(&ZoneImage::compile(&large).unwrap(), b"").unwrap();
     let image = Image::from_bytes(writer.finish().unwrap()).unwrap();
     let zones: Vec<_> = image.zones().collect();
@@ -163,7 +200,8 @@ fn damage_under_a_right_checksum_never_panics() {
         for (image, _) in Image::from_bytes(file).iter().flat_map(Image::zones) {
             opened += 1;
             let _ = (text(&image), image.sections(), image.nsec3_before(Hash([1; 20])));
-            let _ = Plan::with_spans(&image, 16).map(|plan| plan.write(&mut Vec::new()));
+            let _ = Plan::with_limits(&image, Build::unwatched(), 16, u32::MAX)
+                .map(|plan| plan.write(&mut Vec::new()));
             zone.iter()
                 .take(10)
                 .for_each(|node| _ = (image.node(node.owner), image.nsec_before(node.owner)));

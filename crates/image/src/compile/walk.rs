@@ -2,7 +2,7 @@
 
 use std::io;
 
-use rayon::prelude::*;
+use budget::Step;
 use wire::nsec3::Params;
 use wire::{Name, NameArray};
 use zone::{Node, Span, ZoneRead};
@@ -13,35 +13,18 @@ pub(super) struct ParallelWalk<'a, Z> {
     pub(super) zone: &'a Z,
     pub(super) params: Option<Params<'a>>,
     pub(super) spans: &'a [Span],
+    pub(super) step: &'a Step<'a>,
 }
 
 impl<Z: ZoneRead> ParallelWalk<'_, Z> {
     /// Runs `work` on each span by its index, and gives the results to `take` in order.
-    /// Two batches of results are held at a time. `take` leaves each empty, for its memory to be
-    /// used again.
-    pub(super) fn in_batches<T: Default + Send>(
+    /// `take` leaves each empty, for its memory to be used again.
+    pub(super) fn in_order<T: Default + Send>(
         &self,
         work: impl Fn(usize, &mut T) + Sync,
-        mut take: impl FnMut(&mut T) -> io::Result<()> + Send,
+        take: impl FnMut(&mut T) -> io::Result<()> + Send,
     ) -> io::Result<()> {
-        if self.spans.len() == 1 {
-            let mut only = T::default();
-            work(0, &mut only);
-            return take(&mut only);
-        }
-        let batch_len = 8 * rayon::current_num_threads();
-        let (mut done, mut next) = (Vec::new(), Vec::new());
-        for first in (0..self.spans.len() + batch_len).step_by(batch_len) {
-            next.resize_with(batch_len.min(self.spans.len().saturating_sub(first)), T::default);
-            let results = next.par_iter_mut().with_max_len(1).enumerate();
-            let (taken, ()) = rayon::join(
-                || done.iter_mut().try_for_each(&mut take),
-                || results.for_each(|(index, result)| work(first + index, result)),
-            );
-            taken?;
-            std::mem::swap(&mut done, &mut next);
-        }
-        Ok(())
+        self.step.in_order(self.spans.len(), 1, work, take)
     }
 
     /// Visits the names of a span that have records.

@@ -24,7 +24,7 @@ use crate::metrics::{Reading, TransferCounters};
 use crate::query::QueryHandler;
 use crate::service::Service;
 use crate::xfr::XfrClient;
-use crate::zones::Zones;
+use crate::zones::{Zones, set_budget};
 
 /// A listing of every zone takes a core, and memory in proportion to their number.
 const MAX_ZONE_READS: usize = 4;
@@ -188,6 +188,7 @@ impl AdminService {
         }
         self.listeners.replace_service(service);
         self.xfr_client.reconfigure();
+        set_budget(&config);
         *running = config.clone();
         let apply = |zones: &ZoneManager| {
             zone_manager::restore_key_folders(&config);

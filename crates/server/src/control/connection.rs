@@ -8,10 +8,11 @@ use serde_json::json;
 use snapshot::ZoneVersion;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
+use zone_manager::Builds;
 
 use super::verbs::{self, Reply};
-use super::{Request, Verb};
+use super::{Request, Verb, long_work};
 use crate::admin::AdminService;
 
 /// Room for an `addzones` of some millions of zones.
@@ -23,8 +24,21 @@ const DUMP_PART_LEN: usize = 1 << 16;
 /// How long a read-only request may keep its place after its client has gone.
 const HANGUP_CHECK_INTERVAL: Duration = Duration::from_millis(100);
 
+/// A daemon that has loaded its zones.
+#[derive(Clone)]
+pub(super) struct Ready {
+    daemon: Arc<AdminService>,
+    queue: mpsc::Sender<Verb>,
+}
+
+impl Ready {
+    pub(super) fn new(daemon: Arc<AdminService>) -> Self {
+        Self { queue: start_queue(daemon.clone()), daemon }
+    }
+}
+
 /// Runs the requests that nobody waits for, in the order in which they came.
-pub(super) fn start_queue(daemon: Arc<AdminService>) -> mpsc::Sender<Verb> {
+fn start_queue(daemon: Arc<AdminService>) -> mpsc::Sender<Verb> {
     let (queue, mut queued) = mpsc::channel(MAX_QUEUED);
     tokio::spawn(async move {
         while let Some(verb) = queued.recv().await {
@@ -38,8 +52,8 @@ pub(super) fn start_queue(daemon: Arc<AdminService>) -> mpsc::Sender<Verb> {
 
 pub(super) async fn serve(
     stream: UnixStream,
-    daemon: Arc<AdminService>,
-    queue: mpsc::Sender<Verb>,
+    mut ready: watch::Receiver<Option<Ready>>,
+    builds: Builds,
 ) -> io::Result<()> {
     let mut stream = BufReader::new(stream);
     loop {
@@ -55,7 +69,19 @@ pub(super) async fn serve(
         if line.trim_ascii().is_empty() {
             continue;
         }
-        let reply = match Request::parse(&line) {
+        let request = Request::parse(&line);
+        let verb = request.as_ref().ok().map(|request| &request.verb);
+        let loaded = async { ready.wait_for(Option::is_some).await.ok()?.clone() };
+        let loaded = tokio::select! {
+            biased;
+            loaded = loaded => loaded,
+            reply = long_work::reply_while_loading(verb, &builds) => {
+                stream.write_all(&reply).await?;
+                continue;
+            }
+        };
+        let Some(Ready { daemon, queue }) = loaded else { return Ok(()) };
+        let reply = match request {
             Ok(Request { verb, .. }) if verb.is_read_only() => tokio::select! {
                 biased;
                 () = client_gone(stream.get_ref()) => return Ok(()),

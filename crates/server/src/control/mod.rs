@@ -1,6 +1,7 @@
 //! The control socket: one JSON object a line, in each direction.
 
 mod connection;
+mod long_work;
 mod request;
 mod socket;
 mod verbs;

@@ -33,6 +33,11 @@ pub enum Verb {
         #[serde(default)]
         removed: bool,
     },
+    /// Give up the loads, transfers, signings and merges that zonestatus shows progress for
+    Cancel {
+        /// The default is every zone
+        zone: Option<NameBuf>,
+    },
     /// Show the counters, without resetting them
     Stats,
     /// Stop the daemon, and wait until it has gone

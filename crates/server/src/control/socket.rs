@@ -12,8 +12,10 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use socket2::{Domain, SockAddr, Type};
+use tokio::sync::watch;
+use zone_manager::Builds;
 
-use super::connection;
+use super::connection::{self, Ready};
 use crate::admin::AdminService;
 
 /// How long to wait when there is no descriptor for a new connection.
@@ -25,6 +27,8 @@ pub(crate) struct Socket {
     path: PathBuf,
     /// False while the file is another process's, in an upgrade.
     is_owned: AtomicBool,
+    /// Absent until the zones are loaded.
+    ready: watch::Sender<Option<Ready>>,
 }
 
 impl Socket {
@@ -32,26 +36,39 @@ impl Socket {
         let listener = remove_stale(path).and_then(|()| Ok(listen(path)?)).with_context(|| {
             format!("cannot open the control socket {} (`control-socket`)", path.display())
         })?;
-        Ok(Self { listener, path: path.into(), is_owned: true.into() })
+        Ok(Self { listener, path: path.into(), is_owned: true.into(), ready: Default::default() })
     }
 
     /// Takes a socket that another process has bound.
     pub(crate) fn adopt(socket: OwnedFd, path: &Path) -> Self {
-        Self { listener: socket.into(), path: path.into(), is_owned: false.into() }
+        Self {
+            listener: socket.into(),
+            path: path.into(),
+            is_owned: false.into(),
+            ready: Default::default(),
+        }
     }
 
     pub(crate) fn set_owned(&self, is_owned: bool) {
         self.is_owned.store(is_owned, Ordering::Relaxed);
     }
 
-    /// Answers requests until the future is dropped.
-    pub(crate) async fn serve(&self, daemon: Arc<AdminService>) -> io::Result<()> {
-        let listener = tokio::net::UnixListener::from_std(self.listener.try_clone()?)?;
-        let queue = connection::start_queue(daemon.clone());
+    /// Lets the requests go on that have waited for the zones.
+    pub(crate) fn set_ready(&self, daemon: Arc<AdminService>) {
+        self.ready.send_replace(Some(Ready::new(daemon)));
+    }
+
+    /// Accepts clients until the future is dropped.
+    pub(crate) async fn serve(self: Arc<Self>, builds: Builds) {
+        let listener = match self.listener.try_clone().and_then(tokio::net::UnixListener::from_std)
+        {
+            Ok(listener) => listener,
+            Err(error) => return tracing::error!("the control socket failed: {error}"),
+        };
         loop {
             match listener.accept().await {
                 Ok((stream, _)) => {
-                    tokio::spawn(connection::serve(stream, daemon.clone(), queue.clone()));
+                    tokio::spawn(connection::serve(stream, self.ready.subscribe(), builds.clone()));
                 }
                 Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
             }

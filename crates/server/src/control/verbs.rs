@@ -10,9 +10,9 @@ use serde::Serialize;
 use serde_json::json;
 use snapshot::ZoneVersion;
 use wire::{NameBuf, Serial};
-use zone_manager::{Report, ZoneError, ZoneManager};
+use zone_manager::{BuildProgress, Report, ZoneError, ZoneManager, ZoneStatus};
 
-use super::{Addition, Verb};
+use super::{Addition, Verb, long_work};
 use crate::admin::{AdminService, Upgraded};
 
 pub(super) enum Reply {
@@ -25,6 +25,14 @@ pub(super) enum Reply {
 #[derive(Serialize)]
 struct Zones<T> {
     zones: Vec<T>,
+}
+
+#[derive(Serialize)]
+struct Statuses {
+    /// Of the reading of many files, or of one whose zone is not known yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    progress: Option<BuildProgress>,
+    zones: Vec<ZoneStatus>,
 }
 
 pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Result<Reply> {
@@ -43,12 +51,15 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Resul
                 .await
         }
         Verb::Zonestatus { zone, removed: false } => {
-            let reply = daemon.read_zones(|all| {
+            let progress = zone.is_none().then(|| zones.builds().progress_of(None)).flatten();
+            let reply = daemon.read_zones(move |all| {
                 let zones = all.zone_statuses(zone.as_deref());
-                with_zone_name(zone, zones).map(|zones| Reply::of(true, Zones { zones }))
+                with_zone_name(zone, zones)
+                    .map(|zones| Reply::of(true, Statuses { progress, zones }))
             });
             reply.await?
         }
+        Verb::Cancel { zone } => Reply::Line(long_work::cancel(zone.as_deref(), zones.builds())),
         Verb::Stats => Reply::of(true, &*daemon.stats().await),
         Verb::Stop => Reply::Stop(success()),
         Verb::Upgrade => {

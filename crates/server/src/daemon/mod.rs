@@ -15,6 +15,7 @@ use rustix::process::{
 };
 use tokio::runtime::Runtime;
 use tokio::task::JoinSet;
+use zone_manager::Builds;
 
 use self::running::Running;
 use self::signals::Signals;
@@ -85,9 +86,13 @@ fn serve(mut flags: Flags, predecessor: Option<&Predecessor>) -> anyhow::Result<
         if let (Some(listener), None) = (&sockets.metrics, predecessor) {
             not_ready.spawn(http::serve_while_loading(listen::for_tokio(listener)?));
         }
+        let (control, builds) = (Arc::new(control), Builds::default());
+        if predecessor.is_none() {
+            not_ready.spawn(control.clone().serve(builds.clone()));
+        }
         let for_zones = config.clone();
         let zones = tokio::select! {
-            zones = tokio::task::spawn_blocking(|| open_zones(for_zones)) => zones??,
+            zones = tokio::task::spawn_blocking(|| open_zones(for_zones, builds)) => zones??,
             () = signals.stop.recv() => return Ok(()),
         };
         let (daemon, upgrades) =
@@ -105,9 +110,11 @@ fn serve(mut flags: Flags, predecessor: Option<&Predecessor>) -> anyhow::Result<
     result
 }
 
-fn open_zones(config: Arc<Config>) -> anyhow::Result<Zones> {
+fn open_zones(config: Arc<Config>, builds: Builds) -> anyhow::Result<Zones> {
+    let shown = builds.clone();
+    let _spinner = load::phases(move || Some(shown.all().pop()?.1.progress));
     zone_manager::restore_key_folders(&config);
-    let zones = Zones::open(config.clone())?;
+    let zones = Zones::open(config.clone(), builds)?;
     zone_manager::record_key_folders(&config);
     Ok(zones)
 }

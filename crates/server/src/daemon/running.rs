@@ -44,7 +44,7 @@ impl Running {
     /// zones' states are reported once their timers are set.
     pub(super) async fn start(
         daemon: Arc<AdminService>,
-        control: control::Socket,
+        control: Arc<control::Socket>,
         program: Option<PathBuf>,
         streams: &Runtime,
         mut not_ready: JoinSet<()>,
@@ -68,7 +68,7 @@ impl Running {
         }
         tasks.spawn(rotate_cookie_secrets(daemon.clone()));
         control.set_owned(true);
-        let (control, control_task) = (Arc::new(control), JoinSet::new());
+        let control_task = JoinSet::new();
         let mut running = Self { daemon, serving, control, control_task, tasks, program };
         running.serve_control_socket();
         running.report_ready();
@@ -146,12 +146,8 @@ impl Running {
     }
 
     fn serve_control_socket(&mut self) {
-        let (control, daemon) = (self.control.clone(), self.daemon.clone());
-        self.control_task.spawn(async move {
-            if let Err(error) = control.serve(daemon).await {
-                tracing::error!("the control socket failed: {error}");
-            }
-        });
+        self.control.set_ready(self.daemon.clone());
+        self.control_task.spawn(self.control.clone().serve(self.daemon.zones.builds().clone()));
     }
 
     fn report_ready(&self) {

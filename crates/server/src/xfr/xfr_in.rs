@@ -1,9 +1,13 @@
 //! Carries out a secondary zone's refresh: its SOA query, IXFR and AXFR, each with a deadline.
 
+use std::mem;
+use std::sync::OnceLock;
 use std::time::Duration;
 
+use budget::Phase;
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, oneshot};
+use tokio::task::block_in_place;
 use tokio::time::{Instant, timeout_at};
 use transfer::{Failure, Received};
 use zone_manager::{
@@ -94,6 +98,9 @@ impl XfrClient {
         let deadline = start + refresh.settings().max_transfer_time;
         connection.send(&request).await.map_err(RefreshError::Broken)?;
         let (mut due, mut goal) = (start + REPLY_TIMEOUT, 0);
+        // Most replies have one message, and are not worth listing.
+        let listed = OnceLock::new();
+        let (mut receiving, mut counted) = (None, 0);
         loop {
             let limit = due.min(deadline);
             // A timeout fires only on waiting, which a primary that streams without end never causes.
@@ -113,6 +120,15 @@ impl XfrClient {
             *has_replied = true;
             if let Some(received) = received {
                 return Ok((received, incoming.size()));
+            }
+            let build = listed.get_or_init(|| refresh.begin_build());
+            let receiving = receiving.get_or_insert_with(|| build.step(Phase::Receiving, None));
+            receiving.advance(incoming.size() - mem::replace(&mut counted, incoming.size()));
+            build.ensure_not_interrupted()?;
+            if let Some(sorter) = incoming.full_sorter() {
+                let began = Instant::now();
+                block_in_place(|| sorter.spill_if_full(Some(refresh.apex()), build))?;
+                due += began.elapsed();
             }
             if incoming.size() >= goal {
                 (due, goal) = (Instant::now() + PROGRESS_TIMEOUT, incoming.size() + MIN_PROGRESS);

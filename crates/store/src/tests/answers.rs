@@ -45,7 +45,8 @@ fn try_changes(denial: Option<Denial>) {
     let mut lines: BTreeSet<String> = (0..12).map(|_| random_line(&mut random)).collect();
     let mut expected = source(0, &lines);
     if let Some(signer) = &signer {
-        let signed = records(&signer.sign_zone(&expected, None, NOW).unwrap().0);
+        let signed =
+            records(&signer.sign_zone(&expected, None, NOW, budget::Build::unwatched()).unwrap().0);
         expected = Zone::from_records(&apex, signed.iter().map(Record::view));
     }
     let mut store = open_sound(&disk);

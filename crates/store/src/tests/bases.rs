@@ -17,7 +17,7 @@ fn keep_current(store: &Store, id: u128) {
 
 fn write_base_file(disk: &SimulatedDisk, id: u128, zone: &Zone) {
     let mut writer = ImageWriter::new(disk.append(&file_name(id)).unwrap());
-    writer.add(zone, &[]).unwrap();
+    writer.add(zone, &[], budget::Build::unwatched()).unwrap();
     writer.finish().unwrap();
 }
 

@@ -28,7 +28,7 @@ fn another_store_takes_over_a_released_folder_and_can_give_it_back() {
     let old = open(folder.path());
     put(&old, &apex, 1, 3);
     checkpoint(&old);
-    let staged = old.shared().stream(&zone(&apex, 9, 0..1)).unwrap();
+    let staged = old.shared().stream(&zone(&apex, 9, 0..1), budget::Build::unwatched()).unwrap();
     assert!(matches!(try_open(folder.path()), Err(Error::Locked(_))));
 
     old.release();
@@ -54,7 +54,9 @@ fn an_adopted_image_is_a_copy_and_half_of_one_is_refused() {
     let (folder, apex) = (tempfile::tempdir().unwrap(), name("b"));
     let (path, store) = (folder.path().join("in.zdb"), open(&folder.path().join("state")));
     let mut writer = ImageWriter::new(File::create(&path).unwrap());
-    ["a", "b"].iter().for_each(|apex| writer.add(&zone(&name(apex), 1, 0..9), &[]).unwrap());
+    ["a", "b"].iter().for_each(|apex| {
+        writer.add(&zone(&name(apex), 1, 0..9), &[], budget::Build::unwatched()).unwrap()
+    });
     let file = writer.finish().unwrap();
     let edit = |zone: crate::Staged| Edit::new(zone.version().apex()).replace(zone, WHY);
     store.commit(store.adopt(&path).unwrap().into_iter().map(edit).collect()).unwrap();

@@ -1,6 +1,6 @@
 use transfer::{Content, Failure, Received, Request, XfrReader};
 use wire::{Class, Header, Rcode, Record, Rtype, Section, Serial};
-use zone::{Changeset, Zone};
+use zone::Changeset;
 use zonecast_transfer as transfer;
 
 use crate::{ID, NOW, apex, message, record, soa};
@@ -36,8 +36,8 @@ fn a(owner: &str) -> Record {
 #[test]
 fn an_ixfr_may_be_answered_with_the_whole_zone_one_record_a_message() {
     let received = ixfr(1, &[soa(2), record("@ NS ns"), a("ns"), soa(2)], 1).unwrap().unwrap();
-    let Content::Whole(batch) = received.content else { panic!("not a whole zone") };
-    let zone = Zone::from_batches(&apex(), vec![batch]).0;
+    let Content::Whole(sorter) = received.content else { panic!("not a whole zone") };
+    let zone = sorter.finish(&apex(), budget::Build::unwatched()).unwrap().0;
     let records: Vec<_> = zone.iter().flat_map(|n| n.records()).map(|r| r.to_record()).collect();
     assert_eq!(records, [record("@ NS ns"), soa(2), a("ns")]);
 }
@@ -137,8 +137,10 @@ fn no_bytes_cause_a_panic() {
         }
         if let Ok(Some(received)) = start(Request::Ixfr(Serial(1)), 1).receive(&bytes, NOW) {
             accepted += 1;
-            if let Content::Whole(batch) = received.content {
-                assert!(Zone::from_batches(&apex(), vec![batch]).0.node_count() > 0);
+            if let Content::Whole(sorter) = received.content {
+                assert!(
+                    sorter.finish(&apex(), budget::Build::unwatched()).unwrap().0.node_count() > 0
+                );
             }
         }
     }

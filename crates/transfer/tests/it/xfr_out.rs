@@ -71,8 +71,8 @@ fn an_axfr_in_many_parts_keeps_every_record_and_its_case() {
     };
     let received = transfer(Request::Axfr, write, |_| false).unwrap();
     assert_eq!((received.serial, received.intervals.expire), (Serial(2), 77));
-    let Content::Whole(batch) = received.content else { panic!("not a whole zone") };
-    let copy = Zone::from_batches(&apex(), vec![batch]).0;
+    let Content::Whole(sorter) = received.content else { panic!("not a whole zone") };
+    let copy = sorter.finish(&apex(), budget::Build::unwatched()).unwrap().0;
     assert_eq!(Changeset::between(&zone, &copy), Changeset::default());
 }
 

@@ -1,34 +1,37 @@
 //! Warnings about data that no query reaches, and about servers that no resolver finds.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
+use budget::Error;
 use wire::{Name, NameArray, NameBuf, Rtype, rdata};
 
 use super::cuts::{Cut, CutRelation, Cuts, is_hashed};
+use super::name_set::NameSet;
 use super::{Subject, mail_policy, spelling};
 use crate::{Finding, Findings, Node, Rrset, Span};
 
-pub(super) fn check(subject: Subject<'_>) -> Findings {
-    let parts = subject.map_spans(|span| DelegationCheck::over(subject, span));
-    let servers: HashSet<&NameBuf> = parts.iter().flat_map(|part| &part.servers).collect();
-    let mut findings = Findings::default();
-    for part in &parts {
-        findings.append(part.findings.clone());
-        for (owner, rtype) in part.addresses.iter().filter(|(owner, _)| !servers.contains(owner)) {
-            let cut = || Cut::over(subject, owner).expect("the address was found below a cut");
-            findings.warn(|| hidden(subject, owner, *rtype, &cut()));
+pub(super) fn check(subject: Subject<'_>, findings: &mut Findings) -> Result<(), Error> {
+    let servers = NameSet::gather(subject, |start| {
+        let mut cuts = Cuts::starting_at(subject, start);
+        move |node: Node<'_>, add: &mut dyn FnMut(&Name)| {
+            if !is_hashed(node) && cuts.enter(node).owns(Rtype::NS) {
+                let servers = node.rrset(Rtype::NS).into_iter().flat_map(|set| set.rdatas());
+                let servers = servers.flat_map(|data| rdata::names(Rtype::NS, data));
+                servers.filter(|name| name.is_within(subject.apex)).for_each(add);
+            }
         }
-    }
-    findings
+    })?;
+    subject.check_spans(findings, |span, findings| {
+        DelegationCheck { subject, findings, servers: &servers, targets: HashMap::new() }
+            .over(span);
+    })
 }
 
 struct DelegationCheck<'a> {
     subject: Subject<'a>,
-    findings: Findings,
-    /// The names within the zone that NS records point at.
-    servers: HashSet<NameBuf>,
-    /// Addresses at and below delegations, which are glue only if they are those of `servers`.
-    addresses: Vec<(NameBuf, Rtype)>,
+    findings: &'a mut Findings,
+    /// The names within the zone that NS records point at. Only their addresses are glue.
+    servers: &'a NameSet,
     /// Many delegations share a few servers.
     targets: HashMap<NameBuf, Target>,
 }
@@ -43,18 +46,14 @@ enum Target {
     Delegated,
 }
 
-impl<'a> DelegationCheck<'a> {
-    fn over(subject: Subject<'a>, span: &Span) -> Self {
-        let (findings, servers, addresses, targets) = Default::default();
-        let mut walk = Self { subject, findings, servers, addresses, targets };
-        let mut cuts = Cuts::starting_at(subject, &span.start);
-        span.for_each(subject.zone, |node| {
+impl DelegationCheck<'_> {
+    fn over(mut self, span: &Span) {
+        let mut cuts = Cuts::starting_at(self.subject, &span.start);
+        span.for_each(self.subject.zone, |node| {
             if !is_hashed(node) {
-                walk.visit(node, cuts.enter(node));
+                self.visit(node, cuts.enter(node));
             }
         });
-        walk.targets = HashMap::new();
-        walk
     }
 
     fn visit(&mut self, node: Node<'_>, relation: CutRelation<'_>) {
@@ -64,12 +63,12 @@ impl<'a> DelegationCheck<'a> {
                 (rtype, _) if relation.owns(rtype) => {
                     self.check_set(owner, set, relation);
                     self.check_targets(owner, set, relation);
-                    mail_policy::check(subject, owner, set, &mut self.findings);
+                    mail_policy::check(subject, owner, set, self.findings);
                 }
                 (
                     Rtype::A | Rtype::AAAA,
                     CutRelation::Delegation | CutRelation::Below(Cut { rtype: Rtype::NS, .. }),
-                ) => self.addresses.push((owner.into(), set.rtype())),
+                ) if self.servers.contains(owner) => {}
                 (rtype, CutRelation::Below(cut)) => {
                     self.findings.warn(|| hidden(subject, owner, rtype, cut));
                 }
@@ -107,7 +106,7 @@ impl<'a> DelegationCheck<'a> {
     fn check_targets(&mut self, owner: &Name, set: Rrset<'_>, relation: CutRelation<'_>) {
         let (subject, rtype) = (self.subject, set.rtype());
         if matches!(rtype, Rtype::PTR | Rtype::CNAME) {
-            spelling::check_reverse(subject, owner, set, &mut self.findings);
+            spelling::check_reverse(subject, owner, set, self.findings);
         }
         if !matches!(rtype, Rtype::NS | Rtype::MX | Rtype::SRV | Rtype::CNAME) {
             return;
@@ -127,9 +126,6 @@ impl<'a> DelegationCheck<'a> {
             // The root stands for "no such service" (RFC 2782, RFC 7505).
             if !name.is_within(subject.apex) || name.is_root() {
                 continue;
-            }
-            if rtype == Rtype::NS && !self.servers.contains(name) {
-                self.servers.insert(name.into());
             }
             let needs_glue = matches!(relation, CutRelation::Delegation) && name.is_within(owner);
             let target = *self.targets.entry(name.into()).or_insert_with(|| resolve(subject, name));

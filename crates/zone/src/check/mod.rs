@@ -7,6 +7,7 @@ mod cuts;
 mod delegations;
 mod errors;
 mod mail_policy;
+mod name_set;
 mod nsec;
 mod nsec3;
 mod owners;
@@ -15,7 +16,7 @@ mod spelling;
 
 use std::collections::HashSet;
 
-use rayon::prelude::*;
+use budget::{Build, Error, Phase};
 use wire::{Name, NameBuf, Rtype, Serial};
 
 pub use self::errors::misplacement;
@@ -24,16 +25,18 @@ use crate::{Span, Zone, ZoneRead};
 
 /// About a millisecond of work: enough to be worth handing to a thread.
 const SPAN_NODES: usize = 16_384;
+/// What the check of a span leaves is small.
+const SPANS_PER_PART: usize = 8;
 
 /// The errors that keep a zone from being served, whatever its source, with their places.
-pub fn zone(zone: &Zone) -> Findings {
-    Subject::from(zone).errors()
+pub fn zone(zone: &Zone, build: &Build) -> Findings {
+    Subject::from(zone).within(build).errors()
 }
 
 /// The errors of an operator's zone file: those of [`zone`], and the faults that a secondary
 /// tolerates in a transfer.
-pub fn file(zone: &Zone) -> Findings {
-    Subject { is_strict: true, ..Subject::from(zone) }.errors()
+pub fn file(zone: &Zone, build: &Build) -> Findings {
+    Subject { is_strict: true, build, ..Subject::from(zone) }.errors()
 }
 
 /// The owners at which [`file`] finds errors.
@@ -48,8 +51,8 @@ pub fn names_with_errors(zone: &Zone) -> HashSet<NameBuf> {
 }
 
 /// The errors of [`file`], for a zone in any form, and so without places.
-pub fn any(zone: &impl ZoneRead) -> Findings {
-    Subject { is_strict: true, ..Subject::unplaced(zone) }.errors()
+pub fn any(zone: &impl ZoneRead, build: &Build) -> Findings {
+    Subject { is_strict: true, build, ..Subject::unplaced(zone) }.errors()
 }
 
 /// The first error of [`zone`] that `change` would bring into `zone`. Only the names that it
@@ -76,6 +79,7 @@ pub struct Subject<'a> {
     apex: &'a Name,
     places: Option<&'a Zone>,
     is_strict: bool,
+    build: &'a Build,
 }
 
 impl<'a> From<&'a Zone> for Subject<'a> {
@@ -86,18 +90,26 @@ impl<'a> From<&'a Zone> for Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub fn unplaced(zone: &'a impl ZoneRead) -> Self {
-        Self { zone, apex: zone.apex(), places: None, is_strict: false }
+        Self { zone, apex: zone.apex(), places: None, is_strict: false, build: Build::unwatched() }
+    }
+
+    #[must_use]
+    pub fn within(self, build: &'a Build) -> Self {
+        Self { build, ..self }
     }
 
     /// The classic mistakes, with signatures judged at `now` (in seconds since 1970).
     pub fn warnings(self, now: Serial) -> Findings {
-        let mut findings = delegations::check(self);
-        spelling::check_apex(self, &mut findings);
-        owners::check(self, &mut findings);
-        let apex = self.apex_node();
-        rrsig::check(self, apex.view(), now, &mut findings);
-        nsec::check(self, apex.view(), &mut findings);
-        nsec3::check(self, apex.view(), &mut findings);
+        let (mut findings, apex) = (Findings::default(), self.apex_node());
+        let mut check = || {
+            delegations::check(self, &mut findings)?;
+            spelling::check_apex(self, &mut findings);
+            owners::check(self, &mut findings)?;
+            rrsig::check(self, apex.view(), now, &mut findings)?;
+            nsec::check(self, apex.view(), &mut findings);
+            nsec3::check(self, apex.view(), &mut findings)
+        };
+        check().unwrap_or_else(|error| findings.push((&error).into()));
         findings
     }
 
@@ -106,18 +118,33 @@ impl<'a> Subject<'a> {
         if self.zone.nodes().next().is_none_or(|first| first.owner != self.apex) {
             errors::check_node(self, Node::empty(self.apex), &mut findings);
         }
-        let parts = self.map_spans(|span| {
-            let mut findings = Findings::default();
-            span.for_each(self.zone, |node| errors::check_node(self, node, &mut findings));
-            findings
+        let checked = self.check_spans(&mut findings, |span, findings| {
+            span.for_each(self.zone, |node| errors::check_node(self, node, findings));
         });
-        parts.into_iter().for_each(|part| findings.append(part));
+        checked.unwrap_or_else(|error| findings.push((&error).into()));
         findings
     }
 
-    /// Works on the zone's parts on all cores, and gives the results in order.
-    fn map_spans<T: Send>(self, work: impl Fn(&Span) -> T + Sync + Send) -> Vec<T> {
-        self.zone.spans(SPAN_NODES).par_iter().map(work).collect()
+    fn check_spans(
+        self,
+        findings: &mut Findings,
+        check: impl Fn(&Span, &mut Findings) + Sync,
+    ) -> Result<(), Error> {
+        self.for_each_span(check, |part| {
+            findings.append(std::mem::take(part));
+            Ok(())
+        })
+    }
+
+    /// Works on the zone's parts on all cores. `take` gets the results in order, and empties them.
+    fn for_each_span<T: Default + Send>(
+        self,
+        work: impl Fn(&Span, &mut T) + Sync,
+        take: impl FnMut(&mut T) -> Result<(), Error> + Send,
+    ) -> Result<(), Error> {
+        let spans = self.zone.spans(SPAN_NODES);
+        let step = self.build.step_of(Phase::Checking, spans.len());
+        step.in_order(spans.len(), SPANS_PER_PART, |span, it| work(&spans[span], it), take)
     }
 
     fn apex_node(self) -> NodeBuf {

@@ -1,32 +1,38 @@
 //! Warnings about an NSEC3 chain that does not match its zone (RFC 5155 §7.1).
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
+use budget::{Error, Phase};
 use wire::nsec3::{Hash, OPT_OUT, Params};
 use wire::{Name, NameArray, Rtype, bitmap};
 
 use super::Subject;
 use super::cuts::{CutRelation, Cuts, is_hashed};
 use super::nsec::ADVICE;
-use crate::{Finding, Findings, Node, Place, Span, active_nsec3_params, chain_link};
+use crate::{Finding, Findings, Link, Node, Nsec3Chain, Place, Span, active_nsec3_params};
 
-pub(super) fn check(subject: Subject<'_>, apex: Node<'_>, findings: &mut Findings) {
+pub(super) fn check(
+    subject: Subject<'_>,
+    apex: Node<'_>,
+    findings: &mut Findings,
+) -> Result<(), Error> {
     let Some(params) = active_nsec3_params(apex) else {
-        return check_without_chain(subject, apex, findings);
+        check_without_chain(subject, apex, findings);
+        return Ok(());
     };
-    let at_params = subject.place_of_set(subject.apex, Rtype::NSEC3PARAM);
-    let chain = Chain::gather(subject, params);
-    if chain.links.is_empty() {
-        return findings.push(broken(at_params, "no NSEC3 record matches the NSEC3PARAM"));
+    let links =
+        Nsec3Chain::gather(subject.zone, params, |_| true, (subject.build, Phase::Checking))?;
+    if links.links().is_empty() {
+        let place = subject.place_of_set(subject.apex, Rtype::NSEC3PARAM);
+        findings.push(broken(place, "no NSEC3 record matches the NSEC3PARAM"));
+        return Ok(());
     }
+    let chain = Chain { subject, params, links };
     chain.check_order(findings);
-    for part in subject.map_spans(|span| chain.check_names(span)) {
-        findings.append(part);
-    }
-    for link in chain.links.iter().filter(|link| !link.is_matched.load(Relaxed)) {
+    subject.check_spans(findings, |span, findings| chain.check_names(span, findings))?;
+    for link in chain.links.unclaimed() {
         let fault = || format!("`{}` is the hash of no name in the zone", text(link.hash));
         findings.warn(|| broken(chain.place(link), &fault()));
     }
+    Ok(())
 }
 
 fn check_without_chain(subject: Subject<'_>, apex: Node<'_>, findings: &mut Findings) {
@@ -41,37 +47,12 @@ fn check_without_chain(subject: Subject<'_>, apex: Node<'_>, findings: &mut Find
 struct Chain<'a> {
     subject: Subject<'a>,
     params: Params<'a>,
-    /// In the order of their hashes.
-    links: Vec<HashedName>,
+    links: Nsec3Chain,
 }
 
-struct HashedName {
-    hash: Hash,
-    next: Hash,
-    opts_out: bool,
-    bitmap: Box<[u8]>,
-    is_matched: AtomicBool,
-}
-
-impl<'a> Chain<'a> {
-    fn gather(subject: Subject<'a>, params: Params<'a>) -> Self {
-        let link = |node: Node<'_>| {
-            let (hash, nsec3) = chain_link(node, subject.apex, params)?;
-            let next = Hash(nsec3.next.try_into().ok()?);
-            let (opts_out, bitmap) = (nsec3.flags & OPT_OUT != 0, nsec3.bitmap.into());
-            Some(HashedName { hash, next, opts_out, bitmap, is_matched: false.into() })
-        };
-        let parts = subject.map_spans(|span| {
-            let mut links = Vec::new();
-            span.for_each(subject.zone, |node| links.extend(link(node)));
-            links
-        });
-        Self { subject, params, links: parts.into_iter().flatten().collect() }
-    }
-
+impl Chain<'_> {
     fn check_order(&self, findings: &mut Findings) {
-        let pairs = self.links.iter().zip(self.links.iter().cycle().skip(1));
-        for (link, successor) in pairs.filter(|(link, successor)| link.next != successor.hash) {
+        for (link, successor) in self.links.breaks() {
             findings.warn(|| {
                 let [owner, next, successor] = [link.hash, link.next, successor.hash].map(text);
                 let fault = format!("`{owner}` leads to `{next}`, but `{successor}` comes next");
@@ -80,9 +61,8 @@ impl<'a> Chain<'a> {
         }
     }
 
-    fn check_names(&self, span: &Span) -> Findings {
+    fn check_names(&self, span: &Span, findings: &mut Findings) {
         let apex = self.subject.apex;
-        let mut findings = Findings::default();
         let mut cuts = Cuts::starting_at(self.subject, &span.start);
         // The last name that was checked, and the last that needed an NSEC3: their ancestors are done.
         let [mut last, mut last_needed] = [apex, apex].map(NameArray::from);
@@ -97,7 +77,7 @@ impl<'a> Chain<'a> {
             for name in std::iter::once(node.owner).chain(above) {
                 match self.find(name) {
                     Ok(link) if name == node.owner => {
-                        self.check_types(link, name, &relation.types(node), &mut findings);
+                        self.check_types(link, name, &relation.types(node), findings);
                     }
                     Ok(_) => {}
                     Err(cover) if !is_needed && self.may_leave_out(name, cover) => {}
@@ -113,37 +93,27 @@ impl<'a> Chain<'a> {
                 last_needed = node.owner.into();
             }
         });
-        findings
     }
 
-    fn check_types(
-        &self,
-        link: &HashedName,
-        name: &Name,
-        types: &[Rtype],
-        findings: &mut Findings,
-    ) {
-        if !bitmap::types(&link.bitmap).eq(types.iter().copied()) {
+    fn check_types(&self, link: &Link, name: &Name, types: &[Rtype], findings: &mut Findings) {
+        if !bitmap::types(self.links.bitmap(link)).eq(types.iter().copied()) {
             let fault = || format!("the NSEC3 of `{name}` lists the wrong types");
             findings.warn(|| broken(self.place(link), &fault()));
         }
     }
 
     /// Only the first missing name on the way down needs an opt-out cover (RFC 5155 §7.2.7).
-    fn may_leave_out(&self, name: &Name, cover: &HashedName) -> bool {
-        cover.opts_out || name.parent().is_some_and(|parent| self.find(parent).is_err())
+    fn may_leave_out(&self, name: &Name, cover: Option<&Link>) -> bool {
+        cover.is_some_and(|cover| cover.flags & OPT_OUT != 0)
+            || name.parent().is_some_and(|parent| self.find(parent).is_err())
     }
 
     /// The link that matches `name`, which is then marked, or else the one that covers it.
-    fn find(&self, name: &Name) -> Result<&HashedName, &HashedName> {
-        let count = self.links.len();
-        (self.links.binary_search_by_key(&self.params.hash(name), |link| link.hash))
-            .map(|index| &self.links[index])
-            .inspect(|link| link.is_matched.store(true, Relaxed))
-            .map_err(|index| &self.links[(index + count - 1) % count])
+    fn find(&self, name: &Name) -> Result<&Link, Option<&Link>> {
+        self.links.claim(self.params.hash(name))
     }
 
-    fn place(&self, link: &HashedName) -> Place {
+    fn place(&self, link: &Link) -> Place {
         let owner = NameArray::child(&link.hash.label(), self.subject.apex);
         owner.map_or(Place::NOWHERE, |owner| self.subject.place_of_set(&owner, Rtype::NSEC3))
     }

@@ -1,10 +1,10 @@
 //! Warnings about owners that were probably not meant as names.
 
-use std::collections::HashSet;
-
-use wire::{Label, Name, NameArray, NameBuf, Rtype, rdata};
+use budget::Error;
+use wire::{Label, Name, NameArray, Rtype, rdata};
 
 use super::Subject;
+use super::name_set::NameSet;
 use super::spelling::ReverseTree;
 use crate::{Finding, Findings, Node};
 
@@ -13,35 +13,28 @@ type Mistake = (&'static str, &'static str);
 
 const INDENT_ADVICE: &str = "if the record belongs to the owner above, indent its line";
 
-pub(super) fn check(subject: Subject<'_>, findings: &mut Findings) {
+pub(super) fn check(subject: Subject<'_>, findings: &mut Findings) -> Result<(), Error> {
     let tree = ReverseTree::of(subject.apex);
-    let parts = subject.map_spans(|span| {
-        let (mut suspects, mut alias_targets) = (Vec::new(), Vec::new());
+    let targets_of = |node: Node<'_>, add: &mut dyn FnMut(&Name)| {
+        let aliases = node.rrset(Rtype::CNAME).into_iter().flat_map(|set| set.rdatas());
+        aliases.flat_map(|data| rdata::names(Rtype::CNAME, data)).for_each(add);
+    };
+    // In a reverse zone, a CNAME may lead to a PTR of any name (RFC 2317 §5.2).
+    let alias_targets = tree.map(|_| NameSet::gather(subject, |_| targets_of)).transpose()?;
+    subject.check_spans(findings, |span, findings| {
         span.for_each(subject.zone, |node| {
-            if let Some(mistake) = mistake(subject, tree, node)
+            let owner = node.owner;
+            if let Some((fault, advice)) = mistake(subject, tree, node)
                 && let Some(set) = node.rrsets().next()
+                && alias_targets.as_ref().is_none_or(|targets| !targets.contains(owner))
             {
-                suspects.push((NameBuf::from(node.owner), set.key, mistake));
-            }
-            if tree.is_some()
-                && let Some(set) = node.rrset(Rtype::CNAME)
-            {
-                let targets = set.rdatas().flat_map(|data| rdata::names(Rtype::CNAME, data));
-                alias_targets.extend(targets.map(NameBuf::from));
+                findings.warn(|| {
+                    let place = subject.place(owner, set.key, None);
+                    Finding::warning(place, format!("the owner `{owner}` {fault}"), advice)
+                });
             }
         });
-        (suspects, alias_targets)
-    });
-    // In a reverse zone, a CNAME may lead to a PTR of any name (RFC 2317 §5.2).
-    let alias_targets: HashSet<&NameBuf> = parts.iter().flat_map(|(_, targets)| targets).collect();
-    for (owner, key, (fault, advice)) in parts.iter().flat_map(|(suspects, _)| suspects) {
-        if !alias_targets.contains(owner) {
-            findings.warn(|| {
-                let place = subject.place(owner, *key, None);
-                Finding::warning(place, format!("the owner `{owner}` {fault}"), *advice)
-            });
-        }
-    }
+    })
 }
 
 fn mistake(subject: Subject<'_>, tree: Option<ReverseTree>, node: Node<'_>) -> Option<Mistake> {

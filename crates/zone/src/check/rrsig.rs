@@ -1,16 +1,23 @@
 //! Warnings about signatures and keys that need no cryptography.
 
+use budget::Error;
 use wire::{NameBuf, Rrsig, Rtype, Serial};
 
 use super::Subject;
-use crate::{Finding, Findings, Node, SetKey};
+use crate::{Finding, Findings, Node, SetKey, Span};
 
-pub(super) fn check(subject: Subject<'_>, apex: Node<'_>, now: Serial, findings: &mut Findings) {
-    check_times(subject, now, findings);
+pub(super) fn check(
+    subject: Subject<'_>,
+    apex: Node<'_>,
+    now: Serial,
+    findings: &mut Findings,
+) -> Result<(), Error> {
+    check_times(subject, now, findings)?;
     // Where the algorithm stands in each type (RFC 4034 §2.1, §5.1).
     for (rtype, at) in [(Rtype::CDS, 2), (Rtype::CDNSKEY, 3)] {
         check_keys_for_parent(subject, apex, rtype, at, findings);
     }
+    Ok(())
 }
 
 /// Signatures with one fault. They tend to have it all at once, so they make one warning.
@@ -20,9 +27,9 @@ struct TimeFault {
     first: Option<(NameBuf, SetKey, Box<[u8]>)>,
 }
 
-fn check_times(subject: Subject<'_>, now: Serial, findings: &mut Findings) {
-    let parts = subject.map_spans(|span| {
-        let mut faults: [TimeFault; 2] = Default::default();
+fn check_times(subject: Subject<'_>, now: Serial, findings: &mut Findings) -> Result<(), Error> {
+    let mut all: [TimeFault; 2] = Default::default();
+    let check = |span: &Span, faults: &mut [TimeFault; 2]| {
         span.for_each(subject.zone, |node| {
             for set in node.rrsets().filter(|set| set.key.is_signatures) {
                 for rdata in set.rdatas() {
@@ -36,12 +43,16 @@ fn check_times(subject: Subject<'_>, now: Serial, findings: &mut Findings) {
                 }
             }
         });
-        faults
-    });
-    for (index, fault) in ["has expired", "is not valid yet"].into_iter().enumerate() {
-        let faults = || parts.iter().map(|part| &part[index]);
-        let Some((owner, key, rdata)) = faults().find_map(|f| f.first.as_ref()) else { continue };
-        let others = match faults().map(|fault| fault.count).sum::<u64>() - 1 {
+    };
+    subject.for_each_span(check, |faults| {
+        for (sum, part) in all.iter_mut().zip(std::mem::take(faults)) {
+            (sum.count, sum.first) = (sum.count + part.count, sum.first.take().or(part.first));
+        }
+        Ok(())
+    })?;
+    for (TimeFault { count, first }, fault) in all.iter().zip(["has expired", "is not valid yet"]) {
+        let Some((owner, key, rdata)) = first else { continue };
+        let others = match count - 1 {
             0 => String::new(),
             others => format!(", like {others} more"),
         };
@@ -51,6 +62,7 @@ fn check_times(subject: Subject<'_>, now: Serial, findings: &mut Findings) {
             "validating resolvers will answer SERVFAIL; check the clock, and sign the zone again",
         ));
     }
+    Ok(())
 }
 
 /// A parent that follows a CDS or CDNSKEY for which there is no key breaks the zone.

@@ -67,7 +67,8 @@ impl Planner<'_> {
             ));
         }
         let is_compact = self.keys.is_some_and(|it| it.signer.policy().denial == Denial::Compact);
-        let verifier = Verifier { is_compact, ..Verifier::at(self.verification_time()) };
+        let verifier =
+            Verifier { is_compact, build: self.build, ..Verifier::at(self.verification_time()) };
         let findings = match (step, self.current.filter(|_| was_verified)) {
             (Step::Stay, Some(_)) => return Ok(()),
             (Step::Change(changes), Some(current)) => {

@@ -212,7 +212,7 @@ impl Planner<'_> {
 
     /// Gives the digest under which the store will keep `zone`.
     fn save_base(&mut self, zone: &dyn ZoneRead) -> Result<u128, ZoneError> {
-        let staged = self.manager.store.stage(&zone)?;
+        let staged = self.manager.store.stage_within(&zone, self.build)?;
         let digest = staged.version().tally().digest;
         self.new_bases.push(staged);
         Ok(digest)

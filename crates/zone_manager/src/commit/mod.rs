@@ -28,6 +28,7 @@ pub(crate) mod zonemd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use budget::Phase;
 use config::ZoneSettings;
 use diagnostic::Diagnostic;
 use rayon::prelude::*;
@@ -36,6 +37,7 @@ use store::{BaseContent, Edit, HistoryOptions, Loader, Staged, Timers};
 use wire::{Name, NameBuf, Serial};
 use zone::ZoneRead;
 
+use crate::builds::{BuildTask, ListedBuild};
 use crate::commit::follow_up::FollowUp;
 use crate::commit::plan::{Plan, Step};
 use crate::error::{ZoneError, catch_panic};
@@ -49,6 +51,9 @@ use crate::zone_config::ZoneConfig;
 const DEFAULT_HISTORY_SIZE: u64 = 16 << 20;
 /// The records of a smaller zone are not worth giving back to the system at once.
 const LARGE_IMAGE_LEN: usize = 4 << 20;
+
+/// Work on a zone of up to so many records ends before anybody could look at it.
+const FEW_RECORDS: usize = 4096;
 
 pub(crate) type CommitResult = Result<Committed, ZoneError>;
 
@@ -258,7 +263,11 @@ impl ZoneManager {
     ) -> Result<Prepared, ZoneError> {
         self.ensure_not_behind(zone, &proposal)?;
         self.ensure_not_rejected(zone, &proposal)?;
-        let (plan, keys) = self.plan(zone, &mut proposal)?;
+        let build = self.begin_build(zone, &proposal);
+        let checking = build.step(Phase::Checking, None);
+        let (plan, keys) = self.plan(zone, &mut proposal, &build)?;
+        build.ensure_not_interrupted()?;
+        drop(checking);
         let is_whole = matches!(proposal.revision, Revision::Whole { .. });
         let catalog_changes =
             self.check_catalog_version(zone, &plan.next, plan.changes(is_whole))?;
@@ -314,6 +323,24 @@ impl ZoneManager {
         };
         let committed = Committed { serial: next.serial(), changed, warnings };
         Ok(Prepared { edit, committed, follow_up: Some(follow_up) })
+    }
+
+    /// Lists the work on a version, if that may go through a whole zone which is large.
+    fn begin_build(&self, zone: &LockedZone<'_>, proposal: &Proposal) -> ListedBuild {
+        let is_large = match &proposal.revision {
+            Revision::Whole { content, .. } => !content.landmarks(FEW_RECORDS).is_empty(),
+            _ => zone
+                .stored
+                .version
+                .as_ref()
+                .is_some_and(|it| it.tally().records > FEW_RECORDS as u64),
+        };
+        let task = match proposal.cause {
+            Cause::File(_) => BuildTask::Load,
+            Cause::Transfer(_) => BuildTask::Transfer,
+            _ => BuildTask::Change,
+        };
+        self.environment.builds.begin_if(is_large, Some(zone.apex()), task)
     }
 
     /// A signer that is behind its secondaries must not work its way past their serial.

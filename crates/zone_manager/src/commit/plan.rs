@@ -2,6 +2,7 @@
 //!
 //! Every whole version passes through `stage`, and every change through `extend`.
 
+use budget::{Budget, Build};
 use config::ZoneSettings;
 use diagnostic::Diagnostic;
 use image::ZoneImage;
@@ -23,6 +24,8 @@ use crate::registry::keys::KeySummary;
 /// A difference of up to an eighth of a zone is kept as a change, within these bounds. Below the
 /// first, an IXFR is always worth having; above the second, the overlay would outweigh an image.
 const CHANGE_RECORDS: (u64, u64) = (10_000, 200_000);
+/// Such a difference cannot be spilled, so it may take only one part in so many of the budget.
+const CHANGE_BUDGET_SHARE: u64 = 8;
 
 pub(super) struct Plan {
     pub(super) step: Step,
@@ -56,6 +59,7 @@ pub(super) struct Planner<'a> {
     pub(super) settings: &'a ZoneSettings,
     pub(super) current: Option<&'a ZoneVersion>,
     pub(super) cause: &'a Cause,
+    pub(super) build: &'a Build,
     /// Present if we sign the zone.
     pub(super) keys: Option<&'a SigningKeys>,
     pub(super) serial_to_exceed: Option<Serial>,
@@ -74,6 +78,7 @@ impl ZoneManager {
         &self,
         zone: &LockedZone<'_>,
         proposal: &mut Proposal,
+        build: &Build,
     ) -> Result<(Plan, Option<Box<KeyFollowUp>>), ZoneError> {
         let Proposal { cause, revision, .. } = proposal;
         let keys = self.zone_keys(zone, revision, cause)?;
@@ -84,6 +89,7 @@ impl ZoneManager {
             settings: zone.settings()?,
             current: zone.stored.version.as_ref(),
             cause,
+            build,
             keys: signing,
             zonemd: ZonemdOwner::of(zone, cause, revision, signing.is_some())?,
             serial_to_exceed: keys.as_ref().and_then(|it| it.serial_to_exceed),
@@ -306,8 +312,10 @@ impl Planner<'_> {
         }
         let staged = match staged.filter(|_| soa == offered) {
             Some(staged) => staged,
-            None if soa == offered => self.manager.store.stage(&content)?,
-            None => self.manager.store.stage(&Patched::with_soa(content, &soa))?,
+            None if soa == offered => self.manager.store.stage_within(&content, self.build)?,
+            None => {
+                self.manager.store.stage_within(&Patched::with_soa(content, &soa), self.build)?
+            }
         };
         Ok((Step::Replace(staged.clone()), staged.version()))
     }
@@ -400,7 +408,7 @@ impl Planner<'_> {
         {
             return as_step(current, change, zone.soa());
         }
-        let staged = self.manager.store.stage(&zone)?;
+        let staged = self.manager.store.stage_within(&zone, self.build)?;
         Ok((Step::Replace(staged.clone()), staged.version()))
     }
 
@@ -446,7 +454,10 @@ fn is_tiny(current: &ZoneVersion, change: &Changeset) -> bool {
 }
 
 pub(super) fn change_limit(current: &ZoneVersion) -> usize {
-    break_even_records(current).min(CHANGE_RECORDS.1 as usize)
+    let Tally { records, bytes, .. } = current.tally();
+    let cost = transfer::change_cost(1, bytes / records.max(1));
+    let affordable = Budget::of_process().limit() / CHANGE_BUDGET_SHARE / cost;
+    break_even_records(current).min(CHANGE_RECORDS.1.min(affordable) as usize)
 }
 
 /// A change of more records takes more memory to apply than a whole version takes to compile.

@@ -111,7 +111,7 @@ impl Planner<'_> {
         source: &dyn ZoneRead,
         previous: Option<Previous<'_>>,
     ) -> Planned {
-        let signed = keys.run(|signer| signer.sign_zone(source, previous, keys.now));
+        let signed = keys.run(|signer| signer.sign_zone(source, previous, keys.now, self.build));
         let (step, next) = self.install(&signed.map_err(|error| self.failed(error))?.0)?;
         self.metadata.signing = Signing::On(Renewal::new(&keys.signer, &next, keys.now));
         self.is_signed = true;
@@ -129,6 +129,9 @@ impl Planner<'_> {
     }
 
     fn failed(&self, error: dnssec::Error) -> ZoneError {
+        if let dnssec::Error::GivenUp(error) = error {
+            return error.into();
+        }
         if let dnssec::Error::Unusable { tag, .. } = error {
             self.manager.record_failed_key(self.zone.apex(), tag);
         }

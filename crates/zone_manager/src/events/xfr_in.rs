@@ -4,14 +4,16 @@
 
 use std::sync::Arc;
 
+use budget::{Build, Reservation};
 use config::{Peer, ZoneSettings};
 use store::Timers;
 use transfer::refresh_queue::{Attempt, Method, Outcome, Trigger};
 use transfer::{Content, Failure, Intervals, Received, Request, XfrReader};
 use wire::tsig::Key;
 use wire::{Name, NameBuf, Rcode, Serial};
-use zone::{Severity, Zone};
+use zone::Severity;
 
+use crate::builds::{BuildTask, ListedBuild};
 use crate::commit::plan::break_even_records;
 use crate::commit::{Action, BatchMode, CommitResult, LockedZone};
 use crate::error::ZoneError;
@@ -21,8 +23,9 @@ use crate::registry::MANY_NAMES;
 use crate::registry::refreshes::{Resync, Secondary};
 use crate::soa_timers::bounded;
 
-/// The records of an IXFR take about this many times the memory of an AXFR's.
-const IXFR_WEIGHT: u64 = 4;
+/// Without `max-zone-size`, a transfer ends at so many times the memory. Such a zone would be served
+/// from the disk for the most part.
+const MAX_SIZE_PER_MEMORY: u64 = 4;
 /// A transfer of up to this many bytes gives up its slot while it waits for the disk.
 const SMALL_TRANSFER: u64 = 256 << 10;
 /// A zone of up to this many bytes compiles in less time than a sync takes.
@@ -75,6 +78,7 @@ pub struct ReceivedTransfer {
     source: TransferSource,
     began_with: Option<Serial>,
     content: Content,
+    reservation: Reservation,
     size: u64,
     /// Whether storing it needs no slow work, so that it can share a thread with others.
     pub is_quick: bool,
@@ -99,6 +103,8 @@ pub enum RefreshError {
     Reply(#[from] Failure),
     #[error("its serial {theirs} is not beyond our {ours}; `ctl force_transfer` takes it anyway")]
     Behind { theirs: Serial, ours: Serial },
+    #[error(transparent)]
+    GivenUp(#[from] budget::Error),
     #[error(transparent)]
     Commit(#[from] ZoneError),
 }
@@ -159,10 +165,8 @@ impl Refresh {
     /// The reader of the reply, and the request to send. Each call begins the exchange anew.
     pub fn start_request(&self) -> (XfrReader, Vec<u8>) {
         let Self { manager, .. } = self;
-        let weight = if matches!(self.request, Request::Ixfr(_)) { IXFR_WEIGHT } else { 1 };
-        // Without `max-zone-size`, an endless transfer still ends before the memory does.
-        let room = manager.environment.memory_limit / 3 / weight;
-        let limits = (self.ours(), self.settings.max_zone_size.unwrap_or(u64::MAX).min(room));
+        let default_limit = manager.environment.memory_limit.saturating_mul(MAX_SIZE_PER_MEMORY);
+        let limits = (self.ours(), self.settings.max_zone_size.unwrap_or(default_limit));
         let sender = (manager.message_id(), self.key.as_deref());
         let (mut reader, request) =
             XfrReader::start(&self.apex, self.request, limits, sender, manager.unix_time());
@@ -172,9 +176,14 @@ impl Refresh {
         (reader, request)
     }
 
+    /// Lists the transfer in `zonestatus`, for as long as it is received.
+    pub fn begin_build(&self) -> ListedBuild {
+        self.manager.environment.builds.begin(Some(&self.apex), BuildTask::Transfer)
+    }
+
     /// Takes the whole reply and the size of its records, or the reason why none came.
     pub fn replied(&mut self, reply: Result<(Received, u64), RefreshError>) -> RefreshStep {
-        let (Received { serial, intervals, content, warnings }, size) = match reply {
+        let (Received { serial, intervals, content, warnings, reservation }, size) = match reply {
             Ok(reply) => reply,
             Err(error) => return self.fall_back(error),
         };
@@ -198,6 +207,7 @@ impl Refresh {
             began_with: self.began_with,
             is_quick: is_plain && result == RefreshResult::Axfr && size <= TINY_ZONE,
             content,
+            reservation,
             size,
         }))
     }
@@ -365,17 +375,22 @@ impl ZoneManager {
     pub fn commit_transfers(&self, transfers: Vec<ReceivedTransfer>) -> Vec<Result<(), ZoneError>> {
         let is_large =
             transfers.iter().any(|it| it.size > (MANY_NAMES * zone::USUAL_NODE_LEN) as u64);
-        let zones = transfers
-            .into_iter()
-            .map(|it| (it.apex, (it.source, it.began_with, it.content)))
-            .collect();
-        let results =
-            self.commit_all(zones, BatchMode::Serial, |zone, (source, began_with, content)| {
+        let (zones, _reservations): (_, Vec<_>) = (transfers.into_iter())
+            .map(|it| ((it.apex, (it.source, it.began_with, it.content, it.size)), it.reservation))
+            .unzip();
+        let results = self.commit_all(
+            zones,
+            BatchMode::Serial,
+            |zone, (source, began_with, content, size)| {
                 if zone.stored.metadata.source_serial != began_with {
                     return Err(ZoneError::Diverged);
                 }
-                Ok(Action::propose(Cause::Transfer(source), self.revision_of(zone, content)?))
-            });
+                let (builds, is_long) = (&self.environment.builds, size > SMALL_TRANSFER);
+                let build = builds.begin_if(is_long, Some(zone.apex()), BuildTask::Transfer);
+                let revision = self.revision_of(zone, content, &build)?;
+                Ok(Action::propose(Cause::Transfer(source), revision))
+            },
+        );
         let conclude = |(apex, result): (NameBuf, CommitResult)| {
             for warning in result.iter().flat_map(|committed| &committed.warnings) {
                 tracing::warn!(zone = %apex, "{}", warning.one_line());
@@ -390,11 +405,18 @@ impl ZoneManager {
         results
     }
 
-    fn revision_of(&self, zone: &LockedZone<'_>, content: Content) -> Result<Revision, ZoneError> {
+    fn revision_of(
+        &self,
+        zone: &LockedZone<'_>,
+        content: Content,
+        build: &Build,
+    ) -> Result<Revision, ZoneError> {
         match content {
-            Content::Whole(batch) => {
-                let whole = Zone::from_batches(zone.apex(), vec![batch]).0;
-                let findings = zone::check::zone(&whole);
+            Content::Whole(sorter) => {
+                let (whole, mut findings) = sorter.finish(zone.apex(), build)?;
+                if !findings.has_errors() {
+                    findings = zone::check::zone(&whole, build);
+                }
                 match findings.kept().iter().find(|found| found.severity == Severity::Error) {
                     Some(error) => Err(error.clone().into()),
                     None => Ok(Revision::whole(whole)),

@@ -7,12 +7,14 @@ use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::thread::{self, ScopedJoinHandle};
 
+use budget::Phase;
 use diagnostic::Diagnostic;
 use rayon::prelude::*;
 use store::Loader;
 use wire::NameBuf;
 use zone::{Severity, ZoneRead};
 
+use crate::builds::BuildTask;
 use crate::commit::{Action, BatchMode, LockedZone};
 use crate::error::ZoneError;
 use crate::files::Rescan;
@@ -75,10 +77,9 @@ impl ZoneManager {
             _ => vec![load(None), load(None)],
         };
 
-        let bar = (rescan == Rescan::Start && !due.is_empty())
-            .then(|| ::load::progress("loading", Some(due.iter().map(|(len, _)| len).sum())));
-        let advance = |bytes| bar.iter().for_each(|bar| bar.inc(bytes));
-        let read = |(_, file): &(u64, ZoneFile)| self.read(file, &advance);
+        let all_files = self.environment.builds.begin_if(due.len() > 1, None, BuildTask::Load);
+        let reading = all_files.step(Phase::Reading, Some(due.iter().map(|(len, _)| len).sum()));
+        let read = |(len, file): &(u64, ZoneFile)| self.read(file, *len, &|it| reading.advance(it));
         let mut report = Report { unchanged, ..Report::default() };
         thread::scope(|scope| {
             let (mut batch, mut bytes) = (Vec::new(), 0);
@@ -159,11 +160,11 @@ impl ZoneManager {
 
     /// Loads a file whose zones are known on the caller's thread, with one zone locked at a time.
     pub(super) fn load_alone(&self, mut file: ZoneFile, rescan: Rescan) -> Report {
-        if self.size_if_due(&mut file, rescan).is_none() {
+        let Some(len) = self.size_if_due(&mut file, rescan) else {
             return Report { unchanged: file.known.len(), ..Report::default() };
-        }
+        };
         let mut load = Load { manager: self, rescan, loader: None, report: Report::default() };
-        if let FileContents::Zones(found) = self.read(&file, &|_| {}) {
+        if let FileContents::Zones(found) = self.read(&file, len, &|_| {}) {
             found.into_iter().for_each(|it| load.commit_together(vec![(&file, it)], false));
         }
         load.finish()

@@ -6,6 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use budget::Phase;
 use config::SourceOrigin;
 use diagnostic::{Diagnostic, Diagnostics};
 use dnssec::PreviousSigner;
@@ -15,6 +16,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use zone::ZoneRead;
 use zonefile::Stamp;
 
+use crate::builds::BuildTask;
 use crate::files::Rescan;
 use crate::manager::ZoneManager;
 use crate::metadata::{FileRead, ListedIn, StoredZone};
@@ -23,6 +25,8 @@ use crate::zone_config::{ConfigKind, ZoneConfig};
 
 /// A file that is replaced again and again between its text and its mark is refused.
 const MAX_READS: usize = 3;
+/// A smaller file is read before anybody could look at its progress.
+const WATCHED_LEN: u64 = 256 << 10;
 
 /// A file to read.
 pub(crate) struct ZoneFile {
@@ -230,12 +234,18 @@ impl ZoneManager {
         read.stamps.is_some_and(|it| it == hash_stamps(path, stamps))
     }
 
-    pub(super) fn read(&self, file: &ZoneFile, progress: &(dyn Fn(u64) + Sync)) -> FileContents {
+    /// `len` is the size of the file, without those that it includes.
+    pub(super) fn read(
+        &self,
+        file: &ZoneFile,
+        len: u64,
+        progress: &(dyn Fn(u64) + Sync),
+    ) -> FileContents {
         if load::is_image(&file.path) {
             return self.read_image(file).unwrap_or_else(|error| file.failed(error.into(), None));
         }
         for _ in 0..MAX_READS {
-            let mut found = match self.read_text(file, progress) {
+            let mut found = match self.read_text(file, len, progress) {
                 Ok(found) => found,
                 Err(contents) => return contents,
             };
@@ -256,9 +266,18 @@ impl ZoneManager {
     fn read_text(
         &self,
         file: &ZoneFile,
+        len: u64,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<FoundZone, FileContents> {
-        let options = load::Options { progress: Some(progress), ..file.options() };
+        let zone = file.known.first().map(|apex| &**apex);
+        let build = self.environment.builds.begin_if(len > WATCHED_LEN, zone, BuildTask::Load);
+        let reading = build.step(Phase::Reading, Some(len));
+        let progress = |bytes| {
+            reading.advance(bytes);
+            progress(bytes);
+        };
+        let options =
+            load::Options { progress: Some(&progress), build: Some(&build), ..file.options() };
         let load::Loaded { zone, files, mut diagnostics, .. } =
             self.environment.files.load(&file.path, &options);
         let inode = files.first().map_or(0, |own| own.stamp.inode);

@@ -95,7 +95,7 @@ pub(crate) fn run(Args { format, resolver }: Args) -> anyhow::Result<()> {
         * resolver.share_signed
         * resolver.signatures_per_response
         * resolver.share_validated;
-    let bar = terminal::progress("measuring", Some(CHOICES.len() as u64));
+    let bar = terminal::progress("measuring", CHOICES.len() as u64);
     let zone = zonefile::zone("example.org", SAMPLE_ZONE);
     let algorithms = (bar.wrap_iter(CHOICES.into_iter()))
         .map(|choice| measure(choice, &zone, validations_per_second))
@@ -171,7 +171,8 @@ fn measure(
 }
 
 fn serve(zone: &Zone, signer: Signer, now: Time) -> anyhow::Result<OfflineServer> {
-    let image = ZoneImage::compile(&signer.sign_zone(zone, None, now)?.0)?;
+    let image =
+        ZoneImage::compile(&signer.sign_zone(zone, None, now, budget::Build::unwatched())?.0)?;
     let mut served = ServedZone::from(ZoneVersion::from(image));
     if signer.policy().denial == Denial::Compact {
         Arc::make_mut(&mut served.policy).online_signer =

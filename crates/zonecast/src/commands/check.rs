@@ -30,7 +30,7 @@ use crate::terminal::{self, Format};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Zone files, folders of zone files, or .zdb images
+    /// Zone files, folders of zone files, .zdb images, or - for standard input
     #[arg(required_unless_present = "config", value_name = "SOURCE")]
     sources: Vec<PathBuf>,
     /// Check this config, and every zone that it names
@@ -77,6 +77,7 @@ struct Facts {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    args.read_args.budget.apply(None)?;
     let mut report = Report::new(args.format);
     let config = report.require(args.config.as_deref().map(Config::load).transpose())?;
     let now = args.at.unwrap_or_else(now);

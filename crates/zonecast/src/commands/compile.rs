@@ -6,26 +6,27 @@ use std::fs::File;
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
+use budget::Budget;
 use bytesize::ByteSize;
 use config::{Config, ZoneSettings};
 use diagnostic::{Diagnostic, Printable};
 use dnssec::Time;
 use image::{ImageWriter, ZoneImage};
-use load::{Content, Input};
+use load::{Content, Input, ZoneList};
 use serde::Serialize;
-use zone::ZoneRead;
 use zone_manager::with_generated_zonemd;
 
 use self::losses::ShrinkLimits;
 use super::check::{check_size, check_zonemd};
+use crate::long_work::{build, show_progress};
 use crate::output_file::{Kind, OutputFile};
 use crate::report::{Report, count};
 use crate::sources::{FilesRead, ReadArgs, Sources};
-use crate::terminal::{self, Failure, Format};
+use crate::terminal::{Failure, Format};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// Zone files, folders of zone files, or .zdb images
+    /// Zone files, folders of zone files, .zdb images, or - for standard input
     #[arg(required_unless_present = "config", value_name = "SOURCE")]
     sources: Vec<PathBuf>,
     /// Compile this config's zones, each under the rules of its [[zone]] or [[source]]
@@ -56,6 +57,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     if !load::is_image(&args.output) && args.output != Path::new("/dev/null") {
         return Err(Failure::Usage("the name of the output must end in .zdb".into()).into());
     }
+    args.read_args.budget.apply(Some(&args.output))?;
     let mut report = Report::new(args.format);
     let mut limits = ShrinkLimits::new();
     let (zones, files) = match &args.config {
@@ -66,7 +68,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     report.add(losses::check(&args.output, &zones, &files, &limits));
     report.stop_on_errors()?;
 
-    let spinner = terminal::progress("compiling", None);
+    let spinner = show_progress();
     let written = output.replace(|file| write(&zones, file));
     drop(spinner);
     let image_bytes = report.require(written.map_err(|error| {
@@ -106,12 +108,12 @@ impl Args {
             };
             let compile = |zone: Content| match settings.is_some_and(ZoneSettings::generates_zonemd)
             {
-                true => ZoneImage::compile(&with_generated_zonemd(&zone)),
-                false => zone.into_image(),
+                true => ZoneImage::compile_within(&with_generated_zonemd(&zone), build()),
+                false => zone.into_image(build()),
             };
             input.read_and_check(check, |zone, ()| compile(zone).map(Content::Compiled))
         };
-        let (mut zones, mut omitted) = (Vec::new(), Vec::new());
+        let (mut zones, mut omitted) = (ZoneList::new(Budget::of_process()), Vec::new());
         let files = sources.read(report, read, |input, found| {
             let settings = sources.settings(input);
             limits.extend(settings.and_then(|it| it.max_shrink).map(|it| (found.apex.clone(), it)));
@@ -131,9 +133,7 @@ impl Args {
             report.add(error.into());
         }
         report.stop_on_errors()?;
-        let mut zones = zones.into_iter().collect::<Result<Vec<_>, _>>()?;
-        zones.sort_unstable_by(|a, b| a.apex().canonical_cmp(b.apex()));
-        Ok((zones, files))
+        Ok((zones.into_sorted()?, files))
     }
 
     /// Why whoever serves the image would serve the zone wrong, and what to do.
@@ -155,7 +155,7 @@ fn write(zones: &[Content], file: &mut File) -> io::Result<u64> {
     let mut writer = ImageWriter::new(sys::WriteBack(file));
     for zone in zones {
         match zone {
-            Content::Parsed(zone) => writer.add(zone, &[])?,
+            Content::Parsed(zone) => writer.add(zone, &[], build())?,
             Content::Compiled(image) => writer.copy(image, &[])?,
         }
     }

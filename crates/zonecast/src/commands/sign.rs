@@ -21,6 +21,7 @@ use zone_manager::with_zonemd_placeholder;
 
 use super::check::check_zonemd;
 use crate::commands::zone_key::offline::stored_response;
+use crate::long_work::{build, show_progress};
 use crate::output_file::{Kind, OutputFile, soa_signers};
 use crate::report::{Report, count};
 use crate::sources::{FilesRead, ReadArgs};
@@ -29,7 +30,7 @@ use crate::zone_keys::KeyArgs;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A zone file, or a folder or .zdb image with one zone
+    /// A zone file, a folder or .zdb image with one zone, or - for standard input
     source: PathBuf,
     /// The signed zone: an image if it ends in .zdb, else zone text. It may replace only a
     /// signed version of the same zone
@@ -100,6 +101,7 @@ struct Phases {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    args.read_args.budget.apply(Some(&args.output))?;
     let mut report = Report::new(args.format);
     let mut started = Instant::now();
     let mut lap = || std::mem::replace(&mut started, Instant::now()).elapsed().as_secs_f64();
@@ -114,8 +116,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         report.stop_on_errors()?;
     }
     let mut keys = zone_keys.keys(apex)?;
-    let earlier =
-        ReadArgs { origin: Some(apex.into()), include_base: args.read_args.include_base.clone() };
+    let earlier = ReadArgs { origin: Some(apex.into()), ..args.read_args.clone() };
     let previous =
         args.previous.as_ref().map(|path| only_zone(&earlier, path, &mut report)).transpose()?;
     let previous = previous.map(|(zone, _)| zone);
@@ -148,16 +149,15 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
     let threads = args.threads.map(usize::from).or(zone_keys.token_threads(&signer));
     let pool = rayon::ThreadPoolBuilder::new().num_threads(threads.unwrap_or(0)).build()?;
-    let spinner = terminal::progress("signing", None);
+    let spinner = show_progress();
     let reused = previous.as_ref().map(|zone| Previous { zone, is_trusted: args.trust_previous });
     let with_zonemd =
         zone_keys.settings.generates_zonemd().then(|| with_zonemd_placeholder(&source));
     let unsigned = with_zonemd.as_ref().map_or(&source as &dyn ZoneRead, |it| it);
-    let (signed, counts) = pool.install(|| signer.sign_zone(unsigned, reused, now))?;
+    let (signed, counts) = pool.install(|| signer.sign_zone(unsigned, reused, now, build()))?;
     drop(previous);
     let sign = lap();
 
-    spinner.set_message("writing");
     let written = output.replace(|file| write(&signed, &args.output, file));
     drop(spinner);
     report.require(written.map_err(|error| {
@@ -283,10 +283,10 @@ fn warn(signer: &Signer, source: &Content, report: &mut Report) {
 
 fn write(zone: &Signed<'_>, path: &Path, file: &mut File) -> io::Result<()> {
     if !load::is_image(path) {
-        return zonefile::write_zone(zone, sys::WriteBack(file));
+        return zonefile::write_zone_within(zone, sys::WriteBack(file), build());
     }
     let mut writer = ImageWriter::new(sys::WriteBack(file));
-    writer.add(zone, &[])?;
+    writer.add(zone, &[], build())?;
     writer.finish()?.flush()
 }
 

@@ -21,6 +21,8 @@ use crate::terminal::Format;
 
 /// How many of the largest zones are listed.
 const LISTED: usize = 10;
+/// What this command takes itself, since it is run to find out whether there is more.
+const OWN_BUDGET: u64 = 64 << 20;
 /// Far past any growth, and low enough for every product to fit 64 bits.
 const MAX_SCALE: f64 = 1e6;
 
@@ -57,6 +59,7 @@ struct SizedZone {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    args.read_args.budget.apply_up_to(OWN_BUDGET, None)?;
     let mut report = Report::new(args.format);
     let config = report.require(args.config.as_deref().map(Config::read).transpose())?;
     let sources = match &config {

@@ -56,7 +56,7 @@ impl Case {
             Options { origin: Origin::Binding(&origin), include_base, ..Options::default() };
         let parsed = zonefile::read(&self.file, &options);
         let zone = parsed.zone.map_err(|_| parsed.findings)?;
-        let findings = zone::check::file(&zone);
+        let findings = zone::check::file(&zone, budget::Build::unwatched());
         if findings.has_errors() { Err(findings) } else { Ok(zone) }
     }
 

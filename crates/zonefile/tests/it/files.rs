@@ -152,7 +152,7 @@ fn a_file_that_changes_during_the_read_is_refused() {
 fn a_large_file_reports_progress_and_can_be_scanned_in_parts() {
     let scratch = Scratch::new();
     let filler = "x".repeat(400);
-    let body: String = (0..7000).map(|n| format!("h{n} TXT {n} ; {filler}\n")).collect();
+    let body: String = (0..7000).map(|n| format!("h{n} TXT {n:040} ; {filler}\n")).collect();
     let text = format!("example.org. 5 SOA ns admin 1 2 3 4 5\n{body}");
     let done = AtomicU64::new(0);
     let progress = |bytes| _ = done.fetch_add(bytes, Ordering::Relaxed);

@@ -18,6 +18,7 @@ use zone::{Finding, Findings, Node, Place, Tally, Zone, ZoneRead};
 use zone_manager::{ensure_zonemd_can_be_added, with_zonemd_placeholder};
 
 use super::keys::KeyFinder;
+use crate::long_work::build;
 
 /// The data of an SOA record with two root names and five zeros.
 const EMPTY_SOA: [u8; 22] = [0; 22];
@@ -184,18 +185,26 @@ impl<'a> SettingsCheck<'a> {
         }
         let is_near_limit = |limit| self.estimate_signed_bytes(zone, &keys, table) > limit / 2;
         if settings.verify || settings.max_zone_size.is_some_and(is_near_limit) {
-            let signed = ZoneImage::compile(&signer.sign_zone(zone, None, self.now)?.0)?;
+            let signed = ZoneImage::compile_within(
+                &signer.sign_zone(zone, None, self.now, build())?.0,
+                build(),
+            )?;
             check_size(&signed, settings, findings);
             self.check_anchors(&signed, settings, findings);
             if settings.verify {
-                let verifier = Verifier { is_compact, ..Verifier::at(self.now) };
+                let verifier = Verifier { is_compact, build: build(), ..Verifier::at(self.now) };
                 findings.append(verifier.verify_zone(&signed).findings);
             }
         } else if let Some(node) = zone.node(apex)
             && (keys.iter().any(|key| !key.tokens().is_empty()) || node.view().has(Rtype::ZONEMD))
         {
             // With usable keys only the token and the ZONEMD can fail, and the apex shows both.
-            signer.sign_zone(&Zone::from_records(apex, node.view().records()), None, self.now)?;
+            signer.sign_zone(
+                &Zone::from_records(apex, node.view().records()),
+                None,
+                self.now,
+                build(),
+            )?;
         }
         Ok(())
     }

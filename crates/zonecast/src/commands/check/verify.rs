@@ -8,6 +8,7 @@ use serde::Serialize;
 use wire::{Name, Rtype};
 use zone::{Findings, Place, ZoneRead};
 
+use crate::long_work::build;
 use crate::report::count;
 
 #[derive(Serialize)]
@@ -27,7 +28,8 @@ pub(super) fn verify(zone: &Content, now: Time) -> (Findings, Verification) {
         Content::Compiled(_) => Place::NOWHERE,
     };
     let overruled = if let Content::Parsed(zone) = zone { zone.overruled() } else { &[] };
-    let verdict = Verifier { place: &place, overruled, ..Verifier::at(now) }.verify_zone(zone);
+    let verdict = Verifier { place: &place, overruled, build: build(), ..Verifier::at(now) }
+        .verify_zone(zone);
     let verification = Verification {
         valid: !verdict.findings.has_errors(),
         good_signatures: verdict.signatures,

@@ -28,6 +28,10 @@ pub(super) fn reply(verb: &Verb, mut reply: Value) -> anyhow::Result<()> {
             let zones = Vec::deserialize(&reply["zones"])?;
             terminal::print(|out| ds_records(out, &zones))
         }
+        Verb::Cancel { .. } => terminal::print(|out| {
+            fields(out, "", "cancelled", ": ", &reply["cancelled"])?;
+            writeln!(out, "ok")
+        }),
         Verb::Dump { .. } => Ok(()),
         Verb::Backup { .. } => terminal::print(|out| {
             fields(out, "", "key_in_token", ": ", &reply["keys_in_tokens"])?;
@@ -78,6 +82,7 @@ fn report(out: &mut dyn Write, report: &Report, needs_restart: &[Value]) -> io::
 }
 
 fn zone_status(out: &mut dyn Write, reply: &Value) -> io::Result<()> {
+    fields(out, "", "progress", ": ", &reply["progress"])?;
     for zone in list(&reply["zones"]) {
         for (key, value) in zone.as_object().into_iter().flatten() {
             match &**key {

@@ -48,7 +48,7 @@ pub(super) fn compare(
     report: &Report,
 ) -> anyhow::Result<()> {
     let (mut old, mut new) = (OfflineServer::new(old, dnssec)?, OfflineServer::new(new, dnssec)?);
-    let bar = terminal::progress("asking", Some(queries.len() as u64));
+    let bar = terminal::progress("asking", queries.len() as u64);
     let mut changed = Vec::new();
     for (question, count) in bar.wrap_iter(queries.iter()) {
         let (old, new) = (old.query(question, None)?, new.query(question, None)?);
