@@ -4,6 +4,7 @@
 
 mod baseline;
 mod callgrind;
+mod cgroup;
 mod harness;
 mod load;
 mod marks;
@@ -11,6 +12,7 @@ mod options;
 mod plots;
 mod probe;
 mod queries;
+mod registry;
 mod replay_primary;
 mod results;
 mod rows;

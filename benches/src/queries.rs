@@ -7,7 +7,7 @@ use crate::harness::Harness;
 use crate::workload::{TLD, Workload};
 
 /// More than any cache of the processor holds the answers to.
-const DISTINCT: usize = 500_000;
+pub(crate) const DISTINCT: usize = 500_000;
 
 pub(crate) const NOERROR: u8 = 0;
 pub(crate) const NXDOMAIN: u8 = 3;
@@ -41,12 +41,17 @@ impl Queries {
             }
             return queries;
         }
-        for (index, label) in workload.labels.iter().cycle().take(count).enumerate() {
-            let name = match index / workload.labels.len() {
+        Self::referrals(harness, &workload.labels, workload.is_signed())
+    }
+
+    pub(crate) fn referrals(harness: &Harness, labels: &[String], is_signed: bool) -> Self {
+        let mut queries = Self::default();
+        for (index, label) in labels.iter().cycle().take(harness.scaled(DISTINCT)).enumerate() {
+            let name = match index / labels.len() {
                 0 => format!("www.{label}.{TLD}"),
                 round => format!("w{round}.{label}.{TLD}"),
             };
-            queries.push(&encode(&name, Rtype::A, workload.is_signed()), NOERROR);
+            queries.push(&encode(&name, Rtype::A, is_signed), NOERROR);
         }
         queries
     }

@@ -11,7 +11,7 @@ use hickory_proto::op::{Message, MessageType, OpCode, Query};
 use hickory_proto::rr::rdata::{NS, NULL};
 use hickory_proto::rr::{Name, RData, Record, RecordType};
 use rustix::net::Shutdown;
-use testkit::{Client, free_port, loopback, read_frame, write_frame};
+use testkit::{Client, loopback, read_frame, write_frame};
 use wire::Rtype;
 
 use crate::probe;
@@ -58,6 +58,12 @@ impl Recording {
         let soa = transfer(server.address, |message| messages.push(message))?;
         Ok(Arc::new(Self { messages, soa }))
     }
+
+    /// For a secondary that has the zone already, from its file.
+    pub(crate) fn of_soa(server: &Server) -> Result<Arc<Self>> {
+        let soa = server.client().ask(TLD, "SOA").message.answers.pop().context("no SOA")?;
+        Ok(Arc::new(Self { messages: Vec::new(), soa }))
+    }
 }
 
 pub(crate) struct ReplayPrimary {
@@ -85,12 +91,11 @@ pub(crate) struct Change {
 
 impl ReplayPrimary {
     /// `rtype` is NS, or DS for changes that a signer must sign.
-    pub(crate) fn start(recording: &Arc<Recording>, rtype: Rtype) -> Result<Self> {
-        let port = free_port();
+    pub(crate) fn start(recording: &Arc<Recording>, rtype: Rtype, port: u16) -> Result<Self> {
         let zone = Arc::new(Zone {
             recording: recording.clone(),
             changes: Mutex::default(),
-            full_transfers: 0.into(),
+            full_transfers: usize::from(recording.messages.is_empty()).into(),
         });
         let (listener, socket) =
             (TcpListener::bind(loopback(port))?, UdpSocket::bind(loopback(port))?);
@@ -129,6 +134,14 @@ impl ReplayPrimary {
         let removed = changes.last().map(|(_, added)| added.clone()).unwrap_or_default();
         changes.push((removed, added));
         Ok(Change { name, rtype: self.rtype, marker })
+    }
+
+    /// Makes any change, and gives its serial. The secondary must have all changes but the last.
+    pub(crate) fn push(&self, removed: Vec<Record>, added: Vec<Record>) -> u32 {
+        let mut changes = self.zone.changes.lock().unwrap();
+        changes.iter_mut().nth_back(1).map(std::mem::take);
+        changes.push((removed, added));
+        serial(&self.zone.soa(changes.len()))
     }
 
     pub(crate) fn notify(&self, secondary: &Server) -> Result<()> {

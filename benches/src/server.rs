@@ -295,6 +295,12 @@ impl<'a> Server<'a> {
         .success()
     }
 
+    /// Whether zonecast is compiling the changes of its only zone into a new image.
+    pub(crate) fn is_merging(&self) -> bool {
+        let progress = self.ctl(&["zonestatus", "--json"]).json()["zones"][0]["progress"].take();
+        progress["task"] == "merge" && progress["phase"] == "compiling"
+    }
+
     /// One of zonecast's counters.
     pub(crate) fn counter(&self, name: &str) -> Result<f64> {
         number(&self.ctl(&["stats", "--json"]).json(), name)

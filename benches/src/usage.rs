@@ -1,11 +1,12 @@
 //! What processes use, as the kernel counts it, and where they run.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::{Command, Stdio};
-use std::thread::sleep;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::{self, sleep};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -14,38 +15,108 @@ use rustix::net::sockopt::socket_protocol;
 use rustix::process::{PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
 
+use crate::load::SetOnDrop;
+
 pub(crate) const MEGABYTE: f64 = 1e6;
 
 /// A program that ran to its end.
 pub(crate) struct Finished {
     pub(crate) seconds: f64,
     pub(crate) peak_megabytes: f64,
+    pub(crate) peaks: Peaks,
     pub(crate) stdout: String,
 }
 
+/// The most heap that a process was seen to hold, and the most disk that was taken meanwhile.
+#[derive(Clone, Copy)]
+pub(crate) struct Peaks {
+    pub(crate) heap_megabytes: f64,
+    pub(crate) disk_megabytes: f64,
+    free_at_start: f64,
+}
+
+impl Peaks {
+    fn new(folder: &Path) -> Self {
+        Self { heap_megabytes: 0.0, disk_megabytes: 0.0, free_at_start: free_megabytes(folder) }
+    }
+
+    /// Spill files have no names, so only the file system can tell their size.
+    fn look(&mut self, pid: u32, folder: &Path) {
+        let heap = megabytes(&format!("/proc/{pid}/status"), "RssAnon:");
+        self.heap_megabytes = self.heap_megabytes.max(heap);
+        self.disk_megabytes = self.disk_megabytes.max(self.free_at_start - free_megabytes(folder));
+    }
+
+    pub(crate) fn during<T>(
+        pid: u32,
+        folder: &Path,
+        action: impl FnOnce() -> Result<T>,
+    ) -> Result<(Self, T)> {
+        let (mut peaks, done) = (Self::new(folder), AtomicBool::new(false));
+        let value = thread::scope(|scope| {
+            scope.spawn(|| {
+                while !done.load(Ordering::Relaxed) {
+                    peaks.look(pid, folder);
+                    sleep(Duration::from_millis(5));
+                }
+            });
+            let _done = SetOnDrop(&done);
+            action()
+        })?;
+        Ok((peaks, value))
+    }
+}
+
+fn free_megabytes(folder: &Path) -> f64 {
+    rustix::fs::statvfs(folder)
+        .map_or(0.0, |disk| (disk.f_bavail * disk.f_frsize) as f64 / MEGABYTE)
+}
+
+/// The bytes that a process has sent to the disk, in whole pages.
+pub(crate) fn written_bytes(pid: u32) -> Result<u64> {
+    let text = fs::read_to_string(format!("/proc/{pid}/io"))?;
+    Ok(field(&text, "write_bytes:").context("no write_bytes")?.parse()?)
+}
+
 pub(crate) fn run_to_end(command: &mut Command, timeout: Duration) -> Result<Finished> {
+    run_with_input(command, timeout, |_| Ok(()))
+}
+
+/// `write` fills the program's standard input, on a thread of its own.
+pub(crate) fn run_with_input(
+    command: &mut Command,
+    timeout: Duration,
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send,
+) -> Result<Finished> {
     let folder = command.get_current_dir().context("the command has no folder")?.to_owned();
     let create = |name| {
         File::options().read(true).write(true).create(true).truncate(true).open(folder.join(name))
     };
     let (stdout, stderr) = (create("stdout")?, create("stderr")?);
-    let start = Instant::now();
+    let (mut peaks, start) = (Peaks::new(&folder), Instant::now());
     let mut child = command
-        .stdin(Stdio::null())
+        .stdin(Stdio::piped())
         .stdout(stdout.try_clone()?)
         .stderr(stderr.try_clone()?)
         .spawn()?;
-    let mut peak = 0.0_f64;
-    let status = loop {
-        if let Some(status) = child.try_wait()? {
-            break status;
+    let (mut peak, mut input) = (0.0_f64, child.stdin.take().context("no pipe")?);
+    let status = thread::scope(|scope| {
+        // If the program fails, it says why itself.
+        scope.spawn(move || write(&mut input));
+        loop {
+            if let Some(status) = child.try_wait()? {
+                return io::Result::Ok(status);
+            }
+            if start.elapsed() > timeout {
+                child.kill()?;
+            }
+            peak = peak.max(peak_megabytes(child.id()));
+            peaks.look(child.id(), &folder);
+            sleep(
+                (start.elapsed() / 1000).clamp(Duration::from_millis(2), Duration::from_millis(10)),
+            );
         }
-        if start.elapsed() > timeout {
-            child.kill()?;
-        }
-        peak = peak.max(peak_megabytes(child.id()));
-        sleep(Duration::from_millis(2));
-    };
+    })?;
     let seconds = start.elapsed().as_secs_f64();
     let text = |mut file: File| {
         let mut text = String::new();
@@ -57,7 +128,7 @@ pub(crate) fn run_to_end(command: &mut Command, timeout: Duration) -> Result<Fin
         command.get_program(),
         text(stderr)?
     );
-    Ok(Finished { seconds, peak_megabytes: peak, stdout: text(stdout)? })
+    Ok(Finished { seconds, peak_megabytes: peak, peaks, stdout: text(stdout)? })
 }
 
 /// The time that the live threads of these processes have run.
@@ -91,6 +162,10 @@ pub(crate) fn memory_megabytes(pids: &[u32]) -> f64 {
 /// The highest resident size so far.
 pub(crate) fn peak_megabytes(pid: u32) -> f64 {
     megabytes(&format!("/proc/{pid}/status"), "VmHWM:")
+}
+
+pub(crate) fn reset_peak(pid: u32) -> io::Result<()> {
+    fs::write(format!("/proc/{pid}/clear_refs"), "5")
 }
 
 /// The size of all files below `path`. Those that vanish meanwhile count as empty.

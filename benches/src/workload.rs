@@ -21,6 +21,18 @@ const PROVIDERS: usize = 20_000;
 const SHARE_WITH_OWN_SERVERS: f64 = 0.02;
 const SHARE_WITH_THREE_SERVERS: f64 = 0.28;
 
+pub(crate) const CONSONANTS: &[u8] = b"bcdfghjklmnprstvwz";
+pub(crate) const VOWELS: &[u8] = b"aeiou";
+pub(crate) const APEX_TEXT: &str = "\
+tld. 3600 IN SOA ns1.nic.tld. hostmaster.nic.tld. 1 3600 600 2419200 600
+tld. 3600 IN NS ns1.nic.tld.
+ns1.nic.tld. 3600 IN A 192.0.2.1
+tld. 3600 IN NS ns2.nic.tld.
+ns2.nic.tld. 3600 IN A 192.0.2.2
+tld. 3600 IN NS ns3.nic.tld.
+ns3.nic.tld. 3600 IN A 192.0.2.3
+";
+
 /// No trial shrinks a workload below the smallest one.
 const FEWEST_NAMES: usize = 500;
 
@@ -210,8 +222,7 @@ fn labels(rng: &mut Rng, count: usize) -> Vec<String> {
     let mut labels = BTreeSet::new();
     while labels.len() < count {
         let syllables = rng.usize(3..=8);
-        let letters =
-            [&b"bcdfghjklmnprstvwz"[..], b"aeiou"].into_iter().cycle().take(2 * syllables);
+        let letters = [CONSONANTS, VOWELS].into_iter().cycle().take(2 * syllables);
         labels.insert(
             letters
                 .map(|choices| char::from(choices[rng.usize(..choices.len())]))
@@ -221,28 +232,37 @@ fn labels(rng: &mut Rng, count: usize) -> Vec<String> {
     labels.into_iter().collect()
 }
 
-fn write_tld(path: &Path, delegations: &[String], ds_share: f64, rng: &mut Rng) -> Result<()> {
-    let providers = labels(rng, PROVIDERS);
-    let providers: Vec<_> = providers
-        .iter()
-        .map(|name| format!("{name}.{}", ["com", "net", "org"][rng.usize(..3)]))
-        .collect();
-    let mut out = BufWriter::new(File::create(path)?);
-    writeln!(out, "tld. 3600 IN SOA ns1.nic.tld. hostmaster.nic.tld. 1 3600 600 2419200 600")?;
-    for n in 1..=3 {
-        writeln!(out, "tld. 3600 IN NS ns{n}.nic.tld.\nns{n}.nic.tld. 3600 IN A 192.0.2.{n}")?;
+/// The name servers of one delegation.
+pub(crate) struct Servers {
+    /// An index into [`providers`]. Absent if they are below the delegation.
+    pub(crate) provider: Option<usize>,
+    pub(crate) count: u8,
+}
+
+impl Servers {
+    pub(crate) fn choose(rng: &mut Rng) -> Self {
+        let has_provider = rng.f64() >= SHARE_WITH_OWN_SERVERS;
+        let provider = has_provider.then(|| (rng.f64().powi(4) * PROVIDERS as f64) as usize);
+        Self { provider, count: 2 + u8::from(rng.f64() < SHARE_WITH_THREE_SERVERS) }
     }
+}
+
+pub(crate) fn providers(rng: &mut Rng) -> Vec<String> {
+    let names = labels(rng, PROVIDERS).into_iter();
+    names.map(|name| format!("{name}.{}", ["com", "net", "org"][rng.usize(..3)])).collect()
+}
+
+fn write_tld(path: &Path, delegations: &[String], ds_share: f64, rng: &mut Rng) -> Result<()> {
+    let providers = providers(rng);
+    let mut out = BufWriter::new(File::create(path)?);
+    out.write_all(APEX_TEXT.as_bytes())?;
     for label in delegations {
         let owner = format!("{label}.tld");
-        let has_own_servers = rng.f64() < SHARE_WITH_OWN_SERVERS;
-        let domain = if has_own_servers {
-            &owner
-        } else {
-            &providers[(rng.f64().powi(4) * PROVIDERS as f64) as usize]
-        };
-        for n in 1..=2 + u8::from(rng.f64() < SHARE_WITH_THREE_SERVERS) {
+        let Servers { provider, count } = Servers::choose(rng);
+        let domain = provider.map_or(&owner, |index| &providers[index]);
+        for n in 1..=count {
             writeln!(out, "{owner}. 3600 IN NS ns{n}.{domain}.")?;
-            if has_own_servers {
+            if provider.is_none() {
                 writeln!(out, "ns{n}.{domain}. 3600 IN A 198.51.100.{}", rng.u8(..))?;
             }
         }

@@ -120,7 +120,8 @@ fn serve_ixfrs<'a>(
     zone_lines: &str,
 ) -> Result<Server<'a>> {
     let workload = Workload::open(harness, ROOT500)?;
-    let primary = ReplayPrimary::start(&transfers::record(harness, &workload)?, rtype)?;
+    let primary =
+        ReplayPrimary::start(&transfers::record(harness, &workload)?, rtype, testkit::free_port())?;
     let setup =
         Setup { zone_lines: zone_lines.into(), ..subject.secondary(harness, TLD, primary.port) };
     let server = serve(harness, subject, &setup)?;
@@ -143,7 +144,7 @@ fn axfr_out(harness: &Harness, subject: Subject, delegations: usize) -> Result<f
 
 fn axfr_in(harness: &Harness, subject: Subject, delegations: usize) -> Result<f64> {
     let recording = transfers::record(harness, &Workload::of_size(harness, TLD1M, delegations)?)?;
-    let primary = ReplayPrimary::start(&recording, Rtype::NS)?;
+    let primary = ReplayPrimary::start(&recording, Rtype::NS, testkit::free_port())?;
     stop_and_count(&serve(harness, subject, &subject.secondary(harness, TLD, primary.port))?)
 }
 

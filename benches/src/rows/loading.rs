@@ -125,6 +125,14 @@ pub(super) fn check_estimate(server: &Server, workload: &Workload) -> Result<()>
 
 /// The costliest reload: a new serial, and another TTL wherever it was an hour.
 fn reload_with_every_record_changed(server: &Server, workload: &Workload) -> Result<()> {
+    change_every_record(server, workload)?;
+    let seconds = reconfigure(server, workload)?;
+    server.record(format!("{}.full_reload_s", workload.name), seconds);
+    server.wait_until_idle()
+}
+
+/// Points the config at an edited copy of the zones.
+pub(super) fn change_every_record(server: &Server, workload: &Workload) -> Result<()> {
     let (source, edited) = (workload.source(), server.scratch.join("edited"));
     if workload.is_hosting() {
         fs::create_dir(&edited)?;
@@ -137,12 +145,17 @@ fn reload_with_every_record_changed(server: &Server, workload: &Workload) -> Res
     }
     let config = fs::read_to_string(server.scratch.join("zonecast.toml"))?;
     server.scratch.write("zonecast.toml", config.replace(&*source.to_string_lossy(), "edited"));
+    Ok(())
+}
+
+/// Serves that copy, and gives the seconds that it took.
+pub(super) fn reconfigure(server: &Server, workload: &Workload) -> Result<f64> {
     let started = Instant::now();
     server.ctl(&["reconfig"]);
-    server.record(format!("{}.full_reload_s", workload.name), started.elapsed().as_secs_f64());
+    let seconds = started.elapsed().as_secs_f64();
     let serial = server.client().ask(&workload.apexes()[0], "SOA").serial();
     ensure!(serial == Some(2), "the edited zones are not served");
-    server.wait_until_idle()
+    Ok(seconds)
 }
 
 pub(super) fn growth(harness: &Harness) -> Result<()> {

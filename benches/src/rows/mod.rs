@@ -1,6 +1,9 @@
 //! The measurements, grouped so that each start of a server gives as many figures as it can.
 
+mod budget;
+mod capped;
 mod catalog;
+mod com;
 mod cost;
 mod daemon_instructions;
 mod instructions;
@@ -41,6 +44,10 @@ pub(crate) const ROWS: &[Row] = &[
     row("xdp-tld1m", xdp::tld1m, "Cost of an answer through AF_XDP, on a veth pair"),
     row("xdp-hosting", xdp::hosting, "The same for hosting"),
     row("growth", loading::growth, "Compiling a zone, and one ten times as large"),
+    row("budget", budget::run, "Compiling, loading, AXFR in and signing within a memory budget"),
+    row("capped-reload", capped::reload, "Queries through a reload, under a cap on memory"),
+    row("capped-merges", capped::merges, "The same through two merges"),
+    row("com", com::run, "Signing, serving and changing 160M delegations. It runs only if named"),
     row("ixfr", transfers::ixfr, "AXFR in, and NOTIFY to served at each zone size"),
     row("overlay", transfers::overlay, "Cost of an answer after changes"),
     row("stream", stream::ordinary, "100 IXFRs a second through merges, under load"),
@@ -111,10 +118,10 @@ pub(crate) const ROWS: &[Row] = &[
     ),
 ];
 
-/// The named rows in the order given, or all of them.
+/// The named rows in the order given, or all but the one that takes 45 GB of disk.
 pub(crate) fn chosen(names: &[String]) -> Vec<&'static Row> {
     if names.is_empty() {
-        return ROWS.iter().collect();
+        return ROWS.iter().filter(|row| row.name != "com").collect();
     }
     names.iter().filter_map(|name| ROWS.iter().find(|row| row.name == name)).collect()
 }

@@ -256,14 +256,13 @@ pub(super) fn inline(harness: &Harness) -> Result<()> {
             Ok(server.client().dnssec().probe("x.tld", "A").is_some_and(proves))
         })?;
         server.wait_until_idle()?;
-        Ok(("inline.ixfr_ms".to_owned(), &workload, secondary))
+        Ok(secondary)
     };
-    transfers::time_changes(
-        harness,
-        signers(harness)
-            .filter_map(|subject| harness.attempt(subject, || start(subject)))
-            .collect(),
-    );
+    let secondaries =
+        Vec::from_iter(signers(harness).filter_map(|it| harness.attempt(it, || start(it))));
+    let cases =
+        secondaries.iter().map(|it| ("inline.ixfr_ms".to_owned(), &workload.labels[..], it));
+    transfers::time_changes(harness, cases.collect());
     Ok(())
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use testkit::Setup;
+use testkit::{Setup, free_port};
 use wire::Rtype;
 
 use super::cost::{self, Case, TURNS_WHEN_CLOSE};
@@ -23,7 +23,7 @@ pub(super) struct Secondary<'a> {
     pub(super) server: Server<'a>,
     pub(super) primary: ReplayPrimary,
     /// From its start until it served the zone.
-    seconds: f64,
+    pub(super) seconds: f64,
 }
 
 impl<'a> Secondary<'a> {
@@ -35,7 +35,7 @@ impl<'a> Secondary<'a> {
         rtype: Rtype,
         adjust: impl FnOnce(&mut Setup),
     ) -> Result<Self> {
-        let primary = ReplayPrimary::start(recording, rtype)?;
+        let primary = ReplayPrimary::start(recording, rtype, free_port())?;
         let mut setup = subject.secondary(harness, TLD, primary.port);
         adjust(&mut setup);
         let server = Server::launch(harness, subject, harness.scratch(), &setup);
@@ -45,7 +45,7 @@ impl<'a> Secondary<'a> {
     }
 
     /// Milliseconds from the NOTIFY until a change to these delegations is served.
-    fn change(&self, labels: &[String]) -> Result<f64> {
+    pub(super) fn change(&self, labels: &[String]) -> Result<f64> {
         let change = self.primary.change(labels.iter())?;
         let start = Instant::now();
         self.primary.notify(&self.server)?;
@@ -72,21 +72,22 @@ pub(super) fn ixfr(harness: &Harness) -> Result<()> {
             }
         }
     }
-    time_changes(harness, secondaries);
+    let cases = secondaries.iter().map(|(figure, zone, it)| (figure.clone(), &zone.labels[..], it));
+    time_changes(harness, cases.collect());
     Ok(())
 }
 
-/// Gives the secondaries 10-record changes in turn. Each has the name of its figure, and its zone.
+/// Gives the secondaries 10-record changes in turn. Each has the name of its figure, and its labels.
 pub(super) fn time_changes(
     harness: &Harness,
-    mut secondaries: Vec<(String, &Workload, Secondary)>,
+    mut secondaries: Vec<(String, &[String], &Secondary)>,
 ) {
     for turn in 0..=TURNS_WHEN_CLOSE {
-        secondaries.retain(|(figure, workload, secondary)| {
+        secondaries.retain(|(figure, labels, secondary)| {
             let server = &secondary.server;
             let timed = harness.attempt(server.subject, || {
-                let milliseconds = secondary
-                    .change(&workload.labels[turn * NAMES_A_CHANGE..][..NAMES_A_CHANGE])?;
+                let milliseconds =
+                    secondary.change(&labels[turn * NAMES_A_CHANGE..][..NAMES_A_CHANGE])?;
                 // The first change has nothing to remove.
                 if turn > 0 {
                     server.record(figure, milliseconds);

@@ -191,45 +191,40 @@ impl<'a> Iterator for Entries<'a> {
     }
 }
 
-/// An entry in the image's encoding that shares no records with it, for an overlay to hold.
-pub struct LooseEntry {
-    /// The node, if any, and then the link, if any.
-    bytes: Box<[u8]>,
-    node_len: usize,
-}
-
-impl LooseEntry {
-    /// Encodes a node of `zone`. One without records becomes an empty non-terminal.
-    pub fn new(node: Node<'_>, zone: &View<'_>) -> Self {
+/// A loose entry has the image's encoding but shares no records with it, for an overlay to hold: the
+/// length of the node, the node if any, and the link if any.
+impl<'a> Entry<'a> {
+    /// Adds a node of `zone` to `bytes`. One without records becomes an empty non-terminal.
+    pub fn write_loose(node: Node<'_>, zone: &View<'_>, bytes: &mut Vec<u8>) {
         let split = SplitNode::new(node, zone.apex, zone.nsec3_params());
-        let (mut encoder, mut bytes) = (Encoder::new(Unshared), Vec::new());
+        let (mut encoder, start) = (Encoder::new(Unshared), bytes.len() + size_of::<u32>());
+        bytes.resize(start, 0);
         if split.needs_node() {
             // Which link matches or covers a name does not depend on its records.
             let relative = node.owner.without(zone.apex).map(|name| name.to_lowercase());
             let link = relative.and_then(|name| zone.find(&name, name_hash(&name))?.link());
-            let slot = encoder.encode_node(&split, zone.apex, link.is_some(), &mut bytes);
+            let slot = encoder.encode_node(&split, zone.apex, link.is_some(), bytes);
             if let Some((slot, link)) = slot.zip(link) {
-                slot.fill(link, &mut bytes);
+                slot.fill(link, bytes);
             }
         }
-        let node_len = bytes.len();
+        let node_len = (bytes.len() - start) as u32;
+        bytes[start - size_of::<u32>()..start].copy_from_slice(&node_len.to_le_bytes());
         if let Some(link) = split.link {
-            encoder.encode_link(&split, link, zone.apex, None, &mut bytes);
+            encoder.encode_link(&split, link, zone.apex, None, bytes);
         }
-        Self { bytes: bytes.into(), node_len }
     }
 
     #[inline]
-    pub fn entry(&self) -> Entry<'_> {
-        let (node, link) = self.bytes.split_at(self.node_len);
+    pub fn read_loose(bytes: &'a [u8]) -> Self {
+        let split = |(len, rest): (&[u8; 4], &'a [u8])| {
+            rest.split_at_checked(u32::from_le_bytes(*len) as usize)
+        };
+        let (node, link) = bytes.split_first_chunk().and_then(split).unwrap_or_default();
         let nothing = Section::default();
         Entry {
             node: NodeRef::read(&mut Bytes(node), nothing),
             link: Nsec3Entry::read(&mut Bytes(link), nothing, nothing),
         }
-    }
-
-    pub fn size(&self) -> usize {
-        self.bytes.len()
     }
 }

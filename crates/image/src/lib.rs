@@ -16,7 +16,7 @@ mod pool;
 mod zone_image;
 
 pub use compile::{Estimate, Estimator};
-pub use cursor::{Entries, Entry, LooseEntry, Stored};
+pub use cursor::{Entries, Entry, Stored};
 pub use file::{Error, FORMAT_VERSION, Image, ImageWriter};
 pub use item::{Item, Items, Signature};
 pub use layout::{Sections, View};

@@ -32,7 +32,7 @@ pub struct Nsec3Entry<'a> {
 
 /// An NSEC3's owner below the apex. It is far cheaper to move than a [`NameArray`].
 #[derive(Clone, Copy)]
-pub(crate) struct HashedName([u8; 34]);
+pub struct HashedName([u8; 34]);
 
 impl Deref for HashedName {
     type Target = Name;
@@ -83,7 +83,7 @@ impl<'a> Nsec3Entry<'a> {
     }
 
     #[inline]
-    pub(crate) fn relative(&self) -> HashedName {
+    pub fn relative(&self) -> HashedName {
         let mut name = [0; 34];
         name[0] = 32;
         name[1..33].copy_from_slice(&self.label());

@@ -85,11 +85,9 @@ impl ZoneImage {
         View::parse(self.as_bytes()).expect(CHECKED)
     }
 
-    /// Makes the file that the zone lies in resident.
-    pub fn preload(&self) {
-        if let Backing::Mapped(map) = &*self.backing {
-            map.preload();
-        }
+    /// The file that the zone lies in.
+    pub fn map(&self) -> Option<&sys::Map> {
+        if let Backing::Mapped(map) = &*self.backing { Some(map) } else { None }
     }
 
     /// Whether it lies in a file that lasts, and not on the heap or in a spill file.

@@ -205,9 +205,11 @@ fn answer(manager: &ZoneManager, client: Host, request: &[u8]) -> Frames {
     let (writer, since) =
         (writer.authoritative().expiring_in(lifetime), serial_in(&message, Section::Authority));
     let frames = if question.qtype == Rtype::SOA || (since.is_some() && version.serial() <= since) {
-        xfr_out::ixfr(&version.soa().expect("a zone has an SOA"), &[], &writer)
-    } else if let Some((soa, changes)) = since.and_then(|since| manager.ixfr_since(apex, since)) {
-        xfr_out::ixfr(&soa, &changes, &writer)
+        xfr_out::soa_alone(&version.soa().expect("a zone has an SOA"), &writer)
+    } else if let Some(mut ixfr) = since.and_then(|since| manager.ixfr_since(apex, since)) {
+        let (frames, is_last) = ixfr.next_part(&writer).expect("the history is sound");
+        assert!(is_last, "a simulated zone's changes fit one part");
+        Ok(frames)
     } else {
         xfr_out::axfr(&version, Span { start: apex.into(), end: None }, &writer, Vec::new())
             .map(|all| all.0)

@@ -37,3 +37,8 @@ impl Filter {
 fn bits(hash: u64) -> u64 {
     1 << (hash % 64) | 1 << ((hash >> 6) % 64)
 }
+
+#[inline]
+pub(crate) fn link_filter_hash(hash: &[u8; 20]) -> u64 {
+    u64::from_le_bytes(hash.as_chunks().0[0])
+}

@@ -4,7 +4,7 @@ use image::{LinkPlace, NodeRef, Nsec3Entry, Proof, View, name_hash};
 use wire::nsec3::{Hash, Params};
 use wire::{Name, NameArray};
 
-use crate::overlay::{Canonical, Overlay};
+use crate::overlay::Overlay;
 
 /// One version of a zone, opened for a query. Nothing here allocates.
 #[derive(Clone, Copy)]
@@ -51,8 +51,8 @@ impl<'a> Reader<'a> {
     /// Whether that chain has any link. If not, proofs are made of NSECs.
     #[inline]
     pub fn has_nsec3_chain(&self) -> bool {
-        let unlinked = self.overlay.map_or(0, |overlay| overlay.unlinked.len());
-        self.image.link_count() > unlinked || self.proof(&Hash([0; 20])).is_some()
+        let removed = self.overlay.map_or(0, |overlay| overlay.totals.removed_links);
+        self.image.link_count() as u64 > removed || self.proof(&Hash([0; 20])).is_some()
     }
 
     /// The NSEC3 that matches or covers `name`, whose node this is, if it has one.
@@ -95,26 +95,17 @@ impl<'a> Reader<'a> {
 
     /// The last link at or before `hash`.
     fn last_link(&self, overlay: &'a Overlay, hash: &Hash) -> Option<Nsec3Entry<'a>> {
-        let ours = overlay.links.get_prev(hash).and_then(|(_, key)| key.0.entry().link);
+        let ours = overlay.last_link(hash).and_then(|it| it.entry().link);
         (self.image.links_back_from(hash))
             .take_while(|link| ours.is_none_or(|ours| link.hash > ours.hash))
-            .find(|link| !overlay.unlinked.contains(&Hash(*link.hash)))
+            .find(|link| overlay.trusts_link(link.hash) || overlay.get(&link.relative()).is_none())
             .or(ours)
     }
 
     fn last_nsec_before(&self, relative: Option<&Name>) -> Option<NodeRef<'a>> {
         let mut compiled = self.image.nsec_owners_before(relative);
         let Some(overlay) = self.overlay else { return compiled.next() };
-        let owners = &overlay.nsec_owners;
-        let ours = match relative.map(Canonical::new) {
-            Some(name) if owners.contains_key(&name) => {
-                let earlier = (std::ops::Bound::Unbounded, std::ops::Bound::Excluded(name));
-                owners.range::<_, Canonical>(earlier).next_back().map(|(key, ())| key)
-            }
-            Some(name) => owners.get_prev(&name).map(|(key, ())| key),
-            None => owners.get_max().map(|(key, ())| key),
-        };
-        let ours = ours.and_then(|key| key.0.entry().node);
+        let ours = overlay.last_nsec_before(relative).and_then(|it| it.entry().node);
         compiled
             .take_while(|node| {
                 ours.is_none_or(|ours| node.relative.canonical_cmp(ours.relative).is_gt())

@@ -2,9 +2,11 @@
 
 use std::cmp::Ordering;
 use std::fmt;
-use std::ops::{Bound, ControlFlow};
+use std::io::{self, Write};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
+use budget::Build;
 use image::{Entries, Entry, Item, View, ZoneImage};
 use wire::nsec3::Hash;
 use wire::{Name, NameBuf, Record, RecordRef, Rtype};
@@ -13,8 +15,9 @@ use zone::{
     active_nsec3_params,
 };
 
-use crate::overlay::{Canonical, Overlay, Replacement};
-use crate::{HasApex, Reader};
+use crate::overlay::Overlay;
+use crate::replacement::Replacement;
+use crate::{Delta, HasApex, Reader};
 
 /// A zone up to this size is compiled again for each change. That takes some microseconds, and
 /// less memory than an overlay's maps.
@@ -60,6 +63,19 @@ impl ZoneVersion {
         ZoneImage::compile(&self).map(Self::from).map_err(too_large)
     }
 
+    /// Writes all that changed since the image, or since the first `kept` deltas, as one delta.
+    pub fn write_delta(&self, kept: usize, out: &mut dyn Write, build: &Build) -> io::Result<()> {
+        let overlay = self.overlay.clone().unwrap_or_else(|| Overlay::new(&self.image).into());
+        overlay.write_delta(kept, &self.image.view(), out, build)
+    }
+
+    /// The version that wrote `delta`, if this one has its image and the same first `kept` deltas.
+    pub fn into_delta_version(mut self, kept: usize, delta: Delta) -> Self {
+        Arc::make_mut(self.overlay.get_or_insert_with(|| Overlay::new(&self.image).into()))
+            .push_delta(kept, delta);
+        self
+    }
+
     /// Whether one is a clone of the other.
     pub fn is_same(&self, other: &Self) -> bool {
         std::ptr::eq(self.image.as_bytes(), other.image.as_bytes())
@@ -95,7 +111,7 @@ impl ZoneVersion {
     /// The same without the overlay's filter, which grows with the zone, and which the first change
     /// after a merge brings back.
     pub fn unmerged_bytes(&self) -> usize {
-        self.image_heap_bytes() + self.overlay.as_ref().map_or(0, |overlay| overlay.bytes)
+        self.image_heap_bytes() + self.overlay.as_ref().map_or(0, |overlay| overlay.recent_bytes())
     }
 
     fn image_heap_bytes(&self) -> usize {
@@ -103,7 +119,7 @@ impl ZoneVersion {
     }
 
     pub fn tally(&self) -> Tally {
-        self.overlay.as_ref().map_or_else(|| self.image.tally(), |overlay| overlay.tally)
+        self.overlay.as_ref().map_or_else(|| self.image.tally(), |overlay| overlay.totals.tally)
     }
 
     /// Visits the names that have records, from `start` on in canonical order, without decoding them.
@@ -123,12 +139,10 @@ impl ZoneVersion {
     fn entries_from(
         &self,
         start: &Name,
-    ) -> Merged<'_, impl Iterator<Item = &Replacement> + Send + use<'_>> {
+    ) -> Merged<'_, impl Iterator<Item = Replacement<'_>> + Send + use<'_>> {
         let start = start.without(self.apex()).unwrap_or_else(|| Name::ROOT.into());
-        let from = (Bound::Included(Canonical::new(&start)), Bound::Unbounded);
-        let range =
-            self.overlay.as_ref().map(|overlay| overlay.in_order.range::<_, Canonical>(from));
-        let mut replacements = range.into_iter().flatten().map(|(key, ())| &*key.0);
+        let replacements = self.overlay.as_ref().map(|overlay| overlay.iter_from(&start));
+        let mut replacements = replacements.into_iter().flatten();
         let compiled = self.image.view().entries_from(&start);
         Merged { compiled, replacement: replacements.next(), replacements }
     }
@@ -137,8 +151,8 @@ impl ZoneVersion {
         let overlay =
             Arc::make_mut(self.overlay.get_or_insert_with(|| Overlay::new(&self.image).into()));
         for (old, new) in replacements {
-            overlay.tally -= Tally::of(old.view());
-            overlay.tally += Tally::of(new.view());
+            overlay.totals.tally -= Tally::of(old.view());
+            overlay.totals.tally += Tally::of(new.view());
         }
         overlay.replace(&self.image.view(), replacements.iter().map(|(_, new)| new.view()));
     }
@@ -203,15 +217,15 @@ impl ZoneRead for ZoneVersion {
 struct Merged<'a, R> {
     compiled: Entries<'a>,
     /// The next one, and those after it.
-    replacement: Option<&'a Replacement>,
+    replacement: Option<Replacement<'a>>,
     replacements: R,
 }
 
-impl<'a, R: Iterator<Item = &'a Replacement>> Merged<'a, R> {
+impl<'a, R: Iterator<Item = Replacement<'a>>> Merged<'a, R> {
     #[inline(always)]
     fn next_entry(&mut self) -> Option<Entry<'a>> {
         while let Some(replacement) = self.replacement {
-            match self.compiled.next_cmp(&replacement.relative) {
+            match self.compiled.next_cmp(replacement.relative) {
                 Some(Ordering::Less) => break,
                 Some(Ordering::Equal) => _ = self.compiled.next(),
                 _ => {}
@@ -231,7 +245,7 @@ struct MergedCursor<'a, R> {
     node: NodeBuf,
 }
 
-impl<'a, R: Iterator<Item = &'a Replacement> + Send> Cursor for MergedCursor<'a, R> {
+impl<'a, R: Iterator<Item = Replacement<'a>> + Send> Cursor for MergedCursor<'a, R> {
     fn next(&mut self) -> Option<Node<'_>> {
         self.entries.next_entry()?.decode(&self.image, &mut self.node)
     }

@@ -2,9 +2,10 @@
 
 use image::{Image, ZoneImage};
 use snapshot::ZoneVersion;
-use wire::{Name, Record, Rtype};
+use wire::{Name, Record, RecordRef, Rtype};
 use zone::Changeset;
 
+use crate::delta;
 use crate::disk::Disk;
 use crate::error::Result;
 use crate::record::{self, Base, Blob};
@@ -25,22 +26,56 @@ pub(crate) fn read(disk: &dyn Disk, blob: Blob) -> Result<Changeset> {
 }
 
 fn decode(bytes: &[u8]) -> Option<Changeset> {
-    let record = |(owner, rtype, ttl, rdata): Stored<'_>| {
-        let owner = Name::split(owner).ok()?.0.into();
-        Some(Record { owner, rtype: Rtype(rtype), ttl, rdata: rdata.into() })
+    let read_all = |list: &mut List| {
+        (0..list.left)
+            .map(|_| read_record(bytes, list).map(RecordRef::to_record))
+            .collect::<Option<_>>()
     };
-    let lists: [Vec<Stored<'_>>; 2] = postcard::from_bytes(bytes).ok()?;
-    let [removed, added] = lists.map(|list| list.into_iter().map(record).collect::<Option<_>>());
-    Some(Changeset { removed: removed?, added: added? })
+    let mut list = List::at(bytes, 0)?;
+    Some(Changeset { removed: read_all(&mut list)?, added: read_all(&mut list.following(bytes)?)? })
 }
 
-/// Applies stored changes in turn.
+/// What is still to be read of the removed or of the added records of a stored change.
+#[derive(Clone, Copy)]
+pub(crate) struct List {
+    offset: usize,
+    left: usize,
+}
+
+impl List {
+    pub(crate) fn at(bytes: &[u8], offset: usize) -> Option<Self> {
+        let (left, rest) = postcard::take_from_bytes(bytes.get(offset..)?).ok()?;
+        Some(Self { offset: bytes.len() - rest.len(), left })
+    }
+
+    pub(crate) fn is_empty(self) -> bool {
+        self.left == 0
+    }
+
+    /// The added records, once the removed ones have been read.
+    pub(crate) fn following(self, bytes: &[u8]) -> Option<Self> {
+        Self::at(bytes, self.offset)
+    }
+}
+
+pub(crate) fn read_record<'a>(bytes: &'a [u8], list: &mut List) -> Option<RecordRef<'a>> {
+    let left = list.left.checked_sub(1)?;
+    let ((owner, rtype, ttl, rdata), rest): (Stored<'a>, _) =
+        postcard::take_from_bytes(bytes.get(list.offset..)?).ok()?;
+    *list = List { offset: bytes.len() - rest.len(), left };
+    Some(RecordRef { owner: Name::split(owner).ok()?.0, rtype: Rtype(rtype), ttl, rdata })
+}
+
+/// Applies stored deltas and changes in turn.
 pub(crate) fn replay(
     disk: &dyn Disk,
     version: ZoneVersion,
     changes: &[(u64, Blob)],
 ) -> Result<ZoneVersion> {
     changes.iter().try_fold(version, |version, &(_, blob)| {
+        if blob.is_delta() {
+            return Ok(version.into_delta_version(usize::MAX, delta::open(disk, blob)?));
+        }
         version
             .into_applied(&read(disk, blob)?)
             .map_err(|error| disk.damaged(blob.file, error.to_string()))

@@ -3,16 +3,18 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use budget::Build;
 use parking_lot::MappedMutexGuard;
 
 use crate::commit::forget_timers;
 use crate::compaction::{self, NewManifest};
+use crate::delta::NewDelta;
 use crate::error::{Error, Result};
 use crate::journal::{HEADER_LEN, Journal, Position, SegmentEnd};
 use crate::loader::Load;
 use crate::manifest::{self, Manifest};
+use crate::merge::Merged;
 use crate::new_file::{NewFile, NewImage};
-use crate::record::{Base, Key};
 use crate::shared::{Shared, Writer};
 use crate::state::State;
 
@@ -27,14 +29,9 @@ pub(crate) enum Extra<'a> {
     Nothing,
     Load(&'a Load),
     Merged(&'a Merged),
-}
-
-/// A new image of one zone, as it was at the step `sequence`.
-pub(crate) struct Merged {
-    pub(crate) key: Key,
-    pub(crate) sequence: u64,
-    pub(crate) base: Base,
-    pub(crate) image: Arc<NewImage>,
+    Delta(&'a NewDelta),
+    /// Every version that has a delta is compiled, and the manifest has format 1 again.
+    Downgrade(&'a Build),
 }
 
 impl Shared {
@@ -42,8 +39,10 @@ impl Shared {
     pub(crate) fn checkpoint(&self, extra: Extra<'_>) -> Result<()> {
         let _checkpointing = self.checkpointing.lock();
         let mut writer = self.writer()?;
-        if !self.pending_files.is_open() || !extra.images().iter().all(|new| new.file.is_current())
-        {
+        let images = extra.images();
+        let mut files =
+            images.iter().map(|new| &new.file).chain(extra.delta().map(|new| &new.file));
+        if !self.pending_files.is_open() || !files.all(NewFile::is_current) {
             return Err(Error::Released);
         }
         self.start_segment(&mut writer)?;
@@ -56,6 +55,7 @@ impl Shared {
                 draft.images.extend(extra.images());
                 let mut next = State::new(Manifest::open(&*self.disk, manifest::TEMPORARY_NAME)?);
                 next.images.extend(draft.images.iter().map(|new| (new.id, new.image.clone())));
+                extra.delta().inspect(|delta| next.start_from(delta));
                 let mut position = start;
                 let mut writer = match held {
                     Some(writer) => writer,
@@ -141,7 +141,8 @@ impl Shared {
         if published.is_ok() || writer.is_manifest_uncertain {
             // A merged zone may have been replaced meanwhile.
             let named = draft.images.iter().filter(|new| next.needs(new.id));
-            named.map(|new| &new.file).chain(&draft.history).for_each(NewFile::keep);
+            let delta = extra.delta().filter(|new| next.needs(new.blob.file)).map(|new| &new.file);
+            named.map(|new| &new.file).chain(&draft.history).chain(delta).for_each(NewFile::keep);
         }
         published?;
         let mut timers = self.timers.lock();
@@ -157,10 +158,14 @@ impl Shared {
     }
 }
 
-impl Extra<'_> {
+impl<'a> Extra<'a> {
+    pub(crate) fn delta(self) -> Option<&'a NewDelta> {
+        if let Self::Delta(delta) = self { Some(delta) } else { None }
+    }
+
     fn images(self) -> Vec<Arc<NewImage>> {
         match self {
-            Self::Nothing => Vec::new(),
+            Self::Nothing | Self::Delta(_) | Self::Downgrade(_) => Vec::new(),
             Self::Load(load) => load.images.values().cloned().collect(),
             Self::Merged(merged) => vec![merged.image.clone()],
         }

@@ -40,7 +40,7 @@ pub(crate) struct Request {
     large_changes: Vec<NewFile>,
     blobs: Vec<u8>,
     /// The versions that its changes were applied to.
-    expected_versions: Vec<(Key, VersionId)>,
+    expected_versions: Vec<(Key, Option<VersionId>)>,
     /// Set if it refers to stored blobs and images, which the next checkpoint may move.
     manifest: Option<Arc<Manifest>>,
 }
@@ -147,7 +147,7 @@ impl Shared {
                     let content = |slot| state.view(slot, |head, _| head.content.clone());
                     let content = state.slot(&key).and_then(content);
                     let content = content.ok_or_else(|| Error::NoContent(edit.apex.clone()))?;
-                    request.expected_versions.push((key, Some((content.base, content.sequence()))));
+                    request.expected_versions.push((key, Some(content.version_id())));
                     request.manifest.get_or_insert_with(|| state.manifest.clone());
                     request.keep_base(*id, content.base, &content.changes);
                 }
@@ -241,7 +241,7 @@ impl Shared {
     fn frees_large_image(&self, state: &State, operation: &Operation) -> bool {
         matches!(operation.action, Action::Delete | Action::Clear | Action::Replace(..))
             && (state.current(&operation.key).0)
-                .is_some_and(|(base, _)| base.len() > self.tuning.small_zone)
+                .is_some_and(|id| id.base.len() > self.tuning.small_zone)
     }
 }
 

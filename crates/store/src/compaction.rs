@@ -6,6 +6,7 @@ use std::io::Write;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use budget::Build;
 use image::{Image, ZoneImage};
 use snapshot::ZoneVersion;
 use wire::NameBuf;
@@ -15,11 +16,12 @@ use crate::checkpoint::Extra;
 use crate::disk::{FileId, Kind};
 use crate::error::Result;
 use crate::journal::Position;
-use crate::manifest::{self, ManifestWriter};
+use crate::manifest::{self, DELTA_VERSION, ManifestWriter, VERSION};
 use crate::new_file::{self, NewFile, NewImage, Output};
 use crate::packer::ImagePacker;
 use crate::record::{Base, Blob, Content, Key, Record, Undo, apex_of};
 use crate::shared::Shared;
+use crate::stage::Staged;
 use crate::state::{Slot, State};
 
 /// Small files of one kind are joined when there are this many.
@@ -53,14 +55,22 @@ pub(crate) fn write_manifest(
         history: None,
         sources: HashMap::new(),
         blobs: HashMap::new(),
+        downgrade: if let Extra::Downgrade(build) = extra { Some(build) } else { None },
+        compiled: HashMap::new(),
+    };
+    let version = match extra {
+        Extra::Delta(_) => DELTA_VERSION,
+        Extra::Downgrade(_) => VERSION,
+        _ => state.manifest.version,
     };
     let output = Output::named(&shared.pending_files, manifest::TEMPORARY_NAME)?;
-    let mut writer = ManifestWriter::new(output, journal.file, journal.frame);
+    let mut writer = ManifestWriter::new(output, version, journal);
     let mut moved = Vec::new();
     let sequence = for_each_zone(state, extra, |key, mut record, version| {
         if let Some(content) = &mut record.head.content {
             let is_merged = matches!(extra, Extra::Merged(merged) if content.base == merged.base);
-            if compactor.move_current(content, version)? || is_merged {
+            let has_new_delta = extra.delta().is_some_and(|delta| *delta.key == *key);
+            if compactor.move_current(content, version)? || is_merged || has_new_delta {
                 moved.push(apex_of(key));
             }
         }
@@ -69,7 +79,8 @@ pub(crate) fn write_manifest(
     })?;
     writer.summary.sequence = sequence;
     let manifest = writer.finish().map_err(new_file::unwrap)?.finish()?;
-    let images = compactor.packer.finish()?;
+    let mut images = compactor.packer.finish()?;
+    images.extend(compactor.compiled.into_values().filter_map(|it| Some(it.image_slot?.0)));
     let history = compactor.history.map(|(_, output)| output.finish()).transpose()?;
     shared.disk.sync_names()?;
     Ok(NewManifest { manifest, images, history, moved })
@@ -97,10 +108,12 @@ fn for_each_zone(
             record = operation.apply(record, &mut sequence);
         }
         let Some(mut record) = record else { continue };
-        if let (Extra::Merged(merged), Some(content)) = (extra, &mut record.head.content)
-            && merged.key == key
-        {
-            content.rebase(merged.base, merged.sequence);
+        match (extra, &mut record.head.content) {
+            (Extra::Merged(merged), Some(content)) if merged.key == key => {
+                content.rebase(merged.base, merged.sequence);
+            }
+            (Extra::Delta(delta), Some(content)) if delta.key == key => delta.insert_into(content),
+            _ => {}
         }
         let version = match slot {
             Some(Slot::Heap(on_heap))
@@ -137,7 +150,7 @@ fn files_to_compact(
         Ok(())
     })?;
     let mut files = shared.disk.files()?;
-    files.retain(|(file, _)| live.contains_key(file));
+    files.retain(|(file, _)| live.contains_key(file) && file.kind != Kind::Delta);
     let half_unused = files.iter().filter(|(file, len)| live[file] <= len / 2);
     let mut to_compact: BTreeMap<_, _> = half_unused.copied().collect();
     files.retain(|&(file, len)| {
@@ -161,6 +174,9 @@ struct Compactor<'a> {
     sources: HashMap<FileId, File>,
     /// The blobs of this zone that have moved: its content and its history share some.
     blobs: HashMap<Blob, Blob>,
+    downgrade: Option<&'a Build>,
+    /// The images that a downgrade has made, by the newest delta in each. A base may share one.
+    compiled: HashMap<Blob, Staged>,
 }
 
 impl Compactor<'_> {
@@ -190,13 +206,29 @@ impl Compactor<'_> {
                 Undo::Replaced(content) => self.move_content(content)?,
             }
         }
+        if self.downgrade.is_some() {
+            record.history.recount();
+        }
         if !self.blobs.is_empty() {
             self.blobs = HashMap::new();
         }
         Ok(())
     }
 
+    /// Makes one image of the base and its deltas.
+    fn compile_deltas(&mut self, content: &mut Content, build: &Build) -> Result<()> {
+        let Some(&(sequence, newest)) = content.deltas().last() else { return Ok(()) };
+        if !self.compiled.contains_key(&newest) {
+            let start = Content { changes: content.deltas().into(), ..*content };
+            self.shared.ensure_room("a merged image", content.base.len())?;
+            self.compiled.insert(newest, self.shared.stream(&self.shared.rebuild(&start)?, build)?);
+        }
+        self.compiled[&newest].location().inspect(|&base| content.rebase(base, sequence));
+        Ok(())
+    }
+
     fn move_content(&mut self, content: &mut Content) -> Result<()> {
+        self.downgrade.into_iter().try_for_each(|build| self.compile_deltas(content, build))?;
         match &mut content.base {
             Base::Blob(blob) => self.move_blob(blob)?,
             &mut Base::Image { file, .. } if self.to_compact.contains_key(&file) => {

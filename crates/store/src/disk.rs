@@ -8,6 +8,7 @@ use std::ops::{Deref, Range};
 use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 
+use budget::Budget;
 use image::Image;
 use serde::{Deserialize, Serialize};
 
@@ -36,6 +37,10 @@ pub trait Disk: Send + Sync {
     fn remove(&self, name: &str) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
     fn free_bytes(&self) -> io::Result<u64>;
+    /// The size of the files that have no name any more, and still take room.
+    fn unlinked_bytes(&self) -> u64 {
+        0
+    }
     /// The salt for a new journal segment, which nobody who sends records can predict.
     fn salt(&self) -> u64;
 }
@@ -103,12 +108,14 @@ pub(crate) enum Kind {
     Image,
     Journal,
     History,
+    Delta,
 }
 
 impl FileId {
     pub(crate) fn parse(name: &str) -> Option<Self> {
         let number = name.split_once('.')?.0.parse().ok()?;
-        let files = [Kind::Image, Kind::Journal, Kind::History].map(|kind| Self { kind, number });
+        let files = [Kind::Image, Kind::Journal, Kind::History, Kind::Delta]
+            .map(|kind| Self { kind, number });
         files.into_iter().find(|file| file.to_string() == name)
     }
 }
@@ -119,6 +126,7 @@ impl fmt::Display for FileId {
             Kind::Image => "zdb",
             Kind::Journal => "journal",
             Kind::History => "history",
+            Kind::Delta => "delta",
         };
         write!(f, "{:08}.{extension}", self.number)
     }
@@ -226,6 +234,15 @@ impl Disk for Folder {
     fn free_bytes(&self) -> io::Result<u64> {
         let info = rustix::fs::fstatvfs(&self.handle)?;
         Ok(info.f_bavail.saturating_mul(info.f_frsize))
+    }
+
+    fn unlinked_bytes(&self) -> u64 {
+        let folder = self.path.canonicalize().unwrap_or_default();
+        let is_ours = |path: &Path| {
+            path.strip_prefix(&folder).ok().and_then(|name| FileId::parse(name.to_str()?)).is_some()
+        };
+        let mapped = sys::mapped_deleted_files().into_iter().filter(|(path, _)| is_ours(path));
+        mapped.map(|(_, len)| len).sum::<u64>() + Budget::of_process().spilled_bytes()
     }
 
     fn salt(&self) -> u64 {

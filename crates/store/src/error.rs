@@ -42,6 +42,8 @@ pub enum Error {
     WrongZone(NameBuf),
     #[error("the base {0:032x} is missing from the state folder, or was lost to damage")]
     NoBase(u128),
+    #[error("the history has dropped the changes meanwhile")]
+    Forgotten,
     #[error("one commit edits the zone `{0}` twice")]
     Twice(NameBuf),
     #[error("the server is stopping or being upgraded, and takes no changes; try again")]

@@ -48,24 +48,18 @@ impl Shared {
         since: Serial,
     ) -> Result<Option<Vec<Changeset>>> {
         let _reading = self.files_in_use.read_recursive();
-        let (steps, _) = self.steps_since(apex, |step| step.info.serial == since.0);
-        let Some((first, later)) = steps.split_first() else { return Ok(None) };
-        // Where content changed under one serial, that serial does not say what a client holds.
-        let is_clear = first.info.serial == since.0
-            && (later.is_empty() || !self.repeats_serial(apex, first))
-            && steps.windows(2).all(|two| Serial(two[1].info.serial) > Serial(two[0].info.serial));
-        let blob = |step: &record::Step| match step.undo {
-            Undo::Change(change) if is_clear => Some(change.blob),
-            _ => None,
-        };
-        let blobs = later.iter().map(blob).collect::<Option<Vec<_>>>().filter(|_| is_clear);
-        let read = |blob| changes::read(&*self.disk, blob);
-        blobs.map(|blobs| blobs.into_iter().map(read).collect()).transpose()
+        let state = self.state.read();
+        let record = state.cached_record(&key_of(apex));
+        let changes =
+            record.and_then(|it| Some(Vec::from_iter(it.history.changes_since(since)?.1)));
+        drop(state);
+        let read = |change: record::Change| changes::read(&*self.disk, change.blob);
+        changes.map(|changes| changes.into_iter().map(read).collect()).transpose()
     }
 
     pub(crate) fn cause_of(&self, apex: &Name, serial: Serial) -> Option<String> {
         let state = self.state.read();
-        let record = state.record(state.slot(&key_of(apex))?);
+        let record = state.cached_record(&key_of(apex))?;
         let step = record.history.steps.iter().rfind(|step| step.info.serial == serial.0)?;
         Some(step.cause.clone())
     }
@@ -83,15 +77,6 @@ impl Shared {
             Undo::Start | Undo::Replaced(_) => Ok(None),
         };
         steps.iter().filter(|it| it.sequence > sequence && it.cause == cause).map(read).collect()
-    }
-
-    /// Whether any earlier step had this one's serial: it may have stood still, or gone back.
-    fn repeats_serial(&self, apex: &Name, step: &record::Step) -> bool {
-        let state = self.state.read();
-        let record = state.slot(&key_of(apex)).map(|slot| state.record(slot));
-        drop(state);
-        let mut steps = record.iter().flat_map(|record| &record.history.steps);
-        steps.any(|other| other.sequence < step.sequence && other.info.serial == step.info.serial)
     }
 
     pub(crate) fn version_at(&self, apex: &Name, sequence: u64) -> Result<Option<ZoneVersion>> {

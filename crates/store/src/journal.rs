@@ -9,7 +9,7 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::disk::{Appender, Disk, FileId, Kind};
 use crate::error::{Error, Result};
-use crate::manifest::{PREAMBLE_LEN, preamble, verify};
+use crate::manifest::{PREAMBLE_LEN, VERSION, preamble, verify};
 use crate::new_file::PendingFiles;
 use crate::record::{self, Operation};
 
@@ -42,7 +42,7 @@ impl Journal {
     pub(crate) fn create(pending_files: &PendingFiles, frame: u64) -> Result<Self> {
         let (disk, file) = (&pending_files.disk, pending_files.next_id(Kind::Journal));
         let salt = disk.salt();
-        let mut header = preamble(MAGIC);
+        let mut header = preamble(MAGIC, VERSION);
         header.extend(salt.to_le_bytes());
         header.extend(xxh3_64(&header).to_le_bytes());
         let name = file.to_string();
@@ -130,7 +130,7 @@ impl Position {
     /// The start of a segment, whose first frame should have the number `frame`.
     pub(crate) fn start_of(disk: &dyn Disk, file: FileId, frame: u64) -> Result<Self> {
         let header = disk.read_range(file, 0..HEADER_LEN)?;
-        verify(disk, &file.to_string(), &header, MAGIC)?;
+        verify(disk, &file.to_string(), &header, MAGIC, VERSION)?;
         let [salt] = words(&header[PREAMBLE_LEN..]).expect("a header has a salt");
         Ok(Self { file, offset: HEADER_LEN, frame, last_read: 0, salt })
     }

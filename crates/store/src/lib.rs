@@ -5,11 +5,13 @@
 
 mod backup;
 mod bases;
+mod change_stream;
 mod changes;
 mod checkpoint;
 mod clean_stop;
 mod commit;
 mod compaction;
+mod delta;
 mod disk;
 mod edit;
 mod error;
@@ -18,6 +20,7 @@ mod journal;
 mod loader;
 mod maintenance;
 mod manifest;
+mod merge;
 mod new_file;
 mod packer;
 mod record;
@@ -33,11 +36,14 @@ mod tests;
 mod tuning;
 
 pub use bases::BaseContent;
+pub use change_stream::ChangeStream;
 pub use disk::{Appender, Disk, Folder};
 pub use edit::{Edit, HistoryOptions};
 pub use error::Error;
 pub use history::Step;
 pub use loader::Loader;
+pub use maintenance::Watch;
+pub use manifest::NAME as MANIFEST;
 pub use record::Timers;
 pub use recover::{Damage, LostZone};
 pub use stage::Staged;

@@ -1,21 +1,27 @@
-//! When checkpoints and merges are due, and how a large zone is merged.
+//! When checkpoints, deltas and merges are due.
 
-use std::io;
+use std::ops::Deref;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 
+use budget::Build;
+use parking_lot::Mutex;
 use snapshot::ZoneVersion;
+use wire::Name;
 
-use crate::checkpoint::{Extra, Merged};
+use crate::checkpoint::Extra;
 use crate::error::{Error, Result};
 use crate::record::{Base, Content, Key, apex_of};
 use crate::shared::Shared;
 use crate::state::State;
 use crate::tuning::Tuning;
 
-/// A zone is compiled again when its changes weigh one part in this many of its image.
-const OVERLAY_SHARE: u64 = 8;
+/// A small zone is compiled again when its changes weigh one part in this many of its image.
+const PACK_SHARE: u64 = 8;
 /// About the heap that the record of an edited zone takes.
 const RECORD_COST: u64 = 512;
+
+/// Gives the build for long work on a zone, and learns of its end by the drop.
+pub type Watch<'a> = &'a (dyn Fn(&Name) -> Box<dyn Deref<Target = Build>> + Sync);
 
 /// What one call of `checkpoint_if_due` or `merge_if_due` leaves for the next.
 #[derive(Default)]
@@ -25,6 +31,8 @@ pub(crate) struct Schedule {
     /// How many calls are still to be skipped after a failure.
     checkpoint_pause: AtomicU32,
     merge_pause: AtomicU32,
+    /// A delta fits only the image that it was written for, so none is written during a merge.
+    merging: Mutex<()>,
 }
 
 /// What the zones on the heap add up to.
@@ -33,6 +41,7 @@ pub(crate) struct Backlog {
     pub(crate) heap_bytes: u64,
     /// The part of `heap_bytes` that a checkpoint would free.
     packable_bytes: u64,
+    due_for_delta: Vec<Key>,
     due_for_merge: Vec<Key>,
 }
 
@@ -45,13 +54,30 @@ impl Shared {
         })
     }
 
-    pub(crate) fn merge_if_due(&self) -> Result<()> {
+    pub(crate) fn merge_if_due(&self, watch: Watch<'_>) -> Result<()> {
+        let _merging = self.schedule.merging.lock();
         self.unless_paused(&self.schedule.merge_pause, || {
-            let due = self.backlog(&self.state.read()).due_for_merge.clone();
-            due.into_iter().try_for_each(|key| {
-                let merged = on_one_thread(|| self.merge(key))
-                    .map_err(|cause| Error::io("start a thread for", self.disk.folder(), cause))?;
-                merged?.map_or(Ok(()), |merged| self.install(&merged))
+            let Backlog { due_for_delta, due_for_merge, .. } =
+                self.backlog(&self.state.read()).clone();
+            if due_for_delta.is_empty() && due_for_merge.is_empty() {
+                return Ok(());
+            }
+            // In the common pool, a load or a signing would queue behind the merge.
+            let pool = rayon::ThreadPoolBuilder::new().thread_name(|_| "merge".into()).build();
+            let no_threads = |cause| Error::io("start threads for", self.disk.folder(), cause);
+            pool.map_err(|cause| no_threads(std::io::Error::other(cause)))?.install(|| {
+                for key in due_for_delta {
+                    let delta = self.write_delta(key.clone(), &watch(&apex_of(&key)))?;
+                    delta.iter().try_for_each(|delta| self.checkpoint(Extra::Delta(delta)))?;
+                }
+                for key in due_for_merge {
+                    let merged = self.merge(key.clone(), &watch(&apex_of(&key)))?;
+                    merged.iter().try_for_each(|merged| self.install(merged))?;
+                    if !self.switches.lock().is_empty() {
+                        break;
+                    }
+                }
+                Ok(())
             })
         })
     }
@@ -95,8 +121,10 @@ impl Shared {
                 backlog.heap_bytes += version.heap_bytes() as u64;
                 if self.is_due_for_pack(content, version) {
                     backlog.packable_bytes += version.heap_bytes() as u64;
-                } else if self.is_due_for_merge(content, version) {
-                    backlog.due_for_merge.push(key.clone());
+                } else if !self.is_small(version.image()) {
+                    let (delta, merge) = self.due_for_large(state, content, version);
+                    backlog.due_for_delta.extend(delta.then(|| key.clone()));
+                    backlog.due_for_merge.extend(merge.then(|| key.clone()));
                 }
             }
             backlog
@@ -107,51 +135,31 @@ impl Shared {
     pub(crate) fn is_due_for_pack(&self, content: &Content, version: &ZoneVersion) -> bool {
         self.is_small(version.image())
             && (matches!(content.base, Base::Blob(_))
-                || weight(content, version) > content.base.len() / OVERLAY_SHARE)
+                || weight(content, version) > content.base.len() / PACK_SHARE)
     }
 
-    fn is_due_for_merge(&self, content: &Content, version: &ZoneVersion) -> bool {
-        let limit = (content.base.len() / OVERLAY_SHARE).min(self.tuning.max_overlay);
-        !self.is_small(version.image())
-            && weight(content, version) >= limit.max(self.tuning.small_zone)
-    }
-
-    /// Compiles a zone's current version into a new image, while commits go on.
-    pub(crate) fn merge(&self, key: Key) -> Result<Option<Merged>> {
-        let ((_, sequence), version) = match self.state.read().current(&key) {
-            (Some(version_id), Some(version)) => (version_id, version),
-            _ => return Ok(None),
-        };
-        // Filling the disk to find out would make commits fail too.
-        let len = version.image().as_bytes().len() as u64;
-        if self.disk.free_bytes().is_ok_and(|free| free < len) {
-            return Err(self.pending_files.failed(
-                "a merged image",
-                len,
-                io::ErrorKind::StorageFull.into(),
-            ));
+    /// Whether a large zone is due for a delta, and whether for a merge.
+    fn due_for_large(
+        &self,
+        state: &State,
+        content: &Content,
+        version: &ZoneVersion,
+    ) -> (bool, bool) {
+        let Tuning { small_zone, max_overlay, merge_share, .. } = self.tuning;
+        if !state.is_on_base(content, version) {
+            return (false, true);
         }
-        let staged = self.stream(&version, budget::Build::unwatched())?;
-        staged.preload();
-        let merged = |(base, (image, _))| Merged { key, sequence, base, image };
-        Ok(staged.location().zip(staged.image_slot).map(merged))
-    }
-
-    pub(crate) fn install(&self, merged: &Merged) -> Result<()> {
-        self.checkpoint(Extra::Merged(merged))?;
-        self.merges.fetch_add(1, Ordering::Relaxed);
-        tracing::debug!(zone = %apex_of(&merged.key), "merged the changes into a new image");
-        Ok(())
+        let limit = (content.base.len() / merge_share).max(small_zone);
+        let recent = weight(content, version);
+        (recent >= max_overlay && limit > max_overlay, recent + delta_bytes(content) >= limit)
     }
 }
 
-/// What a version's changes cost: in heap, or in journal to replay.
+/// What the changes that are in no delta cost: in heap, or in journal to replay.
 fn weight(content: &Content, version: &ZoneVersion) -> u64 {
-    content.change_bytes().max(version.unmerged_bytes() as u64)
+    (content.change_bytes() - delta_bytes(content)).max(version.unmerged_bytes() as u64)
 }
 
-/// Runs `work`, and all that it hands to rayon, without taking more than a core from queries.
-fn on_one_thread<T: Send>(work: impl FnOnce() -> T + Send) -> io::Result<T> {
-    let pool = rayon::ThreadPoolBuilder::new().num_threads(1).build();
-    Ok(pool.map_err(io::Error::other)?.install(work))
+fn delta_bytes(content: &Content) -> u64 {
+    content.deltas().iter().map(|(_, blob)| blob.len).sum()
 }

@@ -3,10 +3,11 @@
 //! `magic, version, (apex, record)…, offset of each record, summary, trailer`. The trailer holds
 //! where the offsets and the summary start, and the checksum of all that stands before it.
 
-use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::io::{self, Write};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use wire::Name;
@@ -15,23 +16,33 @@ use xxhash_rust::xxh3::Xxh3;
 use crate::bases::is_base;
 use crate::disk::{Bytes, Disk, FileId};
 use crate::error::{Error, Result};
+use crate::journal::Position;
 use crate::record::{self, Record};
 
-pub(crate) const NAME: &str = "manifest";
+pub const NAME: &str = "manifest";
 /// The manifest's name until it is published.
 pub(crate) const TEMPORARY_NAME: &str = "manifest.new";
 
 const MAGIC: [u8; 8] = *b"ZCASTMAN";
 /// The version of the manifest, the journal and the history files together.
-const VERSION: u32 = 1;
+pub(crate) const VERSION: u32 = 1;
+/// A manifest has this version once it has named a delta, so that other folders can go back to 0.1.0.
+pub(crate) const DELTA_VERSION: u32 = 2;
 const _: () =
     assert!(image::FORMAT_VERSION == 1, "the journal holds compiled zones: raise VERSION");
 pub(crate) const PREAMBLE_LEN: usize = 12;
 
+/// A record with more steps than this is decoded only once, while the cache has room for its steps.
+const LONG_HISTORY: usize = 256;
+const MAX_CACHED_STEPS: usize = 1 << 18;
+
 pub(crate) struct Manifest {
     bytes: Bytes,
+    pub(crate) version: u32,
     offsets_start: usize,
     zone_count: usize,
+    /// By the zones' indexes.
+    long_records: Mutex<BTreeMap<usize, Arc<Record>>>,
     pub(crate) summary: Summary,
 }
 
@@ -50,12 +61,19 @@ pub(crate) struct Summary {
 }
 
 /// How each of the store's own files begins.
-pub(crate) fn preamble(magic: [u8; 8]) -> Vec<u8> {
-    [&magic[..], &VERSION.to_le_bytes()].concat()
+pub(crate) fn preamble(magic: [u8; 8], version: u32) -> Vec<u8> {
+    [&magic[..], &version.to_le_bytes()].concat()
 }
 
-/// Checks bytes that start with a preamble, and end in a checksum of all before it.
-pub(crate) fn verify(disk: &dyn Disk, name: &str, bytes: &[u8], magic: [u8; 8]) -> Result<()> {
+/// Checks bytes that start with a preamble, and end in a checksum of all before it. Gives their
+/// version, which is at most `newest`.
+pub(crate) fn verify(
+    disk: &dyn Disk,
+    name: &str,
+    bytes: &[u8],
+    magic: [u8; 8],
+    newest: u32,
+) -> Result<u32> {
     let split = || {
         let (version, rest) = bytes.strip_prefix(&magic)?.split_first_chunk()?;
         let (body, checksum) = rest.split_last_chunk()?;
@@ -63,26 +81,33 @@ pub(crate) fn verify(disk: &dyn Disk, name: &str, bytes: &[u8], magic: [u8; 8]) 
     };
     let (version, body, checksum) =
         split().ok_or_else(|| disk.damaged(name, "its header is wrong"))?;
-    // The checksum covers the version. If it fits our version, the file was written with that.
-    let mut hasher = Xxh3::new();
-    hasher.update(&preamble(magic));
-    hasher.update(body);
-    match (version.cmp(&VERSION), hasher.digest() == checksum) {
-        (Ordering::Equal, true) => Ok(()),
-        (Ordering::Greater, false) => Err(Error::Newer(disk.path(name))),
-        (Ordering::Equal, false) => Err(disk.damaged(name, "its checksum is wrong")),
-        _ => Err(disk.damaged(name, "its version field is corrupt")),
+    // The checksum covers the version. If it fits one of ours, the file was written with that.
+    let fits = |version| {
+        let mut hasher = Xxh3::new();
+        hasher.update(&preamble(magic, version));
+        hasher.update(body);
+        hasher.digest() == checksum
+    };
+    let known = VERSION..=newest;
+    if known.contains(&version) && fits(version) {
+        Ok(version)
+    } else if version < VERSION || known.into_iter().any(fits) {
+        Err(disk.damaged(name, "its version field is corrupt"))
+    } else if version > newest {
+        Err(Error::Newer(disk.path(name)))
+    } else {
+        Err(disk.damaged(name, "its checksum is wrong"))
     }
 }
 
 impl Manifest {
     pub(crate) fn open(disk: &dyn Disk, name: &str) -> Result<Self> {
         let bytes = disk.map(name).map_err(|cause| Error::reading(disk.path(name), cause))?;
-        verify(disk, name, &bytes, MAGIC)?;
-        Self::parse(bytes).ok_or_else(|| disk.damaged(name, "its summary is malformed"))
+        let version = verify(disk, name, &bytes, MAGIC, DELTA_VERSION)?;
+        Self::parse(bytes, version).ok_or_else(|| disk.damaged(name, "its summary is malformed"))
     }
 
-    fn parse(bytes: Bytes) -> Option<Self> {
+    fn parse(bytes: Bytes, version: u32) -> Option<Self> {
         let (checked, _checksum) = bytes.split_last_chunk::<8>()?;
         let (body, &summary_start) = checked.split_last_chunk()?;
         let (body, &offsets_start) = body.split_last_chunk()?;
@@ -90,7 +115,14 @@ impl Manifest {
             [offsets_start, summary_start].map(|start| u64::from_le_bytes(start) as usize);
         let summary = postcard::from_bytes(body.get(summary_start..)?).ok()?;
         let zone_count = body.get(offsets_start..summary_start)?.len() / 8;
-        Some(Self { bytes, offsets_start, zone_count, summary })
+        Some(Self {
+            bytes,
+            version,
+            offsets_start,
+            zone_count,
+            long_records: Mutex::default(),
+            summary,
+        })
     }
 
     pub(crate) fn as_bytes(&self) -> &[u8] {
@@ -104,6 +136,22 @@ impl Manifest {
     /// The zone's [`Record`], or only its head.
     pub(crate) fn decode<T: DeserializeOwned>(&self, index: usize) -> Option<T> {
         postcard::from_bytes(self.split(self.offsets().get(index)?)?.1).ok()
+    }
+
+    /// For a zone that may be asked for again, as by each secondary's IXFR.
+    pub(crate) fn cached_record(&self, index: usize) -> Arc<Record> {
+        if let Some(record) = self.long_records.lock().get(&index) {
+            return record.clone();
+        }
+        let record = Arc::<Record>::new(self.decode(index).unwrap_or_default());
+        if record.history.steps.len() > LONG_HISTORY {
+            let mut cache = self.long_records.lock();
+            if cache.values().map(|it| it.history.steps.len()).sum::<usize>() > MAX_CACHED_STEPS {
+                cache.clear();
+            }
+            cache.insert(index, record.clone());
+        }
+        record
     }
 
     pub(crate) fn find(&self, key: &[u8]) -> Option<usize> {
@@ -137,10 +185,14 @@ pub(crate) struct ManifestWriter<W> {
 }
 
 impl<W: Write> ManifestWriter<W> {
-    pub(crate) fn new(out: W, journal: FileId, frame: u64) -> Self {
+    pub(crate) fn new(
+        out: W,
+        version: u32,
+        Position { file: journal, frame, .. }: Position,
+    ) -> Self {
         let (files, unmappable) = Default::default();
         let summary = Summary { journal, frame, sequence: 0, files, unmappable };
-        let (hasher, buffer) = (Xxh3::new(), preamble(MAGIC));
+        let (hasher, buffer) = (Xxh3::new(), preamble(MAGIC, version));
         Self { out, hasher, written: 0, buffer, offsets: Vec::new(), summary }
     }
 

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use crate::disk::{Appender, Disk, FileId, Kind, MapImage};
 use crate::error::{self, Error, Result};
-use crate::manifest::preamble;
+use crate::manifest::{VERSION, preamble};
 
 const HISTORY_MAGIC: [u8; 8] = *b"ZCASTHIS";
 /// Whole, aligned writes of this size let the kernel cache and map a file with huge pages.
@@ -179,7 +179,7 @@ impl Output {
     /// A file of blobs.
     pub(crate) fn history(pending_files: &Arc<PendingFiles>) -> Result<(FileId, Self)> {
         let (file, mut output) = Self::numbered(pending_files, Kind::History)?;
-        output.write_all(&preamble(HISTORY_MAGIC)).map_err(unwrap)?;
+        output.write_all(&preamble(HISTORY_MAGIC, VERSION)).map_err(unwrap)?;
         Ok((file, output))
     }
 

@@ -4,13 +4,16 @@
 //! to the order of fields or variants, is a new format version.
 
 use std::collections::VecDeque;
+use std::io;
+use std::ops::Range;
+use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
-use wire::{Name, NameBuf};
+use wire::{Name, NameBuf, Serial};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::disk::{Disk, FileId};
-use crate::error::Result;
+use crate::disk::{Bytes, Disk, FileId, Kind};
+use crate::error::{Error, Result};
 
 /// What a step of history counts for beyond its records: about its size in memory.
 const STEP_COST: u64 = 128;
@@ -60,6 +63,7 @@ pub(crate) struct Content {
     pub(crate) base: Base,
     /// The sequence number of the step that `base` shows.
     pub(crate) base_sequence: u64,
+    /// Each with the sequence number of the step that it leads to. Deltas come first.
     pub(crate) changes: Vec<(u64, Blob)>,
 }
 
@@ -69,7 +73,7 @@ pub(crate) enum Base {
     Blob(Blob),
 }
 
-/// A run of bytes in a journal segment or a history file.
+/// A run of bytes in a journal segment, a history file or a delta file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct Blob {
     pub(crate) file: FileId,
@@ -87,6 +91,9 @@ pub(crate) struct History {
     /// The sequence number and cost of the latest replacement, which does not count: a large
     /// zone would otherwise have no way back from a bad full transfer.
     spared: (u64, u64),
+    /// The sum of each step's [`rise`], once it has been asked for.
+    #[serde(skip)]
+    total_rise: OnceLock<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -216,12 +223,55 @@ impl Record {
     }
 }
 
+/// How far a step takes the serial round its circle. One that stands still counts as a whole turn.
+fn rise(before: VersionInfo, after: VersionInfo) -> u64 {
+    u64::from(after.serial.wrapping_sub(before.serial).wrapping_sub(1)) + 1
+}
+
 impl History {
+    /// The sequence number of the step with this serial, and the changes since, if they are all
+    /// kept and each raised the serial. The time does not grow with the steps before.
+    pub(crate) fn changes_since(
+        &self,
+        serial: Serial,
+    ) -> Option<(u64, impl Iterator<Item = Change>)> {
+        let start = self.steps.iter().rposition(|step| step.info.serial == serial.0)?;
+        let change = |(before, step): (&Step, &Step)| match step.undo {
+            Undo::Change(it) if Serial(step.info.serial) > Serial(before.info.serial) => Some(it),
+            _ => None,
+        };
+        let changes = self.steps.range(start..).zip(self.steps.range(start + 1..)).map(change);
+        // Where content changed under one serial, that serial does not say what a client holds.
+        let is_repeated = || {
+            self.may_repeat_serials()
+                && self.steps.range(..start).any(|it| it.info.serial == serial.0)
+        };
+        let is_clear =
+            changes.clone().all(|it| it.is_some()) && (changes.len() == 0 || !is_repeated());
+        is_clear.then(|| (self.steps[start].sequence, changes.flatten()))
+    }
+
+    fn may_repeat_serials(&self) -> bool {
+        let pairs = self.steps.iter().zip(self.steps.iter().skip(1));
+        let sum = || pairs.map(|(before, step)| rise(before.info, step.info)).sum();
+        *self.total_rise.get_or_init(sum) > u32::MAX.into()
+    }
+
+    /// Sums the steps' costs anew, after the versions that they replaced have changed their form.
+    pub(crate) fn recount(&mut self) {
+        self.bytes = self.steps.iter().map(|step| step.undo.cost()).sum();
+        let spared = self.steps.iter().find(|step| step.sequence == self.spared.0);
+        self.spared.1 = spared.map_or(0, |step| step.undo.cost());
+    }
+
     fn push(&mut self, sequence: u64, reason: &Reason, info: VersionInfo, undo: Undo) {
         if matches!(undo, Undo::Replaced(_)) {
             self.spared = (sequence, undo.cost());
         }
         self.bytes += undo.cost();
+        if let (Some(total), Some(last)) = (self.total_rise.get_mut(), self.steps.back()) {
+            *total += rise(last.info, info);
+        }
         let (time, cause) = (reason.time, reason.cause.clone());
         // A reload of many zones gives each a second step, and `push_back` would make room for four.
         self.steps.reserve_exact(usize::from(self.steps.len() < 2));
@@ -232,6 +282,9 @@ impl History {
         while self.steps.len() > least
             && (least == 1 || self.bytes - self.spared.1 > reason.history_size)
         {
+            if let Some(total) = self.total_rise.get_mut() {
+                *total -= rise(self.steps[0].info, self.steps[1].info);
+            }
             self.steps.pop_front();
             let oldest = &mut self.steps[0];
             self.bytes -= std::mem::replace(&mut oldest.undo, Undo::Start).cost();
@@ -262,6 +315,10 @@ impl Content {
         self.changes.iter().map(|(_, blob)| blob.len).sum()
     }
 
+    pub(crate) fn deltas(&self) -> &[(u64, Blob)] {
+        &self.changes[..self.changes.partition_point(|(_, blob)| blob.is_delta())]
+    }
+
     /// Whether the version can be served straight from a mapped image.
     pub(crate) fn is_mappable(&self) -> bool {
         self.changes.is_empty() && matches!(self.base, Base::Image { .. })
@@ -289,6 +346,10 @@ impl Base {
 }
 
 impl Blob {
+    pub(crate) fn is_delta(self) -> bool {
+        self.file.kind == Kind::Delta
+    }
+
     pub(crate) fn of(bytes: &[u8], file: FileId, offset: u64) -> Self {
         Self { file, offset, len: bytes.len() as u64, checksum: xxh3_64(bytes).to_le_bytes() }
     }
@@ -296,9 +357,29 @@ impl Blob {
     pub(crate) fn read(self, disk: &dyn Disk) -> Result<Vec<u8>> {
         let bytes =
             disk.read_range(self.file, self.offset..self.offset.saturating_add(self.len))?;
-        if Self::of(&bytes, self.file, self.offset) != self {
-            return Err(disk.damaged(self.file, format!("wrong checksum at byte {}", self.offset)));
+        self.check(&bytes, disk).map(|()| bytes)
+    }
+
+    /// The whole file, which is long enough for [`Blob::range`].
+    pub(crate) fn map(self, disk: &dyn Disk) -> Result<Bytes> {
+        let holds_blob = |file: Bytes| match file.len() >= self.range().end {
+            true => Ok(file),
+            false => Err(io::ErrorKind::UnexpectedEof.into()),
+        };
+        let file = disk.map(&self.file.to_string()).and_then(holds_blob);
+        file.map_err(|cause| Error::reading(disk.path(self.file), cause))
+    }
+
+    pub(crate) fn range(self) -> Range<usize> {
+        self.offset as usize..self.offset.saturating_add(self.len) as usize
+    }
+
+    pub(crate) fn check(self, bytes: &[u8], disk: &dyn Disk) -> Result<()> {
+        match Self::of(bytes, self.file, self.offset) == self {
+            true => Ok(()),
+            false => {
+                Err(disk.damaged(self.file, format!("wrong checksum at byte {}", self.offset)))
+            }
         }
-        Ok(bytes)
     }
 }

@@ -11,16 +11,16 @@ use image::Image;
 use wire::NameBuf;
 
 use crate::bases::{self, BaseFiles, is_base};
-use crate::changes;
 use crate::clean_stop::CleanStop;
 use crate::disk::{Disk, FileId, Kind};
 use crate::error::{Error, Result};
 use crate::journal::{HEADER_LEN, Journal, Position, SegmentEnd};
-use crate::manifest::{self, Manifest, ManifestWriter};
+use crate::manifest::{self, Manifest, ManifestWriter, VERSION};
 use crate::new_file::{self, Output, PendingFiles};
 use crate::record::{Base, Content, Key, apex_of};
 use crate::shared::{RESTORED, Writer};
 use crate::state::State;
+use crate::{changes, delta};
 
 /// An empty file, whose presence says that the sources cannot give back all that is stored.
 pub(crate) const MARKER: &str = "irreplaceable";
@@ -135,7 +135,7 @@ impl<'a> Recovery<'a> {
         self.set_aside()?;
         let journal = Journal::create(self.pending_files, 0)?;
         let output = Output::named(self.pending_files, manifest::TEMPORARY_NAME)?;
-        let output = ManifestWriter::new(output, journal.end.file, 0).finish();
+        let output = ManifestWriter::new(output, VERSION, journal.end).finish();
         output.map_err(new_file::unwrap)?.finish()?.rename(manifest::NAME)?;
         Ok((State::new(Manifest::open(self.disk, manifest::NAME)?), journal))
     }
@@ -233,7 +233,7 @@ impl<'a> Recovery<'a> {
     /// Publishes a manifest with all that could be replayed, so that the damage is not met again.
     fn leave_journal_behind(&self, state: State, journal: &Journal) -> Result<State> {
         let output = Output::named(self.pending_files, manifest::TEMPORARY_NAME)?;
-        let mut writer = ManifestWriter::new(output, journal.end.file, journal.end.frame);
+        let mut writer = ManifestWriter::new(output, state.manifest.version, journal.end);
         writer.summary.sequence = state.sequence;
         for (key, slot) in state.iter() {
             writer.push(key, &state.record(slot)).map_err(new_file::unwrap)?;
@@ -251,7 +251,7 @@ impl<'a> Recovery<'a> {
                 Ok(image) => _ = state.images.insert(file, image),
                 Err(error) => {
                     let is_in_file = |(key, _): &(&[u8], _)| {
-                        state.current(key).0.is_some_and(|(base, _)| base.file() == file)
+                        state.current(key).0.is_some_and(|id| id.base.file() == file)
                     };
                     let keys = state.iter().filter(is_in_file).map(|(key, _)| key.into()).collect();
                     self.lose_zones(state, error, keys)?;
@@ -288,7 +288,10 @@ impl<'a> Recovery<'a> {
 
     fn check(&self, content: &Content, image: Option<Image>) -> Result<()> {
         changes::read_base(self.disk, content.base, image.as_ref())?;
-        content.changes.iter().try_for_each(|(_, blob)| blob.read(self.disk).map(drop))
+        content.changes.iter().try_for_each(|&(_, blob)| match blob.is_delta() {
+            true => delta::open(self.disk, blob).map(drop),
+            false => blob.read(self.disk).map(drop),
+        })
     }
 
     fn check_base_files(&mut self) -> Result<BaseFiles> {

@@ -16,6 +16,7 @@ use crate::error::{Error, Result};
 use crate::journal::Journal;
 use crate::maintenance::Schedule;
 use crate::manifest;
+use crate::merge::Switch;
 use crate::new_file::{self, Output, PendingFiles};
 use crate::record::{Key, Timers};
 use crate::recover::{self, Damage, Recovered};
@@ -40,6 +41,7 @@ pub(crate) struct Shared {
     pub(crate) pending_files: Arc<PendingFiles>,
     /// Zones whose versions moved to other files, of which the caller has not been told.
     pub(crate) moved: Mutex<Vec<NameBuf>>,
+    pub(crate) switches: Mutex<Vec<Switch>>,
     pub(crate) base_files: Mutex<BaseFiles>,
     pub(crate) schedule: Schedule,
     /// Set when a checkpoint would free a large file, or record damage.
@@ -82,6 +84,7 @@ impl Shared {
             group_done: Condvar::new(),
             pending_files,
             moved: Mutex::default(),
+            switches: Mutex::default(),
             base_files: Mutex::new(base_files),
             schedule: Schedule::default(),
             wants_checkpoint: AtomicBool::new(!damage.is_empty()),

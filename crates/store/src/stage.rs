@@ -42,7 +42,7 @@ impl Staged {
     /// Makes the image resident, just before it is served. Its first zone does that for all.
     pub(crate) fn preload(&self) {
         if matches!(self.image_slot, Some((_, 0))) {
-            self.zone.preload();
+            self.zone.map().inspect(|map| map.preload());
         }
     }
 }

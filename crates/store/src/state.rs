@@ -9,6 +9,7 @@ use snapshot::ZoneVersion;
 
 use crate::bases::{self, is_base};
 use crate::changes;
+use crate::delta::NewDelta;
 use crate::disk::{Disk, FileId};
 use crate::error::{Error, Result};
 use crate::maintenance::Backlog;
@@ -118,6 +119,14 @@ impl State {
         }
     }
 
+    /// The same for a request of a client, which may come again.
+    pub(crate) fn cached_record(&self, key: &[u8]) -> Option<Arc<Record>> {
+        Some(match self.slot(key)? {
+            Slot::Heap(on_heap) => on_heap.record.clone(),
+            Slot::Manifest(index) => self.manifest.cached_record(index),
+        })
+    }
+
     /// Shows a zone's head and current version, in time that does not grow with its history.
     pub(crate) fn view<T>(
         &self,
@@ -133,7 +142,7 @@ impl State {
         }
     }
 
-    pub(crate) fn current(&self, key: &[u8]) -> (VersionId, Option<ZoneVersion>) {
+    pub(crate) fn current(&self, key: &[u8]) -> (Option<VersionId>, Option<ZoneVersion>) {
         let current = |slot| self.view(slot, |head, version| (head.version_id(), version));
         self.slot(key).map(current).unwrap_or_default()
     }
@@ -141,6 +150,29 @@ impl State {
     fn mapped(&self, base: Base) -> Option<ZoneVersion> {
         let Base::Image { file, index, .. } = base else { return None };
         changes::zone_at(self.images.get(&file)?, index).map(ZoneVersion::from)
+    }
+
+    /// Whether the image under `version` is the mapped base of `content`, and not one that a change
+    /// had to compile.
+    pub(crate) fn is_on_base(&self, content: &Content, version: &ZoneVersion) -> bool {
+        let is_same =
+            |base: ZoneVersion| std::ptr::eq(base.image().as_bytes(), version.image().as_bytes());
+        self.mapped(content.base).is_some_and(is_same)
+    }
+
+    /// A zone's content and version, if that is its mapped base and changes that are in no delta.
+    pub(crate) fn overlaid(&self, key: &[u8]) -> Option<(Content, ZoneVersion)> {
+        let zone = self.on_heap.get(key)?.as_ref()?;
+        let (content, version) = zone.record.head.content.as_ref().zip(zone.version())?;
+        (content.changes.len() > content.deltas().len() && self.is_on_base(content, version))
+            .then(|| (content.clone(), version.clone()))
+    }
+
+    /// Saves mapping and checking a zone's deltas again.
+    pub(crate) fn start_from(&mut self, delta: &NewDelta) {
+        if let Some(Some(HeapZone { record, built })) = self.on_heap.get_mut(&delta.key) {
+            *built = record.head.content.as_ref().and_then(|content| delta.version_for(content));
+        }
     }
 
     /// The zones on the heap that have content. Bases are left out.
@@ -219,7 +251,7 @@ impl State {
             {
                 // A version that is compiled whole on the heap holds no old file open.
                 let is_on_heap = !version.has_overlay() && !version.image().is_mapped();
-                if theirs.base == ours.base || (is_on_heap && !ours.is_mappable()) {
+                if theirs.version_id() == ours.version_id() || (is_on_heap && !ours.is_mappable()) {
                     *built = Some((version.clone(), ours.changes.len()));
                 }
             }
@@ -267,10 +299,22 @@ impl HeapZone {
 }
 
 /// Two equal identities are the same version, held in the same way.
-pub(crate) type VersionId = Option<(Base, u64)>;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct VersionId {
+    pub(crate) base: Base,
+    pub(crate) sequence: u64,
+    newest_delta: Option<FileId>,
+}
+
+impl Content {
+    pub(crate) fn version_id(&self) -> VersionId {
+        let newest_delta = self.deltas().last().map(|(_, blob)| blob.file);
+        VersionId { base: self.base, sequence: self.sequence(), newest_delta }
+    }
+}
 
 impl Head {
-    pub(crate) fn version_id(&self) -> VersionId {
-        self.content.as_ref().map(|content| (content.base, content.sequence()))
+    pub(crate) fn version_id(&self) -> Option<VersionId> {
+        self.content.as_ref().map(Content::version_id)
     }
 }

@@ -10,12 +10,14 @@ use wire::{Name, NameBuf, Serial};
 use zone::{Changeset, ZoneRead};
 
 use crate::bases::{self, is_base};
+use crate::checkpoint::Extra;
 use crate::disk::Disk;
 use crate::error::Result;
+use crate::manifest::DELTA_VERSION;
 use crate::record::{Timers, apex_of, key_of};
 use crate::shared::Shared;
 use crate::state::{KeyCursor, Slot, State};
-use crate::{Damage, Edit, Loader, Staged, Step, Tuning};
+use crate::{Damage, Edit, Loader, Staged, Step, Tuning, Watch};
 
 /// A locked state folder. Dropping the last clone releases it.
 #[derive(Clone)]
@@ -43,7 +45,7 @@ pub struct Figures {
     pub journal_bytes: u64,
     /// The heap of versions that are not yet wholly in an image.
     pub overlay_bytes: u64,
-    /// All files of the store.
+    /// All files of the store, with spill files, and with deleted ones that are still being read.
     pub disk_bytes: u64,
     /// Large zones merged since the store was opened.
     pub merges: u64,
@@ -69,16 +71,34 @@ impl Store {
         self.shared().checkpoint_if_due()
     }
 
-    /// Compiles each large zone that has many changes into a new image. Call it about once a second,
+    /// Moves each large zone's many changes into a delta or a new image. Call it about once a second,
     /// on a thread that may be busy for long. An error loses nothing, and a later call tries again.
     pub fn merge_if_due(&self) -> Result<()> {
-        self.shared().merge_if_due()
+        self.watched_merge_if_due(&|_| Box::new(Build::unwatched()))
+    }
+
+    pub fn watched_merge_if_due(&self, watch: Watch<'_>) -> Result<()> {
+        self.shared().merge_if_due(watch)
+    }
+
+    /// Brings the folder back to format 1, by compiling every version that has a delta. Returns
+    /// whether it had a later format.
+    pub fn downgrade(&self, build: &Build) -> Result<bool> {
+        let is_due = self.shared().state.read().manifest.version == DELTA_VERSION;
+        is_due.then(|| self.shared().checkpoint(Extra::Downgrade(build))).transpose()?;
+        Ok(is_due)
     }
 
     /// The zones whose content a checkpoint, merge or load has moved to new files since the last
     /// call. Their old versions stay right, but hold on to memory and disk until they are dropped.
     pub fn take_moved(&self) -> Vec<NameBuf> {
         std::mem::take(&mut *self.shared().moved.lock())
+    }
+
+    /// Makes the merged images resident that had no room beside the old ones. Call it once the moved
+    /// zones are served.
+    pub fn preload_merged(&self) {
+        self.shared().preload_merged();
     }
 
     pub fn get(&self, apex: &Name) -> Option<Entry> {
@@ -189,7 +209,8 @@ impl Store {
     pub fn figures(&self) -> Figures {
         let shared = self.shared();
         let files = ["", bases::FOLDER].map(|folder| shared.disk.list(folder).unwrap_or_default());
-        let disk_bytes = files.iter().flatten().map(|(_, len)| len).sum();
+        let named: u64 = files.iter().flatten().map(|(_, len)| len).sum();
+        let disk_bytes = named + shared.disk.unlinked_bytes();
         let (merges, is_full) =
             (shared.merges.load(Ordering::Relaxed), shared.pending_files.is_full());
         let state = shared.state.read();

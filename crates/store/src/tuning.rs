@@ -14,8 +14,9 @@ pub struct Tuning {
     pub checkpoint_backlog: u64,
     /// When commits pause, small zones that take this much heap are worth a checkpoint.
     pub idle_backlog: u64,
-    /// However large a zone is, it is merged when its changes reach this size, since a restart
-    /// must replay them.
+    /// A large zone is merged when its changes weigh one part in this many of its image.
+    pub merge_share: u64,
+    /// Before that, changes of this size go into a delta, since a restart must replay them.
     pub max_overlay: u64,
     /// After a checkpoint or merge fails, so many calls do nothing. The likely cause is a full
     /// disk, and each attempt takes the last room from commits.
@@ -23,14 +24,15 @@ pub struct Tuning {
 }
 
 impl Tuning {
-    /// For tests: zones of a few dozen records reach packs, checkpoints and merges.
+    /// For tests: zones of a few dozen records reach packs, checkpoints, deltas and merges.
     pub const TINY: Self = Self {
         small_zone: 1536,
         pack: 2048,
         small_load: 2,
         checkpoint_backlog: 4096,
         idle_backlog: 1024,
-        max_overlay: 4096,
+        merge_share: 1,
+        max_overlay: 1024,
         retry_pause: 1,
     };
 }
@@ -43,6 +45,7 @@ impl Default for Tuning {
             small_load: 1024,
             checkpoint_backlog: 8 << 20,
             idle_backlog: 256 << 10,
+            merge_share: 8,
             max_overlay: 16 << 20,
             retry_pause: 10,
         }

@@ -45,7 +45,22 @@ impl Map {
 
     /// Makes every page resident, so that no later read has to wait for a fault.
     pub fn preload(&self) {
-        let _ = self.0.advise(Advice::PopulateRead);
+        self.advise([Advice::Normal, Advice::HugePage, Advice::PopulateRead]);
+    }
+
+    /// Until [`Map::preload`], a fault reads one small page, and so evicts little else.
+    pub fn read_sparingly(&self) {
+        self.advise([Advice::Random, Advice::NoHugePage]);
+    }
+
+    /// Frees its pages now, although they were in use until a moment ago.
+    pub fn evict(&self) {
+        // SAFETY: the range is this mapping, and a later read gets the file's bytes again.
+        unsafe { libc::madvise(self.0.as_ptr().cast_mut().cast(), self.len(), libc::MADV_PAGEOUT) };
+    }
+
+    fn advise(&self, hints: impl IntoIterator<Item = Advice>) {
+        hints.into_iter().for_each(|advice| _ = self.0.advise(advice));
     }
 }
 

@@ -14,6 +14,14 @@ pub fn memory_limit() -> u64 {
     own.into_iter().chain([cgroup_limit(read)]).flatten().fold(machine, u64::min)
 }
 
+/// What is left of that beside the process's heap and its mapped pages.
+pub fn memory_room() -> u64 {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB"));
+    let kibibytes: u64 = resident.and_then(|size| size.trim().parse().ok()).unwrap_or(0);
+    memory_limit().saturating_sub(kibibytes << 10)
+}
+
 /// The least limit of our memory cgroup and its ancestors, in either version (cgroups(7)).
 fn cgroup_limit(read: impl Fn(&Path) -> Option<String>) -> Option<u64> {
     let groups = read("/proc/self/cgroup".as_ref())?;

@@ -4,8 +4,8 @@ use std::ops::ControlFlow;
 
 use image::{Entry, Item, Stored, View};
 use snapshot::ZoneVersion;
-use wire::{Name, NameArray, Owner, Record, Rtype};
-use zone::{Changeset, SetKey, Span, ZoneRead};
+use wire::{Name, NameArray, Owner, Record, RecordRef, Rtype};
+use zone::{SetKey, Span, ZoneRead};
 
 use crate::reply::MessagePacker;
 use crate::{Frames, Oversized, ReplyWriter};
@@ -14,6 +14,7 @@ use crate::{Frames, Oversized, ReplyWriter};
 const PART_NODES: usize = 2048;
 /// A part of large nodes ends early at this size, which bounds what waits for a slow client.
 const PART_LEN: usize = 512 << 10;
+const IXFR_PART_LEN: usize = 128 << 10;
 
 /// Divides an AXFR into parts. Threads may write them at once; they are sent in this order.
 pub fn axfr_parts(zone: &impl ZoneRead) -> Vec<Span> {
@@ -85,21 +86,26 @@ fn push_entry<'a>(
     })
 }
 
-/// Writes the differences that lead to `soa`, each of which holds its two SOAs. Without any, that
-/// is the SOA alone: the client is up to date, or over UDP, must come back over TCP.
-pub fn ixfr(
-    soa: &Record,
-    changes: &[Changeset],
-    reply_writer: &ReplyWriter,
-) -> Result<Frames, Oversized> {
-    let lists = changes.iter().flat_map(|change| [&change.removed, &change.added]);
-    let differences = lists.flat_map(|list| {
-        let is_soa = |record: &&Record| record.rtype == Rtype::SOA;
-        list.iter().filter(is_soa).chain(list.iter().filter(move |record| !is_soa(record)))
-    });
-    let closing = (!changes.is_empty()).then_some(soa);
-    let mut records = [soa].into_iter().chain(differences).chain(closing);
-    let (frames, result) =
-        reply_writer.pack(|packer| records.try_for_each(|record| packer.push(record.view())));
+/// The reply to a client that is up to date, or that must come back over TCP (RFC 1995 §2).
+pub fn soa_alone(soa: &Record, reply_writer: &ReplyWriter) -> Result<Frames, Oversized> {
+    let (frames, result) = reply_writer.pack(|packer| packer.push(soa.view()));
     result.map(|()| frames)
+}
+
+/// Writes one part of an IXFR. `read` hands over records until it is told to break.
+pub fn ixfr<T>(
+    reply_writer: &ReplyWriter,
+    read: impl FnOnce(&mut dyn FnMut(RecordRef<'_>) -> ControlFlow<()>) -> T,
+) -> Result<(Frames, T), Oversized> {
+    let mut pushed = Ok(());
+    let part = reply_writer.pack(|packer| {
+        read(&mut |record| {
+            pushed = pushed.clone().and_then(|()| packer.push(record));
+            match pushed.is_ok() && packer.size() < IXFR_PART_LEN {
+                true => ControlFlow::Continue(()),
+                false => ControlFlow::Break(()),
+            }
+        })
+    });
+    pushed.map(|()| part)
 }

@@ -6,6 +6,7 @@ mod chain;
 mod change;
 pub mod check;
 mod finding;
+mod join;
 mod node;
 mod read;
 mod sort;

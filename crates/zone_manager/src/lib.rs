@@ -94,6 +94,7 @@ pub use self::rollback::Version;
 pub use self::state::{ZoneState, ZoneStatus};
 pub use self::status::{Digests, Figures, Health};
 pub use self::update::{UpdateRequest, check_update_access};
+pub use self::xfr_out::{IxfrError, OutgoingIxfr};
 
 impl ZoneManager {
     /// Loads and publishes every zone. A bad zone is logged, and is no error.

@@ -1,14 +1,56 @@
 //! What an outgoing AXFR or IXFR sends (RFC 5936, RFC 1995).
 
+use std::mem;
+use std::ops::ControlFlow;
+
 use snapshot::ZoneVersion;
-use wire::{Name, Record, Rtype, Serial};
-use zone::Changeset;
+use store::ChangeStream;
+use transfer::{Frames, Oversized, ReplyWriter, xfr_out};
+use wire::{Name, Serial};
 
 use crate::manager::ZoneManager;
 use crate::proposal::Cause;
 
 /// An IXFR of up to this many bytes is sent however small its zone is.
 const SMALL_IXFR: u64 = 64 << 10;
+
+/// An IXFR that is read from the history as it is sent.
+pub struct OutgoingIxfr {
+    changes: ChangeStream,
+    has_begun: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum IxfrError {
+    #[error("cannot read the history: {0}")]
+    History(#[from] store::Error),
+    #[error(transparent)]
+    Oversized(#[from] Oversized),
+}
+
+impl OutgoingIxfr {
+    /// About its size without compression.
+    pub fn wire_len(&self) -> u64 {
+        self.changes.wire_len
+    }
+
+    /// Reads all of it from disk, so that damage shows while the whole zone can still be sent.
+    pub fn check(&self) -> Result<(), IxfrError> {
+        Ok(self.changes.clone().read(&mut |_| ControlFlow::Continue(())).map(drop)?)
+    }
+
+    /// Reads the next part from disk, and tells whether it is the last.
+    pub fn next_part(&mut self, reply_writer: &ReplyWriter) -> Result<(Frames, bool), IxfrError> {
+        let Self { changes, has_begun } = self;
+        let (frames, is_last) = xfr_out::ixfr(reply_writer, |push| {
+            if !mem::replace(has_begun, true) {
+                _ = push(changes.soa.view());
+            }
+            changes.read(push).inspect(|is_last| _ = is_last.then(|| push(changes.soa.view())))
+        })?;
+        Ok((frames, is_last?))
+    }
+}
 
 impl ZoneManager {
     /// The served version, if there is one. A client would take a serial that a secondary has made
@@ -29,13 +71,11 @@ impl ZoneManager {
         }
     }
 
-    /// The newest SOA and the changes that lead to it from `since`, unless the history lacks them,
-    /// or the whole zone would be far less to send. It reads from disk.
-    pub fn ixfr_since(&self, apex: &Name, since: Serial) -> Option<(Record, Vec<Changeset>)> {
+    /// The changes from `since` to the newest version, unless the history lacks them, or the whole
+    /// zone would be far less to send.
+    pub fn ixfr_since(&self, apex: &Name, since: Serial) -> Option<OutgoingIxfr> {
         let max_size = self.served(apex)?.tally().bytes.saturating_mul(2).max(SMALL_IXFR);
-        let changes = (self.store.changes_since(apex, since))
-            .inspect_err(|error| tracing::warn!(zone = %apex, "cannot read the history: {error}"))
-            .ok()??;
+        let changes = self.store.stream_changes(apex, since)?;
         // Under a serial that we once made up, the client has the primary's records, not ours.
         let is_own = |cause: String| {
             [Cause::Rollback, Cause::Revert, Cause::SetSerial].iter().any(|it| it.word() == cause)
@@ -46,9 +86,7 @@ impl ZoneManager {
         {
             return None;
         }
-        let soa = changes.last()?.added.iter().find(|record| record.rtype == Rtype::SOA)?.clone();
-        let size: usize = changes.iter().map(Changeset::wire_len).sum();
-        (size as u64 <= max_size).then_some((soa, changes))
+        (changes.wire_len <= max_size).then_some(OutgoingIxfr { changes, has_begun: false })
     }
 
     fn relays_serials(&self, apex: &Name) -> bool {

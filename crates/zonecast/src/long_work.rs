@@ -48,6 +48,7 @@ impl BudgetArgs {
         let folder = (self.spill_dir.clone().or_else(beside_output))
             .or_else(|| env::var_os("TMPDIR").filter(|it| !it.is_empty()).map(PathBuf::from))
             .unwrap_or_else(|| DEFAULT_FOLDER.into());
+        sys::bound_idle_heap();
         Budget::of_process().set(self.limit().min(most), &folder);
         self.spill_dir.iter().try_for_each(|_| Budget::of_process().check_folder())
     }

@@ -9,15 +9,16 @@ use wire::nsec3::Hash;
 use wire::{Name, NameBuf, Rtype};
 use xxhash_rust::xxh3::xxh3_64;
 use zerocopy::little_endian::U32;
-use zone::{Node, active_nsec3_params};
+use zone::{Node, Tally, active_nsec3_params};
 
+use super::survey::{NODE_FRAMING, shift_for, unshared_bound};
 use super::{needs_proof, parse_params};
 use crate::item::Encoder;
-use crate::layout::{CACHE_LINE, Trailer};
+use crate::layout::{CACHE_LINE, MAX_SHIFT, Trailer};
 use crate::names::{Bucket, LANDMARK_EVERY, bucket_count};
 use crate::node::SplitNode;
 use crate::nsec3_index::{ChainSlot, SLOTS_PER_RANGE};
-use crate::pool::{MAX_POOL_LEN, Share};
+use crate::pool::{self, MAX_POOL_LEN, Share};
 use crate::{Sections, name_hash};
 
 /// A sample of at least half as many names gives a count within about half a percent.
@@ -30,6 +31,8 @@ pub struct Estimator {
     encoded: Vec<u8>,
     sum: Estimate,
     nsec_owners: u64,
+    wire_bytes: u64,
+    name_bytes: u64,
     /// Whether an NSEC3 came before the NSEC3PARAM that might make it a link.
     has_early_nsec3: bool,
     /// The names whose hash starts with `sample_bits` zeros.
@@ -46,6 +49,19 @@ pub struct Estimate {
     pub records: u64,
     /// About the most that the compiler holds on the heap, beside the zone that it reads.
     pub compiler_bytes: u64,
+    /// The part of that which cannot be spilled.
+    pub pool_heap_bytes: u64,
+    /// What the compiler chooses the shift by: its bound on a section, and the number of entries.
+    shift_inputs: [u64; 2],
+}
+
+impl Estimate {
+    /// What the sections gain by alignment once one nears 4 GiB, in a zone of `growth` times this.
+    pub fn padding_bytes(&self, growth: f64) -> u64 {
+        let [content, entries] = self.shift_inputs.map(|it| (it as f64 * growth) as u64);
+        let shift = shift_for(content, entries, u32::MAX.into()).unwrap_or(MAX_SHIFT);
+        entries * ((1 << shift) - 1) / 2
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -64,6 +80,8 @@ impl Estimator {
             encoded: Vec::new(),
             sum: Estimate::default(),
             nsec_owners: 0,
+            wire_bytes: 0,
+            name_bytes: 0,
             has_early_nsec3: false,
             sample: HashMap::new(),
             sample_bits: 0,
@@ -76,7 +94,11 @@ impl Estimator {
             active_nsec3_params(node).inspect(|active| active.write(0, &mut self.params));
         }
         self.has_early_nsec3 |= self.params.is_empty() && node.has(Rtype::NSEC3);
-        self.sum.records += node.records().count() as u64;
+        for record in node.records() {
+            self.sum.records += 1;
+            self.wire_bytes += record.wire_len() as u64;
+        }
+        self.name_bytes += node.owner.as_bytes().len() as u64;
         let split = SplitNode::new(node, &self.apex, parse_params(&self.params));
         if let Some(link @ (hash, nsec3)) = split.link {
             // A sound chain's next hash is that of the following link, but where it wraps round.
@@ -131,7 +153,16 @@ impl Estimator {
         let pool_bytes = 2 * sections.shared + 18 * pool.seen.len() as u64;
         let pool_bytes = pool_bytes + pool.server_sets * size_of::<U32>() as u64;
         let compiler_bytes = sections.indexes + pool_bytes + links * size_of::<Hash>() as u64;
-        Estimate { sections, names, links, records, compiler_bytes }
+        let pool_heap_bytes = pool::heap_bytes(pool.len, pool.seen.len());
+        let entries = names + links + pool.seen.len() as u64;
+        let framing = (NODE_FRAMING + self.apex.as_bytes().len()) as u64;
+        let tally = Tally { records, bytes: self.wire_bytes, digest: 0 };
+        let content = match pool.len >= MAX_POOL_LEN {
+            true => unshared_bound(tally, self.name_bytes, entries),
+            false => sections.nodes + sections.nsec3 + names * framing,
+        };
+        let shift_inputs = [content, entries];
+        Estimate { sections, names, links, records, compiler_bytes, pool_heap_bytes, shift_inputs }
     }
 
     fn node_len(&mut self, split: &SplitNode<'_>) -> u32 {

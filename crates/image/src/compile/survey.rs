@@ -13,7 +13,9 @@ use crate::layout::MAX_SHIFT;
 use crate::pool::{Pool, PoolCandidates};
 
 /// The most that a node takes beyond its owner and its items: flags, a zero, a link and a length.
-const NODE_FRAMING: usize = 11;
+pub(super) const NODE_FRAMING: usize = 11;
+/// The same for any entry, if nothing is shared.
+const MOST_FRAMING: u64 = 64;
 
 pub(super) struct Survey {
     pub(super) counts: Counts,
@@ -71,15 +73,19 @@ impl Survey {
 
     /// The smallest unit of which `max_units` are sure to reach all of each section.
     pub(super) fn shift(&self, max_units: u64) -> Option<u8> {
-        const MOST_FRAMING: u64 = 64;
         let Counts { tally, nodes, name_bytes, shared_bytes } = self.counts;
         let entries = (nodes + self.hashes.len() + self.pool.len()) as u64;
         let content = match self.pool.is_full() {
-            true => tally.bytes + 4 * tally.records + name_bytes + entries * MOST_FRAMING,
+            true => unshared_bound(tally, name_bytes, entries),
             false => shared_bytes.max(self.pool.heap_bytes()),
         };
         shift_for(content, entries, max_units)
     }
+}
+
+/// No section is larger than this.
+pub(super) fn unshared_bound(tally: Tally, name_bytes: u64, entries: u64) -> u64 {
+    tally.bytes + 4 * tally.records + name_bytes + entries * MOST_FRAMING
 }
 
 /// Each entry may be padded to a whole unit.

@@ -2,22 +2,18 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::task::spawn_blocking;
-use tokio::time::timeout;
 use transfer::{Frames, xfr_out};
 use wire::Rcode;
 use zone::{Span, ZoneRead};
 
-use super::xfr_out::{SMALL_TRANSFER, Transfer, no_free_slot};
+use super::xfr_out::{SMALL_TRANSFER, Transfer};
 use crate::request::Denial;
 use crate::zones::{blocking, joined};
 
 /// How many parts of one AXFR are written at once, ahead of the client. More are no faster.
 const PARTS_AHEAD: usize = 3;
-/// How long a request waits for a slot under `max-transfers-out`: less than secondaries wait.
-const SLOT_TIMEOUT: Duration = Duration::from_secs(5);
 
 impl Transfer<'_, '_> {
     /// Sends all of an AXFR but its last part, which it gives.
@@ -39,10 +35,7 @@ impl Transfer<'_, '_> {
     }
 
     async fn send_large_axfr(&mut self) -> Result<Frames, Denial> {
-        let slots = self.shared.service.load().transfer_slots.clone();
-        let waiting = self.shared.waiting.clone();
-        let _slot = timeout(SLOT_TIMEOUT, slots.acquire()).await.map_err(|_| no_free_slot())?;
-        drop(waiting);
+        let _slot = self.take_slot().await?;
         let (version, reply_writer) = (self.version.clone(), self.reply_writer.clone());
         let zone = version.clone();
         let mut parts = blocking(move || xfr_out::axfr_parts(&zone)).await.into_iter();

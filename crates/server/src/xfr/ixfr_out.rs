@@ -1,12 +1,11 @@
 //! Sends a zone's changes since the client's serial (RFC 1995).
 
-use std::mem;
-
 use transfer::{Frames, serial_in, xfr_out};
 use wire::{Rcode, Section, Serial, edns};
 use zone::ZoneRead;
+use zone_manager::{IxfrError, OutgoingIxfr};
 
-use super::xfr_out::{SMALL_TRANSFER, Transfer, no_free_slot};
+use super::xfr_out::{SMALL_TRANSFER, Transfer};
 use crate::request::Denial;
 use crate::zones::blocking;
 
@@ -21,10 +20,9 @@ impl Transfer<'_, '_> {
             self.shared.zones.note_higher_serial(self.request.apex, since);
         }
         if self.version.serial() <= Some(since) {
-            return Ok(xfr_out::ixfr(&soa, &[], &self.reply_writer)?);
+            return Ok(xfr_out::soa_alone(&soa, &self.reply_writer)?);
         }
-        if let Some(frames) = self.read_changes(since).await.filter(|frames| self.fits(frames)) {
-            let last = self.send_changes(frames).await?;
+        if let Some(last) = self.send_changes(since).await? {
             self.check_access()?;
             let (zone, client) = (self.request.apex, self.request.origin.address);
             tracing::info!(%zone, %client, since = since.0, "IXFR sent");
@@ -35,37 +33,57 @@ impl Transfer<'_, '_> {
             return self.send_axfr().await;
         }
         // RFC 1995 §2: the SOA alone sends the client to TCP.
-        let alone = xfr_out::ixfr(&soa, &[], &self.reply_writer)?;
+        let alone = xfr_out::soa_alone(&soa, &self.reply_writer)?;
         Ok(if self.fits(&alone) { alone } else { self.reply_writer.truncated() })
     }
 
-    /// The IXFR from `since`, unless the history lacks it, or the zone would be far less to send.
-    async fn read_changes(&self, since: Serial) -> Option<Frames> {
-        let (zones, reply_writer) = (self.shared.zones.clone(), self.reply_writer.clone());
-        let apex = self.request.apex.to_owned();
-        let _reading = self.shared.history_readers.acquire().await;
-        blocking(move || {
-            // The zone may have changed since the request came, so the SOA comes from the history.
-            let (soa, changes) = zones.ixfr_since(&apex, since)?;
-            xfr_out::ixfr(&soa, &changes, &reply_writer).ok()
-        })
-        .await
+    /// Sends all of the IXFR from `since` but its last part, which it gives. It sends nothing if the
+    /// history lacks the changes, the transport cannot carry them, or the zone is far less to send.
+    async fn send_changes(&mut self, since: Serial) -> Result<Option<Frames>, Denial> {
+        let (zones, apex) = (self.shared.zones.clone(), self.request.apex.to_owned());
+        let (reply_writer, zone) = (self.reply_writer.clone(), self.request.apex);
+        let unreadable = |error: IxfrError| tracing::warn!(%zone, "{error}");
+        let found = self.read_history(move || {
+            let mut ixfr = zones.ixfr_since(&apex, since)?;
+            let whole = (ixfr.wire_len() <= SMALL_TRANSFER).then(|| ixfr.next_part(&reply_writer));
+            Some((ixfr, whole))
+        });
+        let ixfr = match found.await {
+            Some((_, Some(whole))) => {
+                return Ok(whole
+                    .map_err(unreadable)
+                    .ok()
+                    .map(|it| it.0)
+                    .filter(|it| self.fits(it)));
+            }
+            Some((ixfr, None)) if self.stream.sender.is_some() => ixfr,
+            _ => return Ok(None),
+        };
+        let _slot = self.take_slot().await?;
+        match self.read_history(move || ixfr.check().map(|()| ixfr)).await.map_err(unreadable) {
+            Ok(ixfr) => self.send_parts(ixfr).await.map(Some),
+            Err(()) => Ok(None),
+        }
     }
 
-    /// Sends all of a large IXFR but its last message, which it gives. The IXFR is in memory whole,
-    /// so it does not wait for a slot.
-    async fn send_changes(&mut self, frames: Frames) -> Result<Frames, Denial> {
-        if frames.size() as u64 <= SMALL_TRANSFER {
-            return Ok(frames);
+    async fn send_parts(&mut self, mut ixfr: OutgoingIxfr) -> Result<Frames, Denial> {
+        loop {
+            let part;
+            let reply_writer = self.reply_writer.clone();
+            (part, ixfr) = self.read_history(move || (ixfr.next_part(&reply_writer), ixfr)).await;
+            match part.map_err(|error| Denial::new(Rcode::SERVFAIL, error))? {
+                (frames, true) => return Ok(frames),
+                (frames, false) => _ = self.send_part(frames).await?,
+            }
         }
-        let slots = self.shared.service.load().transfer_slots.clone();
-        let _slot = slots.try_acquire().map_err(|_| no_free_slot())?;
-        let mut messages = frames.messages().map(Frames::of);
-        let mut last = messages.next().unwrap_or_default();
-        for message in messages {
-            self.send_part(mem::replace(&mut last, message)).await?;
-        }
-        Ok(last)
+    }
+
+    async fn read_history<T: Send + 'static>(
+        &self,
+        read: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        let _reading = self.shared.history_readers.acquire().await;
+        blocking(read).await
     }
 
     /// Whether the client's transport can carry `frames`.

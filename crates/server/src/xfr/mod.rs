@@ -5,6 +5,7 @@ mod axfr_out;
 mod connection;
 mod ixfr_out;
 mod notify;
+mod old_images;
 mod probe;
 mod tls;
 mod xfr_in;

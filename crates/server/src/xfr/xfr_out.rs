@@ -1,18 +1,20 @@
 //! What outgoing AXFR and IXFR share: access, limits, and sending a reply in parts.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use answer::Transport;
 use arc_swap::ArcSwap;
 use config::ZoneSettings;
 use snapshot::ZoneVersion;
-use tokio::sync::Semaphore;
 use tokio::sync::mpsc::Sender;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
 use transfer::{Frames, Oversized, ReplyWriter};
 use wire::tsig::Signer;
 use wire::{Rcode, Rtype};
 
+use super::old_images::ImagesInTransfer;
 use crate::metrics::TransferCounters;
 use crate::request::{Denial, Request};
 use crate::service::{Service, unix_now};
@@ -20,16 +22,19 @@ use crate::zones::Zones;
 
 /// A transfer of up to this many bytes goes in one part, and counts against no limit.
 pub(super) const SMALL_TRANSFER: u64 = 32 << 10;
-/// Each IXFR that reads a zone's history may hold all of it in memory.
+/// Each IXFR that reads a zone's history takes a thread.
 const MAX_HISTORY_READERS: usize = 8;
+/// How long a request waits for a slot under `max-transfers-out`: less than secondaries wait.
+const SLOT_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct OutgoingTransfers {
     pub(super) zones: Zones,
     pub(super) counters: Arc<TransferCounters>,
     pub(super) service: Arc<ArcSwap<Service>>,
     pub(super) history_readers: Semaphore,
-    /// Each AXFR that waits for a slot under `max-transfers-out` holds a clone.
-    pub(super) waiting: Arc<()>,
+    /// Each transfer that waits for a slot under `max-transfers-out` holds a clone.
+    waiting: Arc<()>,
+    images: ImagesInTransfer,
 }
 
 /// Whole messages, behind their lengths. The sender may use the buffer again once it is written.
@@ -58,7 +63,14 @@ impl OutgoingTransfers {
         service: Arc<ArcSwap<Service>>,
     ) -> Self {
         let history_readers = Semaphore::new(MAX_HISTORY_READERS);
-        Self { zones, counters, service, history_readers, waiting: Arc::default() }
+        Self {
+            zones,
+            counters,
+            service,
+            history_readers,
+            waiting: Arc::default(),
+            images: Default::default(),
+        }
     }
 
     pub(crate) fn is_short_of_slots(&self) -> bool {
@@ -100,6 +112,7 @@ impl OutgoingTransfers {
         if let Some(seconds) = self.zones.lifetime(request.apex) {
             reply_writer = reply_writer.expiring_in(seconds);
         }
+        let image = self.images.hold(&version);
         let mut transfer = Transfer { shared: self, request, stream, version, reply_writer };
         let sending = async {
             match request.message.question.map(|question| question.qtype) {
@@ -107,12 +120,26 @@ impl OutgoingTransfers {
                 _ => transfer.send_axfr().await,
             }
         };
-        (timeout(settings.max_transfer_time, sending).await)
-            .map_err(|_| Denial::new(Rcode::SERVFAIL, "it takes longer than max-transfer-time"))?
+        let failure = tokio::select! {
+            biased;
+            sent = timeout(settings.max_transfer_time, sending) => match sent {
+                Ok(sent) => return sent,
+                Err(_) => "it takes longer than max-transfer-time",
+            },
+            () = image.outdated() => "the zone has been replaced several times since it began",
+        };
+        Err(Denial::new(Rcode::SERVFAIL, failure))
     }
 }
 
 impl Transfer<'_, '_> {
+    pub(super) async fn take_slot(&self) -> Result<OwnedSemaphorePermit, Denial> {
+        let slots = self.shared.service.load().transfer_slots.clone();
+        let _waiting = self.shared.waiting.clone();
+        let slot = timeout(SLOT_TIMEOUT, slots.acquire_owned()).await.ok().and_then(Result::ok);
+        slot.ok_or_else(|| Denial::new(Rcode::SERVFAIL, "max-transfers-out are under way"))
+    }
+
     /// Sends a part of the reply that is not its last.
     pub(super) async fn send_part(&mut self, frames: Frames) -> Result<Part, Denial> {
         let closed = || Denial::new(Rcode::SERVFAIL, "the connection has closed");
@@ -141,10 +168,6 @@ impl ReplyStream<'_> {
     pub(crate) fn tsig_len(&self) -> usize {
         self.signer.as_ref().map_or(0, Signer::wire_len)
     }
-}
-
-pub(super) fn no_free_slot() -> Denial {
-    Denial::new(Rcode::SERVFAIL, "max-transfers-out are under way")
 }
 
 impl From<Oversized> for Denial {

@@ -11,7 +11,7 @@ use snapshot::ZoneVersion;
 use wire::{Name, Query, Record, Rtype};
 use zone::{Changeset, Zone};
 
-use super::{WHY, checkpoint, name, open_sound, records};
+use super::{WHY, checkpoint, name, open_sound, records, write_delta};
 use crate::Edit;
 use crate::record::key_of;
 use crate::simulated::SimulatedDisk;
@@ -52,8 +52,8 @@ fn try_changes(denial: Option<Denial>) {
     let mut store = open_sound(&disk);
     store.commit(vec![Edit::new(&apex).replace(store.stage(&expected).unwrap(), WHY)]).unwrap();
 
-    let (mut merging, mut overlaid) = (None, 0);
-    for serial in 1..=30 {
+    let (mut merging, mut overlaid, mut deltas) = (None, 0, 0);
+    for serial in 1..=60 {
         let old = source(serial - 1, &lines);
         lines.retain(|_| random.u8(..8) > 0);
         lines.extend((0..random.usize(..4)).map(|_| random_line(&mut random)));
@@ -65,9 +65,12 @@ fn try_changes(denial: Option<Denial>) {
         store.commit(vec![Edit::new(&apex).change(vec![change], WHY)]).unwrap();
 
         match (random.u8(..8), merging.take()) {
-            (0..=1, None) => merging = store.shared().merge(key_of(&apex)).unwrap(),
+            (0..=1, None) => {
+                merging = store.shared().merge(key_of(&apex), budget::Build::unwatched()).unwrap()
+            }
             (0..=2, Some(merged)) => store.shared().install(&merged).unwrap(),
             (3, _) => checkpoint(&store),
+            (5..=6, None) => deltas += usize::from(write_delta(&store, &apex).unwrap()),
             (4, _) => {
                 drop(store);
                 store = open_sound(&disk);
@@ -79,7 +82,7 @@ fn try_changes(denial: Option<Denial>) {
         assert_eq!(records(&stored), records(&expected));
         assert_same_answers(stored, ZoneImage::compile(&expected).unwrap().into(), &mut random);
     }
-    assert!(overlaid > 20, "only {overlaid} versions had an overlay");
+    assert!(overlaid > 40 && deltas > 3, "only {overlaid} overlays and {deltas} deltas");
 }
 
 fn signer(apex: &Name, denial: Denial) -> Signer {

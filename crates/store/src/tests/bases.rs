@@ -34,7 +34,7 @@ fn the_current_version_is_kept_without_a_copy_and_outlives_merges() {
     store.commit(vec![edit.keep_base(7, BaseContent::Current)]).unwrap();
     assert!(disk.machine().bytes_written - before < 400);
 
-    for serial in 4..60 {
+    for serial in 4..400 {
         advance(&store, &apex, serial);
         store.checkpoint_if_due().unwrap();
         store.merge_if_due().unwrap();

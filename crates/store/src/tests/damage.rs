@@ -98,7 +98,7 @@ fn a_newer_format_is_refused_and_left_untouched() {
     for (suffix, version) in [("manifest", 8), (".journal", 8), (".zdb", 12)] {
         let disk = folder();
         disk.tamper(&disk.names_ending(suffix).pop().unwrap(), |bytes| {
-            bytes[version] += 1;
+            bytes[version] += 2;
             // Another version comes with other checksums, or other contents.
             bytes[16] ^= 1;
         });

@@ -2,13 +2,14 @@
 
 use fastrand::Rng;
 
-use super::model::Trial;
+use super::model::{Trial, WITH_DELTAS};
 use super::{LARGE, WHY, advance, checkpoint, name, open, open_sound, put, serial, step_to, zone};
 use crate::simulated::{Fault, SimulatedDisk};
 use crate::{Edit, Error};
 
 /// This seed's first steps hold every kind of work, as `the_work_reaches_every_kind_of_file` shows.
 const SEED: u64 = 47;
+const DELTA_SEED: u64 = WITH_DELTAS;
 const STEPS: usize = 12;
 
 /// Runs the same work once for each step of the disk, with `fault` from that step on, up to the
@@ -105,6 +106,18 @@ fn a_full_disk_at_any_step_changes_nothing_and_passes() {
 }
 
 #[test]
+fn no_fault_in_a_delta_or_a_downgrade_loses_a_commit() {
+    let (seed, mut trial) = (DELTA_SEED, Trial::new(SimulatedDisk::default(), DELTA_SEED));
+    let format = |_| {
+        trial.step().unwrap();
+        trial.store.as_ref().unwrap().shared().state.read().manifest.version
+    };
+    assert!(Vec::from_iter((0..STEPS).map(format)).windows(2).any(|formats| formats == [2, 1]));
+    power_cuts(seed, STEPS);
+    errors(seed, STEPS, 1);
+}
+
+#[test]
 #[ignore = "slow"]
 fn every_fault_at_every_step_of_longer_work() {
     power_cuts(2, 30);
@@ -112,6 +125,8 @@ fn every_fault_at_every_step_of_longer_work() {
     errors(4, 20, 2);
     errors(1, 20, 3);
     full_disks(6, 20);
+    power_cuts(WITH_DELTAS, 30);
+    full_disks(WITH_DELTAS + 1, 20);
 }
 
 #[test]

@@ -80,3 +80,34 @@ fn a_commit_with_one_bad_edit_stores_nothing() {
     assert!(matches!(commit(Edit::new(&apex).replace(staged, WHY)), Error::WrongZone(_)));
     assert_eq!((store.entries().count(), serial(&store, &apex)), (1, Some(1)));
 }
+
+#[test]
+fn a_stream_gives_each_soa_first_however_it_is_cut_and_whatever_moves_meanwhile() {
+    let (disk, apex) = (SimulatedDisk::default(), name("test"));
+    let store = open_sound(&disk);
+    put(&store, &apex, 1, 2);
+    let ns = wire::Record { rtype: wire::Rtype::NS, rdata: [0].into(), ..super::soa(&apex, 0) };
+    let mut large = super::step_to(&apex, 2);
+    large.added.extend((2000..6000).map(|number| super::host(&apex, number)).chain([ns]));
+    store.commit(vec![Edit::new(&apex).change(vec![large], WHY)]).unwrap();
+    (3..6).for_each(|serial| advance(&store, &apex, serial));
+    let lists = store.changes_since(&apex, Serial(1)).unwrap().unwrap().into_iter();
+    let mut lists = Vec::from_iter(lists.flat_map(|change| [change.removed, change.added]));
+    assert_eq!(lists[1][0].rtype, wire::Rtype::NS);
+    lists.iter_mut().for_each(|list| list.sort_by_key(|record| record.rtype != wire::Rtype::SOA));
+
+    let (mut stream, mut seen) = (store.stream_changes(&apex, Serial(1)).unwrap(), Vec::new());
+    let mut late = stream.clone();
+    advance(&store, &apex, 6);
+    let mut one = |record: wire::RecordRef<'_>| {
+        seen.push(record.to_record());
+        (seen.len() % 1000 == 0).then(|| super::checkpoint(&store));
+        std::ops::ControlFlow::Break(())
+    };
+    while !stream.read(&mut one).unwrap() {}
+    assert!(seen == lists.concat() && stream.soa == super::soa(&apex, 5));
+
+    let why = HistoryOptions { history_size: 0, ..WHY };
+    store.commit(vec![Edit::new(&apex).change(vec![super::step_to(&apex, 7)], why)]).unwrap();
+    assert!(matches!(late.read(&mut |_| unreachable!()), Err(crate::Error::Forgotten)));
+}

@@ -3,6 +3,7 @@
 mod answers;
 mod bases;
 mod damage;
+mod deltas;
 mod faults;
 mod folder;
 mod growth;
@@ -16,6 +17,7 @@ use zone::{Changeset, Zone, ZoneRead};
 
 use crate::checkpoint::Extra;
 use crate::error::Result;
+use crate::record::key_of;
 use crate::simulated::SimulatedDisk;
 use crate::{Damage, Edit, HistoryOptions, Store, Tuning};
 
@@ -36,6 +38,13 @@ fn open_sound(disk: &SimulatedDisk) -> Store {
 
 fn checkpoint(store: &Store) {
     store.shared().checkpoint(Extra::Nothing).unwrap();
+}
+
+/// Returns whether the zone had changes for one.
+fn write_delta(store: &Store, apex: &Name) -> Result<bool> {
+    let delta = store.shared().write_delta(key_of(apex), budget::Build::unwatched())?;
+    delta.iter().try_for_each(|delta| store.shared().checkpoint(Extra::Delta(delta)))?;
+    Ok(delta.is_some())
 }
 
 fn name(text: &str) -> NameBuf {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::mpsc;
 
+use budget::Build;
 use fastrand::Rng;
 use wire::{NameBuf, Record};
 use zone::{Changeset, Zone};
@@ -15,6 +16,8 @@ use crate::simulated::SimulatedDisk;
 use crate::{BaseContent, Edit, Entry, HistoryOptions, Store, Timers};
 
 const ZONES: u8 = 6;
+/// The seeds from this one on also write deltas and downgrade the folder.
+pub(super) const WITH_DELTAS: u64 = 1000;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Model(BTreeMap<NameKey, Modelled>);
@@ -41,6 +44,7 @@ pub(super) struct Trial {
     /// What commits that failed since would have led to. A crash may bring one of them back.
     pub(super) possible_models: Vec<Model>,
     random: Rng,
+    has_deltas: bool,
 }
 
 fn apex(key: NameKey) -> NameBuf {
@@ -54,19 +58,30 @@ fn zone_of(key: NameKey, (serial, hosts): &(u32, BTreeSet<u32>)) -> Zone {
 impl Trial {
     pub(super) fn new(disk: SimulatedDisk, seed: u64) -> Self {
         let (model, possible_models) = Default::default();
-        Self { disk, store: None, model, possible_models, random: Rng::with_seed(seed) }
+        Self {
+            disk,
+            store: None,
+            model,
+            possible_models,
+            random: Rng::with_seed(seed),
+            has_deltas: seed >= WITH_DELTAS,
+        }
     }
 
     /// Does one random thing.
     pub(super) fn step(&mut self) -> Result<()> {
         let Some(store) = self.store.clone() else { return self.restart() };
+        if self.has_deltas && self.random.u8(..3) == 0 {
+            return self.work_on_deltas(&store);
+        }
         match self.random.u8(..20) {
             0..=9 => self.commit(&store),
             10..=11 => self.load(&store),
             12..=15 => self.checkpoint(&store, Extra::Nothing),
             16..=18 => {
                 // The zones with the lowest keys are the large ones.
-                let merged = store.shared().merge(key_of(&apex(self.random.u8(..2))))?;
+                let merged =
+                    store.shared().merge(key_of(&apex(self.random.u8(..2))), Build::unwatched())?;
                 self.commit(&store)?;
                 merged.map_or(Ok(()), |merged| self.checkpoint(&store, Extra::Merged(&merged)))
             }
@@ -74,6 +89,20 @@ impl Trial {
                 drop(store);
                 self.restart()
             }
+        }
+    }
+
+    fn work_on_deltas(&mut self, store: &Store) -> Result<()> {
+        let write = |key| store.shared().write_delta(key_of(&apex(key)), Build::unwatched());
+        match (0..2).find_map(|key| write(key).transpose()).transpose()? {
+            Some(delta) => {
+                self.commit(store)?;
+                self.checkpoint(store, Extra::Delta(&delta))
+            }
+            None if store.shared().state.read().manifest.version > 1 && self.random.bool() => {
+                self.checkpoint(store, Extra::Downgrade(Build::unwatched()))
+            }
+            None => self.commit(store),
         }
     }
 
@@ -149,8 +178,11 @@ impl Trial {
 
     fn edits(&mut self, store: &Store, count: usize, changes: bool) -> Result<(Vec<Edit>, Model)> {
         let mut next = self.model.clone();
-        let keys = self.random.choose_multiple(0..ZONES, count);
-        let edits = keys.into_iter().map(|key| next.edit(key, store, changes, &mut self.random));
+        // A zone of a few kilobytes is compiled again for each change, and never has a delta.
+        let (zones, large) = if self.has_deltas { (3, 4 * LARGE) } else { (ZONES, LARGE) };
+        let keys = self.random.choose_multiple(0..zones, count);
+        let edits =
+            keys.into_iter().map(|key| next.edit(key, store, (changes, large), &mut self.random));
         Ok((edits.collect::<Result<_>>()?, next))
     }
 
@@ -188,7 +220,7 @@ impl Model {
         &mut self,
         key: NameKey,
         store: &Store,
-        changes: bool,
+        (changes, large): (bool, u32),
         random: &mut Rng,
     ) -> Result<Edit> {
         let modelled = self.0.entry(key).or_default();
@@ -201,7 +233,7 @@ impl Model {
                 edit = edit.keep_base(key.into(), BaseContent::Current);
             }
             (2, _) if changes => {
-                let base = (0, (0..if key < 2 { LARGE } else { 4 }).collect());
+                let base = (0, (0..if key < 2 { large } else { 4 }).collect());
                 let staged = store.stage(&zone_of(key, &base))?;
                 modelled.base = Some(base);
                 edit = edit.keep_base(key.into(), BaseContent::Staged(staged));
@@ -234,7 +266,7 @@ impl Model {
                 edit = edit.change((0..=key % 2).map(next).collect(), why);
             }
             (_, last) => {
-                let hosts = (0..if key < 2 { LARGE } else { 4 }).filter(|_| random.u8(..8) > 0);
+                let hosts = (0..if key < 2 { large } else { 4 }).filter(|_| random.u8(..8) > 0);
                 let version = (last.map_or(1, |(serial, _)| serial + 1), hosts.collect());
                 edit = edit.replace(store.stage(&zone_of(key, &version))?, why);
                 modelled.versions.push(version);
@@ -273,7 +305,7 @@ fn look(store: &Store) -> Seen {
 
 #[test]
 fn any_changes_merges_and_restarts_match_the_model() {
-    for seed in 0..3 {
+    for seed in [0, 1, WITH_DELTAS, WITH_DELTAS + 1] {
         let mut trial = Trial::new(SimulatedDisk::default(), seed);
         for step in 1..=120 {
             trial.step().unwrap();

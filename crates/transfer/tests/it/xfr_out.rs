@@ -94,14 +94,3 @@ fn a_record_that_no_message_can_hold_is_an_error() {
         xfr_out::axfr(&zone, xfr_out::axfr_parts(&zone).remove(0), &reply_writer, Vec::new());
     assert!(error.unwrap_err().to_string().contains("`big.example.org.` is too large"));
 }
-
-#[test]
-fn an_ixfr_puts_each_soa_first() {
-    let (x, y) = (record("X A 192.0.2.1"), record("y NS Ns"));
-    let change = Changeset { removed: vec![x.clone(), soa(1)], added: vec![y.clone(), soa(2)] };
-    let write =
-        |reply_writer: &ReplyWriter| vec![xfr_out::ixfr(&soa(2), &[change], reply_writer).unwrap()];
-    let received = transfer(Request::Ixfr(Serial(1)), write, |_| false).unwrap();
-    let expected = [Changeset { removed: vec![soa(1), x], added: vec![soa(2), y] }];
-    assert!(matches!(received.content, Content::Changes(changes) if changes == expected));
-}

@@ -26,6 +26,10 @@ use crate::registry::keys::KeySummary;
 const CHANGE_RECORDS: (u64, u64) = (10_000, 200_000);
 /// Such a difference cannot be spilled, so it may take only one part in so many of the budget.
 const CHANGE_BUDGET_SHARE: u64 = 8;
+/// The steps of an IXFR are kept apart while they rewrite no more records than this for each that
+/// they change, and this many besides. The rest of them become one step.
+const REWRITES_PER_RECORD: usize = 16;
+const FREE_REWRITES: usize = 4096;
 
 pub(super) struct Plan {
     pub(super) step: Step,
@@ -252,7 +256,7 @@ impl Planner<'_> {
                 if self.keys.is_none() && self.replaces_zonemd(current) {
                     name_served_zonemd(current, &mut change);
                 }
-                self.apply(current, [&change])
+                self.apply(current, &[change])
             }
             None => self.stage(content, staged),
         }
@@ -320,14 +324,25 @@ impl Planner<'_> {
         Ok((Step::Replace(staged.clone()), staged.version()))
     }
 
-    fn apply<'c>(
-        &mut self,
-        current: &ZoneVersion,
-        changes: impl IntoIterator<Item = &'c Changeset>,
-    ) -> Planned {
-        let (mut version, mut made) = (current.clone(), Vec::new());
-        for change in changes {
-            if let Some((change, names)) = self.extend(&version, change)? {
+    fn apply(&mut self, current: &ZoneVersion, mut changes: &[Changeset]) -> Planned {
+        let (mut version, mut made, mut credit) = (current.clone(), Vec::new(), FREE_REWRITES);
+        while let Some(first) = changes.split_off_first() {
+            let mut change = self.without_own_records(&version, first)?;
+            let mut offered = offered_soa(first, &version);
+            // Each step rewrites its names whole, which is quadratic for one set that keeps growing.
+            if credit == 0 {
+                let mut steps = vec![change];
+                for later in std::mem::take(&mut changes) {
+                    steps.push(self.without_own_records(&version, later)?);
+                    offered = offered_soa(later, &version).or(offered);
+                }
+                change =
+                    Changeset::joined(&version, &steps).map_err(|error| self.mismatch(error))?;
+            }
+            if let Some((change, names)) = self.extend(&version, &change, offered)? {
+                let rewritten = names.iter().map(|(old, _)| old.view().records().count()).sum();
+                credit = (credit + REWRITES_PER_RECORD * change.record_count())
+                    .saturating_sub(rewritten);
                 version = version.into_replaced(&names).map_err(|error| self.mismatch(error))?;
                 made.push(change);
             }
@@ -335,24 +350,30 @@ impl Planner<'_> {
         Ok((if made.is_empty() { Step::Stay } else { Step::Change(made) }, version))
     }
 
-    /// Makes `change` exact, puts it between the served SOA and the next, and checks it. Its own
-    /// new SOA, if it has one, only offers a serial. Nothing comes of a change that does nothing.
+    /// `change` without the SOA, and without what our signer and our ZONEMD put in its place.
+    fn without_own_records(
+        &mut self,
+        version: &ZoneVersion,
+        change: &Changeset,
+    ) -> Result<Changeset, ZoneError> {
+        let others =
+            |records: &[Record]| records.iter().filter(|r| !is_soa(r, version)).cloned().collect();
+        let mut rest = Changeset { removed: others(&change.removed), added: others(&change.added) };
+        self.leave_out_zonemd(&mut rest)?;
+        Ok(self.keys.map(|keys| keys.signer.without_signer_records(version, &rest)).unwrap_or(rest))
+    }
+
+    /// Makes `change` exact, puts it between the served SOA and the next, and checks it. The
+    /// source's new SOA, if it has one, only offers a serial. Nothing comes of a change that does nothing.
     fn extend(
         &mut self,
         version: &ZoneVersion,
         change: &Changeset,
+        offered: Option<&Record>,
     ) -> Result<Option<(Changeset, Vec<NodeChange>)>, ZoneError> {
         let old_soa = version.soa().ok_or_else(no_soa)?;
-        let is_soa = |record: &&Record| record.rtype == Rtype::SOA && record.owner == old_soa.owner;
-        let others = |records: &[Record]| records.iter().filter(|r| !is_soa(r)).cloned().collect();
-        let offered = change.added.iter().rfind(is_soa).unwrap_or(&old_soa);
-        let mut rest = Changeset { removed: others(&change.removed), added: others(&change.added) };
-        self.leave_out_zonemd(&mut rest)?;
-        let rest = self
-            .keys
-            .map(|keys| keys.signer.without_signer_records(version, &rest))
-            .unwrap_or(rest);
-        let mut names = rest.replacements(version).map_err(|error| self.mismatch(error))?;
+        let offered = offered.unwrap_or(&old_soa);
+        let mut names = change.replacements(version).map_err(|error| self.mismatch(error))?;
         let mut exact = Changeset::of(&names);
 
         let signs_soa =
@@ -440,13 +461,21 @@ pub(super) fn as_step(
     soa: Option<Record>,
 ) -> Planned {
     for records in [&mut change.removed, &mut change.added] {
-        records.retain(|record| record.rtype != Rtype::SOA || *record.owner != *current.apex());
+        records.retain(|record| !is_soa(record, current));
     }
     let mut change = change.exact(current)?;
     change.removed.splice(..0, current.soa());
     change.added.splice(..0, soa);
     let next = current.apply(&change)?;
     Ok((Step::Change(vec![change]), next))
+}
+
+fn is_soa(record: &Record, zone: &ZoneVersion) -> bool {
+    record.rtype == Rtype::SOA && *record.owner == *zone.apex()
+}
+
+fn offered_soa<'a>(change: &'a Changeset, zone: &ZoneVersion) -> Option<&'a Record> {
+    change.added.iter().rfind(|record| is_soa(record, zone))
 }
 
 fn is_tiny(current: &ZoneVersion, change: &Changeset) -> bool {

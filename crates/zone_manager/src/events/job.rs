@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use wire::NameBuf;
 
+use crate::builds::BuildTask;
 use crate::files::Rescan;
 use crate::lock::BATCH_LEN;
 use crate::manager::ZoneManager;
@@ -52,7 +53,11 @@ impl Job {
             Event::Catalog => zones.for_each(|apex| _ = manager.follow_catalog(apex).logged()),
             Event::Load => _ = manager.reload_zones(&self.zones, Rescan::Changes).logged(),
             Event::Checkpoint => manager.after_maintenance(manager.store.checkpoint_if_due()),
-            Event::Merge => manager.after_maintenance(manager.store.merge_if_due()),
+            Event::Merge => {
+                manager.after_maintenance(manager.store.watched_merge_if_due(&|apex| {
+                    Box::new(manager.environment.builds.begin(Some(apex), BuildTask::Merge))
+                }))
+            }
             Event::Poll if manager.registry.read().store_failure.is_some() => {
                 manager.reacquire_store()
             }
@@ -87,6 +92,7 @@ impl ZoneManager {
             tracing::warn!("a checkpoint or merge failed and will be tried again: {error}");
         }
         self.publish(self.store.take_moved().iter().map(|apex| &**apex));
+        self.store.preload_merged();
         self.free_retired_snapshots();
     }
 }

@@ -6,6 +6,7 @@ mod compile;
 mod completions;
 mod ctl;
 mod diff;
+mod downgrade;
 mod dump;
 mod import_nsd;
 mod key;
@@ -44,6 +45,8 @@ pub(crate) enum Command {
     Ctl(ctl::Args),
     /// Say how much memory and disk zones will need
     Size(size::Args),
+    /// Bring a state folder back to format 1, for an older zonecast
+    Downgrade(downgrade::Args),
     /// Print a completion script for a shell
     Completions(completions::Args),
     /// Write a manual page for each command into a folder
@@ -65,6 +68,7 @@ impl Command {
             Self::Algorithms(args) => algorithms::run(args),
             Self::Ctl(args) => ctl::run(args),
             Self::Size(args) => size::run(args),
+            Self::Downgrade(args) => downgrade::run(args),
             Self::Completions(args) => completions::run(args),
             Self::ManPages(args) => man_pages::run(args),
         }

@@ -9,12 +9,13 @@ use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use config::{Config, Dnssec};
+use diagnostic::Diagnostic;
 use dnssec::{KeyFolder, SigningSizeModel, Time};
 use load::{Input, SizeEstimate};
 use serde::Serialize;
 use wire::{Name, NameBuf};
 
-use self::model::{Requirements, Totals};
+use self::model::{Budgets, Peak, Requirements, Totals};
 use crate::report::{Report, count};
 use crate::sources::{ReadArgs, Sources};
 use crate::terminal::Format;
@@ -90,7 +91,15 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         SizedZone { zone, records: grow(image.records), image_bytes: grow(image.sections.total()) }
     };
     let largest_zones = largest.into_iter().map(sized).collect();
-    let sizing = Sizing { scale: args.scale, needs: totals.needs(config.as_ref()), largest_zones };
+    let configured = config.as_ref().and_then(|config| config.server.compile_memory);
+    let needs = totals.needs(config.as_ref(), args.read_args.budget.memory.or(configured));
+    if let Budgets { given_bytes: Some(given), least_bytes, .. } = needs.budget
+        && given < least_bytes
+    {
+        let too_small = budget::Error::TooSmall { limit: given, needed: least_bytes };
+        report.add(Diagnostic::warning(too_small.to_string(), "").into());
+    }
+    let sizing = Sizing { scale: args.scale, needs, largest_zones };
     report.finish(true, &sizing, |out| sizing.write(out))
 }
 
@@ -123,7 +132,7 @@ fn parse_scale(text: &str) -> Result<f64, String> {
 impl Sizing {
     fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let Self { scale, needs, largest_zones } = self;
-        let Requirements { image, serving, peaks, partly_resident, .. } = needs;
+        let Requirements { image, serving, budget, peaks, partly_resident, .. } = needs;
         let scaled = if *scale == 1.0 { String::new() } else { format!(" (scaled by {scale})") };
         writeln!(
             out,
@@ -131,6 +140,10 @@ impl Sizing {
             count(needs.zones, "zone"),
             count(needs.records, "record")
         )?;
+
+        if needs.zones == 0 {
+            return Ok(());
+        }
 
         writeln!(out)?;
         row(out, "image on disk", &[needs.image_bytes])?;
@@ -145,14 +158,24 @@ impl Sizing {
         row(out, "  tables of zones", &[serving.tables_bytes])?;
         row(out, "  program and buffers", &[serving.process_bytes])?;
 
-        writeln!(out, "\n{:LABEL_WIDTH$} {:>11} {:>11}", "peaks", "memory", "disk")?;
+        writeln!(out)?;
+        row(out, "memory budget that spills nothing", &[budget.unspilled_bytes])?;
+        row(out, "  least that works", &[budget.least_bytes])?;
+        budget.given_bytes.iter().try_for_each(|&given| row(out, "  given", &[given]))?;
+
+        write!(out, "\n{:LABEL_WIDTH$}", "peaks")?;
+        ["memory", "disk", "heap", "spill"].iter().try_for_each(|it| write!(out, " {it:>11}"))?;
+        writeln!(out)?;
         for (label, peak) in [
-            ("  `zonecast compile`", &peaks.compile),
-            ("  first start", &peaks.start),
-            ("  full reload or AXFR", &peaks.reload),
-            ("  merge of changes", &peaks.merge),
+            ("  `zonecast compile`", Some(peaks.compile)),
+            ("  first start", Some(peaks.start)),
+            ("  full reload or AXFR", Some(peaks.reload)),
+            ("  merge of changes", Some(peaks.merge)),
+            ("  signing a zone anew", peaks.resign),
         ] {
-            row(out, label, &[peak.memory_bytes, peak.disk_bytes])?;
+            if let Some(Peak { memory_bytes, heap_bytes, spill_bytes, disk_bytes }) = peak {
+                row(out, label, &[memory_bytes, disk_bytes, heap_bytes, spill_bytes])?;
+            }
         }
         row(out, "  highest", &[needs.peak_bytes, needs.peak_disk_bytes])?;
 

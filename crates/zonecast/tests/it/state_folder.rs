@@ -137,7 +137,7 @@ fn a_second_daemon_and_a_newer_format_are_refused() {
 
     assert!(daemon.stop().success());
     let mut manifest = fs::read(scratch.join("state/manifest")).unwrap();
-    manifest[8] += 1;
+    manifest[8] += 2;
     // A newer version comes with another checksum.
     *manifest.last_mut().unwrap() ^= 1;
     let path = scratch.write("state/manifest", &manifest);
