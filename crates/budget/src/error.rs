@@ -18,7 +18,7 @@ pub enum Error {
     )]
     NoRoom { folder: PathBuf, needed: u64, room: u64 },
     #[error(
-        "a memory budget of {} is too small for this zone; give `--memory` or `compile-memory` at least {}MiB",
+        "a memory budget of {} is too small for this zone; try {}MiB for `--memory` or `compile-memory`",
         ByteSize(*limit), needed.div_ceil(1 << 20)
     )]
     TooSmall { limit: u64, needed: u64 },

@@ -58,6 +58,10 @@ impl Budget {
         *self.folder.write() = spill_folder.into();
     }
 
+    pub fn raise_to(&self, limit: u64) {
+        self.limit.fetch_max(limit, Relaxed);
+    }
+
     pub fn limit(&self) -> u64 {
         self.limit.load(Relaxed)
     }
@@ -144,10 +148,14 @@ impl Reservation {
     }
 
     /// For what cannot be spilled. It is granted whatever others hold, who then spill sooner.
-    pub fn require(&mut self, bytes: u64) -> Result<(), Error> {
+    /// The error names a budget in which it could grow to `likely_most`.
+    pub fn require(&mut self, bytes: u64, likely_most: u64) -> Result<(), Error> {
         let limit = self.budget.limit();
         if bytes > Budget::reservable(limit) {
-            return Err(Error::TooSmall { limit, needed: Budget::limit_for(bytes) });
+            return Err(Error::TooSmall {
+                limit,
+                needed: Budget::limit_for(bytes.max(likely_most)),
+            });
         }
         self.resize(bytes);
         Ok(())
@@ -197,10 +205,10 @@ mod tests {
     #[test]
     fn the_budget_that_an_error_asks_for_is_enough() {
         for bytes in [21 * MIB, 100 * MIB + 1, 7 << 30] {
-            let refused = Budget::leaked(Budget::MIN).reservation().require(bytes);
+            let refused = Budget::leaked(Budget::MIN).reservation().require(bytes, 0);
             let Err(Error::TooSmall { needed, .. }) = refused else { panic!("{bytes} fitted") };
-            assert!(Budget::leaked(needed).reservation().require(bytes).is_ok());
-            assert!(Budget::leaked(needed - 16).reservation().require(bytes).is_err());
+            assert!(Budget::leaked(needed).reservation().require(bytes, 0).is_ok());
+            assert!(Budget::leaked(needed - 16).reservation().require(bytes, 0).is_err());
         }
     }
 }

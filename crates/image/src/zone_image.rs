@@ -8,6 +8,7 @@ use std::sync::Arc;
 use budget::{Build, Table, TableWriter};
 use wire::nsec3::Hash;
 use wire::{Name, NameBuf};
+use zerocopy::little_endian::U32;
 use zone::{Cursor, Node, NodeBuf, Tally, ZoneRead, nodes_per_span};
 
 use crate::compile::Plan;
@@ -150,11 +151,18 @@ impl ZoneRead for ZoneImage {
         let view = self.view();
         let nodes = (view.landmarks.len() + 1) * LANDMARK_EVERY;
         let step = nodes_per_span(every, nodes, view.nodes.bytes.len()).div_ceil(LANDMARK_EVERY);
-        (view.landmarks.iter().skip(step - 1).step_by(step))
-            .filter_map(|reference| {
-                Some(NameBuf::from(&*view.node_at(reference.get())?.owner(view.apex)?))
-            })
-            .collect()
+        let node_owner =
+            |at: &U32| Some(NameBuf::from(&*view.node_at(at.get())?.owner(view.apex)?));
+        let mut names = Vec::from_iter(
+            view.landmarks.iter().skip(step - 1).step_by(step).filter_map(node_owner),
+        );
+        // Where the names are alike, the whole NSEC3 chain would lie between two of them.
+        let links =
+            view.chain_index.iter().step_by(every).skip(1).filter_map(|slot| view.link_in(slot));
+        names.extend(links.filter_map(|link| Some(NameBuf::from(&*link.owner(view.apex)?))));
+        names.sort_by(|a, b| a.canonical_cmp(b));
+        names.dedup();
+        names
     }
 
     fn nsec_before(&self, name: &Name) -> Option<NodeBuf> {

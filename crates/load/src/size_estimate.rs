@@ -1,5 +1,6 @@
 //! Estimates a zone's memory and image size by streaming its text.
 
+use budget::Budget;
 use dnssec::SigningSizeModel;
 use image::{Estimate, Estimator};
 use wire::{Name, NameBuf};
@@ -29,13 +30,13 @@ impl Input<'_> {
             return self.read(|content| SizeCounter::of_image(&content, signing(content.apex())));
         }
         let mut counter: Option<SizeCounter> = None;
-        let mut parts = 0;
+        let (mut parts, mut nodes) = (0, 0);
         let Loaded { zone, origin_from, diagnostics, .. } = self.scan(&mut |part| {
             let counter =
                 counter.get_or_insert_with(|| SizeCounter::new(part.apex(), signing(part.apex())));
             counter.parsed_bytes += part.sorting_bytes();
             counter.add(part);
-            parts += 1;
+            (parts, nodes) = (parts + 1, nodes + part.node_count() as u64);
         });
         let apex = match zone {
             Ok(apex) => apex,
@@ -46,6 +47,8 @@ impl Input<'_> {
         let needs_second_pass =
             parts > 1 && (counter.signing.is_some() || counter.estimator.is_scattered());
         if needs_second_pass && self.path.is_file() {
+            // The index of the spilled zone must fit, however little this command means to take.
+            Budget::of_process().raise_to(Budget::limit_for(2 * Sorter::index_bytes_for(nodes)));
             return self.read(|content| counter.count_again(&content));
         }
         FileZones::new(vec![LoadedZone { apex, origin_from, value: counter.finish() }], diagnostics)

@@ -90,7 +90,8 @@ pub fn load(path: &Path, options: &Options<'_>) -> Loaded {
     let read = || with_parser_options(path, options, |reading| zonefile::read(path, reading));
     let mut parsed = read();
     for _ in 1..READ_ATTEMPTS {
-        if matches!(parsed.zone, Err(Failure::Changed)) {
+        // Standard input would go on from where it is.
+        if matches!(parsed.zone, Err(Failure::Changed)) && path != zonefile::STANDARD_INPUT {
             parsed = read();
         }
     }

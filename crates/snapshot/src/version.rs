@@ -59,8 +59,9 @@ impl ZoneVersion {
         {
             return Ok(self);
         }
-        let too_large = |_| ChangeError::TooLarge { owner: self.image.apex().into() };
-        ZoneImage::compile(&self).map(Self::from).map_err(too_large)
+        ZoneImage::compile(&self)
+            .map(Self::from)
+            .map_err(|it| ChangeError::NotCompiled(it.to_string()))
     }
 
     /// Writes all that changed since the image, or since the first `kept` deltas, as one delta.

@@ -1,12 +1,14 @@
 //! Reads a zone's changes a few records at a time, for an IXFR of any size.
 
 use std::ops::ControlFlow::{self, Break, Continue};
+use std::ops::Range;
+use std::sync::Arc;
 
 use wire::{Name, NameBuf, Record, RecordRef, Rtype, Serial};
 use zone::ZoneRead;
 
-use crate::changes::{List, read_record};
-use crate::disk::Bytes;
+use crate::changes::{List, malformed, read_record};
+use crate::disk::{Bytes, Disk, FileId};
 use crate::error::{Error, Result};
 use crate::record::{Blob, Change, Undo, key_of};
 use crate::store::Store;
@@ -16,7 +18,7 @@ const MAX_READ_LEN: u64 = 64 << 10;
 /// About how much longer a record is in a message without compression than it is stored.
 const WIRE_BYTES_PER_RECORD: u64 = 5;
 
-/// It holds no file and no records between calls, however slow its reader is.
+/// Between calls it holds only the change that it is in, however slow its reader is.
 #[derive(Clone)]
 pub struct ChangeStream {
     store: Store,
@@ -29,11 +31,15 @@ pub struct ChangeStream {
     done: u64,
     last: u64,
     /// Absent between two changes.
-    place: Option<Place>,
+    current: Option<Current>,
 }
 
-#[derive(Clone, Copy)]
-struct Place {
+#[derive(Clone)]
+struct Current {
+    sequence: u64,
+    file: FileId,
+    /// The change lies at this range of the bytes.
+    bytes: (Arc<Bytes>, Range<usize>),
     list: List,
     is_added: bool,
     has_given_soa: bool,
@@ -56,7 +62,7 @@ impl Store {
             wire_len,
             done,
             last,
-            place: None,
+            current: None,
         })
     }
 }
@@ -69,16 +75,20 @@ impl ChangeStream {
         visit: &mut dyn FnMut(RecordRef<'_>) -> ControlFlow<()>,
     ) -> Result<bool> {
         let store = self.store.clone();
-        let _reading = store.shared().files_in_use.read_recursive();
+        let disk = &*store.shared().disk;
         while self.done < self.last {
-            let (sequence, blob) = self.next_change().ok_or(Error::Forgotten)?;
-            let (bytes, disk) = (self.bytes_of(blob)?, &*store.shared().disk);
-            let bytes = &bytes.0[bytes.1..][..blob.len as usize];
-            let flow = self.read_change(bytes, visit);
-            if flow.ok_or_else(|| disk.damaged(blob.file, "a change is malformed"))?.is_break() {
+            let mut current = match self.current.take() {
+                Some(current) => current,
+                None => {
+                    let _reading = store.shared().files_in_use.read_recursive();
+                    Current::open(self.next_change().ok_or(Error::Forgotten)?, disk)?
+                }
+            };
+            if current.read(visit).ok_or_else(|| malformed(disk, current.file))?.is_break() {
+                self.current = Some(current);
                 return Ok(false);
             }
-            (self.done, self.place) = (sequence, None);
+            self.done = current.sequence;
         }
         Ok(true)
     }
@@ -91,38 +101,37 @@ impl ChangeStream {
         let next = steps.get(steps.binary_search_by_key(&self.done, |it| it.sequence).ok()? + 1)?;
         if let Undo::Change(change) = next.undo { Some((next.sequence, change.blob)) } else { None }
     }
+}
 
-    /// Bytes that hold the blob, and where it starts.
-    fn bytes_of(&self, blob: Blob) -> Result<(Bytes, usize)> {
-        let disk = &*self.store.shared().disk;
-        if blob.len <= MAX_READ_LEN {
-            return Ok((Box::new(blob.read(disk)?), 0));
-        }
-        let file = blob.map(disk)?;
-        if self.place.is_none() {
-            blob.check(&file[blob.range()], disk)?;
-        }
-        Ok((file, blob.offset as usize))
+impl Current {
+    fn open((sequence, blob): (u64, Blob), disk: &dyn Disk) -> Result<Self> {
+        let (bytes, range): (Bytes, _) = if blob.len <= MAX_READ_LEN {
+            (Box::new(blob.read(disk)?), 0..blob.len as usize)
+        } else {
+            (blob.map(disk)?, blob.range())
+        };
+        let list = List::at(&bytes[range.clone()], 0).ok_or_else(|| malformed(disk, blob.file))?;
+        let (file, bytes) = (blob.file, (bytes.into(), range));
+        Ok(Self { sequence, file, bytes, list, is_added: false, has_given_soa: false })
     }
 
-    fn read_change(
+    fn read(
         &mut self,
-        bytes: &[u8],
         visit: &mut dyn FnMut(RecordRef<'_>) -> ControlFlow<()>,
     ) -> Option<ControlFlow<()>> {
-        let begin = |list, is_added| Place { list, is_added, has_given_soa: false };
-        let place = self.place.get_or_insert(begin(List::at(bytes, 0)?, false));
+        let bytes = &self.bytes.0[self.bytes.1.clone()];
         loop {
-            let record = if !std::mem::replace(&mut place.has_given_soa, true) {
-                let mut ahead = place.list;
+            let record = if !std::mem::replace(&mut self.has_given_soa, true) {
+                let mut ahead = self.list;
                 std::iter::from_fn(|| read_record(bytes, &mut ahead))
                     .find(|it| it.rtype == Rtype::SOA)
-            } else if !place.list.is_empty() {
-                Some(read_record(bytes, &mut place.list)?).filter(|it| it.rtype != Rtype::SOA)
-            } else if place.is_added {
+            } else if !self.list.is_empty() {
+                Some(read_record(bytes, &mut self.list)?).filter(|it| it.rtype != Rtype::SOA)
+            } else if self.is_added {
                 return Some(Continue(()));
             } else {
-                *place = begin(place.list.following(bytes)?, true);
+                (self.list, self.is_added, self.has_given_soa) =
+                    (self.list.following(bytes)?, true, false);
                 None
             };
             if record.is_some_and(|record| visit(record).is_break()) {

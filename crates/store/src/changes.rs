@@ -3,11 +3,11 @@
 use image::{Image, ZoneImage};
 use snapshot::ZoneVersion;
 use wire::{Name, Record, RecordRef, Rtype};
-use zone::Changeset;
+use zone::{ChangeError, Changeset};
 
 use crate::delta;
-use crate::disk::Disk;
-use crate::error::Result;
+use crate::disk::{Disk, FileId};
+use crate::error::{Error, Result};
 use crate::record::{self, Base, Blob};
 
 /// Owner, type, TTL and data.
@@ -22,7 +22,11 @@ pub(crate) fn encode(change: &Changeset, bytes: &mut Vec<u8>) {
 }
 
 pub(crate) fn read(disk: &dyn Disk, blob: Blob) -> Result<Changeset> {
-    decode(&blob.read(disk)?).ok_or_else(|| disk.damaged(blob.file, "a change is malformed"))
+    decode(&blob.read(disk)?).ok_or_else(|| malformed(disk, blob.file))
+}
+
+pub(crate) fn malformed(disk: &dyn Disk, file: FileId) -> Error {
+    disk.damaged(file, "a change is malformed")
 }
 
 fn decode(bytes: &[u8]) -> Option<Changeset> {
@@ -76,9 +80,10 @@ pub(crate) fn replay(
         if blob.is_delta() {
             return Ok(version.into_delta_version(usize::MAX, delta::open(disk, blob)?));
         }
-        version
-            .into_applied(&read(disk, blob)?)
-            .map_err(|error| disk.damaged(blob.file, error.to_string()))
+        version.into_applied(&read(disk, blob)?).map_err(|error| match error {
+            ChangeError::NotCompiled(_) => error.into(),
+            _ => disk.damaged(blob.file, error.to_string()),
+        })
     })
 }
 

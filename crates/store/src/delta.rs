@@ -76,7 +76,6 @@ impl Shared {
 /// Checking it also makes it resident.
 pub(crate) fn open(disk: &dyn Disk, blob: Blob) -> Result<Delta> {
     let file = blob.map(disk)?;
-    blob.check(&file[blob.range()], disk)?;
     Delta::new(file, blob.range()).ok_or_else(|| disk.damaged(blob.file, "its footer is malformed"))
 }
 

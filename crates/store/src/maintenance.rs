@@ -66,18 +66,19 @@ impl Shared {
             let pool = rayon::ThreadPoolBuilder::new().thread_name(|_| "merge".into()).build();
             let no_threads = |cause| Error::io("start threads for", self.disk.folder(), cause);
             pool.map_err(|cause| no_threads(std::io::Error::other(cause)))?.install(|| {
-                for key in due_for_delta {
+                let deltas = due_for_delta.into_iter().map(|key| {
                     let delta = self.write_delta(key.clone(), &watch(&apex_of(&key)))?;
-                    delta.iter().try_for_each(|delta| self.checkpoint(Extra::Delta(delta)))?;
-                }
-                for key in due_for_merge {
+                    delta.iter().try_for_each(|delta| self.checkpoint(Extra::Delta(delta)))
+                });
+                // After a merge that had no room in memory, the old image must go before the next.
+                let merges =
+                    due_for_merge.into_iter().take_while(|_| self.switches.lock().is_empty());
+                let merges = merges.map(|key| {
                     let merged = self.merge(key.clone(), &watch(&apex_of(&key)))?;
-                    merged.iter().try_for_each(|merged| self.install(merged))?;
-                    if !self.switches.lock().is_empty() {
-                        break;
-                    }
-                }
-                Ok(())
+                    merged.iter().try_for_each(|merged| self.install(merged))
+                });
+                // A zone that keeps failing must not hold up the others.
+                Vec::from_iter(deltas.chain(merges)).into_iter().collect()
             })
         })
     }

@@ -360,21 +360,22 @@ impl Blob {
         self.check(&bytes, disk).map(|()| bytes)
     }
 
-    /// The whole file, which is long enough for [`Blob::range`].
+    /// The whole file, once the blob has been checked in it.
     pub(crate) fn map(self, disk: &dyn Disk) -> Result<Bytes> {
         let holds_blob = |file: Bytes| match file.len() >= self.range().end {
             true => Ok(file),
             false => Err(io::ErrorKind::UnexpectedEof.into()),
         };
         let file = disk.map(&self.file.to_string()).and_then(holds_blob);
-        file.map_err(|cause| Error::reading(disk.path(self.file), cause))
+        let file = file.map_err(|cause| Error::reading(disk.path(self.file), cause))?;
+        self.check(&file[self.range()], disk).map(|()| file)
     }
 
     pub(crate) fn range(self) -> Range<usize> {
         self.offset as usize..self.offset.saturating_add(self.len) as usize
     }
 
-    pub(crate) fn check(self, bytes: &[u8], disk: &dyn Disk) -> Result<()> {
+    fn check(self, bytes: &[u8], disk: &dyn Disk) -> Result<()> {
         match Self::of(bytes, self.file, self.offset) == self {
             true => Ok(()),
             false => {

@@ -56,3 +56,13 @@ pub fn interrupt<T>(thread: &JoinHandle<T>) {
         libc::pthread_kill(thread.as_pthread_t() as _, libc::SIGURG);
     }
 }
+
+/// Whether the process ignores this signal, as a shell's background job does SIGINT.
+pub fn is_ignored(signal: libc::c_int) -> bool {
+    // SAFETY: zeros are a valid `sigaction`, and without a new action the call only fills the old.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(signal, std::ptr::null(), &raw mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}

@@ -3,6 +3,7 @@
 use std::mem::take;
 use std::ops::Range;
 
+use budget::Budget;
 use wire::{Name, Record, RecordRef, rdata};
 
 use crate::block::{Block, Packed};
@@ -13,8 +14,8 @@ const BLOCK_LEN: usize = 2 << 20;
 /// The first block starts at what a small zone needs.
 const FIRST_BLOCK_LEN: usize = 1024;
 
-/// A zone with more than this has slipped, and its ZONEMD need not be made to fit.
-const MAX_OVERRULED: usize = 10_000;
+/// The records whose TTL was overruled are kept for a ZONEMD's sake, one for so much of the budget.
+const BUDGET_PER_OVERRULED: u64 = 1024;
 
 /// Records in any order, from one thread. A [`Sorter`](crate::Sorter) joins batches.
 #[derive(Default)]
@@ -130,7 +131,8 @@ impl Remarks {
 
     #[inline]
     fn overrule(&mut self, records: impl Iterator<Item = Record>) {
-        self.overruled.extend(records.take(MAX_OVERRULED - self.overruled.len()));
+        let most = (Budget::of_process().limit() / BUDGET_PER_OVERRULED) as usize;
+        self.overruled.extend(records.take(most.saturating_sub(self.overruled.len())));
     }
 }
 

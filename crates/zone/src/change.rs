@@ -25,6 +25,9 @@ pub enum ChangeError {
     Outside(NameBuf),
     #[error("the change would put more than {} MiB at `{owner}`", Node::MAX_LEN >> 20)]
     TooLarge { owner: NameBuf },
+    /// The change is sound, and may be tried again.
+    #[error("the change needs the zone to be compiled again, which failed: {0}")]
+    NotCompiled(String),
 }
 
 impl Changeset {

@@ -22,6 +22,9 @@ pub enum ZoneError {
     Diverged,
     #[error("{}", .0.one_line())]
     Refused(Box<Diagnostic>),
+    /// It was cancelled, or found no memory or no room to spill. Nothing is wrong with the version.
+    #[error("{0}")]
+    GivenUp(String),
     #[error("{0}")]
     Store(#[from] store::Error),
     #[error(
@@ -57,13 +60,16 @@ impl From<Finding> for ZoneError {
 
 impl From<zone::ChangeError> for ZoneError {
     fn from(error: zone::ChangeError) -> Self {
-        Self::refused(error.to_string(), "")
+        match error {
+            zone::ChangeError::NotCompiled(_) => Self::GivenUp(error.to_string()),
+            _ => Self::refused(error.to_string(), ""),
+        }
     }
 }
 
 impl From<budget::Error> for ZoneError {
     fn from(error: budget::Error) -> Self {
-        Finding::from(&error).into()
+        Self::GivenUp(error.to_string())
     }
 }
 

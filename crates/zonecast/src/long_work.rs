@@ -70,15 +70,16 @@ pub(crate) fn clean_up_on_signal() -> io::Result<()> {
     static ONCE: Once = Once::new();
     let mut result = Ok(());
     ONCE.call_once(|| {
-        result = Signals::new([SIGINT, SIGTERM]).and_then(|mut signals| {
-            let wait = move || {
-                for signal in signals.forever() {
-                    let _no_more_files = load::remove_unfinished_files();
-                    _ = signal_hook::low_level::emulate_default_handler(signal);
-                }
-            };
-            thread::Builder::new().spawn(wait).map(drop)
-        });
+        result = Signals::new([SIGINT, SIGTERM].iter().filter(|&&it| !sys::is_ignored(it)))
+            .and_then(|mut signals| {
+                let wait = move || {
+                    for signal in signals.forever() {
+                        let _no_more_files = load::remove_unfinished_files();
+                        _ = signal_hook::low_level::emulate_default_handler(signal);
+                    }
+                };
+                thread::Builder::new().spawn(wait).map(drop)
+            });
     });
     result
 }

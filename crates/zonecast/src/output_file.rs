@@ -97,7 +97,7 @@ fn examine(path: &Path, kind: Kind<'_>, read: &FilesRead) -> Result<Option<Signe
         Kind::Image(_) => return unsigned,
         Kind::SignedZone(apex) if load::is_image(path) => {
             keeps_every_zone(path, [apex])?;
-            let zone = open_image(path).and_then(|image| Some(image.zone(0)?.0));
+            let zone = open_image(path)?.and_then(|image| Some(image.zone(0)?.0));
             zone.and_then(|zone| SignedSoa::of(&zone))
         }
         Kind::SignedZone(apex) => signed_soa_in_text(path, &start, apex),
@@ -123,10 +123,11 @@ pub(crate) fn soa_signers(zone: &dyn ZoneRead) -> Vec<u16> {
 fn zones_missing_from<'a>(
     path: &Path,
     kept: impl IntoIterator<Item = &'a Name>,
-) -> Option<HashSet<NameBuf>> {
+) -> Result<HashSet<NameBuf>, String> {
     let (image, kept) = (open_image(path)?, HashSet::<&Name>::from_iter(kept));
-    let missing = image.zones().filter(|(zone, _)| !kept.contains(zone.apex()));
-    Some(missing.map(|(zone, _)| zone.apex().into()).collect())
+    let missing =
+        image.iter().flat_map(Image::zones).filter(|(zone, _)| !kept.contains(zone.apex()));
+    Ok(missing.map(|(zone, _)| zone.apex().into()).collect())
 }
 
 /// Equal for all paths that lead to one file.
@@ -138,7 +139,7 @@ fn keeps_every_zone<'a>(
     path: &Path,
     kept: impl IntoIterator<Item = &'a Name>,
 ) -> Result<(), String> {
-    let missing = zones_missing_from(path, kept).unwrap_or_default();
+    let missing = zones_missing_from(path, kept)?;
     let first = missing.iter().min_by(|a, b| a.canonical_cmp(b));
     first.map_or(Ok(()), |zone| Err(format!("it holds the zone `{zone}`, which would be lost")))
 }
@@ -170,8 +171,13 @@ fn is_in_state_folder(path: &Path) -> bool {
     })
 }
 
-pub(crate) fn open_image(path: &Path) -> Option<Image> {
-    path.is_file().then(|| Image::copy_of(&File::open(path).ok()?).ok())?
+/// The image at `path`, if that is a sound one. An image that there is no room to read may be.
+pub(crate) fn open_image(path: &Path) -> Result<Option<Image>, String> {
+    let file = path.is_file().then(|| File::open(path).ok()).flatten();
+    match file.as_ref().map(Image::copy_of) {
+        Some(Err(image::Error::Io(error))) => Err(format!("the old image cannot be read: {error}")),
+        image => Ok(image.and_then(Result::ok)),
+    }
 }
 
 fn start_of(path: &Path) -> io::Result<Vec<u8>> {

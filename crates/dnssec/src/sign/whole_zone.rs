@@ -11,12 +11,13 @@ use zone::{Batch, Node, Place, Sorter, Span, TypeBitmaps, ZoneRead};
 
 use super::apex::denial_ttl;
 use super::rrsig::{RrsetSigner, SigningJob};
-use super::{Counts, Denial, Previous, Signed, Signer};
+use super::{Counts, Denial, NODES_PER_BATCH, Previous, Signed, Signer};
 use crate::walk::{NodeKind, between, next_visible, walk};
 use crate::{Error, Time};
 
 /// What is made for so many nodes fills about a part of the budget.
 const NODES_PER_PART: usize = 4096;
+const MANY_PARTS: usize = 64;
 
 impl Signer {
     /// Signs `source`, whose own signatures and denial records are left out.
@@ -42,7 +43,11 @@ impl Signer {
 
         let (mut links, mut bitmaps) = (TableWriter::new(build.budget()), TypeBitmaps::default());
         let empty = self.policy.nsec3().map(|_| bitmaps.number_of(&[]));
-        let spans = source.spans(batch_len);
+        // A token's small batches spread a small zone over its threads. Their list would outweigh a large one.
+        let is_large =
+            batch_len < NODES_PER_BATCH && source.landmarks(NODES_PER_PART).len() > MANY_PARTS;
+        let span_len = if is_large { NODES_PER_BATCH } else { batch_len };
+        let spans = source.spans(span_len);
         // The first span has the key sets. A KSK's token that hangs must hold no thread of the pool.
         let has_token = self.key_signers.iter().any(|key| !key.tokens().is_empty());
         let (first, others) = spans.split_at(spans.len().min(has_token.into()));
@@ -54,7 +59,7 @@ impl Signer {
             };
             build.step_of(Phase::Signing, spans.len()).in_order(
                 spans.len(),
-                per_part,
+                NODES_PER_PART / span_len,
                 sign,
                 |it| {
                     let numbers = bitmaps.absorb(take(&mut it.bitmaps));

@@ -5,7 +5,7 @@ use std::mem::take;
 
 use budget::{Budget, Reservation, Table, TableWriter};
 use wire::nsec3::Hash;
-use zone::{Tally, ZoneRead};
+use zone::{Sorter, Tally, ZoneRead};
 
 use super::walk::ParallelWalk;
 use crate::item::Encoder;
@@ -63,7 +63,7 @@ impl Survey {
                 servers.extend(&pool.absorb(&mut part.offers))?;
                 hashes.extend(&part.hashes)?;
                 part.hashes.clear();
-                Ok(pool_reservation.require(pool.heap_bytes())?)
+                Ok(pool_reservation.require(pool.heap_bytes(), Sorter::MAX_POOL_HEAP)?)
             },
         )?;
         before.push((hashes.len(), servers.len()));

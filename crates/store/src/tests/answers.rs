@@ -12,9 +12,9 @@ use wire::{Name, Query, Record, Rtype};
 use zone::{Changeset, Zone};
 
 use super::{WHY, checkpoint, name, open_sound, records, write_delta};
-use crate::Edit;
 use crate::record::key_of;
 use crate::simulated::SimulatedDisk;
+use crate::{Disk, Edit};
 
 const APEX: &str = "example.org";
 const NOW: Time = Time(1_800_000_000);
@@ -37,6 +37,28 @@ fn nsec3() {
 #[test]
 fn nsec3_opt_out() {
     try_changes(Some(Denial::Nsec3OptOut));
+}
+
+/// Those folders must never be written again: they stand for what users have on disk.
+#[test]
+fn format_2_opens_whole() {
+    for denial in ["nsec", "nsec3"] {
+        let fixture =
+            std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../zonecast/tests/format-2");
+        let disk = SimulatedDisk::default();
+        for file in std::fs::read_dir(fixture.join(denial)).unwrap().map(Result::unwrap) {
+            let mut copy = disk.append(file.file_name().to_str().unwrap()).unwrap();
+            copy.write_all(&std::fs::read(file.path()).unwrap()).unwrap();
+        }
+        assert_eq!(disk.names_ending(".delta").len(), 2);
+        let text = std::fs::read_to_string(fixture.join(format!("{denial}.zone"))).unwrap();
+        let expected = ZoneImage::compile(&zonefile::zone(APEX, &text)).unwrap();
+        let stored = open_sound(&disk).get(&name(APEX)).unwrap().version.unwrap();
+        assert_eq!((records(&stored), stored.tally()), (records(&expected), expected.tally()));
+        for seed in 0..10 {
+            assert_same_answers(stored.clone(), expected.clone().into(), &mut Rng::with_seed(seed));
+        }
+    }
 }
 
 fn try_changes(denial: Option<Denial>) {

@@ -22,8 +22,6 @@ use crate::{Batch, Findings, Node, Zone};
 pub(crate) const NODES_PER_THREAD: usize = 4096;
 /// What a node takes beside its bytes while it is sorted.
 const SORTING_BYTES_PER_NODE: u64 = (size_of::<Keyed>() + size_of::<u64>()) as u64;
-/// The compiler's pool cannot be spilled. It takes no more than this, nor than the records do.
-const MAX_POOL_HEAP: u64 = 112 << 20;
 
 /// Takes batches in the order of the input. The zone is the same whatever the budget is.
 pub struct Sorter {
@@ -41,6 +39,9 @@ pub struct Sorter {
 }
 
 impl Sorter {
+    /// The compiler's pool cannot be spilled. It takes no more than this, nor than the records do.
+    pub const MAX_POOL_HEAP: u64 = 112 << 20;
+
     pub fn new(budget: &'static Budget) -> Self {
         Self::with_run_len(budget, u64::MAX)
     }
@@ -248,5 +249,5 @@ fn heap_bytes_of(block: &Block) -> u64 {
 }
 
 fn headroom(heap_bytes: u64) -> u64 {
-    heap_bytes.min(MAX_POOL_HEAP)
+    heap_bytes.min(Sorter::MAX_POOL_HEAP)
 }

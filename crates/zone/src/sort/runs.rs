@@ -112,7 +112,8 @@ impl RunWriter {
         self.last_owner = Some(Packed(&part.bytes[node]).owner().into());
         self.bytes.extend(&part.bytes)?;
         part.bytes.clear();
-        reservation.require(self.starts.len() as u64 / NODES_PER_INDEX_BYTE)
+        let index_bytes = self.starts.len() as u64 / NODES_PER_INDEX_BYTE;
+        reservation.require(index_bytes, 4 * index_bytes)
     }
 
     /// Fails as soon as the disk could not hold the runs a second time, as their merge needs.

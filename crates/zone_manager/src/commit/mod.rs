@@ -265,8 +265,9 @@ impl ZoneManager {
         self.ensure_not_rejected(zone, &proposal)?;
         let build = self.begin_build(zone, &proposal);
         let checking = build.step(Phase::Checking, None);
-        let (plan, keys) = self.plan(zone, &mut proposal, &build)?;
+        let planned = self.plan(zone, &mut proposal, &build);
         build.ensure_not_interrupted()?;
+        let (plan, keys) = planned?;
         drop(checking);
         let is_whole = matches!(proposal.revision, Revision::Whole { .. });
         let catalog_changes =

@@ -330,9 +330,10 @@ impl Planner<'_> {
             let mut change = self.without_own_records(&version, first)?;
             let mut offered = offered_soa(first, &version);
             // Each step rewrites its names whole, which is quadratic for one set that keeps growing.
-            if credit == 0 {
+            if credit == 0 && self.can_join(first) {
+                let joined = changes.iter().take_while(|later| self.can_join(later)).count();
                 let mut steps = vec![change];
-                for later in std::mem::take(&mut changes) {
+                for later in changes.split_off(..joined).unwrap_or_default() {
                     steps.push(self.without_own_records(&version, later)?);
                     offered = offered_soa(later, &version).or(offered);
                 }
@@ -348,6 +349,14 @@ impl Planner<'_> {
             }
         }
         Ok((if made.is_empty() { Step::Stay } else { Step::Change(made) }, version))
+    }
+
+    /// What our signer keeps of a change to the key sets or the ZONEMD depends on the step before.
+    fn can_join(&self, change: &Changeset) -> bool {
+        let is_shared = |it: &Record| {
+            matches!(it.rtype, Rtype::DNSKEY | Rtype::CDS | Rtype::CDNSKEY | Rtype::ZONEMD)
+        };
+        self.keys.is_none() || !change.removed.iter().chain(&change.added).any(is_shared)
     }
 
     /// `change` without the SOA, and without what our signer and our ZONEMD put in its place.
@@ -450,7 +459,10 @@ impl Planner<'_> {
     }
 
     fn mismatch(&self, error: zone::ChangeError) -> ZoneError {
-        if matches!(self.cause, Cause::Transfer(_)) { ZoneError::Diverged } else { error.into() }
+        match (self.cause, error.into()) {
+            (Cause::Transfer(_), ZoneError::Refused(_)) => ZoneError::Diverged,
+            (_, error) => error,
+        }
     }
 }
 

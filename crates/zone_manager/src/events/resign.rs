@@ -131,7 +131,7 @@ impl ZoneManager {
     /// Makes one batch of signatures, which paces the zone's IXFRs, and sets the time of the next.
     pub(crate) fn renew_signatures(&self, apex: &Name) {
         let result = self.commit(apex, |zone| self.renewal(zone));
-        if result.is_err() {
+        if !matches!(result, Ok(_) | Err(ZoneError::GivenUp(_))) {
             // A key step that fails, say for want of the KSK's token, must not stop the renewals.
             _ = self.commit(apex, |zone| Ok(self.renewal_without_steps(zone)));
         }

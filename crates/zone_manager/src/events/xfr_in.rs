@@ -326,7 +326,10 @@ impl Refresh {
         }
         let text = format!("primary {primary}: {error}").into();
         let outcome = match error {
-            RefreshError::Commit(ZoneError::Store(_)) => Outcome::NotStored(text),
+            RefreshError::GivenUp(_)
+            | RefreshError::Commit(ZoneError::Store(_) | ZoneError::GivenUp(_)) => {
+                Outcome::NotStored(text)
+            }
             RefreshError::Commit(ZoneError::Unknown | ZoneError::NotAllowed(_)) => {
                 Outcome::Failed(text)
             }
@@ -417,6 +420,7 @@ impl ZoneManager {
                 if !findings.has_errors() {
                     findings = zone::check::zone(&whole, build);
                 }
+                build.ensure_not_interrupted()?;
                 match findings.kept().iter().find(|found| found.severity == Severity::Error) {
                     Some(error) => Err(error.clone().into()),
                     None => Ok(Revision::whole(whole)),

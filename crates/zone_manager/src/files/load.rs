@@ -29,6 +29,8 @@ use crate::report::{Outcome, Report, Verdict};
 const BATCH_BYTES: u64 = 1 << 20;
 /// Loading this much text frees enough heap to be worth returning to the system.
 const LARGE_FILE: u64 = 8 << 20;
+/// Of more files than this, only those that fill a batch show their own progress.
+const FEW_FILES: usize = 256;
 
 /// Keeps, of the zones that a file holds, those that it may serve.
 pub(crate) type Claim<'a> = dyn FnMut(&ZoneFile, &mut Vec<FoundZone>) + 'a;
@@ -79,7 +81,16 @@ impl ZoneManager {
 
         let all_files = self.environment.builds.begin_if(due.len() > 1, None, BuildTask::Load);
         let reading = all_files.step(Phase::Reading, Some(due.iter().map(|(len, _)| len).sum()));
-        let read = |(len, file): &(u64, ZoneFile)| self.read(file, *len, &|it| reading.advance(it));
+        let read = |(len, file): &(u64, ZoneFile)| {
+            if let Err(error) = all_files.ensure_not_interrupted() {
+                return file.failed(
+                    Diagnostic::error(error.to_string(), "").in_file(&file.path).into(),
+                    None,
+                );
+            }
+            let watched_len = Some(*len).filter(|&len| due.len() <= FEW_FILES || len > BATCH_BYTES);
+            self.read(file, watched_len, &|bytes| reading.advance(bytes))
+        };
         let mut report = Report { unchanged, ..Report::default() };
         thread::scope(|scope| {
             let (mut batch, mut bytes) = (Vec::new(), 0);
@@ -164,7 +175,7 @@ impl ZoneManager {
             return Report { unchanged: file.known.len(), ..Report::default() };
         };
         let mut load = Load { manager: self, rescan, loader: None, report: Report::default() };
-        if let FileContents::Zones(found) = self.read(&file, len, &|_| {}) {
+        if let FileContents::Zones(found) = self.read(&file, Some(len), &|_| {}) {
             found.into_iter().for_each(|it| load.commit_together(vec![(&file, it)], false));
         }
         load.finish()

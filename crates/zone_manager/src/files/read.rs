@@ -25,8 +25,6 @@ use crate::zone_config::{ConfigKind, ZoneConfig};
 
 /// A file that is replaced again and again between its text and its mark is refused.
 const MAX_READS: usize = 3;
-/// A smaller file is read before anybody could look at its progress.
-const WATCHED_LEN: u64 = 256 << 10;
 
 /// A file to read.
 pub(crate) struct ZoneFile {
@@ -234,18 +232,18 @@ impl ZoneManager {
         read.stamps.is_some_and(|it| it == hash_stamps(path, stamps))
     }
 
-    /// `len` is the size of the file, without those that it includes.
+    /// With `watched_len`, the size of the file without those that it includes, the progress shows.
     pub(super) fn read(
         &self,
         file: &ZoneFile,
-        len: u64,
+        watched_len: Option<u64>,
         progress: &(dyn Fn(u64) + Sync),
     ) -> FileContents {
         if load::is_image(&file.path) {
             return self.read_image(file).unwrap_or_else(|error| file.failed(error.into(), None));
         }
         for _ in 0..MAX_READS {
-            let mut found = match self.read_text(file, len, progress) {
+            let mut found = match self.read_text(file, watched_len, progress) {
                 Ok(found) => found,
                 Err(contents) => return contents,
             };
@@ -266,12 +264,12 @@ impl ZoneManager {
     fn read_text(
         &self,
         file: &ZoneFile,
-        len: u64,
+        watched_len: Option<u64>,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<FoundZone, FileContents> {
         let zone = file.known.first().map(|apex| &**apex);
-        let build = self.environment.builds.begin_if(len > WATCHED_LEN, zone, BuildTask::Load);
-        let reading = build.step(Phase::Reading, Some(len));
+        let build = self.environment.builds.begin_if(watched_len.is_some(), zone, BuildTask::Load);
+        let reading = build.step(Phase::Reading, watched_len);
         let progress = |bytes| {
             reading.advance(bytes);
             progress(bytes);

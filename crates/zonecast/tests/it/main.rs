@@ -3,6 +3,7 @@
 mod absent_address;
 mod access_rules;
 mod backup;
+mod budget;
 mod check_config;
 mod conformance;
 mod control_clients;

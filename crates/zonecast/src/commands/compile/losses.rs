@@ -29,7 +29,10 @@ pub(super) fn check(
     files: &FilesRead,
     limits: &ShrinkLimits,
 ) -> Diagnostics {
-    let old_image = open_image(output);
+    let old_image = match open_image(output) {
+        Ok(image) => image,
+        Err(error) => return Diagnostic::error(error, "").in_file(output).into(),
+    };
     let records = HashMap::<_, _>::from_iter(zones.iter().map(|it| (it.apex(), it.record_count())));
     let (mut errors, mut lost) = (Diagnostics::default(), HashSet::new());
     for (old, _) in old_image.iter().flat_map(Image::zones) {

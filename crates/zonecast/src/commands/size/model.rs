@@ -40,8 +40,6 @@ const OVERLAY: f64 = 16.0 * MIB;
 const MERGE_SHARE: f64 = 8.0;
 /// The pages of spill files that are resident while they are read.
 const SPILL_WINDOWS: f64 = 64.0 * MIB;
-/// The compiler's pool stops growing at about this much heap.
-const MAX_POOL_HEAP: f64 = 112.0 * MIB;
 /// Peaks must not be under, and the allocator's waste varies from run to run.
 const MEMORY_MARGIN: f64 = 1.06;
 /// For the journal, and the blocks of the file system.
@@ -58,8 +56,8 @@ pub(super) struct Totals {
     /// With growth.
     padding: u64,
     has_nsec3: bool,
-    /// The most that any zone's compiler cannot spill, with growth.
-    pool_heap: u64,
+    /// The most that the work on any zone cannot spill, with growth.
+    least_heap: u64,
     /// The zone that takes most to load, and the size of its text.
     costliest: (SizeEstimate, u64),
     /// The zone that takes most to sign.
@@ -173,8 +171,9 @@ impl Totals {
         self.padding += zone.image.padding_bytes(self.scale);
         let growth = if zone.image.sections.total() >= LARGE_ZONE { self.scale } else { 1.0 };
         let pool_heap = zone.image.pool_heap_bytes;
-        let grown = (pool_heap as f64 * growth).min(MAX_POOL_HEAP.max(pool_heap as f64));
-        self.pool_heap = self.pool_heap.max(grown as u64);
+        let grown = (pool_heap as f64 * growth).min(Sorter::MAX_POOL_HEAP.max(pool_heap) as f64);
+        let index = Sorter::index_bytes_for(zone.image.names + zone.image.links) as f64 * growth;
+        self.least_heap = self.least_heap.max(grown.max(index) as u64);
         if zone.signing_bytes > self.most_signed.signing_bytes {
             self.most_signed = *zone;
         }
@@ -264,7 +263,7 @@ impl Totals {
             peak_disk_bytes: peaks.each().map(|peak| peak.disk_bytes).fold(0, u64::max),
             budget: Budgets {
                 given_bytes: budget,
-                least_bytes: Budget::limit_for(self.pool_heap),
+                least_bytes: Budget::limit_for(self.least_heap),
                 unspilled_bytes: loading.unspilled_budget().max(compiling.unspilled_budget()),
             },
             image: ImageParts {

@@ -3,6 +3,7 @@
 mod edits;
 mod faulty_records;
 mod fleet;
+mod growth;
 mod outgoing;
 mod peers;
 mod primary;
