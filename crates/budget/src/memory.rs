@@ -107,7 +107,16 @@ impl Budget {
         let (mut reservation, bytes) =
             (self.reservation(), wanted.min(left.max(limit / BUFFER_SHARE / 2)));
         reservation.resize(bytes);
+        self.trim_if_short();
         (reservation, bytes)
+    }
+
+    /// Call it after freeing much. The allocator keeps what is freed between live blocks, and may
+    /// take the next large block from elsewhere, so that both are resident.
+    pub fn trim_if_short(&self) {
+        if self.spilled_bytes() > 0 || self.reserved.load(Relaxed) > self.limit() / 2 {
+            sys::trim_heap();
+        }
     }
 
     /// Fails if no spill file can be made.

@@ -116,7 +116,11 @@ impl<T: Element> TableWriter<T> {
         // A large table grows in small steps, since all of its capacity counts.
         let capacity = len + more.max(len.min(part / size_of::<T>()).max(len / 8));
         let is_granted = self.reservation.try_resize((capacity * size_of::<T>()) as u64, 0);
-        is_granted.then(|| self.buffer.reserve_exact(capacity - len)).is_some()
+        if is_granted {
+            self.buffer.reserve_exact(capacity - len);
+            (len * size_of::<T>() > part).then(|| self.reservation.budget().trim_if_short());
+        }
+        is_granted
     }
 
     fn spill(&mut self) -> Result<(), Error> {
@@ -126,6 +130,7 @@ impl<T: Element> TableWriter<T> {
         let buffer_len = WRITE_LEN.min(budget.part_len() as usize).div_ceil(size_of::<T>());
         self.buffer = Vec::with_capacity(buffer_len);
         self.reservation.resize(0);
+        budget.trim_if_short();
         Ok(())
     }
 }

@@ -104,6 +104,7 @@ impl Sorter {
             let oldest = self.blocks.iter().take_while(is_in_run).count();
             self.has_unfiltered_run |= apex.is_none();
             self.spill(oldest, apex.unwrap_or(Name::ROOT), true, build)?;
+            self.reservation.budget().trim_if_short();
         }
         Ok(())
     }
@@ -117,7 +118,7 @@ impl Sorter {
             return Ok(self.into_heap_zone(apex, order));
         }
         self.spill(self.blocks.len(), apex, false, build)?;
-        sys::trim_heap();
+        self.reservation.budget().trim_if_short();
         let Self { runs, mut has_unfiltered_run, mut remarks, pushed_bytes, .. } = self;
         let mut runs = runs.expect("a run was just spilled").finish()?;
         while std::mem::take(&mut has_unfiltered_run) || runs.run_count() > 1 {
@@ -162,6 +163,7 @@ impl Sorter {
         blocks.iter_mut().for_each(|block| block.starts = Vec::new());
         let len = blocks.iter().map(Block::len).sum();
         reservation.resize((len + order.capacity() * size_of::<u64>()) as u64);
+        (blocks.len() > 1).then(|| reservation.budget().trim_if_short());
         let nodes = Nodes::Heap { blocks, order, len, _reservation: reservation };
         (Zone::new(apex, nodes, remarks.overruled, pushed_bytes), remarks.findings)
     }
