@@ -16,6 +16,7 @@ use crate::options::Options;
 use crate::results::{Results, rounded};
 use crate::server::Subject;
 use crate::usage;
+use crate::workload::TLD;
 
 pub(crate) struct Harness {
     pub(crate) options: Options,
@@ -131,6 +132,13 @@ impl Harness {
     /// A folder on the cache's disk: /tmp may be in memory, where a sync costs nothing.
     pub(crate) fn scratch(&self) -> Scratch {
         Scratch::inside(&self.cache)
+    }
+
+    /// The same with a new key for the TLD in `keys`.
+    pub(crate) fn scratch_with_key(&self, subject: Subject) -> Scratch {
+        let (scratch, args) = (self.scratch(), ["key", "generate", TLD, "--key-dir", "keys"]);
+        testkit::run(&mut self.zonecast(subject, &scratch, &args)).success();
+        scratch
     }
 
     pub(crate) fn scaled(&self, count: usize) -> usize {

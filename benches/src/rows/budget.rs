@@ -26,13 +26,7 @@ pub(super) fn run(harness: &Harness) -> Result<()> {
     let recording = transfers::record(harness, &nl)?;
     [&nl, &se].iter().try_for_each(|workload| usage::fill_page_cache(&workload.source()))?;
     for _ in 0..harness.turns() {
-        let scratch = harness.scratch();
-        testkit::run(&mut harness.zonecast(
-            Zonecast,
-            &scratch,
-            &["key", "generate", TLD, "--key-dir", "keys"],
-        ))
-        .success();
+        let scratch = harness.scratch_with_key(Zonecast);
         for (kind, [for_nl, for_se]) in
             [("free", [NO_BUDGET; 2]), ("bound", [NL_BUDGET, SE_BUDGET])]
         {

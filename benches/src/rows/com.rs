@@ -91,13 +91,7 @@ pub(super) fn run(harness: &Harness) -> Result<()> {
 
 /// Gives the folder that holds the image.
 fn sign(harness: &Harness, name: &str, registry: &Registry) -> Result<Scratch> {
-    let scratch = harness.scratch();
-    testkit::run(&mut harness.zonecast(
-        Zonecast,
-        &scratch,
-        &["key", "generate", TLD, "--key-dir", "keys"],
-    ))
-    .success();
+    let scratch = harness.scratch_with_key(Zonecast);
     let mut sign = harness.zonecast(Zonecast, &scratch, &["sign", "-", "-o", "tld.zdb", "--json"]);
     sign.args(["--key-dir", "keys", "--denial", "nsec3-opt-out", "--memory", BUDGET]);
     rustix::fs::sync();

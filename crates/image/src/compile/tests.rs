@@ -115,7 +115,7 @@ fn a_pool_that_the_budget_cannot_hold_is_refused_with_the_budget_to_give() {
     let text = String::from_iter((0..2000).map(|n| format!("d{n} NS ns{n}.net.\n")));
     let build = Build::new(Budget::leaked(16 << 10));
     let error = ZoneImage::compile_within(&zonefile::zone("org", &text), &build).unwrap_err();
-    assert!(error.to_string().contains("is too small for this zone; give"), "{error}");
+    assert!(error.to_string().contains("too small for this zone; try 138MiB"), "{error}");
 }
 
 #[test]

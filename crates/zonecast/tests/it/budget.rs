@@ -105,7 +105,7 @@ fn a_signal_leaves_the_old_output_and_no_other_file() {
     compile.args(["compile", "tld.zone", "-o", "out/tld.zdb"]).stdin(Stdio::null());
     let process = Process::spawn(&mut compile, scratch.join("log"));
     wait_until("the temporary file", || names_in(&scratch, "out").len() > 1);
-    process.signal(Signal::INT);
+    process.signal(Signal::TERM);
     assert_eq!(process.wait_for_exit().code(), None);
     assert_eq!(names_in(&scratch, "out"), ["tld.zdb"]);
     assert!(fs::read(scratch.join("out/tld.zdb")).unwrap() == old);
