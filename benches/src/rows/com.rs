@@ -127,7 +127,8 @@ fn serve(harness: &Harness, scratch: Scratch) -> Result<Secondary<'_>> {
         server = server.relaunch();
         server.record("com.restart_s", server.seconds_to_serve(&[TLD.into()])?);
     }
-    server.wait_until_idle()?;
+    // A second after its start, it reads the whole zone for the signatures' expiry.
+    server.wait_until_idle_for(Duration::from_secs(2))?;
     server.record("com.memory_mb", server.memory_megabytes());
     Ok(Secondary { server, primary, seconds })
 }

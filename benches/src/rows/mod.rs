@@ -118,7 +118,7 @@ pub(crate) const ROWS: &[Row] = &[
     ),
 ];
 
-/// The named rows in the order given, or all but the one that takes 45 GB of disk.
+/// The named rows in the order given, or all but the one that needs 60 GB of disk.
 pub(crate) fn chosen(names: &[String]) -> Vec<&'static Row> {
     if names.is_empty() {
         return ROWS.iter().filter(|row| row.name != "com").collect();

@@ -19,7 +19,10 @@ pub fn phases(
     let phase = move |_: &ProgressState, out: &mut dyn Write| {
         _ = progress().map(|progress| write!(out, "{progress} "));
     };
-    start(ProgressBar::new_spinner(), style("{spinner} {phase}{elapsed}").with_key("phase", phase))
+    start(
+        ProgressBar::new_spinner(),
+        style("{spinner} {msg}{phase}{elapsed}").with_key("phase", phase),
+    )
 }
 
 fn style(template: &str) -> ProgressStyle {

@@ -112,7 +112,8 @@ fn serve(mut flags: Flags, predecessor: Option<&Predecessor>) -> anyhow::Result<
 
 fn open_zones(config: Arc<Config>, builds: Builds) -> anyhow::Result<Zones> {
     let shown = builds.clone();
-    let _spinner = load::phases(move || Some(shown.all().pop()?.1.progress));
+    let spinner = load::phases(move || Some(shown.all().pop()?.1.progress));
+    spinner.set_message("loading zones: ");
     zone_manager::restore_key_folders(&config);
     let zones = Zones::open(config.clone(), builds)?;
     zone_manager::record_key_folders(&config);

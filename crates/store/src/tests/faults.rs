@@ -126,7 +126,7 @@ fn every_fault_at_every_step_of_longer_work() {
     errors(1, 20, 3);
     full_disks(6, 20);
     power_cuts(WITH_DELTAS, 30);
-    full_disks(WITH_DELTAS + 1, 20);
+    full_disks(DELTA_SEED, STEPS);
 }
 
 #[test]

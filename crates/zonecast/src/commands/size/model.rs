@@ -42,6 +42,8 @@ const MERGE_SHARE: f64 = 8.0;
 const SPILL_WINDOWS: f64 = 64.0 * MIB;
 /// Peaks must not be under, and the allocator's waste varies from run to run.
 const MEMORY_MARGIN: f64 = 1.06;
+/// A daemon that signs anew has the gaps of its earlier signing in its heap.
+const RESIGN_MARGIN: f64 = 1.1;
 /// For the journal, and the blocks of the file system.
 const DISK_MARGIN: f64 = 1.02;
 
@@ -228,7 +230,7 @@ impl Totals {
         let resign = |zone: &SizeEstimate| {
             let grown = |bytes: u64| bytes as f64 * self.growth_of(zone);
             let new = grown(zone.image.sections.total()) + self.padding as f64;
-            let tables = grown(zone.signing_bytes + zone.image.compiler_bytes);
+            let tables = grown(zone.signing_bytes + zone.image.compiler_bytes) * RESIGN_MARGIN;
             let work = Work { tables, buffers: BUFFERS.min(new), ..Work::default() };
             peak(work, budget, [heap, image + new, 0.0, state + 2.0 * new])
         };
