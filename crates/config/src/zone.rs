@@ -137,6 +137,8 @@ pub enum SerialPolicy {
     File,
     Increment,
     Unixtime,
+    /// YYYYMMDDnn, by the date in UTC.
+    Dateserial,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]

@@ -174,6 +174,9 @@ fn hash_file_settings(kind: &ConfigKind, settings: &ZoneSettings) -> u64 {
     if !anchors.is_empty() || command.is_some() || zonemd.contains(&true) {
         encoded = encoded.and_then(|it| postcard::to_extend(&(anchors, command, zonemd), it));
     }
+    if settings.serial_policy() == SerialPolicy::Dateserial {
+        encoded = encoded.and_then(|it| postcard::to_extend("dateserial", it));
+    }
     xxh3_64(&encoded.expect("a Vec has room, and every length is known"))
 }
 

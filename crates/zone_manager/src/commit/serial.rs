@@ -158,11 +158,23 @@ pub(crate) fn choose(
     offered: Serial,
     now: u64,
 ) -> Serial {
-    let clock = (policy == SerialPolicy::Unixtime).then_some(Serial(now as u32));
+    let clock = match policy {
+        SerialPolicy::File | SerialPolicy::Increment => None,
+        SerialPolicy::Unixtime => Some(Serial(now as u32)),
+        SerialPolicy::Dateserial => first_of_day(now),
+    };
     let least = served.map_or(offered, increment);
     (clock.into_iter().chain([offered]))
         .filter(|&candidate| served.is_none_or(|served| candidate > served))
         .fold(least, |best, candidate| if candidate > best { candidate } else { best })
+}
+
+/// YYYYMMDD00 in UTC (RFC 1912 §2.2). A day's 101st version borrows from the next day.
+fn first_of_day(now: u64) -> Option<Serial> {
+    let time = jiff::Timestamp::from_second(now.try_into().ok()?).ok()?;
+    let date = jiff::tz::Offset::UTC.to_datetime(time);
+    let day = i64::from(date.year()) * 10_000 + i64::from(date.month()) * 100;
+    u32::try_from((day + i64::from(date.day())) * 100).ok().map(Serial)
 }
 
 /// The serial after this one, which is never zero (RFC 2136 §7.11).
@@ -187,7 +199,7 @@ pub(crate) fn differ_otherwise(a: &Record, b: &Record) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use SerialPolicy::{File, Increment, Unixtime};
+    use SerialPolicy::{Dateserial, File, Increment, Unixtime};
 
     use super::*;
 
@@ -206,6 +218,12 @@ mod tests {
             (Unixtime, None, 2_026_010_100, 2_026_010_100),
             (Unixtime, Some(NOW - 60), 1, NOW),
             (Unixtime, Some(NOW), 1, NOW + 1),
+            (Dateserial, None, 1, 2_027_011_500),
+            (Dateserial, Some(2_027_011_407), 1, 2_027_011_500),
+            (Dateserial, Some(2_027_011_500), 1, 2_027_011_501),
+            (Dateserial, Some(2_027_011_599), 1, 2_027_011_600),
+            (Dateserial, Some(2_030_010_100), 1, 2_030_010_101),
+            (Dateserial, Some(2_027_011_500), 2_027_011_520, 2_027_011_520),
         ] {
             let chosen = choose(policy, served.map(Serial), Serial(offered), NOW.into());
             assert_eq!(chosen, Serial(expected), "{policy:?} {served:?} {offered}");
