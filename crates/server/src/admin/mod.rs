@@ -8,6 +8,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
+use arc_swap::ArcSwap;
 use config::{Config, Flags, Level};
 use diagnostic::Diagnostic;
 use serde::Serialize;
@@ -33,7 +34,8 @@ pub(crate) struct AdminService {
     pub(crate) zones: Zones,
     pub(crate) xfr_client: Arc<XfrClient>,
     pub(crate) listeners: Arc<Listeners>,
-    pub(crate) sockets: Sockets,
+    /// Empty once the daemon has stopped.
+    pub(crate) sockets: ArcSwap<Sockets>,
     counters: Arc<TransferCounters>,
     started: Instant,
     stop: Notify,
@@ -105,7 +107,7 @@ impl AdminService {
             xfr_client: Arc::new(XfrClient::new(zones.clone(), counters.clone())),
             zones,
             counters,
-            sockets,
+            sockets: ArcSwap::from_pointee(sockets),
             started: Instant::now(),
             stop: Notify::new(),
             upgrades,
@@ -121,7 +123,8 @@ impl AdminService {
     }
 
     pub(crate) async fn status(&self) -> Status {
-        let (health, xdp) = (self.health().await, self.sockets.xdp.iter());
+        let (health, sockets) = (self.health().await, self.sockets.load_full());
+        let xdp = sockets.xdp.iter();
         Status {
             version: env!("CARGO_PKG_VERSION"),
             pid: std::process::id(),

@@ -15,7 +15,7 @@ impl AdminService {
         to.add("uptime_seconds", "Time since the first answer.", self.started.elapsed().as_secs());
         Counters::total().add_to(&mut to);
         let help = "Datagrams that the kernel dropped before a worker could take them.";
-        to.add("udp_receive_drops_total", help, self.sockets.receive_drops());
+        to.add("udp_receive_drops_total", help, self.sockets.load().receive_drops());
         to.add(
             "tcp_open_connections",
             "Open TCP and TLS connections.",

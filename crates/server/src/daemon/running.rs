@@ -49,7 +49,7 @@ impl Running {
         streams: &Runtime,
         mut not_ready: JoinSet<()>,
     ) -> anyhow::Result<Self> {
-        let serve = || daemon.listeners.serve(&daemon.sockets, streams);
+        let serve = || daemon.listeners.serve(&daemon.sockets.load(), streams);
         let watches = daemon.zones.config().all_settings().any(|zone| !zone.watched().is_empty());
         let serving = (!watches).then(serve);
         daemon.zones.run_and_trim(ZoneManager::start).await;
@@ -63,7 +63,7 @@ impl Running {
         let serving = serving.unwrap_or_else(serve).context("cannot start the workers")?;
         not_ready.shutdown().await;
         let mut tasks = JoinSet::new();
-        if let Some(listener) = &daemon.sockets.metrics {
+        if let Some(listener) = &daemon.sockets.load().metrics {
             tasks.spawn(http::serve(listen::for_tokio(listener)?, daemon.clone()));
         }
         tasks.spawn(rotate_cookie_secrets(daemon.clone()));
@@ -103,6 +103,8 @@ impl Running {
             notify("STOPPING=1");
             daemon.zones.interrupt_commands().await;
             self.serving.stop().await;
+            // At the exit, the kernel may close the connection of `ctl stop` before it frees the ports.
+            daemon.sockets.store(Arc::default());
             daemon.zones.run(ZoneManager::release_store).await;
         }
     }
@@ -151,7 +153,7 @@ impl Running {
     }
 
     fn report_ready(&self) {
-        let sockets = &self.daemon.sockets;
+        let sockets = self.daemon.sockets.load();
         for (what, listeners) in [
             ("listening", &sockets.tcp[..]),
             ("serving TLS", &sockets.tls[..]),

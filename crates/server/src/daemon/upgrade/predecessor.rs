@@ -161,7 +161,7 @@ fn offer(
     daemon: &AdminService,
     control: &control::Socket,
 ) -> io::Result<()> {
-    let (service, sockets) = (daemon.listeners.service(), &daemon.sockets);
+    let (service, sockets) = (daemon.listeners.service(), daemon.sockets.load_full());
     let secrets = service.settings.cookies.iter();
     let secrets = secrets.flat_map(|all| [&all.active].into_iter().chain(&all.accepted));
     channel.send(&Message::Offer { settings, cookie_secrets: secrets.copied().collect() }, None)?;
