@@ -283,3 +283,11 @@ fn delegator<'a>(zones: &'a Snapshot, name: &'a Name) -> Option<(&'a ServedZone,
         matches!(found, Some(Found::Exact(node)) if node.has_ns())
     })
 }
+
+impl<'a> Batch<'a, '_> {
+    /// The counters of the zone that the query at `index` is for.
+    #[inline]
+    pub fn query_counts(&self, index: usize) -> Option<&'a crate::QueryCounts> {
+        self.requests[index].target.as_ref()?.served.queries.as_deref()
+    }
+}

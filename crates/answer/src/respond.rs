@@ -90,8 +90,8 @@ pub struct Reply<'q> {
     pub rcode: Rcode,
     pub truncated: bool,
     pub rrl_class: RrlClass<'q>,
-    /// The apex of the zone that was asked, as the question spells it.
-    pub zone: Option<&'q Name>,
+    /// Whether the request got as far as a zone.
+    pub has_zone: bool,
     pub cookie: Option<CookieStatus>,
     pub signing: OnlineSigning,
 }
@@ -166,11 +166,11 @@ impl Responder {
             signatures: &mut self.signatures,
             explanation,
             kind: RrlKind::Error,
-            apex_len: None,
+            has_zone: false,
             signing: OnlineSigning::default(),
         };
         let Some(rcode) = exchange.run(batch, request) else { return Outcome::HandOff };
-        let Exchange { ref mut writer, ref reply_edns, kind, apex_len, signing, .. } = exchange;
+        let Exchange { ref mut writer, ref reply_edns, kind, has_zone, signing, .. } = exchange;
         writer.header.set_rcode(rcode);
         reply_edns.close(rcode, writer);
         let truncated = writer.header.has(Header::TC);
@@ -185,10 +185,7 @@ impl Responder {
             rcode,
             truncated,
             rrl_class: query.question.map_or(RrlClass::Error, |q| kind.rrl_class(q.name, q.qtype)),
-            zone: query
-                .question
-                .zip(apex_len)
-                .map(|(question, len)| question.name.ancestor_of_len(len)),
+            has_zone,
             cookie,
             signing,
         })
@@ -205,7 +202,7 @@ struct Exchange<'a> {
     signatures: &'a mut SignatureCache,
     explanation: Option<&'a mut Explanation>,
     kind: RrlKind,
-    apex_len: Option<usize>,
+    has_zone: bool,
     signing: OnlineSigning,
 }
 
@@ -277,7 +274,7 @@ impl Exchange<'_> {
     ) -> Option<Rcode> {
         let Target { served, opened, apex, relative } = *target;
         let (client, policy) = (self.client, &*served.policy);
-        self.apex_len = Some(apex.as_bytes().len());
+        self.has_zone = true;
         if policy.allow_query.as_ref().is_some_and(|list| !list.allows(client.address, client.key))
         {
             return self.fail(Rcode::REFUSED, ExtendedError::PROHIBITED);

@@ -7,7 +7,7 @@ use snapshot::{HasApex, ZoneTable, ZoneVersion};
 use wire::{Name, NameBuf};
 use zone::{Rrset, ZoneRead};
 
-use crate::AccessList;
+use crate::{AccessList, QueryCounts};
 
 pub type Snapshot = ZoneTable<ServedZone>;
 
@@ -15,6 +15,7 @@ pub type Snapshot = ZoneTable<ServedZone>;
 pub struct ServedZone {
     pub content: Content,
     pub policy: Arc<Policy>,
+    pub queries: Option<Arc<QueryCounts>>,
 }
 
 #[derive(Clone)]
@@ -55,7 +56,7 @@ impl ServedZone {
 /// A zone that anyone may ask.
 impl From<ZoneVersion> for ServedZone {
     fn from(version: ZoneVersion) -> Self {
-        Self { content: Content::Ready(version), policy: Arc::default() }
+        Self { content: Content::Ready(version), policy: Arc::default(), queries: None }
     }
 }
 

@@ -14,12 +14,14 @@ use toml::Spanned;
 use wire::NameBuf;
 
 use crate::SYSTEM_CONTROL_SOCKET;
+use crate::api::{Alias, Api};
 use crate::bounded_read::read_bytes;
 use crate::location::{ConfigFile, Location};
 use crate::redact::find_misplaced_secret;
 use crate::secrets::KeyTable;
 use crate::server::{Hsm, Log, Rrl, Server, Tls, Xdp};
 use crate::signing::DnssecTable;
+use crate::token::TokenTable;
 use crate::zone::ZoneTable;
 
 /// Room for millions of `[[zone]]` tables, and an end to reading `/dev/zero`.
@@ -60,6 +62,9 @@ pub(crate) struct Tables {
     pub(crate) tls: Option<Spanned<Tls>>,
     pub(crate) xdp: Option<Spanned<Xdp>>,
     pub(crate) rrl: Option<Spanned<Rrl>>,
+    pub(crate) api: Option<Spanned<Api>>,
+    pub(crate) alias: Option<Spanned<Alias>>,
+    pub(crate) token: BTreeMap<Spanned<String>, TokenTable>,
     pub(crate) hsm: BTreeMap<Spanned<String>, Hsm>,
     pub(crate) key: BTreeMap<Spanned<String>, KeyTable>,
     pub(crate) policy: BTreeMap<Spanned<String>, DnssecTable>,

@@ -1,6 +1,7 @@
 //! The configuration: TOML files and flags in, checked and resolved plain data out.
 
 mod access;
+mod api;
 mod bounded_read;
 mod command;
 mod document;
@@ -18,6 +19,7 @@ mod signing;
 mod template;
 #[cfg(test)]
 mod tests;
+mod token;
 mod value;
 mod zone;
 
@@ -29,6 +31,7 @@ use diagnostic::{Diagnostic, Diagnostics};
 use wire::{NameBuf, tsig};
 
 pub use self::access::UpdateRule;
+pub use self::api::{Alias, Api};
 pub use self::command::Command;
 pub use self::flags::{Flags, TRIAL_PORT, user_control_socket};
 pub use self::name_pattern::NamePattern;
@@ -39,6 +42,7 @@ pub use self::server::{
 };
 pub use self::signing::{Dnssec, Salt};
 pub use self::template::FileTemplate;
+pub use self::token::{Token, Tokens};
 pub use self::value::{Address, MaxShrink, Percent};
 pub use self::zone::{Catalog, CatalogRole, SerialPolicy, ZoneSettings, ZonemdPolicy};
 
@@ -56,6 +60,11 @@ pub struct Config {
     pub xdp: Option<Xdp>,
     /// Absent if rate limiting is off.
     pub rrl: Option<Rrl>,
+    pub api: Option<Api>,
+    pub api_tokens: Tokens,
+    /// The `default` policy, for the API's zones whose pattern has no `dnssec`.
+    pub default_signing: ZoneSettings,
+    pub alias: Option<Alias>,
     /// From `cookie-secret-file`.
     pub cookie_secrets: Option<answer::CookieSecrets>,
     pub keys: HashMap<NameBuf, Arc<tsig::Key>>,
@@ -115,7 +124,8 @@ impl Config {
     pub fn all_settings(&self) -> impl Iterator<Item = &ZoneSettings> {
         let zones = self.zones.iter().map(|zone| &zone.settings);
         let sources = self.sources.iter().map(|source| &source.settings);
-        zones.chain(sources).chain(self.patterns.values()).map(Arc::as_ref)
+        let of_api = self.api.iter().map(|_| &self.default_signing);
+        zones.chain(sources).chain(self.patterns.values()).map(Arc::as_ref).chain(of_api)
     }
 
     /// The files that no source may publish, as they are on the disk now.
@@ -133,11 +143,37 @@ impl Config {
         self.server.state_dir.join("key-log/steps.jsonl")
     }
 
+    /// The folder of the TSIG keys that the API has made.
+    pub fn tsig_key_dir(&self) -> PathBuf {
+        self.server.state_dir.join("tsig-keys")
+    }
+
     /// One warning for the whole config, however many zones it concerns.
     pub fn iterations_warning(&self) -> Option<diagnostic::Diagnostic> {
         let tables = self.all_settings().filter_map(|settings| settings.dnssec.as_ref());
         let finding = tables.max_by_key(|table| table.iterations)?.policy().check_iterations()?;
         Some(diagnostic::Diagnostic::warning(finding.message, finding.advice))
+    }
+
+    pub fn api_warnings(&self) -> Vec<Diagnostic> {
+        let Some(api) = &self.api else { return Vec::new() };
+        let make = "make one with `zonecast key token NAME`";
+        let exposed = api.exposed_address().map(|address| {
+            let what =
+                format!("the API listens on {address} without TLS, so tokens can be overheard");
+            Diagnostic::warning(what, "set tls = true in [api], or listen on loopback")
+        });
+        let closed = (self.api_tokens.iter().next().is_none())
+            .then(|| Diagnostic::warning("the API has no token, and refuses every request", make));
+        let short =
+            self.api_tokens.iter().filter(|it| it.has_short_secret).map(|it| &it.name).min();
+        let short = short.map(|name| {
+            Diagnostic::warning(
+                format!("the secret of [token.{name}] is short enough to guess"),
+                make,
+            )
+        });
+        [exposed, closed, short].into_iter().flatten().collect()
     }
 
     /// One for each `[hsm.NAME]`. No module is loaded until its token is used.

@@ -164,7 +164,7 @@ impl<'a> Location<'a> {
         let header = lines.find_map(|line| line.trim_start().strip_prefix('['));
         let table = header.unwrap_or(&line).trim_start_matches([' ', '[', '"', '\'']);
         let before_values = line.split(['"', '\'']).step_by(2);
-        ["key", "hsm"].iter().any(|name| table.starts_with(name))
+        ["key", "hsm", "token"].iter().any(|name| table.starts_with(name))
             || { before_values }.any(|keys| SECRET_KEYS.iter().any(|word| keys.contains(word)))
             || !line.contains(['=', '"', '\'', '[', ']', '}'])
     }

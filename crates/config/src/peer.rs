@@ -23,6 +23,12 @@ pub struct Peer {
     pub ixfr: bool,
 }
 
+impl From<SocketAddr> for Peer {
+    fn from(address: SocketAddr) -> Self {
+        Self { address, key: None, source: None, tls: None, ixfr: true }
+    }
+}
+
 impl Peer {
     pub(crate) fn resolve_paths(&mut self, folder: &Path) {
         if let Some(tls) = &mut self.tls {
@@ -38,7 +44,7 @@ impl Peer {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) struct NotifyPeer(pub(crate) Peer);
 
-#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(from = "Vec<NotifyPeer>")]
 pub(crate) struct NotifyList(pub(crate) Arc<[Peer]>);
 

@@ -28,6 +28,7 @@ pub(crate) fn resolve(documents: Vec<Document>) -> Result<Config, Diagnostics> {
     }
     resolver.resolve_policies();
     resolver.resolve_patterns();
+    resolver.check_api_and_alias();
     resolver.resolve_sources();
     resolver.resolve_zones(&parts);
     if resolver.diagnostics.has_errors() { Err(resolver.diagnostics) } else { Ok(resolver.config) }
@@ -69,6 +70,22 @@ impl<'a> Resolver<'a> {
         }
         if let Some(rrl) = self.single("rrl", start, tables.rrl) {
             self.config.rrl = rrl.enabled.then_some(rrl);
+        }
+        if let Some(api) = self.single("api", start, tables.api) {
+            self.config.api = Some(api);
+        }
+        if let Some(mut alias) = self.single("alias", start, tables.alias) {
+            Arc::make_mut(&mut alias.resolvers.0)
+                .iter_mut()
+                .for_each(|it| it.resolve_paths(folder));
+            self.config.alias = Some(alias);
+        }
+        for (name, table) in tables.token {
+            let location = location_of(start, &name);
+            self.define_once(format!("token.{name}"), location);
+            if let Err(problem) = self.config.api_tokens.add(name.into_inner(), table, folder) {
+                self.report(|| location.error(&problem));
+            }
         }
         for (name, mut hsm) in tables.hsm {
             self.define_once(format!("hsm.{name}"), location_of(start, &name));
@@ -143,7 +160,33 @@ impl<'a> Resolver<'a> {
         for (name, table) in DnssecTable::built_in() {
             policies.entry(name.into()).or_insert((None, table));
         }
+        let name = String::from("default");
+        let mut default = policies[&name].1.clone();
+        default.policy = Some(name);
+        self.config.default_signing.dnssec = Some(Box::new(default.into()));
         self.policies = policies;
+    }
+
+    fn check_api_and_alias(&mut self) {
+        if let Some((api, &location)) = self.config.api.clone().zip(self.defined.get("api")) {
+            api.pattern.iter().for_each(|name| self.check_defined(location, "pattern", name));
+            if api.listen.is_empty() {
+                self.report(|| location.error("the API needs an address in `listen`"));
+            }
+            if api.tls && self.config.tls.is_none() {
+                let problem =
+                    "`tls` needs a certificate; add a [tls] table, which needs no `listen`";
+                self.report(|| location.at_word("tls").error(problem));
+            }
+        }
+        if let Some((alias, &location)) = self.config.alias.clone().zip(self.defined.get("alias")) {
+            if alias.resolvers().is_empty() {
+                self.report(|| location.error("`resolvers` is empty; name one, or remove [alias]"));
+            }
+            for name in alias.resolvers().iter().flat_map(|peer| &peer.key) {
+                self.check_defined(location, "key", &key_header(name));
+            }
+        }
     }
 
     /// Fills in a zone's own `dnssec` table from its policy, and checks it.

@@ -75,7 +75,7 @@ fn secret<'de, D: Deserializer<'de>>(from: D) -> Result<Option<Vec<u8>>, D::Erro
 }
 
 /// A path that names no file is not shown, since it may be the secret itself.
-fn read_secret_file(key: &str, path: &Path) -> Result<String, String> {
+pub(crate) fn read_secret_file(key: &str, path: &Path) -> Result<String, String> {
     let bytes = read_bytes(path, MAX_SECRET_FILE_BYTES).map_err(|error| match path.exists() {
         true => format!("cannot read {}: {error}", path.display()),
         false => format!(

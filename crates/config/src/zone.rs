@@ -44,6 +44,8 @@ pub struct ZoneSettings {
     /// Who may NOTIFY besides the primaries.
     pub allow_notify: AccessList,
     pub allow_update: Arc<[UpdateRule]>,
+    /// As written. [`ZoneSettings::allows_api`] fills in the default.
+    pub allow_api: Option<bool>,
     pub dnssec: Option<Box<Dnssec>>,
     pub write_interval: Option<Duration>,
     /// Also true if there are `trust_anchors`.
@@ -80,6 +82,11 @@ impl ZoneSettings {
         self.allow_query.is_some() || is_catalog
     }
 
+    /// Whether the API may change the records.
+    pub fn allows_api(&self) -> bool {
+        self.allow_api.unwrap_or_else(|| self.allow_update.iter().any(|rule| !rule.deny))
+    }
+
     pub fn may_be_transferred(&self) -> bool {
         self.allow_transfer.rules().iter().any(|rule| !rule.deny)
     }
@@ -106,6 +113,7 @@ impl ZoneSettings {
         // With our ZONEMD, a secondary's version is not what its primary has under that serial.
         let is_changed_here = self.dnssec.is_some()
             || !self.allow_update.is_empty()
+            || (self.allows_api() && !self.is_secondary())
             || (self.generates_zonemd() && self.is_secondary());
         self.serial.unwrap_or(if is_changed_here {
             SerialPolicy::Increment
@@ -200,6 +208,7 @@ zone_table! {
     transfer_tls_only: bool,
     allow_notify: AccessValue,
     allow_update: Arc<[UpdateRule]>,
+    allow_api: bool,
     dnssec: Box<DnssecTable>,
     write_interval: DurationValue,
     verify: bool,
@@ -293,6 +302,7 @@ impl From<ZoneTable> for ZoneSettings {
             transfer_tls_only: table.transfer_tls_only.unwrap_or(false),
             allow_notify: table.allow_notify.unwrap_or_default().0,
             allow_update: table.allow_update.unwrap_or_default(),
+            allow_api: table.allow_api,
             dnssec: table.dnssec.map(|table| Box::new((*table).into())),
             write_interval: duration(table.write_interval),
             verify,

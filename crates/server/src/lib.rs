@@ -1,6 +1,7 @@
 //! The daemon.
 
 mod admin;
+mod api;
 pub mod control;
 pub mod daemon;
 mod http;

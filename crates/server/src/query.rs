@@ -15,14 +15,13 @@ use arrayvec::ArrayVec;
 use wire::Query;
 
 pub(crate) use self::dispatch::{Accepted, Dispatcher, Response};
-use crate::metrics::{Counters, Event, TransferCounters, ZoneQueries};
+use crate::metrics::{Counters, Event, TransferCounters};
 use crate::request::Origin;
 use crate::service::{Service, unix_now};
 use crate::zones::Zones;
 
 pub(crate) struct QueryHandler {
     pub(crate) service: Arc<ArcSwap<Service>>,
-    pub(crate) zone_queries: ArcSwap<ZoneQueries>,
     pub(crate) dispatcher: Arc<Dispatcher>,
     snapshot: Arc<ArcSwap<Snapshot>>,
 }
@@ -39,7 +38,6 @@ pub(crate) struct Exchange<'a, 'z, 'q> {
     counters: &'a Counters,
     dispatcher: &'a Dispatcher,
     service: &'a Service,
-    zone_queries: &'a ZoneQueries,
     batch: &'a Batch<'z, 'q>,
     query: &'a Query<'q>,
     index: usize,
@@ -61,7 +59,6 @@ impl QueryHandler {
         Self {
             snapshot: zones.snapshot().clone(),
             dispatcher: Arc::new(Dispatcher::new(zones, counters, service.clone())),
-            zone_queries: ArcSwap::default(),
             service,
         }
     }
@@ -91,7 +88,7 @@ impl QueryHandler {
         let (queries, snapshot): (&'b [Query<'q>], _) = (queries, self.snapshot.load());
         let mut batch = Batch::new(&snapshot, room);
         batch.fill(queries);
-        let (now, zone_queries) = (unix_now(), self.zone_queries.load());
+        let now = unix_now();
         let mut handled = queries.len();
         for (index, (query, position)) in queries.iter().zip(positions).enumerate() {
             counters.add_query(query);
@@ -100,7 +97,6 @@ impl QueryHandler {
                 counters,
                 dispatcher: &self.dispatcher,
                 service,
-                zone_queries: &zone_queries,
                 batch: &batch,
                 query,
                 index,
@@ -160,7 +156,9 @@ impl<'q> Exchange<'_, '_, 'q> {
             }
         }
         self.counters.add_signing(&reply.signing);
-        self.zone_queries.count(reply.zone);
+        if let Some(counts) = batch.query_counts(index).filter(|_| reply.has_zone) {
+            counts.add(reply.rcode);
+        }
         Handled::Answered(reply)
     }
 }

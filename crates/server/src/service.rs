@@ -1,6 +1,5 @@
 //! The part of the config that answering needs, ready for use and replaced as a whole.
 
-use std::collections::HashMap;
 use std::fs;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -12,7 +11,7 @@ use rustix::process::{Resource, getrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
-use wire::{NameBuf, Query, edns, tsig};
+use wire::{Query, edns};
 
 use crate::tls;
 use config::Config;
@@ -23,9 +22,10 @@ const RESERVED_DESCRIPTORS: u64 = 1024;
 #[derive(Clone)]
 pub(crate) struct Service {
     pub(crate) settings: Settings,
-    pub(crate) keys: HashMap<NameBuf, Arc<tsig::Key>>,
     pub(crate) limiter: Option<Arc<Limiter>>,
     pub(crate) tls: Option<TlsAcceptor>,
+    /// Present if the API speaks HTTPS.
+    pub(crate) api_tls: Option<TlsAcceptor>,
     pub(crate) idle_timeout: Duration,
     pub(crate) max_connections: usize,
     /// A large outgoing transfer holds one of these `max_transfers_out` permits.
@@ -61,13 +61,15 @@ impl Service {
             (old_limiter.filter(|old| *old.limits() == limits))
                 .unwrap_or_else(|| Arc::new(Limiter::new(limits)))
         });
+        let api_tls =
+            config.tls.as_ref().filter(|_| config.api.as_ref().is_some_and(|api| api.tls));
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let for_clients = descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2);
         Ok(Self {
             settings,
-            keys: config.keys.clone(),
             limiter,
             tls: config.tls.as_ref().map(tls::acceptor).transpose()?,
+            api_tls: api_tls.map(tls::https_acceptor).transpose()?,
             idle_timeout: server.tcp_idle_timeout,
             max_connections: for_clients.min(server.max_tcp_connections as u64) as usize,
             transfer_slots: Arc::new(Semaphore::new(server.max_transfers_out)),

@@ -248,6 +248,11 @@ impl KeyStore for Machine {
         unreachable!("no key has one")
     }
 
+    /// No zone of the API is signed here, so none has keys.
+    fn retire_all(&self, _: &KeyLocation<'_>) -> Result<(), ZoneError> {
+        Ok(())
+    }
+
     fn append_to_log(&self, _: &Path, steps: &[LoggedStep]) -> Result<(), ZoneError> {
         self.write_keys(|machine| {
             machine.key_log.extend(steps.iter().map(|it| (it.number, it.step)))

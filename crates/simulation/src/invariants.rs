@@ -73,6 +73,7 @@ impl World {
         self.observations.has_been_primary |=
             self.server(host).choices.source == LeafSource::OwnFile;
         self.observe_folder(host, manager)?;
+        self.observe_hosted(host, manager)?;
         let zones = if host == Host::Signer { &[Zone::Signed][..] } else { &Zone::ALL };
         zones.iter().try_for_each(|&zone| {
             self.observe_zone(host, zone, manager).map_err(|(invariant, what)| {

@@ -4,6 +4,7 @@
 
 mod environment;
 mod faults;
+mod hosted;
 mod invariants;
 mod network;
 mod operations;

@@ -1,8 +1,9 @@
 //! What operators and UPDATE clients do.
 
 use dnssec::{Role, Time, Timing};
-use zone_manager::{Clock, Report, UpdateRequest, Verdict, ZoneManager, ZoneState};
+use zone_manager::{Caller, Clock, Report, UpdateRequest, Verdict, ZoneManager, ZoneState};
 
+use crate::hosted::slot_edits;
 use crate::primary_model::ZoneModel;
 use crate::server::{Host, LeafSource};
 use crate::world::{Checked, World};
@@ -18,7 +19,8 @@ impl World {
         if self.folder.is_some() && self.random.u8(..6) == 0 {
             return self.slip_in_folder();
         }
-        match self.random.u8(..100) {
+        match self.random.u8(..112) {
+            100.. => self.call_api(),
             0 => self.roll_back_secondary(),
             1..5 => self.revert(zone),
             5..28 => self.update(if zone == Zone::Static { Zone::Plain } else { zone }),
@@ -91,7 +93,7 @@ impl World {
         self.take_tasks(Host::Leaf).map(drop)
     }
 
-    /// Tells whether the UPDATE was acknowledged.
+    /// Tells whether the UPDATE, or the PATCH that stands in for one in four, was acknowledged.
     fn send_update(
         &mut self,
         host: Host,
@@ -105,14 +107,22 @@ impl World {
             manager.config().keys.values().next().map(|key| (**key).clone()),
         );
         let request = UpdateRequest { update, address: host.address(), key };
-        let result = self.span(host).in_scope(|| manager.update(zone.apex(), &[request]).remove(0));
-        let what = if result.is_ok() { "UPDATE" } else { "UPDATE, refused" };
+        let (is_patch, edits) = (self.random.u8(..4) == 0, slot_edits(zone.apex(), slot, value));
+        let is_ok = self.span(host).in_scope(|| match is_patch {
+            true => manager.patch_zone(&Caller::default(), zone.apex(), edits).is_ok(),
+            false => manager.update(zone.apex(), &[request])[0].is_ok(),
+        });
+        let what = match (is_ok, is_patch) {
+            (false, _) => "UPDATE, refused",
+            (true, false) => "UPDATE",
+            (true, true) => "API: PATCH of a file's zone",
+        };
         self.record(what, (host, zone, slot, value));
         self.observe(host, &manager)?;
-        if result.is_err() {
+        if !is_ok {
             self.take_tasks(host)?;
         }
-        Ok(result.is_ok())
+        Ok(is_ok)
     }
 
     fn edit(&mut self, zone: Zone) -> Checked {

@@ -2,10 +2,10 @@
 
 use zone_manager::ZoneState;
 
-use crate::Invariant;
 use crate::server::{Choices, Host, LeafSource};
 use crate::world::{Checked, World};
 use crate::zones::{EXPIRE, REFRESH, Zone};
+use crate::{Invariant, hosted};
 
 /// A secondary whose primary's serial has gone back must expire first. Then each of up to two hops
 /// may wait for a refresh.
@@ -83,6 +83,13 @@ impl World {
             let differs = |&zone: &Zone| digest(host, zone) != digest(host.origin_of(zone), zone);
             if let Some(zone) = Zone::ALL.into_iter().find(differs) {
                 return Some(format!("{zone:?} on {host:?} still differs from its primary's"));
+            }
+            let [theirs, ours] =
+                [Host::Primary, host].map(|it| managers[it as usize].served(&hosted::APEX));
+            if theirs.map(|it| it.tally()) != ours.map(|it| it.tally()) {
+                return Some(format!(
+                    "the API's zone on {host:?} still differs from its primary's"
+                ));
             }
         }
         let [source, signed] =

@@ -161,6 +161,9 @@ secret = 'c2ltdWxhdGVkIHNpbXVsYXRlZCBzaW11bGF0ZWQgISE='
 
 const PRIMARY: &str = "
 notify = ['192.0.2.2', '192.0.2.3', '192.0.2.4']
+[api]
+listen = ['127.0.0.1']
+pattern = 'out'
 [pattern.edited]
 pattern = 'out'
 file = 'zones/%s.zone'

@@ -13,6 +13,7 @@ use xxhash_rust::xxh3::Xxh3Default;
 use zone_manager::{Task, ZoneManager};
 
 use crate::environment::START;
+use crate::hosted::HostedModel;
 use crate::invariants::Observations;
 use crate::network::InFlight;
 use crate::primary_model::ZoneModel;
@@ -44,6 +45,7 @@ pub(crate) struct World {
     /// What the primary's zones must hold, in the order of [`Zone::WITH_FILES`].
     pub(crate) models: [ZoneModel; 4],
     pub(crate) folder: Option<SourceFolder>,
+    pub(crate) hosted: HostedModel,
     pub(crate) last_value: u32,
     pub(crate) observations: Observations,
     pub(crate) validator: Validator,
@@ -74,6 +76,7 @@ impl World {
             loss: 0,
             models: Zone::WITH_FILES.map(|zone| ZoneModel::new(zone, primary, &mut random)),
             folder,
+            hosted: HostedModel::default(),
             last_value: 100,
             observations: Observations::default(),
             validator: Validator::new(ksk.dnskey.tag()),
@@ -178,6 +181,7 @@ impl World {
             Task::Refresh(refresh) => InFlight::refresh(refresh),
             Task::Notify(notification) => InFlight::Notify(notification),
             Task::Probe(probe) => InFlight::Probe(probe),
+            Task::Resolve(_) => unreachable!("no zone has an ALIAS"),
             Task::Job(job) => InFlight::Job(job),
         });
         self.in_flight.extend(tasks.map(|task| (host, task)));

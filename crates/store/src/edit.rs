@@ -6,7 +6,7 @@ use zone::{Changeset, ZoneRead};
 
 use crate::bases::BaseContent;
 use crate::error::{Error, Result};
-use crate::record::{Action, Operation, Reason, Timers, VersionInfo, key_of};
+use crate::record::{AUTHOR_MARK, Action, Operation, Reason, Timers, VersionInfo, key_of};
 use crate::stage::Staged;
 
 /// Whatever an edit does not set stays as it is.
@@ -39,6 +39,8 @@ pub(crate) enum Work {
 #[derive(Clone, Copy, Debug)]
 pub struct HistoryOptions<'a> {
     pub cause: &'a str,
+    /// Who asked for it, if that is known.
+    pub author: Option<&'a str>,
     /// In seconds since 1970.
     pub time: u64,
     /// In bytes. Unless it is 0, the version before this one is kept whatever its size.
@@ -148,6 +150,11 @@ impl VersionInfo {
 
 impl From<HistoryOptions<'_>> for Reason {
     fn from(why: HistoryOptions<'_>) -> Self {
-        Self { time: why.time, cause: why.cause.into(), history_size: why.history_size }
+        let author = why.author.map(|author| format!("{AUTHOR_MARK}{author}")).unwrap_or_default();
+        Self {
+            time: why.time,
+            cause: [why.cause, &author].concat(),
+            history_size: why.history_size,
+        }
     }
 }

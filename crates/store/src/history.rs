@@ -17,6 +17,7 @@ pub struct Step {
     /// Seconds since 1970.
     pub time: u64,
     pub cause: String,
+    pub author: Option<String>,
     pub serial: Serial,
     /// `None` for the oldest step that is kept.
     pub previous_serial: Option<Serial>,
@@ -30,14 +31,16 @@ impl Shared {
     pub(crate) fn history(&self, apex: &Name) -> Vec<Step> {
         let mut previous_serial = None;
         let show = |step: record::Step| {
-            let record::Step { sequence, time, cause, info, undo } = step;
+            let (cause, author) = step.cause_and_author();
+            let (cause, author) = (cause.into(), author.map(String::from));
+            let record::Step { sequence, time, info, undo, .. } = step;
             let (serial, records) = (Serial(info.serial), info.records);
             let change = match undo {
                 Undo::Change(change) => Some((change.removed, change.added)),
                 Undo::Start | Undo::Replaced(_) => None,
             };
             let previous_serial = previous_serial.replace(serial);
-            Step { sequence, time, cause, serial, previous_serial, records, change }
+            Step { sequence, time, cause, author, serial, previous_serial, records, change }
         };
         self.steps_since(apex, |_| false).0.into_iter().map(show).collect()
     }
@@ -61,7 +64,15 @@ impl Shared {
         let state = self.state.read();
         let record = state.cached_record(&key_of(apex))?;
         let step = record.history.steps.iter().rfind(|step| step.info.serial == serial.0)?;
-        Some(step.cause.clone())
+        Some(step.cause_and_author().0.into())
+    }
+
+    pub(crate) fn last_sequence(&self, apex: &Name, passed_over: &[&str]) -> Option<u64> {
+        let state = self.state.read();
+        let record = state.cached_record(&key_of(apex))?;
+        let steps = &record.history.steps;
+        let step = steps.iter().rfind(|step| !passed_over.contains(&step.cause_and_author().0));
+        Some(step.or(steps.front())?.sequence)
     }
 
     pub(crate) fn changes_by(
@@ -76,7 +87,11 @@ impl Shared {
             Undo::Change(change) => changes::read(&*self.disk, change.blob).map(Some),
             Undo::Start | Undo::Replaced(_) => Ok(None),
         };
-        steps.iter().filter(|it| it.sequence > sequence && it.cause == cause).map(read).collect()
+        steps
+            .iter()
+            .filter(|it| it.sequence > sequence && it.cause_and_author().0 == cause)
+            .map(read)
+            .collect()
     }
 
     pub(crate) fn version_at(&self, apex: &Name, sequence: u64) -> Result<Option<ZoneVersion>> {

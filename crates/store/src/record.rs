@@ -18,6 +18,9 @@ use crate::error::{Error, Result};
 /// What a step of history counts for beyond its records: about its size in memory.
 const STEP_COST: u64 = 128;
 
+/// In a stored cause, this parts the cause from its author.
+pub(crate) const AUTHOR_MARK: char = '\t';
+
 /// A zone's apex in lower-case wire form. Zones are ordered by these bytes.
 pub(crate) type Key = Box<[u8]>;
 
@@ -292,6 +295,13 @@ impl History {
                 self.spared.1 = 0;
             }
         }
+    }
+}
+
+impl Step {
+    pub(crate) fn cause_and_author(&self) -> (&str, Option<&str>) {
+        let parts = self.cause.split_once(AUTHOR_MARK);
+        parts.map_or((&self.cause, None), |(cause, author)| (cause, Some(author)))
     }
 }
 

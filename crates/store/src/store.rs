@@ -167,6 +167,11 @@ impl Store {
         self.shared().cause_of(apex, serial)
     }
 
+    /// The sequence number of the latest step with none of these causes, or else of the oldest.
+    pub fn last_sequence(&self, apex: &Name, passed_over: &[&str]) -> Option<u64> {
+        self.shared().last_sequence(apex, passed_over)
+    }
+
     /// What each step with this cause has changed, after the one with this sequence number. A step
     /// that replaced the whole zone gives `None`.
     pub fn changes_by(

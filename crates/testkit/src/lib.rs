@@ -10,6 +10,7 @@
 //! daemon.ctl(&["reload"]).success();
 //! ```
 
+mod api;
 mod client;
 mod clock;
 mod daemon;
@@ -25,13 +26,16 @@ mod update;
 mod veth;
 mod wait;
 
+pub use api::{API_SECRET, Api, ApiReply, rrset};
 pub use client::{Client, read_frame, write_frame};
 pub use clock::FakeClock;
 pub use daemon::Daemon;
 pub use hickory_proto::op::ResponseCode;
 pub use network::{free_port, isolate, loopback};
 pub use output::{Output, run, run_with_input};
-pub use peer::{Peer, Setup, Software, TSIG_NAME, TSIG_SECRET, Unbound, tsig_table};
+pub use peer::{
+    Peer, Setup, Software, TSIG_NAME, TSIG_SECRET, Unbound, powerdns_command, tsig_table,
+};
 pub use process::Process;
 pub use proxy::Proxy;
 pub use response::Response;

@@ -14,6 +14,8 @@ pub enum Request<'a> {
     Soa,
     /// For a set at the apex, with its signatures.
     Signed(Rtype),
+    /// To a resolver.
+    Recursive(Rtype),
     Axfr,
     /// For a server that answers FORMERR to an OPT record (RFC 6891 §7).
     AxfrWithoutEdns,
@@ -29,7 +31,7 @@ impl Request<'_> {
             Self::Soa | Self::Notify(_) => Rtype::SOA,
             Self::Axfr | Self::AxfrWithoutEdns => Rtype::AXFR,
             Self::Ixfr(_) => Rtype::IXFR,
-            Self::Signed(rtype) => rtype,
+            Self::Signed(rtype) | Self::Recursive(rtype) => rtype,
         }
     }
 }
@@ -75,6 +77,7 @@ impl Exchange {
     ) -> (Self, Vec<u8>) {
         let (opcode, flags) = match request {
             Request::Notify(_) => (Opcode::NOTIFY, Header::AA),
+            Request::Recursive(_) => (Opcode::QUERY, Header::RD),
             _ => (Opcode::QUERY, 0),
         };
         let header = Header { id, flags: u16::from(opcode.0) << 11 | flags, counts: [0; 4] };
@@ -127,6 +130,7 @@ fn write_request(
         Request::Notify(soa) => return writer.record(Section::Answer, soa),
         Request::AxfrWithoutEdns => return Ok(()),
         Request::Signed(_) => return writer.opt(EDNS_SIZE, Rcode::NOERROR, edns::Edns::DO, &[]),
+        Request::Recursive(_) => return writer.opt(EDNS_SIZE, Rcode::NOERROR, 0, &[]),
         Request::Ixfr(serial) => {
             // Only the serial counts (RFC 1995 §3), and we may have changed the rest since.
             let (primary, mailbox) = (Name::ROOT, Name::ROOT);

@@ -212,6 +212,8 @@ table! {
     TA = 32768: KEY_DIGEST;
     DLV = 32769: KEY_DIGEST;
     DELEG = 61440: OPAQUE;
+    // Private use, under the number that PowerDNS gives it.
+    ALIAS = 65401: TARGET;
 }
 
 static UNKNOWN: Layout =

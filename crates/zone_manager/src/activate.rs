@@ -94,6 +94,7 @@ impl ZoneManager {
                 .for_each(|it| tracing::error!("{it}"));
         };
         damage.iter().for_each(|damage| tracing::error!("{damage}"));
+        self.load_tsig_keys().unwrap_or_else(|error| tracing::error!("{error}"));
         let zones = self.zones_with(|_| true);
         self.edit_registry(|registry| {
             zones.iter().for_each(|it| {
@@ -138,6 +139,7 @@ impl ZoneManager {
     ) {
         let (is_start, refresh_by) = (at_start.is_some(), at_start.unwrap_or(0));
         let StoredZone { version, metadata, .. } = stored;
+        self.watch_aliases(apex, &metadata.extras.aliases, version.as_ref(), false);
         let survey = version.as_ref().and_then(|version| self.survey_if_unknown(version, metadata));
         let anchor_fault = version.as_ref().and_then(|version| {
             let fault = TrustAnchor::check(&settings.trust_anchors, version, None).err()?;

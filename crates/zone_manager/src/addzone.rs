@@ -5,9 +5,12 @@ use std::sync::Arc;
 
 use config::{CatalogRole, Config};
 use diagnostic::Diagnostic;
+use parking_lot::MutexGuard;
 use wire::{Name, NameBuf};
 
 use crate::addition::NewZone;
+use crate::api_metadata::Metadata;
+use crate::api_zone::ApiZone;
 use crate::catalog::consumer::MemberConfigs;
 use crate::commit::{Action, LockedZone};
 use crate::error::ZoneError;
@@ -40,7 +43,11 @@ impl ZoneManager {
     }
 
     pub fn delete_zones(&self, zones: Vec<NameBuf>) -> Report {
-        let (naming, mut report) = (self.naming.lock(), Report::default());
+        self.delete_named(zones, self.naming.lock())
+    }
+
+    pub(crate) fn delete_named(&self, zones: Vec<NameBuf>, naming: MutexGuard<'_, ()>) -> Report {
+        let mut report = Report::default();
         let (mut leaving, mut members, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         for apex in zones.into_iter().filter(|apex| seen.insert(apex.clone())) {
             match self.ensure_added(&apex) {
@@ -71,12 +78,20 @@ impl ZoneManager {
         let (mut arriving, mut seen) = (Vec::new(), HashSet::new());
         for (apex, pattern) in zones {
             let twice = || Diagnostic::error("the zone is listed twice", "");
+            let of_api =
+                self.zone_config(&apex).and_then(|_| self.metadata(&apex).listed_in.api().cloned());
+            let of_api = of_api.map(|zone| ApiZone { pattern: Some(pattern.clone()), ..zone });
             let config = allows(&apex)
-                .and_then(|()| added_config(&config, &pattern, &mut configs))
+                .and_then(|()| match &of_api {
+                    Some(zone) => self.api_config(&config, zone),
+                    None => added_config(&config, &pattern, &mut configs),
+                })
                 .and_then(|config| seen.insert(apex.clone()).then_some(config).ok_or_else(twice));
             match config {
                 Ok(config) => {
-                    arriving.push(NewZone { apex, config, listed_in: ListedIn::Added { pattern } })
+                    let listed_in =
+                        of_api.map_or(ListedIn::Added { pattern }, |it| ListedIn::Api(it.into()));
+                    arriving.push(NewZone { apex, config, listed_in })
                 }
                 Err(why) => report.push(Outcome::failed(Some(&apex), why)),
             }
@@ -126,11 +141,29 @@ impl ZoneManager {
             .zone_config(apex)
             .ok_or_else(|| Diagnostic::error(ZoneError::Unknown.to_string(), ""))?;
         match config.kind {
-            ConfigKind::Added | ConfigKind::MissingPattern { .. } => Ok(()),
+            ConfigKind::Added | ConfigKind::Api | ConfigKind::MissingPattern { .. } => Ok(()),
             _ => Err(Diagnostic::error(
                 format!("the zone was not added with `addzone`: it {}", config.describe()),
                 "change it there",
             )),
+        }
+    }
+
+    /// Another account may have taken the name of a TSIG key while the zone was deleted.
+    fn ensure_keys_are_own(&self, zone: &ApiZone) -> Result<(), ZoneError> {
+        let (keys, metadata) = (self.tsig_keys.load(), Metadata::read(&zone.metadata)?);
+        let is_foreign = |name: &&NameBuf| {
+            keys.get(*name).is_some_and(|it| {
+                !it.stored.account.is_empty() && it.stored.account != zone.account
+            })
+        };
+        match metadata.keys().find(is_foreign) {
+            Some(name) => {
+                let what =
+                    format!("the zone admits the key `{name}`, which is another account's now");
+                Err(ZoneError::refused(what, "delete that key first"))
+            }
+            None => Ok(()),
         }
     }
 
@@ -143,6 +176,10 @@ impl ZoneManager {
                 ListedIn::Added { pattern } => {
                     let configs = &mut ZoneConfigs::new(ConfigKind::Added);
                     added_config(&self.config(), &pattern, configs)?
+                }
+                ListedIn::Api(of_api) => {
+                    self.ensure_keys_are_own(&of_api)?;
+                    self.api_config(&self.config(), &of_api)?
                 }
                 ListedIn::Catalog { catalog, pattern, .. }
                 | ListedIn::Restored { catalog, pattern } => {

@@ -1,5 +1,7 @@
 //! Why a zone was not changed, or could not be read.
 
+use std::borrow::Cow;
+
 use diagnostic::{Diagnostic, Diagnostics};
 use wire::NameBuf;
 use zone::Finding;
@@ -11,6 +13,18 @@ pub enum ZoneError {
     /// The zone's role or primaries, as they are now, do not allow the change.
     #[error("{0}")]
     NotAllowed(&'static str),
+    /// The API's token may not do this.
+    #[error("{0}")]
+    Forbidden(Cow<'static, str>),
+    #[error("there is no such {0}")]
+    Missing(&'static str),
+    #[error("{0}")]
+    Exists(&'static str),
+    #[error("the zone has changed since that ETag; read it again")]
+    Outdated,
+    /// The settings are stored, and the daemon goes on trying to carry them out.
+    #[error("the change is stored, but {0}")]
+    Unfinished(String),
     /// The version, or a removal, waits until it is approved.
     #[error("{0}")]
     Held(String),
@@ -37,8 +51,17 @@ pub enum ZoneError {
 }
 
 impl ZoneError {
-    pub(crate) fn refused(what: impl Into<String>, advice: impl Into<String>) -> Self {
+    pub fn refused(what: impl Into<String>, advice: impl Into<String>) -> Self {
         Diagnostic::error(what, advice).into()
+    }
+
+    pub fn forbidden(why: &'static str) -> Self {
+        Self::Forbidden(why.into())
+    }
+
+    pub(crate) fn no_resolver() -> Self {
+        let advice = "the operator must name one in the config's [alias] table";
+        Self::refused("there is no resolver for an ALIAS", advice)
     }
 
     pub(crate) fn no_content() -> Self {

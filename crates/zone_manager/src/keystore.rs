@@ -16,6 +16,7 @@ use wire::Name;
 use crate::error::ZoneError;
 use crate::key_log::{KeyLog, LoggedStep};
 use crate::key_responses::KeyResponses;
+use crate::tsig_store::{self, TsigKey};
 
 /// Where the keys of one zone are.
 pub struct KeyLocation<'a> {
@@ -55,6 +56,19 @@ pub trait KeyStore: Send + Sync {
     fn store(&self, folder: &Path, keys: &[&NewKey]) -> Result<(), ZoneError>;
     fn set_timing(&self, at: &KeyLocation<'_>, key: &Key, timing: Timing) -> Result<(), ZoneError>;
     fn retire_state_file(&self, at: &KeyLocation<'_>, key: &Key) -> Result<(), ZoneError>;
+    /// Puts all of the zone's keys where no later zone of that name finds them.
+    fn retire_all(&self, at: &KeyLocation<'_>) -> Result<(), ZoneError>;
+    /// A key's secret in BIND's format, unless it cannot leave the store.
+    fn private_text(&self, _: &KeyLocation<'_>, _: &Key) -> Result<Option<String>, ZoneError> {
+        Ok(None)
+    }
+    fn tsig_keys(&self, _folder: &Path) -> Result<Vec<TsigKey>, ZoneError> {
+        Ok(Vec::new())
+    }
+    /// Stores the TSIG key of this name durably, or without one removes it.
+    fn set_tsig_key(&self, _folder: &Path, _: &Name, _: Option<&TsigKey>) -> Result<(), ZoneError> {
+        Err(ZoneError::NotAllowed("this store keeps no TSIG keys"))
+    }
     fn append_to_log(&self, path: &Path, steps: &[LoggedStep]) -> Result<(), ZoneError>;
     fn sync_log(&self) -> Result<(), ZoneError>;
     /// The token's own threads, whose waiting holds up no other work.
@@ -117,6 +131,31 @@ impl KeyStore for KeyFolders {
 
     fn retire_state_file(&self, at: &KeyLocation<'_>, key: &Key) -> Result<(), ZoneError> {
         self.folder(at.folder).retire_state_file(at.zone, key).map_err(plain)
+    }
+
+    fn retire_all(&self, at: &KeyLocation<'_>) -> Result<(), ZoneError> {
+        self.folder(at.folder).retire_all(at.zone).map_err(|it| ZoneError::GivenUp(it.to_string()))
+    }
+
+    fn private_text(&self, at: &KeyLocation<'_>, key: &Key) -> Result<Option<String>, ZoneError> {
+        self.folder(at.folder).private_text(at.zone, key).map_err(plain)
+    }
+
+    fn tsig_keys(&self, folder: &Path) -> Result<Vec<TsigKey>, ZoneError> {
+        tsig_store::read_all(folder).map_err(|error| {
+            let what = format!("cannot read the TSIG keys in {}: {error}", folder.display());
+            ZoneError::refused(what, "restore them from a backup")
+        })
+    }
+
+    fn set_tsig_key(
+        &self,
+        folder: &Path,
+        name: &Name,
+        key: Option<&TsigKey>,
+    ) -> Result<(), ZoneError> {
+        tsig_store::write(folder, name, key)
+            .map_err(|error| ZoneError::GivenUp(format!("cannot store the key: {error}")))
     }
 
     fn append_to_log(&self, path: &Path, steps: &[LoggedStep]) -> Result<(), ZoneError> {

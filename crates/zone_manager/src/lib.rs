@@ -7,6 +7,11 @@
 mod activate;
 mod addition;
 mod addzone;
+mod alias;
+mod alias_targets;
+mod annotations;
+pub mod api_metadata;
+mod api_zone;
 mod approve;
 mod backup;
 mod builds;
@@ -24,6 +29,7 @@ mod file_owner;
 mod files;
 #[cfg(test)]
 mod format_1;
+mod hosting;
 mod key_log;
 mod key_orders;
 mod key_responses;
@@ -46,6 +52,7 @@ mod scan;
 mod soa_timers;
 mod state;
 mod status;
+mod tsig_store;
 mod unknown_serial;
 mod update;
 mod xfr_out;
@@ -58,6 +65,9 @@ use config::Config;
 use parking_lot::{Mutex, RwLock};
 use store::Store;
 
+pub use self::alias::{find_aliases, warn_of_own_addresses};
+pub use self::annotations::Comment;
+pub use self::api_zone::{ApiDenial, ApiSigning, ApiZone, ZoneKind};
 pub use self::backup::{BackupGaps, record_key_folders, restore_key_folders};
 pub use self::builds::{BuildProgress, BuildTask, Builds, ListedBuild};
 pub use self::catalog_members::check_catalog;
@@ -69,6 +79,7 @@ pub use self::ds_record::DsRecord;
 pub use self::environment::{Clock, Environment, FileInfo, ZoneFiles};
 pub use self::error::ZoneError;
 pub use self::events::Task;
+pub use self::events::alias::Resolution;
 pub use self::events::job::Job;
 pub use self::events::notify::Notification;
 pub use self::events::probe::Probe;
@@ -78,12 +89,17 @@ pub use self::events::xfr_in::{
     ReceivedTransfer, Refresh, RefreshError, RefreshResult, RefreshStep,
 };
 use self::files::Rescan;
+pub use self::hosting::{
+    Caller, Changed, Cryptokey, HostedZone, NewApiZone, NewCryptokey, RecordSet, SetChange,
+    SetEdit, SetRecord, ZoneContent,
+};
 pub use self::key_log::{LoggedStep, read_key_log};
 pub use self::key_status::{DsLine, KeyLine, KeyPlan, KeyStatus, PlanLine, ZoneDs};
 pub use self::keystore::{ChangedFolder, KeyLocation, KeyStore};
 use self::lock::ZoneLocks;
 pub use self::manager::ZoneManager;
 use self::manager::publish::Publisher;
+use self::metadata::ZoneMetadata;
 pub use self::online_signer::CompactDenialSigner;
 use self::registry::Registry;
 pub use self::registry::dependencies::Dependencies;
@@ -93,6 +109,7 @@ pub use self::report::{Outcome, Report, Verdict};
 pub use self::rollback::Version;
 pub use self::state::{ZoneState, ZoneStatus};
 pub use self::status::{Digests, Figures, Health};
+pub use self::tsig_store::TsigKey;
 pub use self::update::{UpdateRequest, check_update_access};
 pub use self::xfr_out::{IxfrError, OutgoingIxfr};
 
@@ -121,7 +138,10 @@ impl ZoneManager {
             warnings: Mutex::default(),
             notices: Mutex::default(),
             clock_watch: Mutex::default(),
+            api_configs: Mutex::default(),
+            tsig_keys: ArcSwap::default(),
         };
+        manager.load_tsig_keys()?;
         manager.ensure_sources_exist()?;
         manager.scan(Rescan::Start)?;
         manager.registry.write().compact();
@@ -138,7 +158,10 @@ impl ZoneManager {
             registry.refreshes.queue.set_max_attempts(config.server.max_transfers_in)
         });
         log_warnings(&config);
-        self.config.store(config);
+        let old = self.config.swap(config.clone());
+        if old.alias != config.alias {
+            self.edit_registry(|registry| registry.aliases.make_all_due());
+        }
         self.scan(Rescan::NewSettings).unwrap_or_else(Report::from)
     }
 
@@ -156,6 +179,19 @@ impl ZoneManager {
     }
 }
 
+/// A zone that zonecast 0.1.0 would refuse to start with, since the API has made it.
+pub fn first_api_zone(store: &Store) -> Option<wire::NameBuf> {
+    let is_of_api = |it: &ZoneMetadata| it.listed_in.api().is_some();
+    let has_any = |it: ZoneMetadata| {
+        is_of_api(&it) || it.provenance.deleted.is_some_and(|old| is_of_api(&old.1))
+    };
+    store
+        .entries()
+        .find(|it| ZoneMetadata::decode(&it.metadata).is_some_and(has_any))
+        .map(|it| it.apex)
+}
+
 fn log_warnings(config: &Config) {
-    config.iterations_warning().inspect(|warning| tracing::warn!("{}", warning.one_line()));
+    let warnings = config.iterations_warning().into_iter().chain(config.api_warnings());
+    warnings.for_each(|warning| tracing::warn!("{}", warning.one_line()));
 }

@@ -134,7 +134,7 @@ impl List {
             ListedIn::Config => Some(Self::Config),
             ListedIn::Source { source, .. } => Some(Self::Source(source)),
             ListedIn::Catalog { catalog, .. } => Some(Self::Catalog(catalog)),
-            ListedIn::Added { .. } | ListedIn::Restored { .. } => None,
+            ListedIn::Added { .. } | ListedIn::Restored { .. } | ListedIn::Api(_) => None,
         }
     }
 

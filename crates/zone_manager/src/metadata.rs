@@ -19,6 +19,9 @@ use store::Timers;
 use wire::{NameBuf, Serial};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use crate::annotations::Annotations;
+use crate::api_zone::ApiZone;
+
 const FORMAT: u8 = 1;
 const USUAL_LEN: usize = 96;
 
@@ -53,6 +56,16 @@ pub(crate) struct ZoneMetadata {
     /// Stored after the other fields unless it is empty. A reader that lacks it passes over it.
     #[serde(skip)]
     pub(crate) provenance: Provenance,
+    /// Stored last unless it is empty, and with that of the deleted content.
+    #[serde(skip)]
+    pub(crate) extras: Extras,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Extras {
+    pub(crate) annotations: Annotations,
+    /// The names of a primary that have an ALIAS, in canonical order.
+    pub(crate) aliases: Vec<NameBuf>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -108,6 +121,17 @@ pub(crate) enum ListedIn {
         catalog: NameBuf,
         pattern: Option<String>,
     },
+    /// Made by the API. It lives in the store alone.
+    Api(Box<ApiZone>),
+}
+
+impl ListedIn {
+    pub(crate) fn api(&self) -> Option<&ApiZone> {
+        match self {
+            Self::Api(zone) => Some(zone),
+            _ => None,
+        }
+    }
 }
 
 /// Stored as serde stores an `OsString`, but not a byte at a time.
@@ -193,20 +217,32 @@ impl StoredZone {
 impl ZoneMetadata {
     pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
         let body = bytes.strip_prefix(&[FORMAT])?;
-        match postcard::take_from_bytes(body).ok()? {
-            (metadata, []) => Some(metadata),
-            (metadata, rest) => {
-                Some(Self { provenance: postcard::from_bytes(rest).ok()?, ..metadata })
+        let (mut metadata, mut rest): (Self, _) = postcard::take_from_bytes(body).ok()?;
+        if !rest.is_empty() {
+            (metadata.provenance, rest) = postcard::take_from_bytes(rest).ok()?;
+        }
+        if !rest.is_empty() {
+            let (extras, of_deleted) = postcard::from_bytes(rest).ok()?;
+            metadata.extras = extras;
+            if let Some(deleted) = &mut metadata.provenance.deleted {
+                deleted.1.extras = of_deleted;
             }
         }
+        Some(metadata)
     }
 
     pub(crate) fn encode(&self) -> Vec<u8> {
         let mut bytes = Vec::with_capacity(USUAL_LEN);
         bytes.push(FORMAT);
-        match self.provenance == Provenance::default() {
-            true => postcard::to_extend(self, bytes),
-            false => postcard::to_extend(&(self, &self.provenance), bytes),
+        let none = &Extras::default();
+        let extras =
+            (&self.extras, self.provenance.deleted.as_ref().map_or(none, |it| &it.1.extras));
+        if extras != (none, none) {
+            postcard::to_extend(&(self, &self.provenance, extras), bytes)
+        } else if self.provenance != Provenance::default() {
+            postcard::to_extend(&(self, &self.provenance), bytes)
+        } else {
+            postcard::to_extend(self, bytes)
         }
         .expect("a Vec has room, and every length is known")
     }
@@ -294,6 +330,25 @@ mod tests {
         for bad in [&longer[..longer.len() - 1], &stored[..5], b"\x02", b""] {
             assert_eq!(ZoneMetadata::decode(bad), None);
         }
+    }
+
+    #[test]
+    fn the_stored_form_of_a_zone_of_the_api_is_fixed() {
+        let zone = ApiZone {
+            account: "a".into(),
+            kind: crate::api_zone::ZoneKind::Secondary,
+            primaries: vec![([192, 0, 2, 1], 53).into()],
+            signing: crate::api_zone::ApiSigning::OwnKeys,
+            metadata: [("X-K".into(), vec!["v".into()])].into(),
+            ..ApiZone::default()
+        };
+        let mut metadata =
+            ZoneMetadata { listed_in: ListedIn::Api(zone.into()), ..ZoneMetadata::default() };
+        metadata.extras.aliases = vec!["b.".parse().unwrap()];
+        let listed = b"\x01\x05\0\x01a\x02\x01\0\xc0\0\x02\x01\x35\0\x02\0\x01\x03X-K\x01\x01v";
+        let stored = [&listed[..], &[0; 10 + 14], b"\0\x01\x02b.\0\0"].concat();
+        assert_eq!(metadata.encode(), stored);
+        assert_eq!(ZoneMetadata::decode(&stored), Some(metadata));
     }
 
     #[test]

@@ -7,6 +7,7 @@ use store::{Staged, Timers};
 use wire::Serial;
 use zone::{Changeset, ZoneRead};
 
+use crate::annotations::Annotations;
 use crate::metadata::{FileRead, ListedIn};
 
 pub(crate) struct Proposal {
@@ -16,6 +17,10 @@ pub(crate) struct Proposal {
     pub(crate) is_approved: bool,
     /// Whether `verify-command` has rejected it. Only then does an approval pass that check too.
     pub(crate) is_rejected: bool,
+    /// Who asks for it, for the history.
+    pub(crate) author: Option<String>,
+    /// What is stored with it, in place of the zone's.
+    pub(crate) annotations: Option<Annotations>,
 }
 
 #[derive(Clone)]
@@ -29,6 +34,8 @@ pub(crate) enum Cause {
     /// A produced catalog follows its members.
     Catalog,
     Signer,
+    /// The target of an ALIAS has other addresses.
+    Alias,
 }
 
 /// The file that a proposal was read from.
@@ -117,6 +124,17 @@ impl Revision {
 }
 
 impl Proposal {
+    pub(crate) fn new(cause: Cause, revision: Revision) -> Self {
+        Self {
+            cause,
+            revision,
+            is_approved: false,
+            is_rejected: false,
+            author: None,
+            annotations: None,
+        }
+    }
+
     /// Whether the signer makes it unasked.
     pub(crate) fn is_renewal(&self) -> bool {
         use SigningOrder::{Keys, Renew, RenewSignatures};
@@ -137,6 +155,11 @@ impl Cause {
         matches!(self, Self::Rollback | Self::Revert)
     }
 
+    /// The words of the causes that nobody asks for.
+    pub(crate) fn automatic() -> [&'static str; 2] {
+        [Self::Signer.word(), Self::Alias.word()]
+    }
+
     /// As `history` shows it.
     pub(crate) fn word(&self) -> &'static str {
         match self {
@@ -148,6 +171,7 @@ impl Cause {
             Self::SetSerial => "set-serial",
             Self::Catalog => "catalog",
             Self::Signer => "signer",
+            Self::Alias => "alias",
         }
     }
 }

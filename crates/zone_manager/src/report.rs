@@ -77,6 +77,12 @@ impl Report {
         self.outcomes.push(outcome);
     }
 
+    /// For work that follows each of very many changes.
+    pub(crate) fn logged_failures(mut self) -> Self {
+        self.outcomes.retain(|outcome| !outcome.verdict.is_ok());
+        self.logged()
+    }
+
     /// Writes the report to the log, and passes it on.
     pub(crate) fn logged(self) -> Self {
         let is_short = self.outcomes.len() <= MAX_LOGGED;

@@ -5,6 +5,7 @@ use snapshot::ZoneVersion;
 use wire::{Name, Record, Rtype, Serial};
 use zone::{Changeset, SetKey, ZoneRead};
 
+use crate::alias::without_addresses;
 use crate::commit::{Action, LockedZone, serial};
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
@@ -58,11 +59,12 @@ impl ZoneManager {
         let (mut change, mut conflicts) = (Changeset::default(), Vec::new());
         // What our signer made is no part of the step.
         let keys = self.signing_keys(zone)?;
-        let forms = [&before, &after, current].map(|version| -> Box<dyn ZoneRead + '_> {
-            match &keys {
-                Some(keys) => Box::new(keys.signer.unsigned(version)),
-                None => Box::new(version),
+        let resolves_aliases = self.resolves_aliases(zone.settings()?);
+        let forms = [&before, &after, current].map(|version| match &keys {
+            Some(keys) => {
+                without_addresses(Box::new(keys.signer.unsigned(version)), resolves_aliases)
             }
+            None => without_addresses(Box::new(version), resolves_aliases),
         });
         for name in sets_of(Changeset::between(&&*forms[0], &&*forms[1])) {
             let [old, new, now] = forms.each_ref().map(|it| set(&**it, &name.0, name.1));

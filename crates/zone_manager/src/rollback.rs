@@ -9,7 +9,7 @@ use zone::{Changeset, ZoneRead};
 use crate::commit::{Action, CommitResult, LockedZone, serial};
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
-use crate::proposal::{Cause, Revision};
+use crate::proposal::{Cause, Proposal, Revision};
 use crate::report::{Outcome, Report, Verdict};
 use crate::rrsets::{is_plain_data, name_sets, set, sets_of};
 
@@ -20,6 +20,9 @@ pub struct Version {
     /// Seconds since 1970.
     pub time: u64,
     pub cause: String,
+    /// The API's token or the keys of the updates.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub author: Option<String>,
     pub records: u64,
     /// Absent if the version came whole. The two SOAs are counted.
     pub removed: Option<u64>,
@@ -31,9 +34,9 @@ impl ZoneManager {
     pub fn history(&self, apex: &Name) -> Result<Vec<Version>, ZoneError> {
         self.zone_config(apex).ok_or(ZoneError::Unknown)?;
         let versions = self.store.history(apex).into_iter().rev().map(|step| {
-            let store::Step { serial, time, cause, records, change, .. } = step;
+            let store::Step { serial, time, cause, author, records, change, .. } = step;
             let (removed, added) = change.unzip();
-            Version { serial, time, cause, records, removed, added }
+            Version { serial, time, cause, author, records, removed, added }
         });
         Ok(versions.collect())
     }
@@ -41,23 +44,32 @@ impl ZoneManager {
     pub fn rollback(&self, apex: &Name, serial: Option<Serial>, is_forced: bool) -> Report {
         let mut warning = None;
         let mut committed = self.commit(apex, |zone| {
-            let history = self.store.history(apex);
-            let (step, version) = self.earlier_version(zone, &history, serial)?;
-            if let Some(sets) = self.updates_lost(zone, &history, step, &version)? {
-                let what = format!(
-                    "going back to serial {} also drops the updates to {sets}",
-                    step.serial
-                );
-                let advice = "`zonecast ctl revert` undoes one step alone; `--force` drops them";
-                if !is_forced {
-                    return Err(ZoneError::refused(what, advice));
-                }
-                warning = Some(Diagnostic::warning(what, ""));
-            }
-            Ok(Action::propose(Cause::Rollback, Revision::whole(version)))
+            let proposal;
+            (proposal, warning) = self.propose_rollback(zone, serial, is_forced)?;
+            Ok(Action::NewVersion(proposal))
         });
         committed.iter_mut().for_each(|committed| committed.warnings.extend(warning.take()));
         self.report_commit(apex, Verdict::RolledBack, committed).logged()
+    }
+
+    /// Also gives a warning if it drops updates.
+    pub(crate) fn propose_rollback(
+        &self,
+        zone: &LockedZone<'_>,
+        serial: Option<Serial>,
+        is_forced: bool,
+    ) -> Result<(Proposal, Option<Diagnostic>), ZoneError> {
+        let history = self.store.history(zone.apex());
+        let (step, version) = self.earlier_version(zone, &history, serial)?;
+        let loss = self.updates_lost(zone, &history, step, &version)?.map(|sets| {
+            format!("going back to serial {} also drops the updates to {sets}", step.serial)
+        });
+        if let Some(what) = loss.as_ref().filter(|_| !is_forced) {
+            let advice = "`zonecast ctl revert` undoes one step alone; `--force` drops them";
+            return Err(ZoneError::refused(what, advice));
+        }
+        let warning = loss.map(|what| Diagnostic::warning(what, ""));
+        Ok((Proposal::new(Cause::Rollback, Revision::whole(version)), warning))
     }
 
     pub fn set_serial(&self, apex: &Name, serial: Serial) -> Report {
@@ -88,9 +100,9 @@ impl ZoneManager {
         serial: Option<Serial>,
     ) -> Result<(&'h store::Step, ZoneVersion), ZoneError> {
         zone.ensure_alterable(&Cause::Rollback)?;
-        // What the signer did on its own is no version to go back from.
+        // What the signer or an ALIAS did on its own is no version to go back from.
         let is_renewal =
-            |step: &&store::Step| serial.is_none() && step.cause == Cause::Signer.word();
+            |step: &&store::Step| serial.is_none() && Cause::automatic().contains(&&*step.cause);
         let mut earlier = history.iter().rev().skip_while(is_renewal).skip(1);
         let step = earlier.find(|step| serial.is_none_or(|serial| serial == step.serial));
         let version =
@@ -118,10 +130,11 @@ impl ZoneManager {
         version: &ZoneVersion,
     ) -> Result<Option<String>, ZoneError> {
         let is_other_change = |step: &store::Step| {
-            let others = [Cause::Update, Cause::Signer, Cause::SetSerial];
+            let others = [Cause::Update, Cause::Signer, Cause::Alias, Cause::SetSerial];
             step.sequence > target.sequence && others.iter().all(|it| it.word() != step.cause)
         };
-        if !history.iter().any(is_other_change) {
+        // A zone of the API has only updates, which a rollback is there to undo.
+        if !history.iter().any(is_other_change) || zone.stored.metadata.listed_in.api().is_some() {
             return Ok(None);
         }
         let (current, mut updates) = (zone.version()?, Changeset::default());

@@ -74,6 +74,7 @@ impl ZoneManager {
     ) -> Result<Report, ZoneError> {
         let (scanning, naming, config) = (self.scanning.lock(), self.naming.lock(), self.config());
         let configured = self.zones_where(ZoneConfig::is_configured);
+        self.api_configs.lock().clear();
         let mut scan = Scan {
             manager: self,
             config: &config,
@@ -202,6 +203,7 @@ impl Scan<'_> {
                     || is_signed
                     || zone.metadata.provenance.is_serial_unknown
                     || zone.metadata.provenance.has_generated_zonemd
+                    || !zone.metadata.extras.aliases.is_empty()
             };
             if self.rescan == Rescan::Start && has_timers() {
                 self.manager.registry.write().stored_with_timers.push(apex.clone());
@@ -239,6 +241,10 @@ impl Scan<'_> {
         match listed_in {
             ListedIn::Added { ref pattern } => {
                 let config = pattern_of(self.config, pattern).map(|settings| added.of(settings));
+                return self.register_with_pattern(&apex, config, listed_in);
+            }
+            ListedIn::Api(ref zone) => {
+                let config = self.manager.api_config(self.config, zone);
                 return self.register_with_pattern(&apex, config, listed_in);
             }
             ListedIn::Catalog { .. } | ListedIn::Restored { .. } => {
@@ -495,8 +501,10 @@ impl Scan<'_> {
             let source = match metadata.listed_in {
                 ListedIn::Source { source, .. } => source,
                 ListedIn::Config => return true,
-                // `addzone` or a catalog has taken the name since the scan began.
-                ListedIn::Added { .. } | ListedIn::Restored { .. } => return false,
+                // `addzone`, the API or a catalog has taken the name since the scan began.
+                ListedIn::Added { .. } | ListedIn::Restored { .. } | ListedIn::Api(_) => {
+                    return false;
+                }
                 ListedIn::Catalog { catalog, .. } => return !self.is_consumer(&catalog, &leaving),
             };
             match self.sources.get(&source).cloned() {

@@ -153,6 +153,7 @@ impl Activity {
             .or(self.divergence().map(|it| (ZoneState::Held, &*it.reason)))
             .or(of_source)
             .or(stale)
+            .or(self.alias_problem.as_deref().map(|reason| (ZoneState::Stale, &**reason)))
             .or(self.signing_failure().map(|reason| (ZoneState::Failing, reason)))
             .or(of_keys.map(|reason| (ZoneState::Held, reason)))
     }
@@ -167,6 +168,13 @@ impl ZoneManager {
                 Ok(self.sorted_zones().iter().flat_map(|apex| self.zone_status(apex)).collect())
             }
         }
+    }
+
+    /// The zone's state, and its problem if it has one.
+    pub fn state_of(&self, apex: &Name) -> Option<(ZoneState, Option<String>)> {
+        let (registry, now) = (self.registry.read(), self.signing_time());
+        let (state, cause) = registry.get(apex)?.state(&self.snapshot().load(), now);
+        Some((state, (state != ZoneState::Ok).then(|| cause.into())))
     }
 
     pub fn zone_status(&self, apex: &Name) -> Result<ZoneStatus, ZoneError> {
@@ -187,6 +195,7 @@ impl ZoneManager {
             ListedIn::Config => ("config", settings.pattern.clone(), None),
             ListedIn::Source { .. } => ("source", settings.pattern.clone(), None),
             ListedIn::Added { pattern } => ("addzone", Some(pattern), None),
+            ListedIn::Api(zone) => ("api", zone.pattern, None),
             ListedIn::Restored { pattern, .. } => ("addzone", pattern, None),
             ListedIn::Catalog { catalog, pattern, .. } => ("catalog", pattern, Some(catalog)),
         };

@@ -1,5 +1,6 @@
 //! Applies dynamic updates (RFC 2136), under the access rules that hold when the zone is locked.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use config::{UpdateRule, ZoneSettings};
@@ -10,7 +11,7 @@ use wire::{Name, Rcode, Rtype};
 use crate::commit::Action;
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
-use crate::proposal::{Cause, Revision};
+use crate::proposal::{Cause, Proposal, Revision};
 
 pub struct UpdateRequest {
     pub update: Update,
@@ -39,7 +40,10 @@ impl ZoneManager {
             let change = updated.into_changeset();
             Ok(match change.is_empty() {
                 true => Action::Nothing,
-                false => Action::propose(Cause::Update, Revision::Changes(vec![change])),
+                false => Action::NewVersion(Proposal {
+                    author: authors(requests, &results),
+                    ..Proposal::new(Cause::Update, Revision::Changes(vec![change]))
+                }),
             })
         });
         self.follow_catalog(apex).logged();
@@ -68,8 +72,7 @@ impl ZoneManager {
     }
 
     fn check_key(&self, request: &UpdateRequest) -> Result<(), &'static str> {
-        let config = self.config.load();
-        let is_current = |key: &Key| config.keys.get(key.name()).is_some_and(|it| **it == *key);
+        let is_current = |key: &Key| self.tsig_key(key.name()).is_some_and(|it| *it == *key);
         request
             .key
             .iter()
@@ -77,6 +80,14 @@ impl ZoneManager {
             .then_some(())
             .ok_or("the client's key was removed or replaced")
     }
+}
+
+/// The keys of the requests that were applied.
+fn authors<T>(requests: &[UpdateRequest], results: &[Result<T, Rejected>]) -> Option<String> {
+    let applied = requests.iter().zip(results).filter(|(_, result)| result.is_ok());
+    let keys =
+        BTreeSet::from_iter(applied.filter_map(|(it, _)| Some(format!("key {}", it.key_name()?))));
+    (!keys.is_empty()).then(|| Vec::from_iter(keys).join(", "))
 }
 
 /// Whether the client may update the zone at all. That is checked before the prerequisites, whose

@@ -14,6 +14,7 @@ use parking_lot::RwLock;
 use wire::{Name, NameBuf};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
+use crate::api_zone::ApiZone;
 use crate::metadata::{ListedIn, ZoneMetadata};
 
 pub(crate) struct ZoneConfig {
@@ -41,6 +42,7 @@ pub(crate) enum ConfigKind {
     ZoneTable,
     Source(Source),
     Added,
+    Api,
     CatalogMember,
     /// Served as the state folder has it, by a daemon that was given nothing else.
     StateFolder,
@@ -135,6 +137,7 @@ impl ZoneConfig {
                 format!("comes from the source {}", source.path.display())
             }
             ConfigKind::Added => "was added with `addzone`".into(),
+            ConfigKind::Api => "was made by the API".into(),
             ConfigKind::MissingPattern { .. } => "has lost its pattern".into(),
             ConfigKind::Absent => "has left the config, and is not removed yet".into(),
             ConfigKind::CatalogMember => "is listed in a catalog".into(),
@@ -195,6 +198,42 @@ impl ZoneConfigs {
         let made = self.made.entry(Arc::as_ptr(settings));
         made.or_insert_with(|| ZoneConfig::new(self.kind.clone(), settings)).clone()
     }
+}
+
+/// Those of the API's zones, most of which have the same settings.
+#[derive(Default)]
+pub(crate) struct ApiConfigs(HashMap<Vec<u8>, Arc<ZoneConfig>>);
+
+impl ApiConfigs {
+    /// Zones with keys or addresses of their own would fill it.
+    const MAX_KEPT: usize = 1024;
+
+    /// The caller must [`clear`](Self::clear) it for another config.
+    pub(crate) fn of(
+        &mut self,
+        config: &Config,
+        zone: &ApiZone,
+    ) -> Result<Arc<ZoneConfig>, Diagnostic> {
+        let id = zone.settings_id();
+        if let Some(known) = self.0.get(&id) {
+            return Ok(known.clone());
+        }
+        let settings = zone.settings(config, &*base_of(config, zone)?)?;
+        if self.0.len() == Self::MAX_KEPT {
+            self.clear();
+        }
+        let made = ZoneConfig::new(ConfigKind::Api, &Arc::new(settings));
+        Ok(self.0.entry(id).or_insert(made).clone())
+    }
+
+    pub(crate) fn clear(&mut self) {
+        self.0.clear();
+    }
+}
+
+/// The settings of the zone's pattern.
+pub(crate) fn base_of(config: &Config, zone: &ApiZone) -> Result<Arc<ZoneSettings>, Diagnostic> {
+    zone.pattern.as_ref().map_or(Ok(Arc::default()), |name| pattern_of(config, name).cloned())
 }
 
 pub(crate) fn pattern_of<'a>(

@@ -44,6 +44,10 @@ impl KeyStore for Keys {
         unreachable!("there is no policy")
     }
 
+    fn retire_all(&self, _: &KeyLocation<'_>) -> Result<(), ZoneError> {
+        unreachable!("there is no API")
+    }
+
     fn retire_state_file(&self, _: &KeyLocation<'_>, _: &Key) -> Result<(), ZoneError> {
         unreachable!("there is no policy")
     }

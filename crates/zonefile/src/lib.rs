@@ -15,6 +15,7 @@ mod parallel;
 mod parser;
 mod print;
 mod rdata;
+mod rdata_text;
 mod reader;
 mod simd;
 mod slips;
@@ -26,5 +27,6 @@ pub use load::{
 };
 pub use print::{print, to_text, write_zone, write_zone_within};
 pub use rdata::{parse_time, print_rdata};
+pub use rdata_text::parse_rdata;
 pub use reader::STANDARD_INPUT;
 pub use source::{SourceFile, Stamp};

@@ -21,7 +21,7 @@ const FRAME_HEADER_LEN: usize = 40;
 static FILES: LazyLock<Vec<(OsString, Vec<u8>)>> = LazyLock::new(|| {
     let folder = tempfile::tempdir().unwrap();
     let (store, _) = open(folder.path()).unwrap();
-    let why = || HistoryOptions { cause: "file", history_size: 1 << 20, time: 0 };
+    let why = || HistoryOptions { cause: "file", author: None, history_size: 1 << 20, time: 0 };
     for zone in &*ZONES {
         let (old, mut new) = (zone.soa().unwrap(), zone.soa().unwrap());
         let serial_end = new.rdata.len() - 17;

@@ -146,6 +146,7 @@ fn what_cannot_be_answered_says_why() {
     let missing = ServedZone {
         content: Content::Unavailable(name("example.net")),
         policy: Default::default(),
+        queries: None,
     };
     let mut private = served("example.com", "");
     std::sync::Arc::make_mut(&mut private.policy).allow_query = Some(Default::default());

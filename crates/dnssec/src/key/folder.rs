@@ -3,8 +3,9 @@
 mod import;
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::fs::{DirBuilder, File};
 use std::io::{self, ErrorKind, Read};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -102,6 +103,37 @@ impl KeyFolder {
         let stem = self.stem_of(zone, &key.dnskey)?;
         let path = self.file(&stem, "state");
         new_files::rename(&self.listing, &stem, &path, &self.file(&stem, "state.old"))
+    }
+
+    /// Moves all of the zone's files into a new subfolder of `retired`, where nothing reads them.
+    pub fn retire_all(&self, zone: &Name) -> Result<(), Error> {
+        let stems = self.stems(zone)?;
+        if stems.is_empty() {
+            return Ok(());
+        }
+        let (parent, part) = (self.path().join("retired"), files::zone_part(zone));
+        let mut names = (1..).map(|number| parent.join(format!("K{part}{number}")));
+        let folder = names.find(|path| !path.exists()).unwrap_or(parent);
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        made.map_err(Error::io(&folder))?;
+        let others = [self.response_file(zone), self.previous_signer_file(zone)];
+        let others = others.into_iter().map(|path| (&stems[0], path));
+        // A `.private` file without its `.key` would be an error for whoever has the name next.
+        let of_keys = stems.iter().flat_map(|stem| {
+            ["state.old", "state", "private", "key"].map(|it| (stem, self.file(stem, it)))
+        });
+        for (stem, path) in others.chain(of_keys).filter(|(_, path)| path.exists()) {
+            let to = folder.join(path.file_name().unwrap_or_default());
+            new_files::rename(&self.listing, stem, &path, &to)?;
+        }
+        Ok(())
+    }
+
+    /// A key's secret in BIND's format, without its times. A key in a token has none.
+    pub fn private_text(&self, zone: &Name, key: &Key) -> Result<Option<String>, Error> {
+        let path = self.file(&self.stem_of(zone, &key.dnskey)?, "private");
+        let text = read(&path).map_err(Error::io(&path))?;
+        Ok((!Self::is_in_token(&path)).then(|| files::with_timing(&text, Timing::default())))
     }
 
     /// The key files of every zone in the folder. A folder that does not exist has none.

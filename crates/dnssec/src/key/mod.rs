@@ -10,6 +10,7 @@ mod imported;
 mod listing;
 mod new_files;
 mod previous_signer;
+mod private_text;
 mod rollover;
 mod secret;
 mod state_file;

@@ -37,7 +37,7 @@ pub(crate) struct AdminService {
     /// Empty once the daemon has stopped.
     pub(crate) sockets: ArcSwap<Sockets>,
     counters: Arc<TransferCounters>,
-    started: Instant,
+    pub(crate) started: Instant,
     stop: Notify,
     upgrades: mpsc::Sender<UpgradeRequest>,
     flags: Flags,
@@ -118,7 +118,6 @@ impl AdminService {
             health: SharedRead::default(),
             zone_reads: Arc::new(Semaphore::new(MAX_ZONE_READS)),
         };
-        daemon.update_metered_zones();
         (Arc::new(daemon), requests)
     }
 
@@ -199,7 +198,6 @@ impl AdminService {
             zones.reconfigure(config)
         };
         let report = self.zones.run_and_trim(apply).await;
-        self.update_metered_zones();
         Ok(Reconfigured { needs_restart, report })
     }
 

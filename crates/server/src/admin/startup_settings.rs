@@ -7,7 +7,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use config::{Config, Xdp};
+use config::{Api, Config, Tokens, Xdp};
 
 /// The field names are part of the upgrade protocol.
 #[derive(Serialize, Deserialize)]
@@ -20,6 +20,8 @@ pub(crate) struct StartupSettings {
     user: Option<String>,
     tls_listen: Vec<SocketAddr>,
     xdp: Option<Xdp>,
+    #[serde(default)]
+    api_listen: Vec<SocketAddr>,
 }
 
 impl StartupSettings {
@@ -34,6 +36,7 @@ impl StartupSettings {
             user: server.user,
             tls_listen: config.tls.as_ref().map(|tls| tls.listen.clone()).unwrap_or_default(),
             xdp: config.xdp.clone(),
+            api_listen: config.api.as_ref().map(|api| api.listen.clone()).unwrap_or_default(),
         }
     }
 
@@ -52,6 +55,10 @@ impl StartupSettings {
                 .tls
                 .as_mut()
                 .and_then(|tls| keep("tls.listen", &mut tls.listen, self.tls_listen)),
+            config
+                .api
+                .as_mut()
+                .and_then(|api| keep("api.listen", &mut api.listen, self.api_listen)),
         ];
         changed.into_iter().flatten().collect()
     }
@@ -63,6 +70,12 @@ pub(super) fn keep_running_values(new: &mut Config, running: &Config) -> Vec<Str
     changed.extend(keep("log.format", &mut new.log.format, running.log.format));
     if new.tls.is_none() && running.tls.as_ref().is_some_and(|tls| !tls.listen.is_empty()) {
         changed.extend(keep("tls.listen", &mut new.tls, running.tls.clone()));
+    }
+    if new.api.is_none() && running.api.as_ref().is_some_and(|api| !api.listen.is_empty()) {
+        // Its sockets stay open until the restart, and admit nobody.
+        new.api_tokens = Tokens::default();
+        let api = running.api.clone().map(|api| Api { tls: api.tls && new.tls.is_some(), ..api });
+        changed.extend(keep("api.listen", &mut new.api, api));
     }
     changed
 }

@@ -1,6 +1,5 @@
 //! Gathers the figures of the whole daemon into one reading of the metrics.
 
-use wire::NameBuf;
 use zone::ZoneRead;
 use zone_manager::{Health, KEY_ROLES};
 
@@ -29,20 +28,13 @@ impl AdminService {
         to
     }
 
-    /// Counts queries from now on for the zones that have `metrics = true`, and gives them.
-    pub(super) fn update_metered_zones(&self) -> Vec<NameBuf> {
-        let zones = self.zones.zones_with(|settings| settings.metrics);
-        self.listeners.handler.zone_queries.rcu(|old| old.continued_for(&zones));
-        zones
-    }
-
     fn add_per_zone(&self, to: &mut Reading) {
-        let zones = self.update_metered_zones();
+        let zones = self.zones.zones_with(|settings| settings.metrics);
         if zones.is_empty() {
             return;
         }
-        let queries = self.listeners.handler.zone_queries.load();
-        let counts = zones.iter().filter_map(|zone| Some((zone, queries.get(zone)?)));
+        let counts =
+            zones.iter().filter_map(|zone| Some((zone, self.zones.query_counts(zone)?.total())));
         to.add_by("zone_queries_total", "Ordinary queries answered from the zone.", "zone", counts);
         let versions: Vec<_> = zones.iter().map(|zone| (zone, self.zones.served(zone))).collect();
         let served = versions.iter().map(|(zone, version)| (zone, version.is_some()));

@@ -18,7 +18,7 @@ use super::upgrade::Successor;
 use crate::admin::{AdminService, Error, UpgradeRequest, Upgraded};
 use crate::listen::{self, ListenerTasks};
 use crate::log::one_line;
-use crate::{control, http};
+use crate::{api, control, http};
 
 /// RFC 7873 §7.1 suggests a day.
 const COOKIE_SECRET_LIFETIME: Duration = Duration::from_secs(24 * 3600);
@@ -32,7 +32,7 @@ pub(super) struct Running {
     daemon: Arc<AdminService>,
     serving: ListenerTasks,
     control: Arc<control::Socket>,
-    /// Apart from the other tasks, since it is stopped while an upgrade has the state folder.
+    /// The listeners of the control socket and the API. They stop while an upgrade has the state folder.
     control_task: JoinSet<()>,
     tasks: JoinSet<()>,
     /// The binary that an upgrade starts.
@@ -70,7 +70,7 @@ impl Running {
         control.set_owned(true);
         let control_task = JoinSet::new();
         let mut running = Self { daemon, serving, control, control_task, tasks, program };
-        running.serve_control_socket();
+        running.serve_requests()?;
         running.report_ready();
         Ok(running)
     }
@@ -141,15 +141,20 @@ impl Running {
             }
             Err(error) => {
                 paused.resume().await;
-                self.serve_control_socket();
+                self.serve_requests()?;
                 Err(error)
             }
         }
     }
 
-    fn serve_control_socket(&mut self) {
+    fn serve_requests(&mut self) -> anyhow::Result<()> {
         self.control.set_ready(self.daemon.clone());
         self.control_task.spawn(self.control.clone().serve(self.daemon.zones.builds().clone()));
+        let listeners =
+            self.daemon.sockets.load().api.iter().map(listen::for_tokio).collect::<Result<_, _>>();
+        self.control_task
+            .spawn(api::serve(listeners.context("cannot serve the API")?, self.daemon.clone()));
+        Ok(())
     }
 
     fn report_ready(&self) {
@@ -157,6 +162,7 @@ impl Running {
         for (what, listeners) in [
             ("listening", &sockets.tcp[..]),
             ("serving TLS", &sockets.tls[..]),
+            ("serving the API", &sockets.api[..]),
             ("serving metrics", sockets.metrics.as_slice()),
         ] {
             for address in listeners.iter().flat_map(|listener| listener.local_addr()) {

@@ -21,6 +21,7 @@ pub(super) async fn run(zones: Zones, client: Arc<XfrClient>) {
                     tokio::spawn(async move { client.notify(notification).await })
                 }
                 Task::Probe(probe) => tokio::spawn(client.probe(probe)),
+                Task::Resolve(resolution) => tokio::spawn(client.resolve(resolution)),
                 // A long merge must not hold up an upgrade, which ends it.
                 Task::Job(job) if job.is_store_maintenance() => spawn_blocking(|| job.run()),
                 Task::Job(job) => tokio::spawn(async move { zones.run(|_| job.run()).await }),

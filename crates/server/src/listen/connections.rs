@@ -145,7 +145,7 @@ impl TableState {
 
 impl TableEntry {
     /// Makes this connection the last to be evicted.
-    pub(super) fn touch(&mut self) {
+    pub(crate) fn touch(&mut self) {
         let mut state = self.connections.lock();
         let wakers = state.wakers.remove(&self.sequence).unwrap_or_else(|| self.wakers.clone());
         self.sequence = state.push(wakers);

@@ -24,7 +24,7 @@ use tokio::runtime::Runtime;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::JoinSet;
 
-pub(crate) use self::connections::{ConnectionTable, accept};
+pub(crate) use self::connections::{ConnectionTable, TableEntry, accept};
 use self::rrl::RrlLog;
 pub(crate) use self::sockets::Sockets;
 use self::workers::Workers;

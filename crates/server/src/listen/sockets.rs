@@ -28,6 +28,7 @@ pub(crate) struct Sockets {
     pub(crate) tcp: Vec<TcpListener>,
     pub(crate) tls: Vec<TcpListener>,
     pub(crate) metrics: Option<TcpListener>,
+    pub(crate) api: Vec<TcpListener>,
 }
 
 impl Sockets {
@@ -43,6 +44,9 @@ impl Sockets {
         let listen = |address| bind_tcp(address).map_err(|error| explain(address, &error));
         for address in config.tls.iter().flat_map(|tls| distinct(&tls.listen)) {
             sockets.tls.push(listen(address)?);
+        }
+        for address in config.api.iter().flat_map(|api| distinct(&api.listen)) {
+            sockets.api.push(listen(address)?);
         }
         sockets.metrics = config.server.metrics.map(listen).transpose()?;
         if let Some(xdp) = &config.xdp {

@@ -133,13 +133,13 @@ impl Counters {
         self.0[event as usize].load(Relaxed)
     }
 
-    fn by_rcode(&self) -> impl Iterator<Item = (String, u64)> {
+    pub(crate) fn by_rcode(&self) -> impl Iterator<Item = (String, u64)> {
         let count = |rcode: &Rcode| self.0[EVENTS + usize::from(rcode.0)].load(Relaxed);
         Rcode::NAMED.iter().map(move |rcode| (rcode.to_string(), count(rcode)))
     }
 
     /// The types that were asked for, after `other`.
-    fn by_type(&self) -> impl Iterator<Item = (String, u64)> {
+    pub(crate) fn by_type(&self) -> impl Iterator<Item = (String, u64)> {
         let counts = self.0[EVENTS + RCODES..].iter().map(|count| count.load(Relaxed));
         (0..).zip(counts).filter_map(|(code, count)| match code {
             0 => Some(("other".into(), count)),

@@ -2,11 +2,9 @@
 //! ever added. This module uses no other: whoever has a figure adds it to a [`Reading`].
 
 mod counters;
-mod per_zone;
 mod reading;
 mod transfers;
 
 pub(crate) use self::counters::{Counters, Event};
-pub(crate) use self::per_zone::ZoneQueries;
 pub(crate) use self::reading::Reading;
 pub(crate) use self::transfers::TransferCounters;

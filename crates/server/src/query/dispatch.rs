@@ -3,7 +3,7 @@
 //! The thread that received a request checks its TSIG and the zone's access list. Only a request
 //! that passes becomes a task, so a flood of others cannot crowd it out.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::net::IpAddr;
 use std::sync::Arc;
 
@@ -102,7 +102,8 @@ impl Dispatcher {
                 .with_cookie(cookie.as_ref().map(|cookie| &cookie.option[..]))
                 .with_padding(origin.transport == Transport::Tls)
         };
-        let find_key = |name: &Name| service.keys.get(name).map(|key| &**key);
+        let key = OnceCell::new();
+        let find_key = |name: &Name| key.get_or_init(|| self.zones.tsig_key(name)).as_deref();
         let verify =
             |start| tsig::verify_request(query.message, start, find_key, unix_now().into());
         let signer = query.tsig_start.map(verify).transpose().map_err(|rejection| {

@@ -30,7 +30,16 @@ const MAX_PEM_BYTES: u64 = 16 << 20;
 
 /// Reads the certificate, the key and the clients' CA as they are on disk now.
 pub(crate) fn acceptor(tls: &Tls) -> anyhow::Result<TlsAcceptor> {
-    let verifier = match &tls.client_ca {
+    acceptor_for(ALPN, tls, tls.client_ca.as_deref())
+}
+
+/// The API's clients show a token, and no certificate.
+pub(crate) fn https_acceptor(tls: &Tls) -> anyhow::Result<TlsAcceptor> {
+    acceptor_for(b"http/1.1", tls, None)
+}
+
+fn acceptor_for(alpn: &[u8], tls: &Tls, client_ca: Option<&Path>) -> anyhow::Result<TlsAcceptor> {
+    let verifier = match client_ca {
         Some(path) => Arc::new(ClientVerifier::new(path)?),
         None => WebPkiClientVerifier::no_client_auth(),
     };
@@ -39,7 +48,7 @@ pub(crate) fn acceptor(tls: &Tls) -> anyhow::Result<TlsAcceptor> {
         .with_safe_default_protocol_versions()?
         .with_client_cert_verifier(verifier)
         .with_cert_resolver(Arc::new(identity));
-    config.alpn_protocols = vec![ALPN.into()];
+    config.alpn_protocols = vec![alpn.into()];
     Ok(Arc::new(config).into())
 }
 

@@ -1,4 +1,4 @@
-//! Asks the questions of a probe: over UDP, and over TCP where an answer does not fit.
+//! Asks the questions of a probe or for an ALIAS: over UDP, and over TCP where an answer does not fit.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
-use zone_manager::{Probe, Question, Reception};
+use zone_manager::{Probe, Question, Reception, Resolution};
 
 use super::XfrClient;
 use super::notify::connect;
@@ -20,8 +20,21 @@ const MAX_DATAGRAM_LEN: usize = 4096;
 
 impl XfrClient {
     pub(crate) async fn probe(self: Arc<Self>, mut probe: Box<Probe>) {
+        probe.questions = self.put_questions(std::mem::take(&mut probe.questions)).await;
+    }
+
+    pub(crate) async fn resolve(self: Arc<Self>, mut resolution: Box<Resolution>) {
+        while let questions = resolution.next_questions()
+            && !questions.is_empty()
+        {
+            resolution.take_answers(self.put_questions(questions).await);
+        }
+    }
+
+    /// Asks all at once, and gives them back in their order.
+    async fn put_questions(self: &Arc<Self>, questions: Vec<Question>) -> Vec<Question> {
         let mut tasks = JoinSet::new();
-        for (at, mut question) in probe.questions.drain(..).enumerate() {
+        for (at, mut question) in questions.into_iter().enumerate() {
             let client = self.clone();
             tasks.spawn(async move {
                 if let Err(error) = client.put_question(&mut question).await {
@@ -32,7 +45,7 @@ impl XfrClient {
         }
         let mut asked = tasks.join_all().await;
         asked.sort_by_key(|&(at, _)| at);
-        probe.questions = asked.into_iter().map(|(_, question)| question).collect();
+        asked.into_iter().map(|(_, question)| question).collect()
     }
 
     async fn put_question(&self, question: &mut Question) -> anyhow::Result<()> {

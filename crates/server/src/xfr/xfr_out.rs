@@ -156,8 +156,8 @@ impl Transfer<'_, '_> {
     pub(super) fn check_access(&self) -> Result<(), Denial> {
         self.shared.authorize(self.request)?;
         let Some(key) = self.stream.signer.as_ref().map(Signer::key) else { return Ok(()) };
-        match self.shared.service.load().keys.get(key.name()) {
-            Some(current) if **current == *key => Ok(()),
+        match self.shared.zones.tsig_key(key.name()) {
+            Some(current) if *current == *key => Ok(()),
             _ => Err(Denial::prohibited("the client's key was removed or replaced")),
         }
     }

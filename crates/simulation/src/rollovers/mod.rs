@@ -158,6 +158,7 @@ impl Rollovers {
             match self.manager.as_ref().and_then(ZoneManager::next_task) {
                 None => return Ok(()),
                 Some(Task::Job(job)) => job.run(),
+                Some(Task::Resolve(_)) => unreachable!("the zone has no ALIAS"),
                 Some(Task::Probe(mut probe)) => {
                     for question in &mut probe.questions {
                         match policy::server_at(question.peer.address) {

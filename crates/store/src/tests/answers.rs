@@ -153,7 +153,7 @@ fn assert_same_answers(stored: ZoneVersion, fresh: ZoneVersion, random: &mut Rng
         let [stored, fresh] = snapshots.each_ref().map(|zones| {
             let mut out = vec![0; 8192];
             match responder.respond(&Settings::default(), zones, &query, &client, &mut out) {
-                Outcome::Reply(reply) if reply.zone.is_some() => out[..reply.len].to_vec(),
+                Outcome::Reply(reply) if reply.has_zone => out[..reply.len].to_vec(),
                 other => panic!("{other:?}"),
             }
         });

@@ -22,7 +22,7 @@ use crate::simulated::SimulatedDisk;
 use crate::{Damage, Edit, HistoryOptions, Store, Tuning};
 
 const WHY: HistoryOptions<'static> =
-    HistoryOptions { cause: "test", time: 1_800_000_000, history_size: 1 << 20 };
+    HistoryOptions { cause: "test", author: None, time: 1_800_000_000, history_size: 1 << 20 };
 /// So many hosts make a zone too large for a pack under [`Tuning::TINY`].
 const LARGE: u32 = 60;
 

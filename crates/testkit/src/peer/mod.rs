@@ -3,6 +3,7 @@
 mod bind;
 mod knot;
 mod nsd;
+mod powerdns;
 mod unbound;
 
 use std::net::{IpAddr, Ipv4Addr};
@@ -10,6 +11,7 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
 
+pub use powerdns::powerdns_command;
 pub use unbound::Unbound;
 
 use crate::network::assert_isolated;

@@ -171,7 +171,7 @@ fn resolve(subject: Subject<'_>, name: &Name) -> Target {
     let holds = |node: Node<'_>| {
         if node.has(Rtype::CNAME) {
             Target::Alias(Rtype::CNAME)
-        } else if node.has(Rtype::A) || node.has(Rtype::AAAA) {
+        } else if [Rtype::A, Rtype::AAAA, Rtype::ALIAS].iter().any(|&it| node.has(it)) {
             Target::Address
         } else {
             Target::NoAddress

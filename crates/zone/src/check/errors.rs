@@ -30,6 +30,7 @@ pub(super) fn check_node(subject: Subject<'_>, node: Node<'_>, findings: &mut Fi
                 "give each zone a file of its own, and delegate to it with NS records",
             ),
             Rtype::SOA | Rtype::DNAME => check_single(subject, node, set, findings),
+            Rtype::ALIAS if subject.is_strict => check_single(subject, node, set, findings),
             Rtype::CNAME => {
                 check_single(subject, node, set, findings);
                 check_cname_is_alone(subject, node, findings);
@@ -77,7 +78,9 @@ fn check_apex(subject: Subject<'_>, apex: Node<'_>, findings: &mut Findings) {
         (Rtype::SOA, "a zone needs one SOA record at its apex (RFC 1035 §5.2)"),
         (Rtype::NS, "name the zone's servers, with a line such as `@ NS ns1.example.net.`"),
     ];
-    for (rtype, advice) in needs.into_iter().filter(|(rtype, _)| !apex.has(*rtype)) {
+    // Lookups need no NS, and the API's clients make a zone first and name its servers later.
+    let needs = needs.into_iter().filter(|(rtype, _)| subject.is_strict || *rtype == Rtype::SOA);
+    for (rtype, advice) in needs.filter(|(rtype, _)| !apex.has(*rtype)) {
         let message = format!("the zone `{}` has no {rtype} record at its apex", subject.apex);
         findings.push(Finding::error(
             subject.place_of_set(apex.owner, Rtype::SOA),
@@ -97,6 +100,7 @@ fn check_single(subject: Subject<'_>, node: Node<'_>, set: Rrset<'_>, findings: 
         let rule = match set.rtype() {
             Rtype::CNAME => "RFC 2181 §10.1",
             Rtype::DNAME => "RFC 6672 §2.4",
+            Rtype::ALIAS => "a name follows one target",
             _ => "RFC 1035 §5.2",
         };
         Finding::error(one.max(other), message, format!("keep only one ({rule})"))

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use config::ZoneSettings;
 use parking_lot::Mutex;
+use snapshot::ZoneVersion;
 use wire::Name;
 
 use crate::commit::LockedZone;
@@ -25,6 +26,8 @@ const DEFAULT_INTERVAL: Duration = Duration::from_secs(3600);
 /// What a new version means for the zone's state and timers.
 pub(super) struct FollowUp {
     pub(super) cause: Cause,
+    /// The version, if its ALIAS records are not those of the one before.
+    pub(super) with_new_aliases: Option<ZoneVersion>,
     pub(super) is_whole: bool,
     pub(super) is_renewal: bool,
     pub(super) is_serial_unknown: bool,
@@ -38,6 +41,7 @@ impl ZoneManager {
     pub(super) fn follow_up(&self, zone: &LockedZone<'_>, follow_up: FollowUp, changed: bool) {
         let FollowUp {
             cause,
+            with_new_aliases,
             is_whole,
             is_renewal,
             is_serial_unknown,
@@ -48,6 +52,9 @@ impl ZoneManager {
         } = follow_up;
         let (apex, Ok(settings)) = (zone.apex(), zone.settings()) else { return };
         keys.into_iter().for_each(|it| self.follow_key_steps(zone, &it.0, it.1));
+        if let Some(version) = &with_new_aliases {
+            self.watch_aliases(apex, &metadata.extras.aliases, Some(version), true);
+        }
         let now = self.steady_time();
         self.edit_registry(|registry| {
             let is_resting = registry.get(apex).is_some_and(|zone| zone.activity().is_none());
@@ -62,7 +69,9 @@ impl ZoneManager {
                         zone.problem = None;
                     }
                     // An undo that was asked for before this version would take it back too.
-                    if cause.is_source() || (changed && !is_renewal) {
+                    if cause.is_source()
+                        || (changed && !is_renewal && !matches!(cause, Cause::Alias))
+                    {
                         zone.own_held.take_if(|it| it.rejected != Some(Rejected::Renewal));
                     }
                     zone.anchor_fault = None;

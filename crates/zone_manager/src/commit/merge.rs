@@ -11,6 +11,7 @@ use snapshot::ZoneVersion;
 use wire::{Name, NameBuf, Record, Rtype};
 use zone::{Changeset, SetKey, ZoneRead};
 
+use crate::alias::without_addresses;
 use crate::commit::patched::Patched;
 use crate::commit::plan::{Planned, Planner, change_limit, difference, digest, has_signed_soa};
 use crate::commit::{LockedZone, file_of, serial};
@@ -205,7 +206,10 @@ impl Planner<'_> {
     /// A base may be a version that we served signed, before the zone was unsigned.
     fn base_form<'z>(&self, base: &'z ZoneVersion) -> Box<dyn ZoneRead + 'z> {
         match self.keys {
-            None if has_signed_soa(base) => Box::new(dnssec::without_dnssec(base)),
+            None if has_signed_soa(base) => without_addresses(
+                Box::new(dnssec::without_dnssec(base)),
+                self.has_alias_addresses(),
+            ),
             _ => self.source_form(base),
         }
     }

@@ -4,6 +4,7 @@
 //! Each zone prepares its change alone. Those of a batch then share one commit of the store, and
 //! the store lets the batches of many threads share one sync.
 
+mod alias;
 mod catalog_check;
 mod cut_file;
 mod follow_up;
@@ -34,7 +35,7 @@ use diagnostic::Diagnostic;
 use rayon::prelude::*;
 use snapshot::ZoneVersion;
 use store::{BaseContent, Edit, HistoryOptions, Loader, Staged, Timers};
-use wire::{Name, NameBuf, Serial};
+use wire::{Name, NameBuf, Rtype, Serial};
 use zone::ZoneRead;
 
 use crate::builds::{BuildTask, ListedBuild};
@@ -122,6 +123,18 @@ impl ZoneManager {
     ) -> CommitResult {
         let batch = vec![(zone, decide)];
         self.commit_batch(batch, &mut BatchMode::Serial, &|zone, decide| decide(zone)).remove(0)
+    }
+
+    /// The version that `proposal` would lead to. Nothing is stored, and no command is asked.
+    pub(crate) fn rehearse(
+        &self,
+        zone: &LockedZone<'_>,
+        mut proposal: Proposal,
+    ) -> Result<ZoneVersion, ZoneError> {
+        authorize(zone, &proposal.cause)?;
+        self.ensure_not_behind(zone, &proposal)?;
+        let build = self.begin_build(zone, &proposal);
+        Ok(catch_panic(|| self.plan(zone, &mut proposal, &build))?.0.next)
     }
 
     /// Commits many zones, a batch at a time. The results are in the order of `zones`.
@@ -238,8 +251,12 @@ impl ZoneManager {
                 Some(zone.edit_metadata(&metadata, Vec::new()).clear().timers(NO_TIMERS))
             }
             Action::Restore(version, metadata) => {
-                let why =
-                    HistoryOptions { cause: "restore", history_size: 0, time: self.unix_time() };
+                let why = HistoryOptions {
+                    cause: "restore",
+                    author: None,
+                    history_size: 0,
+                    time: self.unix_time(),
+                };
                 Some(
                     zone.edit_metadata(&metadata, Vec::new())
                         .replace(self.store.stage(&version)?, why),
@@ -279,6 +296,9 @@ impl ZoneManager {
             return Err(self.hold(zone, Proposal { is_rejected: true, ..proposal }, &plan, reason));
         }
         let is_renewal = proposal.is_renewal();
+        let changes_aliases = plan.changes(false).is_none_or(|changes| {
+            changes.iter().flat_map(|it| &it.added).any(|it| it.rtype == Rtype::ALIAS)
+        });
         let signatures = self.survey_signatures(&plan.next, &plan.metadata, plan.changes(false));
         let (
             Plan { step, next, mut metadata, new_bases, warnings, is_serial_unknown, .. },
@@ -297,7 +317,12 @@ impl ZoneManager {
             edit = edit.timers(timers);
         }
         let history_size = settings.history_size.unwrap_or(DEFAULT_HISTORY_SIZE);
-        let why = HistoryOptions { cause: cause.word(), history_size, time: self.unix_time() };
+        let why = HistoryOptions {
+            cause: cause.word(),
+            author: proposal.author.as_deref(),
+            history_size,
+            time: self.unix_time(),
+        };
         let changed = !matches!(step, Step::Stay);
         let edit = match step {
             Step::Stay => (metadata != zone.stored.metadata || timers.is_some()).then_some(edit),
@@ -312,7 +337,10 @@ impl ZoneManager {
             }
             Step::Replace(staged) => Some(edit.replace(staged, why)),
         };
+        let has_new_aliases = metadata.extras.aliases != zone.stored.metadata.extras.aliases
+            || (!metadata.extras.aliases.is_empty() && changes_aliases);
         let follow_up = FollowUp {
+            with_new_aliases: has_new_aliases.then(|| next.clone()),
             cause,
             is_whole,
             is_renewal,
@@ -411,7 +439,7 @@ fn authorize(zone: &LockedZone<'_>, cause: &Cause) -> Result<(), ZoneError> {
         Cause::File(_) if settings.is_secondary() && zone.stored.version.is_some() => {
             "the zone is a secondary, whose file is read only while it has no content"
         }
-        Cause::Update if settings.is_secondary() => {
+        Cause::Update | Cause::Alias if settings.is_secondary() => {
             "the zone is a secondary here; update its primary"
         }
         _ => return Ok(()),
@@ -448,8 +476,9 @@ impl LockedZone<'_> {
     /// Stores `metadata`, and keeps just the merge bases that it names. A new one that is not among
     /// the `staged` is the current version.
     fn edit_metadata(&self, metadata: &ZoneMetadata, mut staged: Vec<Staged>) -> Edit {
-        let mut edit =
-            Edit::new(self.apex()).metadata(metadata.encode()).has_updates(metadata.has_updates());
+        let is_only_copy = metadata.has_updates()
+            || metadata.listed_in.api().is_some_and(|it| !it.kind.is_secondary());
+        let mut edit = Edit::new(self.apex()).metadata(metadata.encode()).has_updates(is_only_copy);
         let [old, new] = [&self.stored.metadata, metadata]
             .map(|metadata| metadata.base_ids().collect::<Vec<_>>());
         for (at, &digest) in new.iter().enumerate() {
@@ -465,7 +494,7 @@ impl LockedZone<'_> {
 
 impl Action {
     pub(crate) fn propose(cause: Cause, revision: Revision) -> Self {
-        Self::NewVersion(Proposal { cause, revision, is_approved: false, is_rejected: false })
+        Self::NewVersion(Proposal::new(cause, revision))
     }
 }
 

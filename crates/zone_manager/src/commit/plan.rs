@@ -2,15 +2,18 @@
 //!
 //! Every whole version passes through `stage`, and every change through `extend`.
 
+use std::collections::HashSet;
+
 use budget::{Budget, Build};
 use config::ZoneSettings;
 use diagnostic::Diagnostic;
 use image::ZoneImage;
 use snapshot::{SMALL_ZONE_LEN, ZoneVersion};
 use store::Staged;
-use wire::{Name, Record, Rtype, Serial};
+use wire::{Name, NameBuf, Record, Rtype, Serial};
 use zone::{Changeset, NodeChange, SetKey, Tally, ZoneRead};
 
+use crate::alias::without_addresses;
 use crate::commit::patched::Patched;
 use crate::commit::signing_keys::{SigningKeys, ZoneKeys};
 use crate::commit::zonemd::{ZonemdOwner, name_served_zonemd};
@@ -75,6 +78,8 @@ pub(super) struct Planner<'a> {
     pub(super) warnings: Vec<Diagnostic>,
     pub(super) doubt: Option<String>,
     pub(super) is_serial_unknown: bool,
+    /// The names that have an ALIAS in the served version, or may have one in the next.
+    pub(super) aliases: HashSet<NameBuf>,
 }
 
 impl ZoneManager {
@@ -84,7 +89,7 @@ impl ZoneManager {
         proposal: &mut Proposal,
         build: &Build,
     ) -> Result<(Plan, Option<Box<KeyFollowUp>>), ZoneError> {
-        let Proposal { cause, revision, .. } = proposal;
+        let Proposal { cause, revision, annotations, .. } = proposal;
         let keys = self.zone_keys(zone, revision, cause)?;
         let signing = keys.as_ref().and_then(|it| it.signing.as_ref());
         let mut planner = Planner {
@@ -103,10 +108,12 @@ impl ZoneManager {
             warnings: Vec::new(),
             doubt: None,
             is_serial_unknown: false,
+            aliases: zone.stored.metadata.extras.aliases.iter().cloned().collect(),
         };
         let (step, next) = match revision {
             Revision::Whole { content, staged } => {
                 planner.check_source_zonemd(&**content)?;
+                planner.find_aliases_in(&**content);
                 let (step, next) = planner.whole(&**content, staged.take())?;
                 let (step, next) = planner.place_zonemd(step, next)?;
                 planner.sign(step, next, false)?
@@ -122,6 +129,10 @@ impl ZoneManager {
         };
         let (step, next) = planner.renew_zonemd(step, next)?;
         planner.gate(&step, &next)?;
+        planner.list_aliases(&step, &next)?;
+        if let Some(annotations) = annotations {
+            planner.metadata.extras.annotations.clone_from(annotations);
+        }
         if !matches!(step, Step::Stay) {
             planner.record_change(&next)?;
         }
@@ -201,15 +212,21 @@ impl Planner<'_> {
             ));
         }
         let (last_serial, is_altered) = self.serial_before_first_version(content);
-        let ZoneMetadata { listed_in, signing, mut provenance, .. } =
+        let ZoneMetadata { listed_in, signing, mut provenance, extras, .. } =
             std::mem::take(&mut self.metadata);
         if provenance.deleted.as_ref().is_some_and(|deleted| deleted.1.has_updates()) {
             let what = "this replaces a deleted zone of the same name, and the updates that its file lacked";
             self.warnings.push(Diagnostic::warning(what, ""));
         }
         (provenance.last_serial, provenance.is_local) = (last_serial, false);
-        self.metadata =
-            ZoneMetadata { listed_in, signing, provenance, is_altered, ..ZoneMetadata::default() };
+        self.metadata = ZoneMetadata {
+            listed_in,
+            signing,
+            provenance,
+            extras,
+            is_altered,
+            ..ZoneMetadata::default()
+        };
         self.stage(content, staged)
     }
 
@@ -248,6 +265,7 @@ impl Planner<'_> {
             Some(change)
                 if self.keys.is_none()
                     && is_tiny(current, &change)
+                    && !self.has_alias_addresses()
                     && !self.replaces_zonemd(current) =>
             {
                 self.recompile(current, content, change)
@@ -305,8 +323,9 @@ impl Planner<'_> {
 
     /// Compiles a whole version under its serial.
     fn stage(&mut self, content: &dyn ZoneRead, staged: Option<Staged>) -> Planned {
-        let (content, staged) =
-            (&*self.with_own_zonemd(content), staged.filter(|_| !self.owns_zonemd()));
+        let staged = staged.filter(|_| !self.owns_zonemd() && !self.has_alias_addresses());
+        let content = &*self.with_alias_addresses(content)?;
+        let content = &*self.with_own_zonemd(content);
         let offered = content.soa().ok_or_else(no_soa)?;
         let served =
             self.current.and_then(ZoneRead::serial).or(self.metadata.provenance.last_serial);
@@ -369,6 +388,7 @@ impl Planner<'_> {
             |records: &[Record]| records.iter().filter(|r| !is_soa(r, version)).cloned().collect();
         let mut rest = Changeset { removed: others(&change.removed), added: others(&change.added) };
         self.leave_out_zonemd(&mut rest)?;
+        self.follow_aliases(version, &mut rest)?;
         Ok(self.keys.map(|keys| keys.signer.without_signer_records(version, &rest)).unwrap_or(rest))
     }
 
@@ -413,8 +433,12 @@ impl Planner<'_> {
     }
 
     /// `zone` as its source would give it: without what our signer makes or a ZONEMD that we
-    /// generate, and with a placeholder for one that we compute.
+    /// generate or the addresses of an ALIAS, and with a placeholder for a ZONEMD that we compute.
     pub(super) fn source_form<'z>(&self, zone: &'z dyn ZoneRead) -> Box<dyn ZoneRead + 'z> {
+        without_addresses(self.without_signing(zone), self.has_alias_addresses())
+    }
+
+    fn without_signing<'z>(&self, zone: &'z dyn ZoneRead) -> Box<dyn ZoneRead + 'z> {
         match (self.keys, self.replaces_zonemd(zone).then(|| zone.node(zone.apex())).flatten()) {
             (Some(keys), _) if self.owns_zonemd() => {
                 Box::new(keys.signer.unsigned(zone).without_zonemd())
@@ -447,9 +471,12 @@ impl Planner<'_> {
         self.report_serial(next);
         match self.cause {
             Cause::Transfer(_) => self.metadata.is_unwritten = true,
+            // A zone of the API has no file that could lack the change.
+            Cause::Update | Cause::Rollback | Cause::Revert
+                if self.metadata.listed_in.api().is_some() && !self.settings.is_secondary() => {}
             Cause::Update => self.record_update()?,
             Cause::Rollback | Cause::Revert => self.record_rollback(next)?,
-            Cause::File(_) | Cause::SetSerial | Cause::Catalog | Cause::Signer => {}
+            Cause::File(_) | Cause::SetSerial | Cause::Catalog | Cause::Signer | Cause::Alias => {}
         }
         Ok(())
     }

@@ -46,6 +46,8 @@ impl Planner<'_> {
             _ if matches!(self.cause, Cause::SetSerial) => own,
             _ if theirs.is_some() => choose(policy, theirs, own, now),
             _ if is_signed_elsewhere || follows_source => own,
+            // A zone that the API brings from another server keeps its serial.
+            None if matches!(self.cause, Cause::Update) && own != Serial(0) => own,
             Some(served) if self.cause.is_undo() => {
                 choose(policy, Some(served), increment(own), now)
             }
@@ -88,6 +90,7 @@ impl Planner<'_> {
         };
         let is_lost = old.is_altered && old.provenance.last_serial.is_none();
         self.is_serial_unknown = !settings.relays_serials()
+            && !matches!(self.cause, Cause::Update)
             && (is_lost
                 || (last.is_none()
                     && !is_repeated

@@ -89,8 +89,8 @@ impl ZoneManager {
         // The client is told that its update has failed, so nothing is left to approve. A refused
         // batch is tried an update at a time, and each of those would wait for the deadline again.
         match proposal.cause {
-            Cause::Update if is_late => Err(ZoneError::Unjudged(reason)),
-            Cause::Update => Err(ZoneError::refused(reason, "")),
+            Cause::Update | Cause::Alias if is_late => Err(ZoneError::Unjudged(reason)),
+            Cause::Update | Cause::Alias => Err(ZoneError::refused(reason, "")),
             _ => Ok(Some(reason)),
         }
     }

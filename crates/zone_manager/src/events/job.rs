@@ -27,7 +27,8 @@ impl Job {
     pub(super) fn next(manager: &Arc<ZoneManager>, JobQueue(queue): &mut JobQueue) -> Option<Self> {
         let (kind, zone) = queue.start()?;
         // Write-backs share one search for files that two zones name, and loads one copy of an image.
-        let is_batched = matches!(kind.0, Event::WriteBack | Event::Load);
+        // The zones of one ALIAS target share a sync, unless each may wait for a token or a command.
+        let is_batched = matches!(kind, (Event::WriteBack | Event::Load, _) | (Event::Alias, None));
         let more = queue.take(&kind, if is_batched { BATCH_LEN - 1 } else { 0 });
         let zones = zone.into_iter().chain(more.into_iter().flatten()).collect();
         Some(Self { manager: manager.clone(), kind, zones, is_done: false })
@@ -52,6 +53,7 @@ impl Job {
             Event::WriteBack => _ = manager.write_files(&self.zones, false),
             Event::Catalog => zones.for_each(|apex| _ = manager.follow_catalog(apex).logged()),
             Event::Load => _ = manager.reload_zones(&self.zones, Rescan::Changes).logged(),
+            Event::Alias => manager.follow_targets(&self.zones),
             Event::Checkpoint => manager.after_maintenance(manager.store.checkpoint_if_due()),
             Event::Merge => {
                 manager.after_maintenance(manager.store.watched_merge_if_due(&|apex| {

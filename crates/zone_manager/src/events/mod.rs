@@ -1,5 +1,6 @@
 //! What happens to a zone by itself, and the tasks that the timer heap hands out for it.
 
+pub(crate) mod alias;
 mod divergence;
 mod ds_command;
 mod expire;
@@ -15,6 +16,7 @@ pub(crate) mod xfr_in;
 
 use std::sync::Arc;
 
+use crate::events::alias::Resolution;
 use crate::events::job::Job;
 use crate::events::notify::Notification;
 use crate::events::probe::Probe;
@@ -26,6 +28,7 @@ pub enum Task {
     Refresh(Box<Refresh>),
     Notify(Box<Notification>),
     Probe(Box<Probe>),
+    Resolve(Box<Resolution>),
     Job(Job),
 }
 
@@ -50,6 +53,8 @@ impl ZoneManager {
                 if let Some(notification) = Notification::new(self.clone(), peer, apex, waiters) {
                     return Some(Task::Notify(Box::new(notification)));
                 }
+            } else if let Some(target) = registry.aliases.start(now) {
+                return Some(Task::Resolve(Box::new(Resolution::new(self.clone(), target))));
             } else if let Some(job) = Job::next(self, &mut registry.jobs) {
                 return Some(Task::Job(job));
             } else if registry.next_due().is_none_or(|due| due > now) {

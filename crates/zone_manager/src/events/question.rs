@@ -1,17 +1,21 @@
-//! One question of a probe, and what counts as its answer.
+//! One question to a watched server, a parent or a resolver, and what counts as its answer.
 
 use std::sync::Arc;
 
 use config::Peer;
 use transfer::{Exchange, Failure, Request};
-use wire::{Header, Message, Name, Rcode, Record, Rtype, Section};
+use wire::{Header, Message, Name, Rcode, Record, Rtype, Section, Soa};
 
 use crate::manager::ZoneManager;
+
+/// Resolvers follow about a dozen.
+const MAX_CNAMES: usize = 32;
 
 pub struct Question {
     pub peer: Peer,
     pub request: Vec<u8>,
     pub(super) rtype: Rtype,
+    is_recursive: bool,
     manager: Arc<ZoneManager>,
     exchange: Exchange,
     /// Absent until something is heard.
@@ -36,11 +40,30 @@ impl Question {
         peer: &Peer,
         rtype: Rtype,
     ) -> Option<Self> {
+        Self::start(manager, apex, peer, (rtype, false))
+    }
+
+    pub(super) fn recursive(
+        manager: &Arc<ZoneManager>,
+        name: &Name,
+        resolver: &Peer,
+        rtype: Rtype,
+    ) -> Option<Self> {
+        Self::start(manager, name, resolver, (rtype, true))
+    }
+
+    fn start(
+        manager: &Arc<ZoneManager>,
+        name: &Name,
+        peer: &Peer,
+        (rtype, is_recursive): (Rtype, bool),
+    ) -> Option<Self> {
         let (key, id) = (manager.key_of(peer).ok()?, manager.message_id());
+        let request = if is_recursive { Request::Recursive(rtype) } else { Request::Signed(rtype) };
         let (exchange, request) =
-            Exchange::start(apex, Request::Signed(rtype), id, key.as_deref(), manager.unix_time());
+            Exchange::start(name, request, id, key.as_deref(), manager.unix_time());
         let (peer, manager) = (peer.clone(), manager.clone());
-        Some(Self { peer, request, rtype, manager, exchange, answer: None })
+        Some(Self { peer, request, rtype, is_recursive, manager, exchange, answer: None })
     }
 
     /// Takes a message from the peer.
@@ -49,17 +72,18 @@ impl Question {
         if header.is_some_and(|header| header.has(Header::TC)) {
             return Reception::Truncated;
         }
+        let read = if self.is_recursive { read_resolution } else { read_answer };
         self.answer = Some(match self.exchange.accept(message, self.manager.unix_time()) {
             Err(Failure::Stray) => return Reception::Stray,
-            Ok(message) => read_answer(&message, self.rtype),
+            Ok(message) => read(&message, self.rtype),
             // A parent without the delegation has no DS either. An error may come without its
             // TSIG, so it proves nothing of a peer that has a key.
             Err(Failure::Rcode(Rcode::NXDOMAIN))
-                if self.rtype == Rtype::DS && self.peer.key.is_none() =>
+                if (self.is_recursive || self.rtype == Rtype::DS) && self.peer.key.is_none() =>
             {
                 Message::parse(message)
                     .map_err(|it| it.to_string())
-                    .and_then(|it| read_answer(&it, Rtype::DS))
+                    .and_then(|it| read(&it, self.rtype))
             }
             Err(failure) => Err(failure.to_string()),
         });
@@ -108,4 +132,40 @@ fn read_answer(message: &Message<'_>, rtype: Rtype) -> Result<Vec<Record>, Strin
         }
         _ => Ok(kept),
     }
+}
+
+/// The CNAMEs that lead from the question's name, and then the addresses or the SOA that denies them.
+fn read_resolution(message: &Message<'_>, rtype: Rtype) -> Result<Vec<Record>, String> {
+    let question = message.question.filter(|it| it.qtype == rtype);
+    let mut name = question.ok_or("the answer is to another question")?.name.to_owned();
+    let (mut records, mut answers, mut denial) = (message.records(), Vec::new(), None);
+    while let Some(entry) = records.read().map_err(|error| error.to_string())? {
+        let record = entry.record.to_record();
+        match (entry.section, Soa::parse(entry.record.rdata)) {
+            (Section::Answer, _) => answers.push(record),
+            // RFC 2308 §5.
+            (Section::Authority, Some(soa)) if record.rtype == Rtype::SOA => {
+                denial = Some(Record { ttl: record.ttl.min(soa.minimum), ..record });
+            }
+            _ => {}
+        }
+    }
+    let mut kept = Vec::new();
+    while let Some(cname) = answers.iter().find(|it| it.rtype == Rtype::CNAME && it.owner == name) {
+        name = Name::split(&cname.rdata).map_err(|error| error.to_string())?.0.into();
+        kept.push(cname.clone());
+        if kept.len() > MAX_CNAMES {
+            return Err("its CNAMEs form a loop".into());
+        }
+    }
+    answers.retain(|it| it.rtype == rtype && it.owner == name);
+    if answers.is_empty() {
+        let is_final =
+            message.header.has(Header::RA) || (message.header.has(Header::AA) && kept.is_empty());
+        if denial.is_none() && !is_final {
+            return Err("it does not resolve names for this server".into());
+        }
+        kept.extend(denial);
+    }
+    Ok([kept, answers].concat())
 }

@@ -9,6 +9,7 @@ use wire::{Name, NameBuf, Rtype, Serial};
 use zone::ZoneRead;
 use zonefile::Stamp;
 
+use crate::alias::without_addresses;
 use crate::commit::merge::is_same_but_for_serial;
 use crate::commit::patched::Patched;
 use crate::commit::signing_keys::SigningKeys;
@@ -33,12 +34,13 @@ struct FileContent {
     serial: Option<Serial>,
     has_generated_zonemd: bool,
     requires_zonemd: bool,
+    has_alias_addresses: bool,
 }
 
 impl FileContent {
-    /// `zone` without what we compute: signatures, our keys and digests.
+    /// `zone` without what we compute: signatures, our keys, digests and the addresses of an ALIAS.
     fn comparable<'z>(&self, zone: &'z dyn ZoneRead) -> Box<dyn ZoneRead + 'z> {
-        match (&self.keys, zone.node(zone.apex())) {
+        let unsigned: Box<dyn ZoneRead> = match (&self.keys, zone.node(zone.apex())) {
             (Some(keys), _) if self.has_generated_zonemd => {
                 Box::new(keys.signer.unsigned(zone).without_zonemd())
             }
@@ -48,7 +50,8 @@ impl FileContent {
                 let digests = apex.map(|apex| dnssec::zonemd::placeholders(apex.view()));
                 Box::new(Patched::with_apex_set(zone, Rtype::ZONEMD, &digests.unwrap_or_default()))
             }
-        }
+        };
+        without_addresses(unsigned, self.has_alias_addresses)
     }
 }
 
@@ -218,7 +221,17 @@ impl ZoneManager {
             (keys.is_some() || has_generated_zonemd) && zone.settings()?.is_secondary();
         let serial =
             zone.stored.metadata.source_serial.filter(|_| is_renumbered).or(version.serial());
-        Ok(FileContent { path, version, keys, serial, has_generated_zonemd, requires_zonemd })
+        let has_alias_addresses = !zone.stored.metadata.extras.aliases.is_empty()
+            && self.resolves_aliases(zone.settings()?);
+        Ok(FileContent {
+            path,
+            version,
+            keys,
+            serial,
+            has_generated_zonemd,
+            requires_zonemd,
+            has_alias_addresses,
+        })
     }
 
     /// Gives the new file's stamp, unless someone has edited it already.
@@ -232,7 +245,7 @@ impl ZoneManager {
         let zone = Patched::with_soa(version, &serial::set(&soa, serial));
         let write = |out: &mut dyn Write| {
             writeln!(out, "{MARK_PREFIX}{mark:016x}")?;
-            if keys.is_none() && !content.has_generated_zonemd {
+            if keys.is_none() && !content.has_generated_zonemd && !content.has_alias_addresses {
                 return zonefile::write_zone(version, out);
             }
             let zone = &*content.comparable(&zone);

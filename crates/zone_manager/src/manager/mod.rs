@@ -8,17 +8,22 @@ use std::sync::atomic::AtomicBool;
 
 use arc_swap::ArcSwap;
 use config::{Config, Peer};
+use diagnostic::Diagnostic;
 use dnssec::Time;
 use parking_lot::{Mutex, RwLock};
 use store::Store;
-use wire::{Name, tsig};
+use wire::{Name, NameBuf, tsig};
 
+use crate::api_zone::ApiZone;
 use crate::clock::{ClockWatch, SignerTime};
 use crate::environment::Environment;
+use crate::error::ZoneError;
 use crate::lock::ZoneLocks;
 use crate::manager::publish::Publisher;
 use crate::proposal::Proposal;
 use crate::registry::{Registry, SourceProblem};
+use crate::tsig_store::ApiKey;
+use crate::zone_config::{ApiConfigs, ZoneConfig};
 
 /// Enough to show what is wrong, and too few to fill a disk or hide the rest.
 const MAX_WARNINGS_A_SECOND: u32 = 20;
@@ -47,6 +52,10 @@ pub struct ZoneManager {
     /// The same for key steps, which must not crowd out warnings.
     pub(crate) notices: Mutex<(u32, u32)>,
     pub(crate) clock_watch: Mutex<ClockWatch>,
+    /// Used and cleared under `naming`, so that it never holds what an earlier config gave.
+    pub(crate) api_configs: Mutex<ApiConfigs>,
+    /// Those that the API has made. They change under `naming`.
+    pub(crate) tsig_keys: ArcSwap<imbl::HashMap<NameBuf, ApiKey>>,
 }
 
 impl ZoneManager {
@@ -86,10 +95,35 @@ impl ZoneManager {
 
     /// A zone can name a key that has just gone, while a new config is being applied.
     pub(crate) fn key_of(&self, peer: &Peer) -> Result<Option<Arc<tsig::Key>>, String> {
-        let find = |name| {
-            self.config.load().keys.get(name).cloned().ok_or(format!("there is no key `{name}`"))
-        };
+        let find = |name: &NameBuf| self.tsig_key(name).ok_or(format!("there is no key `{name}`"));
         peer.key.as_ref().map(find).transpose()
+    }
+
+    /// A key of the config, or else of the API. It takes no lock, so a UDP worker may call it.
+    pub fn tsig_key(&self, name: &Name) -> Option<Arc<tsig::Key>> {
+        let of_api = || Some(self.tsig_keys.load().get(name)?.key.clone());
+        self.config.load().keys.get(name).cloned().or_else(of_api)
+    }
+
+    pub(crate) fn load_tsig_keys(&self) -> Result<(), ZoneError> {
+        let stored = self.environment.keys.tsig_keys(&self.config().tsig_key_dir())?;
+        let keys = stored.into_iter().map(|stored| {
+            let name = stored.name.clone();
+            let unusable =
+                |why| ZoneError::refused(format!("the TSIG key `{name}` is unusable: {why}"), "");
+            Ok((name.clone(), ApiKey::try_from(stored).map_err(unusable)?))
+        });
+        self.tsig_keys.store(Arc::new(keys.collect::<Result<_, ZoneError>>()?));
+        Ok(())
+    }
+
+    /// The caller holds `naming`.
+    pub(crate) fn api_config(
+        &self,
+        config: &Config,
+        zone: &ApiZone,
+    ) -> Result<Arc<ZoneConfig>, Diagnostic> {
+        self.api_configs.lock().of(config, zone)
     }
 
     /// What our own signatures and key steps go by.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use answer::{Content, ServedZone, Snapshot};
+use answer::{Content, QueryCounts, ServedZone, Snapshot};
 use arc_swap::ArcSwap;
 use config::ZoneSettings;
 use dnssec::Time;
@@ -14,6 +14,7 @@ use wire::Name;
 use crate::manager::ZoneManager;
 use crate::metadata::NO_TIMERS;
 use crate::registry::Registry;
+use crate::zone_config::ConfigKind;
 
 #[derive(Default)]
 pub(crate) struct Publisher {
@@ -38,6 +39,11 @@ impl ZoneManager {
         self.snapshot().load().get(apex)?.policy.settings.clone()?.downcast().ok()
     }
 
+    /// Present for the API's zones, and for those with `metrics = true`.
+    pub fn query_counts(&self, apex: &Name) -> Option<Arc<QueryCounts>> {
+        self.snapshot().load().get(apex)?.queries.clone()
+    }
+
     /// Shows queries what the registry and the store now hold for these zones, all at one moment.
     pub(crate) fn publish<'a>(&self, zones: impl IntoIterator<Item = &'a Name>) {
         let mut zones = zones.into_iter().peekable();
@@ -48,7 +54,8 @@ impl ZoneManager {
         let mut table = Snapshot::clone(&self.snapshot().load());
         for apex in zones {
             let version = self.store.get(apex).and_then(|entry| entry.version);
-            let zone = self.registry.write().served_zone(apex, version, now);
+            let queries = table.get(apex).and_then(|old| old.queries.clone());
+            let zone = self.registry.write().served_zone(apex, version, queries, now);
             match zone {
                 Some(zone) => table.insert(zone),
                 None => table.remove(apex),
@@ -66,7 +73,7 @@ impl ZoneManager {
             if has_expired_at_start(&entry, &registry.get(&entry.apex)?.config.settings, now) {
                 registry.update(&entry.apex, |zone| zone.is_expired = true);
             }
-            registry.served_zone(&entry.apex, entry.version, now)
+            registry.served_zone(&entry.apex, entry.version, None, now)
         });
         let table: Arc<Snapshot> = Arc::new(stored.collect());
         let is_whole = table.len() == registry.len();
@@ -91,17 +98,24 @@ impl Registry {
         &mut self,
         apex: &Name,
         version: Option<ZoneVersion>,
+        queries: Option<Arc<QueryCounts>>,
         now: Time,
     ) -> Option<ServedZone> {
         let zone = self.get(apex)?;
         let (mut policy, activity) = (zone.config.policy.clone(), zone.activity());
+        let is_counted = zone.config.settings.metrics || zone.config.kind == ConfigKind::Api;
+        let queries = is_counted.then(|| queries.unwrap_or_default());
         let is_served = zone.config.can_serve()
             && !activity.is_some_and(|zone| {
                 // Resolvers go on to another server after SERVFAIL, and would cache our keys.
                 zone.is_expired || zone.divergence().is_some_and(|it| it.has_other_keys)
             });
         let Some(version) = version.filter(|_| is_served) else {
-            return Some(ServedZone { content: Content::Unavailable(apex.into()), policy });
+            return Some(ServedZone {
+                content: Content::Unavailable(apex.into()),
+                policy,
+                queries,
+            });
         };
         if activity.is_some_and(|zone| zone.signing.is_some()) {
             let signer =
@@ -110,7 +124,7 @@ impl Registry {
                 Arc::make_mut(&mut policy).online_signer = Some(signer);
             }
         }
-        Some(ServedZone { content: Content::Ready(version), policy })
+        Some(ServedZone { content: Content::Ready(version), policy, queries })
     }
 }
 

@@ -58,7 +58,8 @@ impl ZoneManager {
         for start in (0..).step_by(WALK_LEN) {
             let registry = self.registry.read();
             let Some(rest) = registry.zones.get(start..) else { return };
-            rest.iter().take(WALK_LEN).flatten().for_each(&mut visit);
+            let zones = rest.iter().take(WALK_LEN).flatten();
+            zones.filter(|zone| !zone.is_hidden()).for_each(&mut visit);
         }
     }
 

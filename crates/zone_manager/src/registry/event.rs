@@ -26,6 +26,8 @@ pub(crate) enum Event {
     Catalog,
     /// A file that the start has not waited for is to be loaded.
     Load,
+    /// The addresses of an ALIAS may have changed.
+    Alias,
     // The rest are the server's.
     Checkpoint,
     Merge,
@@ -36,7 +38,7 @@ pub(crate) enum Event {
 
 impl Event {
     pub(crate) const TIMERS: usize = Self::OF_ZONES.len();
-    pub(crate) const OF_ZONES: [Self; 11] = [
+    pub(crate) const OF_ZONES: [Self; 12] = [
         Self::Refresh,
         Self::Expire,
         Self::Notify,
@@ -48,6 +50,7 @@ impl Event {
         Self::WriteBack,
         Self::Catalog,
         Self::Load,
+        Self::Alias,
     ];
 
     /// Its place among its owner's timers.

@@ -1,5 +1,6 @@
 //! Which zones there are, all that is in memory about each, and the one heap of their timers.
 
+pub(crate) mod aliases;
 pub(crate) mod catalog_work;
 pub(crate) mod dependencies;
 pub(crate) mod event;
@@ -20,6 +21,7 @@ use hashbrown::HashTable;
 use wire::{Name, NameBuf};
 
 use crate::proposal::HeldVersion;
+use crate::registry::aliases::Aliases;
 use crate::registry::catalog_work::CatalogWork;
 use crate::registry::event::Event;
 use crate::registry::jobs::JobQueue;
@@ -70,6 +72,7 @@ pub(crate) struct Registry {
     pub(crate) notifies: Notifies,
     pub(crate) jobs: JobQueue,
     pub(crate) probes: Probes,
+    pub(crate) aliases: Aliases,
     pub(crate) jitter: fastrand::Rng,
 }
 
@@ -86,6 +89,8 @@ pub(crate) struct Activity {
     timers: Timers,
     /// Whether a job of the zone is queued or running.
     pub(crate) has_job: bool,
+    /// Whether the API is making or deleting the zone, which no list and no other request shows meanwhile.
+    pub(crate) is_hidden: bool,
     pub(crate) is_expired: bool,
     /// Whether the zone has left its source with so many others that it stays until `approve`.
     pub(crate) is_removal_held: bool,
@@ -97,6 +102,8 @@ pub(crate) struct Activity {
     pub(crate) own_held: Option<Arc<HeldVersion>>,
     /// Why the served version, which came under other `trust-anchors`, fails the present ones.
     pub(crate) anchor_fault: Option<Arc<String>>,
+    /// Why an ALIAS may not have its target's addresses.
+    pub(crate) alias_problem: Option<Arc<String>>,
     pub(crate) refresh_failure: Option<Box<RefreshFailure>>,
     /// Present if we sign the zone, or have signed the stored version.
     pub(crate) signing: Option<Box<SigningState>>,
@@ -144,6 +151,7 @@ impl Registry {
             notifies: Notifies::default(),
             jobs: JobQueue::default(),
             probes: Probes::default(),
+            aliases: Aliases::default(),
             jitter: fastrand::Rng::with_seed(seed),
         }
     }
@@ -215,6 +223,7 @@ impl Registry {
         if let Ok(found) = self.by_name.find_entry(self.hasher.hash_one(apex), |&it| it == id) {
             found.remove();
         }
+        self.aliases.set_targets(apex, Vec::new());
         self.vacant.push(id);
         self.generation += 1;
         self.catalogs.retain(|other| **other != *apex);
@@ -266,7 +275,7 @@ impl Registry {
     }
 
     pub(crate) fn next_due(&self) -> Option<u32> {
-        self.heap.first().map(|&(due, ..)| due)
+        self.heap.first().map(|&(due, ..)| due).into_iter().chain(self.aliases.next_due()).min()
     }
 
     /// Unsets a timer that is due, and gives its event and its zone.
@@ -337,6 +346,10 @@ impl ZoneEntry {
     pub(crate) fn activity(&self) -> Option<&Activity> {
         self.activity.as_deref()
     }
+
+    pub(crate) fn is_hidden(&self) -> bool {
+        self.activity().is_some_and(|it| it.is_hidden)
+    }
 }
 
 impl Activity {
@@ -355,6 +368,7 @@ impl Activity {
         matches!(self, Self {
             timers,
             has_job: false,
+            is_hidden: false,
             is_expired: false,
             is_removal_held: false,
             is_serial_unknown: false,
@@ -362,6 +376,7 @@ impl Activity {
             problem: None,
             own_held: None,
             anchor_fault: None,
+            alias_problem: None,
             refresh_failure: None,
             signing: None,
             signatures: None,

@@ -1,5 +1,6 @@
 //! `zonecast check`: the errors and the classic mistakes of zones, or of a config and its zones.
 
+mod aliases;
 mod bind_files;
 mod keys;
 mod programs;
@@ -100,6 +101,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
     config.iter().flat_map(shared_files).for_each(|warning| report.add(warning.into()));
     config.iter().flat_map(Config::iterations_warning).for_each(|it| report.add(it.into()));
+    config.iter().flat_map(Config::api_warnings).for_each(|it| report.add(it.into()));
     config.iter().flat_map(programs::faults).for_each(|error| report.add(error.into()));
     if let Some((check, path)) = settings_check.as_ref().zip(args.config.as_deref()) {
         for zone in sources.without_file() {

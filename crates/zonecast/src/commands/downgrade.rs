@@ -4,7 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use diagnostic::Printable;
 use rustix::process::geteuid;
 use store::{Folder, Store, Tuning};
@@ -36,6 +36,11 @@ pub(crate) fn run(Args { state_dir, budget }: Args) -> anyhow::Result<()> {
     damage
         .iter()
         .for_each(|damage| spinner.suspend(|| terminal::note(format_args!("warning: {damage}"))));
+    if let Some(zone) = zone_manager::first_api_zone(&store) {
+        bail!(
+            "the API has made the zone `{zone}`, which zonecast 0.1.0 cannot read; save each such zone with `ctl dump`, and then `delzone` and `purge` it"
+        );
+    }
     let when = if store.downgrade(build())? { "now" } else { "already" };
     drop(spinner);
     terminal::print(|out| writeln!(out, "{} has format 1 {when}", Printable(&name)))

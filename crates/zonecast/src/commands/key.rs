@@ -1,7 +1,7 @@
 //! `zonecast key`.
 
 use super::zone_key::offline::{import, request, sign};
-use super::{key_import, tsig_key, zone_key};
+use super::{key_import, token_key, tsig_key, zone_key};
 
 #[derive(clap::Subcommand)]
 pub(crate) enum Verb {
@@ -17,6 +17,8 @@ pub(crate) enum Verb {
     Import(key_import::Args),
     /// Print a new TSIG key, as a table for the configuration
     Tsig(tsig_key::Args),
+    /// Print a new token for the HTTP API, as a table for the configuration
+    Token(token_key::Args),
 }
 
 pub(crate) fn run(verb: Verb) -> anyhow::Result<()> {
@@ -27,5 +29,6 @@ pub(crate) fn run(verb: Verb) -> anyhow::Result<()> {
         Verb::ImportSkr(args) => import::run(&args),
         Verb::Import(args) => key_import::run(args),
         Verb::Tsig(args) => tsig_key::run(args),
+        Verb::Token(args) => token_key::run(args),
     }
 }

@@ -16,6 +16,7 @@ mod query;
 mod serve;
 mod sign;
 mod size;
+mod token_key;
 mod tsig_key;
 mod zone_key;
 

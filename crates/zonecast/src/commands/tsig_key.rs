@@ -18,16 +18,26 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(Args { name, algorithm }: Args) -> anyhow::Result<()> {
-    let mut secret = vec![0; algorithm.mac_len()];
-    (SystemRandom::new().fill(&mut secret))
-        .map_err(|_| anyhow::anyhow!("the system gives no random bytes"))?;
+    let secret = random_bytes(algorithm.mac_len())?;
     let name = name.to_string();
     let name = name.strip_suffix('.').filter(|name| !name.is_empty()).unwrap_or(&name);
     let mut key = Table::new();
     key["algorithm"] = value(algorithm.to_string());
     key["secret"] = value(BASE64.encode(&secret));
-    let mut keys = Table::from_iter([(name, key)]);
-    keys.set_implicit(true);
-    let document = DocumentMut::from(Table::from_iter([("key", keys)]));
+    print_table("key", name, key)
+}
+
+pub(super) fn random_bytes(len: usize) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = vec![0; len];
+    (SystemRandom::new().fill(&mut bytes))
+        .map_err(|_| anyhow::anyhow!("the system gives no random bytes"))?;
+    Ok(bytes)
+}
+
+/// Prints `[kind.name]`.
+pub(super) fn print_table(kind: &str, name: &str, table: Table) -> anyhow::Result<()> {
+    let mut parent = Table::from_iter([(name, table)]);
+    parent.set_implicit(true);
+    let document = DocumentMut::from(Table::from_iter([(kind, parent)]));
     terminal::print(|out| write!(out, "{document}"))
 }

@@ -2,6 +2,7 @@
 
 mod absent_address;
 mod access_rules;
+mod api;
 mod backup;
 mod budget;
 mod check_config;

@@ -69,6 +69,7 @@ pub(super) enum Role {
     Tls,
     Metrics,
     Control,
+    Api,
 }
 
 /// Every call blocks.

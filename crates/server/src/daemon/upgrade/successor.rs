@@ -64,7 +64,8 @@ impl Predecessor {
                     }
                     Role::Tcp => sockets.tcp.push(socket.into()),
                     Role::Tls if config.tls.is_some() => sockets.tls.push(socket.into()),
-                    Role::Tls => {}
+                    Role::Api if config.api.is_some() => sockets.api.push(socket.into()),
+                    Role::Tls | Role::Api => {}
                     Role::Metrics => sockets.metrics = Some(socket.into()),
                     Role::Control => control = Some(socket),
                 },

@@ -17,6 +17,7 @@ use wire::{Name, RecordRef, Rtype};
 use zone::{Finding, Findings, Node, Place, Tally, Zone, ZoneRead};
 use zone_manager::{ensure_zonemd_can_be_added, with_zonemd_placeholder};
 
+use super::aliases::check_aliases;
 use super::keys::KeyFinder;
 use crate::long_work::build;
 
@@ -26,6 +27,7 @@ const EMPTY_SOA: [u8; 22] = [0; 22];
 pub(super) struct SettingsCheck<'a> {
     keys: KeyFinder<'a>,
     now: Time,
+    has_resolver: bool,
     /// Whether this process is known to have just the daemon's access to files.
     is_daemons_user: bool,
 }
@@ -38,7 +40,7 @@ impl<'a> SettingsCheck<'a> {
             user.assume()?;
         }
         let is_daemons_user = user.is_some_and(|user| user.uid == geteuid().as_raw());
-        Ok(Self { keys, now, is_daemons_user })
+        Ok(Self { keys, now, has_resolver: config.alias.is_some(), is_daemons_user })
     }
 
     /// `was_signed` tells that another signer has served the zone, though its file is unsigned.
@@ -59,6 +61,7 @@ impl<'a> SettingsCheck<'a> {
             let (message, advice) = problem.split_once("; ").unwrap_or((&problem, ""));
             findings.push(error(format!("in `allow-update`, {message}"), advice));
         }
+        findings.append(check_aliases(zone, settings, self.has_resolver));
         findings.append(check_zonemd(zone, settings, self.now));
         if let Some(table) = &settings.dnssec {
             table.policy().check_ttls(zone).into_iter().for_each(|warning| findings.push(warning));

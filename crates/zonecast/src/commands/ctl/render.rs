@@ -128,10 +128,14 @@ fn digests(out: &mut dyn Write, reply: &Value, with_total: bool) -> io::Result<(
 
 fn history(out: &mut dyn Write, versions: &[Version]) -> io::Result<()> {
     writeln!(out, "{:>10}  {:20}  {:10}  {:>9}  change", "serial", "time", "cause", "records")?;
-    for Version { serial, time, cause, records, removed, added } in versions {
+    for Version { serial, time, cause, author, records, removed, added } in versions {
         let change = removed.zip(*added).map(|(removed, added)| format!("-{removed} +{added}"));
         let (time, change) = (date(time.cast_signed()), change.unwrap_or_else(|| "whole".into()));
-        writeln!(out, "{:>10}  {time:20}  {cause:10}  {records:>9}  {change}", serial.0)?;
+        let by = author
+            .as_ref()
+            .map(|it| format!("  by {}", diagnostic::Printable(it)))
+            .unwrap_or_default();
+        writeln!(out, "{:>10}  {time:20}  {cause:10}  {records:>9}  {change}{by}", serial.0)?;
     }
     Ok(())
 }

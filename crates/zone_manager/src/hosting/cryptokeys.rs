@@ -1,0 +1,298 @@
+//! A zone's DNSSEC keys through the API. It sets the keys' times, and the gate paces what follows.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use config::{Config, Dnssec, Token};
+use dnssec::{Algorithm, Dnskey, Key, KeySpec, NewKey, Role, State, Time, Timing};
+use wire::Name;
+
+use super::{Caller, HostedZone};
+use crate::api_zone::{ApiSigning, ApiZone};
+use crate::commit::signing_keys::{location, location_of_keys};
+use crate::error::ZoneError;
+use crate::manager::ZoneManager;
+use crate::zone_config::base_of;
+
+/// The files of deleted keys count too, since every commit reads them.
+const MAX_KEYS: usize = 64;
+const MANAGED: &str =
+    "the zone's policy manages its keys; set the zone's `dnssec`, or run `zonecast ctl rollover`";
+
+pub struct Cryptokey {
+    pub id: u32,
+    pub role: Role,
+    pub dnskey: Dnskey,
+    pub is_active: bool,
+    pub is_published: bool,
+    /// In BIND's format.
+    pub private_text: Option<String>,
+}
+
+/// It has no `Debug`, so that the secret cannot be printed.
+#[derive(Clone)]
+pub struct NewCryptokey {
+    pub role: Role,
+    pub is_active: bool,
+    pub is_published: bool,
+    pub algorithm: Option<Algorithm>,
+    pub bits: Option<usize>,
+    /// In BIND's format. Without it, a key is made.
+    pub private_text: Option<String>,
+}
+
+/// Where the keys of zones with certain settings are, and how they are made.
+pub(super) struct ZoneKeyFolder<'a> {
+    manager: &'a ZoneManager,
+    config: Arc<Config>,
+    table: Dnssec,
+    path: PathBuf,
+}
+
+impl ZoneManager {
+    pub fn cryptokeys(&self, token: &Token, apex: &Name) -> Result<Vec<Cryptokey>, ZoneError> {
+        let zone = self.hosted_zone(token, apex)?;
+        Ok(self.listed_keys(&zone)?.into_iter().map(|(_, shown)| shown).collect())
+    }
+
+    /// Only a token with no scope gets the secret.
+    pub fn cryptokey(&self, token: &Token, apex: &Name, id: u32) -> Result<Cryptokey, ZoneError> {
+        let zone = self.hosted_zone(token, apex)?;
+        let (key, mut shown) = find(self.listed_keys(&zone)?, id)?;
+        if let Some(folder) = self.key_folder(&zone)?.filter(|_| !token.has_scope()) {
+            let at = location_of_keys(apex, &folder.path, &folder.config, &folder.table);
+            shown.private_text = self.environment.keys.private_text(&at, &key)?;
+        }
+        Ok(shown)
+    }
+
+    /// Gives the new key's id. An active key starts the zone's signing.
+    pub fn add_cryptokey(
+        &self,
+        caller: &Caller,
+        apex: &Name,
+        new: NewCryptokey,
+    ) -> Result<u32, ZoneError> {
+        let id = self.configure_zone(caller, apex, |settings, zone| {
+            let is_plain = new.is_active && new.algorithm.is_none() && new.private_text.is_none();
+            if self.has_own_policy(settings)? && !zone.is_signed_here() && is_plain {
+                settings.signing = ApiSigning::Policy;
+                return Ok(None);
+            }
+            // A key that comes from elsewhere may start a zone's signing under any pattern.
+            if settings.signing == ApiSigning::Policy || new.private_text.is_none() {
+                self.ensure_unmanaged(settings)?;
+            }
+            if new.is_active || settings.signing == ApiSigning::Policy {
+                settings.signing = ApiSigning::OwnKeys;
+            }
+            self.key_folder_of(settings)?.add(apex, new).map(Some)
+        })?;
+        let of_policy = || {
+            self.cryptokeys(&caller.token, apex)
+                .ok()?
+                .iter()
+                .find(|it| it.role != Role::Zsk)
+                .map(|it| it.id)
+        };
+        id.or_else(of_policy)
+            .ok_or_else(|| ZoneError::Unfinished("the zone is not signed yet".into()))
+    }
+
+    /// Without `flags`, which say whether it is active and published, the key is deleted. A zone
+    /// with no active key left becomes unsigned.
+    pub fn set_cryptokey(
+        &self,
+        caller: &Caller,
+        apex: &Name,
+        id: u32,
+        flags: Option<(bool, bool)>,
+    ) -> Result<(), ZoneError> {
+        let (folder, key, timing) = self.configure_zone(caller, apex, |settings, zone| {
+            let keys = self.listed_keys(zone)?;
+            let has_other = keys.iter().any(|(_, other)| other.id != id && other.is_active);
+            let (key, shown) = find(keys, id)?;
+            let (now, folder) = (self.signer_time().now, self.key_folder_of(settings)?);
+            if flags == Some((shown.is_active, shown.is_published)) {
+                return Ok((folder, key, None));
+            }
+            let timing = match flags {
+                Some(flags) => timing_for(flags, key.timing.explicit(), now)?,
+                None => Timing { inactive: Some(now), delete: Some(now), ..key.timing.explicit() },
+            };
+            if !has_other && timing.state(now) != State::Active {
+                // Its times change only once the zone is unsigned, which may yet be refused.
+                settings.signing = ApiSigning::Off;
+                return Ok((folder, key, Some(timing)));
+            } else if settings.signing == ApiSigning::Policy {
+                self.ensure_unmanaged(settings)?;
+            }
+            settings.signing = ApiSigning::OwnKeys;
+            folder.set_timing(apex, &key, timing)?;
+            Ok((folder, key, None))
+        })?;
+        timing.map_or(Ok(()), |timing| folder.set_timing(apex, &key, timing))
+    }
+
+    /// Puts the keys of a zone that is no longer signed aside, so that new ones sign it next time.
+    pub fn retire_cryptokeys(&self, caller: &Caller, apex: &Name) -> Result<(), ZoneError> {
+        let caller = Caller { if_match: None, ..caller.clone() };
+        let (_locked, zone) = self.lock_for(&caller, apex)?;
+        caller.ensure_manager()?;
+        match zone.ensure_made_by_api()? {
+            settings if settings.signing == ApiSigning::Off => {
+                self.key_folder_of(settings)?.retire_all(apex)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(super) fn key_folder_of(&self, zone: &ApiZone) -> Result<ZoneKeyFolder<'_>, ZoneError> {
+        let config = self.config();
+        Ok(self.key_folder_for(zone.dnssec(&config, &*base_of(&config, zone)?)))
+    }
+
+    fn key_folder(&self, zone: &HostedZone) -> Result<Option<ZoneKeyFolder<'_>>, ZoneError> {
+        match &zone.settings.dnssec {
+            Some(table) => Ok(Some(self.key_folder_for((**table).clone()))),
+            None => zone.api().map(|settings| self.key_folder_of(settings)).transpose(),
+        }
+    }
+
+    fn key_folder_for(&self, table: Dnssec) -> ZoneKeyFolder<'_> {
+        let config = self.config();
+        ZoneKeyFolder { manager: self, path: config.key_dir(&table), config, table }
+    }
+
+    /// Whether the operator has chosen a policy for the zone, which its owner must not end.
+    fn has_own_policy(&self, zone: &ApiZone) -> Result<bool, ZoneError> {
+        Ok(base_of(&self.config(), zone)?
+            .dnssec
+            .as_ref()
+            .is_some_and(|it| it.rules.policy.is_some()))
+    }
+
+    fn ensure_unmanaged(&self, zone: &ApiZone) -> Result<(), ZoneError> {
+        let is_managed = zone.signing != ApiSigning::OwnKeys && self.has_own_policy(zone)?;
+        if is_managed { Err(ZoneError::NotAllowed(MANAGED)) } else { Ok(()) }
+    }
+
+    /// Under a policy, the keys as they are served. Otherwise, as their times ask.
+    fn listed_keys(&self, zone: &HostedZone) -> Result<Vec<(Key, Cryptokey)>, ZoneError> {
+        let Some(folder) = self.key_folder(zone)? else { return Ok(Vec::new()) };
+        let has_policy = zone.is_signed_here() && folder.table.rules.policy.is_some();
+        let states = zone.stored.metadata.provenance.key_states.as_ref().filter(|_| has_policy);
+        let now = self.signer_time().now;
+        let listed = folder.load(&zone.apex)?.into_iter().filter_map(|key| {
+            let (id, state) = (key.dnskey.id(), key.timing.state(now));
+            let (is_active, is_published) = match states.map(|it| it.duties()) {
+                Some(duties) if !duties.published.contains(&id) => return None,
+                Some(duties) => (duties.signers().any(|it| it == id), true),
+                None if state == State::Deleted => return None,
+                None => (state == State::Active, state.is_published()),
+            };
+            let (role, dnskey) = (key.role, key.dnskey.clone());
+            Some((
+                key,
+                Cryptokey {
+                    id: id_of(&dnskey),
+                    role,
+                    dnskey,
+                    is_active,
+                    is_published,
+                    private_text: None,
+                },
+            ))
+        });
+        Ok(listed.collect())
+    }
+}
+
+impl ZoneKeyFolder<'_> {
+    pub(super) fn retire_all(&self, apex: &Name) -> Result<(), ZoneError> {
+        self.manager.environment.keys.retire_all(&location(apex, &self.path, &self.config, None))
+    }
+
+    pub(super) fn add(&self, apex: &Name, new: NewCryptokey) -> Result<u32, ZoneError> {
+        let (store, present) = (&self.manager.environment.keys, self.load(apex)?);
+        if present.len() >= MAX_KEYS {
+            let what = format!("a zone may have {MAX_KEYS} keys, the deleted ones included");
+            return Err(ZoneError::refused(
+                what,
+                "the operator must move some of their files away",
+            ));
+        }
+        let (role, now) = (new.role, self.manager.signer_time().now);
+        let timing = timing_for(
+            (new.is_active, new.is_published),
+            Timing { created: Some(now), ..Timing::default() },
+            now,
+        )?;
+        let taken = Vec::from_iter(present.iter().map(|key| key.dnskey.tag()));
+        let key = match &new.private_text {
+            Some(text) => NewKey::from_private_text(apex, text, role, timing).map_err(|why| {
+                ZoneError::refused(format!("the private key cannot be used: {why}"), "")
+            })?,
+            None => {
+                let algorithm = new.algorithm.unwrap_or(self.table.algorithm);
+                let bits = new.bits.or(self.table.bits_for(role)).filter(|_| algorithm.is_rsa());
+                let at = location(apex, &self.path, &self.config, self.table.hsm_for(role));
+                store.generate(
+                    &at,
+                    KeySpec { algorithm, bits, role, timing, token: None },
+                    &taken,
+                )?
+            }
+        };
+        if taken.contains(&key.key.dnskey.tag()) {
+            return Err(ZoneError::Exists("the zone has had a key with this tag already"));
+        }
+        store.store(&self.path, &[&key])?;
+        Ok(id_of(&key.key.dnskey))
+    }
+
+    fn load(&self, apex: &Name) -> Result<Vec<Key>, ZoneError> {
+        self.manager.environment.keys.load(&location_of_keys(
+            apex,
+            &self.path,
+            &self.config,
+            &self.table,
+        ))
+    }
+
+    fn set_timing(&self, apex: &Name, key: &Key, timing: Timing) -> Result<(), ZoneError> {
+        self.manager.environment.keys.set_timing(
+            &location(apex, &self.path, &self.config, None),
+            key,
+            timing,
+        )
+    }
+}
+
+fn id_of(dnskey: &Dnskey) -> u32 {
+    u32::from(dnskey.algorithm().0) * 100_000 + u32::from(dnskey.tag())
+}
+
+fn find(keys: Vec<(Key, Cryptokey)>, id: u32) -> Result<(Key, Cryptokey), ZoneError> {
+    keys.into_iter().find(|(_, shown)| shown.id == id).ok_or(ZoneError::Missing("key"))
+}
+
+fn timing_for(
+    (is_active, is_published): (bool, bool),
+    old: Timing,
+    now: Time,
+) -> Result<Timing, ZoneError> {
+    let (created, publish) = (old.created.or(Some(now)), old.publish.or(Some(now)));
+    let base = Timing { created, ..Timing::default() };
+    match (is_active, is_published) {
+        (true, true) => Ok(Timing { publish, activate: old.activate.or(Some(now)), ..base }),
+        (false, true) => Ok(Timing {
+            publish,
+            activate: old.activate,
+            inactive: old.activate.map(|_| now),
+            ..base
+        }),
+        (false, false) => Ok(base),
+        (true, false) => Err(ZoneError::refused("a key that signs must be published", "")),
+    }
+}

@@ -1,0 +1,253 @@
+//! Zones and their record sets as the API shows them: without what the signer and ALIAS derive.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use config::{CatalogRole, Token, ZoneSettings};
+use snapshot::ZoneVersion;
+use wire::{Name, NameBuf, Rtype, Serial, rdata};
+use xxhash_rust::xxh3::xxh3_64_with_seed;
+use zone::{Node, ZoneRead};
+
+use crate::alias::ADDRESS_TYPES;
+use crate::annotations::{Annotation, Comment};
+use crate::api_zone::{ApiZone, ZoneKind};
+use crate::error::ZoneError;
+use crate::manager::ZoneManager;
+use crate::metadata::StoredZone;
+use crate::proposal::Cause;
+use crate::zone_config::ZoneConfig;
+
+/// A zone as last committed.
+pub struct HostedZone {
+    pub apex: NameBuf,
+    pub settings: Arc<ZoneSettings>,
+    pub(super) stored: StoredZone,
+    resolves_aliases: bool,
+    /// Of the last step that somebody asked for.
+    sequence: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct RecordSet {
+    pub owner: NameBuf,
+    pub rtype: Rtype,
+    pub ttl: u32,
+    pub records: Vec<SetRecord>,
+    pub comments: Vec<Comment>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct SetRecord {
+    pub rdata: Box<[u8]>,
+    pub is_disabled: bool,
+}
+
+/// One version's record sets, as one token sees them.
+pub struct ZoneContent {
+    pub zone: HostedZone,
+    token: Arc<Token>,
+    pub(super) annotations: Vec<Annotation>,
+}
+
+impl ZoneManager {
+    pub fn hosted_zone(&self, token: &Token, apex: &Name) -> Result<HostedZone, ZoneError> {
+        // Read first, so that an ETag is never newer than the content that it comes with.
+        let sequence = self.store.last_sequence(apex, &Cause::automatic()).unwrap_or(0);
+        let zone = self.as_hosted(token, NameBuf::from(&*apex.to_lowercase()), self.stored(apex)?);
+        zone.map(|zone| HostedZone { sequence, ..zone }).ok_or(ZoneError::Unknown)
+    }
+
+    /// All that the token sees, in no order. They have no ETag.
+    pub fn hosted_zones(&self, token: &Token) -> impl Iterator<Item = HostedZone> {
+        // The store knows nothing of a zone of the config that has never loaded.
+        let configured =
+            self.zones_where(ZoneConfig::is_configured).into_iter().map(|(apex, _)| apex);
+        let unstored =
+            configured.filter(|apex| self.served(apex).is_none() && self.store.get(apex).is_none());
+        let unstored = Vec::from_iter(unstored.map(|apex| (apex, StoredZone::default())));
+        let all = self.stored_zones().flatten().chain(unstored);
+        all.filter_map(|(apex, stored)| self.as_hosted(token, apex, stored))
+    }
+
+    fn as_hosted(&self, token: &Token, apex: NameBuf, stored: StoredZone) -> Option<HostedZone> {
+        let account = stored.metadata.listed_in.api().map_or("", |it| &it.account);
+        if !token.covers_zone(&apex, account) {
+            return None;
+        }
+        let registry = self.registry.read();
+        let settings = registry.get(&apex).filter(|it| !it.is_hidden())?.config.settings.clone();
+        let resolves_aliases = self.resolves_aliases(&settings);
+        Some(HostedZone { apex, settings, stored, resolves_aliases, sequence: 0 })
+    }
+}
+
+impl HostedZone {
+    /// Absent unless the API has made the zone.
+    pub fn api(&self) -> Option<&ApiZone> {
+        self.stored.metadata.listed_in.api()
+    }
+
+    pub fn account(&self) -> &str {
+        self.api().map_or("", |it| &it.account)
+    }
+
+    pub fn kind(&self) -> ZoneKind {
+        let role = self.settings.catalog.as_ref().map(|it| it.role);
+        self.api().map(|it| it.kind).unwrap_or(match role {
+            Some(CatalogRole::Producer) => ZoneKind::Producer,
+            Some(CatalogRole::Consumer) => ZoneKind::Consumer,
+            _ if self.settings.is_secondary() => ZoneKind::Secondary,
+            _ => ZoneKind::Primary,
+        })
+    }
+
+    pub fn version(&self) -> Option<&ZoneVersion> {
+        self.stored.version.as_ref()
+    }
+
+    pub fn serial(&self) -> Option<Serial> {
+        self.version()?.serial()
+    }
+
+    /// Whether this server has signed the stored version.
+    pub fn is_signed_here(&self) -> bool {
+        self.stored.metadata.signing.renewal().is_some()
+    }
+
+    /// When a secondary last heard from a primary, in seconds since 1970.
+    pub fn refreshed_at(&self) -> Option<u64> {
+        self.stored.timers.filter(|_| self.settings.is_secondary()).map(|it| it.refreshed_at)
+    }
+
+    /// Changes with the records, comments and settings, and not with signatures or derived addresses.
+    pub fn etag(&self) -> u64 {
+        let metadata = &self.stored.metadata;
+        let settings = self.api().map(|it| [it.settings_id(), it.account.clone().into()].concat());
+        let seed = xxh3_64_with_seed(&settings.unwrap_or_default(), self.sequence);
+        xxh3_64_with_seed(metadata.extras.annotations.as_bytes(), seed)
+    }
+
+    pub fn into_content(self, token: Arc<Token>) -> ZoneContent {
+        ZoneContent {
+            annotations: self.stored.metadata.extras.annotations.to_vec(),
+            zone: self,
+            token,
+        }
+    }
+
+    /// Whether sets of this type at `owner` are made by our signer.
+    pub(super) fn is_signers(&self, owner: &Name, rtype: Rtype) -> bool {
+        match rtype {
+            Rtype::RRSIG | Rtype::NSEC | Rtype::NSEC3 | Rtype::NSEC3PARAM => self.is_signed_here(),
+            Rtype::DNSKEY | Rtype::CDS | Rtype::CDNSKEY => {
+                self.is_signed_here() && *owner == *self.apex
+            }
+            Rtype::ZONEMD => {
+                self.stored.metadata.provenance.has_generated_zonemd && *owner == *self.apex
+            }
+            _ => false,
+        }
+    }
+
+    pub(super) fn is_derived(&self, node: Node<'_>, rtype: Rtype) -> bool {
+        self.is_signers(node.owner, rtype)
+            || (self.resolves_aliases && ADDRESS_TYPES.contains(&rtype) && node.has(Rtype::ALIAS))
+    }
+}
+
+impl ZoneContent {
+    /// The sets of the names after `after`, in canonical order. It stops at the end of the name that
+    /// brings the number to `limit`, so fewer than that means that the zone has ended.
+    pub fn sets_after(&self, after: Option<&Name>, limit: usize) -> Vec<RecordSet> {
+        let Some(version) = self.zone.version() else { return Vec::new() };
+        let after = after.filter(|it| it.is_within(&self.zone.apex));
+        let is_past = |owner: &Name| after.is_none_or(|it| owner.canonical_cmp(it).is_gt());
+        let mut annotations =
+            &self.annotations[self.annotations.partition_point(|it| !is_past(&it.owner))..];
+        let (mut sets, mut nodes) =
+            (Vec::new(), version.nodes_from(after.unwrap_or(&self.zone.apex)));
+        loop {
+            let node = nodes.next();
+            let is_before = |it: &&Annotation| {
+                node.is_none_or(|node| it.owner.canonical_cmp(node.owner).is_lt())
+            };
+            while let Some(first) =
+                annotations.first().filter(is_before).filter(|_| sets.len() < limit)
+            {
+                self.add_sets(Node::empty(&first.owner), &mut annotations, &mut sets);
+            }
+            match node.filter(|_| sets.len() < limit) {
+                Some(node) if is_past(node.owner) => {
+                    self.add_sets(node, &mut annotations, &mut sets)
+                }
+                Some(_) => {}
+                None => return sets,
+            }
+        }
+    }
+
+    pub fn sets_at(&self, owner: &Name) -> Vec<RecordSet> {
+        let version = self.zone.version().filter(|_| owner.is_within(&self.zone.apex));
+        let (node, mut sets) = (version.and_then(|it| it.node(owner)), Vec::new());
+        let start = self.annotations.partition_point(|it| it.owner.canonical_cmp(owner).is_lt());
+        let node = node.as_ref().map_or(Node::empty(owner), |it| it.view());
+        self.add_sets(node, &mut &self.annotations[start..], &mut sets);
+        sets
+    }
+
+    /// Takes the node's own annotations from the start of `annotations`.
+    fn add_sets(&self, node: Node<'_>, annotations: &mut &[Annotation], sets: &mut Vec<RecordSet>) {
+        let start = sets.len();
+        let is_shown = |rtype| self.token.covers_set(&self.zone.apex, node.owner, rtype);
+        let mut set_of = |rtype, ttl| {
+            let at = sets[start..].iter().position(|set| set.rtype == rtype).map(|at| start + at);
+            let new = || RecordSet::empty(node.owner, rtype, ttl);
+            at.unwrap_or_else(|| {
+                sets.push(new());
+                sets.len() - 1
+            })
+        };
+        let served = node
+            .rrsets()
+            .filter(|set| is_shown(set.rtype()) && !self.zone.is_derived(node, set.rtype()));
+        let served = Vec::from_iter(served.map(|set| (set_of(set.rtype(), set.ttl), set)));
+        let own = annotations
+            .split_off(..annotations.iter().take_while(|it| *it.owner == *node.owner).count());
+        let own = own.unwrap_or_default().iter().filter(|it| is_shown(it.rtype));
+        let own = Vec::from_iter(own.map(|it| (set_of(it.rtype, it.ttl), it)));
+        for (at, set) in served {
+            sets[at]
+                .records
+                .extend(set.rdatas().map(|it| SetRecord { rdata: it.into(), is_disabled: false }));
+        }
+        for (at, annotation) in own {
+            let set = &mut sets[at];
+            set.comments.clone_from(&annotation.comments);
+            // An UPDATE or a rollback may have brought a disabled record back.
+            let enabled = set.canonical_rdatas();
+            let disabled = annotation
+                .disabled
+                .iter()
+                .filter(|it| !enabled.contains(&*rdata::canonical(annotation.rtype, it)));
+            set.records
+                .extend(disabled.map(|it| SetRecord { rdata: it.clone(), is_disabled: true }));
+        }
+    }
+}
+
+impl RecordSet {
+    pub(super) fn empty(owner: &Name, rtype: Rtype, ttl: u32) -> Self {
+        Self {
+            owner: NameBuf::from(&*owner.to_lowercase()),
+            rtype,
+            ttl,
+            records: Vec::new(),
+            comments: Vec::new(),
+        }
+    }
+
+    pub(super) fn canonical_rdatas(&self) -> HashSet<Box<[u8]>> {
+        self.records.iter().map(|it| rdata::canonical(self.rtype, &it.rdata).into()).collect()
+    }
+}
