@@ -6,6 +6,7 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use answer::{AccessList, AccessRule};
+use diagnostic::Diagnostic;
 use ipnet::IpNet;
 use serde::Deserialize;
 use wire::{Name, NameBuf, Rtype};
@@ -64,17 +65,50 @@ impl From<Vec<Entry>> for AccessValue {
 #[serde(try_from = "UpdateTable")]
 pub struct UpdateRule {
     pub from: Option<IpNet>,
-    /// Absent only in an entry that denies.
+    /// An entry that allows has this or `keys_below`.
     pub key: Option<NameBuf>,
+    /// Matches each key whose name is below this one.
+    pub keys_below: Option<NameBuf>,
     pub names: Option<Vec<NamePattern>>,
+    pub own_name: Option<OwnName>,
     pub types: Option<Vec<Rtype>>,
+    pub except_types: Vec<Rtype>,
     pub deny: bool,
+}
+
+/// The `self` of an entry: where a record must stand, seen from the name of the update's key.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OwnName {
+    /// BIND's `self`.
+    Name,
+    /// BIND's `selfsub`.
+    Subdomain,
+    /// BIND's `selfwild`.
+    Below,
 }
 
 impl UpdateRule {
     pub fn matches_client(&self, address: IpAddr, key: Option<&Name>) -> bool {
         self.from.is_none_or(|net| net.contains(&address.to_canonical()))
             && self.key.as_deref().is_none_or(|wanted| Some(wanted) == key)
+            && self.keys_below.as_ref().is_none_or(|top| key.is_some_and(|key| key.is_below(top)))
+    }
+
+    /// Whether the entry's `self`, if it has one, lets `key` reach `owner`.
+    pub fn matches_own_name(&self, key: Option<&Name>, owner: &Name) -> bool {
+        self.own_name.is_none_or(|reach| {
+            key.is_some_and(|key| match reach {
+                OwnName::Name => owner == key,
+                OwnName::Subdomain => owner.is_within(key),
+                OwnName::Below => owner.is_below(key),
+            })
+        })
+    }
+
+    pub(crate) fn matches_every_record(&self) -> bool {
+        (self.names.is_none() && self.own_name.is_none())
+            && (self.types.is_none() && self.except_types.is_empty())
     }
 
     pub fn matches_record(&self, apex: &Name, owner: &Name, rtype: Rtype) -> bool {
@@ -82,7 +116,11 @@ impl UpdateRule {
             true => name.may_match(apex, owner, self.is_for_cuts()),
             false => name.matches(apex, owner),
         };
-        self.types.as_ref().is_none_or(|types| types.contains(&rtype))
+        // ANY asks whether any set is the client's, and a denial with exceptions leaves it some.
+        let is_excepted = self.except_types.contains(&rtype)
+            || (self.deny && rtype == Rtype::ANY && !self.except_types.is_empty());
+        !is_excepted
+            && self.types.as_ref().is_none_or(|types| types.contains(&rtype))
             && self.names.as_ref().is_none_or(|names| names.iter().any(matches))
     }
 
@@ -94,6 +132,11 @@ impl UpdateRule {
                 || name.fault_if_denied_in(apex.filter(|_| self.deny)?, self.is_for_cuts());
             Some((name.text(), name.fault(apex).or_else(if_denied)?))
         })
+    }
+
+    /// A warning for each of the `names` that grants less than it seems to.
+    pub(crate) fn doubtful_names(&self) -> impl Iterator<Item = Diagnostic> {
+        self.names.iter().flatten().filter(|_| !self.deny).filter_map(NamePattern::doubt_if_granted)
     }
 
     fn is_for_cuts(&self) -> bool {
@@ -133,8 +176,14 @@ pub(crate) fn with_denials<T: ListEntry, List: FromIterator<T>>(own: &[T], patte
 struct UpdateTable {
     from: Option<ClientPrefix>,
     key: Option<NameBuf>,
+    #[serde(rename = "keys-below")]
+    keys_below: Option<NameBuf>,
     names: Option<Vec<NamePattern>>,
+    #[serde(rename = "self")]
+    own_name: Option<OwnName>,
     types: Option<Vec<Rtype>>,
+    #[serde(default, rename = "except-types")]
+    except_types: Vec<Rtype>,
     #[serde(default)]
     deny: bool,
 }
@@ -143,8 +192,24 @@ impl TryFrom<UpdateTable> for UpdateRule {
     type Error = String;
 
     fn try_from(table: UpdateTable) -> Result<Self, Self::Error> {
-        let UpdateTable { from, key, names, types, deny } = table;
-        if key.is_none() && !deny {
+        let UpdateTable { from, key, keys_below, names, own_name, types, except_types, deny } =
+            table;
+        if key.is_some() && keys_below.is_some() {
+            return Err("an entry has both `key` and `keys-below`; give one of them".into());
+        }
+        if keys_below.as_ref().is_some_and(|name| name.is_wildcard()) {
+            return Err(
+                r#"`keys-below` takes no `*`; give the name above the keys, or "." for every key"#
+                    .into(),
+            );
+        }
+        if types.is_some() && !except_types.is_empty() {
+            return Err("an entry has both `types` and `except-types`; give one of them".into());
+        }
+        if let Some(meta) = except_types.iter().find(|rtype| rtype.is_meta()) {
+            return Err(format!("no record has the type {meta}; list types such as NS"));
+        }
+        if key.is_none() && keys_below.is_none() && !deny {
             return Err("`allow-update` needs a key; an address alone can be forged".into());
         }
         if names.as_ref().is_some_and(Vec::is_empty) || types.as_ref().is_some_and(Vec::is_empty) {
@@ -155,7 +220,8 @@ impl TryFrom<UpdateTable> for UpdateRule {
             return Err(problem);
         }
         let types = types.map(|types| checked_types(types, deny)).transpose()?.flatten();
-        Ok(Self { from: from.map(|prefix| prefix.0), key, names, types, deny })
+        let from = from.map(|prefix| prefix.0);
+        Ok(Self { from, key, keys_below, names, own_name, types, except_types, deny })
     }
 }
 

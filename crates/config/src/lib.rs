@@ -30,7 +30,7 @@ use std::sync::Arc;
 use diagnostic::{Diagnostic, Diagnostics};
 use wire::{NameBuf, tsig};
 
-pub use self::access::UpdateRule;
+pub use self::access::{OwnName, UpdateRule};
 pub use self::api::{Alias, Api};
 pub use self::command::Command;
 pub use self::flags::{Flags, TRIAL_PORT, user_control_socket};
@@ -148,14 +148,19 @@ impl Config {
         self.server.state_dir.join("tsig-keys")
     }
 
+    /// For `check`, and for the daemon's log.
+    pub fn warnings(&self) -> impl Iterator<Item = Diagnostic> {
+        self.iterations_warning().into_iter().chain(self.api_warnings()).chain(self.update_warnings())
+    }
+
     /// One warning for the whole config, however many zones it concerns.
-    pub fn iterations_warning(&self) -> Option<diagnostic::Diagnostic> {
+    fn iterations_warning(&self) -> Option<diagnostic::Diagnostic> {
         let tables = self.all_settings().filter_map(|settings| settings.dnssec.as_ref());
         let finding = tables.max_by_key(|table| table.iterations)?.policy().check_iterations()?;
         Some(diagnostic::Diagnostic::warning(finding.message, finding.advice))
     }
 
-    pub fn api_warnings(&self) -> Vec<Diagnostic> {
+    fn api_warnings(&self) -> Vec<Diagnostic> {
         let Some(api) = &self.api else { return Vec::new() };
         let make = "make one with `zonecast key token NAME`";
         let exposed = api.exposed_address().map(|address| {
@@ -174,6 +179,13 @@ impl Config {
             )
         });
         [exposed, closed, short].into_iter().flatten().collect()
+    }
+
+    /// One for each distinct name in `allow-update` that grants less than it seems to.
+    fn update_warnings(&self) -> impl Iterator<Item = Diagnostic> {
+        let rules = self.all_settings().flat_map(|settings| &*settings.allow_update);
+        let mut seen = std::collections::HashSet::new();
+        rules.flat_map(UpdateRule::doubtful_names).filter(move |it| seen.insert(it.message.clone()))
     }
 
     /// One for each `[hsm.NAME]`. No module is loaded until its token is used.

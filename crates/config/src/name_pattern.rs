@@ -3,6 +3,7 @@
 use std::iter;
 use std::str::FromStr;
 
+use diagnostic::Diagnostic;
 use wire::{Name, NameBuf};
 
 use crate::reverse_name::{Reach, ReverseZone};
@@ -15,7 +16,7 @@ const FOREIGN_SYNTAX: &str = ",;:*?@%!^$|[]{}()<>\"'";
 /// Four octets, `in-addr` and `arpa`.
 const REVERSE_IPV4_LABELS: usize = 6;
 
-/// A name relative to the zone, such as `www`, `@`, `_acme-challenge.**` or `**.lab`.
+/// A name relative to the zone, such as `www`, `@`, `_acme-challenge.**`, `**.lab` or `below lab`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct NamePattern {
     text: String,
@@ -31,10 +32,12 @@ enum Form {
     AtAnyDepth,
     /// `**.labels`: that name, and every name below it.
     Subtree,
+    /// `below labels`: every name below that name, like BIND's `wildcard` rule.
+    Below,
 }
 
 impl NamePattern {
-    pub(crate) fn matches(&self, apex: &Name, owner: &Name) -> bool {
+    pub fn matches(&self, apex: &Name, owner: &Name) -> bool {
         owner.without(apex).is_some_and(|relative| self.matches_labels(&relative))
     }
 
@@ -97,6 +100,21 @@ impl NamePattern {
         })
     }
 
+    /// For an entry that allows. The pattern is valid, but BIND's users expect more of it.
+    pub(crate) fn doubt_if_granted(&self) -> Option<Diagnostic> {
+        let (text, rest) = (&self.text, self.text.strip_prefix('*')?);
+        let parent = match rest {
+            "" | ".**" => "@",
+            _ => rest.strip_prefix('.')?.trim_end_matches(".**"),
+        };
+        Some(Diagnostic::warning(
+            format!("in `allow-update`, `{text}` matches only the wildcard's own records"),
+            format!(
+                r#"write "below {parent}" for every name below it, or '\{text}' for the wildcard alone"#
+            ),
+        ))
+    }
+
     pub(crate) fn text(&self) -> &str {
         &self.text
     }
@@ -105,6 +123,7 @@ impl NamePattern {
         match self.form {
             Form::Exact => *name == *self.labels,
             Form::Subtree => name.is_within(&self.labels),
+            Form::Below => name.is_below(&self.labels),
             Form::AtAnyDepth => {
                 let wanted = &self.labels.as_bytes()[..self.labels.as_bytes().len() - 1];
                 name.as_bytes()
@@ -136,7 +155,7 @@ impl NamePattern {
     fn reverse_fault(&self, apex: &Name, is_for_cuts: bool) -> Option<String> {
         let reach = match self.form {
             Form::Exact if !is_for_cuts => Reach::Address,
-            Form::Exact | Form::Subtree => Reach::Network,
+            Form::Exact | Form::Subtree | Form::Below => Reach::Network,
             Form::AtAnyDepth => Reach::AnyDepth,
         };
         ReverseZone::of(apex).filter(|_| !self.is_explicit())?.fault(&self.labels, reach)
@@ -173,6 +192,8 @@ impl FromStr for NamePattern {
         let (labels, form) = match (relative.strip_prefix("**."), relative.strip_suffix(".**")) {
             _ if relative == "@" => (".", Form::Exact),
             _ if relative == "**" => (".", Form::Subtree),
+            _ if relative == "below @" => (".", Form::Below),
+            _ if let Some(labels) = relative.strip_prefix("below ") => (labels, Form::Below),
             (Some(labels), _) => (labels, Form::Subtree),
             (_, Some(labels)) => (labels, Form::AtAnyDepth),
             _ => (relative, Form::Exact),
@@ -223,5 +244,9 @@ mod tests {
         assert!(matches("**.a", "a.org") && matches("**.a", "c.b.a.org"));
         assert!(!matches("**.a", "a.b.org") && !matches("**.a", "ba.org"));
         assert!(matches("a.org.@", "a.org.org") && matches(r"\*.a", "*.a.org"));
+        assert!(matches("below a", "b.a.org") && matches("below a", "c.b.a.org"));
+        assert!(!matches("below a", "a.org") && !matches("below a", "b.org"));
+        assert!(matches("below @", "a.org") && !matches("below @", "org"));
+        assert!(matches("below", "below.org") && "below ".parse::<NamePattern>().is_err());
     }
 }

@@ -26,8 +26,7 @@ impl ZoneSettings {
     /// Whether the client may send an UPDATE at all. Each record is checked against the rules later.
     pub fn allows_update(&self, address: IpAddr, key: Option<&Name>) -> bool {
         let rules = || self.allow_update.iter().filter(|rule| rule.matches_client(address, key));
-        let denies_all =
-            |rule: &UpdateRule| rule.deny && rule.names.is_none() && rule.types.is_none();
+        let denies_all = |rule: &UpdateRule| rule.deny && rule.matches_every_record();
         !self.is_secondary() && rules().any(|rule| !rule.deny) && !rules().any(denies_all)
     }
 }

@@ -129,12 +129,6 @@ impl DnssecTable {
         if let Some((key, _)) = of_policy.into_iter().find(|it| it.1 && self.policy.is_none()) {
             return Err((key, format!(r#"`{key}` needs a policy; add policy = "default""#)));
         }
-        if self.policy.is_some() && self.generate == Some(false) {
-            return Err((
-                "generate",
-                "a policy makes the keys that it needs; remove `generate`".into(),
-            ));
-        }
         if self.check_interval.is_some_and(|time| time.0.as_secs() == 0) {
             return Err(("check-interval", "check-interval must be a second at least".into()));
         }
@@ -273,7 +267,7 @@ impl Dnssec {
             );
         }
         let scheme = self.rules.policy.as_ref().map(|policy| policy.scheme);
-        let makes_csk = self.generate && scheme.is_none_or(|it| it == Scheme::Csk);
+        let makes_csk = scheme.map_or(self.generate, |it| it == Scheme::Csk);
         let data_role = if makes_csk { Role::Csk } else { Role::Zsk };
         if self.denial == Denial::Compact && self.hsm_for(data_role).is_some() {
             return Err("compact denial signs while a query waits, which is too slow with an HSM; use file keys, or another denial".into());

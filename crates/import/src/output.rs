@@ -1,11 +1,15 @@
 //! The TOML that is written, and the report beside it.
 
+use std::collections::HashSet;
 use std::fmt::Display;
+use std::path::Path;
 
 use diagnostic::{Diagnostic, Diagnostics, Printable};
 use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Value};
 
-use crate::syntax::Statement;
+use crate::Imported;
+use crate::origin::HasOrigin;
+use crate::steps::Step;
 
 /// Keys and values, in the order in which they are written.
 #[derive(Clone, Default)]
@@ -25,6 +29,33 @@ impl Table {
             list.set_trailing("\n");
         }
         self.set(key, list);
+    }
+
+    /// Leaves an empty list out.
+    pub(crate) fn set_list_if_any(&mut self, key: &str, entries: Vec<Self>) {
+        if !entries.is_empty() {
+            self.set_list(key, entries);
+        }
+    }
+
+    /// In the largest unit that gives a whole number.
+    pub(crate) fn set_duration(&mut self, key: &str, seconds: u32) {
+        let seconds = seconds.min(i32::MAX as u32);
+        let units = [(86_400, "d"), (3600, "h"), (60, "m"), (1, "s")];
+        let unit = units.into_iter().find(|&(unit, _)| seconds > 0 && seconds.is_multiple_of(unit));
+        self.set(
+            key,
+            unit.map_or("0".into(), |(unit, letter)| format!("{}{letter}", seconds / unit)),
+        );
+    }
+
+    pub(crate) fn set_path(&mut self, key: &str, path: &Path) {
+        self.set(key, &*path.to_string_lossy());
+    }
+
+    /// Equal for equal tables.
+    pub(crate) fn text(&self) -> String {
+        self.0.to_string()
     }
 
     pub(crate) fn set_all(&mut self, other: &Self) {
@@ -71,9 +102,19 @@ pub(crate) struct Output {
     /// Comments that wait for the table that they belong to.
     comments: String,
     diagnostics: Diagnostics,
+    /// An option that many zones inherit is reported once.
+    reported: HashSet<String>,
+    steps: Vec<Step>,
 }
 
 impl Output {
+    pub(crate) fn of(source: &Path) -> Self {
+        let mut out = Self::default();
+        out.comment(format_args!("Imported from {}", source.display()));
+        out.flush();
+        out
+    }
+
     /// Writes `[header]`.
     pub(crate) fn table(&mut self, header: &str, table: Table) {
         self.write(header, Item::Table(table.into()));
@@ -112,12 +153,12 @@ impl Output {
     }
 
     /// Reports an option that is not carried over.
-    pub(crate) fn report_dropped(&mut self, option: &Statement, reason: &str) {
+    pub(crate) fn report_dropped(&mut self, option: &impl HasOrigin, reason: &str) {
         self.report(option, "is not carried over", reason);
     }
 
     /// Reports an option that is carried over, but not exactly.
-    pub(crate) fn report_changed(&mut self, option: &Statement, reason: &str) {
+    pub(crate) fn report_changed(&mut self, option: &impl HasOrigin, reason: &str) {
         self.report(option, "is carried over only in part", reason);
     }
 
@@ -127,15 +168,37 @@ impl Output {
         self.diagnostics.push(warning);
     }
 
-    fn report(&mut self, option: &Statement, verdict: &str, reason: &str) {
-        self.comment(option.text());
-        self.comment(format_args!("  ({}:{}) {reason}", option.file.display(), option.line));
-        let warning = Diagnostic::warning(format!("`{}` {verdict}", option.name), reason);
-        self.diagnostics.push(option.place(warning));
+    /// Reports a command without which `option` is not carried over whole.
+    pub(crate) fn require(&mut self, option: &impl HasOrigin, what: &str, step: Step) {
+        let message = format!("`{}` needs a command, {what}", step.zone);
+        let advice = format!("{}, run: {}", step.when.phrase(), step.command);
+        self.diagnostics.push(option.place(Diagnostic::warning(message, advice)));
+        self.comment(format_args!("{}: {}", step.when.label(), step.command));
+        self.steps.push(step);
     }
 
-    pub(crate) fn finish(mut self) -> (String, Diagnostics) {
+    fn report(&mut self, option: &impl HasOrigin, verdict: &str, reason: &str) {
+        let origin = option.origin();
+        let remark = format!("  ({}:{}) {reason}", origin.file.display(), origin.line);
+        if self.reported.insert(format!("{}{remark}", origin.text)) {
+            self.comment(&origin.text);
+            self.comment(remark);
+            let warning = Diagnostic::warning(format!("`{}` {verdict}", origin.name), reason);
+            self.diagnostics.push(option.place(warning));
+        }
+    }
+
+    /// The comments so far, for a table that is written later.
+    pub(crate) fn take_comments(&mut self) -> String {
+        std::mem::take(&mut self.comments)
+    }
+
+    pub(crate) fn restore_comments(&mut self, comments: &str) {
+        self.comments += comments;
+    }
+
+    pub(crate) fn finish(mut self, zones: usize) -> Imported {
         self.flush();
-        (self.toml, self.diagnostics)
+        Imported { toml: self.toml, diagnostics: self.diagnostics, zones, steps: self.steps }
     }
 }

@@ -192,6 +192,5 @@ pub fn first_api_zone(store: &Store) -> Option<wire::NameBuf> {
 }
 
 fn log_warnings(config: &Config) {
-    let warnings = config.iterations_warning().into_iter().chain(config.api_warnings());
-    warnings.for_each(|warning| tracing::warn!("{}", warning.one_line()));
+    config.warnings().for_each(|warning| tracing::warn!("{}", warning.one_line()));
 }

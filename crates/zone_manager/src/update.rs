@@ -115,6 +115,7 @@ impl UpdateRequest {
             let any =
                 rule.types.iter().flatten().next().filter(|_| rtype == Rtype::ANY && !rule.deny);
             rule.matches_client(self.address, self.key_name())
+                && rule.matches_own_name(self.key_name(), owner)
                 && rule.matches_record(apex, owner, any.copied().unwrap_or(rtype))
         };
         let mut rules = settings.allow_update.iter().filter(covers).peekable();

@@ -69,7 +69,7 @@ impl OfflineServer {
         question: &Question,
         mut why: Option<&mut Explanation>,
     ) -> anyhow::Result<Answer> {
-        let request = self.request(question)?;
+        let request = question.to_message(0, self.dnssec)?;
         let query = Query::parse(&request).context("cannot read the query back")?;
         let mut reply = self.respond(&query, Transport::Udp, why.as_deref_mut())?;
         let needs_tcp = reply.truncated;
@@ -77,19 +77,6 @@ impl OfflineServer {
             reply = self.respond(&query, Transport::Tcp, why)?;
         }
         Answer::read(&self.buffer[..reply.len], needs_tcp)
-    }
-
-    fn request(&self, question: &Question) -> anyhow::Result<Vec<u8>> {
-        let (mut bytes, mut compressor) = ([0; 512], Compressor::default());
-        let header = Header { id: 0, flags: 0, counts: [0; 4] };
-        let mut writer = Writer::new(&mut bytes, &mut compressor, header);
-        writer.question(wire::Question {
-            name: &question.name,
-            qtype: question.qtype,
-            class: Class::IN,
-        })?;
-        writer.opt(UDP_SIZE, Rcode::NOERROR, if self.dnssec { Edns::DO } else { 0 }, &[])?;
-        Ok(writer.message().into())
     }
 
     fn respond<'q>(
@@ -112,8 +99,24 @@ impl OfflineServer {
     }
 }
 
+impl Question {
+    /// With `dnssec`, the query has the DO bit.
+    pub(crate) fn to_message(&self, id: u16, dnssec: bool) -> anyhow::Result<Vec<u8>> {
+        let (mut bytes, mut compressor) = ([0; 512], Compressor::default());
+        let header = Header { id, flags: 0, counts: [0; 4] };
+        let mut writer = Writer::new(&mut bytes, &mut compressor, header);
+        writer.question(wire::Question {
+            name: &self.name,
+            qtype: self.qtype,
+            class: Class::IN,
+        })?;
+        writer.opt(UDP_SIZE, Rcode::NOERROR, if dnssec { Edns::DO } else { 0 }, &[])?;
+        Ok(writer.message().into())
+    }
+}
+
 impl Answer {
-    fn read(bytes: &[u8], needs_tcp: bool) -> anyhow::Result<Self> {
+    pub(crate) fn read(bytes: &[u8], needs_tcp: bool) -> anyhow::Result<Self> {
         let message = Message::parse(bytes)?;
         let (mut answer, mut authority, mut additional) = (Vec::new(), Vec::new(), Vec::new());
         let mut records = message.records();

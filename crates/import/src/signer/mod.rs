@@ -54,7 +54,7 @@ fn read_text(path: &Path) -> Result<String, Diagnostic> {
         if fs::metadata(path)?.is_dir() {
             return Err(io::Error::other("it is a folder"));
         }
-        crate::syntax::read_text_up_to(path, MAX_FILE_LEN)
+        crate::files::read_text_up_to(path, MAX_FILE_LEN)
     };
     read().map_err(|error| Diagnostic::error(format!("cannot read it: {error}"), "").in_file(path))
 }

@@ -302,7 +302,9 @@ impl ZoneManager {
                 true => {
                     "its source is signed, so none is generated: copy its keys here, or run `zonecast key generate`"
                 }
-                false => "run `zonecast key generate`, or set generate = true",
+                false => {
+                    "run `zonecast key import` or `zonecast key generate`, or set generate = true"
+                }
             };
             let what = format!("cannot sign: {} has no key of the zone", keys.folder.display());
             return Err(ZoneError::refused(what, advice));

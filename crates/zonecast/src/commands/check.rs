@@ -100,8 +100,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let sources = sources.thorough(now);
 
     config.iter().flat_map(shared_files).for_each(|warning| report.add(warning.into()));
-    config.iter().flat_map(Config::iterations_warning).for_each(|it| report.add(it.into()));
-    config.iter().flat_map(Config::api_warnings).for_each(|it| report.add(it.into()));
+    config.iter().flat_map(Config::warnings).for_each(|it| report.add(it.into()));
     config.iter().flat_map(programs::faults).for_each(|error| report.add(error.into()));
     if let Some((check, path)) = settings_check.as_ref().zip(args.config.as_deref()) {
         for zone in sources.without_file() {

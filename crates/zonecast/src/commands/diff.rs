@@ -1,12 +1,15 @@
 //! `zonecast diff`: the records, or the answers, that differ between two versions.
 
 mod answers;
+mod live;
+mod live_server;
 
 use std::collections::HashMap;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::slice;
 
+use anyhow::bail;
 use diagnostic::Diagnostic;
 use load::Content;
 use rayon::prelude::*;
@@ -17,11 +20,11 @@ use zone::{Changeset, Zone, ZoneRead};
 use crate::json;
 use crate::report::{Report, count};
 use crate::sources::ReadArgs;
-use crate::terminal::Format;
+use crate::terminal::{Failure, Format};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// A zone file, a folder of zone files, or a .zdb image
+    /// A zone file, a folder of zone files, a .zdb image, or a running server as @ADDRESS[:PORT]
     old: PathBuf,
     /// Likewise
     new: PathBuf,
@@ -29,8 +32,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     queries: Option<PathBuf>,
     /// Ask the queries with the DO bit, and so compare signatures and proofs too
-    #[arg(long, requires = "queries")]
+    #[arg(long)]
     dnssec: bool,
+    #[command(flatten)]
+    live_args: live::Args,
     #[command(flatten)]
     read_args: ReadArgs,
     #[command(flatten)]
@@ -55,7 +60,17 @@ struct ChangedZone {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let mut report = Report::new(args.format);
+    let servers = [live::address(&args.old)?, live::address(&args.new)?];
+    let is_live = servers != [None, None];
+    if !is_live && args.live_args.is_given() {
+        bail!(Failure::Usage("--names, --rate and --time-limit need a server, as @ADDRESS".into()));
+    } else if !is_live && args.dnssec && args.queries.is_none() {
+        bail!(Failure::Usage("--dnssec needs --queries, or a server as @ADDRESS".into()));
+    }
     let queries = report.require(args.queries.as_deref().map(answers::read_queries).transpose())?;
+    if is_live {
+        return live::compare(&args, servers, queries, report);
+    }
     let old = args.read_args.zones(slice::from_ref(&args.old), &mut report)?;
     let new = args.read_args.zones(slice::from_ref(&args.new), &mut report)?;
     if let ([old], [new]) = (&old[..], &new[..])

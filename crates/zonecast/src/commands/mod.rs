@@ -8,7 +8,7 @@ mod ctl;
 mod diff;
 mod downgrade;
 mod dump;
-mod import_nsd;
+mod import_config;
 mod key;
 mod key_import;
 mod man_pages;
@@ -40,7 +40,11 @@ pub(crate) enum Command {
     /// Sign a zone, on all cores
     Sign(sign::Args),
     /// Print NSD's config as one of ours
-    ImportNsd(import_nsd::Args),
+    ImportNsd(import_config::NsdArgs),
+    /// Print BIND's config as one of ours
+    ImportBind(import_config::BindArgs),
+    /// Print Knot's config as one of ours
+    ImportKnot(import_config::KnotArgs),
     /// Compare the signing algorithms on this machine
     Algorithms(algorithms::Args),
     Ctl(ctl::Args),
@@ -65,7 +69,9 @@ impl Command {
             Self::Diff(args) => diff::run(args),
             Self::Key(verb) => key::run(verb),
             Self::Sign(args) => sign::run(args),
-            Self::ImportNsd(args) => import_nsd::run(args),
+            Self::ImportNsd(args) => import_config::nsd(args),
+            Self::ImportBind(args) => import_config::bind(args),
+            Self::ImportKnot(args) => import_config::knot(args),
             Self::Algorithms(args) => algorithms::run(args),
             Self::Ctl(args) => ctl::run(args),
             Self::Size(args) => size::run(args),

@@ -62,7 +62,9 @@ impl<'a> KeyFinder<'a> {
         }
         let folder = path.display();
         if !table.generate {
-            bail!("{folder} has no key of it; run `zonecast key generate`, or set generate = true");
+            bail!(
+                "{folder} has no key of it; run `zonecast key import` or `zonecast key generate`, or set generate = true"
+            );
         } else if is_source_signed {
             bail!(
                 "{folder} has no key of it, and none is generated for a source that is signed; \

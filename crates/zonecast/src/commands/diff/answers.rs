@@ -31,13 +31,13 @@ struct Comparison<'a> {
 }
 
 #[derive(Serialize)]
-struct Changed<'a> {
+pub(super) struct Changed<'a> {
     #[serde(flatten)]
-    question: &'a Question,
+    pub(super) question: &'a Question,
     /// How often the file has the query.
-    count: u64,
-    old: Answer,
-    new: Answer,
+    pub(super) count: u64,
+    pub(super) old: Answer,
+    pub(super) new: Answer,
 }
 
 pub(super) fn compare(
@@ -80,7 +80,7 @@ fn without_serial_changes(answer: &Answer) -> impl PartialEq {
 }
 
 impl Changed<'_> {
-    fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+    pub(super) fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         let times = if self.count > 1 { format!(" ({} times)", self.count) } else { String::new() };
         writeln!(out, "{} {}{times}", self.question.name, self.question.qtype)?;
         for (sign, answer) in [('-', &self.old), ('+', &self.new)] {

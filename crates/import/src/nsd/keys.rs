@@ -6,10 +6,11 @@ use data_encoding::BASE64;
 use diagnostic::Diagnostic;
 use wire::{NameBuf, tsig};
 
+use super::server::ServerOptions;
+use super::syntax::{Clause, Statement};
+use super::{clauses_of, unsupported};
 use crate::output::{Output, Table};
-use crate::server::ServerOptions;
-use crate::syntax::{Clause, Statement};
-use crate::{clauses_of, unsupported};
+use crate::tsig_keys::plain_name;
 
 #[derive(Default)]
 pub(crate) struct Keys {
@@ -48,7 +49,7 @@ impl Keys {
 
     fn add_key(&mut self, clause: &Clause, out: &mut Output) -> Result<(), Diagnostic> {
         let (named, secret) = (clause.required("name")?, clause.required("secret")?);
-        let name = plain_name(&named.parsed("a domain name")?);
+        let name = plain_name(&named.parsed::<NameBuf>("a domain name")?);
         let text: String = secret.value()?.split_whitespace().collect();
         if !BASE64.decode(text.as_bytes()).is_ok_and(|bytes| !bytes.is_empty()) {
             return Err(secret.error("the secret is empty or not base64".into()));
@@ -82,7 +83,8 @@ impl Keys {
         option: &Statement,
         name: &str,
     ) -> Result<Option<String>, Diagnostic> {
-        let found = name.parse().ok().and_then(|name| self.tsig.get_key_value(&plain_name(&name)));
+        let found =
+            name.parse().ok().and_then(|name: NameBuf| self.tsig.get_key_value(&plain_name(&name)));
         let (name, is_usable) =
             found.ok_or_else(|| option.error(format!("there is no key `{name}`")))?;
         Ok(is_usable.then(|| name.clone()))
@@ -95,11 +97,4 @@ impl Keys {
     pub(crate) fn tls(&self, option: &Statement, name: &str) -> Result<&Table, Diagnostic> {
         self.tls.get(name).ok_or_else(|| option.error(format!("there is no tls-auth `{name}`")))
     }
-}
-
-/// In lower case, and without the final dot unless that is all.
-pub(crate) fn plain_name(name: &NameBuf) -> String {
-    let mut text = name.to_lowercase().to_string();
-    text.truncate((text.len() - 1).max(1));
-    text
 }

@@ -4,6 +4,8 @@ use std::path::Path;
 
 use wire::Name;
 
+use crate::files::literal;
+
 /// The template for any zone of a pattern. NSD has no `%%`, so other percent signs are doubled.
 pub(crate) fn template(zonefile: &str, zones_dir: &Path) -> String {
     let mut parts = zonefile.split('%');
@@ -58,8 +60,4 @@ fn label_text(label: &[u8]) -> String {
         _ => format!("\\{byte:03}"),
     };
     label.iter().map(text).collect()
-}
-
-fn literal(path: &Path) -> String {
-    path.to_string_lossy().replace('%', "%%")
 }

@@ -5,9 +5,9 @@ use std::net::{IpAddr, SocketAddr};
 use diagnostic::Diagnostic;
 use ipnet::{IpNet, IpSubnets, Ipv4Subnets, Ipv6Subnets};
 
-use crate::keys::Keys;
+use super::keys::Keys;
+use super::syntax::Statement;
 use crate::output::{Output, Table};
-use crate::syntax::Statement;
 
 const NO_KEY: &str = "its key is left out";
 

@@ -1,20 +1,16 @@
 //! Reads nsd.conf: clauses of `option: value ...`, with `include:` anywhere.
 
-use std::fs::File;
-use std::io::{self, Read};
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::str::FromStr;
 
 use diagnostic::Diagnostic;
 
+use crate::files::{OpenFiles, matching_files, starting_folders};
+use crate::origin::{HasOrigin, Origin};
+
 const CLAUSES: [&str; 8] =
     ["server", "remote-control", "verify", "dnstap", "key", "tls-auth", "pattern", "zone"];
-/// Real configs nest two or three deep.
-const MAX_INCLUDE_DEPTH: usize = 32;
-/// Room for a million zones, each in a file of its own.
-const MAX_FILES: usize = 1 << 20;
-const MAX_TEXT_LEN: u64 = 256 << 20;
 
 pub(crate) struct Clause {
     pub(crate) head: Statement,
@@ -80,9 +76,23 @@ impl Statement {
     }
 }
 
+impl HasOrigin for Statement {
+    fn origin(&self) -> Origin {
+        Origin {
+            file: self.file.clone(),
+            line: self.line,
+            name: self.name.clone(),
+            text: self.text(),
+        }
+    }
+
+    fn place(&self, diagnostic: Diagnostic) -> Diagnostic {
+        Self::place(self, diagnostic)
+    }
+}
+
 pub(crate) fn read(path: &Path) -> Result<Vec<Clause>, Diagnostic> {
-    let mut reader =
-        Reader { main: path, clauses: Vec::new(), open: Vec::new(), files: 0, bytes: 0 };
+    let mut reader = Reader { main: path, clauses: Vec::new(), files: OpenFiles::default() };
     reader.read(path, None)?;
     if reader.clauses.is_empty() {
         let advice = "give NSD's main config, which is often /etc/nsd/nsd.conf";
@@ -91,57 +101,15 @@ pub(crate) fn read(path: &Path) -> Result<Vec<Clause>, Diagnostic> {
     Ok(reader.clauses)
 }
 
-pub(crate) fn read_text(path: &Path) -> io::Result<String> {
-    read_text_up_to(path, MAX_TEXT_LEN)
-}
-
-/// Bytes that are not UTF-8 are replaced, as they mostly stand in comments.
-pub(crate) fn read_text_up_to(path: &Path, limit: u64) -> io::Result<String> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(limit + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > limit {
-        return Err(io::Error::other(format!("it is larger than {} MiB", limit >> 20)));
-    } else if bytes.contains(&0) {
-        return Err(io::Error::other("it is binary or UTF-16, not plain text"));
-    }
-    let text = String::from_utf8_lossy(&bytes);
-    Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// NSD starts a relative path at the folder it is run in. That need not be ours, so the main
-/// config's folder is tried too.
-pub(crate) fn starting_folders(main: &Path) -> impl Iterator<Item = PathBuf> {
-    [Path::new("."), &main.with_file_name(".")].map(path::absolute).into_iter().flatten()
-}
-
 struct Reader<'a> {
     main: &'a Path,
     clauses: Vec<Clause>,
-    open: Vec<PathBuf>,
-    files: usize,
-    bytes: u64,
+    files: OpenFiles,
 }
 
 impl Reader<'_> {
     fn read(&mut self, path: &Path, include: Option<&Statement>) -> Result<(), Diagnostic> {
-        let fail = |message: String, advice| {
-            let error = Diagnostic::error(message, advice);
-            include.map_or_else(|| error.clone(), |include| include.place(error.clone()))
-        };
-        let shown = path.display();
-        let text =
-            read_text(path).map_err(|error| fail(format!("cannot read {shown}: {error}"), ""))?;
-        let real = path.canonicalize().unwrap_or_else(|_| path.into());
-        (self.files, self.bytes) = (self.files + 1, self.bytes + text.len() as u64);
-        if self.open.contains(&real) {
-            return Err(fail(format!("{shown} includes itself"), "remove the loop"));
-        } else if self.open.len() > MAX_INCLUDE_DEPTH
-            || self.files > MAX_FILES
-            || self.bytes > MAX_TEXT_LEN
-        {
-            return Err(fail("the includes go past a limit".into(), "see docs/limits.md"));
-        }
-        self.open.push(real);
+        let text = self.files.open(path, include)?;
         for statement in statements(&path.into(), &text)? {
             match self.clauses.last_mut() {
                 _ if statement.name == "include" => self.include(&statement)?,
@@ -152,30 +120,16 @@ impl Reader<'_> {
                 None => return Err(statement.error("an option stands before any clause".into())),
             }
         }
-        self.open.pop();
+        self.files.close();
         Ok(())
     }
 
     /// A pattern may match nothing. A plain name must exist.
     fn include(&mut self, include: &Statement) -> Result<(), Diagnostic> {
         let name = include.value()?;
-        let mut paths = Vec::new();
-        for folder in starting_folders(self.main) {
-            let folder = PathBuf::from(glob::Pattern::escape(&folder.to_string_lossy()));
-            let options = glob::MatchOptions {
-                require_literal_leading_dot: true,
-                ..glob::MatchOptions::new()
-            };
-            for pattern in expand_braces(name) {
-                let matches = glob::glob_with(&folder.join(pattern).to_string_lossy(), options);
-                for path in matches.map_err(|error| include.error(error.msg.into()))? {
-                    paths.push(path.map_err(|error| include.error(error.to_string()))?);
-                }
-            }
-            if !paths.is_empty() {
-                break;
-            }
-        }
+        let mut paths: Vec<PathBuf> =
+            matching_files(starting_folders(self.main), &expand_braces(name))
+                .map_err(|problem| include.error(problem))?;
         if paths.is_empty() && !name.contains(['*', '?', '[', '{']) {
             paths.push(name.into());
         }

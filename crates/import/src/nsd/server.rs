@@ -8,10 +8,11 @@ use data_encoding::{HEXLOWER, HEXLOWER_PERMISSIVE};
 use diagnostic::Diagnostic;
 use toml_edit::Array;
 
-use crate::access::split_port;
+use super::access::split_port;
+use super::syntax::{Clause, Statement};
+use super::{clauses_of, unsupported};
+use crate::files::{find_folder, folder_of, starting_folders};
 use crate::output::{Output, Table};
-use crate::syntax::{Clause, Statement, starting_folders};
-use crate::{clauses_of, unsupported};
 
 /// Where NSD keeps its zone list, below the prefix that it was built for: as Linux distributions
 /// build it, and as its own `configure` does.
@@ -75,15 +76,10 @@ pub(crate) fn convert(
 impl<'a> UnreadOptions<'a> {
     fn server_options(&mut self, main: &Path) -> Result<ServerOptions, Diagnostic> {
         let zones_dir = match self.last("zonesdir").map(Statement::value).transpose()? {
-            Some(name) => {
-                let places: Vec<_> =
-                    starting_folders(main).map(|folder| folder.join(name)).collect();
-                places.iter().find(|place| place.is_dir()).or(places.last()).cloned()
-            }
+            Some(name) => find_folder(main, name),
             // NSD is built to look in the folder of its config.
-            None => starting_folders(main).last(),
+            None => folder_of(main),
         };
-        let zones_dir: PathBuf = zones_dir.unwrap_or_default().components().collect();
         let path = |name: &str| (!name.is_empty()).then(|| zones_dir.join(name));
         let zone_list = match self.last("zonelistfile") {
             Some(option) => path(option.value()?),

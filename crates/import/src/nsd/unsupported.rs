@@ -1,7 +1,7 @@
 //! NSD's options that have no key of ours.
 
+use super::syntax::Statement;
 use crate::output::Output;
-use crate::syntax::Statement;
 
 /// The options, the value (if any) that asks for what we do anyway, and what to say otherwise.
 #[rustfmt::skip]

@@ -9,12 +9,14 @@ use diagnostic::Diagnostic;
 use toml_edit::Array;
 use wire::NameBuf;
 
-use crate::keys::{Keys, plain_name};
+use super::keys::Keys;
+use super::server::ServerOptions;
+use super::settings::{Context, Role, Settings, UNSERVED};
+use super::syntax::{Clause, Statement};
+use super::{clauses_of, file_names};
+use crate::files::read_text;
 use crate::output::{Output, Table};
-use crate::server::ServerOptions;
-use crate::settings::{Context, Role, Settings, UNSERVED};
-use crate::syntax::{Clause, Statement, read_text};
-use crate::{clauses_of, file_names};
+use crate::tsig_keys::plain_name;
 
 struct Converter<'a> {
     context: Context<'a>,

@@ -3,13 +3,15 @@
 use std::net::IpAddr;
 
 use diagnostic::Diagnostic;
+use wire::NameBuf;
 
-use crate::access::{self, Peer, Rule};
-use crate::keys::{Keys, plain_name};
+use super::access::{self, Peer, Rule};
+use super::keys::Keys;
+use super::server::ServerOptions;
+use super::syntax::Statement;
+use super::unsupported;
 use crate::output::{Output, Table};
-use crate::server::ServerOptions;
-use crate::syntax::Statement;
-use crate::unsupported;
+use crate::tsig_keys::plain_name;
 
 /// The pattern of the members that NSD has none for, and so does not serve.
 pub(crate) const UNSERVED: &str = "unserved-member";
@@ -106,8 +108,10 @@ impl Settings {
             }
             "catalog-member-pattern" => self.member_pattern = Some(option.value()?.into()),
             "catalog-producer-zone" => {
-                self.role =
-                    Some(Role::Member(plain_name(&option.parsed("a domain name")?), name.into()));
+                self.role = Some(Role::Member(
+                    plain_name(&option.parsed::<NameBuf>("a domain name")?),
+                    name.into(),
+                ));
             }
             other => {
                 let timers = ["min-refresh", "max-refresh", "min-retry", "max-retry"];
