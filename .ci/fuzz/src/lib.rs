@@ -90,3 +90,16 @@ pub fn damage(bytes: &mut [u8], input: &[u8]) {
 pub fn read_all(zone: &impl ZoneRead) {
     zonefile::write_zone(zone, io::sink()).expect("a sink takes everything");
 }
+
+/// Gives `input` to an importer as a file. Whatever it accepts must become TOML.
+pub fn import_config(input: &[u8], import: fn(&std::path::Path) -> Option<import::Imported>) {
+    // The fuzzer is to read its own input, and not the machine's files.
+    if input.windows(7).any(|text| text.eq_ignore_ascii_case(b"include")) {
+        return;
+    }
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, input).unwrap();
+    if let Some(imported) = import(file.path()) {
+        imported.toml.parse::<toml::Table>().expect("the result is TOML");
+    }
+}

@@ -69,6 +69,14 @@ pub fn transfer() {
     }
 }
 
+pub fn named_conf() {
+    save("named_conf", include_bytes!("../samples/named.conf"));
+}
+
+pub fn knot_conf() {
+    save("knot_conf", include_bytes!("../samples/knot.conf"));
+}
+
 pub fn nsd_conf() {
     save("nsd_conf", include_bytes!("../samples/nsd.conf"));
 }

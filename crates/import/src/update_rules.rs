@@ -1,5 +1,7 @@
 //! The rules of BIND and Knot for dynamic updates, as entries of `allow-update`.
 
+use std::borrow::Cow;
+
 use toml_edit::Array;
 use wire::{Name, NameBuf, Rtype};
 
@@ -56,6 +58,17 @@ impl Owners {
     pub(crate) fn all() -> Self {
         Self::Listed(vec![(Name::ROOT.into(), Reach::Subdomain)])
     }
+
+    /// What may be covered for an update with this `key`, in the form of [`Self::Listed`].
+    fn names(&self, key: Option<&Name>, apex: Option<&Name>) -> Cow<'_, [(NameBuf, Reach)]> {
+        match (self, key.zip(apex)) {
+            (Self::Listed(names), _) => names.into(),
+            (Self::Own(reach), Some((key, apex))) => {
+                within_zone(key, *reach, apex).into_iter().collect()
+            }
+            (Self::Own(_), None) => vec![(Name::ROOT.into(), Reach::Subdomain)].into(),
+        }
+    }
 }
 
 /// What a rule for the full `name` covers in the zone `apex`, as an entry of [`Owners::Listed`].
@@ -74,8 +87,9 @@ pub(crate) fn entries(mut rules: Vec<Rule>, apex: Option<&Name>, out: &mut Outpu
     let is_large = denials.saturating_mul(rules.len()) > MAX_PAIRS;
     let mut entries = Vec::new();
     for (at, rule) in rules.iter().enumerate() {
-        let overlaps =
-            |others: &[Rule]| is_large || others.iter().any(|it| !it.deny && it.overlaps(rule));
+        let overlaps = |others: &[Rule]| {
+            is_large || others.iter().any(|it| !it.deny && it.overlaps(rule, apex))
+        };
         // What no later rule grants is refused anyway, and our denial would undo earlier grants.
         if rule.deny && !overlaps(&rules[at..]) {
             continue;
@@ -105,7 +119,7 @@ impl Rule {
     }
 
     /// Whether one record of one update may match both.
-    fn overlaps(&self, other: &Self) -> bool {
+    fn overlaps(&self, other: &Self, apex: Option<&Name>) -> bool {
         let keys = |keys: &'_ Keys| match keys {
             Keys::One(name) => (name.clone(), Reach::Name),
             Keys::Below(name) => (name.clone(), Reach::Below),
@@ -118,12 +132,13 @@ impl Rule {
             }
             (Types::Except(_), Types::Except(_)) => true,
         };
-        let owners = || match (&self.owners, &other.owners) {
-            (Owners::Listed(a), Owners::Listed(b)) => {
-                a.len() * b.len() > MAX_PAIRS
-                    || a.iter().any(|a| b.iter().any(|b| share_a_name(a, b)))
-            }
-            _ => true,
+        let owners = || {
+            let key = [self, other].into_iter().find_map(|rule| match &rule.keys {
+                Keys::One(key) => Some(&**key),
+                Keys::Below(_) => None,
+            });
+            let (a, b) = (self.owners.names(key, apex), other.owners.names(key, apex));
+            a.len() * b.len() > MAX_PAIRS || a.iter().any(|a| b.iter().any(|b| share_a_name(a, b)))
         };
         types
             && share_a_name(&keys(&self.keys), &keys(&other.keys))

@@ -1,6 +1,6 @@
 //! BIND's address match lists.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use diagnostic::Diagnostic;
@@ -27,11 +27,12 @@ pub(super) struct Acls<'a> {
     definitions: &'a Definitions<'a>,
     /// By the address of the list's statement, since many zones inherit or name one list.
     known: HashMap<(*const Statement, Bound), Clients>,
+    merged: HashMap<*const Statement, Vec<IpNet>>,
 }
 
 impl<'a> Acls<'a> {
     pub(super) fn new(definitions: &'a Definitions<'a>) -> Self {
-        Self { definitions, known: HashMap::new() }
+        Self { definitions, known: HashMap::new(), merged: HashMap::new() }
     }
 
     /// Whom the list in the block of `option` matches.
@@ -53,11 +54,8 @@ impl<'a> Acls<'a> {
     ) -> Result<Clients, Diagnostic> {
         if let Some(clients) = self.known.get(&(list as *const _, bound)) {
             return Ok(clients.clone());
-        } else if depth > MAX_DEPTH {
-            return Err(
-                list.error(format!("lists name each other in a loop, or over {MAX_DEPTH} deep"))
-            );
         }
+        check_depth(list, depth)?;
         let mut entries = Vec::new();
         for element in list.last_block()? {
             let is_negated = matches!(element.items[0], Item::Not);
@@ -74,9 +72,81 @@ impl<'a> Acls<'a> {
                 },
             });
         }
+        let entries = self.with_overridden_prefixes(list, entries, bound, depth, out)?;
         let clients = Clients::first_match(&entries).ok_or_else(|| list.error(TOO_LARGE))?;
         self.known.insert((list as *const _, bound), clients.clone());
         Ok(clients)
+    }
+
+    /// BIND merges an inner list that has no `!` into the outer one. If that list is negated, its
+    /// prefixes override equal ones that stand earlier: `{ 10/8; !{ 10/8; }; }` allows nobody.
+    fn with_overridden_prefixes(
+        &mut self,
+        list: &'a Statement,
+        entries: Vec<Entry>,
+        bound: Bound,
+        depth: usize,
+        out: &mut Output,
+    ) -> Result<Vec<Entry>, Diagnostic> {
+        let (elements, mut overriding) = (list.block()?, HashSet::new());
+        for element in elements.iter().filter(|it| matches!(it.items[0], Item::Not)) {
+            if let Some(inner) = self.inner_list(element) {
+                overriding.extend(self.merged_prefixes(inner, depth + 1)?);
+            }
+        }
+        let mut all = Vec::new();
+        for (element, entry) in elements.iter().zip(entries) {
+            let mut nets = match self.inner_list(element) {
+                _ if entry.deny || overriding.is_empty() => Vec::new(),
+                // A denial before the whole inner list may deny more than BIND does.
+                Some(_) if bound == Bound::Most => Vec::new(),
+                Some(inner) => self.merged_prefixes(inner, depth + 1)?,
+                None => own_prefixes(element),
+            };
+            nets.retain(|net| overriding.contains(net));
+            if !nets.is_empty() {
+                out.report_changed(
+                    element,
+                    "a negated list has the same prefix, which BIND then denies here too",
+                );
+                let addresses = Addresses::union_of(nets.into_iter().map(Into::into));
+                all.push(Entry { clients: Clients::at(addresses), deny: true });
+            }
+            all.push(entry);
+        }
+        Ok(all)
+    }
+
+    fn merged_prefixes(
+        &mut self,
+        list: &'a Statement,
+        depth: usize,
+    ) -> Result<Vec<IpNet>, Diagnostic> {
+        if let Some(nets) = self.merged.get(&(list as *const _)) {
+            return Ok(nets.clone());
+        }
+        check_depth(list, depth)?;
+        let (elements, mut nets) = (list.block()?, BTreeSet::new());
+        if !elements.iter().any(|it| matches!(it.items[0], Item::Not) || it.name == "none") {
+            for element in elements {
+                nets.extend(match self.inner_list(element) {
+                    Some(inner) => self.merged_prefixes(inner, depth + 1)?,
+                    None => own_prefixes(element),
+                });
+            }
+        }
+        Ok(self.merged.entry(list).or_insert(nets.into_iter().collect()).clone())
+    }
+
+    /// The statement with the block that `element` has or names.
+    fn inner_list(&self, element: &'a Statement) -> Option<&'a Statement> {
+        match &element.items[..] {
+            [.., Item::Block(_)] => Some(element),
+            [Item::Word(name)] | [Item::Not, Item::Word(name)] => {
+                self.definitions.find("acl", name)
+            }
+            _ => None,
+        }
     }
 
     /// An inner list matches whom it allows. Whom it denies goes on to the next element.
@@ -130,6 +200,23 @@ impl<'a> Acls<'a> {
             }
             _ => Err(element.error("this is no element of an address match list")),
         }
+    }
+}
+
+fn check_depth(list: &Statement, depth: usize) -> Result<(), Diagnostic> {
+    match depth > MAX_DEPTH {
+        true => {
+            Err(list.error(format!("lists name each other in a loop, or over {MAX_DEPTH} deep")))
+        }
+        false => Ok(()),
+    }
+}
+
+/// The prefixes that an element names by itself, whether it allows or denies them.
+fn own_prefixes(element: &Statement) -> Vec<IpNet> {
+    match &*element.name {
+        "any" | "none" => ["0/0", "::/0"].into_iter().filter_map(prefix).collect(),
+        _ => prefix(&String::from_iter(element.words())).into_iter().collect(),
     }
 }
 

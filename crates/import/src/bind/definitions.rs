@@ -128,6 +128,10 @@ impl<'a> Definitions<'a> {
         self.keys.add(key, values, out)
     }
 
+    pub(super) fn find(&self, kind: &'a str, name: &str) -> Option<&'a Statement> {
+        self.named.get(&(kind, name.to_ascii_lowercase())).copied()
+    }
+
     /// The definition that `user` refers to.
     pub(super) fn named(
         &self,
@@ -135,8 +139,7 @@ impl<'a> Definitions<'a> {
         name: &str,
         user: &Statement,
     ) -> Result<&'a Statement, Diagnostic> {
-        let found = self.named.get(&(kind, name.to_ascii_lowercase())).copied();
-        found.ok_or_else(|| user.error(format!("there is no {kind} `{name}`")))
+        self.find(kind, name).ok_or_else(|| user.error(format!("there is no {kind} `{name}`")))
     }
 
     /// The option as the zone gives it, or else its view, or else `options`.

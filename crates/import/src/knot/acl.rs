@@ -1,5 +1,7 @@
 //! Knot's `acl` items. The first that matches the client and the action decides.
 
+use std::net::Ipv4Addr;
+
 use diagnostic::Diagnostic;
 use wire::{Name, NameBuf, Rtype};
 
@@ -16,7 +18,7 @@ use crate::update_rules::{Keys, NEEDS_KEY, Owners, Reach, Rule, Types, within_zo
 pub(super) struct Match<'a> {
     item: &'a Item,
     from: Addresses,
-    /// If there is no list, an entry that allows matches only unsigned requests.
+    /// Absent if the item names no key: see [`is_for_any_key`].
     keys: Option<Vec<&'a str>>,
     deny: bool,
     is_tls_only: bool,
@@ -86,7 +88,7 @@ pub(super) fn clients(
                 out.report_dropped(&item.head, "`transfer-tls-only` holds for all clients of a zone or for none, so this allows nobody")
             }
             Some(keys) => keys.iter().for_each(|key| add(Clients::with_key(Some(key), from.clone()))),
-            None if *deny => add(Clients::at(from.clone())),
+            None if is_for_any_key(item) => add(Clients::at(from.clone())),
             None => add(Clients::with_key(None, from.clone())),
         }
     }
@@ -105,7 +107,8 @@ pub(super) fn update_rules(
     for it in matches {
         let keys = match &it.keys {
             Some(keys) => keys.iter().filter_map(|key| key.parse().ok()).map(Keys::One).collect(),
-            None if it.deny => vec![Keys::Below(Name::ROOT.into())],
+            None if is_for_any_key(it.item) => vec![Keys::Below(Name::ROOT.into())],
+            None if it.deny => continue,
             None => {
                 out.report_changed(&it.item.head, NEEDS_KEY);
                 continue;
@@ -129,6 +132,23 @@ pub(super) fn update_rules(
     Ok(rules)
 }
 
+/// An item without a key matches only unsigned requests, unless it has `deny`.
+fn is_for_any_key(item: &Item) -> bool {
+    item.flag("deny").is_ok_and(|deny| deny == Some(true))
+}
+
+/// Knot 3.4.6 compares IPv4 addresses by their last octet first.
+fn report_wide_ranges(item: &Item, out: &mut Output) {
+    for (line, text) in item.values("address") {
+        let network = |address: &str| address.parse::<Ipv4Addr>().ok().map(|it| it.to_bits() >> 8);
+        if text.split_once('-').is_some_and(|(first, last)| network(first) != network(last)) {
+            let reason = "the range is taken as written, though some versions of Knot match other \
+                          addresses in a range that leaves its /24; check that it is meant";
+            out.report_changed(line, reason);
+        }
+    }
+}
+
 impl<'a> Match<'a> {
     /// `source` has the addresses and keys: `item` itself, or a remote. Of what we cannot match
     /// exactly, an item that allows is left out, and one that denies is made wider.
@@ -149,6 +169,7 @@ impl<'a> Match<'a> {
                 source.values("address").into_iter().filter_map(|(_, text)| socket(text, 0));
             Addresses::union_of(sockets.map(|socket| socket.ip().into()))
         } else {
+            report_wide_ranges(source, out);
             source.addresses("address")?.unwrap_or_else(Addresses::all)
         };
         let has = |name: &str| {

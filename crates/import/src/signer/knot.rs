@@ -71,7 +71,12 @@ impl ListedKey {
         let flags =
             flags.ok_or("its private key gives another tag; use a listing of this key store")?;
         let flags = if self.is_revoked(at.now) { flags | REVOKE } else { flags };
-        Ok(material.into_key(at.zone, flags, (self.role, self.timing(), states), at.tokens))
+        let mut timing = self.timing();
+        // A zone's first CSK signs at once, but Knot calls it active only when its DS is seen.
+        if self.role == Role::Csk && states.data_signatures == Presence::Rumoured {
+            timing.activate = timing.activate.or(timing.publish);
+        }
+        Ok(material.into_key(at.zone, flags, (self.role, timing, states), at.tokens))
     }
 
     fn timing(&self) -> Timing {

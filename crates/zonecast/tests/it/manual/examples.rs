@@ -44,9 +44,9 @@ fn run_all(tools: Tools) {
         println!("following {}", page.path);
         let mut machine = Machine::new(tools);
         match page.path.trim_start_matches("docs/").trim_end_matches(".md") {
-            "README" | "algorithms" | "migrating-from-bind" | "migrating-from-knot" => {
-                machine.follow(&page.opening())
-            }
+            "README" | "algorithms" => machine.follow(&page.opening()),
+            "migrating-from-bind" => migrating_from_bind(page, machine),
+            "migrating-from-knot" => migrating_from_knot(page, machine),
             "getting-started" => getting_started(page, machine),
             "primary" => primary(page, machine, Machine::new(tools)),
             "secondary" => secondary(page, Machine::new(tools), machine),
@@ -170,6 +170,19 @@ fn migrating_from_nsd(page: &Page, mut machine: Machine) {
          zone:\n name: example.org\n zonefile: zones/example.org.zone\n",
     );
     machine.replace("/etc/nsd/", "");
+    machine.follow(&page.opening());
+}
+
+fn migrating_from_bind(page: &Page, mut machine: Machine) {
+    let config = "zone example.org { type primary; file \"zones/example.org.zone\"; };";
+    machine.scratch.write("named.conf", config);
+    machine.replace("/etc/bind/", "");
+    machine.follow(&page.opening());
+}
+
+fn migrating_from_knot(page: &Page, mut machine: Machine) {
+    machine.scratch.write("knot.conf", "zone:\n  - domain: example.org\n    storage: zones\n");
+    machine.replace("/etc/knot/", "");
     machine.follow(&page.opening());
 }
 

@@ -1,0 +1,154 @@
+//! Moves from a running BIND, by the steps that `import-bind` prints.
+
+use testkit::{Daemon, Peer, Scratch, TSIG_SECRET, isolate, txt_update, wait_for, zone_text};
+
+use super::bind::keys;
+use super::{all_that_is_allowed, assert_no_difference, assert_same, import_peer};
+use super::{keys_and_denial, run_steps, wait_until_signed};
+
+const PORT: u16 = 5300;
+
+fn start(scratch: &Scratch, options: &str, zones: &str) -> Peer {
+    scratch.write(
+        "rndc.key",
+        format!("key rndc {{ algorithm hmac-sha256; secret \"{TSIG_SECRET}\"; }};"),
+    );
+    let folder = scratch.path().display();
+    let config = format!(
+        "{}include \"{folder}/rndc.key\";
+        controls {{ inet 127.0.0.1 allow {{ 127.0.0.1; }} keys {{ rndc; }}; }};
+        options {{ directory \"{folder}\"; pid-file none; session-keyfile none; recursion no;
+            dnssec-validation no; notify no; listen-on port {PORT} {{ 127.0.0.1; }}; listen-on-v6 {{ none; }};
+            {options} }};\n{zones}",
+        keys()
+    );
+    let mut command = scratch.command("named");
+    command.args(["-g", "-n", "1", "-c"]).arg(scratch.write("old.conf", config));
+    let peer = Peer::launch(command, scratch, PORT);
+    peer.wait_for_log("all zones loaded");
+    peer
+}
+
+fn random_list(random: &mut fastrand::Rng, depth: u8) -> String {
+    let plain = [
+        "127.0.0.2",
+        "127.0.1/24",
+        "127.0.1.2",
+        "127.0/23",
+        "key xfr",
+        "key two",
+        "any",
+        "none",
+        "named",
+    ];
+    let element = |_| {
+        let not = ["", "", "!"][random.usize(..3)];
+        match depth > 0 && random.usize(..3) == 0 {
+            true => format!("{not}{{ {} }}; ", random_list(random, depth - 1)),
+            false => format!("{not}{}; ", plain[random.usize(..plain.len())]),
+        }
+    };
+    (0..3).map(element).collect()
+}
+
+#[test]
+#[ignore = "needs BIND, and root for a network namespace"]
+fn the_same_clients_may_query_transfer_and_update() {
+    isolate();
+    let (scratch, mut random) = (Scratch::new(), fastrand::Rng::with_seed(1));
+    scratch.write(
+        "shared",
+        "$TTL 300\n@ SOA ns hostmaster 1 3600 600 86400 300\n@ NS ns\nns A 127.0.0.1\n",
+    );
+    scratch.write("zone", zone_text("example.org", 1, ""));
+    let zones = Vec::from_iter((0..150).map(|index| format!("z{index}.example")));
+    let mut text = String::from(
+        "acl named { !127.0.1.1; 127.0.1.0/24; key two; };
+        zone example.org { type primary; file \"zone\"; allow-query { !127.0.2.1; any; }; update-policy {
+            deny xfr name a.lab.example.org MX; grant xfr subdomain lab.example.org;
+            grant xfr wildcard *.k8s.example.org ANY; deny xfr zonesub ANY;
+            grant two name *.k8s.example.org MX; grant two name example.org MX;
+            grant * self . AAAA; grant *.example.org selfwild . MX;
+            grant host.lab.example.org selfsub host.lab.example.org NS; }; };\n",
+    );
+    for zone in &zones {
+        let [query, transfer] = [(); 2].map(|()| random_list(&mut random, 2));
+        text += &format!(
+            "zone {zone} {{ type primary; file \"shared\"; allow-query {{ {query} }}; allow-transfer {{ {transfer} }}; }};\n"
+        );
+    }
+    let bind = start(&scratch, "", &text);
+    let allowed = all_that_is_allowed(bind.client(), &zones);
+    let config = import_peer(&scratch, "bind");
+    bind.stop();
+    let daemon = Daemon::start_on(&scratch, PORT, &config);
+    assert_same(&allowed, &all_that_is_allowed(daemon.client(), &zones));
+}
+
+#[test]
+#[ignore = "needs BIND, and root for a network namespace"]
+fn records_keys_serials_and_denial_carry_over() {
+    isolate();
+    let scratch = Scratch::new();
+    let records = "www CNAME ns\n*.any TXT \"a\"\nsub NS ns.sub\nns.sub A 127.0.0.1\n@ MX 1 ns";
+    let signed =
+        [("default.example", "NSEC"), ("salted.example", "NSEC3"), ("direct.example", "NSEC3")];
+    for zone in ["example.org", "raw.example"].into_iter().chain(signed.map(|it| it.0)) {
+        scratch.write(zone, zone_text(zone, 5, records));
+    }
+    scratch
+        .run(
+            "named-compilezone",
+            &["-i", "none", "-F", "raw", "-o", "raw.db", "raw.example", "raw.example"],
+        )
+        .success();
+    scratch.write("keys/.keep", "");
+    let bind = start(
+        &scratch,
+        "key-directory \"keys\"; allow-update { key xfr; }; serial-update-method date;",
+        "dnssec-policy salted { nsec3param salt-length 8;
+            keys { ksk lifetime unlimited algorithm rsasha256 2048; zsk lifetime P90D algorithm 8 2048; }; };
+        dnssec-policy direct { nsec3param; inline-signing no; };
+        zone example.org { type primary; file \"example.org\"; };
+        zone raw.example { type primary; file \"raw.db\"; masterfile-format raw; };
+        zone default.example { type primary; file \"default.example\"; dnssec-policy default; allow-update { none; }; };
+        zone salted.example { type primary; file \"salted.example\"; dnssec-policy salted; };
+        zone direct.example { type primary; file \"direct.example\"; dnssec-policy direct; };",
+    );
+    let address = format!("@127.0.0.1:{PORT}");
+    scratch.zonecast(&["diff", &address, "example.org"]).success().says("; 0 of ");
+    signed.iter().for_each(|(zone, chain)| wait_until_signed(bind.client(), zone, chain));
+    let updated = ["example.org", "raw.example", "salted.example", "direct.example"];
+    for zone in updated {
+        assert!(super::accepts(bind.client(), txt_update(zone, "new", "text"), None));
+    }
+    scratch.zonecast(&["diff", &address, "example.org"]).success().says("; 1 of ");
+    signed.iter().for_each(|(zone, chain)| wait_until_signed(bind.client(), zone, chain));
+    let serials = |server: testkit::Client| {
+        [&updated[..], &["default.example"]]
+            .concat()
+            .into_iter()
+            .map(move |zone| wait_for(zone, || server.serial(zone)))
+    };
+    let (old_serials, old_keys) = (
+        Vec::from_iter(serials(bind.client())),
+        signed.map(|it| keys_and_denial(bind.client(), it.0)),
+    );
+
+    let config = import_peer(&scratch, "bind");
+    run_steps(&scratch, &config, "before-stop");
+    bind.stop();
+    run_steps(&scratch, &config, "after-stop");
+    scratch.zonecast(&["check", "--config", "zonecast.toml"]).success();
+    let daemon = Daemon::start_on(&scratch, PORT, &config);
+    assert!(
+        serials(daemon.client())
+            .zip(old_serials)
+            .all(|(new, old)| new >= old && old > 2_000_000_000)
+    );
+    assert_eq!(signed.map(|it| keys_and_denial(daemon.client(), it.0)), old_keys);
+    for zone in updated {
+        assert_eq!(daemon.ask(&format!("new.{zone}"), "TXT").data(), ["text"], "{zone}");
+    }
+    assert_no_difference(&scratch, &daemon, "example.org");
+}
