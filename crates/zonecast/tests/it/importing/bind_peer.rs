@@ -3,12 +3,10 @@
 use testkit::{Daemon, Peer, Scratch, TSIG_SECRET, isolate, txt_update, wait_for, zone_text};
 
 use super::bind::keys;
+use super::{PORT, keys_and_denial, run_steps, wait_until_signed};
 use super::{all_that_is_allowed, assert_no_difference, assert_same, import_peer};
-use super::{keys_and_denial, run_steps, wait_until_signed};
 
-const PORT: u16 = 5300;
-
-fn start(scratch: &Scratch, options: &str, zones: &str) -> Peer {
+pub(super) fn start(scratch: &Scratch, options: &str, zones: &str) -> Peer {
     scratch.write(
         "rndc.key",
         format!("key rndc {{ algorithm hmac-sha256; secret \"{TSIG_SECRET}\"; }};"),

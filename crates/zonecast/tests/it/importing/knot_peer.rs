@@ -3,13 +3,11 @@
 use testkit::{Daemon, Peer, Scratch, isolate, txt_update, wait_for, zone_text};
 
 use super::knot::keys;
+use super::{PORT, keys_and_denial, run_steps, wait_until_signed};
 use super::{all_that_is_allowed, assert_no_difference, assert_same, import_peer};
-use super::{keys_and_denial, run_steps, wait_until_signed};
 
-const PORT: u16 = 5300;
-
-/// `rest` ends in the zones, of which `example.org` is one. They are in the scratch folder.
-fn start(scratch: &Scratch, sections: &str, rest: &str) -> Peer {
+/// `rest` goes on from the default template, and has the zone `example.org`.
+pub(super) fn start(scratch: &Scratch, sections: &str, rest: &str) -> Peer {
     let folder = scratch.path().display();
     let config = format!(
         "server:\n  listen: 127.0.0.1@{PORT}\n  rundir: \"{folder}\"\n  udp-workers: 1\n  automatic-acl: on\n\

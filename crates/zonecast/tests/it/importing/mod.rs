@@ -5,6 +5,7 @@ mod bind;
 mod bind_peer;
 mod knot;
 mod knot_peer;
+mod secondaries;
 mod update_rules;
 
 use std::env;
@@ -83,6 +84,8 @@ fn deletion(zone: &str, owner: &str, rtype: &str) -> Vec<u8> {
     [&header[..], &question(zone, "SOA", 1), &question(owner, rtype, 255), &[0; 6]].concat()
 }
 
+/// Where the old server answers in its private namespace, and then zonecast.
+const PORT: u16 = 5300;
 const KEYS: [&str; 3] = ["xfr", "two", "host.lab.example.org"];
 const SOURCES: [&str; 5] = ["127.0.0.1", "127.0.0.2", "127.0.1.1", "127.0.1.2", "127.0.2.1"];
 

@@ -1,0 +1,45 @@
+//! Moves a secondary from a running BIND or Knot. Its primary is a zonecast.
+
+use testkit::{Daemon, Scratch, Software, isolate, tsig_table, wait_until, zone_text};
+
+use super::{PORT, bind_peer, import_peer, knot_peer, run_steps};
+
+#[test]
+#[ignore = "needs BIND and Knot, and root for a network namespace"]
+fn a_secondary_starts_from_its_file_and_follows_its_primary() {
+    isolate();
+    for software in [Software::Bind, Software::Knot] {
+        let (scratch, upstream) = (Scratch::new(), Scratch::new());
+        upstream.write("zone", zone_text("example.org", 1, ""));
+        let zone = format!(
+            "[[zone]]\nname = 'example.org'\nfile = 'zone'\nallow-transfer = [{{ key = 'xfr' }}]\n\
+             notify = [{{ address = '127.0.0.1:{PORT}', key = 'xfr' }}]\n"
+        );
+        let mut primary = Daemon::start(&upstream, &(tsig_table() + &zone));
+        let port = primary.port();
+        let (server, peer) = if software == Software::Bind {
+            let zone = format!(
+                "server 127.0.0.1 {{ keys xfr; }}; zone example.org {{ type secondary;
+                    file \"example.org.zone\"; primaries port {port} {{ 127.0.0.1; }}; }};"
+            );
+            ("bind", bind_peer::start(&scratch, "", &zone))
+        } else {
+            let remote =
+                format!("remote:\n  - id: up\n    address: 127.0.0.1@{port}\n    key: xfr");
+            let zone = "zone:\n  - domain: example.org\n    master: up";
+            ("knot", knot_peer::start(&scratch, &remote, zone))
+        };
+        wait_until("the secondary's file", || scratch.join("example.org.zone").exists());
+        let config = import_peer(&scratch, server);
+        run_steps(&scratch, &config, "before-stop");
+        peer.stop();
+        primary.stop();
+        run_steps(&scratch, &config, "after-stop");
+
+        let daemon = Daemon::start_on(&scratch, PORT, &config);
+        daemon.client().wait_for_serial("example.org", 1);
+        upstream.write("zone", zone_text("example.org", 2, "www A 192.0.2.1"));
+        primary.restart();
+        daemon.client().wait_for_serial("example.org", 2);
+    }
+}
