@@ -210,5 +210,7 @@ fn has_serial_fallen(old: &Answer, new: &Answer) -> bool {
         let soa = answer.answer.iter().find(|record| record.rtype == Rtype::SOA)?;
         Soa::parse(&soa.rdata).map(|soa| soa.serial)
     };
-    serial(old).zip(serial(new)).is_some_and(|(old, new)| !(new == old || new > old))
+    serial(old)
+        .zip(serial(new))
+        .is_some_and(|(old, new)| new.partial_cmp(&old).is_none_or(|it| it.is_lt()))
 }
