@@ -150,7 +150,10 @@ impl Config {
 
     /// For `check`, and for the daemon's log.
     pub fn warnings(&self) -> impl Iterator<Item = Diagnostic> {
-        self.iterations_warning().into_iter().chain(self.api_warnings()).chain(self.update_warnings())
+        self.iterations_warning()
+            .into_iter()
+            .chain(self.api_warnings())
+            .chain(self.update_warnings())
     }
 
     /// One warning for the whole config, however many zones it concerns.

@@ -127,8 +127,11 @@ impl Metadata {
             sources.iter().map(|&from| UpdateRule {
                 from,
                 key: Some(key.clone()),
+                keys_below: None,
+                own_name: None,
                 names: None,
                 types: None,
+                except_types: Vec::new(),
                 deny: false,
             })
         });

@@ -28,7 +28,7 @@ impl ZoneManager {
         let committed = self.commit(apex, |zone| {
             let (settings, mut updated) = (zone.settings()?, UpdatedZone::new(zone.version()?));
             results = Vec::from_iter(requests.iter().map(|request| {
-                self.check_key(request)
+                self.check_key(request, settings)
                     .and_then(|()| {
                         check_update_access(settings, request.address, request.key_name())
                     })
@@ -71,14 +71,28 @@ impl ZoneManager {
         vec![committed.map(drop).map_err(|error| Rejected::new(rcode, error)); requests.len()]
     }
 
-    fn check_key(&self, request: &UpdateRequest) -> Result<(), &'static str> {
-        let is_current = |key: &Key| self.tsig_key(key.name()).is_some_and(|it| *it == *key);
-        request
-            .key
-            .iter()
-            .all(is_current)
-            .then_some(())
-            .ok_or("the client's key was removed or replaced")
+    fn check_key(
+        &self,
+        request: &UpdateRequest,
+        settings: &ZoneSettings,
+    ) -> Result<(), &'static str> {
+        let Some(key) = &request.key else { return Ok(()) };
+        if self.tsig_key(key.name()).is_none_or(|current| *current != *key) {
+            return Err("the client's key was removed or replaced");
+        }
+        // An account chooses its keys' names, so `keys-below` must not admit them.
+        let of_account = self
+            .tsig_keys
+            .load()
+            .get(key.name())
+            .is_some_and(|it| *it.key == *key && !it.stored.account.is_empty());
+        let is_named =
+            settings.allow_update.iter().any(|rule| rule.key.as_deref() == Some(key.name()));
+        if of_account && !is_named {
+            Err("allow-update does not list the client's key")
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -76,7 +76,7 @@ fn check_access(caller: &Caller, zone: &HostedZone, edit: &SetEdit) -> Result<()
     let (apex, SetEdit { owner, rtype, .. }) = (&zone.apex, edit);
     let is_denial = |rule: &UpdateRule| {
         rule.deny
-            && rule.key.is_none()
+            && (rule.key.is_none() && rule.keys_below.is_none() && rule.own_name.is_none())
             && rule.from.is_none()
             && rule.matches_record(apex, owner, *rtype)
     };

@@ -88,3 +88,16 @@ fn what_is_not_supported_is_refused() {
         ["SOA-EDIT-API", "X-NOTE"]
     );
 }
+
+#[test]
+fn an_account_cannot_name_a_key_into_the_operators_rules() {
+    let host = Host::with_zone("pattern = 'p'\n[pattern.p]\nallow-update = [{ keys-below = '.' }]");
+    let update =
+        || host.daemon.client().exchange(&txt_update("example.org", "t", "x")).unwrap()[3] & 15;
+    let key = json!({ "name": TSIG_NAME, "key": TSIG_SECRET, "account": "a" });
+    host.api.send("POST", "tsigkeys", &key).is(201);
+    assert_eq!(update(), 5);
+    host.api.delete("tsigkeys/xfr").is(204);
+    add_key(&host);
+    assert_eq!(update(), 0);
+}
