@@ -1,6 +1,6 @@
 //! What zonecast aims for, as ratios between figures.
 
-use crate::server::Subject::{self, Floor, Knot};
+use crate::server::Subject::{self, Floor, Knot, Powerdns};
 
 pub(crate) struct Mark {
     pub(crate) label: &'static str,
@@ -52,6 +52,7 @@ pub(crate) const GROUPS: &[(&str, &[Mark])] = &[
     ("Signing", SIGNING),
     ("The open internet", PRESSURE),
     ("Fleets", FLEETS),
+    ("The HTTP API", API),
     ("Zones larger than memory", BUDGET),
     ("AF_XDP", XDP),
     ("Toward the hardware's limit", LIMIT),
@@ -145,6 +146,17 @@ const FLEETS: &[Mark] = &[
     mark("a catalog of 100,000, empty to all served", "catalog.fill_s", BestPeer, Less(2.0)),
     mark("UPDATEs from 16 clients", "update.updates_per_s", BestPeer, More(2.0)),
     mark("20 upgrades: queries lost", "upgrade.lost_queries", Nothing, at_most(0.0)),
+];
+
+#[rustfmt::skip]
+const API: &[Mark] = &[
+    mark("zones created by 16 clients", "api.created_per_s", Same(Powerdns), More(10.0)),
+    mark("PATCHes from 16 clients", "api.patches_per_s", Same(Powerdns), More(10.0)),
+    mark("listing 100,000 zones", "api.list_s", Same(Powerdns), Less(5.0)),
+    mark("a PATCH among 100,000 zones, against one alone", "api.patch_ms", Own("api-alone.patch_ms"), at_most(2.0)),
+    mark("a PATCH in tld1m, against a small signed zone", "api-tld1m.patch_ms", Own("api-signed.patch_ms"), at_most(2.0)),
+    mark("queries lost meanwhile", "api.lost_queries", Nothing, at_most(0.0)),
+    mark("acknowledged changes lost to kill -9", "api.lost_changes", Nothing, at_most(0.0)),
 ];
 
 #[rustfmt::skip]

@@ -35,6 +35,9 @@ pub(crate) enum Subject {
     Nsd,
     Knot,
     Bind,
+    /// Only the row `api` runs it.
+    #[value(skip)]
+    Powerdns,
     /// What the kernel or the cryptography costs with no nameserver around it.
     #[value(skip)]
     Floor,
@@ -71,7 +74,7 @@ impl Subject {
                     .into(),
                 String::new(),
             ),
-            Self::Nsd | Self::Floor => Default::default(),
+            Self::Nsd | Self::Powerdns | Self::Floor => Default::default(),
         };
         Setup { ixfr: false, server_lines, zone_lines, ..Setup::default() }
     }
@@ -98,7 +101,7 @@ impl Subject {
             Self::Nsd => Some(Software::Nsd),
             Self::Knot => Some(Software::Knot),
             Self::Bind => Some(Software::Bind),
-            Self::Zonecast | Self::Baseline | Self::Floor => None,
+            Self::Zonecast | Self::Baseline | Self::Powerdns | Self::Floor => None,
         }
     }
 }
@@ -111,6 +114,7 @@ impl fmt::Display for Subject {
             Self::Nsd => "NSD",
             Self::Knot => "Knot",
             Self::Bind => "BIND",
+            Self::Powerdns => "PowerDNS",
             Self::Floor => "floor",
         })
     }

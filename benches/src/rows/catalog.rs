@@ -112,7 +112,7 @@ pub(super) fn consumer(harness: &Harness, subject: Subject, primary: u16) -> Set
                  default-primaries {{ 127.0.0.1 port {primary}; }} min-update-interval 0; }};"
             );
         }
-        Subject::Zonecast | Subject::Baseline | Subject::Floor => {
+        Subject::Zonecast | Subject::Baseline | Subject::Powerdns | Subject::Floor => {
             setup.zone_lines += "catalog = { role = 'consumer', pattern = 'common' }\n";
         }
     }

@@ -1,5 +1,6 @@
 //! The measurements, grouped so that each start of a server gives as many figures as it can.
 
+mod api;
 mod budget;
 mod capped;
 mod catalog;
@@ -102,6 +103,8 @@ pub(crate) const ROWS: &[Row] = &[
         reloads::after_updates,
         "Reloading a wholly changed zone, with and without updates",
     ),
+    row("api", api::many_zones, "Creating, patching and listing 100,000 zones, beside PowerDNS"),
+    row("api-tld1m", api::large_zone, "A PATCH in tld1m, against one in a small zone"),
     row("upgrade", updates::upgrade, "Upgrades under load"),
     row("latency", latency::during_reload, "Latency at rest and during a reload"),
     row("ramp", ramp::local, "The share answered against the offered rate"),

@@ -249,8 +249,8 @@ impl KeyStore for Machine {
     }
 
     /// No zone of the API is signed here, so none has keys.
-    fn retire_all(&self, _: &KeyLocation<'_>) -> Result<(), ZoneError> {
-        Ok(())
+    fn retire_all(&self, _: &KeyLocation<'_>) -> Result<Vec<PathBuf>, ZoneError> {
+        Ok(Vec::new())
     }
 
     fn append_to_log(&self, _: &Path, steps: &[LoggedStep]) -> Result<(), ZoneError> {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use config::{CatalogRole, Config};
+use config::{CatalogRole, Config, ZoneSettings};
 use diagnostic::Diagnostic;
 use parking_lot::MutexGuard;
 use wire::{Name, NameBuf};
@@ -83,7 +83,9 @@ impl ZoneManager {
             let of_api = of_api.map(|zone| ApiZone { pattern: Some(pattern.clone()), ..zone });
             let config = allows(&apex)
                 .and_then(|()| match &of_api {
-                    Some(zone) => self.api_config(&config, zone),
+                    Some(zone) => self
+                        .api_config(&config, zone)
+                        .and_then(|new| self.ensure_keys_stay(&apex, &new).map(|()| new)),
                     None => added_config(&config, &pattern, &mut configs),
                 })
                 .and_then(|config| seen.insert(apex.clone()).then_some(config).ok_or_else(twice));
@@ -128,6 +130,24 @@ impl ZoneManager {
         report.logged()
     }
 
+    fn ensure_keys_stay(&self, apex: &Name, new: &ZoneConfig) -> Result<(), Diagnostic> {
+        let folder =
+            |settings: &ZoneSettings| settings.dnssec.as_ref().map(|it| self.config().key_dir(it));
+        match self.settings(apex).and_then(|it| folder(&it)).zip(folder(&new.settings)) {
+            Some((old, new))
+                if old != new && !dnssec::KeyFolder::new(&new).has_keys(apex).unwrap_or(false) =>
+            {
+                let what = format!(
+                    "the zone's keys are in {}, and that pattern's in {}",
+                    old.display(),
+                    new.display()
+                );
+                Err(Diagnostic::error(what, "copy the zone's key files there first"))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn has_failed_to_load(&self, apex: &Name, config: &ZoneConfig) -> bool {
         !config.settings.is_secondary() && !self.has_loaded(apex)
     }
@@ -149,8 +169,8 @@ impl ZoneManager {
         }
     }
 
-    /// Another account may have taken the name of a TSIG key while the zone was deleted.
-    fn ensure_keys_are_own(&self, zone: &ApiZone) -> Result<(), ZoneError> {
+    /// For a zone that changes its account, or returns after another may have taken a key's name.
+    pub(crate) fn ensure_keys_are_own(&self, zone: &ApiZone) -> Result<(), ZoneError> {
         let (keys, metadata) = (self.tsig_keys.load(), Metadata::read(&zone.metadata)?);
         let is_foreign = |name: &&NameBuf| {
             keys.get(*name).is_some_and(|it| {
@@ -159,9 +179,11 @@ impl ZoneManager {
         };
         match metadata.keys().find(is_foreign) {
             Some(name) => {
-                let what =
-                    format!("the zone admits the key `{name}`, which is another account's now");
-                Err(ZoneError::refused(what, "delete that key first"))
+                let what = format!("the zone admits the key `{name}`, which is another account's");
+                Err(ZoneError::refused(
+                    what,
+                    "delete that key, or take it out of the zone's metadata",
+                ))
             }
             None => Ok(()),
         }

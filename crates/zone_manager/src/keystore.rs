@@ -56,8 +56,12 @@ pub trait KeyStore: Send + Sync {
     fn store(&self, folder: &Path, keys: &[&NewKey]) -> Result<(), ZoneError>;
     fn set_timing(&self, at: &KeyLocation<'_>, key: &Key, timing: Timing) -> Result<(), ZoneError>;
     fn retire_state_file(&self, at: &KeyLocation<'_>, key: &Key) -> Result<(), ZoneError>;
-    /// Puts all of the zone's keys where no later zone of that name finds them.
-    fn retire_all(&self, at: &KeyLocation<'_>) -> Result<(), ZoneError>;
+    /// Puts all of the zone's keys where no later zone of that name finds them, and gives their files.
+    fn retire_all(&self, at: &KeyLocation<'_>) -> Result<Vec<PathBuf>, ZoneError>;
+    /// Undoes [`Self::retire_all`].
+    fn reinstate(&self, _: &KeyLocation<'_>, _files: &[PathBuf]) -> Result<(), ZoneError> {
+        Ok(())
+    }
     /// A key's secret in BIND's format, unless it cannot leave the store.
     fn private_text(&self, _: &KeyLocation<'_>, _: &Key) -> Result<Option<String>, ZoneError> {
         Ok(None)
@@ -133,7 +137,11 @@ impl KeyStore for KeyFolders {
         self.folder(at.folder).retire_state_file(at.zone, key).map_err(plain)
     }
 
-    fn retire_all(&self, at: &KeyLocation<'_>) -> Result<(), ZoneError> {
+    fn reinstate(&self, at: &KeyLocation<'_>, files: &[PathBuf]) -> Result<(), ZoneError> {
+        self.folder(at.folder).import(files).map_err(plain)
+    }
+
+    fn retire_all(&self, at: &KeyLocation<'_>) -> Result<Vec<PathBuf>, ZoneError> {
         self.folder(at.folder).retire_all(at.zone).map_err(|it| ZoneError::GivenUp(it.to_string()))
     }
 

@@ -69,7 +69,14 @@ impl ZoneManager {
             return Err(ZoneError::refused(what, advice));
         }
         let warning = loss.map(|what| Diagnostic::warning(what, ""));
-        Ok((Proposal::new(Cause::Rollback, Revision::whole(version)), warning))
+        // The API may have unsigned the zone since.
+        let is_of_api =
+            zone.stored.metadata.listed_in.api().is_some_and(|it| !it.kind.is_secondary());
+        let revision = match is_of_api && version.is_signed() && zone.settings()?.dnssec.is_none() {
+            true => Revision::whole(self.store.stage(&dnssec::without_dnssec(&version))?.version()),
+            false => Revision::whole(version),
+        };
+        Ok((Proposal::new(Cause::Rollback, revision), warning))
     }
 
     pub fn set_serial(&self, apex: &Name, serial: Serial) -> Report {

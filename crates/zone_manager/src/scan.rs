@@ -161,8 +161,12 @@ impl Scan<'_> {
         self.manager.registry.write().reserve(self.config.zones.len());
         for zone in &self.config.zones {
             let config = configs.of(&zone.settings);
-            let was_private =
-                self.manager.zone_config(&zone.name).is_some_and(|it| it.is_private());
+            let holder = self.manager.zone_config(&zone.name);
+            if holder.as_ref().is_some_and(|it| it.kind == ConfigKind::Api) {
+                self.report.push(clash_with_api(&zone.name));
+                continue;
+            }
+            let was_private = holder.is_some_and(|it| it.is_private());
             let guarded = was_private.then(|| self.keep_catalog_private(&zone.name, &config));
             self.register_with_file(
                 &zone.name,
@@ -211,7 +215,13 @@ impl Scan<'_> {
             let is_removed = zone.metadata.provenance.removed_at.is_some();
             let is_private = zone.metadata.provenance.is_private;
             self.private.extend(is_private.then(|| apex.clone()));
-            let table = self.holder(&apex).filter(|config| config.kind == ConfigKind::ZoneTable);
+            let mut table =
+                self.holder(&apex).filter(|config| config.kind == ConfigKind::ZoneTable);
+            // At the start, only the store tells that the name is the API's.
+            if table.take_if(|_| zone.metadata.listed_in.api().is_some()).is_some() {
+                self.files.retain(|file| !file.known.contains(&apex));
+                self.report.push(clash_with_api(&apex));
+            }
             let of_private = table.as_ref().filter(|_| is_private);
             if let Some(guarded) = of_private.and_then(|it| self.keep_catalog_private(&apex, it)) {
                 self.register(&apex, &guarded);
@@ -578,6 +588,15 @@ impl Scan<'_> {
         manager.registry.write().source_problems = problems.collect();
         self.report
     }
+}
+
+/// The zone's records exist nowhere else, so a `[[zone]]` does not take it over.
+fn clash_with_api(apex: &Name) -> Outcome {
+    let what =
+        format!("the [[zone]] `{apex}` is passed over, since the API has made a zone of that name");
+    let advice =
+        "remove the table; or save `zonecast ctl dump` as its file, and run `delzone` first";
+    Outcome::failed(None, Diagnostic::error(what, advice))
 }
 
 /// Gives the work an order that no hash decides.

@@ -44,7 +44,7 @@ impl KeyStore for Keys {
         unreachable!("there is no policy")
     }
 
-    fn retire_all(&self, _: &KeyLocation<'_>) -> Result<(), ZoneError> {
+    fn retire_all(&self, _: &KeyLocation<'_>) -> Result<Vec<std::path::PathBuf>, ZoneError> {
         unreachable!("there is no API")
     }
 

@@ -106,10 +106,11 @@ impl KeyFolder {
     }
 
     /// Moves all of the zone's files into a new subfolder of `retired`, where nothing reads them.
-    pub fn retire_all(&self, zone: &Name) -> Result<(), Error> {
-        let stems = self.stems(zone)?;
+    /// Gives their new paths.
+    pub fn retire_all(&self, zone: &Name) -> Result<Vec<PathBuf>, Error> {
+        let (stems, mut moved) = (self.stems(zone)?, Vec::new());
         if stems.is_empty() {
-            return Ok(());
+            return Ok(moved);
         }
         let (parent, part) = (self.path().join("retired"), files::zone_part(zone));
         let mut names = (1..).map(|number| parent.join(format!("K{part}{number}")));
@@ -125,8 +126,9 @@ impl KeyFolder {
         for (stem, path) in others.chain(of_keys).filter(|(_, path)| path.exists()) {
             let to = folder.join(path.file_name().unwrap_or_default());
             new_files::rename(&self.listing, stem, &path, &to)?;
+            moved.push(to);
         }
-        Ok(())
+        Ok(moved)
     }
 
     /// A key's secret in BIND's format, without its times. A key in a token has none.

@@ -139,7 +139,8 @@ fn a_change_is_held_to_the_same_errors() {
     };
     assert_eq!(change("www A 192.0.2.1", "www CNAME a.net."), Ok(()));
     assert!(change("", "www CNAME a.net.").unwrap_err().contains("both a CNAME"));
-    assert!(change("@ NS ns.example.net.", "").unwrap_err().contains("no NS"));
+    // Only a file must have an NS.
+    assert_eq!(change("@ NS ns.example.net.", ""), Ok(()));
     assert!(change(HEAD, "").unwrap_err().contains("no SOA"));
     assert!(change("x A 192.0.2.1", "").unwrap_err().contains("does not have"));
 }

@@ -30,7 +30,7 @@ impl MetadataRequest {
 
 pub(super) async fn list(call: Call) -> Result {
     call.answer(|call, zones| {
-        let zone = zones.hosted_zone(&call.token, &call.zone()?)?;
+        let zone = zones.hosted_settings(&call.token, &call.zone()?)?;
         let kinds = zone.api().into_iter().flat_map(|it| &it.metadata);
         Ok(reply::json(&Vec::from_iter(kinds.map(|(kind, values)| entry(kind, values)))))
     })
@@ -39,7 +39,7 @@ pub(super) async fn list(call: Call) -> Result {
 
 pub(super) async fn read(call: Call) -> Result {
     call.answer(|call, zones| {
-        let zone = zones.hosted_zone(&call.token, &call.zone()?)?;
+        let zone = zones.hosted_settings(&call.token, &call.zone()?)?;
         Ok(reply::json(&entry(call.id(), values(&zone, call.id()))))
     })
     .await

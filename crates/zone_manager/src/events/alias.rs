@@ -87,21 +87,26 @@ impl Drop for Resolution {
         // One second more, so that the resolver's copy has expired, and it gives the whole TTL.
         let due = self.manager.steady_time() + wait.unwrap_or(retry) + 1;
         self.manager.edit_registry(|registry| {
-            let target = registry.aliases.finish(&self.target, due);
-            let mut is_news = target.failure != failure;
-            if let Some(cause) = failure.as_ref().filter(|_| is_news && self.manager.may_warn()) {
-                tracing::warn!("the ALIAS target `{}` cannot be resolved: {cause}", self.target);
-            }
-            target.failure = failure;
-            for (old, new) in target.sets.iter_mut().zip(&mut self.sets) {
-                if let Some(new) =
-                    new.take_if(|new| old.as_ref().is_none_or(|old| new.is_news_after(old)))
+            let mut zones = registry.aliases.finish(&self.target, due, |target| {
+                let mut is_news = target.failure != failure;
+                if let Some(cause) = failure.as_ref().filter(|_| is_news && self.manager.may_warn())
                 {
-                    (*old, is_news) = (Some(new), true);
+                    tracing::warn!(
+                        "the ALIAS target `{}` cannot be resolved: {cause}",
+                        self.target
+                    );
                 }
-            }
-            target.waiters.clear();
-            let mut zones = Vec::from_iter(target.zones.iter().filter(|_| is_news).cloned());
+                target.failure = failure;
+                for (old, new) in target.sets.iter_mut().zip(&mut self.sets) {
+                    if let Some(new) =
+                        new.take_if(|new| old.as_ref().is_none_or(|old| new.is_news_after(old)))
+                    {
+                        (*old, is_news) = (Some(new), true);
+                    }
+                }
+                target.waiters.clear();
+                Vec::from_iter(target.zones.iter().filter(|_| is_news).cloned())
+            });
             zones.sort_unstable_by(|a, b| a.as_bytes().cmp(b.as_bytes()));
             zones.iter().for_each(|apex| registry.schedule(apex, Event::Alias, 0));
         });

@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 
-use config::{Config, Token};
+use config::{Config, Token, ZoneSettings};
 use wire::{Name, NameArray, NameBuf, Record, Rtype, Serial, Soa};
-use zone::Zone;
+use zone::{Zone, ZoneRead};
 
-use super::cryptokeys::NewCryptokey;
+use super::cryptokeys::{MAX_KEYS, NewCryptokey};
 use super::edit::{EditedSets, SetEdit};
+use super::patch::ensure_not_denied;
+use super::read::KEY_TYPES;
 use super::{Caller, HostedZone};
 use crate::annotations::Annotations;
 use crate::api_metadata::SERIAL_POLICY;
@@ -51,15 +53,34 @@ impl ZoneManager {
         }
         let content = first_content(&apex, settings.kind, sets)?;
 
+        let is_unknown = keys.iter().any(|key| key.private_text.is_none());
+        if is_unknown || keys.len() > MAX_KEYS {
+            let what = format!("a new zone may bring {MAX_KEYS} keys, each with its `privatekey`");
+            return Err(ZoneError::refused(what, "have others made once it exists"));
+        }
+        settings.pattern = self.config().api.as_ref().and_then(|api| api.pattern.clone());
+        let folder = self.key_folder_of(&settings)?;
+        let has_active_key = keys.iter().any(|key| key.is_active);
+        let keys = keys
+            .iter()
+            .map(|key| folder.prepare(&apex, key, &[]))
+            .collect::<Result<Vec<_>, _>>()?;
+
         let (naming, config) = (self.naming.lock(), self.config());
-        fill_in(&config, &mut settings, is_signed, &keys)?;
+        fill_in(
+            &config,
+            &mut settings,
+            is_signed.or((!keys.is_empty()).then_some(false)),
+            has_active_key,
+        )?;
         let unset = ApiZone {
             account: caller.token.account.clone().unwrap_or_default(),
             ..ApiZone::default()
         };
-        self.check_settings(&caller.token, &unset, &settings)?;
+        self.check_settings(&caller.token, &apex, &unset, &settings)?;
         self.ensure_name_is_free(&caller.token, &apex, &settings.account)?;
         let zone_config = self.api_config(&config, &settings)?;
+        content.iter().try_for_each(|(zone, _)| check_content(zone, &zone_config.settings))?;
         if caller.is_dry_run {
             return Ok(());
         }
@@ -73,8 +94,11 @@ impl ZoneManager {
         drop(naming);
 
         let mut locked = self.read_locked(lock);
-        let created = (locked.as_mut().map_err(|error| error.clone()))
-            .and_then(|zone| self.commit_first_version(caller, zone, &settings, content, keys));
+        let created = (locked.as_mut().map_err(|error| error.clone())).and_then(|zone| {
+            folder.with_only(&apex, &keys, || {
+                self.commit_first_version(caller, zone, &settings, content)
+            })
+        });
         self.end_creation(&apex, &zone_config, created.is_ok());
         drop(locked);
         created?;
@@ -90,9 +114,7 @@ impl ZoneManager {
 
     /// `restore` brings the zone back, until its name is used again.
     pub fn delete_hosted_zone(&self, caller: &Caller, apex: &Name) -> Result<(), ZoneError> {
-        self.hosted_zone(&caller.token, apex)?;
-        let naming = self.naming.lock();
-        let (locked, zone) = self.lock_for(caller, apex)?;
+        let (naming, locked, zone) = self.lock_with_name(caller, apex)?;
         caller.ensure_manager()?;
         zone.ensure_made_by_api()?;
         if caller.is_dry_run {
@@ -117,16 +139,16 @@ impl ZoneManager {
         zone: &mut LockedZone<'_>,
         settings: &ApiZone,
         content: Option<(Zone, Annotations)>,
-        keys: Vec<NewCryptokey>,
     ) -> Result<(), ZoneError> {
-        let folder = self.key_folder_of(settings)?;
-        folder.retire_all(zone.apex())?;
-        keys.into_iter().try_for_each(|key| folder.add(zone.apex(), key).map(drop))?;
         let mut metadata =
             zone.stored.metadata.clone().listed(ListedIn::Api(settings.clone().into()));
         zone.config()?.record_privacy(&mut metadata);
         let action = match content {
-            None => Action::SetMetadata(metadata),
+            None => {
+                // `restore` would bring it back without its keys.
+                metadata.provenance.deleted = None;
+                Action::SetMetadata(metadata)
+            }
             Some((content, annotations)) => {
                 zone.stored.metadata = metadata;
                 Action::NewVersion(Proposal {
@@ -192,14 +214,14 @@ impl ZoneManager {
             zone.is_hidden()
                 || !(owner == account && token.covers_zone(&zone.apex, owner) || is_granted)
         };
-        let registry = self.registry.read();
+        let mut registry = self.registry.write();
         let above = apex.ancestors().find_map(|name| registry.get(name)).cloned();
-        let below = Vec::from_iter(
-            registry.zones.iter().flatten().filter(|it| it.apex.is_below(apex)).cloned(),
-        );
+        let below = registry.zones_below(apex);
         drop(registry);
         let is_taken = is_served
             || is_kept
+            // It would keep every other account out of a whole top-level domain.
+            || (apex.label_count() < 2 && !token.has_zone_list())
             || !token.covers_zone(apex, account)
             || above.is_some_and(|zone| is_others(&zone, true))
             || below.iter().any(|zone| is_others(zone, false));
@@ -219,17 +241,15 @@ fn fill_in(
     config: &Config,
     zone: &mut ApiZone,
     is_signed: Option<bool>,
-    keys: &[NewCryptokey],
+    has_active_key: bool,
 ) -> Result<(), ZoneError> {
-    zone.pattern = config.api.as_ref().and_then(|api| api.pattern.clone());
     let base = base_of(config, zone)?;
     let is_plain_primary = !zone.kind.is_secondary() && !zone.kind.is_catalog();
-    zone.signing =
-        match is_signed.unwrap_or(is_plain_primary && keys.is_empty() && base.dnssec.is_some()) {
-            _ if keys.iter().any(|key| key.is_active) => ApiSigning::OwnKeys,
-            true => ApiSigning::Policy,
-            false => ApiSigning::Off,
-        };
+    zone.signing = match is_signed.unwrap_or(is_plain_primary && base.dnssec.is_some()) {
+        _ if has_active_key => ApiSigning::OwnKeys,
+        true => ApiSigning::Policy,
+        false => ApiSigning::Off,
+    };
     if base.serial.is_none() {
         zone.metadata.entry(SERIAL_POLICY.into()).or_insert_with(|| vec!["DEFAULT".into()]);
     }
@@ -271,6 +291,21 @@ fn first_content(
         return Err(ZoneError::refused(what, "remove one of the two"));
     }
     Ok(Some((zone, sets.annotations(&[])?)))
+}
+
+/// What a PATCH could not add, a new zone cannot bring, but for its SOA and NS.
+fn check_content(zone: &Zone, settings: &ZoneSettings) -> Result<(), ZoneError> {
+    for (owner, rtype) in
+        zone.iter().flat_map(|node| node.rrsets().map(move |set| (node.owner, set.rtype())))
+    {
+        let is_apex = owner == zone.apex();
+        if is_apex && settings.dnssec.is_some() && KEY_TYPES.contains(&rtype) {
+            return Err(ZoneError::refused(format!("`{owner} {rtype}` is left to the signer"), ""));
+        } else if !(is_apex && matches!(rtype, Rtype::SOA | Rtype::NS)) {
+            ensure_not_denied(settings, zone.apex(), owner, rtype)?;
+        }
+    }
+    Ok(())
 }
 
 /// Its serial of 0 leaves the choice to the zone's policy.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use config::{Config, Dnssec, Token};
 use dnssec::{Algorithm, Dnskey, Key, KeySpec, NewKey, Role, State, Time, Timing};
 use wire::Name;
+use zone::ZoneRead;
 
 use super::{Caller, HostedZone};
 use crate::api_zone::{ApiSigning, ApiZone};
@@ -15,7 +16,7 @@ use crate::manager::ZoneManager;
 use crate::zone_config::base_of;
 
 /// The files of deleted keys count too, since every commit reads them.
-const MAX_KEYS: usize = 64;
+pub(super) const MAX_KEYS: usize = 64;
 const MANAGED: &str =
     "the zone's policy manages its keys; set the zone's `dnssec`, or run `zonecast ctl rollover`";
 
@@ -73,20 +74,44 @@ impl ZoneManager {
         apex: &Name,
         new: NewCryptokey,
     ) -> Result<u32, ZoneError> {
-        let id = self.configure_zone(caller, apex, |settings, zone| {
+        // Nothing is locked while the key is made, and so the checks come before and after.
+        let is_by_policy = |settings: &ApiZone, zone: &HostedZone| {
             let is_plain = new.is_active && new.algorithm.is_none() && new.private_text.is_none();
             if self.has_own_policy(settings)? && !zone.is_signed_here() && is_plain {
-                settings.signing = ApiSigning::Policy;
-                return Ok(None);
+                return Ok(true);
             }
             // A key that comes from elsewhere may start a zone's signing under any pattern.
             if settings.signing == ApiSigning::Policy || new.private_text.is_none() {
                 self.ensure_unmanaged(settings)?;
             }
+            Ok::<_, ZoneError>(false)
+        };
+        let zone = self.hosted_zone(&caller.token, apex)?;
+        caller.ensure_manager()?;
+        let folder = self.key_folder_of(zone.ensure_made_by_api()?)?;
+        let make = || folder.prepare(apex, &new, &folder.taken_tags(apex)?);
+        let key = (!is_by_policy(zone.ensure_made_by_api()?, &zone)?).then(make).transpose()?;
+        let id = self.configure_zone(caller, apex, |settings, zone| {
+            let is_by_policy = is_by_policy(settings, zone)?;
+            let node = zone.version().and_then(|it| it.node(apex));
+            let is_served = |new: &NewKey| {
+                node.iter().any(|it| Dnskey::all_at(it.view()).contains(&new.key.dnskey))
+            };
+            if zone.is_signed_elsewhere() && !key.as_ref().is_some_and(is_served) {
+                return Err(ZoneError::refused(
+                    "the zone is signed with other keys",
+                    "import those first",
+                ));
+            }
+            let Some(key) = key.filter(|_| !is_by_policy) else {
+                settings.signing = ApiSigning::Policy;
+                return Ok(None);
+            };
             if new.is_active || settings.signing == ApiSigning::Policy {
                 settings.signing = ApiSigning::OwnKeys;
+                zone.ensure_signable()?;
             }
-            self.key_folder_of(settings)?.add(apex, new).map(Some)
+            self.key_folder_of(settings)?.add(&key).map(|()| Some(id_of(&key.key.dnskey)))
         })?;
         let of_policy = || {
             self.cryptokeys(&caller.token, apex)
@@ -100,7 +125,7 @@ impl ZoneManager {
     }
 
     /// Without `flags`, which say whether it is active and published, the key is deleted. A zone
-    /// with no active key left becomes unsigned.
+    /// that loses its last active KSK or CSK becomes unsigned.
     pub fn set_cryptokey(
         &self,
         caller: &Caller,
@@ -110,7 +135,10 @@ impl ZoneManager {
     ) -> Result<(), ZoneError> {
         let (folder, key, timing) = self.configure_zone(caller, apex, |settings, zone| {
             let keys = self.listed_keys(zone)?;
-            let has_other = keys.iter().any(|(_, other)| other.id != id && other.is_active);
+            let is_zsk = keys.iter().any(|(_, it)| it.id == id && it.role == Role::Zsk);
+            let stands_in =
+                |it: &Cryptokey| it.id != id && it.is_active && (is_zsk || it.role != Role::Zsk);
+            let has_other = keys.iter().any(|(_, other)| stands_in(other));
             let (key, shown) = find(keys, id)?;
             let (now, folder) = (self.signer_time().now, self.key_folder_of(settings)?);
             if flags == Some((shown.is_active, shown.is_published)) {
@@ -120,14 +148,17 @@ impl ZoneManager {
                 Some(flags) => timing_for(flags, key.timing.explicit(), now)?,
                 None => Timing { inactive: Some(now), delete: Some(now), ..key.timing.explicit() },
             };
-            if !has_other && timing.state(now) != State::Active {
+            if shown.is_active && !has_other && timing.state(now) != State::Active {
                 // Its times change only once the zone is unsigned, which may yet be refused.
                 settings.signing = ApiSigning::Off;
                 return Ok((folder, key, Some(timing)));
             } else if settings.signing == ApiSigning::Policy {
                 self.ensure_unmanaged(settings)?;
             }
-            settings.signing = ApiSigning::OwnKeys;
+            if timing.state(now) == State::Active || settings.signing != ApiSigning::Off {
+                settings.signing = ApiSigning::OwnKeys;
+                zone.ensure_signable()?;
+            }
             folder.set_timing(apex, &key, timing)?;
             Ok((folder, key, None))
         })?;
@@ -141,7 +172,7 @@ impl ZoneManager {
         caller.ensure_manager()?;
         match zone.ensure_made_by_api()? {
             settings if settings.signing == ApiSigning::Off => {
-                self.key_folder_of(settings)?.retire_all(apex)
+                self.key_folder_of(settings)?.with_only(apex, &[], || Ok(()))
             }
             _ => Ok(()),
         }
@@ -209,46 +240,73 @@ impl ZoneManager {
 }
 
 impl ZoneKeyFolder<'_> {
-    pub(super) fn retire_all(&self, apex: &Name) -> Result<(), ZoneError> {
-        self.manager.environment.keys.retire_all(&location(apex, &self.path, &self.config, None))
+    /// Runs `work` with `keys` in place of those that the name has had. If it fails, those return.
+    pub(super) fn with_only(
+        &self,
+        apex: &Name,
+        keys: &[NewKey],
+        work: impl FnOnce() -> Result<(), ZoneError>,
+    ) -> Result<(), ZoneError> {
+        let (store, at) =
+            (&self.manager.environment.keys, location(apex, &self.path, &self.config, None));
+        let retired = store.retire_all(&at)?;
+        let result = keys.iter().try_for_each(|key| self.add(key)).and_then(|()| work());
+        if let Some(folder) = retired.first().and_then(|it| it.parent()) {
+            match result
+                .is_err()
+                .then(|| store.retire_all(&at).and_then(|_| store.reinstate(&at, &retired)))
+            {
+                Some(Ok(())) => {}
+                _ => {
+                    tracing::info!(zone = %apex, "the keys that the name had are in {}", folder.display())
+                }
+            }
+        }
+        result
     }
 
-    pub(super) fn add(&self, apex: &Name, new: NewCryptokey) -> Result<u32, ZoneError> {
-        let (store, present) = (&self.manager.environment.keys, self.load(apex)?);
-        if present.len() >= MAX_KEYS {
-            let what = format!("a zone may have {MAX_KEYS} keys, the deleted ones included");
-            return Err(ZoneError::refused(
-                what,
-                "the operator must move some of their files away",
-            ));
-        }
+    /// Reads or makes a key, which may take seconds. Nothing is stored.
+    pub(super) fn prepare(
+        &self,
+        apex: &Name,
+        new: &NewCryptokey,
+        taken: &[u16],
+    ) -> Result<NewKey, ZoneError> {
         let (role, now) = (new.role, self.manager.signer_time().now);
-        let timing = timing_for(
-            (new.is_active, new.is_published),
-            Timing { created: Some(now), ..Timing::default() },
-            now,
-        )?;
-        let taken = Vec::from_iter(present.iter().map(|key| key.dnskey.tag()));
-        let key = match &new.private_text {
-            Some(text) => NewKey::from_private_text(apex, text, role, timing).map_err(|why| {
-                ZoneError::refused(format!("the private key cannot be used: {why}"), "")
-            })?,
-            None => {
-                let algorithm = new.algorithm.unwrap_or(self.table.algorithm);
-                let bits = new.bits.or(self.table.bits_for(role)).filter(|_| algorithm.is_rsa());
-                let at = location(apex, &self.path, &self.config, self.table.hsm_for(role));
-                store.generate(
-                    &at,
-                    KeySpec { algorithm, bits, role, timing, token: None },
-                    &taken,
-                )?
+        let created = Timing { created: Some(now), ..Timing::default() };
+        let timing = timing_for((new.is_active, new.is_published), created, now)?;
+        if let Some(text) = &new.private_text {
+            let unusable =
+                |why| ZoneError::refused(format!("the private key cannot be used: {why}"), "");
+            return NewKey::from_private_text(apex, text, role, timing).map_err(unusable);
+        }
+        let algorithm = new.algorithm.unwrap_or(self.table.algorithm);
+        let bits = new.bits.or(self.table.bits_for(role)).filter(|_| algorithm.is_rsa());
+        let at = location(apex, &self.path, &self.config, self.table.hsm_for(role));
+        self.manager.environment.keys.generate(
+            &at,
+            KeySpec { algorithm, bits, role, timing, token: None },
+            taken,
+        )
+    }
+
+    /// The tags of a zone that has room for another key.
+    fn taken_tags(&self, apex: &Name) -> Result<Vec<u16>, ZoneError> {
+        let tags = Vec::from_iter(self.load(apex)?.iter().map(|key| key.dnskey.tag()));
+        let what = || format!("a zone may have {MAX_KEYS} keys, the deleted ones included");
+        match tags.len() < MAX_KEYS {
+            true => Ok(tags),
+            false => {
+                Err(ZoneError::refused(what(), "the operator must move some of their files away"))
             }
-        };
-        if taken.contains(&key.key.dnskey.tag()) {
+        }
+    }
+
+    fn add(&self, new: &NewKey) -> Result<(), ZoneError> {
+        if self.taken_tags(&new.zone)?.contains(&new.key.dnskey.tag()) {
             return Err(ZoneError::Exists("the zone has had a key with this tag already"));
         }
-        store.store(&self.path, &[&key])?;
-        Ok(id_of(&key.key.dnskey))
+        self.manager.environment.keys.store(&self.path, &[new])
     }
 
     fn load(&self, apex: &Name) -> Result<Vec<Key>, ZoneError> {

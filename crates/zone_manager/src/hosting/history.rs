@@ -1,13 +1,16 @@
 //! A zone's versions through the API: the list, the difference of two, and the way back.
 
+use std::collections::HashSet;
+
 use config::Token;
 use snapshot::ZoneVersion;
-use wire::{Name, Record, Serial};
+use wire::{Name, Record, Rtype, Serial};
 use zone::{Changeset, ZoneRead};
 
 use super::patch::ensure_records_may_change;
 use super::read::HostedZone;
 use super::{Caller, Changed};
+use crate::alias::ADDRESS_TYPES;
 use crate::commit::Action;
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
@@ -25,7 +28,7 @@ fn difference(
     new: &ZoneVersion,
 ) -> Result<Changeset, ZoneError> {
     let [old, new]: [Box<dyn ZoneRead>; 2] = [old, new].map(|version| -> Box<dyn ZoneRead> {
-        match zone.is_signed_here() {
+        match zone.is_signed_here() || zone.api().is_some_and(|it| !it.kind.is_secondary()) {
             true => Box::new(dnssec::without_dnssec(version)),
             false => Box::new(version),
         }
@@ -39,9 +42,14 @@ fn difference(
     let Changeset { mut removed, mut added } =
         Changeset::between_within(&&*old, &&*new, MAX_DIFFERENCE).ok_or_else(too_large)?;
     for (records, version) in [(&mut removed, old), (&mut added, new)] {
-        let is_derived = |it: &Record| {
-            version.node(&it.owner).is_some_and(|node| zone.is_derived(node.view(), it.rtype))
-        };
+        let has_alias =
+            |owner: &Name| version.node(owner).is_some_and(|node| node.view().has(Rtype::ALIAS));
+        let is_address = |it: &&Record| ADDRESS_TYPES.contains(&it.rtype);
+        let owners = HashSet::<_>::from_iter(records.iter().filter(is_address).map(|it| &it.owner));
+        let aliases =
+            HashSet::<_>::from_iter(owners.into_iter().filter(|it| has_alias(it)).cloned());
+        let is_derived =
+            |it: &Record| zone.is_derived(&it.owner, it.rtype, aliases.contains(&it.owner));
         records.retain(|it| token.covers_set(&zone.apex, &it.owner, it.rtype) && !is_derived(it));
     }
     Ok(Changeset { removed, added })
@@ -50,10 +58,10 @@ fn difference(
 impl ZoneManager {
     /// Newest first.
     pub fn hosted_history(&self, token: &Token, apex: &Name) -> Result<Vec<Version>, ZoneError> {
-        self.hosted_zone(token, apex)?;
-        let _unchanging = self.lock_zone(apex)?;
-        self.hosted_zone(token, apex)?;
-        self.history(apex)
+        self.hosted_settings(token, apex)?;
+        let versions = self.history(apex)?;
+        // The name may have passed to another account meanwhile.
+        self.hosted_zone(token, apex).map(|_| versions)
     }
 
     /// By default `to` is the served version, and `from` the one before `to`.
@@ -65,8 +73,7 @@ impl ZoneManager {
         to: Option<Serial>,
     ) -> Result<Changeset, ZoneError> {
         self.hosted_zone(token, apex)?;
-        let unchanging = self.lock_zone(apex)?;
-        let (zone, history) = (self.hosted_zone(token, apex)?, self.store.history(apex));
+        let (history, zone) = (self.store.history(apex), self.hosted_zone(token, apex)?);
         let find = |serial| history.iter().rposition(|step| step.serial == serial);
         let to = to.map_or(history.len().checked_sub(1), find);
         let from = from.map_or(to.and_then(|it| it.checked_sub(1)), find);
@@ -75,7 +82,6 @@ impl ZoneManager {
             version.transpose()?.flatten().ok_or(ZoneError::Missing("version in the history"))
         };
         let (old, new) = (version(from)?, version(to)?);
-        drop(unchanging);
         difference(&zone, token, &old, &new)
     }
 

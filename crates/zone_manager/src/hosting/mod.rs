@@ -11,8 +11,10 @@ mod settings;
 mod tsig_keys;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use config::Token;
+use parking_lot::MutexGuard;
 use transfer::refresh_queue::Trigger;
 use wire::Name;
 use zone::Changeset;
@@ -25,6 +27,8 @@ use crate::commit::LockedZone;
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
 
+/// Enough for the syncs of a few other requests.
+const NAMING_PATIENCE: Duration = Duration::from_millis(50);
 const READ_ONLY: &str = "the token is read-only";
 const NOT_A_MANAGER: &str = "the token may not create, delete or configure zones";
 
@@ -50,7 +54,7 @@ impl Caller {
         Some(format!("token {}", self.token.name))
     }
 
-    fn ensure_manager(&self) -> Result<(), ZoneError> {
+    pub fn ensure_manager(&self) -> Result<(), ZoneError> {
         self.token.may_manage_zones().then_some(()).ok_or(ZoneError::forbidden(NOT_A_MANAGER))
     }
 
@@ -74,6 +78,25 @@ impl ZoneManager {
         let is_begun =
             self.edit_registry(|it| it.begin_refresh(apex, Trigger::Operator { force: true }));
         is_begun.then_some(()).ok_or(ZoneError::NotAllowed("the zone is no secondary"))
+    }
+
+    /// Also takes `naming`, which must not be held through the wait for a busy zone. That is against
+    /// the order of the locks, so the zone is let go whenever `naming` does not come at once.
+    fn lock_with_name(
+        &self,
+        caller: &Caller,
+        apex: &Name,
+    ) -> Result<(MutexGuard<'_, ()>, LockedZone<'_>, HostedZone), ZoneError> {
+        loop {
+            let (locked, _) = self.lock_for(caller, apex)?;
+            if let Some(naming) = self.naming.try_lock_for(NAMING_PATIENCE) {
+                // A scan may have given it other settings since it was locked.
+                let locked = self.read_locked(locked.lock)?;
+                return Ok((naming, locked, self.hosted_zone(&caller.token, apex)?));
+            }
+            drop(locked);
+            drop(self.naming.lock());
+        }
     }
 
     /// Locks a zone that the caller may change in some way.

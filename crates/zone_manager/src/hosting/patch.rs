@@ -1,6 +1,6 @@
 //! A PATCH: one changeset on the path of an UPDATE, with its comments and disabled records.
 
-use config::UpdateRule;
+use config::{UpdateRule, ZoneSettings};
 use wire::{Name, Rtype};
 
 use super::edit::{EditedSets, SetEdit};
@@ -74,23 +74,29 @@ pub(super) fn ensure_records_may_change(zone: &HostedZone) -> Result<(), ZoneErr
 
 fn check_access(caller: &Caller, zone: &HostedZone, edit: &SetEdit) -> Result<(), ZoneError> {
     let (apex, SetEdit { owner, rtype, .. }) = (&zone.apex, edit);
-    let is_denial = |rule: &UpdateRule| {
-        rule.deny
-            && (rule.key.is_none() && rule.keys_below.is_none() && rule.own_name.is_none())
-            && rule.from.is_none()
-            && rule.matches_record(apex, owner, *rtype)
-    };
     if owner.is_within(apex) && !caller.token.covers_set(apex, owner, *rtype) {
-        Err(ZoneError::Forbidden(
-            format!("`{owner} {rtype}` is outside the token's `names` and `types`").into(),
-        ))
-    } else if zone.settings.allow_update.iter().any(is_denial) {
-        Err(ZoneError::Forbidden(
-            format!("`{owner} {rtype}` is denied to everyone by `allow-update`").into(),
-        ))
+        let why = format!("`{owner} {rtype}` is outside the token's `names` and `types`");
+        return Err(ZoneError::Forbidden(why.into()));
     } else if zone.is_signers(owner, *rtype) {
-        Err(edit.refusal("is left to the signer", ""))
-    } else {
-        Ok(())
+        return Err(edit.refusal("is left to the signer", ""));
+    }
+    ensure_not_denied(&zone.settings, apex, owner, *rtype)
+}
+
+pub(super) fn ensure_not_denied(
+    settings: &ZoneSettings,
+    apex: &Name,
+    owner: &Name,
+    rtype: Rtype,
+) -> Result<(), ZoneError> {
+    let is_for_everyone = |rule: &&UpdateRule| {
+        matches!(rule, UpdateRule { from: None, key: None, keys_below: None, own_name: None, .. })
+    };
+    let mut rules = settings.allow_update.iter().filter(is_for_everyone);
+    match rules.any(|rule| rule.deny && rule.matches_record(apex, owner, rtype)) {
+        true => Err(ZoneError::Forbidden(
+            format!("`{owner} {rtype}` is denied to everyone by `allow-update`").into(),
+        )),
+        false => Ok(()),
     }
 }

@@ -1,6 +1,6 @@
 //! Zones and their record sets as the API shows them: without what the signer and ALIAS derive.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use config::{CatalogRole, Token, ZoneSettings};
@@ -17,6 +17,8 @@ use crate::manager::ZoneManager;
 use crate::metadata::StoredZone;
 use crate::proposal::Cause;
 use crate::zone_config::ZoneConfig;
+
+pub(super) const KEY_TYPES: [Rtype; 3] = [Rtype::DNSKEY, Rtype::CDS, Rtype::CDNSKEY];
 
 /// A zone as last committed.
 pub struct HostedZone {
@@ -56,6 +58,14 @@ impl ZoneManager {
         let sequence = self.store.last_sequence(apex, &Cause::automatic()).unwrap_or(0);
         let zone = self.as_hosted(token, NameBuf::from(&*apex.to_lowercase()), self.stored(apex)?);
         zone.map(|zone| HostedZone { sequence, ..zone }).ok_or(ZoneError::Unknown)
+    }
+
+    /// The same for what is not a record, and so is outside any `names` and `types`.
+    pub fn hosted_settings(&self, token: &Token, apex: &Name) -> Result<HostedZone, ZoneError> {
+        let zone = Some(self.hosted_zone(token, apex)?).filter(|_| token.sees_all_records());
+        zone.ok_or(ZoneError::forbidden(
+            "the token may read only the sets in its `names` and `types`",
+        ))
     }
 
     /// All that the token sees, in no order. They have no ETag.
@@ -115,6 +125,24 @@ impl HostedZone {
         self.stored.metadata.signing.renewal().is_some()
     }
 
+    pub fn is_signed_elsewhere(&self) -> bool {
+        !self.is_signed_here() && self.version().is_some_and(ZoneVersion::is_signed)
+    }
+
+    /// Signing an unsigned primary would replace its own key records.
+    pub(super) fn ensure_signable(&self) -> Result<(), ZoneError> {
+        let version =
+            self.version().filter(|_| !self.is_signed_here() && !self.settings.is_secondary());
+        let apex = version.and_then(|it| it.node(&self.apex));
+        match KEY_TYPES.into_iter().find(|&rtype| apex.iter().any(|it| it.view().has(rtype))) {
+            Some(rtype) => Err(ZoneError::refused(
+                format!("the signer would replace `{} {rtype}`", self.apex),
+                "delete it first",
+            )),
+            None => Ok(()),
+        }
+    }
+
     /// When a secondary last heard from a primary, in seconds since 1970.
     pub fn refreshed_at(&self) -> Option<u64> {
         self.stored.timers.filter(|_| self.settings.is_secondary()).map(|it| it.refreshed_at)
@@ -140,9 +168,7 @@ impl HostedZone {
     pub(super) fn is_signers(&self, owner: &Name, rtype: Rtype) -> bool {
         match rtype {
             Rtype::RRSIG | Rtype::NSEC | Rtype::NSEC3 | Rtype::NSEC3PARAM => self.is_signed_here(),
-            Rtype::DNSKEY | Rtype::CDS | Rtype::CDNSKEY => {
-                self.is_signed_here() && *owner == *self.apex
-            }
+            _ if KEY_TYPES.contains(&rtype) => self.is_signed_here() && *owner == *self.apex,
             Rtype::ZONEMD => {
                 self.stored.metadata.provenance.has_generated_zonemd && *owner == *self.apex
             }
@@ -150,9 +176,9 @@ impl HostedZone {
         }
     }
 
-    pub(super) fn is_derived(&self, node: Node<'_>, rtype: Rtype) -> bool {
-        self.is_signers(node.owner, rtype)
-            || (self.resolves_aliases && ADDRESS_TYPES.contains(&rtype) && node.has(Rtype::ALIAS))
+    pub(super) fn is_derived(&self, owner: &Name, rtype: Rtype, has_alias: bool) -> bool {
+        self.is_signers(owner, rtype)
+            || (has_alias && self.resolves_aliases && ADDRESS_TYPES.contains(&rtype))
     }
 }
 
@@ -187,6 +213,7 @@ impl ZoneContent {
         }
     }
 
+    /// In the order of their types.
     pub fn sets_at(&self, owner: &Name) -> Vec<RecordSet> {
         let version = self.zone.version().filter(|_| owner.is_within(&self.zone.apex));
         let (node, mut sets) = (version.and_then(|it| it.node(owner)), Vec::new());
@@ -198,41 +225,35 @@ impl ZoneContent {
 
     /// Takes the node's own annotations from the start of `annotations`.
     fn add_sets(&self, node: Node<'_>, annotations: &mut &[Annotation], sets: &mut Vec<RecordSet>) {
-        let start = sets.len();
         let is_shown = |rtype| self.token.covers_set(&self.zone.apex, node.owner, rtype);
-        let mut set_of = |rtype, ttl| {
-            let at = sets[start..].iter().position(|set| set.rtype == rtype).map(|at| start + at);
-            let new = || RecordSet::empty(node.owner, rtype, ttl);
-            at.unwrap_or_else(|| {
-                sets.push(new());
-                sets.len() - 1
-            })
-        };
-        let served = node
-            .rrsets()
-            .filter(|set| is_shown(set.rtype()) && !self.zone.is_derived(node, set.rtype()));
-        let served = Vec::from_iter(served.map(|set| (set_of(set.rtype(), set.ttl), set)));
-        let own = annotations
-            .split_off(..annotations.iter().take_while(|it| *it.owner == *node.owner).count());
-        let own = own.unwrap_or_default().iter().filter(|it| is_shown(it.rtype));
-        let own = Vec::from_iter(own.map(|it| (set_of(it.rtype, it.ttl), it)));
-        for (at, set) in served {
-            sets[at]
+        let (mut by_type, has_alias) = (BTreeMap::new(), node.has(Rtype::ALIAS));
+        let is_derived = |rtype| self.zone.is_derived(node.owner, rtype, has_alias);
+        for set in node.rrsets().filter(|set| is_shown(set.rtype()) && !is_derived(set.rtype())) {
+            let shown = by_type
+                .entry(set.rtype())
+                .or_insert_with(|| RecordSet::empty(node.owner, set.rtype(), set.ttl));
+            shown
                 .records
                 .extend(set.rdatas().map(|it| SetRecord { rdata: it.into(), is_disabled: false }));
         }
-        for (at, annotation) in own {
-            let set = &mut sets[at];
-            set.comments.clone_from(&annotation.comments);
-            // An UPDATE or a rollback may have brought a disabled record back.
-            let enabled = set.canonical_rdatas();
-            let disabled = annotation
-                .disabled
-                .iter()
-                .filter(|it| !enabled.contains(&*rdata::canonical(annotation.rtype, it)));
-            set.records
-                .extend(disabled.map(|it| SetRecord { rdata: it.clone(), is_disabled: true }));
+        let own = annotations.iter().take_while(|it| *it.owner == *node.owner).count();
+        for Annotation { rtype, ttl, disabled, comments, .. } in
+            annotations.split_off(..own).unwrap_or_default()
+        {
+            if is_shown(*rtype) {
+                let set = by_type
+                    .entry(*rtype)
+                    .or_insert_with(|| RecordSet::empty(node.owner, *rtype, *ttl));
+                set.comments.clone_from(comments);
+                // An UPDATE or a rollback may have brought a disabled record back.
+                let enabled = set.canonical_rdatas();
+                let disabled =
+                    disabled.iter().filter(|it| !enabled.contains(&*rdata::canonical(*rtype, it)));
+                set.records
+                    .extend(disabled.map(|it| SetRecord { rdata: it.clone(), is_disabled: true }));
+            }
         }
+        sets.extend(by_type.into_values());
     }
 }
 

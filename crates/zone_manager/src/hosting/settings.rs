@@ -7,7 +7,7 @@ use wire::Name;
 use super::{Caller, HostedZone};
 use crate::alias::find_aliases;
 use crate::api_metadata::{Metadata, PRIMARY_KEY, SOURCE};
-use crate::api_zone::{ApiSigning, ApiZone};
+use crate::api_zone::{ApiDenial, ApiSigning, ApiZone};
 use crate::commit::{Action, LockedZone};
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
@@ -17,6 +17,10 @@ use crate::zone_config::{ConfigKind, ZoneConfig};
 
 const MAX_ACCOUNT_LEN: usize = 255;
 const MAX_PRIMARIES: usize = 64;
+/// A hash takes 33 of a name's 255 bytes.
+const MAX_NSEC3_APEX_LEN: usize = 222;
+/// BIND's limit, the lowest of the common resolvers.
+const MAX_ITERATIONS: u16 = 50;
 
 impl ZoneManager {
     /// Stores what `edit` makes of the settings, and returns once they are in force.
@@ -26,9 +30,7 @@ impl ZoneManager {
         apex: &Name,
         edit: impl FnOnce(&mut ApiZone, &HostedZone) -> Result<T, ZoneError>,
     ) -> Result<T, ZoneError> {
-        self.hosted_zone(&caller.token, apex)?;
-        let naming = self.naming.lock();
-        let (mut locked, zone) = self.lock_for(caller, apex)?;
+        let (naming, mut locked, zone) = self.lock_with_name(caller, apex)?;
         caller.ensure_manager()?;
         let old = zone.ensure_made_by_api()?;
         if locked.config()?.kind != ConfigKind::Api {
@@ -37,7 +39,10 @@ impl ZoneManager {
         let mut new = old.clone();
         let result = edit(&mut new, &zone)?;
         new.metadata.retain(|_, values| !values.is_empty());
-        self.check_settings(&caller.token, old, &new)?;
+        self.check_settings(&caller.token, apex, old, &new)?;
+        if new.account != old.account {
+            self.ensure_keys_are_own(&new)?;
+        }
         check_transition(&zone, old, &new)?;
         let config = self.api_config(&self.config(), &new)?;
         if caller.is_dry_run {
@@ -94,6 +99,7 @@ impl ZoneManager {
     pub(super) fn check_settings(
         &self,
         token: &Token,
+        apex: &Name,
         old: &ApiZone,
         new: &ApiZone,
     ) -> Result<(), ZoneError> {
@@ -116,6 +122,20 @@ impl ZoneManager {
                 "a zone may have {MAX_PRIMARIES} primaries, and an account of {MAX_ACCOUNT_LEN} bytes"
             );
             return Err(ZoneError::refused(what, ""));
+        }
+        if let ApiDenial::Nsec3(chain) = &new.denial
+            && new.denial != old.denial
+        {
+            if apex.as_bytes().len() > MAX_NSEC3_APEX_LEN {
+                return Err(ZoneError::refused(
+                    "the zone's name leaves no room for an NSEC3 hash",
+                    "",
+                ));
+            } else if token.has_scope() && chain.iterations > MAX_ITERATIONS {
+                let what =
+                    format!("resolvers do not validate over {MAX_ITERATIONS} NSEC3 iterations");
+                return Err(ZoneError::refused(what, "give 0 (RFC 9276 §3.1)"));
+            }
         }
         if let Some(catalog) = new.catalog.as_ref().filter(|_| concerns_catalog) {
             let is_producer = self
@@ -156,11 +176,18 @@ fn check_transition(zone: &HostedZone, old: &ApiZone, new: &ApiZone) -> Result<(
         )
     } else if old.kind.is_secondary() && !new.kind.is_secondary() && zone.version().is_none() {
         ("the zone has not been transferred yet, so it would be empty", "wait for its primary")
+    } else if old.kind.is_secondary() && !new.kind.is_secondary() && zone.is_signed_elsewhere() {
+        (
+            "the primary signs the zone, and nobody would renew its signatures",
+            "import its keys first, or create the zone anew from an export",
+        )
     } else if new.signing == ApiSigning::Off && has_ds {
         (
             "the parent has a DS for the zone, so resolvers would reject it unsigned",
             "have the DS removed first",
         )
+    } else if old.signing == ApiSigning::Off && new.signing != ApiSigning::Off {
+        return zone.ensure_signable();
     } else {
         return Ok(());
     };

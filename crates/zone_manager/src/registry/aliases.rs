@@ -1,5 +1,6 @@
 //! The targets of all ALIAS records. Each is asked for once, however many zones name it.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tokio::sync::oneshot;
@@ -7,16 +8,29 @@ use wire::{Name, NameBuf};
 
 use crate::alias::AddressSet;
 
-/// Each has a socket for a round trip, or for some seconds if the resolver is down.
-const MAX_RESOLUTIONS: usize = 64;
+/// Targets wait apart by how they last fared, so that dead ones cannot hold up those that work.
+#[derive(Clone, Copy)]
+enum Standing {
+    Resolved,
+    New,
+    Failing,
+}
+
+/// Resolutions at once, by standing. Each has two sockets, for seconds if nothing answers.
+const MAX_RESOLUTIONS: [usize; 3] = [64, 64, 16];
 
 #[derive(Default)]
 pub(crate) struct Aliases {
     targets: HashMap<NameBuf, Target>,
     of_zones: HashMap<NameBuf, Vec<NameBuf>>,
-    /// The targets that are not being asked for, by when they are due and then as they came.
-    queue: BTreeMap<(u32, u64), NameBuf>,
+    queues: [Queue; 3],
     queued: u64,
+}
+
+#[derive(Default)]
+struct Queue {
+    /// By when they are due, and then the last to come first: a request may wait for that one.
+    waiting: BTreeMap<(u32, Reverse<u64>), NameBuf>,
     running: usize,
 }
 
@@ -32,6 +46,14 @@ pub(crate) struct Target {
 }
 
 impl Target {
+    fn standing(&self) -> Standing {
+        match self.failure {
+            Some(_) => Standing::Failing,
+            None if self.is_new() => Standing::New,
+            None => Standing::Resolved,
+        }
+    }
+
     pub(crate) fn is_new(&self) -> bool {
         self.failure.is_none() && self.sets.iter().all(Option::is_none)
     }
@@ -42,7 +64,7 @@ impl Aliases {
         self.targets.get(name)
     }
 
-    /// A target that is new is asked for at once, before those that are merely due.
+    /// A target that is new is asked for at once.
     pub(crate) fn add(&mut self, name: &Name) -> &mut Target {
         if !self.targets.contains_key(name) {
             self.targets.insert(name.into(), Target::default());
@@ -66,16 +88,16 @@ impl Aliases {
     }
 
     pub(crate) fn next_due(&self) -> Option<u32> {
-        self.queue.keys().next().filter(|_| self.running < MAX_RESOLUTIONS).map(|&(due, _)| due)
+        self.first().map(|(due, _)| due)
     }
 
     /// A target to ask for now. Those that nobody names any more are forgotten on the way.
     pub(crate) fn start(&mut self, now: u32) -> Option<NameBuf> {
-        while self.next_due()? <= now {
-            let (_, name) = self.queue.pop_first()?;
+        while let Some((_, at)) = self.first().filter(|&(due, _)| due <= now) {
+            let (_, name) = self.queues[at].waiting.pop_first()?;
             let target = self.targets.get(&name)?;
             if !target.zones.is_empty() || !target.waiters.is_empty() {
-                self.running += 1;
+                self.queues[at].running += 1;
                 return Some(name);
             }
             self.targets.remove(&name);
@@ -83,22 +105,64 @@ impl Aliases {
         None
     }
 
-    /// Ends what [`Self::start`] began.
-    pub(crate) fn finish(&mut self, name: &Name, next_due: u32) -> &mut Target {
-        self.running -= 1;
+    /// Ends what [`Self::start`] began. `update` takes in the result.
+    pub(crate) fn finish<T>(
+        &mut self,
+        name: &Name,
+        next_due: u32,
+        update: impl FnOnce(&mut Target) -> T,
+    ) -> T {
+        let standing = self.add(name).standing();
+        self.queues[standing as usize].running -= 1;
+        let result = update(self.add(name));
         self.enqueue(name, next_due);
-        self.add(name)
+        result
     }
 
     /// For new resolvers, which may give other answers.
     pub(crate) fn make_all_due(&mut self) {
-        for name in std::mem::take(&mut self.queue).into_values() {
-            self.enqueue(&name, 0);
-        }
+        let waiting = self.queues.each_mut().map(|queue| std::mem::take(&mut queue.waiting));
+        waiting.into_iter().flat_map(BTreeMap::into_values).for_each(|name| self.enqueue(&name, 0));
+    }
+
+    /// The earliest time in a queue that has room, and that queue.
+    fn first(&self) -> Option<(u32, usize)> {
+        let open = self
+            .queues
+            .iter()
+            .enumerate()
+            .filter(|&(at, queue)| queue.running < MAX_RESOLUTIONS[at]);
+        open.filter_map(|(at, queue)| Some((queue.waiting.keys().next()?.0, at))).min()
     }
 
     fn enqueue(&mut self, name: &Name, due: u32) {
         self.queued += 1;
-        self.queue.insert((due, self.queued), name.into());
+        let standing = self.targets.get(name).map_or(Standing::New, Target::standing);
+        self.queues[standing as usize].waiting.insert((due, Reverse(self.queued)), name.into());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn dead_targets_leave_room_for_a_live_one_and_a_new_one() {
+        let (mut aliases, name) =
+            (Aliases::default(), |text: &str| text.parse::<NameBuf>().unwrap());
+        let mut targets = Vec::from_iter((0..1000).map(|at| name(&format!("dead{at}."))));
+        targets.push(name("live."));
+        aliases.set_targets(Name::ROOT, targets);
+        while let Some(target) = aliases.start(0) {
+            let is_live = target == name("live.");
+            aliases.finish(&target, if is_live { 2 } else { 1 }, |it| match is_live {
+                true => it.sets[0] = Some(AddressSet { rdatas: Vec::new(), ttl: 1 }),
+                false => it.failure = Some("no answer".into()),
+            });
+        }
+        aliases.set_targets(&name("other."), vec![name("new.")]);
+        let started = Vec::from_iter(std::iter::from_fn(|| aliases.start(2)));
+        assert!(started.contains(&name("live.")) && started.contains(&name("new.")));
+        assert_eq!((started.len(), aliases.next_due()), (18, None));
     }
 }

@@ -48,6 +48,8 @@ pub(crate) struct Registry {
     vacant: Vec<ZoneId>,
     by_name: HashTable<ZoneId>,
     hasher: RandomState,
+    /// Each name that has had a zone below it, once [`Self::zones_below`] has been called.
+    ancestors: Option<HashSet<NameBuf>>,
     added_since_compaction: usize,
     /// Every timer that is set, by its steady time.
     heap: BTreeSet<(u32, ZoneId, Event)>,
@@ -136,6 +138,7 @@ impl Registry {
             vacant: Vec::new(),
             by_name: HashTable::new(),
             hasher: RandomState::default(),
+            ancestors: None,
             added_since_compaction: 0,
             heap: BTreeSet::new(),
             server_timers: Timers::default(),
@@ -162,6 +165,20 @@ impl Registry {
 
     pub(crate) fn get(&self, apex: &Name) -> Option<&ZoneEntry> {
         self.zones[self.find(apex)? as usize].as_ref()
+    }
+
+    /// It goes through all zones only for a name that may have some below it.
+    pub(crate) fn zones_below(&mut self, name: &Name) -> Vec<ZoneEntry> {
+        let zones = self.zones.iter().flatten();
+        let ancestors = self.ancestors.get_or_insert_with(|| {
+            let mut known = HashSet::new();
+            zones.clone().for_each(|zone| add_ancestors(&mut known, &zone.apex));
+            known
+        });
+        match ancestors.contains(name) {
+            true => zones.filter(|zone| zone.apex.is_below(name)).cloned().collect(),
+            false => Vec::new(),
+        }
     }
 
     /// Changes a zone's activity, which takes memory only while it differs from the default.
@@ -320,6 +337,7 @@ impl Registry {
     }
 
     fn push(&mut self, zone: ZoneEntry) {
+        self.ancestors.iter_mut().for_each(|known| add_ancestors(known, &zone.apex));
         let id = self.vacant.pop().unwrap_or_else(|| {
             self.zones.push(None);
             (self.zones.len() - 1) as ZoneId
@@ -335,6 +353,13 @@ impl Registry {
             || self.notifies.queue.can_start()
             || self.probes.queue.can_start()
             || self.jobs.can_start()
+    }
+}
+
+fn add_ancestors(known: &mut HashSet<NameBuf>, apex: &Name) {
+    let mut parents = std::iter::successors(apex.parent(), |name| name.parent());
+    while let Some(name) = parents.next().filter(|name| !known.contains(*name)) {
+        known.insert(name.into());
     }
 }
 

@@ -18,7 +18,7 @@ fn every_error_of_a_file_is_reported_and_the_rest_is_kept() {
         ("a..b A 192.0.2.1", "`a..b` is not a valid owner"),
         ("a 1x A 192.0.2.1", "`1x` is not a valid TTL"),
         ("a CH TXT x", "the record has the class `CH`"),
-        ("a ALIAS b", "`ALIAS` is not a record type"),
+        ("a ANAME b", "`ANAME` is not a record type"),
         ("a OPT \\# 0", "`OPT` is a type for messages"),
         ("a 300 IN", "the record has no type"),
         ("a TYPE999 \\# 2 00", "the data has 1 bytes, but its length is given as 2"),

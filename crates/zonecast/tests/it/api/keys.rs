@@ -139,3 +139,60 @@ fn a_private_key_moves_to_another_server() {
     assert_eq!(new.data(ZONE, "DNSKEY"), old.data(ZONE, "DNSKEY"));
     new.verify();
 }
+
+#[test]
+fn a_refused_zone_leaves_a_deleted_one_its_keys() {
+    let host = Host::start("pattern = 'p'\n[pattern.p]\nmax-zone-size = 3000");
+    host.api.create(ZONE, &json!({ "dnssec": true })).is(201);
+    host.api.delete(PATH).is(204);
+    let junk = json!({ "name": ZONE, "cryptokeys": [{ "keytype": "csk", "privatekey": "junk" }] });
+    for path in ["zones", "zones?dry_run"] {
+        host.api.send("POST", path, &junk).is(422);
+    }
+    let large = rrset(ZONE, "TXT", &[&format!("\"{}\"", "x".repeat(3000))]);
+    host.api
+        .create(ZONE, &json!({ "dnssec": true, "rrsets": [large] }))
+        .is(422)
+        .says("max-zone-size");
+    host.daemon.ctl(&["restore", ZONE]).success();
+    host.api.patch(ZONE, &[rrset(ZONE, "A", &["192.0.2.1"])]).is(204);
+    host.verify();
+}
+
+#[test]
+fn a_signed_secondary_becomes_a_primary_only_with_its_keys() {
+    let (old, new) = (Host::start(""), Host::start(""));
+    let open = json!([{ "kind": "ALLOW-AXFR-FROM", "metadata": ["127.0.0.1"] }]);
+    old.api.create(ZONE, &json!({ "dnssec": true, "metadata": open })).is(201);
+    let masters = [testkit::loopback(old.daemon.port()).to_string()];
+    new.api.create(ZONE, &json!({ "kind": "Slave", "masters": masters })).is(201);
+    new.daemon.client().wait_for_serial(ZONE, old.serial());
+    let promote = || new.api.send("PUT", PATH, &json!({ "kind": "Native" }));
+    promote().is(422).says("import its keys");
+    new.api.send("POST", KEYS, &json!({ "keytype": "csk", "active": true })).is(422);
+    new.api
+        .send("POST", KEYS, &old.api.get(&format!("{KEYS}/{}", old.keys()[0]["id"])).json())
+        .is(201);
+    promote().is(204);
+    new.api.patch(ZONE, &[rrset(ZONE, "A", &["192.0.2.1"])]).is(204);
+    new.verify();
+}
+
+#[test]
+fn losing_the_ksk_unsigns_and_signed_versions_can_still_return() {
+    let host = Host::with_zone("");
+    let add = |role| {
+        host.api.send("POST", KEYS, &json!({ "keytype": role, "active": true })).is(201).json()
+    };
+    let keys = [add("ksk"), add("zsk")];
+    host.api.patch(ZONE, &[rrset(ZONE, "A", &["192.0.2.1"])]).is(204);
+    let signed = host.serial();
+    host.api.patch(ZONE, &[rrset(ZONE, "A", &["192.0.2.2"])]).is(204);
+    for key in keys {
+        host.api.delete(&format!("{KEYS}/{}", key["id"])).is(204);
+        assert_eq!(host.api.get(PATH).json()["dnssec"], false);
+    }
+    host.api.send("POST", &format!("{PATH}/rollback"), &json!({ "serial": signed })).is(204);
+    assert_eq!([host.data(ZONE, "A"), host.data(ZONE, "DNSKEY")], [vec!["192.0.2.1"], vec![]]);
+    host.daemon.ctl(&["status", "--check"]).success();
+}

@@ -71,7 +71,16 @@ fn a_token_cannot_shadow_or_enclose_the_zones_of_others() {
     a.create("a.example.", &Value::Null).is(201);
     a.create("sub.a.example.", &Value::Null).is(201);
     a.create("a.example.", &Value::Null).is(409);
-    let taken = ["a.example.", "www.a.example.", "example.", ".", "www.example.org."];
+    a.create("b.c.d.example.", &Value::Null).is(201);
+    let taken = [
+        "a.example.",
+        "www.a.example.",
+        "example.",
+        ".",
+        "com.",
+        "c.d.example.",
+        "www.example.org.",
+    ];
     let refusals = taken.map(|zone| b.create(zone, &Value::Null).is(403).text);
     assert!(refusals.iter().all(|it| *it == refusals[0]));
     listed.create("x.example.org.", &Value::Null).is(201);
@@ -114,9 +123,14 @@ fn a_token_for_challenges_sees_and_changes_only_those() {
         .is(403)
         .says("secret.example.org. TXT");
     acme.patch(ZONE, &[rrset("_acme-challenge.example.org.", "NS", &["a."])]).is(403);
-    for (method, path) in
-        [("DELETE", ""), ("PUT", ""), ("POST", "/rollback"), ("DELETE", "/metadata/X-A")]
-    {
+    for (method, path) in [
+        ("DELETE", ""),
+        ("PUT", ""),
+        ("POST", "/rollback"),
+        ("GET", "/history"),
+        ("GET", "/metadata"),
+        ("DELETE", "/metadata/X-A"),
+    ] {
         acme.send(method, &format!("{PATH}{path}"), &json!({})).is(403);
     }
     host.api.patch(ZONE, &[rrset("secret.example.org.", "TXT", &[])]).is(204);
@@ -152,6 +166,7 @@ fn an_accounts_tsig_keys_are_its_own() {
             .says("no TSIG key");
     }
     a.create(ZONE, &json!({ "master_tsig_key_ids": ["of-a."] })).is(201);
+    host.api.send("PUT", PATH, &json!({ "account": "b" })).is(422).says("another account");
     a.delete("tsigkeys/of-a.").is(422).says(ZONE);
     a.delete(PATH).is(204);
     a.delete("tsigkeys/of-a.").is(204);

@@ -222,3 +222,51 @@ fn the_api_goes_on_after_an_upgrade() {
     assert_eq!(host.data(ZONE, "A"), ["192.0.2.1"]);
     host.daemon.ctl(&["stop"]).success();
 }
+
+#[test]
+fn a_zone_table_does_not_take_over_a_zone_of_the_api() {
+    let mut host = Host::with_zone("");
+    host.scratch.write("z", zone_text("example.org", 1, ""));
+    let before = host.api.get(PATH).text;
+    host.daemon.configure(&host.api.tables("[[zone]]\nname = 'example.org'\nfile = 'z'"));
+    host.daemon.ctl(&["reconfig"]).exits(1).says("the API has made");
+    assert_eq!(host.api.get(PATH).text, before);
+    host.crash();
+    host.daemon.ctl(&["status", "--check"]).exits(1).says("the API has made");
+    assert_eq!(host.api.get(PATH).text, before);
+    host.api.delete(PATH).is(204);
+    host.daemon.ctl(&["reconfig"]).success();
+    assert_eq!(host.data("ns.example.org", "A").len(), 1);
+}
+
+#[test]
+fn a_busy_zone_holds_up_no_other() {
+    let command = "verify-command = ['/bin/sh', '-c', 'cat >/dev/null; if rm stop; then touch busy; read a <gate; fi']";
+    let scratch = Scratch::new();
+    let command = command.replace("'cat", &format!("'cd {}; cat", scratch.path().display()));
+    scratch.run("mkfifo", &["gate"]).success();
+    let host = Host::start_in(scratch, &format!("pattern = 'p'\n[pattern.p]\n{command}"));
+    host.api.create(ZONE, &Value::Null).is(201);
+    host.scratch.write("stop", "");
+    std::thread::scope(|scope| {
+        scope.spawn(|| host.api.patch(ZONE, &[rrset(ZONE, "A", &["192.0.2.1"])]).is(204));
+        wait_until("the command", || host.scratch.join("busy").exists());
+        scope.spawn(|| host.api.send("PUT", PATH, &json!({ "account": "a" })).is(204));
+        for at in 0..10 {
+            host.api.get(&format!("{PATH}/history")).is(200);
+            host.api.create(&format!("z{at}."), &Value::Null).is(201);
+        }
+        host.scratch.write("gate", "\n");
+    });
+}
+
+#[test]
+fn a_new_zone_cannot_bring_what_a_patch_could_not() {
+    let host =
+        Host::start("pattern = 'p'\n[pattern.p]\nallow-update = [{ deny = true, types = ['MX'] }]");
+    host.api.create(ZONE, &json!({ "rrsets": [rrset(ZONE, "MX", &["1 a."])] })).is(403);
+    let sets = [rrset(ZONE, "CDS", &["0 0 0 00"])];
+    host.api.create(ZONE, &json!({ "rrsets": sets, "dnssec": true })).is(422).says("signer");
+    host.api.create(ZONE, &json!({ "rrsets": sets })).is(201);
+    host.api.send("PUT", PATH, &json!({ "dnssec": true })).is(422).says("CDS");
+}
