@@ -12,6 +12,7 @@ mod origin;
 mod output;
 mod peer;
 mod policy;
+pub mod powerdns;
 mod server_tables;
 pub mod signer;
 mod steps;

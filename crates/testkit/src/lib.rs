@@ -34,7 +34,7 @@ pub use hickory_proto::op::ResponseCode;
 pub use network::{free_port, isolate, loopback};
 pub use output::{Output, run, run_with_input};
 pub use peer::{
-    Peer, Setup, Software, TSIG_NAME, TSIG_SECRET, Unbound, powerdns_command, tsig_table,
+    Peer, PowerDns, Setup, Software, TSIG_NAME, TSIG_SECRET, Unbound, powerdns_command, tsig_table,
 };
 pub use process::Process;
 pub use proxy::Proxy;

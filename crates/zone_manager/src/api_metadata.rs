@@ -9,16 +9,26 @@ use diagnostic::Diagnostic;
 use ipnet::IpNet;
 use wire::NameBuf;
 
+use crate::error::ZoneError;
+
 pub const TRANSFER_KEYS: &str = "TSIG-ALLOW-AXFR";
 pub const PRIMARY_KEY: &str = "AXFR-MASTER-TSIG";
 pub const SERIAL_POLICY: &str = "SOA-EDIT-API";
 pub const RECTIFY: &str = "API-RECTIFY";
 pub(crate) const SOURCE: &str = "AXFR-SOURCE";
 const UPDATE_KEYS: &str = "TSIG-ALLOW-DNSUPDATE";
+/// Clients read and delete kinds that they have never set, so those of PowerDNS that take no value
+/// here are listed too.
+const KINDS: &str = "ALLOW-AXFR-FROM ALLOW-DNSUPDATE-FROM ALSO-NOTIFY API-RECTIFY AXFR-MASTER-TSIG \
+    AXFR-SOURCE ENABLE-LUA-RECORDS FORWARD-DNSUPDATE GSS-ACCEPTOR-PRINCIPAL GSS-ALLOW-AXFR-PRINCIPAL \
+    IXFR LUA-AXFR-SCRIPT NOTIFY-DNSUPDATE NSEC3NARROW NSEC3PARAM PRESIGNED PUBLISH-CDNSKEY PUBLISH-CDS \
+    SLAVE-RENOTIFY SOA-EDIT SOA-EDIT-API SOA-EDIT-DNSUPDATE TSIG-ALLOW-AXFR TSIG-ALLOW-DNSUPDATE";
+const NO_SUCH_KIND: &str = "zonecast has no such kind; a kind of your own starts with `X-`";
 
 /// Each entry is a NOTIFY for every change, or a rule to go through.
 const MAX_VALUES: usize = 64;
 const MAX_BYTES: usize = 16 << 10;
+const MAX_QUOTED: usize = 100;
 
 #[derive(Default)]
 pub(crate) struct Metadata {
@@ -83,9 +93,7 @@ impl Metadata {
             "PUBLISH-CDS" | "PUBLISH-CDNSKEY" => {
                 return Err("the policy's `cds` decides that".into());
             }
-            _ => {
-                return Err("zonecast has no such kind; a kind of your own starts with `X-`".into());
-            }
+            _ => return Err(NO_SUCH_KIND.into()),
         }
         Ok(())
     }
@@ -139,6 +147,15 @@ impl Metadata {
             settings.allow_update = settings.allow_update.iter().cloned().chain(rules).collect();
         }
     }
+}
+
+/// Deleting a mistyped kind must not look as if access had been withdrawn.
+pub fn ensure_kind_exists(kind: &str) -> Result<(), ZoneError> {
+    if kind.starts_with("X-") || KINDS.split(' ').any(|known| known == kind) {
+        return Ok(());
+    }
+    let kind = kind[..kind.floor_char_boundary(MAX_QUOTED)].escape_debug();
+    Err(ZoneError::refused(format!("the metadata cannot be of the kind `{kind}`"), NO_SUCH_KIND))
 }
 
 fn prefixes(list: &str) -> Result<Vec<IpNet>, &'static str> {

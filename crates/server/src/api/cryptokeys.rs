@@ -8,8 +8,9 @@ use zone_manager::{Cryptokey, NewCryptokey, ZoneError, ZoneManager};
 
 use super::call::Call;
 use super::error::{Error, Result};
+use super::record_content::content;
 use super::reply;
-use super::rrset_json::{content, quoted};
+use super::rrset_json::quoted;
 
 #[derive(Deserialize)]
 pub(super) struct KeyRequest {

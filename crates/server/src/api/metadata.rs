@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use serde::Deserialize;
 use serde_json::{Value, json};
+use zone_manager::api_metadata::ensure_kind_exists;
 use zone_manager::{ApiZone, ZoneError};
 
 use super::call::Call;
@@ -21,6 +22,7 @@ impl MetadataRequest {
     /// Gives the kind as it now stands.
     pub(super) fn add_to(self, zone: &mut ApiZone) -> std::result::Result<Value, ZoneError> {
         let kind = self.kind.ok_or_else(|| ZoneError::refused("the metadata has no `kind`", ""))?;
+        ensure_kind_exists(&kind)?;
         let (values, mut seen) = (zone.metadata.entry(kind.clone()).or_default(), HashSet::new());
         values.extend(self.metadata);
         values.retain(|value| seen.insert(value.clone()));
@@ -40,6 +42,7 @@ pub(super) async fn list(call: Call) -> Result {
 pub(super) async fn read(call: Call) -> Result {
     call.answer(|call, zones| {
         let zone = zones.hosted_settings(&call.token, &call.zone()?)?;
+        ensure_kind_exists(call.id())?;
         Ok(reply::json(&entry(call.id(), values(&zone, call.id()))))
     })
     .await
@@ -70,6 +73,7 @@ pub(super) async fn replace(call: Call) -> Result {
 pub(super) async fn delete(call: Call) -> Result {
     call.answer(|call, zones| {
         zones.configure_zone(&call.caller()?, &call.zone()?, |zone, _| {
+            ensure_kind_exists(call.id())?;
             Ok(zone.metadata.remove(call.id()))
         })?;
         Ok(reply::no_content())

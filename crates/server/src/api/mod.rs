@@ -6,6 +6,7 @@ mod cryptokeys;
 mod error;
 mod history;
 mod metadata;
+mod record_content;
 mod records;
 mod reply;
 mod rrset_json;

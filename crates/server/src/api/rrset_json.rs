@@ -7,6 +7,7 @@ use zone::Changeset;
 use zone_manager::{Comment, RecordSet, SetChange, SetEdit, SetRecord};
 
 use super::error::{Error, Result};
+use super::record_content::content;
 
 /// An error quotes no more of a record.
 const MAX_QUOTED: usize = 100;
@@ -144,26 +145,6 @@ impl<'a> From<&'a RecordSet> for RrsetReply<'a> {
         let records = set.records.iter().map(record).collect();
         Self { comments: &set.comments, name: &set.owner, records, ttl: set.ttl, rtype: set.rtype }
     }
-}
-
-/// A record's data as PowerDNS spells it, which clients compare with what they want.
-pub(super) fn content(rtype: Rtype, rdata: &[u8]) -> String {
-    let mut text = Vec::new();
-    zonefile::print_rdata(rtype, rdata, &mut text);
-    let is_hex = matches!(
-        rtype,
-        Rtype::DS
-            | Rtype::CDS
-            | Rtype::DLV
-            | Rtype::SSHFP
-            | Rtype::TLSA
-            | Rtype::SMIMEA
-            | Rtype::ZONEMD
-    );
-    if is_hex || text.starts_with(b"\\# ") {
-        text.make_ascii_lowercase();
-    }
-    text.into_iter().map(char::from).collect()
 }
 
 pub(super) fn difference(change: &Changeset) -> impl Serialize {

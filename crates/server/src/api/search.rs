@@ -9,8 +9,8 @@ use zone_manager::{RecordSet, ZoneContent};
 
 use super::call::Call;
 use super::error::{Error, Result};
+use super::record_content::content;
 use super::records::SETS_PER_PART;
-use super::rrset_json::content;
 use super::{reply, zone_id};
 
 /// PowerDNS's default.

@@ -33,7 +33,7 @@ pub(super) struct SettingsRequest {
     account: Option<String>,
     catalog: Option<String>,
     pub(super) dnssec: Option<bool>,
-    nsec3param: Option<String>,
+    pub(super) nsec3param: Option<String>,
     nsec3narrow: Option<bool>,
     presigned: Option<bool>,
     soa_edit: Option<String>,

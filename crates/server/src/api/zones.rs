@@ -7,7 +7,9 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 use wire::{Name, NameBuf, Rtype};
-use zone_manager::{ApiZone, HostedZone, NewApiZone, SetChange, SetEdit, SetRecord, ZoneManager};
+use zone_manager::{
+    ApiDenial, ApiZone, HostedZone, NewApiZone, SetChange, SetEdit, SetRecord, ZoneManager,
+};
 
 use super::call::{Call, MAX_BODY_BYTES};
 use super::cryptokeys::KeyRequest;
@@ -150,6 +152,11 @@ fn new_zone(call: &Call, now: u64) -> Result<NewApiZone> {
     let (mut settings, is_signed) = (ApiZone::default(), request.dnssec);
     for entry in content.metadata.into_iter().flatten() {
         entry.add_to(&mut settings)?;
+    }
+    // A zone that comes with its keys keeps its denial, whatever the pattern's is.
+    if request.nsec3param.as_deref() == Some("") && content.cryptokeys.iter().flatten().count() > 0
+    {
+        settings.denial = ApiDenial::Nsec;
     }
     request.apply_to(&mut settings, None)?;
     let keys = content

@@ -11,7 +11,7 @@ use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
 
-pub use powerdns::powerdns_command;
+pub use powerdns::{PowerDns, powerdns_command};
 pub use unbound::Unbound;
 
 use crate::network::assert_isolated;

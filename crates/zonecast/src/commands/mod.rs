@@ -9,6 +9,7 @@ mod diff;
 mod downgrade;
 mod dump;
 mod import_config;
+mod import_powerdns;
 mod key;
 mod key_import;
 mod man_pages;
@@ -45,6 +46,8 @@ pub(crate) enum Command {
     ImportBind(import_config::BindArgs),
     /// Print Knot's config as one of ours
     ImportKnot(import_config::KnotArgs),
+    /// Copy zones, keys and settings from PowerDNS's API to ours
+    ImportPowerdns(import_powerdns::Args),
     /// Compare the signing algorithms on this machine
     Algorithms(algorithms::Args),
     Ctl(ctl::Args),
@@ -72,6 +75,7 @@ impl Command {
             Self::ImportNsd(args) => import_config::nsd(args),
             Self::ImportBind(args) => import_config::bind(args),
             Self::ImportKnot(args) => import_config::knot(args),
+            Self::ImportPowerdns(args) => import_powerdns::run(args),
             Self::Algorithms(args) => algorithms::run(args),
             Self::Ctl(args) => ctl::run(args),
             Self::Size(args) => size::run(args),

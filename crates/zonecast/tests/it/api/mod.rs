@@ -2,6 +2,9 @@
 
 mod access;
 mod alias;
+mod clients;
+mod differential;
+mod import_powerdns;
 mod keys;
 mod limits;
 mod records;
