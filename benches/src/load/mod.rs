@@ -1,6 +1,7 @@
 //! The load generator, and the socket floor that it is also pointed at.
 
 pub(crate) mod floor;
+pub(crate) mod http;
 pub(crate) mod tcp;
 pub(crate) mod udp;
 pub(crate) mod veth;

@@ -9,10 +9,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
-use testkit::{Api, Scratch, free_port, loopback, powerdns_command, rrset};
+use testkit::{Api, Scratch, free_port, loopback, powerdns_command};
 
 use crate::harness::Harness;
 use crate::load;
+use crate::load::http::HttpClient;
 use crate::queries::Queries;
 use crate::results::median;
 use crate::server::{Server, Subject};
@@ -25,6 +26,7 @@ const PATCHES_A_MEDIAN: usize = 101;
 /// A busy host's traffic, which leaves the clients most of the two cores.
 const QUERIES_PER_SECOND: f64 = 20_000.0;
 const KILLS: usize = 5;
+const CHALLENGE: &str = "_acme-challenge.";
 const SPF: &str = "v=spf1 mx -all";
 
 struct Host<'a> {
@@ -64,10 +66,11 @@ pub(super) fn many_zones(harness: &Harness) -> Result<()> {
             host.server.record("api.patches_per_s", count as f64 / begun.elapsed().as_secs_f64());
             host.server.wait_until_idle()?;
             let begun = Instant::now();
-            let list = host.api().get("zones").is(200);
+            let list = host.api().send("GET", "", "", 200)?;
             host.server.record("api.list_s", begun.elapsed().as_secs_f64());
             ensure!(
-                list.json().as_array().map(Vec::len) == Some(zones.len()),
+                serde_json::from_slice::<Value>(&list)?.as_array().map(Vec::len)
+                    == Some(zones.len()),
                 "the list lacks zones"
             );
         }
@@ -75,7 +78,7 @@ pub(super) fn many_zones(harness: &Harness) -> Result<()> {
     hosts.retain(|host| host.server.subject.is_zonecast());
     for host in hosts {
         let alone = start(host.server.subject)?;
-        create(&alone.api(), &zones[0])?;
+        create(&mut alone.api(), &zones[0])?;
         compare_patches([(&alone, &zones[..1], "api-alone"), (&host, &zones, "api")])?;
         host.server.record("api.memory_mb", host.server.memory_megabytes());
         host.change_under_load(&Queries::hits(harness, &workload), &zones)?;
@@ -94,7 +97,9 @@ pub(super) fn large_zone(harness: &Harness) -> Result<()> {
         );
         let large = Host::start(harness, subject, harness.scratch_with_key(subject), &table)?;
         let small = Host::start(harness, subject, harness.scratch(), "")?;
-        small.api().create(&zones[0], &json!({ "dnssec": true, "nsec3param": "1 1 0 -" })).is(201);
+        Api::new(small.api_port)
+            .create(&zones[0], &json!({ "dnssec": true, "nsec3param": "1 1 0 -" }))
+            .is(201);
         compare_patches([(&small, &zones, "api-signed"), (&large, &zones, "api-tld1m")])
     })
 }
@@ -104,10 +109,10 @@ fn compare_patches(sides: [(&Host<'_>, &[String], &str); 2]) -> Result<()> {
     for _ in 0..sides[0].0.server.harness.turns() {
         for (host, zones, name) in sides {
             host.server.wait_until_idle()?;
-            let (api, mut times) = (host.api(), Vec::new());
+            let (mut api, mut times) = (host.api(), Vec::new());
             for _ in 0..PATCHES_A_MEDIAN {
                 let begun = Instant::now();
-                host.patch(&api, zones)?;
+                host.patch(&mut api, zones)?;
                 times.push(begun.elapsed().as_secs_f64() * 1e3);
             }
             host.server.record(format!("{name}.patch_ms"), median(&times));
@@ -143,13 +148,14 @@ impl<'a> Host<'a> {
     }
 
     fn ready(self) -> Result<Self> {
-        self.server.wait("the API", || Ok(self.api().try_send("GET", "/api", "").is_ok()))?;
+        self.server
+            .wait("the API", || Ok(Api::new(self.api_port).try_send("GET", "/api", "").is_ok()))?;
         Ok(self)
     }
 
     /// With a connection of its own.
-    fn api(&self) -> Api {
-        Api::new(self.api_port)
+    fn api(&self) -> HttpClient {
+        HttpClient::new(self.api_port)
     }
 
     /// Has the clients share `numbers`, until those or the time run out. Gives how many were done.
@@ -157,14 +163,14 @@ impl<'a> Host<'a> {
         &self,
         numbers: Range<usize>,
         time: Duration,
-        request: impl Fn(&Api, usize) -> Result<()> + Sync,
+        request: impl Fn(&mut HttpClient, usize) -> Result<()> + Sync,
     ) -> Result<usize> {
         let (next, begun) = (AtomicUsize::new(numbers.start), Instant::now());
         let client = || {
-            let (api, take) =
+            let (mut api, take) =
                 (self.api(), || (begun.elapsed() < time).then(|| next.fetch_add(1, Relaxed)));
             let mut own = std::iter::from_fn(take).take_while(|number| *number < numbers.end);
-            own.try_fold(0, |count, number| request(&api, number).map(|()| count + 1))
+            own.try_fold(0, |count, number| request(&mut api, number).map(|()| count + 1))
         };
         thread::scope(|scope| {
             let clients = [(); CLIENTS].map(|()| scope.spawn(client));
@@ -173,19 +179,18 @@ impl<'a> Host<'a> {
     }
 
     /// Replaces a challenge in the next of `zones`. Gives its name and its text.
-    fn patch(&self, api: &Api, zones: &[String]) -> Result<(String, String)> {
+    fn patch(&self, api: &mut HttpClient, zones: &[String]) -> Result<(String, String)> {
         let number = self.patched.fetch_add(1, Relaxed);
         let zone = &zones[number % zones.len()];
-        let name = format!("_acme-challenge.{zone}");
-        let body = json!({ "rrsets": [rrset(&name, "TXT", &[&format!("\"{number}\"")])] });
-        send(api, "PATCH", &format!("zones/{zone}"), &body, 204)
-            .map(|()| (name, number.to_string()))
+        let set = rrset(CHALLENGE, zone, "TXT", &format!("\"{number}\""));
+        api.send("PATCH", &format!("/{zone}"), &format!(r#"{{"rrsets":[{set}]}}"#), 204)?;
+        Ok((format!("{CHALLENGE}{zone}"), number.to_string()))
     }
 
     /// Every other request makes a new zone. Gives the name and the text of a TXT record that it wrote.
     fn change(
         &self,
-        api: &Api,
+        api: &mut HttpClient,
         zones: &[String],
         life: usize,
         number: usize,
@@ -214,7 +219,9 @@ impl<'a> Host<'a> {
         let (mut checked, mut lost) = (0, 0);
         for life in 1..=KILLS {
             let (acknowledged, received) = std::sync::mpsc::channel();
-            let change = |api: &Api, at| Ok(acknowledged.send(self.change(api, zones, life, at)?)?);
+            let change = |api: &mut HttpClient, at| {
+                Ok(acknowledged.send(self.change(api, zones, life, at)?)?)
+            };
             thread::scope(|scope| {
                 // Fewer than there are zones, so that no PATCH replaces another.
                 let clients =
@@ -237,28 +244,25 @@ impl<'a> Host<'a> {
 }
 
 /// With the ten records of a zone of the hosting workload.
-fn create(api: &Api, zone: &str) -> Result<()> {
+fn create(api: &mut HttpClient, zone: &str) -> Result<()> {
     let sets = [
-        rrset(zone, "A", &["192.0.2.1"]),
-        rrset(zone, "AAAA", &["2001:db8::1"]),
-        rrset(zone, "MX", &[&format!("10 mail.{zone}")]),
-        rrset(zone, "TXT", &[&format!("\"{SPF}\"")]),
-        rrset(&format!("www.{zone}"), "CNAME", &[zone]),
-        rrset(&format!("mail.{zone}"), "A", &["198.51.100.1"]),
-        rrset(&format!("_dmarc.{zone}"), "TXT", &["\"v=DMARC1; p=reject\""]),
+        rrset("", zone, "A", "192.0.2.1"),
+        rrset("", zone, "AAAA", "2001:db8::1"),
+        rrset("", zone, "MX", &format!("10 mail.{zone}")),
+        rrset("", zone, "TXT", &format!("\"{SPF}\"")),
+        rrset("www.", zone, "CNAME", zone),
+        rrset("mail.", zone, "A", "198.51.100.1"),
+        rrset("_dmarc.", zone, "TXT", "\"v=DMARC1; p=reject\""),
     ];
-    let servers = ["ns1.host.example.", "ns2.host.example."];
-    send(
-        api,
-        "POST",
-        "zones",
-        &json!({ "name": zone, "kind": "Native", "nameservers": servers, "rrsets": sets }),
-        201,
-    )
+    let (servers, sets) = (r#"["ns1.host.example.","ns2.host.example."]"#, sets.join(","));
+    let body =
+        format!(r#"{{"name":"{zone}","kind":"Native","nameservers":{servers},"rrsets":[{sets}]}}"#);
+    api.send("POST", "", &body, 201).map(drop)
 }
 
-fn send(api: &Api, method: &str, path: &str, body: &Value, status: u16) -> Result<()> {
-    let reply = api.try_send(method, path, &body.to_string())?;
-    ensure!(reply.status == status, "{method} {path} got {}: {}", reply.status, reply.text);
-    Ok(())
+fn rrset(host: &str, zone: &str, rtype: &str, content: &str) -> String {
+    let records = format!(r#"[{{"content":{content:?},"disabled":false}}]"#);
+    format!(
+        r#"{{"name":"{host}{zone}","type":"{rtype}","ttl":300,"changetype":"REPLACE","records":{records}}}"#
+    )
 }

@@ -27,6 +27,7 @@ const NO_SUCH_KIND: &str = "zonecast has no such kind; a kind of your own starts
 
 /// Each entry is a NOTIFY for every change, or a rule to go through.
 const MAX_VALUES: usize = 64;
+const MAX_RULES: usize = 256;
 const MAX_BYTES: usize = 16 << 10;
 const MAX_QUOTED: usize = 100;
 
@@ -66,6 +67,13 @@ impl Metadata {
                     Diagnostic::error(format!("the metadata {kind} cannot be `{value}`"), advice)
                 })?;
             }
+        }
+        let rules = metadata.update_keys.len() * metadata.update_from.len();
+        if rules.max(metadata.transfer_from.len()).max(metadata.update_from.len()) > MAX_RULES {
+            let what = format!(
+                "the metadata gives over {MAX_RULES} prefixes, or pairs of a prefix and a key"
+            );
+            return Err(Diagnostic::error(what, "use fewer, and wider prefixes"));
         }
         Ok(metadata)
     }

@@ -29,6 +29,11 @@ impl ZoneLocks {
         ZoneLock { locks: self, apex: apex.to_owned() }
     }
 
+    pub(crate) fn try_lock(&self, apex: &Name) -> Option<ZoneLock<'_>> {
+        let is_free = self.held.lock().insert(apex.to_owned());
+        is_free.then(|| ZoneLock { locks: self, apex: apex.to_owned() })
+    }
+
     /// Hands `work` the items with their zones' locks, many at a time. Those of busy zones come
     /// last and singly, so that nobody waits for one zone while holding another.
     pub(crate) fn in_batches<'a, T>(

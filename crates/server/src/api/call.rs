@@ -22,7 +22,7 @@ use super::{reply, zone_id};
 use crate::admin::AdminService;
 
 /// Some 300,000 records.
-pub(super) const MAX_BODY_BYTES: usize = 32 << 20;
+const MAX_BODY_BYTES: usize = 32 << 20;
 /// Of all the bodies that are being read or worked on. Small ones are not counted.
 const MAX_BODIES_BYTES: usize = 4 * MAX_BODY_BYTES;
 const SMALL_BODY_BYTES: usize = 64 << 10;

@@ -64,13 +64,8 @@ impl Search {
         }
         let mut after = None;
         while self.object_type != "zone" && self.found.len() < self.max {
-            if Instant::now() > deadline {
-                return Err(Error::invalid(
-                    "the search takes too long; narrow it by `object_type`, or by a token's scope",
-                ));
-            }
             let mut sets = content.sets_after(after.as_deref(), SETS_PER_PART);
-            sets.iter().for_each(|set| self.in_set(apex, set));
+            sets.iter().try_for_each(|set| self.in_set(apex, set, deadline))?;
             if sets.len() < SETS_PER_PART {
                 break;
             }
@@ -79,7 +74,12 @@ impl Search {
         Ok(())
     }
 
-    fn in_set(&mut self, apex: &Name, set: &RecordSet) {
+    fn in_set(&mut self, apex: &Name, set: &RecordSet, deadline: Instant) -> Result<()> {
+        if Instant::now() > deadline {
+            return Err(Error::invalid(
+                "the search takes too long; narrow it by `object_type`, or by a token's scope",
+            ));
+        }
         let is_named = self.matches(&set.owner.to_string());
         let result = |object_type: &str, content: &str| {
             let zone_id = zone_id::encode(apex);
@@ -98,6 +98,7 @@ impl Search {
                 self.found.push(result("comment", &comment.content));
             }
         }
+        Ok(())
     }
 
     fn wants(&self, object_type: &str) -> bool {

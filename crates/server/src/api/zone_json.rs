@@ -93,7 +93,9 @@ impl SettingsRequest {
                 "true",
                 r#"the pattern's denial = "compact" hides names as well"#,
             );
-        } else if self.presigned == Some(true) && !present.is_some_and(is_presigned) {
+        } else if self.presigned == Some(true)
+            && !present.is_some_and(HostedZone::is_signed_elsewhere)
+        {
             return refuse(
                 "presigned",
                 "true",
@@ -124,8 +126,14 @@ impl SettingsRequest {
             Some((text, Err(error))) => return refuse("catalog", text, &error.to_string()),
             None => {}
         }
+        if self.dnssec == Some(false) && present.is_some_and(HostedZone::is_signed_elsewhere) {
+            return refuse("dnssec", "false", "the zone's primary signs it");
+        }
         // A client may send back what it has read, and a secondary reads as signed if its primary signs.
-        match self.dnssec.filter(|&wanted| present.is_none_or(|it| !is_presigned(it) || !wanted)) {
+        match self
+            .dnssec
+            .filter(|&wanted| present.is_none_or(|it| !it.is_signed_elsewhere() || !wanted))
+        {
             Some(true) if zone.signing == ApiSigning::Off => zone.signing = ApiSigning::Policy,
             Some(false) => zone.signing = ApiSigning::Off,
             _ => {}
@@ -188,6 +196,16 @@ impl<'a> From<&'a HostedZone> for ZoneSummary<'a> {
     }
 }
 
+impl ZoneSummary<'_> {
+    pub(super) fn to_json(&self) -> Vec<u8> {
+        /// So that a usual line never has to grow.
+        const ROOM: usize = 320;
+        let mut json = Vec::with_capacity(ROOM);
+        serde_json::to_writer(&mut json, self).expect("a Vec has room");
+        json
+    }
+}
+
 impl<'a> ZoneReply<'a> {
     pub(super) fn of(zone: &'a HostedZone, zones: &ZoneManager) -> Self {
         let first = |kind| values(zone, kind).first().map_or("", String::as_str);
@@ -198,7 +216,7 @@ impl<'a> ZoneReply<'a> {
             master_tsig_key_ids: key_ids(zone, TRANSFER_KEYS),
             nsec3narrow: false,
             nsec3param: nsec3param(zone),
-            presigned: is_presigned(zone),
+            presigned: zone.is_signed_elsewhere(),
             slave_tsig_key_ids: key_ids(zone, PRIMARY_KEY),
             soa_edit: "",
             soa_edit_api: first(SERIAL_POLICY),
@@ -218,10 +236,6 @@ fn key_ids(zone: &HostedZone, kind: &str) -> Vec<String> {
         .flat_map(|it| it.trim().parse())
         .map(|it: NameBuf| zone_id::encode(&it))
         .collect()
-}
-
-fn is_presigned(zone: &HostedZone) -> bool {
-    !zone.is_signed_here() && zone.version().is_some_and(|it| it.is_signed())
 }
 
 fn nsec3param(zone: &HostedZone) -> String {

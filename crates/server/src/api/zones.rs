@@ -11,7 +11,7 @@ use zone_manager::{
     ApiDenial, ApiZone, HostedZone, NewApiZone, SetChange, SetEdit, SetRecord, ZoneManager,
 };
 
-use super::call::{Call, MAX_BODY_BYTES};
+use super::call::Call;
 use super::cryptokeys::KeyRequest;
 use super::error::{Error, Result};
 use super::metadata::MetadataRequest;
@@ -22,6 +22,10 @@ use super::zone_json::{SettingsRequest, ZoneSummary};
 
 /// PowerDNS's default.
 const NAMESERVER_TTL: u32 = 3600;
+/// The records of some twenty networks of 256 addresses.
+const MAX_GENERATED_BYTES: usize = 256 << 10;
+/// A short line grows by the zone's name in its owner and in its target.
+const MAX_GROWTH: usize = 8;
 
 /// What a new zone has besides its settings.
 #[derive(Deserialize)]
@@ -43,24 +47,34 @@ pub(super) async fn list(call: Call) -> Result {
             after.as_ref().is_none_or(|it| zone.apex.canonical_cmp(it).is_gt())
                 && account.as_ref().is_none_or(|it| it == zone.account())
         };
-        let line = |zone: HostedZone| (reply::to_json(&ZoneSummary::from(&zone)), zone.apex);
-        let mut lines = match call.parameter::<NameBuf>("zone")? {
-            Some(apex) => Vec::from_iter(
-                zones.hosted_zone(&call.token, &apex).into_iter().filter(is_wanted).map(line),
-            ),
-            None => Vec::from_iter(zones.hosted_zones(&call.token).filter(is_wanted).map(line)),
-        };
-        lines.sort_unstable_by(|a, b| a.1.canonical_cmp(&b.1));
         let limit = call.parameter("limit")?.map_or(usize::MAX, NonZeroUsize::get);
-        let next = (lines.len() > limit).then(|| call.next_page("after", &lines[limit - 1].1));
-        let lines = Vec::from_iter(lines.iter().take(limit).map(|(json, _)| &json[..]));
-        Ok(([b"[", &lines.join(&b',')[..], b"]"].concat(), next))
+        let line = |zone: &HostedZone| is_wanted(zone).then(|| ZoneSummary::from(zone).to_json());
+        let lines = match call.parameter::<NameBuf>("zone")? {
+            Some(apex) => Vec::from_iter(
+                zones.hosted_zone(&call.token, &apex).ok().and_then(|it| Some((apex, line(&it)?))),
+            ),
+            None => zones.list_hosted_zones(&call.token, line),
+        };
+        let next = (lines.len() > limit).then(|| call.next_page("after", &lines[limit - 1].0));
+        let page = lines.iter().take(limit).map(|(_, line)| line);
+        let mut json =
+            Vec::with_capacity(page.clone().map(|line| line.len() + 1).sum::<usize>() + 2);
+        json.push(b'[');
+        for (at, line) in page.enumerate() {
+            json.extend((at > 0).then_some(b','));
+            json.extend_from_slice(line);
+        }
+        json.push(b']');
+        Ok((json, next))
     })
     .await
 }
 
 pub(super) async fn create(call: Call) -> Result {
-    let read = |call: &Call, zones: &ZoneManager| new_zone(call, zones.unix_time());
+    let read = |call: &Call, zones: &ZoneManager| {
+        call.caller()?.ensure_manager()?;
+        new_zone(call, zones.unix_time())
+    };
     with_resolved_aliases(
         call,
         read,
@@ -196,7 +210,7 @@ fn new_zone(call: &Call, now: u64) -> Result<NewApiZone> {
 }
 
 fn sets_in_text(apex: &Name, text: &str) -> Result<Vec<SetEdit>> {
-    let (origin, max_size) = (zonefile::Origin::Binding(apex), Some(MAX_BODY_BYTES as u64));
+    let (origin, max_size) = (zonefile::Origin::Binding(apex), Some(generated_limit(text) as u64));
     let parsed = zonefile::read_text(
         text.as_bytes(),
         &zonefile::Options { origin, max_size, ..Default::default() },
@@ -213,6 +227,11 @@ fn sets_in_text(apex: &Name, text: &str) -> Result<Vec<SetEdit>> {
         })
     });
     Ok(sets.collect())
+}
+
+/// A short body must not make a large zone by `$GENERATE`, since only bodies count against memory.
+fn generated_limit(text: &str) -> usize {
+    MAX_GENERATED_BYTES + text.len() * MAX_GROWTH
 }
 
 fn new_set(owner: &Name, rtype: Rtype, ttl: u32, records: Vec<SetRecord>) -> SetEdit {

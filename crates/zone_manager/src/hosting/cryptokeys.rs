@@ -148,12 +148,13 @@ impl ZoneManager {
                 Some(flags) => timing_for(flags, key.timing.explicit(), now)?,
                 None => Timing { inactive: Some(now), delete: Some(now), ..key.timing.explicit() },
             };
+            if settings.signing == ApiSigning::Policy {
+                self.ensure_unmanaged(settings)?;
+            }
             if shown.is_active && !has_other && timing.state(now) != State::Active {
                 // Its times change only once the zone is unsigned, which may yet be refused.
                 settings.signing = ApiSigning::Off;
                 return Ok((folder, key, Some(timing)));
-            } else if settings.signing == ApiSigning::Policy {
-                self.ensure_unmanaged(settings)?;
             }
             if timing.state(now) == State::Active || settings.signing != ApiSigning::Off {
                 settings.signing = ApiSigning::OwnKeys;

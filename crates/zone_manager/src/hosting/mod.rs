@@ -105,9 +105,12 @@ impl ZoneManager {
         caller: &Caller,
         apex: &Name,
     ) -> Result<(LockedZone<'_>, HostedZone), ZoneError> {
-        // Not even the wait for a lock may show that another's zone is there.
-        self.hosted_zone(&caller.token, apex)?;
-        let locked = self.lock_zone(apex)?;
+        let lock = match self.zone_locks.try_lock(apex) {
+            Some(lock) => lock,
+            // Not even the wait for a lock may show that another's zone is there.
+            None => self.hosted_zone(&caller.token, apex).map(|_| self.zone_locks.lock(apex))?,
+        };
+        let locked = self.read_locked(lock)?;
         let zone = self.hosted_zone(&caller.token, apex)?;
         if caller.token.is_read_only {
             return Err(ZoneError::forbidden(READ_ONLY));

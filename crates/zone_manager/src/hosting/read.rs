@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use config::{CatalogRole, Token, ZoneSettings};
+use rayon::prelude::*;
 use snapshot::ZoneVersion;
 use wire::{Name, NameBuf, Rtype, Serial, rdata};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
@@ -14,9 +15,13 @@ use crate::annotations::{Annotation, Comment};
 use crate::api_zone::{ApiZone, ZoneKind};
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
+use crate::manager::zones::decode;
 use crate::metadata::StoredZone;
 use crate::proposal::Cause;
 use crate::zone_config::ZoneConfig;
+
+/// Some milliseconds of work, and a megabyte.
+const ZONES_PER_PART: usize = 4096;
 
 pub(super) const KEY_TYPES: [Rtype; 3] = [Rtype::DNSKEY, Rtype::CDS, Rtype::CDNSKEY];
 
@@ -70,14 +75,42 @@ impl ZoneManager {
 
     /// All that the token sees, in no order. They have no ETag.
     pub fn hosted_zones(&self, token: &Token) -> impl Iterator<Item = HostedZone> {
-        // The store knows nothing of a zone of the config that has never loaded.
+        let all = self.stored_zones().flatten().chain(self.unstored_zones());
+        all.filter_map(|(apex, stored)| self.as_hosted(token, apex, stored))
+    }
+
+    /// What `describe` makes of those zones, on all cores, and in canonical order.
+    pub fn list_hosted_zones<T: Send>(
+        &self,
+        token: &Token,
+        describe: impl Fn(&HostedZone) -> Option<T> + Sync,
+    ) -> Vec<(NameBuf, T)> {
+        let line = |(apex, stored)| {
+            let zone = self.as_hosted(token, apex, stored)?;
+            let description = describe(&zone)?;
+            Some((zone::sort_key(&zone.apex, Name::ROOT), zone.apex, description))
+        };
+        let (mut lines, mut entries) = (
+            Vec::from_iter(self.unstored_zones().into_iter().filter_map(line)),
+            self.store.entries(),
+        );
+        let mut next_part = || Vec::from_iter(entries.by_ref().take(ZONES_PER_PART));
+        let mut part = next_part();
+        while !part.is_empty() {
+            let described = part.into_par_iter().filter_map(|entry| line(decode(entry).ok()?));
+            part = rayon::join(&mut next_part, || lines.par_extend(described)).0;
+        }
+        lines.par_sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| a.1.canonical_cmp(&b.1)));
+        lines.into_iter().map(|(_, apex, description)| (apex, description)).collect()
+    }
+
+    /// The store knows nothing of a zone of the config that has never loaded.
+    fn unstored_zones(&self) -> Vec<(NameBuf, StoredZone)> {
         let configured =
             self.zones_where(ZoneConfig::is_configured).into_iter().map(|(apex, _)| apex);
         let unstored =
             configured.filter(|apex| self.served(apex).is_none() && self.store.get(apex).is_none());
-        let unstored = Vec::from_iter(unstored.map(|apex| (apex, StoredZone::default())));
-        let all = self.stored_zones().flatten().chain(unstored);
-        all.filter_map(|(apex, stored)| self.as_hosted(token, apex, stored))
+        unstored.map(|apex| (apex, StoredZone::default())).collect()
     }
 
     fn as_hosted(&self, token: &Token, apex: NameBuf, stored: StoredZone) -> Option<HostedZone> {
@@ -87,6 +120,7 @@ impl ZoneManager {
         }
         let registry = self.registry.read();
         let settings = registry.get(&apex).filter(|it| !it.is_hidden())?.config.settings.clone();
+        drop(registry);
         let resolves_aliases = self.resolves_aliases(&settings);
         Some(HostedZone { apex, settings, stored, resolves_aliases, sequence: 0 })
     }

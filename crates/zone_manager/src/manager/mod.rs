@@ -1,7 +1,7 @@
 //! What all work on zones shares: the config, the clocks, the registry and the store.
 
 pub(crate) mod publish;
-mod zones;
+pub(crate) mod zones;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

@@ -111,7 +111,7 @@ impl ZoneManager {
     }
 }
 
-fn decode(entry: store::Entry) -> Result<(NameBuf, StoredZone), ZoneError> {
+pub(crate) fn decode(entry: store::Entry) -> Result<(NameBuf, StoredZone), ZoneError> {
     let store::Entry { apex, version, metadata, timers, .. } = entry;
     let timers = timers.filter(|timers| *timers != NO_TIMERS);
     match ZoneMetadata::decode(&metadata) {

@@ -81,6 +81,9 @@ fn what_is_not_supported_is_refused() {
     }
     host.api.send("POST", "tsigkeys", &json!({ "name": "k", "algorithm": "hmac-none" })).is(422);
     host.api.send("POST", "autoprimaries", &Value::Null).is(404).says("/api/docs");
+    let prefixes = Vec::from_iter((0..64).map(|at| format!("192.0.2.{at}"))).join(",");
+    let many = ["", " ", "  ", "   ", "    "].map(|blanks| format!("{prefixes}{blanks}"));
+    set(&host, "ALLOW-DNSUPDATE-FROM", &many.each_ref().map(String::as_str)).is(422).says("256");
     set(&host, "X-NOTE", &["mine"]).is(200);
     let kinds = host.api.get(&format!("{PATH}/metadata")).json();
     assert_eq!(

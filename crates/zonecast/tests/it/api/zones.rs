@@ -153,6 +153,7 @@ fn zone_text_and_export_lead_to_each_other() {
     let host = Host::start("");
     let text = |records| json!({ "nameservers": [], "zone": zone_text("example.org", 7, records) });
     host.api.create(ZONE, &text("$INCLUDE zonecast.toml")).is(422).says("line");
+    host.api.create(ZONE, &text("$GENERATE 1-300000 h$ A 192.0.2.1")).is(422);
     host.api.create(ZONE, &text("a A 192.0.2")).is(422).says("line");
     let first = host.api.create(ZONE, &text("$GENERATE 1-5000 h$ TXT t$")).is(201).json();
     assert_eq!(
