@@ -83,10 +83,17 @@ impl Client {
 
     /// `path` goes on from the server's own, and so starts with a slash unless it is empty.
     pub(super) fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, String> {
-        let body = self.request(&Method::GET, path, &[])?;
+        let absent =
+            || format!("GET {}{SERVER}{path} got 404: the server has no such thing", self.url);
+        self.find(path)?.ok_or_else(absent)
+    }
+
+    /// The same, for what may be absent.
+    pub(super) fn find<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, String> {
+        let Some(body) = self.request(&Method::GET, path, &[])? else { return Ok(None) };
         let reader = BufReader::new(body.into_with_config().limit(MAX_REPLY_BYTES).reader());
         // serde's own message may quote a secret.
-        serde_json::from_reader(reader).map_err(|error| match error.io_error_kind() {
+        serde_json::from_reader(reader).map(Some).map_err(|error| match error.io_error_kind() {
             Some(kind) => format!("the reply to GET {}{SERVER}{path} broke off: {kind}", self.url),
             None => format!(
                 "the reply to GET {}{SERVER}{path} is not the JSON of PowerDNS's API, at line {}, column {}",
@@ -100,11 +107,11 @@ impl Client {
     pub(super) fn change(&self, method: &Method, path: &str, body: &Value) -> Result<(), String> {
         let body = if body.is_null() { String::new() } else { body.to_string() };
         // Only a connection whose reply has been read is used again.
-        _ = self.request(method, path, body.as_bytes())?.read_to_vec();
+        _ = self.request(method, path, body.as_bytes())?.map(|mut it| it.read_to_vec());
         Ok(())
     }
 
-    fn request(&self, method: &Method, path: &str, body: &[u8]) -> Result<Body, String> {
+    fn request(&self, method: &Method, path: &str, body: &[u8]) -> Result<Option<Body>, String> {
         let (url, mut pauses) = (format!("{}{SERVER}{path}", self.url), BUSY_PAUSES.into_iter());
         loop {
             if self.unanswered.load(Ordering::Relaxed) >= MAX_UNANSWERED {
@@ -125,7 +132,8 @@ impl Client {
             self.unanswered.store(0, Ordering::Relaxed);
             let (status, body) = (reply.status(), reply.into_body());
             let cause = match (status.as_u16(), pauses.next()) {
-                (200..=299, _) => return Ok(body),
+                (200..=299, _) => return Ok(Some(body)),
+                (404, _) if method == Method::GET => return Ok(None),
                 (503, Some(seconds)) => {
                     sleep(Duration::from_secs(seconds));
                     continue;

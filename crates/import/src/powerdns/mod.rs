@@ -71,13 +71,13 @@ pub fn copy(
     }
     let server = ServerSettings::read(from).map_err(source_error)?;
     let zones: Vec<ListedZone> = from.get("/zones?dnssec=false").map_err(source_error)?;
-    let keys: Vec<TsigKey> = from.get("/tsigkeys").map_err(source_error)?;
     let target_zones: Vec<ListedZone> = to.get("/zones").map_err(target_error)?;
     let target_keys: Vec<TsigKey> = to.get("/tsigkeys").map_err(target_error)?;
     let source_zones = BTreeMap::from_iter(zones.iter().map(|it| (normal_name(&it.name), it.kind)));
     let zones = select(zones, only, &source_zones)?;
     let pool = rayon::ThreadPoolBuilder::new().num_threads(jobs).build();
     let pool = pool.map_err(|error| Diagnostic::error(error.to_string(), "give fewer --jobs"))?;
+    let keys = pool.install(|| tsig_keys::read_all(from)).map_err(source_error)?;
 
     let mut diagnostics = Diagnostics::default();
     for client in [from, to].into_iter().filter(|it| it.is_exposed()) {
@@ -109,9 +109,9 @@ pub fn copy(
     };
 
     let present = HashSet::<_>::from_iter(target_keys.iter().map(|it| normal_name(&it.name)));
-    let copy_key = |TsigKey { name, .. }: &TsigKey| {
-        let exists = present.contains(&normal_name(name));
-        attempt("TSIG key", name, &|notes| tsig_keys::copy(from, to, name, exists, notes))
+    let copy_key = |key: &TsigKey| {
+        let exists = present.contains(&normal_name(&key.name));
+        attempt("TSIG key", &key.name, &|notes| tsig_keys::copy(key, to, exists, notes))
     };
     let tsig_keys = gather(pool.install(|| keys.par_iter().map(copy_key).collect()));
     let shared_keys = tsig_keys.iter().filter(|it| it.state != State::Failed);

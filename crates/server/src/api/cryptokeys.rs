@@ -67,6 +67,7 @@ pub(super) async fn read(call: Call) -> Result {
 
 pub(super) async fn create(call: Call) -> Result {
     call.answer(|call, zones| {
+        zones.hosted_zone(&call.token, &call.zone()?)?;
         let new = call.json::<KeyRequest>()?.into_key()?;
         let id = zones.add_cryptokey(&call.caller_without_dry_run()?, &call.zone()?, new)?;
         Ok(reply::created(one_key(call, zones, id)?))
@@ -118,7 +119,11 @@ fn to_json(apex: &Name, key: &Cryptokey, all: &[Cryptokey]) -> Value {
         })
     };
     let is_split = is_signing(Role::Zsk) && (is_signing(Role::Ksk) || is_signing(Role::Csk));
-    let role = if is_split { key.role } else { Role::Csk };
+    let role = match key.role {
+        _ if !is_split => Role::Csk,
+        Role::Zsk => Role::Zsk,
+        Role::Ksk | Role::Csk => Role::Ksk,
+    };
     let mut json = json!({
         "active": key.is_active,
         "algorithm": dnskey.algorithm().to_string(),

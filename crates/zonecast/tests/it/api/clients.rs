@@ -3,9 +3,7 @@
 use std::process::Command;
 
 use serde_json::json;
-use testkit::{
-    API_SECRET, Api, Daemon, Process, Scratch, free_port, isolate, loopback, run, wait_until,
-};
+use testkit::{API_SECRET, Process, Scratch, free_port, isolate, loopback, run, wait_until};
 
 use super::{Host, PATH, ZONE, lines};
 
@@ -101,8 +99,10 @@ fn certbot_obtains_a_certificate() {
 fn lego_obtains_a_certificate_with_a_scoped_token() {
     let acme = Acme::start();
     let mut lego = client(&acme.host.scratch, "lego");
-    let flags = "--accept-tos --email a@example.org --path . --dns pdns --dns.resolvers 127.0.0.1:53 -d www.example.org -d *.www.example.org";
-    lego.args(flags.split(' ')).args(["--server", &acme.directory, "run"]);
+    let flags = "--accept-tos --email a@example.org --path . --dns pdns --dns.disable-cp -d www.example.org -d *.www.example.org";
+    lego.args(flags.split(' ')).args(["--server", &acme.directory]);
+    lego.args(["--dns.resolvers", &loopback(acme.host.daemon.port()).to_string(), "run"]);
+    lego.env("PDNS_PROPAGATION_TIMEOUT", "20");
     lego.env("PDNS_API_URL", acme.host.api.url()).env("PDNS_API_KEY", ACME_SECRET);
     lego.env("PDNS_POLLING_INTERVAL", "1").env("LEGO_CA_CERTIFICATES", "pebble.pem");
     run(&mut lego).success();
@@ -120,21 +120,26 @@ struct Acme {
 impl Acme {
     fn start() -> Self {
         isolate();
-        let (scratch, api, port) = (Scratch::new(), Api::new(free_port()), free_port());
+        let port = free_port();
         let token = format!(
             "[token.acme]\nsecret = '{ACME_SECRET}'\nnames = ['_acme-challenge.**']\ntypes = ['TXT']"
         );
-        // lego checks the zone's own servers at port 53, and finds `localhost` without a resolver.
-        let host =
-            Host { daemon: Daemon::start_on(&scratch, 53, &api.tables(&token)), api, scratch };
-        host.api.create(ZONE, &json!({ "kind": "Master", "nameservers": ["localhost."] })).is(201);
+        let host = Host::start(&token);
+        host.api
+            .create(ZONE, &json!({ "kind": "Master", "nameservers": ["ns.example.net."] }))
+            .is(201);
         let request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout pebble.key -out pebble.pem \
             -subj /CN=pebble -addext subjectAltName=IP:127.0.0.1";
         host.scratch.run("openssl", &Vec::from_iter(request.split(' '))).success();
         let config = json!({ "listenAddress": loopback(port), "certificate": "pebble.pem", "privateKey": "pebble.key" });
         host.scratch.write("pebble.json", json!({ "pebble": config }).to_string());
         let mut pebble = client(&host.scratch, "pebble");
-        pebble.args(["-config", "pebble.json", "-dnsserver", "127.0.0.1:53"]);
+        pebble.args([
+            "-config",
+            "pebble.json",
+            "-dnsserver",
+            &loopback(host.daemon.port()).to_string(),
+        ]);
         pebble.env("PEBBLE_VA_NOSLEEP", "1").env("PEBBLE_WFE_NONCEREJECT", "0");
         let pebble = Process::spawn(&mut pebble, host.scratch.join("pebble.log"));
         wait_until("pebble", || std::net::TcpStream::connect(loopback(port)).is_ok());
@@ -146,7 +151,7 @@ impl Acme {
         let text =
             self.host.scratch.run("openssl", &["x509", "-noout", "-text", "-in", certificate]);
         text.success().says("Pebble Intermediate CA").says("DNS:*.www.example.org");
-        assert_eq!(lines(&self.host.api.get(PATH).json()), ["example.org. NS localhost."]);
+        assert_eq!(lines(&self.host.api.get(PATH).json()), ["example.org. NS ns.example.net."]);
     }
 }
 

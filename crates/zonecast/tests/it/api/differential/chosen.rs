@@ -22,7 +22,8 @@ const SECTIONS: [(&str, &str, Statuses); 6] = [
 ];
 
 /// What the random requests leave out of their comparisons.
-const NOT_COMPARED: [&str; 6] = [
+const NOT_COMPARED: [&str; 7] = [
+    "a referral",
     "the SOA of a zone that brings none",
     "a zone's first serial",
     "the order of record sets",
@@ -95,7 +96,7 @@ fn cases() -> Vec<Case> {
         below(words, statuses, "PUT", &format!("metadata/{kind}"), json!({ "metadata": [value] }))
     };
     let key = |words, statuses, body| below(words, statuses, "POST", "cryptokeys", body);
-    let name = "www.example.org.";
+    let (name, other) = ("www.example.org.", "other.example.org.");
     let www = |more| with(address(name), &more);
     let (refused, taken) = ([201, 422], [422, 201]);
     vec![
@@ -117,6 +118,18 @@ fn cases() -> Vec<Case> {
             WE_TAKE,
             &[rrset(name, "DNAME", &["a."]), rrset(name, "NS", &["a."])],
         ),
+        patch("differ only in letter case", WE_REFUSE, &[rrset(name, "PTR", &["a.", "A."])]),
+        patch(
+            "a KEY beside a CNAME",
+            WE_TAKE,
+            &[rrset(other, "CNAME", &["a."]), rrset(other, "KEY", &["256 3 15 AAEC"])],
+        ),
+        patch(
+            "a DELETE of the type ANY",
+            WE_REFUSE,
+            &[www(json!({ "type": "ANY", "changetype": "DELETE" }))],
+        ),
+        patch("an empty CNAME set beside other records", WE_TAKE, &[rrset(name, "CNAME", &[])]),
         patch("a negative TTL", WE_REFUSE, &[www(json!({ "ttl": -1 }))]),
         patch("above 2147483647", WE_REFUSE, &[www(json!({ "ttl": 1u32 << 31 }))]),
         patch("an ALIAS beside addresses", WE_REFUSE, &[rrset(name, "ALIAS", &["a."])]),

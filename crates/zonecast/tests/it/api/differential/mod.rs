@@ -2,6 +2,7 @@
 
 mod chosen;
 mod random;
+mod views;
 
 use serde_json::{Value, json};
 use testkit::{Api, ApiReply, Client, PowerDns, isolate, rrset};

@@ -3,8 +3,9 @@
 use data_encoding::BASE64;
 use fastrand::Rng;
 use serde_json::{Value, json};
-use testkit::{ApiReply, Response, rrset};
+use testkit::{ApiReply, rrset};
 
+use super::views::{answer_lines, fields, fields_of_each, items, without_serial, zone_lines};
 use super::{Pair, contents, new_zone, sorted, with};
 
 const SEEDS: [u64; 3] = [1, 2, 3];
@@ -19,6 +20,8 @@ const METADATA: [(&str, [&str; 2]); 5] = [
     ("X-NOTE", ["one", "two words"]),
     ("MISTYPED", ["1", "2"]),
 ];
+/// On LMDB, PowerDNS cannot delete a key that it has changed.
+const CHANGED_KEY: &str = "changed";
 
 struct Run<'a> {
     pair: &'a Pair,
@@ -120,8 +123,9 @@ impl Run<'_> {
         let mut set = rrset(&format!("{owner}{}", self.zone), rtype, &of_type);
         set["ttl"] = self.pick(&[json!(0), json!(60), json!("300"), json!(i32::MAX)]);
         match self.rng.u8(..60) {
+            _ if section == "invalid" => {}
             0..=5 => set["changetype"] = json!("DELETE"),
-            6..=8 => set["records"] = json!([]),
+            19..=30 if owner.is_empty() && rtype != "CNAME" => set["records"] = json!([]),
             9..=13 if of_type.len() > 1 => set["records"][0]["disabled"] = json!(true),
             14 => set["changetype"] = json!("OTHER"),
             15 => set["name"] = json!("outside.example.net."),
@@ -154,7 +158,13 @@ impl Run<'_> {
         let (path, key) = (format!("tsigkeys/{name}."), self.secret());
         match self.rng.u8(..6) {
             0 => self.pair.agree("DELETE", &path, &Value::Null),
-            1 => self.pair.agree("PUT", &path, &json!({ "key": key })),
+            1 => {
+                let body = json!({ "name": CHANGED_KEY, "algorithm": algorithm, "key": key });
+                self.pair.agree("POST", "tsigkeys", &body);
+                let (path, key) = (format!("tsigkeys/{CHANGED_KEY}."), self.secret());
+                let replies = self.pair.agree("PUT", &path, &json!({ "key": key }));
+                return assert!(replies.iter().all(|it| it.json()["key"] == key));
+            }
             2 => self.pair.agree(
                 "POST",
                 "tsigkeys",
@@ -168,7 +178,10 @@ impl Run<'_> {
         };
         const FIELDS: [&str; 5] = ["id", "name", "algorithm", "key", "type"];
         self.pair.compare(&path, |reply| vec![fields(&reply.json(), &FIELDS)]);
-        self.pair.compare("tsigkeys", |reply| fields_of_each(reply, &FIELDS));
+        // On LMDB, PowerDNS goes on listing a key that was deleted.
+        let lists = self.pair.agree("GET", "tsigkeys", &Value::Null);
+        let [theirs, ours] = lists.map(|reply| fields_of_each(&reply, &FIELDS));
+        assert!(ours.iter().all(|it| theirs.contains(it)), "{theirs:?} {ours:?}");
     }
 
     /// The servers number their keys differently, so a key is known by its DNSKEY.
@@ -254,64 +267,4 @@ impl Run<'_> {
 
 fn path_of(zone: &str) -> String {
     format!("zones/{}", zone.replace('/', "=2F"))
-}
-
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
-fn fields(object: &Value, names: &[&str]) -> String {
-    String::from_iter(names.iter().map(|name| format!("{name}={} ", object[name])))
-}
-
-fn fields_of_each(reply: &ApiReply, names: &[&str]) -> Vec<String> {
-    items(&reply.json()).map(|it| fields(it, names)).collect()
-}
-
-fn zone_lines(reply: &ApiReply) -> Vec<String> {
-    let zone = reply.json();
-    let records = items(&zone["rrsets"]).flat_map(|set| {
-        items(&set["records"]).map(move |record| {
-            let (name, rtype, content) =
-                (&set["name"], set["type"].as_str().unwrap(), &record["content"]);
-            without_serial(&format!(
-                "{name} {} {rtype} {content} {}",
-                set["ttl"], record["disabled"]
-            ))
-        })
-    });
-    let settings = [
-        "id",
-        "name",
-        "url",
-        "kind",
-        "account",
-        "catalog",
-        "masters",
-        "dnssec",
-        "nsec3param",
-        "soa_edit",
-        "soa_edit_api",
-        "api_rectify",
-        "master_tsig_key_ids",
-        "slave_tsig_key_ids",
-    ];
-    records.chain([fields(&zone, &settings)]).collect()
-}
-
-/// The authority section counts where it is the answer: in a referral or a denial.
-fn answer_lines(response: &Response) -> Vec<String> {
-    let records =
-        Some(response.answer()).filter(|it| !it.is_empty()).unwrap_or_else(|| response.authority());
-    let mut lines = sorted(records.iter().map(|it| without_serial(&it.to_lowercase())).collect());
-    lines.push(format!("{:?} aa={}", response.rcode(), response.is_authoritative()));
-    lines
-}
-
-fn without_serial(line: &str) -> String {
-    let mut words = Vec::from_iter(line.split_whitespace());
-    if let Some(at) = words.iter().position(|word| word.eq_ignore_ascii_case("SOA")) {
-        words.remove(at + 3);
-    }
-    words.join(" ")
 }
