@@ -73,7 +73,7 @@ mod tests {
             (Rtype::SVCB, r#"1 a$b. alpn="a b""#),
             (Rtype::LOC, "1 2 3.000 N 4 5 6.000 E 7.00m 0.50m 10000.00m 10.00m"),
             (Rtype::EUI48, "00-00-5e-00-53-2a"),
-            (Rtype::MX, r"1 a@b.\@."),
+            (Rtype::RP, r"a@b. b.\@."),
             (Rtype::TXT, r#""a \\@ \" b""#),
         ] {
             assert_eq!(content(rtype, &zonefile::parse_rdata(rtype, text).unwrap()), text);

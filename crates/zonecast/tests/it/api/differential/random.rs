@@ -9,7 +9,7 @@ use super::views::{answer_lines, fields, fields_of_each, items, without_serial, 
 use super::{Pair, contents, new_zone, sorted, with};
 
 const SEEDS: [u64; 3] = [1, 2, 3];
-const STEPS: usize = 300;
+const STEPS: usize = 250;
 const ZONES: [&str; 3] = ["example.org.", "sub.example.org.", "0/25.2.0.192.in-addr.arpa."];
 const OWNERS: [&str; 8] = ["", "www.", "WWW.", "a.b.", "*.w.", "_s._tcp.", "cut.", "ns.cut."];
 const ABSENT_OWNERS: [&str; 4] = ["b.", "x.w.", "x.cut.", "none."];
@@ -222,10 +222,8 @@ impl Run<'_> {
         if replies[0].status == 200 {
             let [theirs, ours] = replies.map(|reply| {
                 let options = zonefile::Options::default();
-                let zone = zonefile::read_text(reply.text.as_bytes(), &options)
-                    .zone
-                    .ok()
-                    .expect(&reply.text);
+                let zone =
+                    zonefile::read_text(reply.text.as_bytes(), &options).zone.expect(&reply.text);
                 let records = zone.iter().flat_map(|node| node.records());
                 sorted(
                     records

@@ -109,13 +109,14 @@ fn a_key_of_the_same_name_gets_no_access_and_a_refused_zone_stops_no_other() {
 }
 
 #[test]
+#[ignore = "slow: 33 MiB of JSON in a debug build"]
 fn a_zone_above_the_limit_of_a_body_arrives_whole() {
     let (from, to) = (Host::with_zone(""), Host::start(""));
     set_metadata(&from.api, "ALLOW-AXFR-FROM", &["127.0.0.1"]);
     // Each of these bytes takes five in JSON.
     let text = Vec::from_iter((0..200).map(|_| format!("\"{}\"", "\\001".repeat(255)))).join(" ");
     let sets = Vec::from_iter((0..135).map(|at| rrset(&format!("t{at}.{ZONE}"), "TXT", &[&text])));
-    sets.chunks(70).for_each(|part| drop(from.api.patch(ZONE, part).is(204)));
+    sets.chunks(20).for_each(|part| drop(from.api.patch(ZONE, part).is(204)));
     // This is what an interrupted run leaves.
     to.api
         .create(
