@@ -1,5 +1,6 @@
 //! `zonecast diff`: the records, or the answers, that differ between two versions.
 
+mod agreement;
 mod answers;
 mod live;
 mod live_server;

@@ -60,6 +60,37 @@ fn two_servers_agree_if_they_sign_with_the_same_key() {
 }
 
 #[test]
+fn glue_is_compared() {
+    let (scratch, _daemon, server) = serve(5, "");
+    for glue in ["ns.sub A 127.0.0.2", "ns.sub A 127.0.0.1\nns.sub AAAA ::1"] {
+        let records = RECORDS.replace("ns.sub A 127.0.0.1", glue);
+        scratch.write("new", zone_text("example.org", 5, &records));
+        scratch.zonecast(&["diff", &server, "new"]).success().says("sub.example.org. NS\n");
+    }
+}
+
+#[test]
+fn a_zone_that_neither_side_serves_is_not_compared() {
+    let (scratch, _daemon, server) = serve(5, "");
+    for name in ["example.org", "example.net", "sub.example.org"] {
+        scratch.write(format!("all/{name}.zone"), zone_text(name, 5, ""));
+    }
+    let diff = ["diff", &server, &server, "--names", "all"];
+    scratch.zonecast(&diff).exits(1).says("; not compared: example.net.\n");
+    let result = scratch.zonecast(&[&diff[..], &["--json"]].concat()).exits(1).json();
+    assert_eq!(result["not_compared"], serde_json::json!(["example.net.", "sub.example.org."]));
+}
+
+#[test]
+fn records_for_the_parent_are_asked_although_the_file_lacks_them() {
+    let (scratch, _daemon, server) = serve(5, "");
+    let records = format!("{RECORDS}\n@ CDS 0 0 0 00\n@ CDNSKEY 0 3 0 AA==");
+    scratch.write("new", zone_text("example.org", 5, &records));
+    let output = scratch.zonecast(&["diff", &server, "new", "--names", "zone"]).success();
+    output.says("example.org. CDS\n").says("example.org. CDNSKEY\n").says("; 2 of ");
+}
+
+#[test]
 fn the_rate_and_the_time_are_bounded() {
     let (scratch, _daemon, server) = serve(5, "");
     let result =

@@ -1,6 +1,6 @@
 //! Which queries a running server answers differently from zone files, or from another server.
 
-use std::collections::BTreeSet;
+use std::collections::HashSet;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -11,9 +11,10 @@ use config::Address;
 use diagnostic::Diagnostic;
 use load::Content;
 use serde::Serialize;
-use wire::{Name, NameArray, Record, Rrsig, Rtype, Serial, Soa};
+use wire::{Name, NameArray, NameBuf, Rtype};
 use zone::ZoneRead;
 
+use super::agreement::{differ, is_failure};
 use super::answers::{Changed, Queries};
 use super::live_server::LiveServer;
 use crate::offline_server::{Answer, OfflineServer, Question};
@@ -61,6 +62,8 @@ struct Comparison<'a> {
     /// Whether every query was asked.
     complete: bool,
     changed: Vec<Changed<'a>>,
+    /// The zones that neither side serves. A name stands for itself if its zone is not known.
+    not_compared: Vec<NameBuf>,
 }
 
 /// The server that an argument names, if it starts with `@`.
@@ -81,7 +84,12 @@ pub(super) fn compare(
     mut report: Report,
 ) -> anyhow::Result<()> {
     let Args { names, rate, time_limit } = &args.live_args;
-    let mut read = |path| args.read_args.zones(slice::from_ref(path), &mut report);
+    let mut apexes = HashSet::<NameBuf>::new();
+    let mut read = |path| {
+        let zones = args.read_args.zones(slice::from_ref(path), &mut report)?;
+        apexes.extend(zones.iter().map(|zone| zone.apex().into()));
+        anyhow::Ok(zones)
+    };
     if let Some(path) = names {
         queries = Some(queries_for(&read(path)?));
     }
@@ -99,6 +107,7 @@ pub(super) fn compare(
     };
 
     let (start, mut asked, mut changed) = (Instant::now(), 0, Vec::new());
+    let (mut unserved, mut failed) = (HashSet::<&Name>::new(), 0);
     let (interval, mut next) = (Duration::from_secs(1) / rate.unwrap_or(DEFAULT_RATE), start);
     let bar = terminal::progress("asking", queries.len() as u64);
     for (question, count) in bar.wrap_iter(queries.iter().take(MAX_QUERIES)) {
@@ -112,12 +121,37 @@ pub(super) fn compare(
         let (old, new) = (old.query(question), new.query(question));
         let (old, new) = (report.require(as_diagnostic(old))?, report.require(as_diagnostic(new))?);
         asked += 1;
-        if essentials(&old) != essentials(&new) || has_serial_fallen(&old, &new) {
+        let have_failed = is_failure(&old) && is_failure(&new);
+        // The server of a parent zone answers for a child that it lacks, but without its SOA.
+        let lacks_zone = |answer: &Answer| {
+            question.qtype == Rtype::SOA
+                && apexes.contains(&question.name)
+                && !answer.answer.iter().any(|record| record.rtype == Rtype::SOA)
+        };
+        if have_failed || (lacks_zone(&old) && lacks_zone(&new)) {
+            let mut above = question.name.ancestors();
+            unserved.insert(above.find(|&name| apexes.contains(name)).unwrap_or(&question.name));
+        }
+        if have_failed {
+            failed += 1;
+        } else if differ(&old, &new) {
             changed.push(Changed { question, count: *count, old, new });
         }
     }
     drop(bar);
-    let comparison = Comparison { queries: asked, complete: asked == queries.len(), changed };
+    let mut not_compared = Vec::from_iter(unserved.into_iter().map(NameBuf::from));
+    not_compared.sort_unstable_by(|a, b| a.canonical_cmp(b));
+    let complete = asked == queries.len();
+    let comparison = Comparison { queries: asked, complete, changed, not_compared };
+    if let Some(first) = comparison.not_compared.first() {
+        let more = match comparison.not_compared.len() - 1 {
+            0 => String::new(),
+            others => format!(", nor {others} more"),
+        };
+        let advice = "check that both have the zone loaded, and that this machine may query it";
+        report
+            .add(Diagnostic::error(format!("neither side serves `{first}`{more}"), advice).into());
+    }
     if !comparison.complete {
         let advice = match comparison.changed.len() {
             MAX_CHANGED => "mend the differences so far, and compare again",
@@ -126,9 +160,13 @@ pub(super) fn compare(
         let message = format!("only {asked} of {} queries were asked", queries.len());
         report.add(Diagnostic::error(message, advice).into());
     }
-    report.finish(comparison.complete, &comparison, |out| {
+    report.finish(complete && comparison.not_compared.is_empty(), &comparison, |out| {
         comparison.changed.iter().try_for_each(|changed| changed.write(out))?;
-        writeln!(out, "; {} of {asked} answers differ", comparison.changed.len())
+        comparison
+            .not_compared
+            .iter()
+            .try_for_each(|zone| writeln!(out, "; not compared: {zone}"))?;
+        writeln!(out, "; {} of {} answers differ", comparison.changed.len(), asked - failed)
     })
 }
 
@@ -165,52 +203,12 @@ fn queries_for(zones: &[Content]) -> Queries {
             }
             if node.owner == zone.apex() {
                 // A signer adds these to a zone whose file lacks them, and no apex has a CNAME.
-                let others = [Rtype::DNSKEY, Rtype::NSEC3PARAM, Rtype::CNAME];
+                let others =
+                    [Rtype::DNSKEY, Rtype::CDS, Rtype::CDNSKEY, Rtype::NSEC3PARAM, Rtype::CNAME];
                 others.into_iter().filter(|&it| !node.has(it)).for_each(|it| ask(node.owner, it));
                 absent(node.owner).iter().for_each(|name| ask(name, Rtype::CNAME));
             }
         }
     }
     queries
-}
-
-/// What two correct servers with the same zone agree on. Order and letter case are free, and so
-/// are the additional section and the zone's NS set beside an answer.
-fn essentials(answer: &Answer) -> impl PartialEq {
-    let subject = |record: &Record| match Rrsig::parse(&record.rdata) {
-        Some(signature) if record.rtype == Rtype::RRSIG => signature.covered,
-        _ => record.rtype,
-    };
-    let is_optional = |record: &Record| answer.authoritative && subject(record) == Rtype::NS;
-    let authority = answer.authority.iter().filter(|record| !is_optional(record));
-    let records = BTreeSet::from_iter(answer.answer.iter().map(comparable));
-    (&answer.rcode, answer.authoritative, records, BTreeSet::from_iter(authority.map(comparable)))
-}
-
-/// A record without its serial, or without its signature's times and bytes.
-fn comparable(record: &Record) -> (Vec<u8>, Rtype, u32, Vec<u8>) {
-    let rdata = wire::rdata::canonical(record.rtype, &record.rdata);
-    let mut kept = Vec::new();
-    match record.rtype {
-        Rtype::SOA if let Some(soa) = Soa::parse(&rdata) => {
-            kept.extend(Soa { serial: Serial(0), ..soa }.to_rdata());
-        }
-        Rtype::RRSIG if let Some(rrsig) = Rrsig::parse(&rdata) => {
-            let (expiration, inception) = (Serial(0), Serial(0));
-            Rrsig { expiration, inception, signature: &[], ..rrsig }.write(&mut kept);
-        }
-        _ => kept.extend(&*rdata),
-    }
-    (record.owner.to_lowercase().as_bytes().into(), record.rtype, record.ttl, kept)
-}
-
-/// A move may raise the serial, but secondaries would not follow a lower one.
-fn has_serial_fallen(old: &Answer, new: &Answer) -> bool {
-    let serial = |answer: &Answer| {
-        let soa = answer.answer.iter().find(|record| record.rtype == Rtype::SOA)?;
-        Soa::parse(&soa.rdata).map(|soa| soa.serial)
-    };
-    serial(old)
-        .zip(serial(new))
-        .is_some_and(|(old, new)| new.partial_cmp(&old).is_none_or(|it| it.is_lt()))
 }
