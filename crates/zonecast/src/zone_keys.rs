@@ -42,8 +42,22 @@ pub(crate) struct ZoneKeys {
 
 impl KeyArgs {
     pub(crate) fn open(&self, zone: &Name) -> anyhow::Result<ZoneKeys> {
-        let config = self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default();
-        let settings = self.settings(&config, zone)?;
+        let config = self.read_config()?;
+        self.open_in(&config, config.tokens(), zone)
+    }
+
+    pub(crate) fn read_config(&self) -> anyhow::Result<Config> {
+        Ok(self.config.as_deref().map(Config::read).transpose()?.unwrap_or_default())
+    }
+
+    /// For many zones, which share the config and the logins to its `tokens`.
+    pub(crate) fn open_in(
+        &self,
+        config: &Config,
+        tokens: Vec<Arc<Token>>,
+        zone: &Name,
+    ) -> anyhow::Result<ZoneKeys> {
+        let settings = self.settings(config, zone)?;
         let mut table =
             settings.and_then(|zone| zone.dnssec.as_deref()).cloned().unwrap_or_default();
         table.key_dir = self.key_dir.clone().or(table.key_dir);
@@ -53,13 +67,13 @@ impl KeyArgs {
         let named = self.hsm.as_deref().into_iter().chain(table.hsm_names());
         Ok(ZoneKeys {
             folder: KeyFolder::new(config.key_dir(&table)),
-            tokens: Tokens::new(config.tokens(), named),
+            tokens: Tokens::new(tokens, named),
             chosen_hsm: self.hsm.clone(),
             settings: settings.cloned().unwrap_or_default(),
             key_log: config.path.as_ref().map(|_| config.key_log()),
             table,
-            hsms: config.hsms,
-            server: config.server,
+            hsms: config.hsms.clone(),
+            server: config.server.clone(),
         })
     }
 

@@ -1,5 +1,6 @@
 //! Knot's keys: PEM files or objects in a token, and the timers in its KASP database.
 
+use std::cell::OnceCell;
 use std::path::Path;
 
 use data_encoding::HEXLOWER_PERMISSIVE;
@@ -15,13 +16,22 @@ const ZONE: u16 = 0x100;
 const REVOKE: u16 = 0x80;
 const SEP: u16 = 1;
 
+/// The copy of a KASP database. It is made when it is first needed, and then serves all zones.
+#[derive(Default)]
+pub struct KaspCopy(OnceCell<Result<Keymgr, Diagnostic>>);
+
 /// Without a saved `listing`, this runs `keymgr`.
-pub fn from_knot(at: &Request<'_>, listing: Option<&Path>) -> Result<SignerState, Diagnostic> {
+pub fn from_knot(
+    at: &Request<'_>,
+    listing: Option<&Path>,
+    copy: &KaspCopy,
+) -> Result<SignerState, Diagnostic> {
     let mut state = SignerState::default();
     let mut listed = match listing {
         Some(path) => keymgr::parse(&read_text(path)?, at.zone).map_err(|it| it.in_file(path))?,
         None => {
-            let keymgr = Keymgr::on_copy_of(at.path)?;
+            let keymgr = copy.0.get_or_init(|| Keymgr::on_copy_of(at.path));
+            let keymgr = keymgr.as_ref().map_err(Clone::clone)?;
             state.serial = keymgr.local_serial(at.zone);
             keymgr::parse(&keymgr.list(at.zone)?, at.zone)?
         }

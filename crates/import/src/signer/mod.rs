@@ -15,7 +15,7 @@ use dnssec::{ImportedKey, Nsec3Chain, Role, Time, Tokens};
 use wire::{Name, Serial};
 
 pub use self::bind::from_bind;
-pub use self::knot::from_knot;
+pub use self::knot::{KaspCopy, from_knot};
 pub use self::opendnssec::from_opendnssec;
 pub use self::served::{ask_server, find_signed_zone};
 

@@ -1,20 +1,25 @@
-//! `zonecast key import`: moves a zone's keys in from another signer.
+//! `zonecast key import`: moves zones' keys in from another signer.
 
+mod output;
 mod policy;
+mod warnings;
 
 use std::net::{AddrParseError, IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::bail;
-use diagnostic::{Diagnostic, Printable};
-use dnssec::{Duties, ImportOutcome, Key, PreviousSigner, Role, State, StateFile, Time};
-use import::signer::{self, Request, SignerState};
+use config::Config;
+use diagnostic::Diagnostic;
+use dnssec::{Duties, ImportOutcome, Key, PreviousSigner, Role, State, StateFile, Time, Token};
+use import::signer::{self, KaspCopy, Request, SignerState};
 use load::SignedZone;
-use serde::Serialize;
 use wire::{Name, NameBuf, Serial};
 use zone_manager::DsRecord;
 
+use self::output::{Imported, KeyRow};
 use self::policy::MatchingPolicy;
+use self::warnings::{compare_keys, missing_facts};
 use crate::terminal::{self, Failure, Format};
 use crate::zone_keys::{KeyArgs, ZoneKeys};
 
@@ -25,14 +30,17 @@ pub(crate) struct Args {
     /// The signer that has the keys
     #[arg(long, value_name = "SIGNER")]
     from: Source,
-    /// BIND's key directory, Knot's KASP database folder, or the zone's signconf file
-    path: PathBuf,
+    /// BIND's key directory, Knot's KASP database folder, or the zone's signconf file. Further
+    /// zones may stand before it
+    #[arg(required = true, value_name = "PATH")]
+    zones_and_path: Vec<PathBuf>,
     /// The saved output of Knot's `keymgr ZONE list` [default: run keymgr]
     #[arg(long, value_name = "FILE")]
     listing: Option<PathBuf>,
-    /// The signed zone, as text or in BIND's raw format [default: look in the usual places]
+    /// The signed zone, as text or in BIND's raw format; once for each zone, in their order
+    /// [default: look in the usual places]
     #[arg(long, value_name = "FILE")]
-    signed: Option<PathBuf>,
+    signed: Vec<PathBuf>,
     /// Ask this server for the signed zone's serial, denial and TTLs
     #[arg(long, value_name = "ADDRESS", value_parser = parse_address, conflicts_with = "signed")]
     server: Option<SocketAddr>,
@@ -52,49 +60,58 @@ enum Source {
     Opendnssec,
 }
 
-#[derive(Serialize)]
-struct Imported<'a> {
-    zone: &'a Name,
-    folder: String,
-    keys: Vec<KeyRow>,
-    ds: Vec<DsRecord>,
-    serial: Option<Serial>,
-    /// The file or the server that showed the signed zone.
-    signed_zone: Option<String>,
-    denial: Option<String>,
-    /// A table for the config.
-    policy: String,
-    warnings: Vec<String>,
-}
-
-#[derive(Serialize)]
-struct KeyRow {
-    tag: u16,
-    role: Role,
-    algorithm: String,
-    bits: usize,
-    state: String,
-    superseded: bool,
-    outcome: ImportOutcome,
+/// What all zones of a call use.
+struct Shared<'a> {
+    path: &'a Path,
+    has_many_zones: bool,
+    config: Config,
+    tokens: Vec<Arc<Token>>,
+    kasp_copy: KaspCopy,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
-    let (zone, now) = (&*args.zone, Time::now());
-    if args.listing.is_some() && args.from != Source::Knot {
-        bail!(Failure::Usage("--listing goes with --from knot".into()));
+    let (zones, path) = args.zones_and_path()?;
+    let config = args.key_args.read_config()?;
+    let (tokens, has_many_zones) = (config.tokens(), zones.len() > 1);
+    let shared = Shared { path, has_many_zones, config, tokens, kasp_copy: KaspCopy::default() };
+    let mut failed = Vec::new();
+    for (index, zone) in zones.iter().enumerate() {
+        match import(zone, args.signed.get(index), &args, &shared) {
+            Err(error) if has_many_zones => {
+                terminal::note(format_args!("`{zone}` is not imported:"));
+                terminal::fail(&error);
+                failed.push(zone.to_string());
+            }
+            result => result?,
+        }
     }
-    let target = args.key_args.open(zone)?;
-    let request = Request { zone, path: &args.path, tokens: &target.tokens, now };
+    if !failed.is_empty() {
+        let (number, names) = (failed.len(), failed.join(" "));
+        let message = format!("the import failed for {number} of {} zones: {names}", zones.len());
+        bail!(Diagnostic::error(message, "mend the errors above, and import again"));
+    }
+    Ok(())
+}
+
+fn import(
+    zone: &Name,
+    signed: Option<&PathBuf>,
+    args: &Args,
+    shared: &Shared<'_>,
+) -> anyhow::Result<()> {
+    let now = Time::now();
+    let target = args.key_args.open_in(&shared.config, shared.tokens.clone(), zone)?;
+    let request = Request { zone, path: shared.path, tokens: &target.tokens, now };
     let mut state = match args.from {
         Source::Bind => signer::from_bind(&request),
-        Source::Knot => signer::from_knot(&request, args.listing.as_deref()),
+        Source::Knot => signer::from_knot(&request, args.listing.as_deref(), &shared.kasp_copy),
         Source::Opendnssec => signer::from_opendnssec(&request),
     }?;
     let is_offline = target.table.rules.policy.as_ref().is_some_and(|it| it.has_offline_ksk);
     state.check(&request, is_offline)?;
     let mut warnings = std::mem::take(&mut state.warnings);
     let keys = Vec::from_iter(state.keys.iter().map(|it| it.key.clone()));
-    let served = args.signed_zone(&target, now, &mut warnings)?;
+    let served = args.signed_zone(&request, signed, &target, &mut warnings)?;
     let previous = args.previous_signer(&state, served.as_ref().map(|it| &it.1), now);
     let is_denial_known = served.is_some() || state.nsec3.is_some();
     warnings.extend(served.iter().flat_map(|(at, it)| compare_keys(&keys, it, at, now)));
@@ -104,6 +121,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let policy = MatchingPolicy::of(&keys, &state, &previous, is_denial_known, is_offline, now);
     if target.key_log.is_some() {
         warnings.extend(policy.differences(zone, &target.settings, now));
+    }
+    if shared.has_many_zones && !warnings.is_empty() {
+        terminal::note(format_args!("`{zone}` is imported, with warnings:"));
     }
     warnings.iter().for_each(terminal::note);
     let may_have_ds =
@@ -120,22 +140,50 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         policy: policy.to_toml(),
         warnings: warnings.iter().map(Diagnostic::one_line).collect(),
     };
-    args.format.print(&imported, |out| imported.write(out))
+    args.format.print(&imported, |out| {
+        if shared.has_many_zones {
+            writeln!(out, "\nzone: {zone}")?;
+        }
+        imported.write(out)
+    })
 }
 
 impl Args {
+    fn zones_and_path(&self) -> Result<(Vec<NameBuf>, &Path), Failure> {
+        let usage = |text: &str| Failure::Usage(text.into());
+        let (path, others) =
+            self.zones_and_path.split_last().ok_or_else(|| usage("give a PATH"))?;
+        let mut zones = vec![self.zone.clone()];
+        for text in others {
+            let zone = text.to_str().and_then(|text| text.parse().ok());
+            zones.push(zone.ok_or_else(|| usage(&format!("{text:?} is no zone's name")))?);
+        }
+        let is_for_one =
+            self.listing.is_some() || self.serial.is_some() || self.from == Source::Opendnssec;
+        if self.listing.is_some() && self.from != Source::Knot {
+            Err(usage("--listing goes with --from knot"))
+        } else if is_for_one && zones.len() > 1 {
+            Err(usage("--listing, --serial and --from opendnssec take one zone"))
+        } else if ![0, zones.len()].contains(&self.signed.len()) {
+            Err(usage("give --signed once for each zone, or not at all"))
+        } else {
+            Ok((zones, path))
+        }
+    }
+
     /// The zone as the other signer has it, and where that was found.
     fn signed_zone(
         &self,
+        &Request { zone, path, now, .. }: &Request<'_>,
+        signed: Option<&PathBuf>,
         target: &ZoneKeys,
-        now: Time,
         warnings: &mut Vec<Diagnostic>,
     ) -> anyhow::Result<Option<(String, SignedZone)>> {
         if let Some(server) = self.server {
-            return Ok(Some((server.to_string(), signer::ask_server(server, &self.zone, now)?)));
+            return Ok(Some((server.to_string(), signer::ask_server(server, zone, now)?)));
         }
-        if let Some(path) = &self.signed {
-            let zone = SignedZone::read(path, &self.zone)?;
+        if let Some(path) = signed {
+            let zone = SignedZone::read(path, zone)?;
             if !zone.is_signed() {
                 let advice = "give the file that the signer has written";
                 bail!(Diagnostic::error("the zone in it is not signed", advice).in_file(path));
@@ -143,12 +191,12 @@ impl Args {
             return Ok(Some((path.display().to_string(), zone)));
         }
         let folders = match self.from {
-            Source::Bind => vec![self.path.clone(), self.path.join("..")],
-            Source::Knot => vec![self.path.join("..")],
-            Source::Opendnssec => vec![self.path.with_file_name("..").join("signed")],
+            Source::Bind => vec![path.into(), path.join("..")],
+            Source::Knot => vec![path.join("..")],
+            Source::Opendnssec => vec![path.with_file_name("..").join("signed")],
         };
-        let file = target.settings.file.as_ref().map(|file| file.path(&self.zone));
-        let found = signer::find_signed_zone(&self.zone, file, &folders, warnings);
+        let file = target.settings.file.as_ref().map(|file| file.path(zone));
+        let found = signer::find_signed_zone(zone, file, &folders, warnings);
         Ok(found.map(|(path, zone)| (path.display().to_string(), zone)))
     }
 
@@ -240,76 +288,6 @@ fn is_published(key: &Key, all: &[Key], now: Time) -> bool {
     match key.state_file {
         Some(state) => state.dnskey.is_served(),
         None => Duties::by_dates(all, now).published.contains(&key.dnskey.id()),
-    }
-}
-
-/// The keys and the signed zone may be of different moments.
-fn compare_keys(keys: &[Key], served: &SignedZone, place: &str, now: Time) -> Vec<Diagnostic> {
-    let dnskeys = served.dnskeys();
-    let unknown = dnskeys.iter().filter(|dnskey| keys.iter().all(|key| key.dnskey != **dnskey));
-    let unknown =
-        unknown.map(|key| format!("{place} has key {}, which is not imported", key.tag()));
-    let unserved =
-        keys.iter().filter(|it| is_published(it, keys, now) && !dnskeys.contains(&it.dnskey));
-    let unserved = unserved.map(|key| format!("{place} lacks key {}", key.dnskey.tag()));
-    let advice = "if it is out of date, so is its serial: have the signer write the zone, or use \
-                  --server, and import again";
-    unknown.chain(unserved).map(|what| Diagnostic::warning(what, advice)).collect()
-}
-
-fn missing_facts(previous: &PreviousSigner, is_denial_known: bool) -> Option<Diagnostic> {
-    let (what, advice) = match (previous.serial, is_denial_known) {
-        (Some(_), true) => return None,
-        (Some(_), false) => (
-            "the signed zone was not found, so its denial and its TTLs are not known",
-            "import again with --signed FILE or --server ADDRESS, or set `denial` and `dnskey-ttl`",
-        ),
-        (None, _) => (
-            "the signed zone was not found, so its serial is not known, and secondaries may not follow",
-            "import again with --signed FILE, --server ADDRESS or --serial N",
-        ),
-    };
-    Some(Diagnostic::warning(what, advice))
-}
-
-impl KeyRow {
-    fn of(key: &Key, outcome: ImportOutcome, now: Time) -> Self {
-        Self {
-            tag: key.dnskey.tag(),
-            role: key.role,
-            algorithm: key.dnskey.algorithm().to_string().to_lowercase(),
-            bits: key.dnskey.bits(),
-            state: key.timing.state(now).to_string(),
-            superseded: key.state_file.is_some_and(|state| state.is_superseded),
-            outcome,
-        }
-    }
-}
-
-impl Imported<'_> {
-    fn write(&self, out: &mut dyn std::io::Write) -> std::io::Result<()> {
-        writeln!(
-            out,
-            "tag    role  algorithm        bits  state      in {}",
-            Printable(&self.folder)
-        )?;
-        for KeyRow { tag, role, algorithm, bits, state, superseded, outcome } in &self.keys {
-            let outcome = format!("{outcome:?}").to_lowercase();
-            let remark = if *superseded { " (being replaced)" } else { "" };
-            writeln!(
-                out,
-                "{tag:<5}  {role:4}  {algorithm:15}  {bits:<4}  {state:9}  {outcome}{remark}"
-            )?;
-        }
-        writeln!(out)?;
-        self.ds.iter().try_for_each(|ds| writeln!(out, "{}", ds.line(self.zone)))?;
-        writeln!(out)?;
-        self.signed_zone
-            .iter()
-            .try_for_each(|it| writeln!(out, "signed zone: {}", Printable(it)))?;
-        self.serial.iter().try_for_each(|serial| writeln!(out, "last serial: {serial}"))?;
-        self.denial.iter().try_for_each(|denial| writeln!(out, "denial: {denial}"))?;
-        write!(out, "\n{}", self.policy)
     }
 }
 
