@@ -11,7 +11,7 @@ const IPV4: Range = (0xffff << 32, (0xffff << 32) | 0xffff_ffff);
 type Range = (u128, u128);
 
 /// The ranges are in order, and no two touch.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Addresses(Vec<Range>);
 
 impl Addresses {

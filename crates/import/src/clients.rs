@@ -14,7 +14,7 @@ use crate::tsig_keys::TsigKeys;
 const MAX_KEYS_TIMES_RANGES: usize = 1 << 22;
 pub(crate) const TOO_LARGE: &str = "the list has too many keys and addresses together";
 
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Clients {
     unsigned: Addresses,
     by_key: BTreeMap<String, Addresses>,

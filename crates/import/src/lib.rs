@@ -6,6 +6,7 @@ mod addresses;
 mod bind;
 mod clients;
 mod files;
+mod key_imports;
 mod knot;
 mod nsd;
 mod origin;

@@ -39,6 +39,13 @@ impl<T: HasOrigin> HasOrigin for &T {
     }
 }
 
+/// Whether a value is a PKCS #11 URI, which may have a PIN (RFC 7512 §2.3), or names a password.
+pub(crate) fn holds_secret(value: &str) -> bool {
+    let value = value.to_ascii_lowercase();
+    let has_login = value.split_once("://").is_some_and(|(_, rest)| rest.contains('@'));
+    has_login || ["pkcs11:", "pass=", "password=", "secret="].iter().any(|it| value.contains(it))
+}
+
 /// Whether `name` is one of the `words`, which have spaces between them.
 pub(crate) fn is_among(name: &str, words: &str) -> bool {
     words.split_ascii_whitespace().any(|word| word == name)

@@ -1,100 +1,19 @@
 //! The TOML that is written, and the report beside it.
 
+mod table;
+
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::path::Path;
 
 use diagnostic::{Diagnostic, Diagnostics, Printable};
-use toml_edit::{Array, ArrayOfTables, DocumentMut, InlineTable, Item, Value};
+use toml_edit::{ArrayOfTables, DocumentMut, Item};
 
+pub(crate) use self::table::{SharedList, Table};
 use crate::Imported;
+use crate::key_imports::{KeyImport, KeyImports};
 use crate::origin::HasOrigin;
-use crate::steps::Step;
-
-/// Keys and values, in the order in which they are written.
-#[derive(Clone, Default)]
-pub(crate) struct Table(InlineTable);
-
-impl Table {
-    pub(crate) fn set(&mut self, key: &str, value: impl Into<Value>) {
-        self.0.insert(key, value.into());
-    }
-
-    /// A list of several entries gets a line for each.
-    pub(crate) fn set_list(&mut self, key: &str, entries: Vec<Self>) {
-        let mut list = Array::from_iter(entries);
-        if list.len() > 1 {
-            list.iter_mut().for_each(|entry| entry.decor_mut().set_prefix("\n    "));
-            list.set_trailing_comma(true);
-            list.set_trailing("\n");
-        }
-        self.set(key, list);
-    }
-
-    /// Leaves an empty list out.
-    pub(crate) fn set_list_if_any(&mut self, key: &str, entries: Vec<Self>) {
-        if !entries.is_empty() {
-            self.set_list(key, entries);
-        }
-    }
-
-    /// In the largest unit that gives a whole number.
-    pub(crate) fn set_duration(&mut self, key: &str, seconds: u32) {
-        let seconds = seconds.min(i32::MAX as u32);
-        let units = [(86_400, "d"), (3600, "h"), (60, "m"), (1, "s")];
-        let unit = units.into_iter().find(|&(unit, _)| seconds > 0 && seconds.is_multiple_of(unit));
-        self.set(
-            key,
-            unit.map_or("0".into(), |(unit, letter)| format!("{}{letter}", seconds / unit)),
-        );
-    }
-
-    pub(crate) fn set_path(&mut self, key: &str, path: &Path) {
-        self.set(key, &*path.to_string_lossy());
-    }
-
-    /// Equal for equal tables.
-    pub(crate) fn text(&self) -> String {
-        self.0.to_string()
-    }
-
-    pub(crate) fn set_all(&mut self, other: &Self) {
-        other.0.iter().for_each(|(key, value)| self.set(key, value.clone()));
-    }
-
-    pub(crate) fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    /// Drops the values that `pattern` gives too, and returns whether this table can name it: a
-    /// zone can replace a key of its pattern, but not be without it.
-    pub(crate) fn try_inherit(&mut self, pattern: &Self) -> bool {
-        let can_inherit = pattern.0.iter().all(|(key, _)| self.0.contains_key(key));
-        if can_inherit {
-            let inherited = |key: &str| pattern.0.get(key).map(Value::to_string);
-            self.0.retain(|key, value| inherited(key) != Some(value.to_string()));
-        }
-        can_inherit
-    }
-}
-
-impl PartialEq for Table {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.to_string() == other.0.to_string()
-    }
-}
-
-impl From<Table> for Value {
-    fn from(table: Table) -> Self {
-        table.0.into()
-    }
-}
-
-impl From<Table> for toml_edit::Table {
-    fn from(table: Table) -> Self {
-        table.0.into_iter().collect()
-    }
-}
+use crate::steps::{Step, When};
 
 #[derive(Default)]
 pub(crate) struct Output {
@@ -105,6 +24,7 @@ pub(crate) struct Output {
     /// An option that many zones inherit is reported once.
     reported: HashSet<String>,
     steps: Vec<Step>,
+    key_imports: KeyImports,
 }
 
 impl Output {
@@ -149,7 +69,11 @@ impl Output {
     }
 
     pub(crate) fn comment(&mut self, text: impl Display) {
-        self.comments += &format!("# {}\n", Printable(&text.to_string()));
+        let text = text.to_string();
+        // A line of the old config must not pass for a command.
+        let is_like_step = text.split_once(':').is_some_and(|(word, _)| When::is_label(word));
+        let indent = if is_like_step { " " } else { "" };
+        self.comments += &format!("# {indent}{}\n", Printable(&text));
     }
 
     /// Reports an option that is not carried over.
@@ -170,10 +94,24 @@ impl Output {
 
     /// Reports a command without which `option` is not carried over whole.
     pub(crate) fn require(&mut self, option: &impl HasOrigin, what: &str, step: Step) {
-        let message = format!("`{}` needs a command, {what}", step.zone);
+        self.warn_of_step(option, what, &step);
+        self.add_step(step);
+    }
+
+    /// As [`Self::require`], but the command is written at the end, together with other zones'.
+    pub(crate) fn require_keys(&mut self, option: &impl HasOrigin, what: &str, import: KeyImport) {
+        self.warn_of_step(option, what, &import.step());
+        self.key_imports.push(import);
+    }
+
+    fn warn_of_step(&mut self, option: &impl HasOrigin, what: &str, step: &Step) {
+        let message = format!("`{}` needs a command, {what}", step.zones.join(" "));
         let advice = format!("{}, run: {}", step.when.phrase(), step.command);
         self.diagnostics.push(option.place(Diagnostic::warning(message, advice)));
-        self.comment(format_args!("{}: {}", step.when.label(), step.command));
+    }
+
+    fn add_step(&mut self, step: Step) {
+        self.comments += &format!("# {}: {}\n", step.when.label(), Printable(&step.command));
         self.steps.push(step);
     }
 
@@ -198,6 +136,7 @@ impl Output {
     }
 
     pub(crate) fn finish(mut self, zones: usize) -> Imported {
+        std::mem::take(&mut self.key_imports).steps().for_each(|step| self.add_step(step));
         self.flush();
         Imported { toml: self.toml, diagnostics: self.diagnostics, zones, steps: self.steps }
     }

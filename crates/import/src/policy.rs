@@ -62,6 +62,16 @@ pub(crate) fn set_nsec3(
     table.set("iterations", i64::from(iterations));
 }
 
+/// `stem`, or else `stem` with a number, for a policy that has no name of its own.
+pub(crate) fn free_name(stem: &str, is_taken: impl Fn(&str) -> bool) -> String {
+    let (mut name, mut number) = (stem.to_owned(), 1);
+    while is_taken(&name) {
+        number += 1;
+        name = format!("{stem}-{number}");
+    }
+    name
+}
+
 /// A zone's `dnssec` table, under which the daemon makes no first key.
 pub(crate) fn zone_table(policy: Option<&str>) -> Table {
     let mut table = Table::default();

@@ -9,9 +9,9 @@ use crate::tsig_keys::plain_name;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Step {
-    pub zone: String,
+    pub zones: Vec<String>,
     pub when: When,
-    /// For `sh`, in the folder where the result is saved as `zonecast.toml`.
+    /// For `sh`, in the folder where the result is saved as `zonecast.toml`. It may be repeated.
     pub command: String,
 }
 
@@ -32,6 +32,10 @@ impl When {
         }
     }
 
+    pub(crate) fn is_label(word: &str) -> bool {
+        [Self::BeforeStop, Self::AfterStop].iter().any(|when| when.label() == word)
+    }
+
     pub(crate) fn phrase(self) -> &'static str {
         match self {
             Self::BeforeStop => "just before you stop the old server",
@@ -45,13 +49,8 @@ impl Step {
         "or it is not served: its keys are imported, and none is made";
 
     pub(crate) fn new(zone: &Name, when: When, command: String) -> Self {
-        Self { zone: plain_name(zone), when, command }
+        Self { zones: vec![plain_name(zone)], when, command }
     }
-}
-
-pub(crate) fn key_import(zone: &Name, signer: &str, folder: &Path) -> String {
-    let (zone, folder) = (zone_word(zone), path_word(folder));
-    format!("zonecast key import {zone} --config zonecast.toml --from {signer} {folder}")
 }
 
 /// A first `-` is escaped, or the name would pass for a flag.

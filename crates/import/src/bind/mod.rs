@@ -2,6 +2,7 @@
 
 mod acl;
 mod definitions;
+mod lists;
 mod peers;
 mod server;
 mod settings;

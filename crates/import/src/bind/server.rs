@@ -119,6 +119,13 @@ fn listeners<'a>(
             unsupported::report_others(statement.block()?, TLS_OPTIONS, out);
         }
     }
+    if cleartext.contains(&(Ipv4Addr::UNSPECIFIED, 53).into()) {
+        out.warn(Diagnostic::warning(
+            "`listen` has 0.0.0.0:53, where BIND takes each of the machine's addresses by itself",
+            "beside another server on port 53, such as systemd-resolved at 127.0.0.53, zonecast \
+             cannot start; list the machine's addresses in `listen` then",
+        ));
+    }
     set_listen(server, cleartext, definitions.port, out);
     Ok(())
 }

@@ -5,6 +5,7 @@ use wire::Name;
 
 use super::acl::{self, Acls, Bound};
 use super::definitions::Definitions;
+use super::lists::{ListSource, Lists};
 use super::statement::{Statement, find};
 use super::{peers, update_policy};
 use crate::addresses::Addresses;
@@ -12,7 +13,7 @@ use crate::clients::Clients;
 use crate::output::{Output, Table};
 use crate::peer::{self, Peer};
 use crate::tsig_keys::plain_name;
-use crate::update_rules::{self, Keys};
+use crate::update_rules::{self, Keys, Rule};
 
 /// The options that are read for a zone, whether they stand in it or above it.
 pub(super) const OPTIONS: &str = "type file primaries masters allow-query allow-query-on allow-transfer \
@@ -38,6 +39,7 @@ pub(super) struct Settings<'a> {
     acls: Acls<'a>,
     /// Everyone but the `blackhole`.
     answered: Clients,
+    lists: Lists,
     has_told_of_transfers: bool,
     has_told_of_notify: bool,
 }
@@ -55,6 +57,7 @@ impl<'a> Settings<'a> {
             definitions,
             acls,
             answered,
+            lists: Lists::default(),
             has_told_of_transfers: false,
             has_told_of_notify: false,
         })
@@ -75,10 +78,10 @@ impl<'a> Settings<'a> {
                 Addresses::union_of(zone.primaries.iter().map(|it| it.address.ip().into()));
             let listed = self.clients(options, "allow-notify", out)?.unwrap_or_default();
             let clients = listed.union(&Clients::at(addresses).intersection(&self.answered));
-            table.set_list_if_any(
-                "allow-notify",
-                clients.notify_entries(&zone.primaries, &definitions.keys),
-            );
+            let primaries = peer::tables(&zone.primaries).iter().map(Table::text).collect();
+            let source = ListSource::Notify { clients: clients.clone(), primaries };
+            let entries = || clients.notify_entries(&zone.primaries, &definitions.keys);
+            table.set_shared_list_if_any("allow-notify", self.lists.get(source, entries));
         }
         let mut askers =
             self.clients(options, "allow-query", out)?.unwrap_or(self.answered.clone());
@@ -92,15 +95,13 @@ impl<'a> Settings<'a> {
             askers = Clients::default();
         }
         if askers != Clients::all() {
-            table.set_list("allow-query", askers.entries());
+            table.set_shared_list("allow-query", self.lists.of_clients(&askers));
         }
         let may_be_transferred = self.transfers(options, zone, &mut table, out)?;
         self.notify(options, zone, may_be_transferred, &mut table, out)?;
         let mut is_updated = false;
         if let Some(apex) = zone.apex.filter(|_| zone.primaries.is_empty()) {
-            let entries = self.updates(options, apex, &askers, out)?;
-            is_updated = !entries.is_empty();
-            table.set_list_if_any("allow-update", entries);
+            is_updated = self.updates(options, apex, askers, &mut table, out)?;
         }
         if is_updated && !zone.is_signed {
             table.set_duration("write-interval", WRITE_INTERVAL);
@@ -155,7 +156,7 @@ impl<'a> Settings<'a> {
             return Ok(false);
         }
         let clients = self.clients(options, "allow-transfer", out)?.unwrap_or_default();
-        table.set_list_if_any("allow-transfer", clients.entries());
+        table.set_shared_list_if_any("allow-transfer", self.lists.of_clients(&clients));
         if is_tls {
             table.set("transfer-tls-only", true);
         }
@@ -192,33 +193,30 @@ impl<'a> Settings<'a> {
         Ok(())
     }
 
-    /// BIND refuses an update from a client that is not among the `askers`, who may query the zone.
+    /// Gives whether anyone may update the zone. The `askers` are those who may query it.
     fn updates(
         &mut self,
         options: &'a [Statement],
         apex: &Name,
-        askers: &Clients,
+        askers: Clients,
+        table: &mut Table,
         out: &mut Output,
-    ) -> Result<Vec<Table>, Diagnostic> {
-        let mut rules = match (
-            find(options, "update-policy"),
-            self.definitions.inherited(options, "allow-update"),
-        ) {
-            (Some(policy), _) => {
-                update_policy::of_policy(policy, apex, &self.definitions.keys, out)?
-            }
-            (None, Some(list)) => {
-                update_policy::of_list(list, &self.acls.clients(list, Bound::Fewest, out)?, out)
-            }
-            (None, None) => Vec::new(),
-        };
-        for rule in rules.iter_mut().filter(|rule| !rule.deny) {
-            rule.from = match &rule.keys {
-                Keys::One(key) => rule.from.intersection(askers.of(Some(&plain_name(key)))),
-                Keys::Below(_) => rule.from.intersection(&askers.of_every_key()),
-            };
+    ) -> Result<bool, Diagnostic> {
+        if let Some(policy) = find(options, "update-policy") {
+            let rules = update_policy::of_policy(policy, apex, &self.definitions.keys, out)?;
+            let entries = update_entries(rules, apex, &askers, out);
+            let is_updated = !entries.is_empty();
+            table.set_list_if_any("allow-update", entries);
+            return Ok(is_updated);
         }
-        Ok(update_rules::entries(rules, Some(apex), out))
+        let Some(list) = self.definitions.inherited(options, "allow-update") else {
+            return Ok(false);
+        };
+        let clients = self.acls.clients(list, Bound::Fewest, out)?;
+        let rules = update_policy::of_list(list, &clients, out);
+        let source = ListSource::Update { clients, askers: askers.clone() };
+        let entries = self.lists.get(source, || update_entries(rules, apex, &askers, out));
+        Ok(table.set_shared_list_if_any("allow-update", entries))
     }
 
     fn limits(
@@ -260,6 +258,22 @@ impl<'a> Settings<'a> {
         }
         Ok(())
     }
+}
+
+/// BIND refuses an update from a client that is not among the `askers`.
+fn update_entries(
+    mut rules: Vec<Rule>,
+    apex: &Name,
+    askers: &Clients,
+    out: &mut Output,
+) -> Vec<Table> {
+    for rule in rules.iter_mut().filter(|rule| !rule.deny) {
+        rule.from = match &rule.keys {
+            Keys::One(key) => rule.from.intersection(askers.of(Some(&plain_name(key)))),
+            Keys::Below(_) => rule.from.intersection(&askers.of_every_key()),
+        };
+    }
+    update_rules::entries(rules, Some(apex), out)
 }
 
 fn size(text: &str) -> Option<i64> {

@@ -13,9 +13,12 @@ use crate::{peer, policy};
 
 const DAY: u32 = 86_400;
 
-/// The policies that are written, by BIND's name. Each is written when a zone first uses it.
 #[derive(Default)]
-pub(super) struct Policies(HashMap<String, Policy>);
+pub(super) struct Policies {
+    /// By BIND's name. Each is written when a zone first uses it.
+    written: HashMap<String, Policy>,
+    has_told_of_parents: bool,
+}
 
 #[derive(Clone)]
 struct Policy {
@@ -56,6 +59,13 @@ impl Policies {
         if let Some(list) = find(options, "parental-agents").filter(|_| is_checked) {
             let peers = peers::read(list, "parental-source", options, definitions, out)?;
             table.set_list_if_any("parent", peer::tables(&peers));
+        } else if is_checked
+            && !inherited("checkds").is_some_and(|it| it.is("explicit"))
+            && !std::mem::replace(&mut self.has_told_of_parents, true)
+        {
+            let reason = "for each zone without `parental-agents`, BIND finds the parent's servers and \
+                          asks them for the DS; set `parent`, or a KSK rollover waits for `zonecast ctl ds-seen`";
+            out.report_changed(inherited("checkds").unwrap_or(option), reason);
         }
         let key_directory =
             inherited("key-directory").map(|it| definitions.path(it)).transpose()?;
@@ -77,14 +87,15 @@ impl Policies {
         out: &mut Output,
     ) -> Result<Policy, Diagnostic> {
         let name = option.value()?;
-        if let Some(policy) = self.0.get(name) {
+        if let Some(policy) = self.written.get(name) {
             return Ok(policy.clone());
         }
         let mut policy = Policy { name: name.into(), is_inline: true, store: None };
         let block = match name {
             "insecure" => return Ok(policy),
             "default" => {
-                policy.name = "bind-default".into();
+                let is_taken = |name: &str| definitions.find("dnssec-policy", name).is_some();
+                policy.name = policy::free_name("bind-default", is_taken);
                 &[]
             }
             _ => definitions.named("dnssec-policy", name, option)?.block()?,
@@ -93,7 +104,7 @@ impl Policies {
         let table = policy.convert(block, definitions, out)?;
         out.named_table("policy", &policy.name, table);
         out.restore_comments(&of_zone);
-        self.0.insert(name.into(), policy.clone());
+        self.written.insert(name.into(), policy.clone());
         Ok(policy)
     }
 }

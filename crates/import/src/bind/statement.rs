@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use diagnostic::Diagnostic;
 
-use crate::origin::{HasOrigin, Origin};
+use crate::origin::{HasOrigin, Origin, holds_secret};
 
 pub(super) const MEND: &str = "mend it, until `named-checkconf` accepts the config";
 
@@ -115,16 +115,15 @@ impl Statement {
 /// Blocks are left out, and so is what follows a word that brings a secret.
 impl HasOrigin for Statement {
     fn origin(&self) -> Origin {
-        let is_secret =
-            |word: &str| word.to_ascii_lowercase().ends_with("secret") || word == "pkcs11-uri";
         let mut text = String::new();
         for item in &self.items {
             text += if text.is_empty() || text.ends_with('!') { "" } else { " " };
             match item {
-                Item::Word(word) if is_secret(word) => {
+                Item::Word(word) if brings_secret(word) => {
                     text += &format!("{word} ...");
                     break;
                 }
+                Item::Word(word) if holds_secret(word) => text += "...",
                 Item::Word(word) if word.is_empty() || word.contains(' ') => {
                     text += &format!("\"{word}\"")
                 }
@@ -140,6 +139,14 @@ impl HasOrigin for Statement {
             text: text + ";",
         }
     }
+}
+
+/// A `database` has its driver's arguments, which often include a password.
+fn brings_secret(word: &str) -> bool {
+    let word = word.to_ascii_lowercase();
+    let is_keyword = word.chars().all(|it| it.is_ascii_alphanumeric() || "-_".contains(it));
+    let endings = ["secret", "password", "pkcs11-uri", "database"];
+    is_keyword && endings.iter().any(|ending| word.ends_with(ending))
 }
 
 /// Of an option that is given twice, the last counts. `names` are its spellings.

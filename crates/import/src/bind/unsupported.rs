@@ -35,7 +35,7 @@ const OPTIONS: &[(&str, Option<&str>, &str)] = &[
     ("notify-delay", Some("0"), "NOTIFY is sent at once"),
     ("max-records max-records-per-type max-types-per-name", Some("0"), "a zone is bounded in bytes, by `max-zone-size`"),
     ("tkey-gssapi-keytab tkey-gssapi-credential tkey-domain", None, "there is no GSS-TSIG"),
-    ("dlz dyndb plugin", None, "there are no plugins, and zones come from files or primaries"),
+    ("database dlz dyndb plugin", None, "there are no plugins, and zones come from files or primaries"),
     ("protocols ciphers cipher-suites dhparam-file prefer-server-ciphers session-tickets", None, "TLS is 1.3, with fixed settings"),
     ("bogus", Some("no"), "take the server out of `primaries` and `notify`"),
 ];

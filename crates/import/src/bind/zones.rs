@@ -14,9 +14,10 @@ use super::signing::{Policies, Signing};
 use super::statement::{Statement, find};
 use super::{acl, peers, unsupported};
 use crate::files::literal;
+use crate::key_imports::KeyImport;
 use crate::output::{Output, Table};
 use crate::peer::Peer;
-use crate::steps::{Step, When, key_import, path_word, zone_word};
+use crate::steps::{Step, When, path_word, zone_word};
 use crate::zone_tables::{GARBLED_FILE, NO_PRIMARY, ZoneTables, is_garbled};
 
 struct Converter<'a, 'b> {
@@ -149,11 +150,15 @@ impl<'a> Converter<'a, '_> {
         let definitions = self.settings.definitions;
         let format = definitions.inherited(options, "masterfile-format");
         let is_text = format.map_or(zone.primaries.is_empty(), |format| format.is("text"));
+        let name = zone_word(apex);
         let updates =
             find(options, "update-policy").or(definitions.inherited(options, "allow-update"));
         if updates.is_some_and(|it| !acl::is_none(it)) && zone.primaries.is_empty() && is_text {
-            let step =
-                Step::new(apex, When::BeforeStop, format!("rndc freeze {}", zone_word(apex)));
+            // `freeze` fails on a zone that is frozen already, or whose list allows nobody.
+            let command = format!(
+                "rndc zonestatus {name} | grep -Eqx 'frozen: yes|dynamic: no' || rndc freeze {name}"
+            );
+            let step = Step::new(apex, When::BeforeStop, command);
             self.out.require(&zone.statement, "or the updates in BIND's journal are lost", step);
         }
         if is_text {
@@ -161,8 +166,15 @@ impl<'a> Converter<'a, '_> {
         }
         let format = if format.is_some_and(|it| it.is("map")) { "map" } else { "raw" };
         let text_file = with_ending(file, ".txt");
-        let (name, from, to) = (zone_word(apex), path_word(file), path_word(&text_file));
-        let command = format!("named-compilezone -j -f {format} -F text -o {to} {name} {from}");
+        let (from, to) = (path_word(file), path_word(&text_file));
+        // By default the tool refuses names that BIND serves, and looks up those of other zones.
+        let mut command = format!(
+            "named-compilezone -i none -k ignore -n ignore -j -f {format} -F text -o {to} {name} {from}"
+        );
+        if !zone.primaries.is_empty() {
+            // A secondary has no file before its first transfer, and expires by the file's time.
+            command = format!("test ! -e {from} || {{ {command} && touch -r {from} {to}; }}");
+        }
         let what = match zone.primaries.is_empty() {
             true => "or it is not served: its file is not text",
             false => "or it is not served until its first transfer: its file is not text",
@@ -172,15 +184,14 @@ impl<'a> Converter<'a, '_> {
     }
 
     fn require_keys(&mut self, apex: &Name, signing: &Signing<'_>, signed_file: Option<PathBuf>) {
-        let mut command = key_import(apex, "bind", &signing.key_folder);
-        signed_file.inspect(|file| command += &format!(" --signed {}", path_word(file)));
+        let import = KeyImport { signed_file, ..KeyImport::new(apex, "bind", &signing.key_folder) };
         let what = match signing.is_ending {
             true => {
                 "unless BIND has removed its keys: without it, the zone is served unsigned at once"
             }
             false => Step::FOR_KEYS,
         };
-        self.out.require(&signing.option, what, Step::new(apex, When::AfterStop, command));
+        self.out.require_keys(&signing.option, what, import);
     }
 
     /// Members have the options that any secondary zone inherits.

@@ -89,7 +89,7 @@ impl<'a> Definitions<'a> {
         self.section(section).iter().rfind(|it| it.name == name).copied()
     }
 
-    pub(super) fn find(&self, section: &'a str, id: &'a str) -> Option<&'a Item> {
+    pub(super) fn find(&self, section: &str, id: &str) -> Option<&'a Item> {
         self.by_id.get(&(section, id)).copied()
     }
 

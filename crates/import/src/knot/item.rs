@@ -8,7 +8,7 @@ use diagnostic::Diagnostic;
 use ipnet::IpNet;
 
 use crate::addresses::Addresses;
-use crate::origin::{HasOrigin, Origin};
+use crate::origin::{HasOrigin, Origin, holds_secret};
 
 pub(super) const MEND: &str = "mend it, until `knotc conf-check` accepts the config";
 
@@ -131,8 +131,10 @@ impl Setting {
 impl HasOrigin for Setting {
     fn origin(&self) -> Origin {
         let may_be_secret = ["key", "keystore"].contains(&&*self.section) && self.name != "id";
+        let is_secret = ["secret", "password"].iter().any(|word| self.name.contains(word))
+            || self.values.iter().any(|value| holds_secret(value));
         let text = match &self.values[..] {
-            _ if may_be_secret || self.name.contains("secret") => format!("{}: ...", self.name),
+            _ if may_be_secret || is_secret => format!("{}: ...", self.name),
             [] if self.section.is_empty() => format!("{}:", self.name),
             [value] => format!("{}: {value}", self.name),
             values => format!("{}: [{}]", self.name, values.join(", ")),

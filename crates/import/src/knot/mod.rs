@@ -1,6 +1,8 @@
 //! Knot's config, as Knot DNS 3.4 reads it.
 
 mod acl;
+mod commands;
+mod default_ttl;
 mod definitions;
 mod file_names;
 mod item;

@@ -1,6 +1,7 @@
 //! Knot's `policy`, `submission` and `keystore` items, and a zone's `dnssec` table.
 
 use std::collections::{HashMap, HashSet};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use diagnostic::Diagnostic;
@@ -9,8 +10,9 @@ use wire::Name;
 use super::definitions::{Definitions, Scope};
 use super::item::{Item, Setting};
 use super::remotes;
+use crate::key_imports::KeyImport;
 use crate::output::{Output, Table};
-use crate::steps::{key_import, path_word, zone_word};
+use crate::steps::{Step, path_word, zone_word};
 use crate::{peer, policy};
 
 const DAY: u32 = 86_400;
@@ -21,6 +23,7 @@ pub(super) struct Policies<'a> {
     /// By the policy's identifier, and by whether it signs online.
     known: HashMap<(Option<&'a str>, bool), Policy>,
     tokens: HashSet<&'a str>,
+    names: HashSet<String>,
 }
 
 #[derive(Clone)]
@@ -40,20 +43,26 @@ pub(super) struct Signing<'a> {
 }
 
 impl Signing<'_> {
-    pub(super) fn import_command(
+    /// With a `server`, the command asks that for the signed zone.
+    pub(super) fn require_keys(
         &self,
         apex: &Name,
+        server: Option<SocketAddr>,
         definitions: &Definitions<'_>,
-    ) -> Result<String, Diagnostic> {
-        let Some(store) = &self.store else {
-            return Ok(key_import(apex, "knot", &kasp_db(definitions)?));
-        };
-        let (database, import) =
-            (path_word(&kasp_db(definitions)?), key_import(apex, "knot", store));
-        Ok(format!(
-            "keymgr -D {database} -e {} list | {import} --listing /dev/stdin",
-            zone_word(apex)
-        ))
+        out: &mut Output,
+    ) -> Result<(), Diagnostic> {
+        let database = kasp_db(definitions)?;
+        let mut import = KeyImport::new(apex, "knot", self.store.as_ref().unwrap_or(&database));
+        import.source.server = server;
+        if self.store.is_none() {
+            out.require_keys(self.option, Step::FOR_KEYS, import);
+            return Ok(());
+        }
+        let (database, zone, step) = (path_word(&database), zone_word(apex), import.step());
+        let command =
+            format!("keymgr -D {database} -e {zone} list | {} --listing /dev/stdin", step.command);
+        out.require(self.option, Step::FOR_KEYS, Step { command, ..step });
+        Ok(())
     }
 }
 
@@ -171,7 +180,11 @@ impl<'a> Policies<'a> {
         // Our own `default` and `insecure` stay what the manual says.
         let id = item.map_or("default", Item::id);
         let prefix = if ["default", "insecure"].contains(&id) { "knot-" } else { "" };
-        let name = format!("{prefix}{id}{}", if is_online { "-online" } else { "" });
+        let stem = format!("{prefix}{id}{}", if is_online { "-online" } else { "" });
+        let name = policy::free_name(&stem, |name| {
+            self.names.contains(name) || (name != id && definitions.find("policy", name).is_some())
+        });
+        self.names.insert(name.clone());
         out.named_table("policy", &name, table);
         Ok(Policy { table: policy::zone_table(Some(&name)), store })
     }
@@ -190,13 +203,19 @@ impl<'a> Policies<'a> {
         }
         let item = definitions.item("keystore", id, line)?;
         let config = item.text("config")?.unwrap_or("keys");
-        if !item.get("backend").is_some_and(|it| it.is("pkcs11")) {
+        // Taken for a folder, a URI would bring its PIN into a command.
+        if !item.get("backend").is_some_and(|it| it.is("pkcs11")) && !config.starts_with("pkcs11:")
+        {
             return Ok(Some(kasp_db(definitions)?.join(config)).filter(|_| config != "keys"));
         }
         policy.set("hsm", id);
         if self.tokens.insert(id) {
-            let (uri, module) = config.rsplit_once(' ').unwrap_or((config, ""));
-            let label = uri.split([':', ';', '?']).find_map(|part| part.strip_prefix("token="));
+            // Without a module, the last word may be the end of a PIN.
+            let is_module = |word: &str| word.starts_with('/') || word.ends_with(".so");
+            let parts = config.trim_end().rsplit_once(' ').filter(|(_, last)| is_module(last));
+            let (uri, module) = parts.unwrap_or((config, ""));
+            let label =
+                uri.split([':', ';', '?', '&']).find_map(|part| part.strip_prefix("token="));
             let mut hsm = Table::default();
             hsm.set("module", module);
             hsm.set("token", label.unwrap_or_default().replace("%20", " "));

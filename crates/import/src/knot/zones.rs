@@ -1,20 +1,20 @@
 //! Knot's `zone` items: their files, their catalogs, and the commands that they need.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::path::{self, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use diagnostic::Diagnostic;
-use load::with_ending;
 use wire::{Name, NameBuf};
 
+use super::commands::Knotc;
 use super::definitions::{Definitions, Scope};
 use super::item::{Item, Setting, socket};
 use super::settings::{self, Settings};
 use super::signing::{Policies, Signing};
-use super::{file_names, unsupported};
+use super::{default_ttl, file_names, unsupported};
 use crate::files::literal;
 use crate::output::{Output, Table};
-use crate::steps::{Step, When, path_word, shell_word, zone_word};
+use crate::steps::{Step, When};
 use crate::tsig_keys::plain_name;
 use crate::zone_tables::{GARBLED_FILE, NO_PRIMARY, ZoneTables, is_garbled};
 
@@ -87,6 +87,9 @@ impl<'a> Converter<'a, '_> {
         }
         shared.set_all(&zone.table(has_file)?);
         self.catalog(scope)?.into_iter().for_each(|catalog| own.set("catalog", catalog));
+        if has_file {
+            default_ttl::warn_if_used(&path, scope, self.out)?;
+        }
         self.require_steps(&zone, &apex, has_file.then_some(&path))?;
         self.tables.add(&apex, own, scope.template.map_or("default", Item::id), shared, self.out);
         Ok(())
@@ -131,36 +134,22 @@ impl<'a> Converter<'a, '_> {
             .filter(|_| is_signed && zone.sync.is_none() && (!has_own_records || file.is_none()));
         let may_lag = zone.sync != Some(0)
             && (has_own_records || is_signed || zone.ignores_file || zone.generates_zonemd());
+        let (head, knotc) = (&zone.scope.item.head, Knotc::new(self.definitions.main, apex));
         if let Some(file) = file.filter(|_| may_lag && server.is_none()) {
-            let main =
-                path::absolute(self.definitions.main).unwrap_or(self.definitions.main.into());
-            let mut command =
-                format!("knotc -c {} -f -b zone-flush {}", path_word(&main), zone_word(apex));
-            if zone.sync.is_none() {
-                let (file, copy) = (path_word(file), path_word(&with_ending(file, ".orig")));
-                command = format!(
-                    "test ! -e {file} || test -e {copy} || cp -p {file} {copy} && {command}"
-                );
-            }
+            let command = match zone.sync {
+                _ if zone.is_secondary => knotc.flush_if_served(),
+                Some(_) => knotc.flush(),
+                None => knotc.copy_and_flush(file),
+            };
             let what = "or its file may lack the records and the serial in Knot's journal";
-            self.out.require(
-                &zone.scope.item.head,
-                what,
-                Step::new(apex, When::BeforeStop, command),
-            );
+            self.out.require(head, what, Step::new(apex, When::BeforeStop, command));
+        }
+        if let Some(file) = file.filter(|_| zone.is_secondary) {
+            let what = "or it may start expired: its file has the time of its last change";
+            self.out.require(head, what, Step::new(apex, When::BeforeStop, knotc.set_age(file)));
         }
         let Some(signing) = &zone.signing else { return Ok(()) };
-        let command = signing.import_command(apex, self.definitions)?;
-        let step = match server {
-            Some(server) => Step::new(
-                apex,
-                When::BeforeStop,
-                format!("{command} --server {}", shell_word(&server.to_string())),
-            ),
-            None => Step::new(apex, When::AfterStop, command),
-        };
-        self.out.require(&signing.option, Step::FOR_KEYS, step);
-        Ok(())
+        signing.require_keys(apex, server, self.definitions, self.out)
     }
 
     /// Where Knot answers, from its own machine.

@@ -119,7 +119,7 @@ fn secondaries_and_catalogs_keep_their_primaries() {
         members.allow_query.is_some() && members.primaries[0].address.to_string() == "192.0.2.7:53"
     );
     assert_eq!(config.zones.len(), 2);
-    output.says("# after-stop: named-compilezone").says("old.conf:9").says("its type is `hint`");
+    output.says("&& touch -r ").says("old.conf:9").says("its type is `hint`");
 }
 
 #[test]
@@ -197,10 +197,10 @@ fn a_signed_zone_is_not_served_until_its_keys_are_imported() {
     }
     let steps = &scratch.zonecast(&["import-bind", "old.conf", "--json"]).json()["steps"];
     assert_eq!(
-        (&steps[0]["zone"], &steps[0]["when"]),
+        (&steps[0]["zones"][0], &steps[0]["when"]),
         (&"example.org".into(), &"after-stop".into())
     );
-    super::run_steps(&scratch, &output.stdout, "after-stop");
+    super::run_script(&scratch, "bind", steps[0]["command"].as_str().unwrap()).success();
     daemon.restart();
     daemon.client().wait_for_serial("example.org", 1);
     assert_eq!(daemon.ask("example.org", "DNSKEY").data().len(), 2);

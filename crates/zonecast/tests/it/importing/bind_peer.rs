@@ -3,7 +3,7 @@
 use testkit::{Daemon, Peer, Scratch, TSIG_SECRET, isolate, txt_update, wait_for, zone_text};
 
 use super::bind::keys;
-use super::{PORT, keys_and_denial, run_steps, wait_until_signed};
+use super::{PORT, keys_and_denial, run_move, wait_until_signed};
 use super::{all_that_is_allowed, assert_no_difference, assert_same, import_peer};
 
 pub(super) fn start(scratch: &Scratch, options: &str, zones: &str) -> Peer {
@@ -134,10 +134,19 @@ fn records_keys_serials_and_denial_carry_over() {
     );
 
     let config = import_peer(&scratch, "bind");
-    run_steps(&scratch, &config, "before-stop");
-    bind.stop();
-    run_steps(&scratch, &config, "after-stop");
-    scratch.zonecast(&["check", "--config", "zonecast.toml"]).success();
+    let trial = super::script_of("bind", "A trial").replace("@127.0.0.1", &address);
+    super::run_script(&scratch, "bind", &trial)
+        .success()
+        .says("trial.zdb: 2 zones")
+        .says("; 0 of ");
+    // A failure leaves BIND running, with its zones frozen for the next run.
+    scratch.write("zonecast.toml", format!("# after-stop: false\n{config}"));
+    run_move(&scratch, "bind").exits(1).says("failed: false");
+    assert!(bind.client().serial("example.org").is_some());
+    scratch.write("zonecast.toml", &config);
+    run_move(&scratch, "bind").success();
+    bind.wait_for_exit();
+    run_move(&scratch, "bind").success();
     let daemon = Daemon::start_on(&scratch, PORT, &config);
     assert!(
         serials(daemon.client())

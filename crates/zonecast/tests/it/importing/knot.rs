@@ -189,7 +189,7 @@ zone:
     assert!(c.rules.policy.is_none() && d.denial == dnssec::Denial::Compact);
     assert!(config.hsms["token"].token == "dns" && !format!("{output:?}").contains("hunter2"));
     output.says(
-        "# after-stop: zonecast key import c --config zonecast.toml --from knot /srv/knot/keys\n",
+        "# after-stop: zonecast key import a b c d --config zonecast.toml --from knot /srv/knot/keys\n",
     );
 }
 

@@ -3,7 +3,7 @@
 use testkit::{Daemon, Peer, Scratch, isolate, txt_update, wait_for, zone_text};
 
 use super::knot::keys;
-use super::{PORT, keys_and_denial, run_steps, wait_until_signed};
+use super::{PORT, keys_and_denial, run_move, wait_until_signed};
 use super::{all_that_is_allowed, assert_no_difference, assert_same, import_peer};
 
 /// `rest` goes on from the default template, and has the zone `example.org`.
@@ -140,9 +140,13 @@ zone:
         (serials(knot.client()), signed.map(|it| keys_and_denial(knot.client(), it.0)));
 
     let (config, by_hand) = (import_peer(&scratch, "knot"), scratch.read("serial.example.zone"));
-    run_steps(&scratch, &config, "before-stop");
-    knot.stop();
-    run_steps(&scratch, &config, "after-stop");
+    scratch.write("zonecast.toml", format!("# before-stop: false\n{config}"));
+    run_move(&scratch, "knot").exits(1).says("failed: false");
+    assert!(knot.client().serial("example.org").is_some());
+    scratch.write("zonecast.toml", &config);
+    run_move(&scratch, "knot").success();
+    knot.wait_for_exit();
+    run_move(&scratch, "knot").success();
     assert_eq!(scratch.read("serial.example.zone.orig"), by_hand);
     scratch.zonecast(&["check", "--config", "zonecast.toml"]).success();
     let daemon = Daemon::start_on(&scratch, PORT, &config);

@@ -5,8 +5,10 @@ mod bind;
 mod bind_peer;
 mod knot;
 mod knot_peer;
+mod many_zones;
 mod secondaries;
 mod update_rules;
+mod warnings;
 
 use std::env;
 use std::time::UNIX_EPOCH;
@@ -147,14 +149,29 @@ fn import_peer(scratch: &Scratch, server: &str) -> String {
     config
 }
 
-/// Runs the commands of one kind, as the manual says. `rndc` reaches the peer.
-fn run_steps(scratch: &Scratch, config: &str, label: &str) {
-    let steps = config.lines().filter_map(|line| line.strip_prefix(&format!("# {label}: ")));
+/// The `sh` block below `heading` in the page for `server`.
+fn script_of(server: &str, heading: &str) -> &'static str {
+    let page = match server {
+        "bind" => include_str!("../../../../../docs/migrating-from-bind.md"),
+        _ => include_str!("../../../../../docs/migrating-from-knot.md"),
+    };
+    let section = page.split_once(&format!("\n## {heading}")).unwrap().1;
+    section.split_once("```sh\n").unwrap().1.split_once("```").unwrap().0
+}
+
+/// Runs `script` with the page's function `steps`. `rndc` and `knotc` reach the peer.
+fn run_script(scratch: &Scratch, server: &str, script: &str) -> Output {
     let path = format!("{}:{}", binary().parent().unwrap().display(), env::var("PATH").unwrap());
-    for step in steps {
-        let script = format!("rndc() {{ command rndc -s 127.0.0.1 -k rndc.key \"$@\"; }}\n{step}");
-        run(scratch.command("sh").args(["-c", &script]).env("PATH", &path)).success();
-    }
+    let script = format!(
+        "rndc() {{ command rndc -s 127.0.0.1 -k rndc.key \"$@\"; }}
+        knotc() {{ command knotc -c old.conf \"$@\"; }}\n{}{script}",
+        script_of(server, "Commands that zones need")
+    );
+    run(scratch.command("sh").args(["-c", &script]).env("PATH", path))
+}
+
+fn run_move(scratch: &Scratch, server: &str) -> Output {
+    run_script(scratch, server, script_of(server, "The move"))
 }
 
 /// What must outlive the move of a signed zone: its keys and its NSEC3 parameters.
