@@ -50,6 +50,14 @@ pub fn zone_text() {
     }
 }
 
+pub fn record_content() {
+    for record in every_type() {
+        let mut input = record.rtype.0.to_be_bytes().to_vec();
+        zonefile::print_rdata(record.rtype, &record.rdata, &mut input);
+        save("record_content", &input);
+    }
+}
+
 pub fn image() {
     (0..ZONES.len() as u8).for_each(|file| save("image", &[file, 0]));
 }

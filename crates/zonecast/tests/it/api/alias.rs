@@ -1,9 +1,12 @@
 //! ALIAS records. Another zonecast stands in for the resolver.
 
 use serde_json::json;
-use testkit::{Daemon, Scratch, free_port, loopback, rrset, wait_until, zone_text};
+use testkit::{
+    Daemon, ResponseCode, Scratch, free_port, loopback, rrset, tsig_table, wait_until, zone_text,
+};
 
 use super::{Host, PATH, ZONE, lines};
+use crate::transfers::update::{add, delete_name, update};
 
 const TARGET: &str = "cdn.example.net.";
 
@@ -106,6 +109,20 @@ fn it_replaces_addresses_and_is_replaced_in_one_step() {
     assert_eq!(host.data(ZONE, "AAAA"), ["2001:db8::1"]);
     host.daemon.ctl(&["revert", ZONE, &with_alias.to_string()]).success();
     assert_eq!([host.data(ZONE, "A"), host.data(ZONE, "AAAA")], [vec!["192.0.2.9"], vec![]]);
+}
+
+#[test]
+fn an_update_adds_and_removes_one_and_cannot_put_an_address_beside_it() {
+    let resolver = Resolver::start(300);
+    let pattern = "pattern = 'p'\n[pattern.p]\nallow-update = [{ key = 'xfr' }]";
+    let host = Host::with_zone(&format!("{pattern}\n{}{}", resolver.table(30), tsig_table()));
+    let www = || host.data("www.example.org", "A");
+    assert_eq!(update(&host.daemon, &[add(&format!("www ALIAS {TARGET}"))]), ResponseCode::NoError);
+    wait_until("the address", || www() == ["192.0.2.1"]);
+    assert_eq!(update(&host.daemon, &[add("www A 192.0.2.9")]), ResponseCode::Refused);
+    assert_eq!(www(), ["192.0.2.1"]);
+    assert_eq!(update(&host.daemon, &[delete_name("www")]), ResponseCode::NoError);
+    assert_eq!(host.daemon.ask("www.example.org", "A").rcode(), ResponseCode::NXDomain);
 }
 
 #[test]

@@ -2,11 +2,12 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::time::Duration;
 
 use serde_json::{Value, json};
-use testkit::{API_SECRET, Api, DEADLINE, Scratch, loopback};
+use testkit::{API_SECRET, Api, DEADLINE, Scratch, loopback, rrset};
 
-use super::{Host, PATH};
+use super::{Host, PATH, ZONE};
 
 fn connect(host: &Host) -> TcpStream {
     let stream = TcpStream::connect(loopback(host.api.port())).unwrap();
@@ -57,6 +58,26 @@ fn a_large_body_is_refused_unread_and_idle_strangers_make_room() {
     let mut idle = Vec::from_iter((0..300).map(|_| connect(&host)));
     Api::new(host.api.port()).get(PATH).is(200);
     assert_eq!(idle[0].read(&mut [0]).unwrap_or(0), 0);
+}
+
+#[test]
+#[ignore = "waits a minute"]
+fn a_client_that_stalls_in_a_request_is_let_go() {
+    let host = Host::with_zone("");
+    let head = format!(
+        "PATCH /api/v1/servers/localhost/{PATH} HTTP/1.1\r\nHost: a\r\nX-API-Key: {API_SECRET}\r\n"
+    );
+    let half_body = format!("{head}Content-Length: 99\r\n\r\n{{");
+    let stalled = ["", &head, &half_body].map(|sent| {
+        let mut stream = connect(&host);
+        stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+        stream.write_all(sent.as_bytes()).unwrap();
+        stream
+    });
+    host.api.patch(ZONE, &[rrset(ZONE, "A", &["192.0.2.1"])]).is(204);
+    let [silent, in_head, in_body] = stalled.map(|it| std::io::read_to_string(it).unwrap());
+    assert_eq!([silent, in_head], ["", ""]);
+    assert!(in_body.starts_with("HTTP/1.1 408"), "{in_body}");
 }
 
 #[test]
