@@ -4,11 +4,12 @@ use std::collections::HashSet;
 use std::hash::Hash;
 use std::net::IpAddr;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use answer::{AccessList, AccessRule};
 use diagnostic::Diagnostic;
 use ipnet::IpNet;
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer};
 use wire::{Name, NameBuf, Rtype};
 
 use crate::name_pattern::NamePattern;
@@ -20,17 +21,49 @@ const SIGNERS_TYPES: [Rtype; 5] =
     [Rtype::RRSIG, Rtype::NSEC, Rtype::NSEC3, Rtype::NSEC3PARAM, Rtype::DNSKEY];
 
 /// The value of `allow-query`, `allow-transfer` or `allow-notify`.
-#[derive(Clone, Default, PartialEq, Eq, Hash, Deserialize)]
-#[serde(from = "Vec<Entry>")]
-pub(crate) struct AccessValue(pub(crate) AccessList);
+pub(crate) type AccessValue = Written<AccessList, AccessRule>;
+/// The value of `allow-update`.
+pub(crate) type UpdateValue = Written<Arc<[UpdateRule]>, UpdateRule>;
+
+const ACL_AND_FROM: &str = "an entry has both `acl` and `from`; give each an entry of its own";
+
+/// A list as it is written.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct Written<List, Rule> {
+    pub(crate) list: List,
+    /// The entries with an `acl`, which `list` lacks.
+    pub(crate) references: Vec<(String, Rule)>,
+}
+
+impl<List: FromIterator<Rule>, Rule> FromIterator<(Option<String>, Rule)> for Written<List, Rule> {
+    fn from_iter<I: IntoIterator<Item = (Option<String>, Rule)>>(entries: I) -> Self {
+        let mut references = Vec::new();
+        let plain = entries.into_iter().filter_map(|(name, rule)| match name {
+            Some(name) => {
+                references.push((name, rule));
+                None
+            }
+            None => Some(rule),
+        });
+        Self { list: plain.collect(), references }
+    }
+}
+
+impl AccessValue {
+    pub(crate) fn key_names(&self) -> impl Iterator<Item = &NameBuf> {
+        let rules = self.list.rules().iter().chain(self.references.iter().map(|(_, rule)| rule));
+        rules.flat_map(|rule| &rule.key)
+    }
+}
 
 #[derive(Deserialize)]
 #[serde(try_from = "EntryTable")]
-struct Entry(AccessRule);
+struct Entry(Option<String>, AccessRule);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"an entry such as { from = "192.0.2.0/24" }"#)]
 struct EntryTable {
+    acl: Option<String>,
     from: Option<ClientPrefix>,
     key: Option<NameBuf>,
     #[serde(default)]
@@ -43,26 +76,34 @@ impl TryFrom<EntryTable> for Entry {
     type Error = &'static str;
 
     fn try_from(table: EntryTable) -> Result<Self, Self::Error> {
-        if table.from.is_none() && table.key.is_none() && !table.deny {
+        if table.acl.is_some() && table.from.is_some() {
+            return Err(ACL_AND_FROM);
+        }
+        if table.acl.is_none() && table.from.is_none() && table.key.is_none() && !table.deny {
             return Err(r#"an entry is empty; give `from` or `key` (all of IPv4 is "0.0.0.0/0")"#);
         }
         if table.unsigned && table.key.is_some() {
             return Err("an entry with a `key` cannot be `unsigned`; give one of them");
         }
-        let EntryTable { from, key, unsigned, deny } = table;
-        Ok(Self(AccessRule { from: from.map(|prefix| prefix.0), key, unsigned, deny }))
+        let EntryTable { acl, from, key, unsigned, deny } = table;
+        Ok(Self(acl, AccessRule { from: from.map(|prefix| prefix.0), key, unsigned, deny }))
     }
 }
 
-impl From<Vec<Entry>> for AccessValue {
-    fn from(entries: Vec<Entry>) -> Self {
-        Self(entries.into_iter().map(|entry| entry.0).collect())
+impl<'de> Deserialize<'de> for AccessValue {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Ok(Vec::deserialize(from)?.into_iter().map(|Entry(acl, rule)| (acl, rule)).collect())
+    }
+}
+
+impl<'de> Deserialize<'de> for UpdateValue {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        Ok(Vec::deserialize(from)?.into_iter().map(|UpdateEntry(acl, rule)| (acl, rule)).collect())
     }
 }
 
 /// An entry of `allow-update`. An absent field matches everything.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
-#[serde(try_from = "UpdateTable")]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct UpdateRule {
     pub from: Option<IpNet>,
     /// An entry that allows has this or `keys_below`.
@@ -172,8 +213,13 @@ pub(crate) fn with_denials<T: ListEntry, List: FromIterator<T>>(own: &[T], patte
 }
 
 #[derive(Deserialize)]
+#[serde(try_from = "UpdateTable")]
+struct UpdateEntry(Option<String>, UpdateRule);
+
+#[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"an entry such as { key = "acme" }"#)]
 struct UpdateTable {
+    acl: Option<String>,
     from: Option<ClientPrefix>,
     key: Option<NameBuf>,
     #[serde(rename = "keys-below")]
@@ -188,12 +234,15 @@ struct UpdateTable {
     deny: bool,
 }
 
-impl TryFrom<UpdateTable> for UpdateRule {
+impl TryFrom<UpdateTable> for UpdateEntry {
     type Error = String;
 
     fn try_from(table: UpdateTable) -> Result<Self, Self::Error> {
-        let UpdateTable { from, key, keys_below, names, own_name, types, except_types, deny } =
+        let UpdateTable { acl, from, key, keys_below, names, own_name, types, except_types, deny } =
             table;
+        if acl.is_some() && from.is_some() {
+            return Err(ACL_AND_FROM.into());
+        }
         if key.is_some() && keys_below.is_some() {
             return Err("an entry has both `key` and `keys-below`; give one of them".into());
         }
@@ -209,7 +258,7 @@ impl TryFrom<UpdateTable> for UpdateRule {
         if let Some(meta) = except_types.iter().find(|rtype| rtype.is_meta()) {
             return Err(format!("no record has the type {meta}; list types such as NS"));
         }
-        if key.is_none() && keys_below.is_none() && !deny {
+        if acl.is_none() && key.is_none() && keys_below.is_none() && !deny {
             return Err("`allow-update` needs a key; an address alone can be forged".into());
         }
         if names.as_ref().is_some_and(Vec::is_empty) || types.as_ref().is_some_and(Vec::is_empty) {
@@ -221,7 +270,10 @@ impl TryFrom<UpdateTable> for UpdateRule {
         }
         let types = types.map(|types| checked_types(types, deny)).transpose()?.flatten();
         let from = from.map(|prefix| prefix.0);
-        Ok(Self { from, key, keys_below, names, own_name, types, except_types, deny })
+        Ok(Self(
+            acl,
+            UpdateRule { from, key, keys_below, names, own_name, types, except_types, deny },
+        ))
     }
 }
 

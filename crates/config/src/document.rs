@@ -14,6 +14,7 @@ use toml::Spanned;
 use wire::NameBuf;
 
 use crate::SYSTEM_CONTROL_SOCKET;
+use crate::access::AccessValue;
 use crate::api::{Alias, Api};
 use crate::bounded_read::read_bytes;
 use crate::location::{ConfigFile, Location};
@@ -64,6 +65,7 @@ pub(crate) struct Tables {
     pub(crate) rrl: Option<Spanned<Rrl>>,
     pub(crate) api: Option<Spanned<Api>>,
     pub(crate) alias: Option<Spanned<Alias>>,
+    pub(crate) acl: BTreeMap<Spanned<String>, AccessValue>,
     pub(crate) token: BTreeMap<Spanned<String>, TokenTable>,
     pub(crate) hsm: BTreeMap<Spanned<String>, Hsm>,
     pub(crate) key: BTreeMap<Spanned<String>, KeyTable>,

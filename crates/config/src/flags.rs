@@ -9,7 +9,7 @@ use std::sync::Arc;
 use diagnostic::{Diagnostic, Diagnostics};
 use wire::NameBuf;
 
-use crate::{Config, Server, Source, SourceOrigin, ZoneSettings, absolute};
+use crate::{Config, SecretFiles, Server, Source, SourceOrigin, ZoneSettings, absolute};
 
 /// Where `serve` listens without a config. It needs no privilege.
 pub const TRIAL_PORT: u16 = 5300;
@@ -29,8 +29,12 @@ pub struct Flags {
 
 impl Config {
     pub fn from_flags(flags: &Flags) -> Result<Self, Diagnostics> {
+        Self::from_flags_with(flags, SecretFiles::Read)
+    }
+
+    pub fn from_flags_with(flags: &Flags, secret_files: SecretFiles) -> Result<Self, Diagnostics> {
         let mut config = match &flags.config {
-            Some(path) => Self::read(path)?,
+            Some(path) => Self::read_with(path, secret_files)?,
             None => Self::for_trial(flags)?,
         };
         config.apply(flags)?;

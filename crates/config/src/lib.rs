@@ -8,6 +8,7 @@ mod document;
 mod flags;
 mod location;
 mod name_pattern;
+mod named_lists;
 mod peer;
 mod permissions;
 mod redact;
@@ -37,6 +38,7 @@ pub use self::flags::{Flags, TRIAL_PORT, user_control_socket};
 pub use self::name_pattern::NamePattern;
 pub use self::peer::{KeyPin, Peer, PeerTls};
 pub use self::redact::{without_key_material, without_secrets};
+pub use self::secrets::SecretFiles;
 pub use self::server::{
     Hsm, Level, Log, LogFormat, Rrl, Server, Tls, Xdp, XdpMode, parse_memory_budget,
 };
@@ -107,8 +109,12 @@ impl Config {
 
     /// As [`Config::load`], for commands that need no `listen`.
     pub fn read(path: &Path) -> Result<Self, Diagnostics> {
+        Self::read_with(path, SecretFiles::Read)
+    }
+
+    pub(crate) fn read_with(path: &Path, secret_files: SecretFiles) -> Result<Self, Diagnostics> {
         let path = absolute(path)?;
-        let config = resolve::resolve(document::read(&path)?)?;
+        let config = resolve::resolve(document::read(&path)?, secret_files)?;
         Ok(Self { path: Some(path), ..config })
     }
 
@@ -116,7 +122,7 @@ impl Config {
     /// includes and secrets, are still read from the disk.
     pub fn from_text(path: &Path, text: &str) -> Result<Self, Diagnostics> {
         let path = absolute(path)?;
-        let config = resolve::resolve(document::from_text(&path, text.into())?)?;
+        let config = resolve::resolve(document::from_text(&path, text.into())?, SecretFiles::Read)?;
         Ok(Self { path: Some(path), ..config })
     }
 

@@ -4,12 +4,16 @@ use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
+use answer::AccessList;
 use diagnostic::{Diagnostic, Diagnostics};
 use toml::Spanned;
 use wire::{Name, NameBuf};
 
+use crate::access::{AccessValue, UpdateValue};
 use crate::document::{Document, Part, Tables, with_resolved_paths};
 use crate::location::{ConfigFile, Location, suggest};
+use crate::named_lists::{Fault, NamedLists};
+use crate::secrets::SecretFiles;
 use crate::signing::DnssecTable;
 use crate::zone::{CatalogRole, OriginRule, ZoneSettings, ZoneTable};
 use crate::{Config, Source, SourceOrigin, UpdateRule, Zone};
@@ -17,15 +21,19 @@ use crate::{Config, Source, SourceOrigin, UpdateRule, Zone};
 /// Finding a line takes a pass over its file, and nobody reads more errors than this.
 const MAX_ERRORS_SHOWN: usize = 20;
 
-pub(crate) fn resolve(documents: Vec<Document>) -> Result<Config, Diagnostics> {
+pub(crate) fn resolve(
+    documents: Vec<Document>,
+    secret_files: SecretFiles,
+) -> Result<Config, Diagnostics> {
     let (files, parts): (Vec<_>, Vec<_>) = documents.into_iter().map(|d| (d.file, d.parts)).unzip();
     let mut parts: Vec<(&ConfigFile, Part)> = (files.iter().zip(parts))
         .flat_map(|(file, parts)| parts.into_iter().map(move |part| (file, part)))
         .collect();
-    let mut resolver = Resolver::default();
+    let mut resolver = Resolver { secret_files, ..Resolver::default() };
     for (file, part) in &mut parts {
         resolver.define(Location { file, offset: part.start }, std::mem::take(&mut part.tables));
     }
+    resolver.resolve_lists();
     resolver.resolve_policies();
     resolver.resolve_patterns();
     resolver.check_api_and_alias();
@@ -38,6 +46,12 @@ pub(crate) fn resolve(documents: Vec<Document>) -> Result<Config, Diagnostics> {
 struct Resolver<'a> {
     config: Config,
     diagnostics: Diagnostics,
+    secret_files: SecretFiles,
+    written_lists: BTreeMap<String, AccessValue>,
+    lists: NamedLists,
+    /// What each list with an `acl` entry stands for, so that zones share it.
+    access_lists: HashMap<AccessValue, AccessList>,
+    update_lists: HashMap<UpdateValue, Arc<[UpdateRule]>>,
     /// Where each table that may stand only once does, by its header.
     defined: HashMap<String, Location<'a>>,
     policies: BTreeMap<String, (Option<Location<'a>>, DnssecTable)>,
@@ -52,7 +66,7 @@ impl<'a> Resolver<'a> {
         let folder = &start.file.folder;
         if let Some(mut server) = self.single("server", start, tables.server) {
             server.resolve_paths(folder);
-            match server.cookie_secrets() {
+            match server.cookie_secrets(self.secret_files) {
                 Ok(secrets) => self.config.cookie_secrets = secrets,
                 Err(problem) => self.report(|| start.at_word("cookie-secret-file").error(&problem)),
             }
@@ -80,10 +94,15 @@ impl<'a> Resolver<'a> {
                 .for_each(|it| it.resolve_paths(folder));
             self.config.alias = Some(alias);
         }
+        for (name, list) in tables.acl {
+            self.define_once(format!("acl.{name}"), location_of(start, &name));
+            self.written_lists.insert(name.into_inner(), list);
+        }
         for (name, table) in tables.token {
             let location = location_of(start, &name);
             self.define_once(format!("token.{name}"), location);
-            if let Err(problem) = self.config.api_tokens.add(name.into_inner(), table, folder) {
+            let tokens = &mut self.config.api_tokens;
+            if let Err(problem) = tokens.add(name.into_inner(), table, folder, self.secret_files) {
                 self.report(|| location.error(&problem));
             }
         }
@@ -98,7 +117,7 @@ impl<'a> Resolver<'a> {
             let name = name.map_err(|error| format!("`{text}` cannot name a key: {error}"));
             let key = name.and_then(|name| {
                 self.define_once(format!("key.{}", key_header(&name)), location);
-                Ok((name.clone(), Arc::new(table.into_key(name, folder)?)))
+                Ok((name.clone(), Arc::new(table.into_key(name, folder, self.secret_files)?)))
             });
             match key {
                 Ok((name, key)) => drop(self.config.keys.insert(name, key)),
@@ -140,6 +159,43 @@ impl<'a> Resolver<'a> {
             let problem = format!("[{header}] is given twice; it is also at {}", first.describe());
             self.report(|| location.error(&problem));
         }
+    }
+
+    fn resolve_lists(&mut self) {
+        let written = std::mem::take(&mut self.written_lists);
+        let faults;
+        (self.lists, faults) = NamedLists::of(&written);
+        for (name, fault) in faults {
+            self.report_fault(self.defined[&format!("acl.{name}")], &fault);
+        }
+        for (name, list) in &written {
+            let location = self.defined[&format!("acl.{name}")];
+            list.key_names().for_each(|key| self.check_defined(location, "key", &key_header(key)));
+        }
+    }
+
+    /// Puts in place of each entry with an `acl` the entries that it stands for.
+    fn expand_lists(&mut self, table: &mut ZoneTable) -> Result<(), Fault> {
+        let lists = [&mut table.allow_query, &mut table.allow_transfer, &mut table.allow_notify];
+        for value in lists.into_iter().flatten().filter(|it| !it.references.is_empty()) {
+            if !self.access_lists.contains_key(value) {
+                let rules = self.lists.expand(value.list.rules(), &value.references)?;
+                self.access_lists.insert(value.clone(), rules.into_iter().collect());
+            }
+            *value = AccessValue { list: self.access_lists[value].clone(), references: Vec::new() };
+        }
+        if let Some(value) = table.allow_update.as_mut().filter(|it| !it.references.is_empty()) {
+            if !self.update_lists.contains_key(value) {
+                let rules = self.lists.expand(&value.list, &value.references)?;
+                self.update_lists.insert(value.clone(), rules.into());
+            }
+            *value = UpdateValue { list: self.update_lists[value].clone(), references: Vec::new() };
+        }
+        Ok(())
+    }
+
+    fn report_fault(&mut self, location: Location<'a>, Fault { name, problem }: &Fault) {
+        self.report(|| location.at_word(name).error(problem));
     }
 
     fn resolve_policies(&mut self) {
@@ -237,7 +293,7 @@ impl<'a> Resolver<'a> {
                 self.report(|| location.at_word("pattern").error(&problem));
             }
             for (name, (location, table)) in chain.into_iter().rev() {
-                self.check_names(location, table.allow_update.as_deref(), None);
+                self.check_names(location, table.update_rules(), None);
                 let table = self.with_pattern(location, table);
                 let settings = ZoneSettings { pattern: Some(name.clone()), ..table.clone().into() };
                 self.config.patterns.insert(name.clone(), Arc::new(settings));
@@ -256,7 +312,7 @@ impl<'a> Resolver<'a> {
                 None | Some(OriginRule::FileName) => SourceOrigin::FileName,
                 Some(OriginRule::Soa) => SourceOrigin::Soa,
             };
-            self.check_names(location, table.allow_update.as_deref(), None);
+            self.check_names(location, table.update_rules(), None);
             let settings = self.settings(location, table);
             self.config.sources.push(Source { path, origin, confined: true, settings });
         }
@@ -283,7 +339,7 @@ impl<'a> Resolver<'a> {
                     }),
                 }
                 let settings = settings[zone.table].clone();
-                self.check_names(location, Some(&settings.allow_update), Some(name));
+                self.check_names(location, settings.allow_update.iter(), Some(name));
                 self.config.zones.push(Zone { name: name.clone(), settings });
             }
         }
@@ -316,6 +372,9 @@ impl<'a> Resolver<'a> {
     /// Checks `table`, and fills it in from its pattern, which must be resolved already.
     fn with_pattern(&mut self, location: Location<'a>, mut table: ZoneTable) -> ZoneTable {
         self.check_references(location, &table);
+        if let Err(fault) = self.expand_lists(&mut table) {
+            self.report_fault(location, &fault);
+        }
         if let Some(dnssec) = &mut table.dnssec {
             self.resolve_dnssec(location, dnssec);
         }
@@ -357,13 +416,13 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn check_names(
+    fn check_names<'r>(
         &mut self,
         location: Location<'a>,
-        rules: Option<&[UpdateRule]>,
+        rules: impl Iterator<Item = &'r UpdateRule>,
         apex: Option<&Name>,
     ) {
-        for (name, problem) in rules.into_iter().flatten().flat_map(|it| it.faulty_names(apex)) {
+        for (name, problem) in rules.flat_map(|it| it.faulty_names(apex)) {
             self.report(|| location.at_word(name).error(&problem));
         }
     }

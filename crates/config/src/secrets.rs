@@ -20,6 +20,14 @@ const MAX_SECRET_FILE_BYTES: u64 = 64 << 10;
 const PUBLISHED_SECRETS: [&[u8]; 2] =
     [b"replace this transfer secret ...", b"replace this update secret ....."];
 
+/// Whether the files that hold secrets are read. A config without them must only be checked.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum SecretFiles {
+    #[default]
+    Read,
+    Skip,
+}
+
 /// A `[key.NAME]`. It has no `Debug`, so that the secret cannot be printed.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "kebab-case", expecting = "a table")]
@@ -32,9 +40,15 @@ pub(crate) struct KeyTable {
 }
 
 impl KeyTable {
-    pub(crate) fn into_key(self, name: NameBuf, folder: &Path) -> Result<tsig::Key, String> {
+    pub(crate) fn into_key(
+        self,
+        name: NameBuf,
+        folder: &Path,
+        files: SecretFiles,
+    ) -> Result<tsig::Key, String> {
         let secret = match (self.secret, self.secret_file) {
             (Some(secret), None) => secret,
+            (None, Some(_)) if files == SecretFiles::Skip => Vec::new(),
             (None, Some(file)) => {
                 let path = folder.join(file);
                 decode_secret(&read_secret_file("secret-file", &path)?)
@@ -48,8 +62,12 @@ impl KeyTable {
 
 impl Server {
     /// The file has NSD's form: secrets in hexadecimal, of which the first makes cookies.
-    pub(crate) fn cookie_secrets(&self) -> Result<Option<CookieSecrets>, String> {
-        let Some(path) = &self.cookie_secret_file else { return Ok(None) };
+    pub(crate) fn cookie_secrets(
+        &self,
+        files: SecretFiles,
+    ) -> Result<Option<CookieSecrets>, String> {
+        let path = self.cookie_secret_file.as_ref().filter(|_| files == SecretFiles::Read);
+        let Some(path) = path else { return Ok(None) };
         let text = read_secret_file("cookie-secret-file", path)?;
         let lines = text.lines().map(str::trim).filter(|l| !l.is_empty() && !l.starts_with('#'));
         let decode = |line: &str| HEXLOWER_PERMISSIVE.decode(line.as_bytes()).ok()?.try_into().ok();

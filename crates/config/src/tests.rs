@@ -289,3 +289,68 @@ fn an_identity_or_nsid_may_be_base64() {
     let server = load(&format!("identity = '{text}'\nnsid = '{text}'")).unwrap().server;
     assert_eq!((server.identity.unwrap(), server.nsid.unwrap()), (text.into(), text.into()));
 }
+
+const KEYS: &str = "[key.a]\nsecret = 'YQ=='\n[key.b]\nsecret = 'Yg=='\n";
+
+#[test]
+fn a_named_list_stands_for_its_entries_and_zones_share_them() {
+    let config = load(&format!(
+        "{KEYS}[acl]
+        all = [{{ acl = 'campus' }}, {{ key = 'a' }}]
+        campus = [{{ from = '10.0.0.0/8' }}, {{ acl = 'guests', deny = true }}]
+        guests = [{{ from = '10.9.0.0/16' }}]
+        [pattern.p]
+        allow-query = [{{ acl = 'all' }}]
+        allow-transfer = [{{ acl = 'campus', key = 'b' }}]
+        allow-update = [{{ acl = 'campus', key = 'b', types = ['A'] }}]
+        [[zone]]\nname = 'x'\nfile = 'x'\npattern = 'p'\nallow-query = [{{ from = '0.0.0.0/0' }}]
+        [[zone]]\nname = 'y'\nfile = 'other'\nallow-query = [{{ acl = 'all' }}]"
+    ))
+    .unwrap();
+    let (pattern, [x, y]) = (&config.patterns["p"], [0, 1].map(|at| &config.zones[at].settings));
+    let queries = |settings: &ZoneSettings| settings.allow_query.clone().unwrap();
+    assert!(std::ptr::eq(queries(pattern).rules(), queries(y).rules()));
+    for (address, key, expected) in [
+        ("10.1.0.1", None, [true, false, false, true]),
+        ("10.1.0.1", Some("b"), [true, true, true, true]),
+        ("10.9.0.1", Some("a"), [false, false, false, false]),
+        ("10.9.0.1", Some("b"), [false, false, false, false]),
+        ("192.0.2.1", Some("a"), [true, false, false, true]),
+        ("192.0.2.1", Some("b"), [false, false, false, true]),
+    ] {
+        let (ip, name) = (address.parse().unwrap(), key.map(|it| it.parse::<NameBuf>().unwrap()));
+        let allowed = [
+            queries(pattern).allows(ip, name.as_deref()),
+            pattern.allow_transfer.allows(ip, name.as_deref()),
+            pattern.allows_update(ip, name.as_deref())
+                && !pattern
+                    .allow_update
+                    .iter()
+                    .any(|it| it.deny && it.matches_client(ip, name.as_deref())),
+            queries(x).allows(ip, name.as_deref()),
+        ];
+        assert_eq!(allowed, expected, "{address} {key:?}");
+    }
+}
+
+#[test]
+fn a_faulty_use_of_a_named_list_is_an_error_on_its_line() {
+    let lists = "[acl]\nnet = [{ from = '10.0.0.0/8' }, { from = '10.9.0.0/16', deny = true }]\nkeyed = [{ key = 'a' }]";
+    let deep = String::from_iter((0..20).map(|n| format!("l{n} = [{{ acl = 'l{}' }}]\n", n + 1)));
+    for (text, line, words) in [
+        ("[pattern.p]\n\nallow-query = [{ acl = 'nte' }]", 3, "no list `nte`"),
+        ("[pattern.p]\nallow-query = [{ acl = 'net', deny = true }]", 2, "cannot be denied"),
+        ("[pattern.p]\nallow-query = [{ acl = 'keyed', key = 'b' }]", 2, "no request"),
+        ("[pattern.p]\nallow-query = [{ acl = 'net', from = '::1' }]", 2, "both `acl` and `from`"),
+        ("[pattern.p]\nallow-query = [{ acl = 'net', key = 'c' }]", 2, "no [key.c]"),
+        ("[pattern.p]\nallow-update = [{ acl = 'net' }]", 2, "without a key"),
+        ("[pattern.p]\nallow-update = [{ acl = 'keyed', names = ['a.'] }]", 2, "`a.`"),
+        ("other = [{ key = 'c' }]", 1, "no [key.c]"),
+        ("x = [{ acl = 'y' }]\ny = [{ acl = 'x' }]", 1, "loop"),
+        (&format!("{deep}l20 = []"), 1, "16 deep"),
+    ] {
+        let errors = load(&format!("{KEYS}{lists}\n{text}")).unwrap_err().shown;
+        assert_eq!((errors.len(), errors[0].line), (1, Some(9 + line)), "{text}: {errors:?}");
+        assert!(errors[0].one_line().contains(words), "{text}: {errors:?}");
+    }
+}

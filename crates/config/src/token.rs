@@ -13,7 +13,7 @@ use subtle::ConstantTimeEq;
 use wire::{Name, NameBuf, Rtype};
 
 use crate::name_pattern::NamePattern;
-use crate::secrets::read_secret_file;
+use crate::secrets::{SecretFiles, read_secret_file};
 use crate::value::deserialize_from_text;
 
 /// A shorter secret was probably chosen by a person, and can be guessed.
@@ -112,11 +112,16 @@ impl Tokens {
         name: String,
         table: TokenTable,
         folder: &Path,
+        files: SecretFiles,
     ) -> Result<(), String> {
         let TokenTable { secret, secret_file, account, zones, read_only, names, types } = table;
         let secret = match (secret, secret_file) {
             (Some(toml::Value::String(secret)), None) => secret,
             (Some(_), None) => return Err("a token's `secret` must stand in quotes".into()),
+            // No two tokens may have the same.
+            (None, Some(_)) if files == SecretFiles::Skip => {
+                format!("the unread secret {}", self.0.len())
+            }
             (None, Some(file)) => read_secret_file("secret-file", &folder.join(file))?,
             _ => return Err("a token needs one secret; give `secret` or `secret-file`".into()),
         };

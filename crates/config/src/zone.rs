@@ -10,7 +10,7 @@ use dnssec::TrustAnchor;
 use serde::Deserialize;
 use wire::NameBuf;
 
-use crate::access::{AccessValue, UpdateRule, with_denials};
+use crate::access::{AccessValue, UpdateRule, UpdateValue, with_denials};
 use crate::command::{Command, CommandOrNone};
 use crate::peer::{NotifyList, Peer};
 use crate::signing::{Dnssec, DnssecTable};
@@ -46,6 +46,8 @@ pub struct ZoneSettings {
     pub allow_update: Arc<[UpdateRule]>,
     /// As written. [`ZoneSettings::allows_api`] fills in the default.
     pub allow_api: Option<bool>,
+    /// Whether updates must leave alone the sets that the file defines.
+    pub file_wins: bool,
     pub dnssec: Option<Box<Dnssec>>,
     pub write_interval: Option<Duration>,
     /// Also true if there are `trust_anchors`.
@@ -207,8 +209,9 @@ zone_table! {
     allow_transfer: AccessValue,
     transfer_tls_only: bool,
     allow_notify: AccessValue,
-    allow_update: Arc<[UpdateRule]>,
+    allow_update: UpdateValue,
     allow_api: bool,
+    file_wins: bool,
     dnssec: Box<DnssecTable>,
     write_interval: DurationValue,
     verify: bool,
@@ -240,14 +243,14 @@ impl ZoneTable {
             (&mut self.allow_transfer, &pattern.allow_transfer),
             (&mut self.allow_notify, &pattern.allow_notify),
         ] {
-            if let (Some(AccessValue(own)), Some(AccessValue(pattern))) = lists {
-                *own = with_denials(own.rules(), pattern.rules());
+            if let (Some(own), Some(pattern)) = lists {
+                own.list = with_denials(own.list.rules(), pattern.list.rules());
             }
         }
         // An empty list turns updates off, and any entry would change the default of `serial`.
-        let updates = self.allow_update.as_mut().filter(|rules| !rules.is_empty());
+        let updates = self.allow_update.as_mut().filter(|rules| !rules.list.is_empty());
         if let Some((own, pattern)) = updates.zip(pattern.allow_update.as_ref()) {
-            *own = with_denials(own, pattern);
+            own.list = with_denials(&own.list, &pattern.list);
         }
     }
 
@@ -271,10 +274,16 @@ impl ZoneTable {
     pub(crate) fn key_names(&self) -> impl Iterator<Item = &NameBuf> {
         let peers = self.notify.iter().map(|list| &list.0).chain(&self.primaries);
         let lists = [&self.allow_query, &self.allow_transfer, &self.allow_notify];
-        let rules = lists.into_iter().flatten().flat_map(|list| list.0.rules());
+        let rules = lists.into_iter().flatten().flat_map(AccessValue::key_names);
         (peers.flat_map(|list| &**list).flat_map(|peer| &peer.key))
-            .chain(rules.flat_map(|rule| &rule.key))
-            .chain(self.allow_update.as_deref().into_iter().flatten().flat_map(|rule| &rule.key))
+            .chain(rules)
+            .chain(self.update_rules().flat_map(|rule| &rule.key))
+    }
+
+    /// The entries of `allow-update`, also those with an `acl`.
+    pub(crate) fn update_rules(&self) -> impl Iterator<Item = &UpdateRule> {
+        let lists = self.allow_update.iter();
+        lists.flat_map(|it| it.list.iter().chain(it.references.iter().map(|(_, rule)| rule)))
     }
 
     pub(crate) fn pattern_names(&self) -> impl Iterator<Item = &String> {
@@ -297,11 +306,12 @@ impl From<ZoneTable> for ZoneSettings {
             max_shrink: table.max_shrink,
             notify: table.notify.unwrap_or_default().0,
             primaries: table.primaries.unwrap_or_default(),
-            allow_query: table.allow_query.map(|list| list.0),
-            allow_transfer: table.allow_transfer.unwrap_or_default().0,
+            allow_query: table.allow_query.map(|it| it.list),
+            allow_transfer: table.allow_transfer.map(|it| it.list).unwrap_or_default(),
             transfer_tls_only: table.transfer_tls_only.unwrap_or(false),
-            allow_notify: table.allow_notify.unwrap_or_default().0,
-            allow_update: table.allow_update.unwrap_or_default(),
+            allow_notify: table.allow_notify.map(|it| it.list).unwrap_or_default(),
+            allow_update: table.allow_update.map(|it| it.list).unwrap_or_default(),
+            file_wins: table.file_wins.unwrap_or(false),
             allow_api: table.allow_api,
             dnssec: table.dnssec.map(|table| Box::new((*table).into())),
             write_interval: duration(table.write_interval),

@@ -26,5 +26,5 @@ pub use progress::{phases, progress};
 pub use replace::{remove_unfinished_files, replace_file};
 pub use signed_zone::{BindFiles, SignedZone, with_ending};
 pub use size_estimate::SizeEstimate;
-pub use zone_file::{Loaded, Options, Origin, OriginFrom, Refusal, load, load_text};
+pub use zone_file::{Loaded, Options, Origin, OriginFrom, Refusal, describe, load, load_text};
 pub use zone_list::ZoneList;

@@ -200,7 +200,7 @@ fn check_parsed(
     Loaded { zone, origin_from, diagnostics: describe(&findings, &files), files }
 }
 
-pub(crate) fn describe(findings: &Findings, path: &Path, files: &[SourceFile]) -> Diagnostics {
+pub fn describe(findings: &Findings, path: &Path, files: &[SourceFile]) -> Diagnostics {
     let included = files.iter().skip(1).map(|file| &*file.path);
     let paths: Vec<&Path> = [path].into_iter().chain(included).collect();
     Diagnostics::from_files(findings, &paths, |number| files.get(number)?.reopen())

@@ -6,6 +6,7 @@ pub mod control;
 pub mod daemon;
 mod http;
 mod listen;
+pub mod local_query;
 mod log;
 mod metrics;
 mod query;

@@ -20,10 +20,12 @@ mod catalog_members;
 mod clock;
 mod commands;
 mod commit;
+mod drift;
 mod ds_record;
 mod environment;
 mod error;
 mod events;
+mod explain;
 mod file_mark;
 mod file_owner;
 mod files;
@@ -75,6 +77,7 @@ pub use self::commands::{Commands, Invocation};
 pub use self::commit::zonemd::{
     ensure_zonemd_can_be_added, with_generated_zonemd, with_zonemd_placeholder,
 };
+pub use self::drift::{Drift, DriftedSet};
 pub use self::ds_record::DsRecord;
 pub use self::environment::{Clock, Environment, FileInfo, ZoneFiles};
 pub use self::error::ZoneError;
@@ -88,6 +91,7 @@ pub use self::events::refresh::NotifyRefusal;
 pub use self::events::xfr_in::{
     ReceivedTransfer, Refresh, RefreshError, RefreshResult, RefreshStep,
 };
+pub use self::explain::{BlockedWildcard, ChangeSource, RecordSource, SourceKind, ZoneSources};
 use self::files::Rescan;
 pub use self::hosting::{
     Caller, Changed, Cryptokey, HostedZone, NewApiZone, NewCryptokey, RecordSet, SetChange,

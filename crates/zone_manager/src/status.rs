@@ -1,10 +1,10 @@
 //! How all the zones are doing together, and what they hold.
 
 use answer::ServedZone;
-use dnssec::Time;
+use dnssec::{Dnskey, Time};
 use kasp::Wait;
 use serde::Serialize;
-use wire::{Name, NameBuf, Serial};
+use wire::{Name, NameBuf, Rtype, Serial};
 use zone::ZoneRead;
 
 use crate::error::ZoneError;
@@ -110,6 +110,7 @@ impl ZoneManager {
                 lower(next_signature_expiry, Some(signatures.expires.0 - now.0));
             }
         });
+        with_problems.extend(snapshot.iter().filter_map(|zone| ds_problem(zone, &snapshot)));
         let clock = self.signer_time();
         self.for_each_zone(|zone| {
             zone.activity()
@@ -206,6 +207,20 @@ impl Figures {
         ];
         problems.iter().filter(|(is_so, _)| *is_so).map(|&(_, text)| text.into()).collect()
     }
+}
+
+/// Compares a zone's keys with its DS, if we serve its parent too.
+fn ds_problem(zone: &ServedZone, snapshot: &answer::Snapshot) -> Option<(NameBuf, String)> {
+    let (child, apex) = zone.version().map(|it| (it, it.apex()))?;
+    let parent = snapshot.closest(apex.parent()?)?.0.version()?;
+    let cut = parent.node(apex).filter(|node| node.view().has(Rtype::NS))?;
+    let (ds, own) = (cut.view().rrset(Rtype::DS)?, child.node(apex)?);
+    let keys = own.view().signatures(Rtype::DNSKEY).map(|_| Dnskey::all_at(own.view()));
+    Dnskey::none_matches(&keys.unwrap_or_default(), apex, ds).then(|| {
+        let parent = parent.apex();
+        let what = format!(" does not validate: its DS in {parent} matches none of its keys");
+        (apex.into(), format!("{what}; put there what `zonecast ctl ds` prints, or remove the DS"))
+    })
 }
 
 fn describe(mut lines: Vec<String>, mut zones: Vec<(NameBuf, String)>) -> Vec<String> {

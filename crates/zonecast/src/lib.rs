@@ -1,7 +1,6 @@
 //! The command line: one file for each subcommand, and what they share.
 
 mod commands;
-mod json;
 mod long_work;
 mod offline_server;
 mod output_file;

@@ -176,6 +176,11 @@ impl<'a> Sources<'a> {
         self.sources[input.source as usize].settings
     }
 
+    /// How the files of the source with this number are read.
+    pub(crate) fn options(&self, source: u32) -> Options<'a> {
+        self.sources[source as usize].options
+    }
+
     /// A warning about the `[[zone]]`s that have no file to read, if there are any.
     pub(crate) fn warn_of_zones_without_file(&self) -> Option<Diagnostic> {
         let unread = Some(self.without_file.len()).filter(|&unread| unread > 0)?;

@@ -6,6 +6,8 @@ use dnssec::Role;
 use serde::{Deserialize, Serialize};
 use wire::NameBuf;
 
+use crate::local_query::live::LiveQuery;
+
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Request {
     #[serde(flatten)]
@@ -190,6 +192,13 @@ pub enum Verb {
         #[serde(default)]
         force: bool,
     },
+    /// Show what a client would be answered
+    Query(LiveQuery),
+    /// Show the sets in which updates have made a zone differ from its file
+    Drift {
+        /// The default is every zone
+        zone: Option<NameBuf>,
+    },
     /// Print a zone as it is served
     Dump { zone: NameBuf },
     /// Print a digest of each zone's records, and one of them all
@@ -240,6 +249,8 @@ impl Verb {
                 | Self::History { .. }
                 | Self::Ds { .. }
                 | Self::KeyPlan { .. }
+                | Self::Query(_)
+                | Self::Drift { .. }
                 | Self::Dump { .. }
                 | Self::Digest { .. }
         )

@@ -136,6 +136,17 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Resul
             let plan = daemon.read_zones(move |all| all.key_plan(&zone, Time(until)).context(zone));
             Reply::of(true, plan.await?)
         }
+        Verb::Query(query) => {
+            let settings = daemon.listeners.service().settings.clone();
+            Reply::of(true, daemon.read_zones(|all| query.run(all, settings)).await?)
+        }
+        Verb::Drift { zone } => {
+            let reply = daemon.read_zones(|all| {
+                let zones = all.drift(zone.as_deref());
+                with_zone_name(zone, zones).map(|zones| Reply::of(true, Zones { zones }))
+            });
+            reply.await?
+        }
         Verb::Dump { zone } => {
             Reply::Dump(daemon.read_zones(move |all| all.content(&zone).context(zone)).await?)
         }

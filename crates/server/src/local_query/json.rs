@@ -1,11 +1,12 @@
 //! Records in JSON.
 
-use serde::{Serialize, Serializer};
-use wire::{Name, Record, RecordRef, Rtype};
+use serde::de::Error;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use wire::{Name, NameBuf, Record, RecordRef, Rtype};
 
 /// A record, with its data as zone text.
 #[derive(Serialize)]
-pub(crate) struct JsonRecord<'a> {
+pub struct JsonRecord<'a> {
     name: &'a Name,
     ttl: u32,
     #[serde(rename = "type")]
@@ -22,6 +23,31 @@ impl<'a> From<RecordRef<'a>> for JsonRecord<'a> {
 }
 
 /// For `#[serde(serialize_with)]`.
-pub(crate) fn records<S: Serializer>(records: &[Record], to: S) -> Result<S::Ok, S::Error> {
+pub fn records<S: Serializer>(records: &[Record], to: S) -> Result<S::Ok, S::Error> {
     to.collect_seq(records.iter().map(|record| JsonRecord::from(record.view())))
+}
+
+pub(super) fn record<S: Serializer>(record: &Record, to: S) -> Result<S::Ok, S::Error> {
+    JsonRecord::from(record.view()).serialize(to)
+}
+
+/// For `#[serde(deserialize_with)]`.
+pub(super) fn read_record<'de, D: Deserializer<'de>>(from: D) -> Result<Record, D::Error> {
+    #[derive(Deserialize)]
+    struct Fields {
+        name: NameBuf,
+        ttl: u32,
+        #[serde(rename = "type")]
+        rtype: Rtype,
+        data: String,
+    }
+    let Fields { name, ttl, rtype, data } = Fields::deserialize(from)?;
+    let rdata = zonefile::parse_rdata(rtype, &data).map_err(D::Error::custom)?;
+    Ok(Record { owner: name, rtype, ttl, rdata })
+}
+
+pub(super) fn read_records<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<Record>, D::Error> {
+    #[derive(Deserialize)]
+    struct One(#[serde(deserialize_with = "read_record")] Record);
+    Ok(Vec::deserialize(from)?.into_iter().map(|One(record)| record).collect())
 }

@@ -1,70 +1,70 @@
-//! Answers queries with the daemon's own code, but with no daemon and no network.
+//! Answers queries with the daemon's own code, but with no network.
+
+pub mod json;
+pub(crate) mod live;
+mod result;
 
 use std::io::{self, Write};
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
+use std::sync::Arc;
 
-use answer::{Client, Explanation, Outcome, Reply, Responder, ServedZone, Settings};
+use answer::{Client, Explanation, Outcome, Reply, Responder, Settings};
 use answer::{Snapshot, Transport};
 use anyhow::{Context, bail};
-use load::Content;
-use serde::Serialize;
-use snapshot::ZoneVersion;
+use serde::{Deserialize, Serialize};
 use wire::edns::Edns;
 use wire::{Class, Compressor, Header, Message, NameBuf, Query, Rcode, Record};
 use wire::{Rtype, Section, Writer};
 
-use crate::{json, long_work};
+pub use self::result::QueryResult;
 
 /// The EDNS buffer size that `dig` and most resolvers offer.
-pub(crate) const UDP_SIZE: u16 = 1232;
+pub const UDP_SIZE: u16 = 1232;
 
-#[derive(Clone, PartialEq, Eq, Hash, Serialize)]
-pub(crate) struct Question {
-    pub(crate) name: NameBuf,
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Question {
+    pub name: NameBuf,
     #[serde(rename = "type")]
-    pub(crate) qtype: Rtype,
+    pub qtype: Rtype,
 }
 
-#[derive(Serialize)]
-pub(crate) struct Answer {
-    pub(crate) rcode: String,
-    pub(crate) authoritative: bool,
+#[derive(Serialize, Deserialize)]
+pub struct Answer {
+    pub rcode: String,
+    pub authoritative: bool,
     /// Whether the answer did not fit into UDP, and this is the one over TCP.
-    pub(crate) needs_tcp: bool,
-    pub(crate) bytes: usize,
-    #[serde(serialize_with = "json::records")]
-    pub(crate) answer: Vec<Record>,
-    #[serde(serialize_with = "json::records")]
-    pub(crate) authority: Vec<Record>,
-    #[serde(serialize_with = "json::records")]
-    pub(crate) additional: Vec<Record>,
+    pub needs_tcp: bool,
+    pub bytes: usize,
+    #[serde(serialize_with = "json::records", deserialize_with = "json::read_records")]
+    pub answer: Vec<Record>,
+    #[serde(serialize_with = "json::records", deserialize_with = "json::read_records")]
+    pub authority: Vec<Record>,
+    #[serde(serialize_with = "json::records", deserialize_with = "json::read_records")]
+    pub additional: Vec<Record>,
 }
 
-pub(crate) struct OfflineServer {
-    snapshot: Snapshot,
+pub struct LocalServer {
+    snapshot: Arc<Snapshot>,
     settings: Settings,
     responder: Responder,
     buffer: Vec<u8>,
     dnssec: bool,
+    /// The client, and the time that online signatures are made at.
+    address: IpAddr,
+    key: Option<NameBuf>,
+    now: u32,
 }
 
-impl OfflineServer {
+impl LocalServer {
     /// With `dnssec`, every query has the DO bit.
-    pub(crate) fn new(zones: Vec<Content>, dnssec: bool) -> io::Result<Self> {
-        let _spinner = long_work::show_progress();
-        let serve = |zone: Content| {
-            Ok(ServedZone::from(ZoneVersion::from(zone.into_image(long_work::build())?)))
-        };
-        Ok(Self::of(zones.into_iter().map(serve).collect::<io::Result<_>>()?, dnssec))
-    }
-
-    pub(crate) fn of(snapshot: Snapshot, dnssec: bool) -> Self {
-        let (settings, responder) = Default::default();
-        Self { snapshot, settings, responder, buffer: vec![0; Writer::MAX_LEN], dnssec }
+    pub fn new(snapshot: Arc<Snapshot>, dnssec: bool) -> Self {
+        let (settings, responder, key) = Default::default();
+        let (buffer, address) = (vec![0; Writer::MAX_LEN], Ipv4Addr::LOCALHOST.into());
+        Self { snapshot, settings, responder, buffer, dnssec, address, key, now: 0 }
     }
 
     /// Asks over UDP, and again over TCP if the reply is truncated.
-    pub(crate) fn query(
+    pub fn query(
         &mut self,
         question: &Question,
         mut why: Option<&mut Explanation>,
@@ -85,8 +85,8 @@ impl OfflineServer {
         transport: Transport,
         why: Option<&mut Explanation>,
     ) -> anyhow::Result<Reply<'q>> {
-        // The time matters only to cookies and to online signatures, which nobody validates here.
-        let client = Client::new(Ipv4Addr::LOCALHOST.into(), transport, 0);
+        let client = Client::new(self.address, transport, self.now);
+        let client = Client { key: self.key.as_deref(), ..client };
         let why = why.map(|why| {
             *why = Explanation::default();
             why
@@ -101,7 +101,7 @@ impl OfflineServer {
 
 impl Question {
     /// With `dnssec`, the query has the DO bit.
-    pub(crate) fn to_message(&self, id: u16, dnssec: bool) -> anyhow::Result<Vec<u8>> {
+    pub fn to_message(&self, id: u16, dnssec: bool) -> anyhow::Result<Vec<u8>> {
         let (mut bytes, mut compressor) = ([0; 512], Compressor::default());
         let header = Header { id, flags: 0, counts: [0; 4] };
         let mut writer = Writer::new(&mut bytes, &mut compressor, header);
@@ -116,7 +116,7 @@ impl Question {
 }
 
 impl Answer {
-    pub(crate) fn read(bytes: &[u8], needs_tcp: bool) -> anyhow::Result<Self> {
+    pub fn read(bytes: &[u8], needs_tcp: bool) -> anyhow::Result<Self> {
         let message = Message::parse(bytes)?;
         let (mut answer, mut authority, mut additional) = (Vec::new(), Vec::new(), Vec::new());
         let mut records = message.records();
@@ -133,12 +133,12 @@ impl Answer {
         Ok(Self { rcode, authoritative, needs_tcp, bytes, answer, authority, additional })
     }
 
-    pub(crate) fn sections(&self) -> [(&'static str, &[Record]); 3] {
+    pub fn sections(&self) -> [(&'static str, &[Record]); 3] {
         [("ANSWER", &self.answer), ("AUTHORITY", &self.authority), ("ADDITIONAL", &self.additional)]
     }
 
     /// The status line, as `dig` has it.
-    pub(crate) fn write_status(&self, out: &mut dyn Write) -> io::Result<()> {
+    pub fn write_status(&self, out: &mut dyn Write) -> io::Result<()> {
         let flags = if self.authoritative { "qr aa" } else { "qr" };
         let transport = if self.needs_tcp { " over TCP (truncated over UDP)" } else { "" };
         writeln!(out, ";; status: {}, flags: {flags}; {} bytes{transport}", self.rcode, self.bytes)
@@ -146,7 +146,7 @@ impl Answer {
 }
 
 /// Reads a type that can be asked for in a single query.
-pub(crate) fn parse_qtype(text: &str) -> Result<Rtype, String> {
+pub fn parse_qtype(text: &str) -> Result<Rtype, String> {
     match Rtype::from_text(text.as_bytes()) {
         Some(Rtype::AXFR | Rtype::IXFR) => Err("`zonecast dump` lists a whole zone".into()),
         Some(qtype) => Ok(qtype),

@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 
 use budget::Error;
-use wire::{Name, NameArray, NameBuf, Rtype, rdata};
+use wire::{Name, NameBuf, Rtype, rdata};
 
 use super::cuts::{Cut, CutRelation, Cuts, is_hashed};
 use super::name_set::NameSet;
+use super::targets::{Target, is_missing, resolve};
 use super::{Subject, mail_policy, spelling};
 use crate::{Finding, Findings, Node, Rrset, Span};
 
@@ -34,16 +35,6 @@ struct DelegationCheck<'a> {
     servers: &'a NameSet,
     /// Many delegations share a few servers.
     targets: HashMap<NameBuf, Target>,
-}
-
-/// What a resolver finds when it asks for a name's address.
-#[derive(Clone, Copy)]
-enum Target {
-    Address,
-    NoAddress,
-    Alias(Rtype),
-    /// It is referred to a child zone, and is given no glue for the name.
-    Delegated,
 }
 
 impl DelegationCheck<'_> {
@@ -129,20 +120,14 @@ impl DelegationCheck<'_> {
             }
             let needs_glue = matches!(relation, CutRelation::Delegation) && name.is_within(owner);
             let target = *self.targets.entry(name.into()).or_insert_with(|| resolve(subject, name));
-            let (fault, advice) = match target {
-                Target::Delegated if needs_glue => (
+            let fault = match target {
+                Target::Delegated if needs_glue => Some((
                     "has no glue",
                     "add its A or AAAA records here, or nobody can reach the child (RFC 9471 §2.1)",
-                ),
-                Target::Address | Target::Delegated => continue,
-                Target::NoAddress => {
-                    ("has no address", "add its A or AAAA records, or mend the name")
-                }
-                Target::Alias(alias) => (
-                    if alias == Rtype::CNAME { "is a CNAME" } else { "lies below a DNAME" },
-                    "point at the name that has the addresses, not at an alias (RFC 2181 §10.3)",
-                ),
+                )),
+                _ => target.fault(),
             };
+            let Some((fault, advice)) = fault else { continue };
             self.findings.warn(|| {
                 let message = format!("the {rtype} of `{owner}` points at `{name}`, which {fault}");
                 Finding::warning(subject.place(owner, set.key, Some(data)), message, advice)
@@ -153,10 +138,7 @@ impl DelegationCheck<'_> {
     /// This also finds a forgotten final dot, whatever the target's top-level domain is.
     fn check_alias(&mut self, owner: &Name, set: Rrset<'_>, name: &Name) {
         let subject = self.subject;
-        let is_missing = name.is_within(subject.apex)
-            && source_of_synthesis(subject, name)
-                .is_some_and(|wildcard| !exists(subject, &wildcard));
-        if is_missing && Cut::over(subject, name).is_none() {
+        if name.is_within(subject.apex) && is_missing(subject, name) {
             self.findings.warn(|| {
                 let message =
                     format!("the CNAME of `{owner}` points at `{name}`, which does not exist");
@@ -165,40 +147,6 @@ impl DelegationCheck<'_> {
             });
         }
     }
-}
-
-fn resolve(subject: Subject<'_>, name: &Name) -> Target {
-    let holds = |node: Node<'_>| {
-        if node.has(Rtype::CNAME) {
-            Target::Alias(Rtype::CNAME)
-        } else if [Rtype::A, Rtype::AAAA, Rtype::ALIAS].iter().any(|&it| node.has(it)) {
-            Target::Address
-        } else {
-            Target::NoAddress
-        }
-    };
-    let at = |name: &Name| subject.zone.node(name).map_or(Target::NoAddress, |n| holds(n.view()));
-    match (Cut::over(subject, name), at(name)) {
-        (Some(cut), _) if cut.rtype == Rtype::DNAME && *cut.owner != *name => {
-            Target::Alias(Rtype::DNAME)
-        }
-        (Some(cut), Target::NoAddress) if cut.rtype == Rtype::NS => Target::Delegated,
-        (None, Target::NoAddress) => {
-            source_of_synthesis(subject, name).map_or(Target::NoAddress, |source| at(&source))
-        }
-        (_, target) => target,
-    }
-}
-
-/// The wildcard that would answer for `name`, if `name` does not exist (RFC 4592 §3.3.1).
-fn source_of_synthesis(subject: Subject<'_>, name: &Name) -> Option<NameArray> {
-    let mut ancestors = name.ancestors().take_while(|name| name.is_within(subject.apex));
-    let encloser = ancestors.find(|name| exists(subject, name))?;
-    NameArray::child(b"*", encloser).ok().filter(|_| encloser != name)
-}
-
-fn exists(subject: Subject<'_>, name: &Name) -> bool {
-    subject.zone.nodes_from(name).next().is_some_and(|node| node.owner.is_within(name))
 }
 
 fn hidden(subject: Subject<'_>, owner: &Name, rtype: Rtype, cut: &Cut) -> Finding {

@@ -3,6 +3,7 @@
 //! Each error shows within one node, so it is cheap to find at every load and at every change.
 //! Warnings need lookups and hashes, and are looked for only on request.
 
+mod across_zones;
 mod cuts;
 mod delegations;
 mod errors;
@@ -13,12 +14,14 @@ mod nsec3;
 mod owners;
 mod rrsig;
 mod spelling;
+mod targets;
 
 use std::collections::HashSet;
 
 use budget::{Build, Error, Phase};
 use wire::{Name, NameBuf, Rtype, Serial};
 
+pub use self::across_zones::{KnownZone, KnownZones};
 pub use self::errors::misplacement;
 use crate::{Changeset, Finding, Findings, Node, NodeBuf, NodeChange, Place, SetKey, Severity};
 use crate::{Span, Zone, ZoneRead};

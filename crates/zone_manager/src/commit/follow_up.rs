@@ -74,6 +74,9 @@ impl ZoneManager {
                     {
                         zone.own_held.take_if(|it| it.rejected != Some(Rejected::Renewal));
                     }
+                    zone.open_base.take_if(|it| {
+                        metadata.bases.first().is_none_or(|base| base.digest != it.tally().digest)
+                    });
                     zone.anchor_fault = None;
                     zone.is_serial_unknown |= is_serial_unknown;
                     zone.is_serial_unknown &= !matches!(cause, Cause::SetSerial);

@@ -142,7 +142,7 @@ impl Planner<'_> {
                 None => conflicts.push((ours.owner, SetKey::data(Rtype::SOA))),
             }
         }
-        self.report_conflicts(&conflicts, is_forced)?;
+        self.report_conflicts(&conflicts, is_forced || self.file_wins())?;
         zone::check::change(&file, &updates)?;
         let planned = self.change_or_stage(current, &Patched::new(file, &updates)?, None)?;
 
@@ -204,7 +204,7 @@ impl Planner<'_> {
     }
 
     /// A base may be a version that we served signed, before the zone was unsigned.
-    fn base_form<'z>(&self, base: &'z ZoneVersion) -> Box<dyn ZoneRead + 'z> {
+    pub(super) fn base_form<'z>(&self, base: &'z ZoneVersion) -> Box<dyn ZoneRead + 'z> {
         match self.keys {
             None if has_signed_soa(base) => without_addresses(
                 Box::new(dnssec::without_dnssec(base)),

@@ -7,6 +7,7 @@
 mod alias;
 mod catalog_check;
 mod cut_file;
+mod file_wins;
 mod follow_up;
 pub(crate) mod gate;
 mod key_gate;

@@ -120,6 +120,7 @@ impl ZoneManager {
             }
             Revision::Changes(changes) => {
                 let (step, next) = planner.changes(changes)?;
+                planner.protect_file(&step, &next)?;
                 planner.check_source_zonemd(&next)?;
                 let (step, next) = planner.place_zonemd(step, next)?;
                 planner.sign(step, next, false)?

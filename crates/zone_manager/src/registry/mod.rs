@@ -106,6 +106,8 @@ pub(crate) struct Activity {
     pub(crate) anchor_fault: Option<Arc<String>>,
     /// Why an ALIAS may not have its target's addresses.
     pub(crate) alias_problem: Option<Arc<String>>,
+    /// The first merge base of a zone with `file-wins`, which every update reads.
+    pub(crate) open_base: Option<Box<snapshot::ZoneVersion>>,
     pub(crate) refresh_failure: Option<Box<RefreshFailure>>,
     /// Present if we sign the zone, or have signed the stored version.
     pub(crate) signing: Option<Box<SigningState>>,
@@ -402,6 +404,7 @@ impl Activity {
             own_held: None,
             anchor_fault: None,
             alias_problem: None,
+            open_base: None,
             refresh_failure: None,
             signing: None,
             signatures: None,

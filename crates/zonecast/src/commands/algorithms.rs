@@ -10,12 +10,12 @@ use dnssec::{Algorithm, Denial, Key, KeySpec, Policy, Role, Signer, Time, Timing
 use image::ZoneImage;
 use rustix::time::{ClockId, clock_gettime};
 use serde::Serialize;
+use server::local_query::{LocalServer, Question, UDP_SIZE};
 use snapshot::ZoneVersion;
 use wire::{NameArray, Rrsig, Rtype};
 use zone::{Zone, ZoneRead};
 use zone_manager::CompactDenialSigner;
 
-use crate::offline_server::{OfflineServer, Question, UDP_SIZE};
 use crate::terminal::{self, Format};
 
 const CHOICES: [(&str, Algorithm, Option<usize>); 6] = [
@@ -143,7 +143,7 @@ fn measure(
         anyhow::Ok(Question { name: (*name).into(), qtype: Rtype::A })
     });
     let mut miss =
-        |server: &mut OfflineServer| server.query(&missing.next().context("out of names")??, None);
+        |server: &mut LocalServer| server.query(&missing.next().context("out of names")??, None);
     let mut server = serve(zone, ahead, now)?;
     let dnskey_answer_bytes =
         server.query(&Question { name: apex.into(), qtype: Rtype::DNSKEY }, None)?.bytes;
@@ -170,7 +170,7 @@ fn measure(
     })
 }
 
-fn serve(zone: &Zone, signer: Signer, now: Time) -> anyhow::Result<OfflineServer> {
+fn serve(zone: &Zone, signer: Signer, now: Time) -> anyhow::Result<LocalServer> {
     let image =
         ZoneImage::compile(&signer.sign_zone(zone, None, now, budget::Build::unwatched())?.0)?;
     let mut served = ServedZone::from(ZoneVersion::from(image));
@@ -178,7 +178,7 @@ fn serve(zone: &Zone, signer: Signer, now: Time) -> anyhow::Result<OfflineServer
         Arc::make_mut(&mut served.policy).online_signer =
             Some(Arc::new(CompactDenialSigner(Some(signer.into()))));
     }
-    Ok(OfflineServer::of([served].into_iter().collect(), true))
+    Ok(LocalServer::new(Arc::new([served].into_iter().collect()), true))
 }
 
 fn seconds_for(mut work: impl FnMut() -> anyhow::Result<()>) -> anyhow::Result<f64> {

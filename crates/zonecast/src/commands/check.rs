@@ -1,5 +1,6 @@
 //! `zonecast check`: the errors and the classic mistakes of zones, or of a config and its zones.
 
+mod across_zones;
 mod aliases;
 mod bind_files;
 mod keys;
@@ -13,7 +14,7 @@ use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Context;
-use config::Config;
+use config::{Config, Flags, SecretFiles};
 use diagnostic::{Diagnostic, Diagnostics, Printable};
 use dnssec::Time;
 use load::{Content, Input, OriginFrom};
@@ -22,9 +23,11 @@ use serde::Serialize;
 use wire::{NameBuf, Serial};
 use zone::ZoneRead;
 
+use self::across_zones::ReadZones;
 use self::settings::{SettingsCheck, has_signed_soa};
 pub(super) use self::settings::{check_size, check_zonemd};
 use self::verify::{Verification, is_verifiable, verify};
+use crate::long_work;
 use crate::report::{Report, count};
 use crate::sources::{ReadArgs, Sources};
 use crate::terminal::{self, Format};
@@ -37,6 +40,9 @@ pub(crate) struct Args {
     /// Check this config, and every zone that it names
     #[arg(long, value_name = "FILE", conflicts_with_all = ["sources", "origin"])]
     config: Option<PathBuf>,
+    /// Read no secret file, TLS file or private key of the config, as for a CI that lacks them
+    #[arg(long, requires = "config", conflicts_with = "sources")]
+    no_secrets: bool,
     /// Fail on warnings too
     #[arg(long)]
     strict: bool,
@@ -80,18 +86,22 @@ struct Facts {
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     args.read_args.budget.apply(None)?;
     let mut report = Report::new(args.format);
-    let config = report.require(args.config.as_deref().map(Config::load).transpose())?;
+    let secret_files = if args.no_secrets { SecretFiles::Skip } else { SecretFiles::Read };
+    let flags = Flags { config: args.config.clone(), ..Flags::default() };
+    let config = flags.config.is_some().then(|| Config::from_flags_with(&flags, secret_files));
+    let config = report.require(config.transpose())?;
     let now = args.at.unwrap_or_else(now);
     let time = Time(now.0.into());
     let mut checked = Checked::default();
     // The daemon reads these files before it gives up root.
     config
         .iter()
+        .filter(|_| !args.no_secrets)
         .flat_map(|config| tls_faults(config, now))
         .for_each(|fault| report.add(fault.into()));
     let settings_check = config
         .as_ref()
-        .map(|config| start_as_daemon(config, time, &mut checked.notes))
+        .map(|config| start_as_daemon(config, time, secret_files, &mut checked.notes))
         .transpose()?;
     let sources = match &config {
         Some(config) => Sources::of_config(config, args.read_args.include_base.as_deref()),
@@ -125,14 +135,29 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         findings.append(faults.unwrap_or_default());
         (findings, verification)
     };
-    let read = |input: &Input<'_>| input.read_and_check(|zone| examine(zone, input), facts);
+    let mut read_zones = config.as_ref().and_then(ReadZones::of);
+    let keeps_zones = read_zones.is_some();
+    let summarize = |zone: Content, verification| {
+        let facts = facts(&zone, verification);
+        (facts, keeps_zones.then(|| zone.into_image(long_work::build()).map(Content::Compiled)))
+    };
+    let read = |input: &Input<'_>| input.read_and_check(|zone| examine(zone, input), summarize);
     let mut unsigned = 0;
     sources.read(&mut report, read, |input, found| {
-        let will_be_signed = sources.settings(input).is_some_and(|zone| zone.dnssec.is_some());
-        unsigned += usize::from(!found.value.signed && !will_be_signed);
+        let ((facts, image), settings) = (found.value, sources.settings(input));
+        unsigned += usize::from(!facts.signed && settings.is_none_or(|it| it.dnssec.is_none()));
+        if let (Some(zones), Some(settings), Some(image)) = (&mut read_zones, settings, image) {
+            zones.add(&found.apex, input, settings, image);
+        }
         let (file, origin_from) = (input.path.display().to_string(), found.origin_from);
-        checked.zones.push(CheckedZone { zone: found.apex, origin_from, file, facts: found.value });
+        checked.zones.push(CheckedZone { zone: found.apex, origin_from, file, facts });
     });
+    if let (Some(zones), Some(config), Some(check)) = (read_zones, &config, &settings_check) {
+        zones.check(config, &sources, check, &mut report)?;
+    }
+    checked.notes.extend(
+        args.no_secrets.then(|| "secret files, TLS files and signing were not checked".into()),
+    );
     let note = config
         .as_ref()
         .and_then(|config| slip_note(config, unsigned, sources.without_file().len()));
@@ -151,6 +176,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 fn start_as_daemon<'a>(
     config: &'a Config,
     now: Time,
+    secret_files: SecretFiles,
     notes: &mut Vec<String>,
 ) -> anyhow::Result<SettingsCheck<'a>> {
     let name = config.server.user.as_deref();
@@ -158,7 +184,8 @@ fn start_as_daemon<'a>(
     if let (Some(name), Some(None)) = (name, &user) {
         notes.push(format!("this machine has no user {name:?}, which the daemon needs to start"));
     }
-    SettingsCheck::new(config, user.flatten(), now).context("cannot become the config's `user`")
+    SettingsCheck::new(config, user.flatten(), now, secret_files)
+        .context("cannot become the config's `user`")
 }
 
 fn tls_faults(config: &Config, now: Serial) -> impl Iterator<Item = Diagnostic> {
@@ -196,8 +223,8 @@ fn shared_files(config: &Config) -> Vec<Diagnostic> {
     warnings.collect()
 }
 
-fn facts(zone: Content, verification: Option<Verification>) -> Facts {
-    let signed = has_signed_soa(&zone);
+fn facts(zone: &Content, verification: Option<Verification>) -> Facts {
+    let signed = has_signed_soa(zone);
     Facts { serial: zone.serial(), records: zone.record_count(), signed, verification }
 }
 

@@ -15,10 +15,10 @@ use diagnostic::Diagnostic;
 use load::Content;
 use rayon::prelude::*;
 use serde::Serialize;
+use server::local_query::json;
 use wire::{Name, NameBuf, Record};
 use zone::{Changeset, Zone, ZoneRead};
 
-use crate::json;
 use crate::report::{Report, count};
 use crate::sources::ReadArgs;
 use crate::terminal::{Failure, Format};

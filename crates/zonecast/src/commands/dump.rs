@@ -6,10 +6,10 @@ use std::slice;
 use load::Content;
 use serde::ser::SerializeSeq;
 use serde::{Serialize, Serializer};
+use server::local_query::json::JsonRecord;
 use wire::{Name, NameBuf};
 use zone::ZoneRead;
 
-use crate::json::JsonRecord;
 use crate::report::Report;
 use crate::sources::{ReadArgs, choose};
 use crate::terminal::Format;

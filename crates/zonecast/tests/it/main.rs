@@ -2,12 +2,14 @@
 
 mod absent_address;
 mod access_rules;
+mod across_zones;
 mod api;
 mod backup;
 mod budget;
 mod check_config;
 mod conformance;
 mod control_clients;
+mod explaining;
 mod file_owner;
 mod format_1;
 mod import_nsd;

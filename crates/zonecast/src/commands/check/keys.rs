@@ -9,7 +9,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::{Context, bail};
 use config::{Config, Dnssec, Hsm};
 use dnssec::{
-    Algorithm, Key, KeyFolder, KeyResponse, KeySpec, Role, State, Time, Timing, Token, Tokens,
+    Algorithm, Dnskey, Key, KeyFolder, KeyResponse, KeySpec, Role, State, Time, Timing, Token,
+    Tokens,
 };
 use rustix::fs::{Access, access};
 use wire::Name;
@@ -103,6 +104,13 @@ impl<'a> KeyFinder<'a> {
     pub(super) fn response(&self, apex: &Name, table: &Dnssec) -> anyhow::Result<KeyResponse> {
         let path = self.folder(&self.config.key_dir(table)).response_file(apex);
         Ok(KeyResponse::read_stored(apex, &path)?)
+    }
+
+    /// The zone's keys that are or will be published. Their public files suffice.
+    pub(super) fn public_keys(&self, apex: &Name, table: &Dnssec) -> Option<Vec<Dnskey>> {
+        let keys = self.folder(&self.config.key_dir(table)).load(apex, None).ok()?;
+        let live = keys.into_iter().filter(|key| key.timing.state(self.now) != State::Deleted);
+        Some(live.map(|key| key.dnskey).collect())
     }
 
     pub(super) fn has_none(&self, apex: &Name, table: &Dnssec) -> bool {

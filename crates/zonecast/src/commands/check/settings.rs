@@ -4,9 +4,9 @@
 use std::io;
 
 use answer::AccessList;
-use config::{CatalogRole, Config, Dnssec, SerialPolicy, ZoneSettings};
+use config::{CatalogRole, Config, Dnssec, SecretFiles, SerialPolicy, ZoneSettings};
 use dnssec::{
-    Algorithm, Denial, Key, MissingSuccessor, ResponseEnd, Signer, SigningSizeModel, Time,
+    Algorithm, Denial, Dnskey, Key, MissingSuccessor, ResponseEnd, Signer, SigningSizeModel, Time,
     TrustAnchor, Verifier,
 };
 use image::ZoneImage;
@@ -14,6 +14,7 @@ use load::Content;
 use rustix::io::Errno;
 use rustix::process::geteuid;
 use wire::{Name, RecordRef, Rtype};
+use zone::check::KnownZone;
 use zone::{Finding, Findings, Node, Place, Tally, Zone, ZoneRead};
 use zone_manager::{ensure_zonemd_can_be_added, with_zonemd_placeholder};
 
@@ -28,19 +29,25 @@ pub(super) struct SettingsCheck<'a> {
     keys: KeyFinder<'a>,
     now: Time,
     has_resolver: bool,
+    secret_files: SecretFiles,
     /// Whether this process is known to have just the daemon's access to files.
     is_daemons_user: bool,
 }
 
 impl<'a> SettingsCheck<'a> {
     /// Root becomes the config's `user`, as the daemon does before it reads zones and keys.
-    pub(super) fn new(config: &'a Config, user: Option<sys::User>, now: Time) -> io::Result<Self> {
+    pub(super) fn new(
+        config: &'a Config,
+        user: Option<sys::User>,
+        now: Time,
+        secret_files: SecretFiles,
+    ) -> io::Result<Self> {
         let keys = KeyFinder::new(config, now);
         if let Some(user) = user.as_ref().filter(|_| geteuid().is_root()) {
             user.assume()?;
         }
         let is_daemons_user = user.is_some_and(|user| user.uid == geteuid().as_raw());
-        Ok(Self { keys, now, has_resolver: config.alias.is_some(), is_daemons_user })
+        Ok(Self { keys, now, has_resolver: config.alias.is_some(), secret_files, is_daemons_user })
     }
 
     /// `was_signed` tells that another signer has served the zone, though its file is unsigned.
@@ -65,7 +72,12 @@ impl<'a> SettingsCheck<'a> {
         findings.append(check_zonemd(zone, settings, self.now));
         if let Some(table) = &settings.dnssec {
             table.policy().check_ttls(zone).into_iter().for_each(|warning| findings.push(warning));
-            if was_signed && self.keys.has_none(zone.apex(), table) && !table.rules.is_insecure() {
+            let has_keys = self.secret_files == SecretFiles::Read;
+            if was_signed
+                && has_keys
+                && self.keys.has_none(zone.apex(), table)
+                && !table.rules.is_insecure()
+            {
                 let message = format!(
                     "`{}` has no key, and none is generated, since a signed zone lies beside its file",
                     zone.apex()
@@ -114,6 +126,23 @@ impl<'a> SettingsCheck<'a> {
         findings
     }
 
+    /// The keys that the zone would be served with, if they can be known here.
+    pub(super) fn served_keys(
+        &self,
+        zone: KnownZone<'_>,
+        settings: &ZoneSettings,
+    ) -> Option<Vec<Dnskey>> {
+        let apex = zone.content.and_then(|it| it.node(zone.apex));
+        let in_file = apex.map(|node| Dnskey::all_at(node.view()));
+        let Some(table) = &settings.dnssec else {
+            return in_file.map(|keys| if zone.is_signed { keys } else { Vec::new() });
+        };
+        let mut keys = self.keys.public_keys(zone.apex, table)?;
+        let is_elsewhere = keys.is_empty() && self.secret_files == SecretFiles::Skip;
+        keys.extend(in_file.into_iter().flatten());
+        (!is_elsewhere && !table.rules.has_offline_ksk()).then_some(keys)
+    }
+
     fn check_anchors(&self, zone: &dyn ZoneRead, settings: &ZoneSettings, findings: &mut Findings) {
         if let Err(fault) = TrustAnchor::check(&settings.trust_anchors, zone, Some(self.now)) {
             findings.push(fault);
@@ -155,7 +184,7 @@ impl<'a> SettingsCheck<'a> {
         findings: &mut Findings,
     ) -> anyhow::Result<()> {
         let apex = zone.apex();
-        if table.rules.is_insecure() {
+        if table.rules.is_insecure() || self.secret_files == SecretFiles::Skip {
             return Ok(());
         }
         let (node, is_offline) = (zone.node(apex), table.rules.has_offline_ksk());

@@ -6,8 +6,10 @@ use diagnostic::Printable;
 use serde::Deserialize;
 use serde_json::Value;
 use server::control::Verb;
-use zone_manager::{Outcome, Report, Verdict, Version, ZoneDs};
+use server::local_query::QueryResult;
+use zone_manager::{Drift, Outcome, Report, Verdict, Version, ZoneDs};
 
+use crate::report::count;
 use crate::terminal::{self, date};
 
 pub(super) fn reply(verb: &Verb, mut reply: Value) -> anyhow::Result<()> {
@@ -32,6 +34,14 @@ pub(super) fn reply(verb: &Verb, mut reply: Value) -> anyhow::Result<()> {
             fields(out, "", "cancelled", ": ", &reply["cancelled"])?;
             writeln!(out, "ok")
         }),
+        Verb::Query(_) => {
+            let result = QueryResult::deserialize(&reply)?;
+            terminal::print(|out| result.write(out))
+        }
+        Verb::Drift { .. } => {
+            let zones = Vec::deserialize(&reply["zones"])?;
+            terminal::print(|out| drift(out, &zones))
+        }
         Verb::Dump { .. } => Ok(()),
         Verb::Backup { .. } => terminal::print(|out| {
             fields(out, "", "key_in_token", ": ", &reply["keys_in_tokens"])?;
@@ -114,6 +124,18 @@ fn ds_records(out: &mut dyn Write, zones: &[ZoneDs]) -> io::Result<()> {
                 (false, false) => "; not yet: ",
             };
             writeln!(out, "{prefix}{}", line.record.line(zone))?;
+        }
+    }
+    Ok(())
+}
+
+/// Prints nothing for a zone that is as its file has it.
+fn drift(out: &mut dyn Write, zones: &[Drift]) -> io::Result<()> {
+    for Drift { zone, sets } in zones {
+        writeln!(out, "; {zone}: {} (- in the file, + served)", count(sets.len(), "set"))?;
+        for set in sets {
+            set.file.iter().try_for_each(|line| writeln!(out, "- {line}"))?;
+            set.served.iter().try_for_each(|line| writeln!(out, "+ {line}"))?;
         }
     }
     Ok(())

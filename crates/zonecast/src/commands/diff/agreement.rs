@@ -2,9 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use server::local_query::Answer;
 use wire::{Name, Record, Rrsig, Rtype, Serial, Soa};
-
-use crate::offline_server::Answer;
 
 pub(super) fn differ(old: &Answer, new: &Answer) -> bool {
     essentials(old) != essentials(new) || has_other_glue(old, new) || has_serial_fallen(old, new)

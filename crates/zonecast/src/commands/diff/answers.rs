@@ -8,10 +8,11 @@ use std::path::Path;
 use diagnostic::{Diagnostic, Diagnostics};
 use load::Content;
 use serde::Serialize;
+use server::local_query::{Answer, Question, parse_qtype};
 use wire::{Name, NameArray, Record, Rtype, Serial, Soa};
 use zone::{Finding, Findings, Place, SetKey};
 
-use crate::offline_server::{Answer, OfflineServer, Question, parse_qtype};
+use crate::offline_server::offline_server;
 use crate::report::Report;
 use crate::terminal;
 
@@ -47,7 +48,7 @@ pub(super) fn compare(
     dnssec: bool,
     report: &Report,
 ) -> anyhow::Result<()> {
-    let (mut old, mut new) = (OfflineServer::new(old, dnssec)?, OfflineServer::new(new, dnssec)?);
+    let (mut old, mut new) = (offline_server(old, dnssec)?, offline_server(new, dnssec)?);
     let bar = terminal::progress("asking", queries.len() as u64);
     let mut changed = Vec::new();
     for (question, count) in bar.wrap_iter(queries.iter()) {

@@ -11,13 +11,14 @@ use config::Address;
 use diagnostic::Diagnostic;
 use load::Content;
 use serde::Serialize;
+use server::local_query::{Answer, LocalServer, Question};
 use wire::{Name, NameArray, NameBuf, Rtype};
 use zone::ZoneRead;
 
 use super::agreement::{differ, is_failure};
 use super::answers::{Changed, Queries};
 use super::live_server::LiveServer;
-use crate::offline_server::{Answer, OfflineServer, Question};
+use crate::offline_server::offline_server;
 use crate::report::Report;
 use crate::terminal::{self, Failure};
 
@@ -53,7 +54,7 @@ impl Args {
 
 enum Side {
     Live(LiveServer),
-    Offline(Box<OfflineServer>),
+    Offline(Box<LocalServer>),
 }
 
 #[derive(Serialize)]
@@ -98,7 +99,7 @@ pub(super) fn compare(
         None => {
             let zones = read(path)?;
             queries.get_or_insert_with(|| queries_for(&zones));
-            Ok(Side::Offline(Box::new(OfflineServer::new(zones, args.dnssec)?)))
+            Ok(Side::Offline(Box::new(offline_server(zones, args.dnssec)?)))
         }
     };
     let (mut old, mut new) = (open(&args.old, servers[0])?, open(&args.new, servers[1])?);

@@ -6,9 +6,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use diagnostic::Diagnostic;
+use server::local_query::{Answer, Question};
 use wire::{Header, Message};
-
-use crate::offline_server::{Answer, Question};
 
 /// For one try, from connecting to the reply's last byte.
 const TIMEOUT: Duration = Duration::from_secs(5);

@@ -1,6 +1,7 @@
 //! The five rules of `docs/safety.md`, under default settings.
 
 mod absence;
+mod file_wins;
 mod overwriting;
 mod privacy;
 mod serials;
