@@ -53,6 +53,7 @@ pub(crate) const GROUPS: &[(&str, &[Mark])] = &[
     ("The open internet", PRESSURE),
     ("Fleets", FLEETS),
     ("The HTTP API", API),
+    ("Plans, views and related zones", CAMPUS),
     ("Zones larger than memory", BUDGET),
     ("AF_XDP", XDP),
     ("Toward the hardware's limit", LIMIT),
@@ -157,6 +158,14 @@ const API: &[Mark] = &[
     mark("a PATCH in tld1m, against a small signed zone", "api-tld1m.patch_ms", Own("api-signed.patch_ms"), at_most(2.0)),
     mark("queries lost meanwhile", "api.lost_queries", Nothing, at_most(0.0)),
     mark("acknowledged changes lost to kill -9", "api.lost_changes", Nothing, at_most(0.0)),
+];
+
+#[rustfmt::skip]
+const CAMPUS: &[Mark] = &[
+    mark("a plan for one edit among 100,000 zones, against its reload", "plan.plan_s", Own("plan.reload_s"), at_most(2.0)),
+    mark("CPU an answer with 16 views of 1,000 prefixes, against none", "16-views.cpu_us", Own("no-view.cpu_us"), at_most(1.05)),
+    mark("memory with a view that changes 100 sets of tld1m", "with-view.memory_mb", Own("without-view.memory_mb"), at_most(1.01)),
+    mark("an UPDATE with its generated PTR, against one without", "reverse.with_ptr_ms", Own("reverse.without_ptr_ms"), at_most(2.0)),
 ];
 
 #[rustfmt::skip]

@@ -58,6 +58,11 @@ pub(crate) const ROOT500: WorkloadSpec = WorkloadSpec {
 };
 pub(crate) const TLD1M: WorkloadSpec =
     WorkloadSpec { name: "tld1m", names: 1_000_000, kind: SIGNED_TLD };
+pub(crate) const UNSIGNED_TLD1M: WorkloadSpec = WorkloadSpec {
+    name: "unsigned-tld1m",
+    names: 1_000_000,
+    kind: Kind::Delegations { ds_share: 0.28, signed: false },
+};
 pub(crate) const NL: WorkloadSpec = WorkloadSpec { name: "nl", names: 5_300_000, kind: SIGNED_TLD };
 pub(crate) const NL_TENTH: WorkloadSpec =
     WorkloadSpec { name: "nl-tenth", names: 530_000, kind: SIGNED_TLD };

@@ -7,7 +7,7 @@ use std::io;
 use std::sync::LazyLock;
 
 use answer::{
-    Client, CookieSecrets, Outcome, Responder, ServedZone, Settings, Snapshot, Transport,
+    Client, CookieSecrets, Outcome, Responder, ServedZone, Settings, ServedZones, Transport,
 };
 use image::ZoneImage;
 use snapshot::ZoneVersion;
@@ -47,12 +47,12 @@ pub fn compile(zone: &Zone) -> ZoneImage {
     ZoneImage::compile(zone).expect("a small zone compiles")
 }
 
-pub fn snapshot(images: impl IntoIterator<Item = ZoneImage>) -> Snapshot {
+pub fn snapshot(images: impl IntoIterator<Item = ZoneImage>) -> ServedZones {
     images.into_iter().map(|image| ServedZone::from(ZoneVersion::from(image))).collect()
 }
 
 /// The replies to `query` over UDP and TCP, where there are any.
-pub fn replies(zones: &Snapshot, query: &[u8]) -> Vec<Vec<u8>> {
+pub fn replies(zones: &ServedZones, query: &[u8]) -> Vec<Vec<u8>> {
     let Some(query) = Query::parse(query) else { return Vec::new() };
     let reply = |transport| {
         let client = Client::new([127, 0, 0, 1].into(), transport, 0);

@@ -2,6 +2,7 @@
 
 mod api;
 mod budget;
+mod campus;
 mod capped;
 mod catalog;
 mod com;
@@ -105,6 +106,10 @@ pub(crate) const ROWS: &[Row] = &[
     ),
     row("api", api::many_zones, "Creating, patching and listing 100,000 zones, beside PowerDNS"),
     row("api-tld1m", api::large_zone, "A PATCH in tld1m, against one in a small zone"),
+    row("plan", campus::plan, "A plan for one edit among 100,000 zones, against its reload"),
+    row("views", campus::view_lookup, "Cost of an answer with 16 views of 1,000 prefixes each"),
+    row("view-memory", campus::view_memory, "Memory of a view that changes 100 sets of tld1m"),
+    row("reverse", campus::generated_ptr, "An UPDATE with its generated PTR, and one without"),
     row("upgrade", updates::upgrade, "Upgrades under load"),
     row("latency", latency::during_reload, "Latency at rest and during a reload"),
     row("ramp", ramp::local, "The share answered against the offered rate"),

@@ -79,6 +79,16 @@ impl<'a> EditedFiles<'a> {
         Setup { zones: self.zones.clone(), ..subject.setup(harness) }
     }
 
+    /// Changes one line of one zone, and gives its apex.
+    pub(super) fn edit_one(&self, index: usize) -> Result<&str> {
+        let (apex, file) = &self.zones[index];
+        fs::write(
+            file,
+            hosted_zone(&self.labels[index], 1, 1).replace("198.51.100.1", "198.51.100.2"),
+        )?;
+        Ok(apex)
+    }
+
     /// Asks for one zone in a hundred.
     pub(super) fn check_served(&self, server: &Server, serial: u32) -> Result<()> {
         for (apex, _) in self.zones.iter().step_by(100) {
@@ -176,7 +186,7 @@ pub(super) fn after_updates(harness: &Harness) -> Result<()> {
 }
 
 /// As its user sees it: from the start of `zonecast ctl reload` to its end.
-fn seconds_to_reload(server: &Server) -> f64 {
+pub(super) fn seconds_to_reload(server: &Server) -> f64 {
     let start = Instant::now();
     server.ctl(&["reload"]);
     start.elapsed().as_secs_f64()

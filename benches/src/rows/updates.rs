@@ -154,9 +154,13 @@ impl Updater {
     /// Adds a TXT record at a new name, and gives the milliseconds until the reply.
     pub(super) fn add_record(&mut self, zone: &str) -> Result<f64> {
         self.count += 1;
-        let update = txt_update(zone, &label(0, self.count), "text");
+        self.send(&txt_update(zone, &label(0, self.count), "text"))
+    }
+
+    /// Gives the milliseconds until the reply.
+    pub(super) fn send(&mut self, update: &[u8]) -> Result<f64> {
         let start = Instant::now();
-        write_frame(&mut self.stream, &update)?;
+        write_frame(&mut self.stream, update)?;
         let reply = read_frame(&mut self.stream)?;
         let milliseconds = start.elapsed().as_secs_f64() * 1e3;
         ensure!(reply[3] & 0xf == 0, "an update got rcode {}", reply[3] & 0xf);

@@ -13,7 +13,7 @@ use wire::{Name, NameArray, Query, Rtype};
 
 use crate::apex_records::ApexRecords;
 use crate::locate::{Found, locate, lookup_name};
-use crate::{ServedZone, Snapshot};
+use crate::{ServedZone, ServedZones};
 
 /// More would evict the first query's lines before they are used.
 pub const MAX_BATCH: usize = 64;
@@ -27,7 +27,6 @@ const CACHED_ZONES: usize = 256;
 const MIN_QUERIES_TO_SAVE: usize = 6;
 
 pub struct Batch<'a, 'q> {
-    zones: &'a Snapshot,
     scratch: &'a mut [u8],
     pub(crate) requests: ArrayVec<Request<'a, 'q>, MAX_BATCH>,
     /// The queries' zones. On a server of one large zone, they all share the first.
@@ -100,24 +99,28 @@ impl<'a> OpenZone<'a> {
 impl<'a, 'q> Batch<'a, 'q> {
     /// `scratch` has [`SCRATCH_PER_QUERY`] bytes for each query that will be added.
     #[inline]
-    pub fn new(zones: &'a Snapshot, scratch: &'a mut [u8]) -> Self {
-        Self {
-            zones,
-            scratch,
-            requests: ArrayVec::new(),
-            opened: ArrayVec::new(),
-            apex_records: None,
-        }
+    pub fn new(scratch: &'a mut [u8]) -> Self {
+        Self { scratch, requests: ArrayVec::new(), opened: ArrayVec::new(), apex_records: None }
     }
 
     /// Takes up to [`MAX_BATCH`] queries. Call it once.
-    pub fn fill(&mut self, queries: &'a [Query<'q>]) {
+    pub fn fill(&mut self, queries: &'a [Query<'q>], zones: &'a ServedZones) {
+        self.fill_from(queries, |_| zones);
+    }
+
+    /// The same for clients of several views. `zones_of` takes a query's index.
+    #[inline]
+    pub fn fill_from(
+        &mut self,
+        queries: &'a [Query<'q>],
+        zones_of: impl Fn(usize) -> &'a ServedZones,
+    ) {
         for query in queries {
             let name = query.question.map_or(Name::ROOT, |question| question.name);
             let name = name.lowercase_in(&mut self.scratch);
             self.requests.push(Request { query, name, target: None, top: Top::Unknown });
         }
-        self.find_zones();
+        self.find_zones(zones_of);
         if queries.len() >= self.opened.len() + MIN_QUERIES_TO_SAVE {
             self.apex_records = Some(ApexRecords::default());
         }
@@ -127,9 +130,10 @@ impl<'a, 'q> Batch<'a, 'q> {
     }
 
     #[inline]
-    fn find_zones(&mut self) {
-        let Self { zones, scratch, requests, opened, .. } = self;
+    fn find_zones(&mut self, zones_of: impl Fn(usize) -> &'a ServedZones) {
+        let Self { scratch, requests, opened, .. } = self;
         let [head, rest @ ..] = &mut requests[..] else { return };
+        let zones = zones_of(0);
         let head_zone = zones.closest(head.name);
         let first = head_zone.map(|(served, apex)| (served, apex, open(served, opened)));
         if let Some((served, apex, place)) = first {
@@ -138,10 +142,13 @@ impl<'a, 'q> Batch<'a, 'q> {
 
         let is_deepest = first.is_some_and(|(_, apex, _)| zones.has_none_deeper_than(apex));
         let mut others = ArrayVec::<_, MAX_BATCH>::new();
-        for request in rest {
+        let head_zones = zones;
+        for (index, request) in (1..).zip(rest) {
+            let zones = zones_of(index);
             let apex = match first {
                 Some((served, known, place))
                     if is_deepest
+                        && std::ptr::eq(zones, head_zones)
                         && let apex = request.name.suffix(known.as_bytes().len())
                         && apex.is_identical(known) =>
                 {
@@ -151,16 +158,18 @@ impl<'a, 'q> Batch<'a, 'q> {
                 _ => zones.deepest_possible_apex(request.name),
             };
             if let Some(apex) = apex {
-                others.push((request, zones.key(apex)));
+                others.push((request, zones.key(apex), index));
             }
         }
         if zones.len() > CACHED_ZONES {
-            others.iter().for_each(|(_, key)| zones.prefetch_shard(key));
-            others.iter().for_each(|(_, key)| zones.prefetch_entries(key));
-            let versions = others.iter().filter_map(|(_, key)| zones.guess(key)?.version());
+            others.iter().for_each(|(_, key, index)| zones_of(*index).prefetch_shard(key));
+            others.iter().for_each(|(_, key, index)| zones_of(*index).prefetch_entries(key));
+            let versions =
+                others.iter().filter_map(|(_, key, index)| zones_of(*index).guess(key)?.version());
             versions.for_each(|version| version.image().prefetch_if_small());
         }
-        for (request, key) in &mut others {
+        for (request, key, index) in &mut others {
+            let zones = zones_of(*index);
             let Some((served, apex)) = zones.closest_to(key) else { continue };
             let place = match first {
                 Some((first, _, place)) if std::ptr::eq(first, served) => place,
@@ -217,7 +226,7 @@ impl<'a> Request<'a, '_> {
     #[inline(always)]
     fn enter(
         &mut self,
-        zones: &'a Snapshot,
+        zones: &'a ServedZones,
         (mut served, mut apex, mut place): (&'a ServedZone, &'a Name, Option<u8>),
         opened: &mut OpenZones<'a>,
         scratch: &mut &'a mut [u8],
@@ -275,7 +284,7 @@ fn open<'a>(served: &'a ServedZone, opened: &mut OpenZones<'a>) -> Option<u8> {
 /// The zone that delegates the zone at `name`, and so holds its DS, if that is ours too
 /// (RFC 4035 §3.1.4.1).
 #[cold]
-fn delegator<'a>(zones: &'a Snapshot, name: &'a Name) -> Option<(&'a ServedZone, &'a Name)> {
+fn delegator<'a>(zones: &'a ServedZones, name: &'a Name) -> Option<(&'a ServedZone, &'a Name)> {
     zones.closest(name.parent()?).filter(|(parent, apex)| {
         let Some(zone) = OpenZone::new(parent) else { return true };
         let found =

@@ -1,6 +1,7 @@
 //! From query bytes to reply bytes. No I/O, and time is an argument.
 
 mod access;
+mod address_map;
 mod apex_records;
 mod batch;
 mod chaos;
@@ -17,6 +18,8 @@ mod respond;
 pub mod rrl;
 mod served;
 mod signature_cache;
+mod view_selector;
+mod views;
 mod zone_reply;
 
 pub use access::{AccessList, AccessRule};
@@ -26,5 +29,7 @@ pub use explain::{Explanation, Provenance, Rule};
 pub use prefix_set::PrefixSet;
 pub use query_counts::QueryCounts;
 pub use respond::{Client, Outcome, Reply, Responder, Settings, Transport};
-pub use served::{Content, OnlineSigner, Policy, ServedZone, Snapshot};
+pub use served::{Content, OnlineSigner, Policy, ServedZone, ServedZones};
 pub use signature_cache::OnlineSigning;
+pub use view_selector::{ViewMatch, ViewSelector};
+pub use views::{Snapshot, View};

@@ -14,7 +14,7 @@ use crate::resolve::RrlKind;
 use crate::rrl::RrlClass;
 use crate::signature_cache::{Online, SignatureCache};
 use crate::zone_reply::{ReplyError, ZoneReply};
-use crate::{CookieSecrets, CookieStatus, Explanation, OnlineSigning, Snapshot, chaos};
+use crate::{CookieSecrets, CookieStatus, Explanation, OnlineSigning, ServedZones, chaos};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -109,7 +109,7 @@ impl Responder {
     pub fn respond<'q>(
         &mut self,
         settings: &Settings,
-        zones: &Snapshot,
+        zones: &ServedZones,
         query: &Query<'q>,
         client: &Client<'_>,
         out: &mut [u8],
@@ -121,15 +121,15 @@ impl Responder {
     pub fn explain<'q>(
         &mut self,
         settings: &Settings,
-        zones: &Snapshot,
+        zones: &ServedZones,
         query: &Query<'q>,
         client: &Client<'_>,
         out: &mut [u8],
         explanation: Option<&mut Explanation>,
     ) -> Outcome<'q> {
         let mut room = [0; SCRATCH_PER_QUERY];
-        let mut batch = Batch::new(zones, &mut room);
-        batch.fill(std::slice::from_ref(query));
+        let mut batch = Batch::new(&mut room);
+        batch.fill(std::slice::from_ref(query), zones);
         self.exchange(settings, &batch, 0, client, out, explanation)
     }
 

@@ -4,12 +4,13 @@ use std::any::Any;
 use std::sync::Arc;
 
 use snapshot::{HasApex, ZoneTable, ZoneVersion};
-use wire::{Name, NameBuf};
+use wire::{Name, NameBuf, ViewName, ZoneName};
 use zone::{Rrset, ZoneRead};
 
 use crate::{AccessList, QueryCounts};
 
-pub type Snapshot = ZoneTable<ServedZone>;
+/// The zones as one client sees them.
+pub type ServedZones = ZoneTable<ServedZone>;
 
 #[derive(Clone)]
 pub struct ServedZone {
@@ -27,6 +28,8 @@ pub enum Content {
 
 #[derive(Clone, Default)]
 pub struct Policy {
+    /// The view in the zone's own name, if it has one.
+    pub view: Option<ViewName>,
     /// Without a list, anyone may ask.
     pub allow_query: Option<AccessList>,
     /// Set for a zone with compact denial (RFC 9824).
@@ -44,6 +47,10 @@ pub trait OnlineSigner: Send + Sync {
 }
 
 impl ServedZone {
+    pub fn name(&self) -> ZoneName {
+        ZoneName::new(self.zone_apex(), self.policy.view.clone())
+    }
+
     #[inline]
     pub fn version(&self) -> Option<&ZoneVersion> {
         match &self.content {

@@ -58,35 +58,41 @@ impl AccessValue {
 
 #[derive(Deserialize)]
 #[serde(try_from = "EntryTable")]
-struct Entry(Option<String>, AccessRule);
+pub(crate) struct Entry(pub(crate) Option<String>, pub(crate) AccessRule);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"an entry such as { from = "192.0.2.0/24" }"#)]
-struct EntryTable {
-    acl: Option<String>,
-    from: Option<ClientPrefix>,
-    key: Option<NameBuf>,
+pub(crate) struct EntryTable {
+    pub(crate) acl: Option<String>,
+    pub(crate) from: Option<ClientPrefix>,
+    pub(crate) key: Option<NameBuf>,
     #[serde(default)]
-    unsigned: bool,
+    pub(crate) unsigned: bool,
     #[serde(default)]
-    deny: bool,
+    pub(crate) deny: bool,
 }
 
 impl TryFrom<EntryTable> for Entry {
     type Error = &'static str;
 
     fn try_from(table: EntryTable) -> Result<Self, Self::Error> {
-        if table.acl.is_some() && table.from.is_some() {
+        table.into_entry(false)
+    }
+}
+
+impl EntryTable {
+    pub(crate) fn into_entry(self, may_be_empty: bool) -> Result<Entry, &'static str> {
+        let Self { acl, from, key, unsigned, deny } = self;
+        if acl.is_some() && from.is_some() {
             return Err(ACL_AND_FROM);
         }
-        if table.acl.is_none() && table.from.is_none() && table.key.is_none() && !table.deny {
+        if acl.is_none() && from.is_none() && key.is_none() && !deny && !may_be_empty {
             return Err(r#"an entry is empty; give `from` or `key` (all of IPv4 is "0.0.0.0/0")"#);
         }
-        if table.unsigned && table.key.is_some() {
+        if unsigned && key.is_some() {
             return Err("an entry with a `key` cannot be `unsigned`; give one of them");
         }
-        let EntryTable { acl, from, key, unsigned, deny } = table;
-        Ok(Self(acl, AccessRule { from: from.map(|prefix| prefix.0), key, unsigned, deny }))
+        Ok(Entry(acl, AccessRule { from: from.map(|prefix| prefix.0), key, unsigned, deny }))
     }
 }
 
@@ -294,7 +300,7 @@ fn checked_types(types: Vec<Rtype>, deny: bool) -> Result<Option<Vec<Rtype>>, St
 }
 
 /// The `from` of an entry: an address, or a prefix that can be read in only one way.
-struct ClientPrefix(IpNet);
+pub(crate) struct ClientPrefix(pub(crate) IpNet);
 
 impl FromStr for ClientPrefix {
     type Err = String;

@@ -11,7 +11,7 @@ use rayon::prelude::*;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use toml::Spanned;
-use wire::NameBuf;
+use wire::ZoneName;
 
 use crate::SYSTEM_CONTROL_SOCKET;
 use crate::access::AccessValue;
@@ -23,6 +23,7 @@ use crate::secrets::KeyTable;
 use crate::server::{Hsm, Log, Rrl, Server, Tls, Xdp};
 use crate::signing::DnssecTable;
 use crate::token::TokenTable;
+use crate::view::ViewTable;
 use crate::zone::ZoneTable;
 
 /// Room for millions of `[[zone]]` tables, and an end to reading `/dev/zero`.
@@ -48,7 +49,7 @@ pub(crate) struct Part {
 }
 
 pub(crate) struct ZoneEntry {
-    pub(crate) name: NameBuf,
+    pub(crate) name: ZoneName,
     pub(crate) offset: usize,
     /// An index into [`Part::zone_tables`].
     pub(crate) table: usize,
@@ -71,6 +72,7 @@ pub(crate) struct Tables {
     pub(crate) key: BTreeMap<Spanned<String>, KeyTable>,
     pub(crate) policy: BTreeMap<Spanned<String>, DnssecTable>,
     pub(crate) pattern: BTreeMap<Spanned<String>, ZoneTable>,
+    pub(crate) view: Vec<Spanned<ViewTable>>,
     pub(crate) source: Vec<Spanned<ZoneTable>>,
     zone: Vec<Spanned<ZoneTable>>,
 }
@@ -242,6 +244,8 @@ fn parse(file: &ConfigFile, range: Range<usize>) -> Result<Part, Diagnostic> {
         if let Some(template) = &mut table.file {
             template.replace_zone_name(&name);
         }
+        let name =
+            ZoneName::new(name, table.view.as_ref().and_then(|it| it.as_slice().first().cloned()));
         let table = *indexes.entry(table).or_insert_with_key(|table| {
             zone_tables.push((offset, with_resolved_paths(table.clone(), &file.folder)));
             zone_tables.len() - 1

@@ -3,6 +3,7 @@
 mod access;
 mod api;
 mod bounded_read;
+mod changed_keys;
 mod command;
 mod document;
 mod flags;
@@ -12,6 +13,7 @@ mod named_lists;
 mod peer;
 mod permissions;
 mod redact;
+mod related_zones;
 mod resolve;
 mod reverse_name;
 mod secrets;
@@ -22,6 +24,7 @@ mod template;
 mod tests;
 mod token;
 mod value;
+mod view;
 mod zone;
 
 use std::collections::{BTreeMap, HashMap};
@@ -29,10 +32,11 @@ use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 
 use diagnostic::{Diagnostic, Diagnostics};
-use wire::{NameBuf, tsig};
+use wire::{NameBuf, ZoneName, tsig};
 
 pub use self::access::{OwnName, UpdateRule};
 pub use self::api::{Alias, Api};
+pub use self::changed_keys::changed_keys;
 pub use self::command::Command;
 pub use self::flags::{Flags, TRIAL_PORT, user_control_socket};
 pub use self::name_pattern::NamePattern;
@@ -46,7 +50,7 @@ pub use self::signing::{Dnssec, Salt};
 pub use self::template::FileTemplate;
 pub use self::token::{Token, Tokens};
 pub use self::value::{Address, MaxShrink, Percent};
-pub use self::zone::{Catalog, CatalogRole, SerialPolicy, ZoneSettings, ZonemdPolicy};
+pub use self::zone::{Catalog, CatalogRole, ChildDs, SerialPolicy, ZoneSettings, ZonemdPolicy};
 
 pub const SYSTEM_STATE_DIR: &str = "/var/lib/zonecast";
 pub const SYSTEM_CONTROL_SOCKET: &str = "/run/zonecast/control.sock";
@@ -56,6 +60,8 @@ pub const SYSTEM_CONTROL_SOCKET: &str = "/run/zonecast/control.sock";
 pub struct Config {
     /// The main file, if there is one.
     pub path: Option<PathBuf>,
+    /// Of the text of its files.
+    pub digest: u64,
     pub server: Server,
     pub log: Log,
     pub tls: Option<Tls>,
@@ -72,6 +78,8 @@ pub struct Config {
     pub keys: HashMap<NameBuf, Arc<tsig::Key>>,
     pub hsms: BTreeMap<String, Hsm>,
     pub patterns: BTreeMap<String, Arc<ZoneSettings>>,
+    /// Absent without a `[[view]]`. A view's `notify` is in the settings of the zones that it shows.
+    pub views: Option<Arc<answer::ViewSelector>>,
     pub sources: Vec<Source>,
     pub zones: Vec<Zone>,
 }
@@ -79,7 +87,7 @@ pub struct Config {
 /// A `[[zone]]`. Zones with equal settings share them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Zone {
-    pub name: NameBuf,
+    pub name: ZoneName,
     pub settings: Arc<ZoneSettings>,
 }
 
@@ -137,11 +145,18 @@ impl Config {
     /// The files that no source may publish, as they are on the disk now.
     pub fn private_files(&self) -> load::PrivateFiles {
         let zones = if self.sources.is_empty() { &[] } else { &*self.zones };
-        let private = (zones.iter().filter(|zone| zone.settings.is_private()))
-            .filter_map(|zone| Some((&*zone.name, zone.settings.file.as_ref()?.path(&zone.name))))
+        let files = zones.iter().flat_map(|Zone { name, settings }| {
+            let own =
+                settings.file.iter().filter(|_| settings.is_private() || name.view().is_some());
+            own.chain(settings.view_files.values()).map(|file| (name.name(), file.path(name)))
+        });
+        let private = files
             // An image names its zones itself, and may hold public ones too.
             .filter(|(_, path)| !load::is_image(path));
-        load::PrivateFiles::new(private, zones.iter().map(|zone| &*zone.name))
+        load::PrivateFiles::new(
+            private,
+            zones.iter().filter(|it| it.name.view().is_none()).map(|zone| &*zone.name),
+        )
     }
 
     /// The file that records every key step. A backup takes in the state folder's subfolders.

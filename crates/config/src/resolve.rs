@@ -1,20 +1,26 @@
 //! Joins the files' tables into one config: applies patterns, and checks names across tables.
 
+mod lists;
+mod views;
+
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
 use answer::AccessList;
 use diagnostic::{Diagnostic, Diagnostics};
 use toml::Spanned;
-use wire::{Name, NameBuf};
+use wire::{Name, NameBuf, ZoneName};
 
 use crate::access::{AccessValue, UpdateValue};
 use crate::document::{Document, Part, Tables, with_resolved_paths};
 use crate::location::{ConfigFile, Location, suggest};
-use crate::named_lists::{Fault, NamedLists};
+use crate::named_lists::NamedLists;
+use crate::related_zones::table_fault;
 use crate::secrets::SecretFiles;
 use crate::signing::DnssecTable;
+use crate::view::ViewTable;
 use crate::zone::{CatalogRole, OriginRule, ZoneSettings, ZoneTable};
 use crate::{Config, Source, SourceOrigin, UpdateRule, Zone};
 
@@ -34,11 +40,16 @@ pub(crate) fn resolve(
         resolver.define(Location { file, offset: part.start }, std::mem::take(&mut part.tables));
     }
     resolver.resolve_lists();
+    resolver.resolve_views();
     resolver.resolve_policies();
     resolver.resolve_patterns();
     resolver.check_api_and_alias();
     resolver.resolve_sources();
     resolver.resolve_zones(&parts);
+    resolver.relate_zones(&parts);
+    let mut hasher = DefaultHasher::new();
+    files.iter().for_each(|file| file.text.hash(&mut hasher));
+    resolver.config.digest = hasher.finish();
     if resolver.diagnostics.has_errors() { Err(resolver.diagnostics) } else { Ok(resolver.config) }
 }
 
@@ -56,6 +67,7 @@ struct Resolver<'a> {
     defined: HashMap<String, Location<'a>>,
     policies: BTreeMap<String, (Option<Location<'a>>, DnssecTable)>,
     patterns: BTreeMap<String, (Location<'a>, ZoneTable)>,
+    views: Vec<(Location<'a>, ViewTable)>,
     sources: Vec<(Location<'a>, ZoneTable)>,
     /// By the table as written, so that no pattern's list is hashed for each zone.
     shared: HashMap<ZoneTable, Arc<ZoneSettings>>,
@@ -135,6 +147,12 @@ impl<'a> Resolver<'a> {
             self.define_once(format!("pattern.{name}"), location);
             self.patterns.insert(name.into_inner(), (location, with_resolved_paths(table, folder)));
         }
+        for table in tables.view {
+            let (location, mut table) = (location_of(start, &table), table.into_inner());
+            self.define_once(format!("view.{}", table.name), location);
+            Arc::make_mut(&mut table.notify.0).iter_mut().for_each(|it| it.resolve_paths(folder));
+            self.views.push((location, table));
+        }
         for table in tables.source {
             self.sources.push((
                 location_of(start, &table),
@@ -159,43 +177,6 @@ impl<'a> Resolver<'a> {
             let problem = format!("[{header}] is given twice; it is also at {}", first.describe());
             self.report(|| location.error(&problem));
         }
-    }
-
-    fn resolve_lists(&mut self) {
-        let written = std::mem::take(&mut self.written_lists);
-        let faults;
-        (self.lists, faults) = NamedLists::of(&written);
-        for (name, fault) in faults {
-            self.report_fault(self.defined[&format!("acl.{name}")], &fault);
-        }
-        for (name, list) in &written {
-            let location = self.defined[&format!("acl.{name}")];
-            list.key_names().for_each(|key| self.check_defined(location, "key", &key_header(key)));
-        }
-    }
-
-    /// Puts in place of each entry with an `acl` the entries that it stands for.
-    fn expand_lists(&mut self, table: &mut ZoneTable) -> Result<(), Fault> {
-        let lists = [&mut table.allow_query, &mut table.allow_transfer, &mut table.allow_notify];
-        for value in lists.into_iter().flatten().filter(|it| !it.references.is_empty()) {
-            if !self.access_lists.contains_key(value) {
-                let rules = self.lists.expand(value.list.rules(), &value.references)?;
-                self.access_lists.insert(value.clone(), rules.into_iter().collect());
-            }
-            *value = AccessValue { list: self.access_lists[value].clone(), references: Vec::new() };
-        }
-        if let Some(value) = table.allow_update.as_mut().filter(|it| !it.references.is_empty()) {
-            if !self.update_lists.contains_key(value) {
-                let rules = self.lists.expand(&value.list, &value.references)?;
-                self.update_lists.insert(value.clone(), rules.into());
-            }
-            *value = UpdateValue { list: self.update_lists[value].clone(), references: Vec::new() };
-        }
-        Ok(())
-    }
-
-    fn report_fault(&mut self, location: Location<'a>, Fault { name, problem }: &Fault) {
-        self.report(|| location.at_word(name).error(problem));
     }
 
     fn resolve_policies(&mut self) {
@@ -294,6 +275,7 @@ impl<'a> Resolver<'a> {
             }
             for (name, (location, table)) in chain.into_iter().rev() {
                 self.check_names(location, table.update_rules(), None);
+                self.refuse_view_key(location, &table);
                 let table = self.with_pattern(location, table);
                 let settings = ZoneSettings { pattern: Some(name.clone()), ..table.clone().into() };
                 self.config.patterns.insert(name.clone(), Arc::new(settings));
@@ -313,6 +295,7 @@ impl<'a> Resolver<'a> {
                 Some(OriginRule::Soa) => SourceOrigin::Soa,
             };
             self.check_names(location, table.update_rules(), None);
+            self.refuse_view_key(location, &table);
             let settings = self.settings(location, table);
             self.config.sources.push(Source { path, origin, confined: true, settings });
         }
@@ -320,7 +303,7 @@ impl<'a> Resolver<'a> {
 
     fn resolve_zones(&mut self, parts: &[(&'a ConfigFile, Part)]) {
         let count = parts.iter().map(|(_, part)| part.zones.len()).sum();
-        let mut locations = HashMap::<&Name, Location<'a>>::with_capacity(count);
+        let mut locations = HashMap::<&ZoneName, Location<'a>>::with_capacity(count);
         self.config.zones.reserve_exact(count);
         for (file, part) in parts {
             let settings: Vec<_> = (part.zone_tables.iter())
@@ -382,6 +365,11 @@ impl<'a> Resolver<'a> {
             let problem = "`verify-timeout` must be a second or more";
             self.report(|| location.at_word("verify-timeout").error(problem));
         }
+        if table.view.as_ref().is_some_and(|it| it.as_slice().is_empty()) {
+            self.report(|| {
+                location.at_word("view").error("`view` is empty; name a view, or remove the key")
+            });
+        }
         let own_key =
             (table.has_anchors().then_some("trust-anchors")).or(table.verify.map(|_| "verify"));
         if let Some((_, pattern)) = table.pattern.as_ref().and_then(|name| self.patterns.get(name))
@@ -392,6 +380,11 @@ impl<'a> Resolver<'a> {
             let problem = "`trust-anchors` would protect nothing with verify = false; set \
                            verify = true, or trust-anchors = []";
             self.report(|| location.at_word(key).error(problem));
+        }
+        if (table.views.is_some() || table.reverse_from.is_some() || table.child_ds.is_some())
+            && let Some((word, problem)) = table_fault(&table.clone().into())
+        {
+            self.report(|| location.at_word(&word).error(&problem));
         }
         table
     }
@@ -410,6 +403,9 @@ impl<'a> Resolver<'a> {
         }
         for name in table.key_names() {
             self.check_defined(location, "key", &key_header(name));
+        }
+        for name in table.view_names() {
+            self.check_view(location, name);
         }
         for name in table.pattern_names() {
             self.check_defined(location, "pattern", name);

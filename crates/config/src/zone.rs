@@ -8,7 +8,7 @@ use std::time::Duration;
 use answer::AccessList;
 use dnssec::TrustAnchor;
 use serde::Deserialize;
-use wire::NameBuf;
+use wire::{NameBuf, ViewName};
 
 use crate::access::{AccessValue, UpdateRule, UpdateValue, with_denials};
 use crate::command::{Command, CommandOrNone};
@@ -16,6 +16,7 @@ use crate::peer::{NotifyList, Peer};
 use crate::signing::{Dnssec, DnssecTable};
 use crate::template::FileTemplate;
 use crate::value::{AnchorValue, DurationValue, MaxShrink, SizeValue, resolve_paths};
+use crate::view::ViewNames;
 
 /// Enough to bring the largest zones in over a slow link.
 const DEFAULT_MAX_TRANSFER_TIME: Duration = Duration::from_secs(3600);
@@ -48,6 +49,13 @@ pub struct ZoneSettings {
     pub allow_api: Option<bool>,
     /// Whether updates must leave alone the sets that the file defines.
     pub file_wins: bool,
+    /// The views in which alone the zone exists. The first is in its [`wire::ZoneName`].
+    pub only_in: Arc<[ViewName]>,
+    /// For each view that changes the zone, the file whose sets replace the zone's.
+    pub view_files: BTreeMap<ViewName, FileTemplate>,
+    /// The zones whose addresses get PTR records here.
+    pub reverse_from: Arc<[NameBuf]>,
+    pub child_ds: ChildDs,
     pub dnssec: Option<Box<Dnssec>>,
     pub write_interval: Option<Duration>,
     /// Also true if there are `trust_anchors`.
@@ -71,6 +79,16 @@ pub struct ZoneSettings {
 impl ZoneSettings {
     pub fn is_secondary(&self) -> bool {
         !self.primaries.is_empty()
+    }
+
+    /// Unless the view has another zone of that name.
+    pub fn is_shown_in(&self, view: &ViewName) -> bool {
+        self.only_in.is_empty() || self.only_in.contains(view)
+    }
+
+    /// Whether some of the zone's sets follow other zones.
+    pub fn has_derived_sets(&self) -> bool {
+        !self.reverse_from.is_empty() || self.child_ds != ChildDs::Off
     }
 
     /// The servers that must show a key step before its wait starts.
@@ -115,6 +133,8 @@ impl ZoneSettings {
         // With our ZONEMD, a secondary's version is not what its primary has under that serial.
         let is_changed_here = self.dnssec.is_some()
             || !self.allow_update.is_empty()
+            || !self.view_files.is_empty()
+            || self.has_derived_sets()
             || (self.allows_api() && !self.is_secondary())
             || (self.generates_zonemd() && self.is_secondary());
         self.serial.unwrap_or(if is_changed_here {
@@ -133,6 +153,17 @@ pub enum ZonemdPolicy {
     Off,
     Require,
     Generate,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum ChildDs {
+    #[default]
+    Off,
+    /// The DS sets of the children that we sign follow their keys.
+    Local,
+    /// Those of other children also follow their CDS and CDNSKEY records.
+    Cds,
 }
 
 impl Default for ZoneSettings {
@@ -182,6 +213,7 @@ macro_rules! zone_table {
             pub(crate) name: Option<NameBuf>,
             pub(crate) path: Option<PathBuf>,
             pub(crate) origin: Option<OriginRule>,
+            pub(crate) view: Option<ViewNames>,
             pub(crate) pattern: Option<String>,
             $(pub(crate) $key: Option<$type>,)*
         }
@@ -212,6 +244,9 @@ zone_table! {
     allow_update: UpdateValue,
     allow_api: bool,
     file_wins: bool,
+    views: BTreeMap<ViewName, FileTemplate>,
+    reverse_from: Arc<[NameBuf]>,
+    child_ds: ChildDs,
     dnssec: Box<DnssecTable>,
     write_interval: DurationValue,
     verify: bool,
@@ -255,9 +290,8 @@ impl ZoneTable {
     }
 
     pub(crate) fn resolve_paths(&mut self, folder: &Arc<Path>) {
-        if let Some(file) = &mut self.file {
-            file.resolve_paths(folder);
-        }
+        let of_views = self.views.iter_mut().flat_map(BTreeMap::values_mut);
+        self.file.iter_mut().chain(of_views).for_each(|file| file.resolve_paths(folder));
         resolve_paths(folder, self.path.iter_mut().chain(&mut self.include_base));
         resolve_paths(folder, self.include_dirs.iter_mut().flat_map(Arc::make_mut));
         self.dnssec.iter_mut().for_each(|dnssec| dnssec.resolve_paths(folder));
@@ -286,6 +320,13 @@ impl ZoneTable {
         lists.flat_map(|it| it.list.iter().chain(it.references.iter().map(|(_, rule)| rule)))
     }
 
+    pub(crate) fn view_names(&self) -> impl Iterator<Item = &ViewName> {
+        self.view
+            .iter()
+            .flat_map(ViewNames::as_slice)
+            .chain(self.views.iter().flat_map(BTreeMap::keys))
+    }
+
     pub(crate) fn pattern_names(&self) -> impl Iterator<Item = &String> {
         let of_members = self.catalog.iter().flat_map(|c| c.groups.values().chain(&c.pattern));
         self.pattern.iter().chain(of_members)
@@ -312,6 +353,10 @@ impl From<ZoneTable> for ZoneSettings {
             allow_notify: table.allow_notify.map(|it| it.list).unwrap_or_default(),
             allow_update: table.allow_update.map(|it| it.list).unwrap_or_default(),
             file_wins: table.file_wins.unwrap_or(false),
+            only_in: table.view.map(|it| it.as_slice().into()).unwrap_or_default(),
+            view_files: table.views.unwrap_or_default(),
+            reverse_from: table.reverse_from.unwrap_or_default(),
+            child_ds: table.child_ds.unwrap_or_default(),
             allow_api: table.allow_api,
             dnssec: table.dnssec.map(|table| Box::new((*table).into())),
             write_interval: duration(table.write_interval),

@@ -1,6 +1,7 @@
 //! Keys, signer, verifier, denial chains and ZONEMD. The time is always an argument.
 
 mod algorithm;
+mod cds;
 mod ed448;
 mod error;
 mod key;
@@ -16,6 +17,7 @@ mod walk;
 pub mod zonemd;
 
 pub use algorithm::Algorithm;
+pub use cds::DsRequest;
 pub use error::Error;
 pub use key::{
     ChangedZones, Dnskey, Duties, FolderWatcher, Key, KeyFolder, KeyHistory, KeyId, KeyIds,
@@ -29,10 +31,10 @@ pub use offline::{
 };
 pub use pkcs11::{Token, Tokens};
 pub use sign::{
-    Counts, Denial, INCEPTION_OFFSET, Policy, Previous, Renewal, SIGNATURES_PER_BATCH, Signed,
-    Signer, SigningSizeModel, without_dnssec,
+    Counts, Denial, INCEPTION_OFFSET, KEY_TYPES, Policy, Previous, Renewal, SIGNATURES_PER_BATCH,
+    Signed, Signer, SigningSizeModel, without_dnssec,
 };
-pub use survey::{KeySet, SignedRrsets, Survey, longest_ttl};
+pub use survey::{KeySet, SignedRrsets, Survey, longest_ttl, signers_of, soa_signers};
 pub use time::Time;
 pub use trust_anchor::TrustAnchor;
 pub use verify::{Verdict, Verifier};

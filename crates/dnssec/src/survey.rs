@@ -87,19 +87,23 @@ impl Survey {
             keys.extend(signers_of(set));
             keys.sort_unstable();
             keys.dedup();
-            let is_alike = |group: &&mut SignedRrsets| {
-                SignedRrsets::are_ttls_alike(group.ttl, set.ttl) && group.keys.iter().eq(&*keys)
-            };
-            match self.data.iter_mut().find(is_alike) {
-                Some(group) => {
-                    (group.ttl, group.count) = (group.ttl.max(set.ttl), group.count + step)
-                }
-                None => self.data.push(SignedRrsets {
-                    keys: keys.iter().copied().collect(),
-                    ttl: set.ttl,
-                    count: step,
-                }),
-            }
+            self.count_rrset(keys, set.ttl, step);
+        }
+    }
+
+    /// `keys` are in ascending order.
+    #[inline]
+    pub fn count_rrset(&mut self, keys: &[KeyId], ttl: u32, step: i64) {
+        let is_alike = |group: &&mut SignedRrsets| {
+            SignedRrsets::are_ttls_alike(group.ttl, ttl) && group.keys.iter().eq(keys)
+        };
+        match self.data.iter_mut().find(is_alike) {
+            Some(group) => (group.ttl, group.count) = (group.ttl.max(ttl), group.count + step),
+            None => self.data.push(SignedRrsets {
+                keys: keys.iter().copied().collect(),
+                ttl,
+                count: step,
+            }),
         }
     }
 }
@@ -119,6 +123,11 @@ pub fn longest_ttl(zone: &dyn ZoneRead) -> u32 {
     longest
 }
 
-pub(crate) fn signers_of(signatures: Rrset<'_>) -> impl Iterator<Item = KeyId> {
+pub fn soa_signers(zone: &dyn ZoneRead) -> KeyIds {
+    let apex = zone.node(zone.apex());
+    apex.iter().flat_map(|it| it.view().signatures(Rtype::SOA)).flat_map(signers_of).collect()
+}
+
+pub fn signers_of(signatures: Rrset<'_>) -> impl Iterator<Item = KeyId> {
     signatures.rdatas().filter_map(Rrsig::parse).map(|rrsig| KeyId::of_rrsig(&rrsig))
 }

@@ -44,7 +44,7 @@ impl Time {
         Self(self.0 + i64::from(field.0.wrapping_sub(self.field().0).cast_signed()))
     }
 
-    pub(crate) fn field(self) -> Serial {
+    pub fn field(self) -> Serial {
         Serial(self.0 as u32)
     }
 }

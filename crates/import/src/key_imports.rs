@@ -26,6 +26,8 @@ pub(crate) struct KeySource {
     pub(crate) folder: PathBuf,
     /// The old server, if it is to be asked for the signed zone.
     pub(crate) server: Option<SocketAddr>,
+    /// Tells apart zones of one name in several views.
+    pub(crate) key_dir: Option<String>,
 }
 
 #[derive(Default)]
@@ -46,7 +48,7 @@ impl KeyImports {
 
 impl KeyImport {
     pub(crate) fn new(zone: &Name, signer: &'static str, folder: &Path) -> Self {
-        let source = KeySource { signer, folder: folder.into(), server: None };
+        let source = KeySource { signer, folder: folder.into(), server: None, key_dir: None };
         Self { zone: zone.into(), source, signed_file: None }
     }
 
@@ -64,6 +66,9 @@ impl KeySource {
             format!("zonecast key import {zones} --config zonecast.toml --from {signer} {folder}");
         for file in imports.iter().filter_map(|it| it.signed_file.as_ref()) {
             command += &format!(" --signed {}", path_word(file));
+        }
+        if let Some(folder) = &self.key_dir {
+            command += &format!(" --key-dir {}", shell_word(folder));
         }
         if let Some(server) = self.server {
             command += &format!(" --server {}", shell_word(&server.to_string()));

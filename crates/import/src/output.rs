@@ -52,6 +52,11 @@ impl Output {
         self.write("zone", ArrayOfTables::from_iter([table.into()]).into());
     }
 
+    /// Writes `[[view]]`.
+    pub(crate) fn view(&mut self, table: Table) {
+        self.write("view", ArrayOfTables::from_iter([table.into()]).into());
+    }
+
     /// Each table is a document of its own, since a tree of a million zones would take gigabytes.
     fn write(&mut self, key: &str, item: Item) {
         let mut document = DocumentMut::new();

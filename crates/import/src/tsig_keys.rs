@@ -12,7 +12,7 @@ use crate::output::{Output, Table};
 pub(crate) const NO_KEY: &str = "its key is left out";
 
 /// Whether each key was carried over, by its [`plain_name`].
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct TsigKeys(BTreeMap<String, bool>);
 
 impl TsigKeys {

@@ -12,7 +12,8 @@ use crate::tsig_keys::plain_name;
 #[derive(Default)]
 pub(crate) struct ZoneTables {
     zones: Vec<Zone>,
-    names: HashSet<NameBuf>,
+    /// With the view that defines each.
+    names: HashSet<(NameBuf, String)>,
     groups: Vec<Group>,
     /// The place in `groups`, by the text of the settings.
     by_settings: HashMap<String, usize>,
@@ -39,6 +40,7 @@ impl ZoneTables {
     pub(crate) fn claim(
         &mut self,
         text: &str,
+        view: &str,
         at: &impl HasOrigin,
         out: &mut Output,
     ) -> Result<Option<NameBuf>, Diagnostic> {
@@ -52,7 +54,7 @@ impl ZoneTables {
             return Ok(None);
         }
         let name: NameBuf = text.parse().map_err(|_| fail("this is no domain name", "mend it"))?;
-        match self.names.insert(name.clone()) {
+        match self.names.insert((name.clone(), view.into())) {
             true => Ok(Some(name)),
             false => Err(fail("this zone is defined twice", "remove one of them")),
         }

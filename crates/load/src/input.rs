@@ -68,7 +68,9 @@ pub fn read_all<'a, T: Send>(
     let mut seen: HashMap<NameBuf, &Input<'_>> = HashMap::with_capacity(inputs.len());
     let drop_duplicates = |input: &'a Input<'a>, mut loaded: FileZones<T>| {
         loaded.zones.retain(|found| match seen.entry(found.apex.clone()) {
-            _ if input.kind != InputKind::Configured && configured.contains(&*found.apex) => false,
+            // Two of them may have one name, in different views.
+            _ if input.kind == InputKind::Configured => true,
+            _ if configured.contains(&*found.apex) => false,
             Entry::Vacant(place) => {
                 place.insert(input);
                 true

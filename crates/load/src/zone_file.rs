@@ -37,6 +37,8 @@ pub struct Options<'a> {
     pub thorough: Option<Serial>,
     /// Whether the file is a secondary's copy, which may hold whatever a transfer may.
     pub is_transferred: bool,
+    /// Whether the file is a view's, which has only some sets of a zone.
+    pub is_partial: bool,
 }
 
 impl<'a> Options<'a> {
@@ -134,6 +136,7 @@ pub(crate) fn with_parser_options(
         progress,
         build,
         is_transferred,
+        is_partial,
         ..
     } = *options;
     read(&zonefile::Options {
@@ -145,6 +148,7 @@ pub(crate) fn with_parser_options(
         progress,
         build,
         is_transferred,
+        is_partial,
     })
 }
 
@@ -176,10 +180,15 @@ fn check_parsed(
     // If the NS records are missing from what could be read, they may stand on a bad line.
     let partial = partial.filter(|zone| zone.iter().take(1).any(|apex| apex.has(Rtype::NS)));
     if let Some(zone) = zone.as_ref().ok().or(partial.as_ref()).filter(|_| is_whole) {
-        let check = if options.is_transferred { check::zone } else { check::file };
+        let check = match options {
+            Options { is_partial: true, .. } => check::part,
+            Options { is_transferred: true, .. } => check::zone,
+            _ => check::file,
+        };
         findings.append(check(zone, options.build()));
     }
-    if let (Ok(zone), Some(now), true) = (&zone, options.thorough, is_whole) {
+    if let (Ok(zone), Some(now), true) = (&zone, options.thorough, is_whole && !options.is_partial)
+    {
         findings.append(Subject::from(zone).within(options.build()).warnings(now));
     }
     let origin_from = match options.origin {

@@ -68,12 +68,14 @@ impl QueryHandler {
     ///
     /// The snapshot is held for this one batch only, so that its publisher runs its last drop.
     #[inline(always)]
+    #[expect(clippy::too_many_arguments, reason = "each is borrowed apart from the others")]
     pub(crate) fn handle<'b, 'q, const N: usize>(
         &self,
         service: &Service,
         Scratch { responder, room }: &mut Scratch,
         counters: &Counters,
         (transport, messages): (Transport, impl Iterator<Item = &'q [u8]>),
+        origin_of: impl Fn(usize) -> Origin,
         queries: &'b mut ArrayVec<Query<'q>, N>,
         mut each: impl FnMut(usize, &'b Query<'q>, Exchange<'_, '_, 'q>) -> ControlFlow<()>,
     ) -> usize {
@@ -86,8 +88,17 @@ impl QueryHandler {
             taken += 1;
         }
         let (queries, snapshot): (&'b [Query<'q>], _) = (queries, self.snapshot.load());
-        let mut batch = Batch::new(&snapshot, room);
-        batch.fill(queries);
+        let mut batch = Batch::new(room);
+        if snapshot.views().is_empty() {
+            batch.fill(queries, snapshot.zones());
+        } else {
+            // A query with a TSIG is answered later, from the view that its key selects.
+            let zones_of =
+                |at: &u8| snapshot.zones_in(origin_of((*at).into()).view(&snapshot, None));
+            let zones =
+                ArrayVec::<_, N>::from_iter(positions[..queries.len()].iter().map(zones_of));
+            batch.fill_from(queries, |index| zones[index]);
+        }
         let now = unix_now();
         let mut handled = queries.len();
         for (index, (query, position)) in queries.iter().zip(positions).enumerate() {

@@ -4,11 +4,11 @@ use std::fmt::Display;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use answer::{Client, Transport};
+use answer::{Client, Snapshot, Transport, View};
 use config::ZoneSettings;
 use transfer::ReplyWriter;
 use wire::edns::ExtendedError;
-use wire::{Class, Message, Name, Opcode, Rcode, Rtype};
+use wire::{Class, Message, Name, Opcode, Rcode, Rtype, ViewName, ZoneName};
 use zone_manager::NotifyRefusal;
 
 use crate::zones::Zones;
@@ -17,6 +17,8 @@ use crate::zones::Zones;
 #[derive(Clone, Copy)]
 pub(crate) struct Origin {
     pub(crate) address: IpAddr,
+    /// The address of ours that it was sent to.
+    pub(crate) local: IpAddr,
     pub(crate) transport: Transport,
     /// Whether a TLS handshake selected the ALPN token `dot`.
     pub(crate) has_dot_alpn: bool,
@@ -34,6 +36,15 @@ pub(crate) struct Request<'a> {
     pub(crate) reply_writer: &'a ReplyWriter,
 }
 
+/// The zone that a request names, in its client's view.
+#[derive(Clone)]
+pub(crate) struct RequestedZone {
+    pub(crate) name: ZoneName,
+    pub(crate) view: Option<ViewName>,
+    pub(crate) settings: Arc<ZoneSettings>,
+    pub(crate) signs_online: bool,
+}
+
 /// Why a request gets an error.
 pub(crate) struct Denial {
     pub(crate) rcode: Rcode,
@@ -43,8 +54,14 @@ pub(crate) struct Denial {
 
 impl Origin {
     #[inline]
-    pub(crate) fn new(address: IpAddr, transport: Transport) -> Self {
-        Self { address, transport, has_dot_alpn: false, max_datagram: u16::MAX }
+    pub(crate) fn new(address: IpAddr, local: IpAddr, transport: Transport) -> Self {
+        Self { address, local, transport, has_dot_alpn: false, max_datagram: u16::MAX }
+    }
+
+    /// `key` has been verified.
+    #[inline]
+    pub(crate) fn view<'s>(&self, snapshot: &'s Snapshot, key: Option<&Name>) -> Option<&'s View> {
+        snapshot.view_for(self.address, self.local, key)
     }
 
     /// `now` is Unix time.
@@ -55,15 +72,25 @@ impl Origin {
 }
 
 impl Request<'_> {
-    /// The settings of the zone that the question names. In a NOTIFY or an UPDATE, the question's
-    /// type must be SOA (RFC 1996 §3.7, RFC 2136 §3.1.1).
-    pub(crate) fn zone_settings(&self, zones: &Zones) -> Result<Arc<ZoneSettings>, Denial> {
+    /// In a NOTIFY or an UPDATE, the question's type must be SOA (RFC 1996 §3.7, RFC 2136 §3.1.1).
+    /// It takes no lock, so a UDP worker may call it.
+    pub(crate) fn zone(&self, zones: &Zones) -> Result<RequestedZone, Denial> {
         let is_query = self.message.header.opcode() == Opcode::QUERY;
         let question = (self.message.question.filter(|q| is_query || q.qtype == Rtype::SOA))
             .ok_or_else(|| Denial::new(Rcode::FORMERR, "the question names no zone"))?;
-        let settings =
-            zones.published_settings(question.name).filter(|_| question.class == Class::IN);
-        settings.ok_or_else(|| {
+        let snapshot = zones.snapshot().load();
+        let view = self.origin.view(&snapshot, self.key);
+        let zone =
+            snapshot.zones_in(view).get(question.name).filter(|_| question.class == Class::IN);
+        let zone = zone.and_then(|zone| {
+            Some(RequestedZone {
+                name: zone.name(),
+                view: view.map(|it| it.name.clone()),
+                settings: zone.policy.settings.clone()?.downcast().ok()?,
+                signs_online: zone.policy.online_signer.is_some(),
+            })
+        });
+        zone.ok_or_else(|| {
             Denial::new(Rcode::NOTAUTH, "there is no such zone")
                 .with(ExtendedError::NOT_AUTHORITATIVE)
         })

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use transfer::update::{Rejected, Update};
 use wire::tsig::Key;
-use wire::{Name, NameBuf, Rcode};
+use wire::{Rcode, ZoneName};
 use zone_manager::UpdateRequest;
 
 use crate::request::{Denial, Request};
@@ -24,7 +24,7 @@ type Waiting = (UpdateRequest, ResultSender);
 pub(crate) struct UpdateQueues {
     zones: Zones,
     /// A zone is here while a task commits its updates.
-    waiting: Mutex<HashMap<NameBuf, VecDeque<Waiting>>>,
+    waiting: Mutex<HashMap<ZoneName, VecDeque<Waiting>>>,
 }
 
 impl UpdateQueues {
@@ -37,7 +37,7 @@ impl UpdateQueues {
         request: &Request<'_>,
         key: Option<Key>,
     ) -> Result<(), Denial> {
-        let (apex, address) = (request.apex, request.origin.address);
+        let (apex, address) = (&request.zone(&self.zones)?.name, request.origin.address);
         let update = Update::parse(&request.message, apex)?;
         self.zones.served(apex).ok_or_else(Denial::not_ready)?;
         let (sender, result) = oneshot::channel();
@@ -47,7 +47,7 @@ impl UpdateQueues {
             .map_err(|_| Denial::new(Rcode::SERVFAIL, "an internal error stopped the update"))??)
     }
 
-    fn enqueue(self: &Arc<Self>, apex: &Name, update: Waiting) -> Result<(), Denial> {
+    fn enqueue(self: &Arc<Self>, apex: &ZoneName, update: Waiting) -> Result<(), Denial> {
         let mut waiting = self.waiting.lock();
         let queue = waiting.entry(apex.into()).or_insert_with(|| {
             tokio::spawn(self.clone().commit_updates(apex.into()));
@@ -60,7 +60,7 @@ impl UpdateQueues {
         Ok(())
     }
 
-    async fn commit_updates(self: Arc<Self>, apex: NameBuf) {
+    async fn commit_updates(self: Arc<Self>, apex: ZoneName) {
         while let Some((requests, senders)) = self.next_batch(&apex) {
             let zone = apex.clone();
             let results = self.zones.run_for_zone(&apex, move |zones| {
@@ -76,7 +76,7 @@ impl UpdateQueues {
     }
 
     /// Without any, the zone leaves the map, and the next update starts a new task.
-    fn next_batch(&self, apex: &Name) -> Option<(Vec<UpdateRequest>, Vec<ResultSender>)> {
+    fn next_batch(&self, apex: &ZoneName) -> Option<(Vec<UpdateRequest>, Vec<ResultSender>)> {
         let mut waiting = self.waiting.lock();
         let queue = waiting.get_mut(apex)?;
         if queue.is_empty() {

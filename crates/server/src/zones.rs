@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use store::{Folder, Store, Tuning};
 use tokio::sync::{OwnedRwLockWriteGuard, RwLock, Semaphore};
 use tokio::task::{JoinHandle, spawn_blocking};
-use wire::Name;
+use wire::ZoneName;
 use zone_manager::{Builds, Dependencies, Environment, ZoneManager};
 
 /// Updates and transfers that may wait for one token or `verify-command`, each on a thread.
@@ -96,7 +96,7 @@ impl Zones {
     /// For work on one zone. A token or a command that hangs then holds few threads.
     pub(crate) async fn run_for_zone<T: Send + 'static>(
         &self,
-        apex: &Name,
+        apex: &ZoneName,
         work: impl FnOnce(&ZoneManager) -> T + Send + 'static,
     ) -> T {
         let threads = self.dependencies(apex).map(|dependencies| {

@@ -4,7 +4,7 @@
 use std::collections::HashSet;
 use std::sync::LazyLock;
 
-use wire::{NameBuf, Rtype};
+use wire::{NameBuf, Rtype, ZoneName};
 use zone_manager::{
     ApiZone, Caller, Comment, NewApiZone, SetChange, SetEdit, SetRecord, ZoneManager,
 };
@@ -14,7 +14,7 @@ use crate::server::Host;
 use crate::world::{Checked, World};
 use crate::zones::{EXPIRE, REFRESH, TTL, Zone, slots_of};
 
-pub(crate) static APEX: LazyLock<NameBuf> =
+pub(crate) static APEX: LazyLock<ZoneName> =
     LazyLock::new(|| "hosted.".parse().expect("it is a name"));
 
 /// The number in the zone's first slot and in its comment, and the account. Absent without the zone.
@@ -42,8 +42,10 @@ impl World {
         self.hosted.sent.insert(value);
         let (what, state, result) = match (self.hosted_state(&manager)?, self.random.u8(..8)) {
             (None, _) => {
-                let settings =
-                    ApiZone { catalog: Some(Zone::Catalog.apex().into()), ..ApiZone::default() };
+                let settings = ApiZone {
+                    catalog: Some(Zone::Catalog.apex().name().into()),
+                    ..ApiZone::default()
+                };
                 let sets = [edits, vec![soa_edit()]].concat();
                 let new = NewApiZone {
                     apex: APEX.clone(),
@@ -122,7 +124,7 @@ pub(crate) fn slot_edits(apex: &wire::Name, slot: usize, value: Option<u32>) -> 
 
 fn soa_edit() -> SetEdit {
     replacement(
-        APEX.clone(),
+        APEX.name().into(),
         Rtype::SOA,
         &format!("ns. hostmaster. 1 {REFRESH} 120 {EXPIRE} 60"),
         Vec::new(),

@@ -245,7 +245,7 @@ impl World {
             && status.source_serial == ours;
         // Of several primaries, one may lag. And a round that goes on has no verdict yet.
         let is_final = refresh.settings().primaries.len() == 1
-            && !manager.refreshing().iter().any(|zone| **zone == *apex);
+            && !manager.refreshing().iter().any(|zone| zone == apex);
         // A reply to a refresh from before the zone was removed and added again can be overtaken.
         let origin =
             Zone::named(apex).map(|zone| self.observations.copy(host.origin_of(zone), zone));

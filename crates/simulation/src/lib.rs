@@ -8,6 +8,7 @@ mod hosted;
 mod invariants;
 mod network;
 mod operations;
+mod plans;
 mod primary_model;
 mod recovery;
 mod rollovers;
@@ -27,6 +28,7 @@ use std::sync::Once;
 use parking_lot::Mutex;
 use rayon::ThreadPoolBuilder;
 
+use crate::plans::Plans;
 use crate::rollovers::Rollovers;
 use crate::world::World;
 
@@ -37,6 +39,8 @@ pub enum Scenario {
     Servers,
     /// Five years of one zone's keys.
     Rollovers,
+    /// Plans on one server, with a view, a reverse zone and leases.
+    Plans,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -53,6 +57,10 @@ pub enum Invariant {
     SerialRises,
     #[error("every rollover ends once the faults do")]
     RolloversEnd,
+    #[error("a plan changes nothing, and `apply` serves all that it has foretold, or nothing")]
+    AsForetold,
+    #[error("each view and each reverse zone is what its sources make it, by AXFR and by IXFR")]
+    FollowsSources,
     #[error("nothing panics")]
     NoPanic,
 }
@@ -76,6 +84,10 @@ pub enum PlantedFault {
     HastyOperator,
     /// In the rollovers, the parent never changes its DS set.
     DeafParent,
+    /// In the plans, the files are reloaded without asking whether the plan is stale.
+    UncheckedApply,
+    /// In the plans, an edit of the view's file is never written.
+    UnwrittenView,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -144,6 +156,7 @@ fn run_seed(
     let result = panic::catch_unwind(AssertUnwindSafe(|| match scenario {
         Scenario::Servers => World::new(seed, planted).run(),
         Scenario::Rollovers => Rollovers::new(seed, planted).run(),
+        Scenario::Plans => Plans::new(seed, planted).run(),
     }));
     match (PANIC.take(), result) {
         (None, Ok(result)) => result,

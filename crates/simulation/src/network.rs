@@ -4,6 +4,7 @@
 use std::io::ErrorKind;
 
 use transfer::{Frames, Received, ReplyWriter, XfrReader, serial_in, xfr_out};
+use wire::ZoneName;
 use wire::{
     Compressor, Header, Message, Name, Query, Rcode, RecordRef, Rtype, Section, Serial, Writer,
 };
@@ -153,7 +154,7 @@ impl World {
             return Ok(());
         }
         let (query, message) = parse(&notification.request);
-        let apex = query.question.expect("a NOTIFY names its zone").name;
+        let apex = &ZoneName::plain(query.question.expect("a NOTIFY names its zone").name);
         let serial = serial_in(&message, Section::Answer);
         let verdict = manager.receive_notify(apex, (sender.address(), None), serial);
         let rcode = verdict.map_or(Rcode::REFUSED, |()| Rcode::NOERROR);
@@ -187,7 +188,7 @@ impl World {
 fn answer(manager: &ZoneManager, client: Host, request: &[u8]) -> Frames {
     let (query, message) = parse(request);
     let question = query.question.expect("a request names its zone");
-    let (apex, writer) = (question.name, ReplyWriter::new(&query, EDNS_SIZE, 0));
+    let (apex, writer) = (&ZoneName::plain(question.name), ReplyWriter::new(&query, EDNS_SIZE, 0));
     let is_allowed = manager.settings(apex).is_some_and(|settings| {
         question.qtype == Rtype::SOA || settings.allow_transfer.allows(client.address(), None)
     });
@@ -196,7 +197,7 @@ fn answer(manager: &ZoneManager, client: Host, request: &[u8]) -> Frames {
     }
     let version = match question.qtype {
         Rtype::SOA => Ok(manager.served(apex)),
-        _ => manager.version_to_transfer(apex),
+        _ => manager.version_to_transfer(apex, None),
     };
     let Ok(version) = version else { return writer.bare(Rcode::REFUSED, None) };
     let Some((version, lifetime)) = version.zip(manager.lifetime(apex)) else {
@@ -206,12 +207,12 @@ fn answer(manager: &ZoneManager, client: Host, request: &[u8]) -> Frames {
         (writer.authoritative().expiring_in(lifetime), serial_in(&message, Section::Authority));
     let frames = if question.qtype == Rtype::SOA || (since.is_some() && version.serial() <= since) {
         xfr_out::soa_alone(&version.soa().expect("a zone has an SOA"), &writer)
-    } else if let Some(mut ixfr) = since.and_then(|since| manager.ixfr_since(apex, since)) {
+    } else if let Some(mut ixfr) = since.and_then(|since| manager.ixfr_since(apex, None, since)) {
         let (frames, is_last) = ixfr.next_part(&writer).expect("the history is sound");
         assert!(is_last, "a simulated zone's changes fit one part");
         Ok(frames)
     } else {
-        xfr_out::axfr(&version, Span { start: apex.into(), end: None }, &writer, Vec::new())
+        xfr_out::axfr(&version, Span { start: apex.name().into(), end: None }, &writer, Vec::new())
             .map(|all| all.0)
     };
     frames.expect("every record fits a message")

@@ -157,7 +157,7 @@ impl World {
         let report = self.verb(what, Host::Primary, zone, |it| it.reload(&named, is_forced))?;
         let mut outcomes = report.iter().flat_map(|report| &report.outcomes);
         let has_failed =
-            outcomes.any(|it| it.zone.as_deref() == Some(zone.apex()) && !it.verdict.is_ok());
+            outcomes.any(|it| it.zone.as_ref() == Some(zone.apex()) && !it.verdict.is_ok());
         let (Ok(status), Some(served)) =
             (manager.zone_status(zone.apex()), self.served_slots(zone))
         else {
@@ -270,5 +270,5 @@ const LEAF_SOURCES: [LeafSource; 4] =
 
 pub(crate) fn has(report: Option<&Report>, zone: Zone, verdict: Verdict) -> bool {
     let mut outcomes = report.into_iter().flat_map(|report| &report.outcomes);
-    outcomes.any(|it| it.zone.as_deref() == Some(zone.apex()) && it.verdict == verdict)
+    outcomes.any(|it| it.zone.as_ref() == Some(zone.apex()) && it.verdict == verdict)
 }

@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use wire::NameBuf;
+use wire::ZoneName;
 use zone_manager::ZoneManager;
 
 use crate::Invariant;
@@ -19,7 +19,7 @@ const HOSTS: usize = 100;
 
 pub(crate) struct SourceFolder {
     machine: Machine,
-    apexes: Vec<NameBuf>,
+    apexes: Vec<ZoneName>,
     /// By host and zone: the records that it has had.
     records: [[u64; ZONES]; Host::ALL.len()],
     /// Whether the operator has accepted a slip, after which anything may be gone.

@@ -181,7 +181,9 @@ impl World {
             Task::Refresh(refresh) => InFlight::refresh(refresh),
             Task::Notify(notification) => InFlight::Notify(notification),
             Task::Probe(probe) => InFlight::Probe(probe),
-            Task::Resolve(_) => unreachable!("no zone has an ALIAS"),
+            Task::Resolve(_) | Task::ScanCds(_) => {
+                unreachable!("no zone has an ALIAS or follows a CDS")
+            }
             Task::Job(job) => InFlight::Job(job),
         });
         self.in_flight.extend(tasks.map(|task| (host, task)));

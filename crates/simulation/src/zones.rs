@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use transfer::update::Update;
-use wire::{Class, Compressor, Header, Message, Name, NameBuf, Owner, Question, Rtype, Section};
+use wire::ZoneName;
+use wire::{Class, Compressor, Header, Message, NameBuf, Owner, Question, Rtype, Section};
 use wire::{Serial, Writer};
 use zone::ZoneRead;
 
@@ -48,8 +49,8 @@ impl Zone {
         [Self::Plain, Self::Signed, Self::Dynamic, Self::Static];
     pub(crate) const MEMBERS: [Self; 2] = [Self::Dynamic, Self::Static];
 
-    pub(crate) fn apex(self) -> &'static Name {
-        static NAMES: LazyLock<[NameBuf; 5]> = LazyLock::new(|| {
+    pub(crate) fn apex(self) -> &'static ZoneName {
+        static NAMES: LazyLock<[ZoneName; 5]> = LazyLock::new(|| {
             ["plain.", "signed.", "dynamic.", "static.", "catalog."]
                 .map(|name| name.parse().expect("it is a name"))
         });
@@ -57,7 +58,7 @@ impl Zone {
     }
 
     /// Any other zone is from the source folder.
-    pub(crate) fn named(apex: &Name) -> Option<Self> {
+    pub(crate) fn named(apex: &ZoneName) -> Option<Self> {
         Self::ALL.into_iter().find(|zone| zone.apex() == apex)
     }
 

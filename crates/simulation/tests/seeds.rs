@@ -1,4 +1,4 @@
-use simulation::Scenario::{Rollovers, Servers};
+use simulation::Scenario::{Plans, Rollovers, Servers};
 use simulation::{Invariant, PlantedFault, run};
 
 #[test]
@@ -20,7 +20,7 @@ fn the_invariants_hold_through_every_state_and_fault() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    for (scenario, count) in [(Servers, 10), (Rollovers, 1)] {
+    for (scenario, count) in [(Servers, 10), (Rollovers, 1), (Plans, 1)] {
         let [first, again, other] =
             [1000, 1000, 1010].map(|seed| run(scenario, seed..seed + count, None).0);
         assert_eq!(first, again);
@@ -83,5 +83,28 @@ fn the_rollovers_catch_each_planted_fault() {
     ] {
         let mut violations = (0..20).flat_map(|seed| run(Rollovers, seed..seed + 1, Some(fault)).1);
         assert!(violations.any(|it| it.invariant == invariant), "{fault:?}");
+    }
+}
+
+#[test]
+fn apply_serves_what_the_plan_has_foretold() {
+    let (summary, violations) = run(Plans, 0..16, None);
+    assert!(
+        violations.is_empty(),
+        "{}; `cargo simulate plans --replay SEED` shows it",
+        violations[0]
+    );
+    let refusals = ["apply, refused as stale", "apply, refused for a conflict", "apply, failed"];
+    for what in ["apply", "fault: power cut", "refresh: IXFR"].into_iter().chain(refusals) {
+        assert!(summary.counts.contains_key(what), "no run has come to `{what}`");
+    }
+    for (fault, invariant) in [
+        (PlantedFault::UncheckedApply, Invariant::AsForetold),
+        (PlantedFault::UnwrittenView, Invariant::FollowsSources),
+    ] {
+        assert!(
+            run(Plans, 0..2, Some(fault)).1.iter().any(|it| it.invariant == invariant),
+            "{fault:?}"
+        );
     }
 }

@@ -129,6 +129,24 @@ impl<T: HasApex + Clone> ZoneTable<T> {
         self.put(&apex.to_lowercase(), None)
     }
 
+    /// Makes this table, which was `base` with `own` laid over it, so again after either has changed
+    /// at `apex`. Wherever `own` has nothing, the two tables share their memory.
+    pub fn overlay_at(&mut self, base: &Self, own: &Self, apex: &Name) {
+        let hash = hash(&apex.to_lowercase());
+        let (mut shard, own_shard) = (base.shard(hash).clone(), own.shard(hash));
+        if !own_shard.is_empty() {
+            let is_shown =
+                |(hash, zone): &&(u64, T)| index_of(own_shard, *hash, zone.zone_apex()).is_none();
+            let mut entries =
+                Vec::from_iter(shard.iter().filter(is_shown).chain(&**own_shard).cloned());
+            entries.sort_by_key(|&(hash, _)| hash);
+            shard = entries.into();
+        }
+        self.len = self.len + shard.len() - self.shard(hash).len();
+        self.depths |= base.depths | own.depths;
+        *self.shard_mut(hash) = shard;
+    }
+
     fn put(&mut self, apex: &Name, zone: Option<T>) -> Option<T> {
         let hash = hash(apex);
         let mut entries = self.shard(hash).to_vec();

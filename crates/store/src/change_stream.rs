@@ -4,7 +4,8 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::ops::Range;
 use std::sync::Arc;
 
-use wire::{Name, NameBuf, Record, RecordRef, Rtype, Serial};
+use wire::ZoneName;
+use wire::{Record, RecordRef, Rtype, Serial};
 use zone::ZoneRead;
 
 use crate::changes::{List, malformed, read_record};
@@ -22,7 +23,7 @@ const WIRE_BYTES_PER_RECORD: u64 = 5;
 #[derive(Clone)]
 pub struct ChangeStream {
     store: Store,
-    apex: NameBuf,
+    apex: ZoneName,
     /// The SOA that the last change leads to.
     pub soa: Record,
     /// About the size of all records without compression.
@@ -47,7 +48,7 @@ struct Current {
 
 impl Store {
     /// The changes of [`Store::changes_since`], unless there are none.
-    pub fn stream_changes(&self, apex: &Name, since: Serial) -> Option<ChangeStream> {
+    pub fn stream_changes(&self, apex: &ZoneName, since: Serial) -> Option<ChangeStream> {
         let state = self.shared().state.read();
         let key = key_of(apex);
         let (record, soa) = (state.cached_record(&key)?, state.current(&key).1?.soa()?);

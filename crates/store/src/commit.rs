@@ -1,6 +1,6 @@
 //! Commits. Each thread prepares its own, and one of them writes and syncs all that are waiting.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io::Write;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock};
@@ -53,17 +53,25 @@ pub(crate) enum Outcome {
 }
 
 impl Shared {
+    /// Edits of one zone take effect in their order.
     pub(crate) fn commit(&self, edits: &[Edit]) -> Result<()> {
         let mut seen = HashSet::new();
-        if let Some(edit) = edits.iter().find(|edit| !seen.insert(&edit.apex)) {
-            return Err(Error::Twice(edit.apex.clone()));
-        }
+        let repeated = edits.iter().filter(|edit| edits.len() > 1 && !seen.insert(&edit.apex));
+        let repeated = HashSet::<_>::from_iter(repeated.map(|edit| &edit.apex));
         if edits.iter().any(|edit| edit.has_updates == Some(true)) {
             self.protect()?;
         }
         loop {
             let mut request = Request::default();
-            edits.iter().try_for_each(|edit| self.prepare(edit, &mut request))?;
+            let mut latest = HashMap::new();
+            for edit in edits {
+                self.prepare(edit, latest.get(&edit.apex), &mut request)?;
+                if repeated.contains(&edit.apex)
+                    && let Some(Some(version)) = request.versions.last()
+                {
+                    latest.insert(&edit.apex, version.clone());
+                }
+            }
             if self.submit(request)? == Outcome::Done {
                 break;
             }
@@ -78,7 +86,13 @@ impl Shared {
         if is_due { self.commit(&[]) } else { Ok(()) }
     }
 
-    fn prepare(&self, edit: &Edit, request: &mut Request) -> Result<()> {
+    /// `latest` is what an earlier edit of the request has made of the zone.
+    fn prepare(
+        &self,
+        edit: &Edit,
+        latest: Option<&ZoneVersion>,
+        request: &mut Request,
+    ) -> Result<()> {
         self.prepare_bases(edit, request)?;
         let (action, version) = match &edit.work {
             Work::Plain(action) => (action.clone(), None),
@@ -91,7 +105,10 @@ impl Shared {
             Work::Change { reason, changes: changesets, known_versions } => {
                 let key = key_of(&edit.apex);
                 let (version_id, version) = self.state.read().current(&key);
-                let mut version = version.ok_or_else(|| Error::NoContent(edit.apex.clone()))?;
+                let mut version = latest
+                    .cloned()
+                    .or(version)
+                    .ok_or_else(|| Error::NoContent(edit.apex.clone()))?;
                 request.expected_versions.push((key, version_id));
                 let mut steps = Vec::new();
                 if let Some((before, after)) = known_versions

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use budget::Build;
 use image::{Image, ZoneImage};
 use snapshot::ZoneVersion;
-use wire::NameBuf;
+use wire::ZoneName;
 
 use crate::changes;
 use crate::checkpoint::Extra;
@@ -37,7 +37,7 @@ pub(crate) struct NewManifest {
     pub(crate) images: Vec<Arc<NewImage>>,
     pub(crate) history: Option<NewFile>,
     /// The zones whose current version has a new base.
-    pub(crate) moved: Vec<NameBuf>,
+    pub(crate) moved: Vec<ZoneName>,
 }
 
 /// `journal` is where the journal stood at `state`.

@@ -1,19 +1,21 @@
 //! What a commit does to one zone.
 
 use snapshot::ZoneVersion;
-use wire::{Name, NameBuf, Rtype, Soa};
+use wire::ZoneName;
+use wire::{Rtype, Soa};
 use zone::{Changeset, ZoneRead};
 
 use crate::bases::BaseContent;
 use crate::error::{Error, Result};
 use crate::record::{AUTHOR_MARK, Action, Operation, Reason, Timers, VersionInfo, key_of};
 use crate::stage::Staged;
+use crate::store::Entry;
 
 /// Whatever an edit does not set stays as it is.
 #[derive(Clone)]
 #[must_use]
 pub struct Edit {
-    pub(crate) apex: NameBuf,
+    pub(crate) apex: ZoneName,
     pub(crate) work: Work,
     metadata: Option<Vec<u8>>,
     timers: Option<Timers>,
@@ -49,7 +51,7 @@ pub struct HistoryOptions<'a> {
 
 impl Edit {
     /// Creates the zone, without content, if the store does not have it.
-    pub fn new(apex: &Name) -> Self {
+    pub fn new(apex: &ZoneName) -> Self {
         let work = Work::Plain(Action::Create);
         Self {
             apex: apex.into(),
@@ -62,7 +64,7 @@ impl Edit {
     }
 
     /// Forgets the zone, with its metadata and history. Its bases stay until they are dropped.
-    pub fn delete(apex: &Name) -> Self {
+    pub fn delete(apex: &ZoneName) -> Self {
         Self { work: Work::Plain(Action::Delete), ..Self::new(apex) }
     }
 
@@ -123,6 +125,28 @@ impl Edit {
             metadata: self.metadata.clone(),
             timers,
             has_updates,
+        }
+    }
+
+    pub(crate) fn entry_after(
+        &self,
+        apex: ZoneName,
+        old: Option<Entry>,
+        version: Option<ZoneVersion>,
+    ) -> Entry {
+        let old = old.as_ref();
+        Entry {
+            apex,
+            metadata: self
+                .metadata
+                .as_ref()
+                .or(old.map(|it| &it.metadata))
+                .cloned()
+                .unwrap_or_default(),
+            timers: self.timers.or(old.and_then(|it| it.timers)),
+            has_updates: self.has_updates.or(old.map(|it| it.has_updates)).unwrap_or(false),
+            is_damaged: version.is_none() && old.is_some_and(|it| it.is_damaged),
+            version,
         }
     }
 

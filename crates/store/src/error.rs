@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use wire::NameBuf;
+use wire::ZoneName;
 use zone::ChangeError;
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;
@@ -35,17 +35,17 @@ pub enum Error {
     #[error(transparent)]
     Change(#[from] ChangeError),
     #[error("the zone `{0}` has no content to change")]
-    NoContent(NameBuf),
+    NoContent(ZoneName),
     #[error("the zone `{0}` would have no SOA record")]
-    NoSoa(NameBuf),
+    NoSoa(ZoneName),
     #[error("the content given for `{0}` is another zone's")]
-    WrongZone(NameBuf),
+    WrongZone(ZoneName),
     #[error("the base {0:032x} is missing from the state folder, or was lost to damage")]
     NoBase(u128),
     #[error("the history has dropped the changes meanwhile")]
     Forgotten,
     #[error("one commit edits the zone `{0}` twice")]
-    Twice(NameBuf),
+    Twice(ZoneName),
     #[error("the server is stopping or being upgraded, and takes no changes; try again")]
     Released,
     #[error(

@@ -1,7 +1,8 @@
 //! Reads a zone's earlier versions, and the changes between them.
 
 use snapshot::ZoneVersion;
-use wire::{Name, Serial};
+use wire::Serial;
+use wire::ZoneName;
 use zone::Changeset;
 
 use crate::changes;
@@ -28,7 +29,7 @@ pub struct Step {
 }
 
 impl Shared {
-    pub(crate) fn history(&self, apex: &Name) -> Vec<Step> {
+    pub(crate) fn history(&self, apex: &ZoneName) -> Vec<Step> {
         let mut previous_serial = None;
         let show = |step: record::Step| {
             let (cause, author) = step.cause_and_author();
@@ -47,7 +48,7 @@ impl Shared {
 
     pub(crate) fn changes_since(
         &self,
-        apex: &Name,
+        apex: &ZoneName,
         since: Serial,
     ) -> Result<Option<Vec<Changeset>>> {
         let _reading = self.files_in_use.read_recursive();
@@ -60,14 +61,14 @@ impl Shared {
         changes.map(|changes| changes.into_iter().map(read).collect()).transpose()
     }
 
-    pub(crate) fn cause_of(&self, apex: &Name, serial: Serial) -> Option<String> {
+    pub(crate) fn cause_of(&self, apex: &ZoneName, serial: Serial) -> Option<String> {
         let state = self.state.read();
         let record = state.cached_record(&key_of(apex))?;
         let step = record.history.steps.iter().rfind(|step| step.info.serial == serial.0)?;
         Some(step.cause_and_author().0.into())
     }
 
-    pub(crate) fn last_sequence(&self, apex: &Name, passed_over: &[&str]) -> Option<u64> {
+    pub(crate) fn last_sequence(&self, apex: &ZoneName, passed_over: &[&str]) -> Option<u64> {
         let state = self.state.read();
         let record = state.cached_record(&key_of(apex))?;
         let steps = &record.history.steps;
@@ -77,7 +78,7 @@ impl Shared {
 
     pub(crate) fn changes_by(
         &self,
-        apex: &Name,
+        apex: &ZoneName,
         cause: &str,
         sequence: u64,
     ) -> Result<Vec<Option<Changeset>>> {
@@ -94,7 +95,7 @@ impl Shared {
             .collect()
     }
 
-    pub(crate) fn version_at(&self, apex: &Name, sequence: u64) -> Result<Option<ZoneVersion>> {
+    pub(crate) fn version_at(&self, apex: &ZoneName, sequence: u64) -> Result<Option<ZoneVersion>> {
         let _reading = self.files_in_use.read_recursive();
         let (steps, current) = self.steps_since(apex, |step| step.sequence == sequence);
         let (Some((first, mut later)), Some(mut version)) = (steps.split_first(), current) else {
@@ -122,7 +123,7 @@ impl Shared {
     /// The steps from the latest one that `is_start`, or else all, and the current version.
     fn steps_since(
         &self,
-        apex: &Name,
+        apex: &ZoneName,
         is_start: impl Fn(&record::Step) -> bool,
     ) -> (Vec<record::Step>, Option<ZoneVersion>) {
         let (state, key) = (self.state.read(), key_of(apex));

@@ -33,6 +33,7 @@ mod state;
 mod store;
 #[cfg(test)]
 mod tests;
+mod transaction;
 mod tuning;
 
 pub use bases::BaseContent;

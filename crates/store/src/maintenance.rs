@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, Ordering};
 use budget::Build;
 use parking_lot::Mutex;
 use snapshot::ZoneVersion;
-use wire::Name;
+use wire::ZoneName;
 
 use crate::checkpoint::Extra;
 use crate::error::{Error, Result};
@@ -21,7 +21,7 @@ const PACK_SHARE: u64 = 8;
 const RECORD_COST: u64 = 512;
 
 /// Gives the build for long work on a zone, and learns of its end by the drop.
-pub type Watch<'a> = &'a (dyn Fn(&Name) -> Box<dyn Deref<Target = Build>> + Sync);
+pub type Watch<'a> = &'a (dyn Fn(&ZoneName) -> Box<dyn Deref<Target = Build>> + Sync);
 
 /// What one call of `checkpoint_if_due` or `merge_if_due` leaves for the next.
 #[derive(Default)]

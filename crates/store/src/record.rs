@@ -9,7 +9,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use serde::{Deserialize, Serialize};
-use wire::{Name, NameBuf, Serial};
+use wire::{Name, Serial, ZoneName};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::disk::{Bytes, Disk, FileId, Kind};
@@ -21,15 +21,20 @@ const STEP_COST: u64 = 128;
 /// In a stored cause, this parts the cause from its author.
 pub(crate) const AUTHOR_MARK: char = '\t';
 
-/// A zone's apex in lower-case wire form. Zones are ordered by these bytes.
+/// A zone's apex in lower-case wire form, and then its view. Zones are ordered by these bytes.
 pub(crate) type Key = Box<[u8]>;
 
-pub(crate) fn key_of(apex: &Name) -> Key {
-    apex.to_lowercase().as_bytes().into()
+pub(crate) fn key_of(zone: &ZoneName) -> Key {
+    let view = zone.view().map_or("", |view| view);
+    [zone.to_lowercase().as_bytes(), view.as_bytes()].concat().into()
 }
 
-pub(crate) fn apex_of(key: &[u8]) -> NameBuf {
-    Name::split(key).map_or(Name::ROOT, |(apex, _)| apex).into()
+pub(crate) fn apex_of(key: &[u8]) -> ZoneName {
+    let (apex, view) = Name::split(key).unwrap_or((Name::ROOT, &[]));
+    ZoneName::new(
+        apex,
+        (!view.is_empty()).then(|| String::from_utf8_lossy(view).into_owned().into()),
+    )
 }
 
 pub(crate) fn encode(value: &impl Serialize, bytes: &mut Vec<u8>) {

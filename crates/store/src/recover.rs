@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use image::Image;
-use wire::NameBuf;
+use wire::ZoneName;
 
 use crate::bases::{self, BaseFiles, is_base};
 use crate::clean_stop::CleanStop;
@@ -40,7 +40,7 @@ pub struct Damage {
 
 #[derive(Clone, Debug)]
 pub struct LostZone {
-    pub apex: NameBuf,
+    pub apex: ZoneName,
     pub had_updates: bool,
 }
 

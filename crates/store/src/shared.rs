@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use parking_lot::{Condvar, MappedMutexGuard, Mutex, MutexGuard, RwLock};
-use wire::NameBuf;
+use wire::ZoneName;
 
 use crate::bases::BaseFiles;
 use crate::clean_stop::CleanStop;
@@ -40,7 +40,7 @@ pub(crate) struct Shared {
     pub(crate) group_done: Condvar,
     pub(crate) pending_files: Arc<PendingFiles>,
     /// Zones whose versions moved to other files, of which the caller has not been told.
-    pub(crate) moved: Mutex<Vec<NameBuf>>,
+    pub(crate) moved: Mutex<Vec<ZoneName>>,
     pub(crate) switches: Mutex<Vec<Switch>>,
     pub(crate) base_files: Mutex<BaseFiles>,
     pub(crate) schedule: Schedule,

@@ -1,35 +1,41 @@
 //! The public API of the store.
 
+use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use budget::Build;
 use snapshot::ZoneVersion;
-use wire::{Name, NameBuf, Serial};
+use wire::Serial;
+use wire::ZoneName;
 use zone::{Changeset, ZoneRead};
 
 use crate::bases::{self, is_base};
 use crate::checkpoint::Extra;
 use crate::disk::Disk;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::manifest::DELTA_VERSION;
 use crate::record::{Timers, apex_of, key_of};
 use crate::shared::Shared;
 use crate::state::{KeyCursor, Slot, State};
+use crate::transaction::Transaction;
 use crate::{Damage, Edit, Loader, Staged, Step, Tuning, Watch};
 
 /// A locked state folder. Dropping the last clone releases it.
 #[derive(Clone)]
-pub struct Store(Arc<Owner>);
+pub struct Store {
+    pub(crate) owner: Arc<Owner>,
+    pub(crate) transaction: Option<Arc<Transaction>>,
+}
 
-struct Owner(Shared);
+pub(crate) struct Owner(Shared);
 
 /// One zone, as last committed.
 #[derive(Clone)]
 pub struct Entry {
     /// In lower case.
-    pub apex: NameBuf,
+    pub apex: ZoneName,
     pub version: Option<ZoneVersion>,
     /// The caller's own. It outlives a damaged image.
     pub metadata: Vec<u8>,
@@ -58,11 +64,11 @@ impl Store {
     /// unasked: see [`Store::checkpoint_if_due`] and [`Store::merge_if_due`].
     pub fn open(disk: Arc<dyn Disk>, tuning: Tuning) -> Result<(Self, Vec<Damage>)> {
         let (shared, damage) = Shared::open(disk, tuning)?;
-        Ok((Self(Arc::new(Owner(shared))), damage))
+        Ok((Self { owner: Arc::new(Owner(shared)), transaction: None }, damage))
     }
 
     pub(crate) fn shared(&self) -> &Shared {
-        &self.0.0
+        &self.owner.0
     }
 
     /// Saves the timers, and makes a checkpoint if one is due. Call it about once a second. An error
@@ -73,11 +79,7 @@ impl Store {
 
     /// Moves each large zone's many changes into a delta or a new image. Call it about once a second,
     /// on a thread that may be busy for long. An error loses nothing, and a later call tries again.
-    pub fn merge_if_due(&self) -> Result<()> {
-        self.watched_merge_if_due(&|_| Box::new(Build::unwatched()))
-    }
-
-    pub fn watched_merge_if_due(&self, watch: Watch<'_>) -> Result<()> {
+    pub fn merge_if_due(&self, watch: Watch<'_>) -> Result<()> {
         self.shared().merge_if_due(watch)
     }
 
@@ -91,7 +93,7 @@ impl Store {
 
     /// The zones whose content a checkpoint, merge or load has moved to new files since the last
     /// call. Their old versions stay right, but hold on to memory and disk until they are dropped.
-    pub fn take_moved(&self) -> Vec<NameBuf> {
+    pub fn take_moved(&self) -> Vec<ZoneName> {
         std::mem::take(&mut *self.shared().moved.lock())
     }
 
@@ -101,27 +103,43 @@ impl Store {
         self.shared().preload_merged();
     }
 
-    pub fn get(&self, apex: &Name) -> Option<Entry> {
-        let apex = apex.to_lowercase();
-        let timers = self.shared().timers.lock().get(apex.as_bytes()).copied();
-        let state = self.shared().state.read();
-        Some(entry(&state, apex.as_bytes(), state.slot(apex.as_bytes())?, timers))
+    pub fn get(&self, apex: &ZoneName) -> Option<Entry> {
+        let key = key_of(apex);
+        let timers = self.shared().timers.lock().get(&key).copied();
+        let Some(transaction) = &self.transaction else {
+            return Entry::of(&self.shared().state.read(), &key, timers);
+        };
+        let edited = transaction.pending.read().entries.get(&key).cloned();
+        edited.unwrap_or_else(|| Entry::of(&transaction.start, &key, timers))
     }
 
     /// All zones as they are now, whatever is committed meanwhile.
     pub fn entries(&self) -> impl Iterator<Item = Entry> + use<> {
         let timers = self.shared().timers.lock().clone();
-        let (state, mut cursor) = (self.shared().state.read().clone(), KeyCursor::default());
-        std::iter::from_fn(move || {
-            let (key, slot) =
-                std::iter::from_fn(|| state.next(&mut cursor)).find(|(key, _)| !is_base(key))?;
+        let (state, mut edited) = match &self.transaction {
+            Some(it) => (it.start.clone(), it.pending.read().entries.clone()),
+            None => (Arc::new(self.shared().state.read().clone()), BTreeMap::new()),
+        };
+        let (mut cursor, new) =
+            (KeyCursor::default(), Vec::from_iter(edited.values_mut().flat_map(Option::take)));
+        let stored = std::iter::from_fn(move || {
+            let mut slots = std::iter::from_fn(|| state.next(&mut cursor));
+            let (key, slot) = slots.find(|(key, _)| !is_base(key) && !edited.contains_key(*key))?;
             Some(entry(&state, key, slot, timers.get(key).copied()))
-        })
+        });
+        stored.chain(new)
     }
 
     /// Makes all of `edits` durable, or none. Commits of many threads share one sync.
     pub fn commit(&self, edits: Vec<Edit>) -> Result<()> {
-        self.shared().commit(&edits)
+        let mut seen = HashSet::new();
+        if let Some(edit) = edits.iter().find(|edit| !seen.insert(&edit.apex)) {
+            return Err(Error::Twice(edit.apex.clone()));
+        }
+        match &self.transaction {
+            Some(transaction) => self.add_to_transaction(transaction, edits),
+            None => self.shared().commit(&edits),
+        }
     }
 
     /// Compiles a whole zone. A large one streams into an image of its own.
@@ -144,31 +162,31 @@ impl Store {
     }
 
     /// Takes effect at once, and is saved by the next commit or [`Store::checkpoint_if_due`].
-    pub fn set_timers(&self, apex: &Name, timers: Timers) {
+    pub fn set_timers(&self, apex: &ZoneName, timers: Timers) {
         let (key, mut waiting) = (key_of(apex), self.shared().timers.lock());
-        if self.shared().state.read().slot(&key).is_some() {
+        if self.transaction.is_none() && self.shared().state.read().slot(&key).is_some() {
             waiting.insert(key, timers);
         }
     }
 
     /// The versions that are kept, oldest first. The last is the current one.
-    pub fn history(&self, apex: &Name) -> Vec<Step> {
+    pub fn history(&self, apex: &ZoneName) -> Vec<Step> {
         self.shared().history(apex)
     }
 
     /// The changes from `serial` to the current version, if they are all kept and each raised
     /// the serial.
-    pub fn changes_since(&self, apex: &Name, serial: Serial) -> Result<Option<Vec<Changeset>>> {
+    pub fn changes_since(&self, apex: &ZoneName, serial: Serial) -> Result<Option<Vec<Changeset>>> {
         self.shared().changes_since(apex, serial)
     }
 
     /// The cause of the latest step with this serial.
-    pub fn cause_of(&self, apex: &Name, serial: Serial) -> Option<String> {
+    pub fn cause_of(&self, apex: &ZoneName, serial: Serial) -> Option<String> {
         self.shared().cause_of(apex, serial)
     }
 
     /// The sequence number of the latest step with none of these causes, or else of the oldest.
-    pub fn last_sequence(&self, apex: &Name, passed_over: &[&str]) -> Option<u64> {
+    pub fn last_sequence(&self, apex: &ZoneName, passed_over: &[&str]) -> Option<u64> {
         self.shared().last_sequence(apex, passed_over)
     }
 
@@ -176,7 +194,7 @@ impl Store {
     /// that replaced the whole zone gives `None`.
     pub fn changes_by(
         &self,
-        apex: &Name,
+        apex: &ZoneName,
         cause: &str,
         sequence: u64,
     ) -> Result<Vec<Option<Changeset>>> {
@@ -184,13 +202,15 @@ impl Store {
     }
 
     /// The zone as it was after the [`Step`] with this sequence number, if that is kept.
-    pub fn version_at(&self, apex: &Name, sequence: u64) -> Result<Option<ZoneVersion>> {
+    pub fn version_at(&self, apex: &ZoneName, sequence: u64) -> Result<Option<ZoneVersion>> {
         self.shared().version_at(apex, sequence)
     }
 
     /// The version that [`Edit::keep_base`] kept under `id`.
     pub fn base(&self, id: u128) -> Result<ZoneVersion> {
-        self.shared().base(id)
+        let pending =
+            self.transaction.as_ref().and_then(|it| it.pending.read().bases.get(&id).cloned());
+        pending.map_or_else(|| self.shared().base(id), Ok)
     }
 
     /// Drops every base that `keep` refuses, and temporary files in `bases/`. It writes only if a
@@ -226,7 +246,7 @@ impl Store {
     /// Marks the folder as holding something that no source can give back. A damaged manifest or
     /// journal then stops the start. [`Edit::has_updates`] does this by itself.
     pub fn protect(&self) -> Result<()> {
-        self.shared().protect()
+        if self.transaction.is_some() { Ok(()) } else { self.shared().protect() }
     }
 
     /// Saves the timers, stops writing and unlocks the folder. Versions can still be read.
@@ -237,6 +257,12 @@ impl Store {
     /// Takes the folder back after [`Store::release`], and reads it anew: any zone may differ.
     pub fn reacquire(&self) -> Result<Vec<Damage>> {
         self.shared().reacquire()
+    }
+}
+
+impl Entry {
+    pub(crate) fn of(state: &State, key: &[u8], timers: Option<Timers>) -> Option<Self> {
+        Some(entry(state, key, state.slot(key)?, timers))
     }
 }
 

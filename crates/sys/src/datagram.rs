@@ -98,6 +98,17 @@ impl ReturnPath {
         }
     }
 
+    /// The address that the datagram came to, if the socket reports that.
+    #[inline]
+    pub fn local(&self) -> Option<IpAddr> {
+        // SAFETY: all bytes of the union are initialised, and any bytes make either variant.
+        let (v4, v6) = unsafe { (self.control.info.v4, self.control.info.v6) };
+        (self.control_len != 0).then(|| match self.control.header.cmsg_level {
+            libc::IPPROTO_IP => v4.ipi_spec_dst.s_addr.to_ne_bytes().into(),
+            _ => v6.ipi6_addr.s6_addr.into(),
+        })
+    }
+
     /// Sends one datagram, without waiting.
     pub fn send(mut self, socket: &UdpSocket, message: &[u8]) -> io::Result<()> {
         let mut part = iovec(message.as_ptr().cast_mut(), message.len());
@@ -216,6 +227,7 @@ impl ReceiveBatch {
         self.paths[index].peer().ip()
     }
 
+    #[inline]
     pub fn return_path(&self, index: usize) -> ReturnPath {
         let header = &self.headers[..self.count][index].msg_hdr;
         let (peer_len, control_len) = (header.msg_namelen, header.msg_controllen as _);

@@ -41,6 +41,6 @@ pub use proxy::Proxy;
 pub use response::Response;
 pub use rustix::process::Signal;
 pub use scratch::{Scratch, binary, released_binary, shared, zone_text};
-pub use update::txt_update;
+pub use update::{address_update, txt_update};
 pub use veth::Veth;
 pub use wait::{DEADLINE, wait_for, wait_until};

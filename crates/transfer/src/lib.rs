@@ -12,7 +12,7 @@ mod xfr_in;
 pub mod xfr_out;
 
 pub use fair_queue::FairQueue;
-pub use notify_queue::{Delivery, NextTry, NotifyQueue};
+pub use notify_queue::{Delivery, NextTry, NotifyQueue, Recipient};
 pub use reply::{Frames, Oversized, ReplyWriter};
 pub use request::{Exchange, Failure, Request, serial_in};
 pub use timing::{Intervals, back_off};

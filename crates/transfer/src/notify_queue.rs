@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::net::SocketAddr;
 
-use wire::{Name, NameBuf};
+use wire::ZoneName;
 
 use crate::FairQueue;
 
@@ -31,15 +31,29 @@ pub enum NextTry {
     At(u32),
 }
 
+/// A secondary with views has several entries at one address, each with a key or a source of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Recipient {
+    pub address: SocketAddr,
+    /// How many entries with this address come before it.
+    pub nth: u16,
+}
+
+impl From<SocketAddr> for Recipient {
+    fn from(address: SocketAddr) -> Self {
+        Self { address, nth: 0 }
+    }
+}
+
 /// Holds at most one NOTIFY for each zone and peer, however often the zone changes. Times are
 /// seconds on a steady clock.
 pub struct NotifyQueue {
-    pending: HashMap<NameBuf, Vec<Pending>>,
-    queue: FairQueue<SocketAddr, NameBuf>,
+    pending: HashMap<ZoneName, Vec<Pending>>,
+    queue: FairQueue<Recipient, ZoneName>,
 }
 
 struct Pending {
-    peer: SocketAddr,
+    peer: Recipient,
     failures: u8,
     state: State,
 }
@@ -59,7 +73,7 @@ impl Default for NotifyQueue {
 
 impl NotifyQueue {
     /// Queues a NOTIFY. An urgent one, for a change, goes ahead of those sent at start.
-    pub fn announce(&mut self, peer: SocketAddr, apex: &Name, is_urgent: bool) {
+    pub fn announce(&mut self, peer: Recipient, apex: &ZoneName, is_urgent: bool) {
         let peers = self.pending.entry(apex.into()).or_default();
         let at = peers.iter().position(|pending| pending.peer == peer).unwrap_or_else(|| {
             peers.reserve_exact(1);
@@ -79,7 +93,7 @@ impl NotifyQueue {
     }
 
     /// Queues the zone's retransmissions that are due by `now`, and tells when the next one is.
-    pub fn resume(&mut self, apex: &Name, now: u32) -> Option<u32> {
+    pub fn resume(&mut self, apex: &ZoneName, now: u32) -> Option<u32> {
         let paused = self.pending.get_mut(apex)?.iter_mut().filter_map(|pending| {
             let State::Paused { until } = pending.state else { return None };
             if until <= now {
@@ -96,7 +110,7 @@ impl NotifyQueue {
     }
 
     /// The next NOTIFY to send now. [`NotifyQueue::finish`] must follow.
-    pub fn start(&mut self) -> Option<(SocketAddr, NameBuf)> {
+    pub fn start(&mut self) -> Option<(Recipient, ZoneName)> {
         while let Some((peer, apex)) = self.queue.start() {
             let pending =
                 self.pending.get_mut(&apex).into_iter().flatten().find(|p| p.peer == peer);
@@ -112,8 +126,8 @@ impl NotifyQueue {
 
     pub fn finish(
         &mut self,
-        peer: SocketAddr,
-        apex: &Name,
+        peer: Recipient,
+        apex: &ZoneName,
         delivery: Delivery,
         now: u32,
     ) -> NextTry {

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use wire::{Name, NameBuf};
+use wire::ZoneName;
 
 use self::round::Round;
 pub use self::round::{Findings, Method, Trigger};
@@ -51,26 +51,26 @@ pub enum Outcome {
 }
 
 pub struct RoundEnd {
-    pub apex: NameBuf,
+    pub apex: ZoneName,
     pub findings: Findings,
     /// Whether this is the end that an operator waits for.
     pub is_awaited: bool,
 }
 
 pub struct RefreshQueue<P> {
-    rounds: HashMap<NameBuf, (P, Round)>,
+    rounds: HashMap<ZoneName, (P, Round)>,
     queue: FairQueue<SocketAddr, Ticket>,
     tickets: u32,
 }
 
 /// A place in the queue, which is obsolete unless the zone's round still has its number.
 struct Ticket {
-    apex: NameBuf,
+    apex: ZoneName,
     number: u32,
 }
 
 impl<P> Attempt<P> {
-    pub fn apex(&self) -> &Name {
+    pub fn apex(&self) -> &ZoneName {
         &self.ticket.apex
     }
 }
@@ -86,7 +86,7 @@ impl<P: Primaries> RefreshQueue<P> {
     }
 
     /// Starts a round now, or after the attempt that is under way.
-    pub fn begin(&mut self, apex: &Name, settings: P, trigger: Trigger) {
+    pub fn begin(&mut self, apex: &ZoneName, settings: P, trigger: Trigger) {
         let mut round = Round::new(trigger);
         match self.rounds.get_mut(apex) {
             Some((old, current)) if current.is_under_way => {
@@ -100,7 +100,7 @@ impl<P: Primaries> RefreshQueue<P> {
     }
 
     /// Ends the zone's round. The outcome of an attempt that is under way will count for nothing.
-    pub fn cancel(&mut self, apex: &Name) {
+    pub fn cancel(&mut self, apex: &ZoneName) {
         self.rounds.remove(apex);
     }
 
@@ -149,11 +149,11 @@ impl<P: Primaries> RefreshQueue<P> {
         ends
     }
 
-    pub fn contains(&self, apex: &Name) -> bool {
+    pub fn contains(&self, apex: &ZoneName) -> bool {
         self.rounds.contains_key(apex)
     }
 
-    pub fn zones(&self) -> impl ExactSizeIterator<Item = &NameBuf> {
+    pub fn zones(&self) -> impl ExactSizeIterator<Item = &ZoneName> {
         self.rounds.keys()
     }
 
@@ -161,7 +161,7 @@ impl<P: Primaries> RefreshQueue<P> {
         self.rounds.get(&ticket.apex).is_none_or(|(_, round)| round.ticket != ticket.number)
     }
 
-    fn enqueue(&mut self, apex: NameBuf, settings: P, mut round: Round) {
+    fn enqueue(&mut self, apex: ZoneName, settings: P, mut round: Round) {
         let Some(peer) = settings.address(round.primary(settings.count())) else { return };
         self.tickets = self.tickets.wrapping_add(1);
         (round.ticket, round.is_under_way) = (self.tickets, false);

@@ -1,9 +1,11 @@
 //! Names and types as text, and serials as numbers, in configs and JSON.
 
+use std::str::FromStr;
+
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Name, NameBuf, Rtype, Serial};
+use crate::{Name, NameBuf, NameError, Rtype, Serial, ZoneName};
 
 impl Serialize for Name {
     fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
@@ -17,11 +19,29 @@ impl Serialize for NameBuf {
     }
 }
 
+impl Serialize for ZoneName {
+    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.collect_str(self)
+    }
+}
+
 impl<'de> Deserialize<'de> for NameBuf {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let text = String::deserialize(from)?;
-        text.parse().map_err(|error| Error::custom(format!("`{text}` is no domain name: {error}")))
+        parse_name(from)
     }
+}
+
+impl<'de> Deserialize<'de> for ZoneName {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        parse_name(from)
+    }
+}
+
+fn parse_name<'de, D: Deserializer<'de>, T: FromStr<Err = NameError>>(
+    from: D,
+) -> Result<T, D::Error> {
+    let text = String::deserialize(from)?;
+    text.parse().map_err(|error| Error::custom(format!("`{text}` is no domain name: {error}")))
 }
 
 impl Serialize for Rtype {

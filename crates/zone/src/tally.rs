@@ -6,6 +6,7 @@ use wire::{Name, rdata};
 use xxhash_rust::xxh3::{xxh3_64_with_seed, xxh3_128_with_seed};
 
 use crate::Node;
+use crate::ZoneRead;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Tally {
@@ -17,6 +18,14 @@ pub struct Tally {
 }
 
 impl Tally {
+    pub fn of_zone(zone: &dyn ZoneRead) -> Self {
+        let (mut tally, mut nodes) = (Self::default(), zone.nodes());
+        while let Some(node) = nodes.next() {
+            tally += Self::of(node);
+        }
+        tally
+    }
+
     #[inline]
     pub fn of(node: Node<'_>) -> Self {
         node.owner.with_lowercase(|owner| Self::under(owner, node))

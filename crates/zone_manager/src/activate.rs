@@ -3,10 +3,10 @@
 
 use std::sync::Arc;
 
-use config::ZoneSettings;
+use config::{ChildDs, ZoneSettings};
 use dnssec::TrustAnchor;
 use transfer::refresh_queue::Trigger;
-use wire::{Name, NameBuf};
+use wire::ZoneName;
 
 use crate::manager::ZoneManager;
 use crate::metadata::StoredZone;
@@ -14,6 +14,7 @@ use crate::proposal::Rejected;
 use crate::registry::catalog_work::CatalogChanges;
 use crate::registry::event::Event;
 use crate::registry::refreshes::Resync;
+use crate::registry::related::DerivedWork;
 use crate::registry::{Registry, SourceProblem};
 
 /// A NOTIFY may have come while the daemon was stopped. So every zone is checked soon after a
@@ -30,6 +31,7 @@ impl ZoneManager {
             it.is_secondary()
                 || it.dnssec.is_some()
                 || it.generates_zonemd()
+                || it.has_derived_sets()
                 || !it.trust_anchors.is_empty()
         });
         zones.append(&mut self.registry.write().stored_with_timers);
@@ -47,7 +49,7 @@ impl ZoneManager {
             self.set_zone_timers(&apex, &config.settings, &stored, Some(latest));
         }
         let is_waiting =
-            |apex: &NameBuf| self.activity(apex, |it| it.due(Event::Refresh)).is_none();
+            |apex: &ZoneName| self.activity(apex, |it| it.due(Event::Refresh)).is_none();
         let mut unstored = self.zones_with(ZoneSettings::is_secondary);
         unstored.retain(is_waiting);
         let notifying = self.zones_where(|config| !config.settings.notify.is_empty());
@@ -109,7 +111,7 @@ impl ZoneManager {
 
     /// Serves zones that are new or have other settings. It waits for changes that began under the
     /// old settings.
-    pub(crate) fn activate(&self, zones: &[NameBuf]) {
+    pub(crate) fn activate(&self, zones: &[ZoneName]) {
         self.zone_locks.in_batches(zones.iter().map(|apex| (apex.clone(), ())), |batch| {
             let zones: Vec<_> =
                 batch.into_iter().flat_map(|(it, ())| self.read_locked(it)).collect();
@@ -124,6 +126,7 @@ impl ZoneManager {
                     registry.notifies.announce(zone.apex(), settings, false);
                     registry.add_catalog_work_soon(zone.apex(), CatalogChanges::All, now);
                     registry.tell_producers(zone.apex(), now);
+                    registry.tell_followers(zone.apex(), now);
                 }
             });
         });
@@ -132,7 +135,7 @@ impl ZoneManager {
     /// A secondary that has no refresh ahead of it gets one at once, or by the time `at_start`.
     fn set_zone_timers(
         &self,
-        apex: &Name,
+        apex: &ZoneName,
         settings: &ZoneSettings,
         stored: &StoredZone,
         at_start: Option<u32>,
@@ -140,7 +143,8 @@ impl ZoneManager {
         let (is_start, refresh_by) = (at_start.is_some(), at_start.unwrap_or(0));
         let StoredZone { version, metadata, .. } = stored;
         self.watch_aliases(apex, &metadata.extras.aliases, version.as_ref(), false);
-        let survey = version.as_ref().and_then(|version| self.survey_if_unknown(version, metadata));
+        let survey =
+            version.as_ref().and_then(|version| self.survey_if_unknown(apex, version, metadata));
         let anchor_fault = version.as_ref().and_then(|version| {
             let fault = TrustAnchor::check(&settings.trust_anchors, version, None).err()?;
             let what =
@@ -153,6 +157,18 @@ impl ZoneManager {
             if stored.has_outdated_zonemd(settings) {
                 registry.schedule(apex, Event::Resign, 0);
             }
+            if !is_start && (settings.has_derived_sets() || metadata.extras.has_derived_sets) {
+                registry.add_derived_work(apex, DerivedWork::whole(), self.steady_time());
+            }
+            let has_views = !settings.view_files.is_empty() || !metadata.extras.views.is_empty();
+            if has_views && !is_start {
+                registry.schedule(apex, Event::Derive, self.steady_time() + 1);
+            }
+            registry.set_timer(
+                apex,
+                Event::ScanCds,
+                (settings.child_ds == ChildDs::Cds).then_some(0),
+            );
             if settings.is_secondary() {
                 self.set_secondary_timers(registry, apex, settings, stored, refresh_by);
             } else {
@@ -186,7 +202,7 @@ impl ZoneManager {
     fn set_secondary_timers(
         &self,
         registry: &mut Registry,
-        apex: &Name,
+        apex: &ZoneName,
         settings: &ZoneSettings,
         stored: &StoredZone,
         refresh_by: u32,
@@ -205,7 +221,8 @@ impl ZoneManager {
         }) else {
             return;
         };
-        let due = stored.version.as_ref().map(|it| self.resume_timers(it, settings, stored.timers));
+        let due =
+            stored.version.as_ref().map(|it| self.resume_timers(apex, it, settings, stored.timers));
         if let Some((_, expire_at)) = due.filter(|_| !has_expiry) {
             registry.update(apex, |zone| zone.is_expired = expire_at <= self.steady_time());
             registry.set_timer(apex, Event::Expire, Some(expire_at));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use parking_lot::MutexGuard;
-use wire::NameBuf;
+use wire::ZoneName;
 
 use crate::commit::{Action, BatchMode};
 use crate::files::Rescan;
@@ -17,7 +17,7 @@ use crate::zone_config::ZoneConfig;
 
 /// A zone to put in the registry, or to give other settings.
 pub(crate) struct NewZone {
-    pub(crate) apex: NameBuf,
+    pub(crate) apex: ZoneName,
     pub(crate) config: Arc<ZoneConfig>,
     pub(crate) listed_in: ListedIn,
 }

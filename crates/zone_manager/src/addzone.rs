@@ -6,7 +6,7 @@ use std::sync::Arc;
 use config::{CatalogRole, Config, ZoneSettings};
 use diagnostic::Diagnostic;
 use parking_lot::MutexGuard;
-use wire::{Name, NameBuf};
+use wire::ZoneName;
 
 use crate::addition::NewZone;
 use crate::api_metadata::Metadata;
@@ -22,7 +22,7 @@ use crate::zone_config::{ConfigKind, ZoneConfig, ZoneConfigs, pattern_of};
 
 impl ZoneManager {
     /// Adding a zone again that has never loaded tries its file again.
-    pub fn add_zones(&self, zones: Vec<(NameBuf, String)>) -> Report {
+    pub fn add_zones(&self, zones: Vec<(ZoneName, String)>) -> Report {
         self.add_or_change(zones, Verdict::Added, |apex| match self.zone_config(apex) {
             Some(config)
                 if config.kind != ConfigKind::Added || !self.has_failed_to_load(apex, &config) =>
@@ -36,17 +36,17 @@ impl ZoneManager {
         })
     }
 
-    pub fn change_zone(&self, apex: NameBuf, pattern: String) -> Report {
+    pub fn change_zone(&self, apex: ZoneName, pattern: String) -> Report {
         self.add_or_change(vec![(apex, pattern)], Verdict::Reconfigured, |apex| {
             self.ensure_added(apex)
         })
     }
 
-    pub fn delete_zones(&self, zones: Vec<NameBuf>) -> Report {
+    pub fn delete_zones(&self, zones: Vec<ZoneName>) -> Report {
         self.delete_named(zones, self.naming.lock())
     }
 
-    pub(crate) fn delete_named(&self, zones: Vec<NameBuf>, naming: MutexGuard<'_, ()>) -> Report {
+    pub(crate) fn delete_named(&self, zones: Vec<ZoneName>, naming: MutexGuard<'_, ()>) -> Report {
         let mut report = Report::default();
         let (mut leaving, mut members, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         for apex in zones.into_iter().filter(|apex| seen.insert(apex.clone())) {
@@ -69,9 +69,9 @@ impl ZoneManager {
 
     fn add_or_change(
         &self,
-        zones: Vec<(NameBuf, String)>,
+        zones: Vec<(ZoneName, String)>,
         verdict: Verdict,
-        allows: impl Fn(&Name) -> Result<(), Diagnostic>,
+        allows: impl Fn(&ZoneName) -> Result<(), Diagnostic>,
     ) -> Report {
         let (naming, config) = (self.naming.lock(), self.config());
         let (mut report, mut configs) = (Report::default(), ZoneConfigs::new(ConfigKind::Added));
@@ -130,7 +130,7 @@ impl ZoneManager {
         report.logged()
     }
 
-    fn ensure_keys_stay(&self, apex: &Name, new: &ZoneConfig) -> Result<(), Diagnostic> {
+    fn ensure_keys_stay(&self, apex: &ZoneName, new: &ZoneConfig) -> Result<(), Diagnostic> {
         let folder =
             |settings: &ZoneSettings| settings.dnssec.as_ref().map(|it| self.config().key_dir(it));
         match self.settings(apex).and_then(|it| folder(&it)).zip(folder(&new.settings)) {
@@ -148,15 +148,15 @@ impl ZoneManager {
         }
     }
 
-    fn has_failed_to_load(&self, apex: &Name, config: &ZoneConfig) -> bool {
+    fn has_failed_to_load(&self, apex: &ZoneName, config: &ZoneConfig) -> bool {
         !config.settings.is_secondary() && !self.has_loaded(apex)
     }
 
-    fn is_consumer(&self, apex: &Name) -> bool {
+    fn is_consumer(&self, apex: &ZoneName) -> bool {
         self.zone_config(apex).is_some_and(|config| config.catalog(CatalogRole::Consumer).is_some())
     }
 
-    fn ensure_added(&self, apex: &Name) -> Result<(), Diagnostic> {
+    fn ensure_added(&self, apex: &ZoneName) -> Result<(), Diagnostic> {
         let config = self
             .zone_config(apex)
             .ok_or_else(|| Diagnostic::error(ZoneError::Unknown.to_string(), ""))?;
@@ -172,7 +172,7 @@ impl ZoneManager {
     /// For a zone that changes its account, or returns after another may have taken a key's name.
     pub(crate) fn ensure_keys_are_own(&self, zone: &ApiZone) -> Result<(), ZoneError> {
         let (keys, metadata) = (self.tsig_keys.load(), Metadata::read(&zone.metadata)?);
-        let is_foreign = |name: &&NameBuf| {
+        let is_foreign = |name: &&wire::NameBuf| {
             keys.get(*name).is_some_and(|it| {
                 !it.stored.account.is_empty() && it.stored.account != zone.account
             })
@@ -190,7 +190,7 @@ impl ZoneManager {
     }
 
     /// Serves a deleted zone again, as an added zone with the settings that it had.
-    pub fn restore(&self, apex: &Name) -> Report {
+    pub fn restore(&self, apex: &ZoneName) -> Report {
         let (naming, mut restored) = (self.naming.lock(), None);
         let committed = self.commit(apex, |zone| {
             let (digest, mut metadata) = deleted_content(zone)?;

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use config::ZoneSettings;
 use snapshot::ZoneVersion;
-use wire::{Name, NameBuf, Record, RecordRef};
+use wire::ZoneName;
+use wire::{NameBuf, Record, RecordRef};
 use zone::{Node, ZoneRead};
 
 use crate::alias::{ADDRESS_TYPES, AddressSet, addresses_at, alias_at, target_of};
@@ -43,7 +44,7 @@ impl ZoneManager {
     /// that `has_changed` is stale until each new target is resolved.
     pub(crate) fn watch_aliases(
         &self,
-        apex: &Name,
+        apex: &ZoneName,
         owners: &[NameBuf],
         version: Option<&ZoneVersion>,
         has_changed: bool,
@@ -68,7 +69,12 @@ impl ZoneManager {
 
 impl Registry {
     /// Has the zone's state name the first of its `targets` that has a problem.
-    pub(crate) fn report_aliases(&mut self, apex: &Name, targets: &[NameBuf], is_waiting: bool) {
+    pub(crate) fn report_aliases(
+        &mut self,
+        apex: &ZoneName,
+        targets: &[NameBuf],
+        is_waiting: bool,
+    ) {
         let problem = targets.iter().find_map(|name| {
             let target = self.aliases.target(name)?;
             let has_none =

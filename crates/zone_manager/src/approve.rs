@@ -1,7 +1,7 @@
 //! The verb `approve`, for held versions and held removals.
 
 use foldhash::HashSet;
-use wire::Name;
+use wire::ZoneName;
 
 use crate::commit::Action;
 use crate::error::ZoneError;
@@ -12,13 +12,13 @@ use crate::report::{Outcome, Report, Verdict};
 
 impl ZoneManager {
     /// Carries out what is held of one zone, or of all.
-    pub fn approve(&self, apex: Option<&Name>) -> Report {
+    pub fn approve(&self, apex: Option<&ZoneName>) -> Report {
         if apex.is_none() && self.signer_time().jump.is_some() {
             self.clock_watch.lock().accept(self.signing_time(), self.steady_time());
             self.reload_keys(&[]);
         }
         let mut leaving = self.held_removals();
-        leaving.retain(|zone| apex.is_none_or(|apex| **zone == *apex));
+        leaving.retain(|zone| apex.is_none_or(|apex| zone == apex));
         let mut report = Report::default();
         if !leaving.is_empty() {
             // The scan looks again, so that a zone which has come back stays.
@@ -46,7 +46,7 @@ impl ZoneManager {
     }
 
     /// Of several things that are held, it carries out the one that the zone's state names.
-    fn approve_zone(&self, apex: &Name) -> Report {
+    fn approve_zone(&self, apex: &ZoneName) -> Report {
         if self.activity(apex, |zone| zone.own_held.as_ref().map(drop)).is_some() {
             return self.approve_own_version(apex);
         }
@@ -56,7 +56,7 @@ impl ZoneManager {
         }
     }
 
-    fn approve_own_version(&self, apex: &Name) -> Report {
+    fn approve_own_version(&self, apex: &ZoneName) -> Report {
         let mut order = None;
         let committed = self.commit(apex, |_| {
             let held = self.registry.write().update(apex, |zone| zone.own_held.take()).flatten();
@@ -79,7 +79,7 @@ impl ZoneManager {
     }
 
     /// If so, the held version may be a cut file that has been mended since.
-    fn has_held_file_changed(&self, apex: &Name) -> bool {
+    fn has_held_file_changed(&self, apex: &ZoneName) -> bool {
         let cause =
             self.activity(apex, |it| Some(it.held()?.proposal.lock().as_ref()?.cause.clone()));
         let Some(Cause::File(file)) = cause else { return false };
@@ -87,7 +87,7 @@ impl ZoneManager {
         path.is_some_and(|path| file.read.stamps.is_some() && !self.is_fresh(&file.read, &path))
     }
 
-    fn approve_version(&self, apex: &Name) -> Report {
+    fn approve_version(&self, apex: &ZoneName) -> Report {
         if self.has_held_file_changed(apex) {
             return self.reload_zones(&[apex.into()], Rescan::Changes);
         }

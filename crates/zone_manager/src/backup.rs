@@ -13,6 +13,7 @@ use std::path::{Path, PathBuf};
 use config::Config;
 use dnssec::KeyFolder;
 use serde::Serialize;
+use wire::ZoneName;
 use wire::{Name, NameBuf, Rrsig, Rtype};
 use zone::ZoneRead;
 
@@ -66,7 +67,7 @@ impl ZoneManager {
         for (apex, folder, tag) in signers {
             let ending = format!("+{tag:05}.private");
             let mut files =
-                saved.get(&folder).and_then(|zones| zones.get(&apex)).into_iter().flatten();
+                saved.get(&folder).and_then(|zones| zones.get(apex.name())).into_iter().flatten();
             if !files.any(|path| path.to_string_lossy().ends_with(&ending)) {
                 gaps.missing_keys.push(format!("key {tag} of `{apex}` in {}", folder.display()));
             }
@@ -75,7 +76,7 @@ impl ZoneManager {
     }
 
     /// Each key that has signed the apex of a zone that is signed here, with its folder.
-    fn signing_key_tags(&self, config: &Config) -> Vec<(NameBuf, PathBuf, u16)> {
+    fn signing_key_tags(&self, config: &Config) -> Vec<(ZoneName, PathBuf, u16)> {
         let mut keys = Vec::new();
         for (apex, zone) in self.zones_where(|zone| zone.settings.dnssec.is_some()) {
             let node = self.served(&apex).and_then(|version| version.node(&apex));

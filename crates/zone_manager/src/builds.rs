@@ -6,7 +6,7 @@ use std::sync::Arc;
 use budget::{Budget, Build, Progress};
 use parking_lot::Mutex;
 use serde::Serialize;
-use wire::{Name, NameBuf};
+use wire::ZoneName;
 
 /// It is the caller's, so that the loads of a start can be watched before there is a manager.
 #[derive(Clone, Default)]
@@ -14,7 +14,7 @@ pub struct Builds(Arc<Mutex<Vec<Entry>>>);
 
 struct Entry {
     /// Absent for a file that has not yet shown which zone it holds, and for many files at once.
-    zone: Option<NameBuf>,
+    zone: Option<ZoneName>,
     task: BuildTask,
     build: Arc<Build>,
 }
@@ -40,43 +40,43 @@ pub struct BuildProgress {
 pub struct ListedBuild(Option<(Builds, Arc<Build>)>);
 
 impl Builds {
-    pub(crate) fn begin(&self, zone: Option<&Name>, task: BuildTask) -> ListedBuild {
+    pub(crate) fn begin(&self, zone: Option<&ZoneName>, task: BuildTask) -> ListedBuild {
         let build = Arc::new(Build::new(Budget::of_process()));
-        self.0.lock().push(Entry { zone: zone.map(NameBuf::from), task, build: build.clone() });
+        self.0.lock().push(Entry { zone: zone.map(ZoneName::from), task, build: build.clone() });
         ListedBuild(Some((self.clone(), build)))
     }
 
     pub(crate) fn begin_if(
         &self,
         is_long: bool,
-        zone: Option<&Name>,
+        zone: Option<&ZoneName>,
         task: BuildTask,
     ) -> ListedBuild {
         if is_long { self.begin(zone, task) } else { ListedBuild(None) }
     }
 
     /// Each build's zone and progress, the latest last.
-    pub fn all(&self) -> Vec<(Option<NameBuf>, BuildProgress)> {
+    pub fn all(&self) -> Vec<(Option<ZoneName>, BuildProgress)> {
         self.0.lock().iter().filter_map(|it| Some((it.zone.clone(), it.progress()?))).collect()
     }
 
     /// Without a zone, that of the files which are being read. A merge goes on through other work,
     /// and shows only when that has ended.
-    pub fn progress_of(&self, zone: Option<&Name>) -> Option<BuildProgress> {
+    pub fn progress_of(&self, zone: Option<&ZoneName>) -> Option<BuildProgress> {
         let entries = self.0.lock();
-        let ours = entries.iter().filter(|entry| entry.zone.as_deref() == zone);
+        let ours = entries.iter().filter(|entry| entry.zone.as_ref() == zone);
         ours.filter_map(Entry::progress).max_by_key(|it| it.task != BuildTask::Merge)
     }
 
     /// Interrupts the builds of one zone or of all, and names their zones.
-    pub fn interrupt(&self, zone: Option<&Name>) -> Vec<NameBuf> {
+    pub fn interrupt(&self, zone: Option<&ZoneName>) -> Vec<ZoneName> {
         let entries = self.0.lock();
-        let chosen = entries.iter().filter(|it| zone.is_none() || it.zone.as_deref() == zone);
+        let chosen = entries.iter().filter(|it| zone.is_none() || it.zone.as_ref() == zone);
         let mut zones = Vec::from_iter(chosen.filter_map(|entry| {
             entry.build.interrupt();
             entry.zone.clone()
         }));
-        zones.sort_unstable_by(|a, b| a.canonical_cmp(b));
+        zones.sort_unstable_by(ZoneName::listing_cmp);
         zones.dedup();
         zones
     }

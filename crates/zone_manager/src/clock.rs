@@ -27,7 +27,7 @@ pub(crate) struct SignerTime {
     pub(crate) jump: Option<i64>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct ClockWatch {
     /// Unix time less steady time.
     trusted_offset: Option<i64>,

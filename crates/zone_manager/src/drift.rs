@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use snapshot::ZoneVersion;
-use wire::{Name, NameBuf, Record, Rtype};
+use wire::ZoneName;
+use wire::{NameBuf, Record, Rtype};
 use zone::{Changeset, SetKey, ZoneRead};
 
 use crate::alias::without_addresses;
@@ -13,7 +14,7 @@ use crate::rrsets::{set, sets_of};
 
 #[derive(Serialize, Deserialize)]
 pub struct Drift {
-    pub zone: NameBuf,
+    pub zone: ZoneName,
     pub sets: Vec<DriftedSet>,
 }
 
@@ -29,7 +30,7 @@ pub struct DriftedSet {
 
 impl ZoneManager {
     /// The zones that differ from their files as those were last read or written.
-    pub fn drift(&self, zone: Option<&Name>) -> Result<Vec<Drift>, ZoneError> {
+    pub fn drift(&self, zone: Option<&ZoneName>) -> Result<Vec<Drift>, ZoneError> {
         let zones = match zone {
             Some(apex) => self.content(apex).map(|_| vec![apex.into()])?,
             None => self.sorted_zones(),
@@ -42,7 +43,7 @@ impl ZoneManager {
         Ok(drifts)
     }
 
-    fn drifted_sets(&self, apex: &Name) -> Result<Vec<DriftedSet>, ZoneError> {
+    fn drifted_sets(&self, apex: &ZoneName) -> Result<Vec<DriftedSet>, ZoneError> {
         let zone = self.lock_zone(apex)?;
         let (bases, mark) = (&zone.stored.metadata.bases, self.mark_of_zone_file(&zone));
         let base = bases.iter().rfind(|base| base.mark == mark).or(bases.first());
@@ -52,11 +53,13 @@ impl ZoneManager {
         };
         let has_aliases = self.resolves_aliases(settings);
         let versions = [self.open_merge_base(base)?, served.clone()];
+        let derived = self.derived_sets(&zone);
         drop(zone);
         let [file, served] = versions.each_ref().map(|it| plain(it, has_aliases));
+        let served = derived.remove_from(served);
         let mut sets = sets_of(Changeset::between(&&*file, &&*served));
         if file.soa().zip(served.soa()).is_some_and(|(a, b)| serial::differ_otherwise(&a, &b)) {
-            sets.push((apex.into(), SetKey::data(Rtype::SOA)));
+            sets.push((apex.name().into(), SetKey::data(Rtype::SOA)));
         }
         sets.sort_unstable_by(|a, b| a.0.canonical_cmp(&b.0).then(a.1.cmp(&b.1)));
         let lines =

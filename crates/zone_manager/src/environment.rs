@@ -13,6 +13,7 @@ use crate::builds::Builds;
 use crate::commands::{Commands, SystemCommands};
 use crate::keystore::{KeyFolders, KeyStore};
 
+#[derive(Clone)]
 pub struct Environment {
     pub clock: Arc<dyn Clock>,
     pub files: Arc<dyn ZoneFiles>,

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use diagnostic::{Diagnostic, Diagnostics};
-use wire::NameBuf;
+use wire::ZoneName;
 use zone::Finding;
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -45,7 +45,7 @@ pub enum ZoneError {
         "what the state folder holds about the zone `{0}` cannot be decoded, so nothing was \
          changed; run the zonecast that wrote it, or restore a backup"
     )]
-    BadMetadata(NameBuf),
+    BadMetadata(ZoneName),
     #[error("an internal error stopped the work on the zone; please report the panic in the log")]
     Panicked,
 }

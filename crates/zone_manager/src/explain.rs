@@ -4,11 +4,15 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use snapshot::ZoneVersion;
+use wire::ViewName;
+use wire::ZoneName;
 use wire::{Name, NameArray, NameBuf, Record, Rtype, Serial};
 use zone::{Changeset, SetKey, ZoneRead};
 
 use crate::alias::ADDRESS_TYPES;
+use crate::derived_sets::DerivedSets;
 use crate::files::read::ZoneFile;
+use crate::layer::{self, Layer, Part};
 use crate::manager::ZoneManager;
 use crate::proposal::Cause;
 use crate::rrsets::is_plain_data;
@@ -37,6 +41,12 @@ pub enum SourceKind {
     Primary,
     Signer,
     Alias,
+    /// The file by which the client's view changes the zone.
+    View,
+    /// An address in a zone of `reverse-from`.
+    Reverse,
+    /// The child zone, by `child-ds`.
+    Child,
     /// The records of a catalog that we produce, or of a state folder that is served alone.
     Daemon,
 }
@@ -49,6 +59,8 @@ pub struct ChangeSource {
     pub author: Option<String>,
 }
 
+type FileWithLines = (zone::Zone, Vec<zonefile::SourceFile>);
+
 /// What is known of one zone's past.
 pub struct ZoneSources {
     version: ZoneVersion,
@@ -58,18 +70,25 @@ pub struct ZoneSources {
     has_aliases: bool,
     path: Option<String>,
     loaded: Option<(zone::Zone, Vec<zonefile::SourceFile>)>,
+    derived: DerivedSets,
+    /// The layer of the client's view, and its file.
+    view: Option<(Layer, Option<FileWithLines>)>,
     /// Newest first.
     changes: Vec<(ChangeSource, Changeset)>,
 }
 
 impl ZoneManager {
     /// Reads the zone's file and history.
-    pub fn sources_of(&self, apex: &Name) -> Option<ZoneSources> {
+    pub fn sources_of(&self, apex: &ZoneName, view: Option<&ViewName>) -> Option<ZoneSources> {
         let zone = self.lock_zone(apex).ok()?;
-        let (config, version) = (zone.config().ok()?.clone(), zone.version().ok()?.clone());
+        let (config, version) = (zone.config().ok()?.clone(), self.content_in(apex, view).ok()?);
         let (settings, metadata) = (&config.settings, zone.stored.metadata.clone());
         let changes = self.changes_in_history(apex);
+        let derived = self.derived_sets(&zone);
         drop(zone);
+        let view = view.map(|it| {
+            (Layer::open(&self.store, layer::of_view(apex, it)), self.served_view_file(apex, it))
+        });
         let file = ZoneFile::of(apex, &config, metadata.listed_in.clone());
         let kind = match &file {
             _ if settings.is_secondary() => SourceKind::Primary,
@@ -91,13 +110,15 @@ impl ZoneManager {
             has_aliases: self.resolves_aliases(settings),
             path: file.map(|file| file.path.display().to_string()),
             loaded: loaded.and_then(|it| Some((it.zone.ok()?, it.files))),
+            derived,
+            view,
             changes,
             version,
         })
     }
 
     /// The caller holds the zone's lock, so that the steps and their changes stay in line.
-    fn changes_in_history(&self, apex: &Name) -> Vec<(ChangeSource, Changeset)> {
+    fn changes_in_history(&self, apex: &ZoneName) -> Vec<(ChangeSource, Changeset)> {
         let (steps, mut changes) = (self.store.history(apex), Vec::new());
         let causes = BTreeSet::from_iter(steps.iter().map(|step| &*step.cause));
         for cause in causes.into_iter().filter(|&cause| cause != Cause::Signer.word()) {
@@ -124,13 +145,25 @@ impl ZoneSources {
         }
         // The serial of the file's SOA need not be the served one.
         let rdata = (rtype != Rtype::SOA).then_some(&*record.rdata);
-        let place = self.loaded.as_ref().and_then(|(zone, files)| {
+        let place_in = |(zone, files): &(zone::Zone, Vec<zonefile::SourceFile>)| {
             let place = Some(zone.place(node, key, rdata)).filter(|it| it.line != 0)?;
             Some((files.get(place.file as usize)?.path.display().to_string(), place.line))
-        });
-        let is_key = matches!(rtype, Rtype::DNSKEY | Rtype::CDS | Rtype::CDNSKEY)
-            && node == self.version.apex()
-            && place.is_none();
+        };
+        if let Some((layer, loaded)) = &self.view
+            && layer
+                .get(node, Part::ViewFile)
+                .is_some_and(|it| it.records.iter().any(|it| it.rtype == rtype))
+        {
+            let (file, line) = loaded.as_ref().and_then(place_in).unzip();
+            return RecordSource { kind: SourceKind::View, file, line, change: None };
+        }
+        if self.derived.is_derived(node, rtype) {
+            let kind = if rtype == Rtype::DS { SourceKind::Child } else { SourceKind::Reverse };
+            return RecordSource { kind, ..RecordSource::default() };
+        }
+        let place = self.loaded.as_ref().and_then(place_in);
+        let is_key =
+            dnssec::KEY_TYPES.contains(&rtype) && node == self.version.apex() && place.is_none();
         if self.is_signed_here && (is_key || !is_plain_data(&(node.into(), key))) {
             return RecordSource { kind: SourceKind::Signer, ..RecordSource::default() };
         }

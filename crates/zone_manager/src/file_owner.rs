@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use diagnostic::Diagnostic;
-use wire::{Name, NameBuf, Serial};
+use wire::Serial;
+use wire::ZoneName;
 use zone::ZoneRead;
 
 use crate::manager::ZoneManager;
@@ -20,7 +21,7 @@ impl ZoneManager {
     pub(crate) fn ensure_own_file(
         &self,
         path: &Path,
-        apex: &Name,
+        apex: &ZoneName,
         is_loaded: bool,
     ) -> Result<(), Diagnostic> {
         // What we wrote has absolute names, so it can serve no other zone.
@@ -71,7 +72,7 @@ impl ZoneManager {
     }
 
     /// Whether the file begins with the zone's SOA, or has nothing to lose.
-    pub(crate) fn holds_zone(&self, path: &Path, apex: &Name) -> bool {
+    pub(crate) fn holds_zone(&self, path: &Path, apex: &ZoneName) -> bool {
         let mut head = match self.environment.files.head(path, HEAD_LEN) {
             Ok(head) => head,
             Err(error) => return error.kind() == std::io::ErrorKind::NotFound,
@@ -90,12 +91,12 @@ impl ZoneManager {
             || parsed.zone.ok().or(parsed.partial).is_some_and(|zone| zone.soa().is_some())
     }
 
-    fn other_user(&self, path: &Path, apex: &Name) -> Option<NameBuf> {
+    fn other_user(&self, path: &Path, apex: &ZoneName) -> Option<ZoneName> {
         let stamp = |path: &Path| self.environment.files.info(path).ok().map(|file| file.stamp);
         let (ours, shared) = (stamp(path)?, self.shared_files());
         // Inode numbers repeat across file systems.
         let is_other =
-            |(zone, path): &&(NameBuf, PathBuf)| **zone != *apex && stamp(path) == Some(ours);
+            |(zone, path): &&(ZoneName, PathBuf)| zone != apex && stamp(path) == Some(ours);
         shared.get(&ours.inode)?.iter().find(is_other).map(|(zone, _)| zone.clone())
     }
 

@@ -44,7 +44,7 @@ fn describe_head(entry: &Entry, out: &mut String) -> fmt::Result {
 
 /// Shows each version by how it differs from the one before, and the first one whole.
 fn describe_history(store: &Store, entry: &Entry, out: &mut String) -> fmt::Result {
-    let apex = &*entry.apex;
+    let apex = &entry.apex;
     let mut versions = Vec::new();
     for step in store.history(apex) {
         let version = store.version_at(apex, step.sequence).unwrap().unwrap();

@@ -2,14 +2,14 @@
 
 use diagnostic::Diagnostic;
 use dnssec::Role;
-use wire::Name;
+use wire::ZoneName;
 
 use crate::manager::ZoneManager;
 use crate::proposal::{KeyOrder, SigningOrder};
 use crate::report::{Outcome, Report, Verdict};
 
 impl ZoneManager {
-    pub fn rollover(&self, apex: &Name, role: Role, is_emergency: bool) -> Report {
+    pub fn rollover(&self, apex: &ZoneName, role: Role, is_emergency: bool) -> Report {
         let mut outcome =
             self.order_keys(apex, KeyOrder::Rollover { role, is_emergency }, Verdict::Rolling);
         if is_emergency && outcome.verdict.is_ok() {
@@ -18,14 +18,14 @@ impl ZoneManager {
         self.after_order(apex, outcome)
     }
 
-    pub fn report_ds(&self, apex: &Name, tag: u16, is_gone: bool) -> Report {
+    pub fn report_ds(&self, apex: &ZoneName, tag: u16, is_gone: bool) -> Report {
         self.after_order(
             apex,
             self.order_keys(apex, KeyOrder::ReportDs { tag, is_gone }, Verdict::Noted),
         )
     }
 
-    fn order_keys(&self, apex: &Name, order: KeyOrder, verdict: Verdict) -> Outcome {
+    fn order_keys(&self, apex: &ZoneName, order: KeyOrder, verdict: Verdict) -> Outcome {
         let has_table = self.settings(apex).is_some_and(|it| it.dnssec.is_some());
         if !has_table || self.metadata(apex).signing.renewal().is_none() {
             return self.refusal(

@@ -4,7 +4,8 @@ use config::ZoneSettings;
 use dnssec::{Dnskey, Key, Presence, ResponseEnd, Role, Time};
 use kasp::{Action, KeyReport, PlannedStep, Situation, Wait};
 use serde::{Deserialize, Serialize};
-use wire::{Name, NameBuf, Serial};
+use wire::Serial;
+use wire::ZoneName;
 use zone::ZoneRead;
 
 use crate::commit::signing_keys::location_of_keys;
@@ -50,7 +51,7 @@ pub struct KeyLine {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct KeyPlan {
-    pub zone: NameBuf,
+    pub zone: ZoneName,
     pub policy: Option<String>,
     pub steps: Vec<PlanLine>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -71,7 +72,7 @@ pub struct PlanLine {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ZoneDs {
-    pub zone: NameBuf,
+    pub zone: ZoneName,
     pub ds: Vec<DsLine>,
 }
 
@@ -131,7 +132,7 @@ impl KeyLine {
 
 impl KeyPlan {
     pub fn of(
-        zone: &Name,
+        zone: &ZoneName,
         states: &kasp::KeyStates,
         at: &Situation<'_>,
         settings: &ZoneSettings,
@@ -175,7 +176,7 @@ impl PlanLine {
 }
 
 impl ZoneManager {
-    pub fn key_plan(&self, apex: &Name, until: Time) -> Result<KeyPlan, ZoneError> {
+    pub fn key_plan(&self, apex: &ZoneName, until: Time) -> Result<KeyPlan, ZoneError> {
         let (settings, config) = (self.settings(apex).ok_or(ZoneError::Unknown)?, self.config());
         let ZoneMetadata { provenance, signing, .. } = self.stored(apex)?.metadata;
         let signed = settings
@@ -201,17 +202,17 @@ impl ZoneManager {
     }
 
     /// The DS records of one zone, or of all that we sign.
-    pub fn ds_records(&self, zone: Option<&Name>) -> Result<Vec<ZoneDs>, ZoneError> {
+    pub fn ds_records(&self, zone: Option<&ZoneName>) -> Result<Vec<ZoneDs>, ZoneError> {
         let Some(apex) = zone else {
             let mut zones = self.zones_with(|settings| settings.dnssec.is_some());
-            zones.sort_unstable_by(|a, b| a.canonical_cmp(b));
+            zones.sort_unstable_by(ZoneName::listing_cmp);
             return Ok(zones.iter().filter_map(|apex| self.ds_of(apex)).collect());
         };
         self.zone_config(apex).ok_or(ZoneError::Unknown)?;
         Ok(vec![self.ds_of(apex).ok_or_else(not_signed)?])
     }
 
-    fn ds_of(&self, apex: &Name) -> Option<ZoneDs> {
+    fn ds_of(&self, apex: &ZoneName) -> Option<ZoneDs> {
         let stored = self.stored(apex).ok()?;
         stored.metadata.signing.renewal()?;
         let (node, states) = (stored.version?.node(apex)?, stored.metadata.provenance.key_states?);

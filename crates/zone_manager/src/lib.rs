@@ -17,9 +17,13 @@ mod backup;
 mod builds;
 mod catalog;
 mod catalog_members;
+mod change_plan;
+mod child_ds;
 mod clock;
 mod commands;
 mod commit;
+mod derive;
+mod derived_sets;
 mod drift;
 mod ds_record;
 mod environment;
@@ -31,17 +35,21 @@ mod file_owner;
 mod files;
 #[cfg(test)]
 mod format_1;
+mod forward_zones;
 mod hosting;
 mod key_log;
 mod key_orders;
 mod key_responses;
 mod key_status;
 mod keystore;
+mod layer;
 mod lock;
 mod manager;
 mod mass_removal;
 mod metadata;
 mod online_signer;
+mod patched;
+mod plan_report;
 mod proposal;
 mod registry;
 mod reload;
@@ -54,17 +62,19 @@ mod scan;
 mod soa_timers;
 mod state;
 mod status;
+mod trust;
 mod tsig_store;
 mod unknown_serial;
 mod update;
+mod view_file;
+mod views;
 mod xfr_out;
 mod zone_config;
 
+use std::path::Path;
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
 use config::Config;
-use parking_lot::{Mutex, RwLock};
 use store::Store;
 
 pub use self::alias::{find_aliases, warn_of_own_addresses};
@@ -83,6 +93,7 @@ pub use self::environment::{Clock, Environment, FileInfo, ZoneFiles};
 pub use self::error::ZoneError;
 pub use self::events::Task;
 pub use self::events::alias::Resolution;
+pub use self::events::cds::CdsScan;
 pub use self::events::job::Job;
 pub use self::events::notify::Notification;
 pub use self::events::probe::Probe;
@@ -100,11 +111,11 @@ pub use self::hosting::{
 pub use self::key_log::{LoggedStep, read_key_log};
 pub use self::key_status::{DsLine, KeyLine, KeyPlan, KeyStatus, PlanLine, ZoneDs};
 pub use self::keystore::{ChangedFolder, KeyLocation, KeyStore};
-use self::lock::ZoneLocks;
 pub use self::manager::ZoneManager;
-use self::manager::publish::Publisher;
+use self::manager::log_warnings;
 use self::metadata::ZoneMetadata;
 pub use self::online_signer::CompactDenialSigner;
+pub use self::plan_report::{Break, ChangePlan, SetDifference, ZoneAction, ZonePlan};
 use self::registry::Registry;
 pub use self::registry::dependencies::Dependencies;
 pub use self::registry::keys::{KEY_ROLES, KEY_STATES};
@@ -115,6 +126,7 @@ pub use self::state::{ZoneState, ZoneStatus};
 pub use self::status::{Digests, Figures, Health};
 pub use self::tsig_store::TsigKey;
 pub use self::update::{UpdateRequest, check_update_access};
+pub use self::view_file::{is_displaced_by, view_file_options};
 pub use self::xfr_out::{IxfrError, OutgoingIxfr};
 
 impl ZoneManager {
@@ -126,25 +138,7 @@ impl ZoneManager {
     ) -> Result<Arc<Self>, ZoneError> {
         log_warnings(&config);
         let registry = Registry::new(config.server.max_transfers_in, (environment.random)());
-        let manager = Self {
-            environment,
-            config: ArcSwap::new(config),
-            scanning: Mutex::default(),
-            naming: Mutex::default(),
-            file_locks: ZoneLocks::default(),
-            zone_locks: ZoneLocks::default(),
-            running_commands: RwLock::default(),
-            are_commands_interrupted: false.into(),
-            publisher: Publisher::default(),
-            registry: RwLock::new(registry),
-            store,
-            wakeup: tokio::sync::Notify::new(),
-            warnings: Mutex::default(),
-            notices: Mutex::default(),
-            clock_watch: Mutex::default(),
-            api_configs: Mutex::default(),
-            tsig_keys: ArcSwap::default(),
-        };
+        let manager = Self::new(config, store, environment, registry);
         manager.load_tsig_keys()?;
         manager.ensure_sources_exist()?;
         manager.scan(Rescan::Start)?;
@@ -152,20 +146,13 @@ impl ZoneManager {
         manager.doubt_serials_after_loss();
         manager.publish_all();
         manager.resign_before_serving();
+        manager.derive_waiting().logged();
         Ok(Arc::new(manager))
     }
 
     /// Adds, removes and changes zones to match `config`. Other zones' files are not read.
     pub fn reconfigure(&self, config: Arc<Config>) -> Report {
-        self.edit_registry(|registry| {
-            registry.config_problem = None;
-            registry.refreshes.queue.set_max_attempts(config.server.max_transfers_in)
-        });
-        log_warnings(&config);
-        let old = self.config.swap(config.clone());
-        if old.alias != config.alias {
-            self.edit_registry(|registry| registry.aliases.make_all_due());
-        }
+        self.replace_config(config);
         self.scan(Rescan::NewSettings).unwrap_or_else(Report::from)
     }
 
@@ -176,6 +163,14 @@ impl ZoneManager {
         ));
     }
 
+    /// The same for a config that is served, and is not the one that a start reads.
+    pub fn note_foreign_config(&self, served: &Path, own: &Path) {
+        let (served, own) = (served.display(), own.display());
+        self.registry.write().config_problem = Some(format!(
+            "a plan for {served} is served, and the next start would read {own}; put the same config and files there, and run `zonecast ctl reconfig --reload`"
+        ));
+    }
+
     /// Flushes the store and unlocks the state folder. Queries are still answered.
     pub fn release_store(&self) {
         self.registry.write().store_failure = None;
@@ -183,18 +178,16 @@ impl ZoneManager {
     }
 }
 
-/// A zone that zonecast 0.1.0 would refuse to start with, since the API has made it.
-pub fn first_api_zone(store: &Store) -> Option<wire::NameBuf> {
+/// A zone that zonecast 0.1.0 would misread: the API has made it, or it has a view or derived sets.
+pub fn first_newer_zone(store: &Store) -> Option<wire::NameBuf> {
     let is_of_api = |it: &ZoneMetadata| it.listed_in.api().is_some();
     let has_any = |it: ZoneMetadata| {
         is_of_api(&it) || it.provenance.deleted.is_some_and(|old| is_of_api(&old.1))
     };
     store
         .entries()
-        .find(|it| ZoneMetadata::decode(&it.metadata).is_some_and(has_any))
-        .map(|it| it.apex)
-}
-
-fn log_warnings(config: &Config) {
-    config.warnings().for_each(|warning| tracing::warn!("{}", warning.one_line()));
+        .find(|it| {
+            it.apex.view().is_some() || ZoneMetadata::decode(&it.metadata).is_some_and(has_any)
+        })
+        .map(|it| it.apex.name().into())
 }

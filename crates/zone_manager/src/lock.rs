@@ -2,26 +2,26 @@
 
 use foldhash::HashSet;
 use parking_lot::{Condvar, Mutex};
-use wire::{Name, NameBuf};
+use wire::ZoneName;
 
 /// How many zones share a commit. More would keep each waiting longer for the others.
 pub(crate) const BATCH_LEN: usize = 1024;
 
 #[derive(Default)]
 pub(crate) struct ZoneLocks {
-    held: Mutex<HashSet<NameBuf>>,
+    held: Mutex<HashSet<ZoneName>>,
     released: Condvar,
 }
 
 pub(crate) struct ZoneLock<'a> {
     locks: &'a ZoneLocks,
-    pub(crate) apex: NameBuf,
+    pub(crate) apex: ZoneName,
 }
 
 impl ZoneLocks {
     /// The caller must hold no other zone's lock, and must not be a thread of the rayon pool, which
     /// the holder may need.
-    pub(crate) fn lock(&self, apex: &Name) -> ZoneLock<'_> {
+    pub(crate) fn lock(&self, apex: &ZoneName) -> ZoneLock<'_> {
         let mut held = self.held.lock();
         while !held.insert(apex.to_owned()) {
             self.released.wait(&mut held);
@@ -29,7 +29,7 @@ impl ZoneLocks {
         ZoneLock { locks: self, apex: apex.to_owned() }
     }
 
-    pub(crate) fn try_lock(&self, apex: &Name) -> Option<ZoneLock<'_>> {
+    pub(crate) fn try_lock(&self, apex: &ZoneName) -> Option<ZoneLock<'_>> {
         let is_free = self.held.lock().insert(apex.to_owned());
         is_free.then(|| ZoneLock { locks: self, apex: apex.to_owned() })
     }
@@ -38,7 +38,7 @@ impl ZoneLocks {
     /// last and singly, so that nobody waits for one zone while holding another.
     pub(crate) fn in_batches<'a, T>(
         &'a self,
-        items: impl IntoIterator<Item = (NameBuf, T)>,
+        items: impl IntoIterator<Item = (ZoneName, T)>,
         mut work: impl FnMut(Vec<(ZoneLock<'a>, T)>),
     ) {
         let (mut batch, mut busy) = (Vec::new(), Vec::new());
@@ -75,7 +75,7 @@ mod tests {
     #[test]
     fn a_busy_zone_comes_after_the_others() {
         let locks = ZoneLocks::default();
-        let names = ["a.", "b.", "c."].map(|name| name.parse::<NameBuf>().unwrap());
+        let names = ["a.", "b.", "c."].map(|name| name.parse::<ZoneName>().unwrap());
         let mut held = Some(locks.lock(&names[0]));
         let mut batches = Vec::new();
         locks.in_batches(names.map(|name| (name, ())), |batch| {

@@ -3,7 +3,7 @@
 
 use config::{Config, MaxShrink};
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
-use wire::NameBuf;
+use wire::ZoneName;
 
 use crate::commit::gate::{MIN_LOST, is_mass_removal};
 use crate::error::ZoneError;
@@ -17,9 +17,9 @@ pub(crate) const HELD_REMOVAL: &str = "it has left its source or the config; put
 
 /// What a scan knows of the zones that are leaving.
 pub(crate) struct Departures<'a> {
-    pub(crate) approved: &'a HashSet<NameBuf>,
+    pub(crate) approved: &'a HashSet<ZoneName>,
     /// Private zones that a source without `allow-query` would take over.
-    pub(crate) exposed: &'a HashSet<NameBuf>,
+    pub(crate) exposed: &'a HashSet<ZoneName>,
     /// Whether a zone that is not in the registry may be held.
     pub(crate) holds_absent: bool,
 }
@@ -29,22 +29,22 @@ pub(crate) struct Departures<'a> {
 enum List {
     Config,
     Source(u64),
-    Catalog(NameBuf),
+    Catalog(ZoneName),
 }
 
 impl ZoneManager {
-    pub(crate) fn held_removals(&self) -> HashSet<NameBuf> {
+    pub(crate) fn held_removals(&self) -> HashSet<ZoneName> {
         self.zones_whose(|_, zone| zone.is_removal_held).into_iter().collect()
     }
 
     /// Takes out of `leaving` the zones that must wait for `approve`, and describes each hold.
     pub(crate) fn hold_removals(
         &self,
-        leaving: &mut Vec<NameBuf>,
+        leaving: &mut Vec<ZoneName>,
         Departures { approved, exposed, holds_absent }: Departures<'_>,
-        is_new: impl Fn(&NameBuf) -> bool,
+        is_new: impl Fn(&ZoneName) -> bool,
     ) -> Vec<Outcome> {
-        let (was_held, mut groups) = (self.held_removals(), Vec::<(List, Vec<&NameBuf>)>::new());
+        let (was_held, mut groups) = (self.held_removals(), Vec::<(List, Vec<&ZoneName>)>::new());
         let (mut places, mut held, mut outcomes) = (HashMap::new(), HashSet::new(), Vec::new());
         let mut hold = |what| {
             let outcome = Outcome::failed(None, ZoneError::Held(what));
@@ -94,7 +94,7 @@ impl ZoneManager {
     }
 
     /// Keeps those of the zones that the registry lacks in `status` and in produced catalogs.
-    pub(crate) fn register_absent<'a>(&self, zones: impl IntoIterator<Item = &'a NameBuf>) {
+    pub(crate) fn register_absent<'a>(&self, zones: impl IntoIterator<Item = &'a ZoneName>) {
         let absent = ZoneConfig::new(ConfigKind::Absent, &Default::default());
         for apex in zones.into_iter().filter(|apex| self.zone_config(apex).is_none()) {
             self.registry.write().insert(apex, &absent);
@@ -102,7 +102,7 @@ impl ZoneManager {
     }
 
     /// How many zones each list had before the scan.
-    fn list_sizes(&self, is_new: impl Fn(&NameBuf) -> bool) -> HashMap<List, usize> {
+    fn list_sizes(&self, is_new: impl Fn(&ZoneName) -> bool) -> HashMap<List, usize> {
         let mut sizes = HashMap::new();
         for (apex, zone) in self.stored_zones().flatten() {
             let was_listed = zone.metadata.provenance.removed_at.is_none() && !is_new(&apex);
@@ -114,7 +114,7 @@ impl ZoneManager {
     }
 
     /// Whether a folder that is still a source has no zone left, like an unmounted mount point.
-    fn has_become_empty(&self, config: &Config, list: &List, leaving: &[NameBuf]) -> bool {
+    fn has_become_empty(&self, config: &Config, list: &List, leaving: &[ZoneName]) -> bool {
         let source = config.sources.iter().find(|it| *list == List::Source(source_id(&it.path)));
         let is_folder = |path| self.environment.files.info(path).is_ok_and(|it| it.is_folder);
         let Some(source) = source.filter(|source| is_folder(&source.path)) else { return false };

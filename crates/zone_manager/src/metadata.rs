@@ -11,16 +11,19 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use config::{Peer, ZoneSettings};
-use dnssec::{KeyHistory, Nsec3Chain, Renewal};
+use dnssec::{KeyHistory, Nsec3Chain, Renewal, Time};
 use kasp::KeyStates;
 use serde::{Deserialize, Serialize};
 use snapshot::ZoneVersion;
 use store::Timers;
-use wire::{NameBuf, Serial};
+use wire::ZoneName;
+use wire::{NameBuf, Serial, ViewName};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use zonefile::Stamp;
 
 use crate::annotations::Annotations;
 use crate::api_zone::ApiZone;
+use crate::layer;
 
 const FORMAT: u8 = 1;
 const USUAL_LEN: usize = 96;
@@ -66,6 +69,21 @@ pub(crate) struct Extras {
     pub(crate) annotations: Annotations,
     /// The names of a primary that have an ALIAS, in canonical order.
     pub(crate) aliases: Vec<NameBuf>,
+    /// Each has a layer.
+    pub(crate) views: Vec<StoredView>,
+    /// Whether there is a layer of derived sets.
+    pub(crate) has_derived_sets: bool,
+}
+
+/// A view that changes the zone, or has done so.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct StoredView {
+    pub(crate) name: ViewName,
+    /// Absent once the view has no file. Its layer stays, for the IXFR that takes its records away.
+    pub(crate) last_read: Option<FileRead>,
+    pub(crate) longest_ttl: u32,
+    /// No signature that only this view has expires before this.
+    pub(crate) first_expiry: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -112,13 +130,13 @@ pub(crate) enum ListedIn {
         pattern: String,
     },
     Catalog {
-        catalog: NameBuf,
+        catalog: ZoneName,
         id: Vec<u8>,
         pattern: Option<String>,
     },
     /// Added by `restore`, with the settings that it had as a member.
     Restored {
-        catalog: NameBuf,
+        catalog: ZoneName,
         pattern: Option<String>,
     },
     /// Made by the API. It lives in the store alone.
@@ -263,6 +281,12 @@ impl ZoneMetadata {
         bases.map(|base| base.digest).chain(deleted.map(|(digest, _)| *digest))
     }
 
+    /// The names under which the store keeps the layers of the zone.
+    pub(crate) fn layers(&self, apex: &ZoneName) -> impl Iterator<Item = ZoneName> {
+        let of_views = self.extras.views.iter().map(|view| layer::of_view(apex, &view.name));
+        of_views.chain(self.extras.has_derived_sets.then(|| layer::of_derived_sets(apex)))
+    }
+
     /// The same for a zone that is no longer removed. Deleted content stays until other content comes.
     pub(crate) fn listed(mut self, listed_in: ListedIn) -> Self {
         (self.listed_in, self.provenance.removed_at) = (listed_in, None);
@@ -295,6 +319,16 @@ fn primary_id(primary: &Peer) -> u32 {
         IpAddr::V6(address) => address,
     };
     xxh3_64_with_seed(&address.octets(), primary.address.port().into()) as u32
+}
+
+/// The hash is stored.
+pub(crate) fn hash_stamps(path: &Path, stamps: impl IntoIterator<Item = Stamp>) -> u64 {
+    let mut bytes = path.as_os_str().as_bytes().to_vec();
+    for Stamp { size, inode, ctime_ns } in stamps {
+        bytes
+            .extend_from_slice([size, inode, ctime_ns as u64].map(u64::to_le_bytes).as_flattened());
+    }
+    xxh3_64(&bytes)
 }
 
 #[cfg(test)]
@@ -346,7 +380,7 @@ mod tests {
             ZoneMetadata { listed_in: ListedIn::Api(zone.into()), ..ZoneMetadata::default() };
         metadata.extras.aliases = vec!["b.".parse().unwrap()];
         let listed = b"\x01\x05\0\x01a\x02\x01\0\xc0\0\x02\x01\x35\0\x02\0\x01\x03X-K\x01\x01v";
-        let stored = [&listed[..], &[0; 10 + 14], b"\0\x01\x02b.\0\0"].concat();
+        let stored = [&listed[..], &[0; 10 + 14], b"\0\x01\x02b.\0\0\0\0\0\0"].concat();
         assert_eq!(metadata.encode(), stored);
         assert_eq!(ZoneMetadata::decode(&stored), Some(metadata));
     }

@@ -8,6 +8,7 @@ use wire::Serial;
 use zone::{Changeset, ZoneRead};
 
 use crate::annotations::Annotations;
+use crate::derived_sets::WantedSet;
 use crate::metadata::{FileRead, ListedIn};
 
 pub(crate) struct Proposal {
@@ -36,6 +37,10 @@ pub(crate) enum Cause {
     Signer,
     /// The target of an ALIAS has other addresses.
     Alias,
+    /// Another zone has changed what some of this one's sets are derived from.
+    Derived,
+    /// The views that change the zone, or their files, have changed.
+    Views,
 }
 
 /// The file that a proposal was read from.
@@ -64,6 +69,7 @@ pub(crate) enum Revision {
         staged: Option<Staged>,
     },
     Changes(Vec<Changeset>),
+    Derived(Vec<WantedSet>),
     Signing(SigningOrder),
 }
 
@@ -156,8 +162,8 @@ impl Cause {
     }
 
     /// The words of the causes that nobody asks for.
-    pub(crate) fn automatic() -> [&'static str; 2] {
-        [Self::Signer.word(), Self::Alias.word()]
+    pub(crate) fn automatic() -> [&'static str; 3] {
+        [Self::Signer.word(), Self::Alias.word(), Self::Derived.word()]
     }
 
     /// As `history` shows it.
@@ -172,6 +178,8 @@ impl Cause {
             Self::Catalog => "catalog",
             Self::Signer => "signer",
             Self::Alias => "alias",
+            Self::Derived => "derived",
+            Self::Views => "views",
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use wire::NameBuf;
+use wire::ZoneName;
 
 use crate::error::ZoneError;
 use crate::files::Rescan;
@@ -12,7 +12,7 @@ use crate::manager::ZoneManager;
 use crate::report::{Outcome, Report};
 
 impl ZoneManager {
-    pub(crate) fn reload_zones(&self, zones: &[NameBuf], rescan: Rescan) -> Report {
+    pub(crate) fn reload_zones(&self, zones: &[ZoneName], rescan: Rescan) -> Report {
         let (mut report, mut files, mut seen) =
             (Report::default(), Vec::<ZoneFile>::new(), HashSet::new());
         let mut images = HashMap::new();
@@ -35,6 +35,8 @@ impl ZoneManager {
             }
         }
         report.append(self.load_files(files, rescan));
+        report.append(self.reload_views(zones, rescan));
+        report.append(self.derive_waiting());
         report.append(self.follow_catalogs());
         report
     }

@@ -3,7 +3,8 @@
 
 use diagnostic::Diagnostic;
 use serde::Serialize;
-use wire::{Name, NameBuf, Serial};
+use wire::Serial;
+use wire::ZoneName;
 use zone::ZoneRead;
 
 use crate::commit::{Action, BatchMode, LockedZone};
@@ -33,7 +34,7 @@ pub(crate) enum Removal {
 /// A line of `zonestatus --removed`. Times are seconds since 1970.
 #[derive(Serialize)]
 pub struct RemovedZone {
-    pub zone: NameBuf,
+    pub zone: ZoneName,
     /// `vanished` or `deleted`.
     pub state: &'static str,
     pub serial: Option<Serial>,
@@ -46,7 +47,7 @@ pub struct RemovedZone {
 
 impl ZoneManager {
     /// The removed zones whose content is kept: one, or all in canonical order.
-    pub fn removed_zones(&self, zone: Option<&Name>) -> Vec<RemovedZone> {
+    pub fn removed_zones(&self, zone: Option<&ZoneName>) -> Vec<RemovedZone> {
         if let Some(apex) = zone {
             return Vec::from_iter(
                 self.stored(apex).ok().and_then(|it| self.as_removed(apex, &it)),
@@ -55,12 +56,12 @@ impl ZoneManager {
         let stored = self.stored_zones().flatten();
         let mut zones =
             Vec::from_iter(stored.filter_map(|(apex, stored)| self.as_removed(&apex, &stored)));
-        zones.sort_unstable_by(|a, b| a.zone.canonical_cmp(&b.zone));
+        zones.sort_unstable_by(|a, b| a.zone.listing_cmp(&b.zone));
         zones
     }
 
     /// Drops a removed zone's content and history.
-    pub fn purge(&self, apex: &Name) -> Report {
+    pub fn purge(&self, apex: &ZoneName) -> Report {
         let _naming = self.naming.lock();
         let advice = "`zonecast ctl zonestatus --removed` lists those that are";
         let purged = self.commit(apex, |zone| match self.as_removed(apex, &zone.stored) {
@@ -78,7 +79,7 @@ impl ZoneManager {
     }
 
     /// Stops serving the zones. The caller holds `naming`.
-    pub(crate) fn remove_zones(&self, zones: Vec<NameBuf>, how: Removal) -> Report {
+    pub(crate) fn remove_zones(&self, zones: Vec<ZoneName>, how: Removal) -> Report {
         if zones.is_empty() {
             return Report::default();
         }
@@ -104,18 +105,15 @@ impl ZoneManager {
             }
         }
         self.activate(&kept);
-        self.publish(gone.iter().map(|apex| &**apex));
+        self.publish(gone.iter());
         let now = self.steady_time();
         // At one moment, so that a producer judges the removal as a whole.
-        self.edit_registry(|registry| {
-            gone.iter().for_each(|apex| registry.tell_producers(apex, now));
-            registry.tell_consumers(&gone, now);
-        });
+        self.edit_registry(|registry| registry.tell_of_removal(&gone, now));
         report
     }
 
     /// Has a removed zone purged in time, or named by `status` if it never will be.
-    pub(crate) fn track_removed(&self, apex: &Name, stored: &StoredZone) {
+    pub(crate) fn track_removed(&self, apex: &ZoneName, stored: &StoredZone) {
         let Some(RemovedZone { purge_at, .. }) = self.as_removed(apex, stored) else { return };
         let keep = self.config.load().server.keep_removed.as_secs();
         self.edit_registry(|registry| match purge_at {
@@ -150,7 +148,12 @@ impl ZoneManager {
         }
     }
 
-    fn conclude_removal(&self, apex: &Name, config: Option<&ZoneConfig>, how: Removal) -> Outcome {
+    fn conclude_removal(
+        &self,
+        apex: &ZoneName,
+        config: Option<&ZoneConfig>,
+        how: Removal,
+    ) -> Outcome {
         let (mut outcome, stored) =
             (Outcome::new(apex, Verdict::Removed), self.stored(apex).unwrap_or_default());
         self.track_removed(apex, &stored);
@@ -172,6 +175,7 @@ impl ZoneManager {
             let is_own =
                 copy.and_then(|it| it.settings.file.as_ref()).is_some_and(|it| it.names_the_zone());
             if is_own
+                && !self.is_rehearsal
                 && self.mark_of(&path).is_some()
                 && self.holds_zone(&path, apex)
                 && let Err(error) = self.environment.files.remove(&path)
@@ -184,7 +188,7 @@ impl ZoneManager {
         outcome
     }
 
-    fn as_removed(&self, apex: &Name, zone: &StoredZone) -> Option<RemovedZone> {
+    fn as_removed(&self, apex: &ZoneName, zone: &StoredZone) -> Option<RemovedZone> {
         let Provenance { removed_at, last_serial, deleted, .. } = &zone.metadata.provenance;
         let removed_at = removed_at.filter(|_| self.zone_config(apex).is_none())?;
         let (state, serial, unwritten) = match (&zone.version, deleted) {

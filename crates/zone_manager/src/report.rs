@@ -2,7 +2,8 @@
 
 use diagnostic::{Diagnostic, Diagnostics};
 use serde::{Deserialize, Serialize};
-use wire::{Name, NameBuf, Serial};
+use wire::Serial;
+use wire::ZoneName;
 use zone::{Severity, ZoneRead};
 
 use crate::commit::{CommitResult, Committed};
@@ -24,7 +25,7 @@ pub struct Report {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Outcome {
     /// Absent if a source failed before it named a zone.
-    pub zone: Option<NameBuf>,
+    pub zone: Option<ZoneName>,
     #[serde(rename = "result")]
     pub verdict: Verdict,
     /// The serial that is served now.
@@ -41,6 +42,7 @@ pub enum Verdict {
     Restored,
     Reconfigured,
     Loaded,
+    Derived,
     Unchanged,
     Written,
     Approved,
@@ -87,7 +89,7 @@ impl Report {
     pub(crate) fn logged(self) -> Self {
         let is_short = self.outcomes.len() <= MAX_LOGGED;
         for (index, outcome) in self.outcomes.iter().enumerate() {
-            let zone = outcome.zone.as_deref().map(tracing::field::display);
+            let zone = outcome.zone.as_ref().map(tracing::field::display);
             for diagnostic in &outcome.diagnostics {
                 match diagnostic.severity {
                     Severity::Error => tracing::error!(zone, "{}", diagnostic.one_line()),
@@ -129,19 +131,19 @@ impl FromIterator<Outcome> for Report {
 }
 
 impl Outcome {
-    pub(crate) fn new(zone: &Name, verdict: Verdict) -> Self {
+    pub(crate) fn new(zone: &ZoneName, verdict: Verdict) -> Self {
         Self { zone: Some(zone.to_owned()), verdict, serial: None, diagnostics: Vec::new() }
     }
 
-    pub(crate) fn failed(zone: Option<&Name>, why: impl Into<Diagnostics>) -> Self {
-        let (zone, diagnostics) = (zone.map(Name::to_owned), why.into().shown);
+    pub(crate) fn failed(zone: Option<&ZoneName>, why: impl Into<Diagnostics>) -> Self {
+        let (zone, diagnostics) = (zone.cloned(), why.into().shown);
         Self { zone, verdict: Verdict::Failed, serial: None, diagnostics }
     }
 
     /// `verdict` is for a commit that changed what is served.
-    pub(crate) fn of(zone: &Name, verdict: Verdict, result: CommitResult) -> Self {
+    pub(crate) fn of(zone: &ZoneName, verdict: Verdict, result: CommitResult) -> Self {
         match result {
-            Ok(Committed { serial, changed, warnings }) => Self {
+            Ok(Committed { serial, changed, warnings, .. }) => Self {
                 serial,
                 diagnostics: warnings,
                 ..Self::new(zone, if changed { verdict } else { Verdict::Unchanged })
@@ -167,6 +169,7 @@ impl Verdict {
             Self::Restored => "restored",
             Self::Reconfigured => "reconfigured",
             Self::Loaded => "loaded",
+            Self::Derived => "derived sets renewed",
             Self::Unchanged => "unchanged",
             Self::Written => "written",
             Self::Approved => "approved",
@@ -189,13 +192,13 @@ impl Verdict {
 
 impl ZoneManager {
     /// The outcome of a verb that leaves the zone as it is served now.
-    pub(crate) fn outcome(&self, apex: &Name, verdict: Verdict) -> report::Outcome {
+    pub(crate) fn outcome(&self, apex: &ZoneName, verdict: Verdict) -> report::Outcome {
         let serial = self.served(apex).and_then(|version| version.serial());
         report::Outcome { serial, ..report::Outcome::new(apex, verdict) }
     }
 
     /// The outcome of a verb that does not apply to the zone.
-    pub(crate) fn refusal(&self, apex: &Name, what: &str, advice: &str) -> report::Outcome {
+    pub(crate) fn refusal(&self, apex: &ZoneName, what: &str, advice: &str) -> report::Outcome {
         let error =
             self.settings(apex).map_or(ZoneError::Unknown, |_| ZoneError::refused(what, advice));
         report::Outcome::failed(Some(apex), error)

@@ -2,7 +2,8 @@
 
 use diagnostic::Diagnostic;
 use snapshot::ZoneVersion;
-use wire::{Name, Record, Rtype, Serial};
+use wire::ZoneName;
+use wire::{Record, Rtype, Serial};
 use zone::{Changeset, SetKey, ZoneRead};
 
 use crate::alias::without_addresses;
@@ -16,7 +17,7 @@ use crate::rrsets::{SetName, is_plain_data, name_sets, set, sets_of};
 
 impl ZoneManager {
     /// If forced, the sets that a later step has replaced stay as they are, and the rest is undone.
-    pub fn revert(&self, apex: &Name, serial: Serial, is_forced: bool) -> Report {
+    pub fn revert(&self, apex: &ZoneName, serial: Serial, is_forced: bool) -> Report {
         let mut warning = None;
         let mut committed = self.commit(apex, |zone| {
             let (change, conflicts) = self.inverse_of_step(zone, serial)?;
@@ -51,6 +52,10 @@ impl ZoneManager {
             ZoneError::refused(what, "`zonecast ctl history` lists the versions that are kept")
         };
         let steps = history.windows(2).rfind(|two| two[1].serial == serial).ok_or_else(not_kept)?;
+        if [Cause::Derived, Cause::Views].iter().any(|it| it.word() == steps[1].cause) {
+            let what = format!("serial {serial} has followed another zone or a view's file");
+            return Err(ZoneError::refused(what, "undo the change there"));
+        }
         let version = |step: &store::Step| -> Result<ZoneVersion, ZoneError> {
             self.store.version_at(zone.apex(), step.sequence)?.ok_or_else(not_kept)
         };

@@ -1,12 +1,16 @@
 //! The operator's own commits: `rollback` and `set-serial`.
 
+use std::collections::HashSet;
+
 use diagnostic::Diagnostic;
 use serde::{Deserialize, Serialize};
 use snapshot::ZoneVersion;
-use wire::{Name, Serial};
-use zone::{Changeset, ZoneRead};
+use wire::Serial;
+use wire::ZoneName;
+use zone::{Changeset, SetKey, ZoneRead};
 
 use crate::commit::{Action, CommitResult, LockedZone, serial};
+use crate::derived_sets::DERIVED_TYPES;
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
 use crate::proposal::{Cause, Proposal, Revision};
@@ -31,7 +35,7 @@ pub struct Version {
 
 impl ZoneManager {
     /// Newest first.
-    pub fn history(&self, apex: &Name) -> Result<Vec<Version>, ZoneError> {
+    pub fn history(&self, apex: &ZoneName) -> Result<Vec<Version>, ZoneError> {
         self.zone_config(apex).ok_or(ZoneError::Unknown)?;
         let versions = self.store.history(apex).into_iter().rev().map(|step| {
             let store::Step { serial, time, cause, author, records, change, .. } = step;
@@ -41,7 +45,7 @@ impl ZoneManager {
         Ok(versions.collect())
     }
 
-    pub fn rollback(&self, apex: &Name, serial: Option<Serial>, is_forced: bool) -> Report {
+    pub fn rollback(&self, apex: &ZoneName, serial: Option<Serial>, is_forced: bool) -> Report {
         let mut warning = None;
         let mut committed = self.commit(apex, |zone| {
             let proposal;
@@ -79,7 +83,7 @@ impl ZoneManager {
         Ok((Proposal::new(Cause::Rollback, revision), warning))
     }
 
-    pub fn set_serial(&self, apex: &Name, serial: Serial) -> Report {
+    pub fn set_serial(&self, apex: &ZoneName, serial: Serial) -> Report {
         let committed = self.commit(apex, |zone| {
             let added = zone.version()?.soa().iter().map(|soa| serial::set(soa, serial)).collect();
             let change = Changeset { removed: Vec::new(), added };
@@ -90,7 +94,7 @@ impl ZoneManager {
 
     pub(crate) fn report_commit(
         &self,
-        apex: &Name,
+        apex: &ZoneName,
         verdict: Verdict,
         committed: CommitResult,
     ) -> Report {
@@ -119,6 +123,18 @@ impl ZoneManager {
             let advice = "`zonecast ctl history` lists those that are";
             ZoneError::refused(format!("no earlier version{with} is kept"), advice)
         })?;
+        // What has followed other zones since is no part of what is undone.
+        let (current, mut change) = (zone.version()?, Changeset::default());
+        let followed = self.store.changes_by(zone.apex(), Cause::Derived.word(), step.sequence)?;
+        let mut sets = HashSet::<_>::from_iter(followed.into_iter().flatten().flat_map(sets_of));
+        sets.retain(|(_, key)| DERIVED_TYPES.map(SetKey::data).contains(key));
+        for (owner, key) in sets {
+            change.removed.extend(set(&version, &owner, key));
+            change.added.extend(set(current, &owner, key));
+        }
+        if !change.is_empty() {
+            version = version.apply(&change)?;
+        }
         let highest = highest_serial(history, step);
         if let Some(soa) = version.soa().filter(|_| highest != step.serial) {
             let change = Changeset { added: vec![serial::set(&soa, highest)], removed: vec![soa] };
@@ -137,7 +153,14 @@ impl ZoneManager {
         version: &ZoneVersion,
     ) -> Result<Option<String>, ZoneError> {
         let is_other_change = |step: &store::Step| {
-            let others = [Cause::Update, Cause::Signer, Cause::Alias, Cause::SetSerial];
+            let others = [
+                Cause::Update,
+                Cause::Signer,
+                Cause::Alias,
+                Cause::Derived,
+                Cause::Views,
+                Cause::SetSerial,
+            ];
             step.sequence > target.sequence && others.iter().all(|it| it.word() != step.cause)
         };
         // A zone of the API has only updates, which a rollback is there to undo.

@@ -20,6 +20,15 @@ pub(crate) fn sets_of(change: Changeset) -> Vec<SetName> {
         .collect()
 }
 
+/// The names that `changes` touch, in canonical order.
+pub(crate) fn owners_of(changes: &[Changeset]) -> Vec<NameBuf> {
+    let records = changes.iter().flat_map(|change| change.removed.iter().chain(&change.added));
+    let mut owners = Vec::from_iter(records.map(|record| &*record.owner));
+    owners.sort_by(|a, b| a.canonical_cmp(b));
+    owners.dedup();
+    owners.into_iter().map(NameBuf::from).collect()
+}
+
 pub(crate) fn set(zone: &dyn ZoneRead, owner: &Name, key: SetKey) -> Vec<Record> {
     let Some(node) = zone.node(owner) else { return Vec::new() };
     let sets = node.view().rrsets().filter(|set| set.key == key);

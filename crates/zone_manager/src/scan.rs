@@ -10,7 +10,7 @@ use config::{CatalogRole, Config, Source, ZoneSettings};
 use diagnostic::Diagnostic;
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use snapshot::ZoneVersion;
-use wire::{Name, NameBuf};
+use wire::ZoneName;
 
 use crate::catalog::consumer::MemberConfigs;
 use crate::catalog_members::MemberList;
@@ -20,15 +20,16 @@ use crate::files::Rescan;
 use crate::files::read::{FoundZone, ZoneFile};
 use crate::manager::ZoneManager;
 use crate::mass_removal::Departures;
-use crate::metadata::{FileName, ListedIn, StoredZone, source_id};
+use crate::metadata::{FileName, ListedIn, StoredZone, ZoneMetadata, source_id};
 use crate::registry::Registration;
 use crate::registry::catalog_work::CatalogChanges;
+use crate::registry::related::DerivedWork;
 use crate::removal::Removal;
 use crate::report::{Outcome, Report, Verdict};
 use crate::zone_config::{ConfigKind, ZoneConfig, ZoneConfigs, pattern_of};
 
 /// The zones that each file of a source held, by the file's name.
-type ZonesByFile = HashMap<Option<FileName>, Vec<NameBuf>>;
+type ZonesByFile = HashMap<Option<FileName>, Vec<ZoneName>>;
 
 struct Scan<'a> {
     manager: &'a ZoneManager,
@@ -40,25 +41,27 @@ struct Scan<'a> {
     sources: HashMap<u64, Arc<ZoneConfig>>,
     stored_by_source: HashMap<u64, ZonesByFile>,
     /// Zones that go unless a source turns out to have them.
-    leaving: HashSet<NameBuf>,
+    leaving: HashSet<ZoneName>,
     /// Those whose removal is not held.
-    approved: HashSet<NameBuf>,
+    approved: HashSet<ZoneName>,
     /// Those that are private, and that a source without `allow-query` has.
-    exposed: HashSet<NameBuf>,
+    exposed: HashSet<ZoneName>,
     /// Where the zones that are new to a source were found.
-    claimed: HashMap<NameBuf, PathBuf>,
-    changed: Vec<(NameBuf, Registration)>,
-    members: Vec<(NameBuf, ListedIn)>,
+    claimed: HashMap<ZoneName, PathBuf>,
+    changed: Vec<(ZoneName, Registration)>,
+    members: Vec<(ZoneName, ListedIn)>,
     /// Zones whose metadata may lag behind their settings.
-    outdated: Vec<NameBuf>,
+    outdated: Vec<ZoneName>,
     /// The zones that are stored as private.
-    private: HashSet<NameBuf>,
+    private: HashSet<ZoneName>,
     /// At the start: the zones whose stored version we have signed.
-    signed: Vec<NameBuf>,
+    signed: Vec<ZoneName>,
+    /// The zones that views change, or have changed.
+    with_views: Vec<ZoneName>,
     /// The sources that are images.
     images: Vec<ZoneFile>,
     /// Zones that a file holds although another has them, with the error for that.
-    duplicates: Vec<(ZoneFile, NameBuf, Diagnostic)>,
+    duplicates: Vec<(ZoneFile, ZoneName, Diagnostic)>,
 }
 
 impl ZoneManager {
@@ -70,7 +73,7 @@ impl ZoneManager {
     pub(crate) fn scan_with(
         &self,
         rescan: Rescan,
-        approved: HashSet<NameBuf>,
+        approved: HashSet<ZoneName>,
     ) -> Result<Report, ZoneError> {
         let (scanning, naming, config) = (self.scanning.lock(), self.naming.lock(), self.config());
         let configured = self.zones_where(ZoneConfig::is_configured);
@@ -92,6 +95,7 @@ impl ZoneManager {
             outdated: Vec::new(),
             private: HashSet::new(),
             signed: Vec::new(),
+            with_views: Vec::new(),
             images: Vec::new(),
             duplicates: Vec::new(),
         };
@@ -104,7 +108,7 @@ impl ZoneManager {
         // New access lists do not wait for the files.
         let reconfigured =
             scan.changed.iter().filter(|(_, how)| *how == Registration::Reconfigured);
-        self.publish(reconfigured.map(|(apex, _)| &**apex));
+        self.publish_views(reconfigured.map(|(apex, _)| apex));
 
         let mut files = take(&mut scan.files);
         // The first file to claim a new zone gets it, in whichever source the other one is.
@@ -113,12 +117,24 @@ impl ZoneManager {
             self.load_and_claim(files, rescan, &mut |file, found| scan.claim(file, found));
         scan.report.append(loaded);
         verified.append(&mut scan.find_moved_zones());
-        let mut report = scan.finish().logged();
+        let mut with_views = take(&mut scan.with_views);
+        let mut report = scan.finish();
+        with_views.extend(
+            config.views.iter().flat_map(|_| self.zones_with(|it| !it.view_files.is_empty())),
+        );
+        with_views = sorted(with_views);
+        with_views.dedup();
+        report.append(self.reload_views(&with_views, rescan));
+        if rescan != Rescan::Start {
+            report.append(self.derive_waiting());
+        }
+        let mut report = report.logged();
         // The next scan does not wait for a `verify-command`.
         drop(scanning);
         if !verified.is_empty() {
             report.append(self.load_verified_files(verified, rescan).logged());
             if rescan != Rescan::Start {
+                report.append(self.derive_waiting().logged());
                 report.append(self.follow_catalogs().logged());
             }
         }
@@ -145,9 +161,10 @@ impl ZoneManager {
     }
 
     /// Loads the files of `zones` that changed. Without any, it looks at every source.
-    pub fn reload(&self, zones: &[NameBuf], force: bool) -> Report {
+    pub fn reload(&self, zones: &[ZoneName], force: bool) -> Report {
         let rescan = if force { Rescan::Forced } else { Rescan::Changes };
         self.reload_keys(zones);
+        self.scan_cds_now(zones);
         match zones {
             [] => self.scan(rescan).unwrap_or_else(Report::from),
             _ => self.reload_zones(zones, rescan).logged(),
@@ -177,7 +194,11 @@ impl Scan<'_> {
     }
 
     /// For a zone that was private: a catalog does not become public by losing its `catalog` key.
-    fn keep_catalog_private(&self, apex: &Name, config: &ZoneConfig) -> Option<Arc<ZoneConfig>> {
+    fn keep_catalog_private(
+        &self,
+        apex: &ZoneName,
+        config: &ZoneConfig,
+    ) -> Option<Arc<ZoneConfig>> {
         let is_catalog = || self.manager.content(apex).is_ok_and(|it| MemberList::new(&it).is_ok());
         (!config.is_private() && is_catalog()).then(|| config.as_private())
     }
@@ -197,6 +218,27 @@ impl Scan<'_> {
         let mut bases = Vec::new();
         for zone in self.manager.stored_zones() {
             let (apex, zone) = zone?;
+            let mut table =
+                self.holder(&apex).filter(|config| config.kind == ConfigKind::ZoneTable);
+            let (apex, zone) =
+                match table.is_none().then(|| self.table_in_other_view(&apex, &zone)).flatten() {
+                    Some(new) => {
+                        self.manager.move_zone(&apex, &new)?;
+                        self.leaving.remove(&apex);
+                        table = self.holder(&new);
+                        (new.clone(), self.manager.stored(&new)?)
+                    }
+                    None => (apex, zone),
+                };
+            self.with_views.extend((!zone.metadata.extras.views.is_empty()).then(|| apex.clone()));
+            if self.rescan == Rescan::Start && zone.metadata.extras.has_derived_sets {
+                self.manager
+                    .registry
+                    .write()
+                    .followers
+                    .waiting
+                    .insert(apex.clone(), DerivedWork::whole());
+            }
             bases.extend(zone.metadata.base_ids().map(|id| (id, apex.clone())));
             if self.rescan == Rescan::Start && zone.metadata.signing.renewal().is_some() {
                 self.signed.push(apex.clone());
@@ -215,8 +257,6 @@ impl Scan<'_> {
             let is_removed = zone.metadata.provenance.removed_at.is_some();
             let is_private = zone.metadata.provenance.is_private;
             self.private.extend(is_private.then(|| apex.clone()));
-            let mut table =
-                self.holder(&apex).filter(|config| config.kind == ConfigKind::ZoneTable);
             // At the start, only the store tells that the name is the API's.
             if table.take_if(|_| zone.metadata.listed_in.api().is_some()).is_some() {
                 self.files.retain(|file| !file.known.contains(&apex));
@@ -247,7 +287,21 @@ impl Scan<'_> {
         Ok(())
     }
 
-    fn register_listed(&mut self, apex: NameBuf, listed_in: ListedIn, added: &mut ZoneConfigs) {
+    /// The new `[[zone]]` of a stored zone whose own has gone, if only its `view` can have changed.
+    fn table_in_other_view(&self, apex: &ZoneName, zone: &StoredZone) -> Option<ZoneName> {
+        let ZoneMetadata { listed_in, provenance, .. } = &zone.metadata;
+        if *listed_in != ListedIn::Config
+            || provenance.removed_at.is_some()
+            || zone.version.is_none()
+        {
+            return None;
+        }
+        let mut tables = self.manager.zones_named(apex);
+        tables.retain(|it| self.holder(it).is_some_and(|it| it.kind == ConfigKind::ZoneTable));
+        tables.pop().filter(|table| tables.is_empty() && !self.manager.has_loaded(table))
+    }
+
+    fn register_listed(&mut self, apex: ZoneName, listed_in: ListedIn, added: &mut ZoneConfigs) {
         match listed_in {
             ListedIn::Added { ref pattern } => {
                 let config = pattern_of(self.config, pattern).map(|settings| added.of(settings));
@@ -275,7 +329,7 @@ impl Scan<'_> {
         self.manager.registry.write().reserve(self.members.len());
         for (apex, listed_in) in take(&mut self.members) {
             if let ListedIn::Restored { catalog, pattern } = &listed_in {
-                let owner = (&**catalog, self.holder(catalog));
+                let owner = (catalog, self.holder(catalog));
                 let config = configs.of_restored(self.config, owner, pattern.as_ref());
                 self.register_with_pattern(&apex, config, listed_in);
                 continue;
@@ -294,7 +348,7 @@ impl Scan<'_> {
 
     fn register_with_pattern(
         &mut self,
-        apex: &Name,
+        apex: &ZoneName,
         config: Result<Arc<ZoneConfig>, Diagnostic>,
         listed_in: ListedIn,
     ) {
@@ -373,14 +427,19 @@ impl Scan<'_> {
         self.report.push(Outcome::failed(None, diagnostic));
     }
 
-    fn register_with_file(&mut self, apex: &Name, config: &Arc<ZoneConfig>, listed_in: ListedIn) {
+    fn register_with_file(
+        &mut self,
+        apex: &ZoneName,
+        config: &Arc<ZoneConfig>,
+        listed_in: ListedIn,
+    ) {
         let must_read = self.register(apex, config);
         self.files
             .extend(ZoneFile::of(apex, config, listed_in).map(|file| file.read_anyway(must_read)));
     }
 
     /// Tells whether the zone is new to a running daemon, which has not watched its file.
-    fn register(&mut self, apex: &Name, config: &Arc<ZoneConfig>) -> bool {
+    fn register(&mut self, apex: &ZoneName, config: &Arc<ZoneConfig>) -> bool {
         self.leaving.remove(apex);
         let registration = self.manager.registry.write().insert(apex, config);
         let is_changed = registration != Registration::Same && self.rescan != Rescan::Start;
@@ -389,12 +448,12 @@ impl Scan<'_> {
     }
 
     /// The config of a zone that stays.
-    fn holder(&self, apex: &Name) -> Option<Arc<ZoneConfig>> {
+    fn holder(&self, apex: &ZoneName) -> Option<Arc<ZoneConfig>> {
         self.manager.zone_config(apex).filter(|_| !self.leaving.contains(apex))
     }
 
     /// A catalog that has lost its pattern may be one still.
-    fn is_consumer(&self, catalog: &Name, leaving: &HashSet<NameBuf>) -> bool {
+    fn is_consumer(&self, catalog: &ZoneName, leaving: &HashSet<ZoneName>) -> bool {
         let config = self.manager.zone_config(catalog).filter(|_| !leaving.contains(catalog));
         config.is_some_and(|it| it.catalog(CatalogRole::Consumer).is_some() || !it.can_serve())
     }
@@ -501,7 +560,7 @@ impl Scan<'_> {
     }
 
     /// The zones that nothing lists any more.
-    fn vanished(&mut self) -> Vec<NameBuf> {
+    fn vanished(&mut self) -> Vec<ZoneName> {
         let files = &self.manager.environment.files;
         let is_source_missing = self.config.sources.iter().any(|it| files.info(&it.path).is_err());
         let leaving = take(&mut self.leaving);
@@ -543,7 +602,7 @@ impl Scan<'_> {
             let new = self.changed.iter().filter(|(_, how)| *how == Registration::New);
             HashSet::<_>::from_iter(new.map(|(apex, _)| apex))
         });
-        let is_new = |apex: &NameBuf| self.claimed.contains_key(apex) || added.contains(apex);
+        let is_new = |apex: &ZoneName| self.claimed.contains_key(apex) || added.contains(apex);
         // What a command line no longer names is not missed.
         let holds_absent = self.rescan == Rescan::Start && self.config.path.is_some();
         let departures =
@@ -591,7 +650,7 @@ impl Scan<'_> {
 }
 
 /// The zone's records exist nowhere else, so a `[[zone]]` does not take it over.
-fn clash_with_api(apex: &Name) -> Outcome {
+fn clash_with_api(apex: &ZoneName) -> Outcome {
     let what =
         format!("the [[zone]] `{apex}` is passed over, since the API has made a zone of that name");
     let advice =
@@ -600,8 +659,8 @@ fn clash_with_api(apex: &Name) -> Outcome {
 }
 
 /// Gives the work an order that no hash decides.
-fn sorted(zones: impl IntoIterator<Item = NameBuf>) -> Vec<NameBuf> {
+fn sorted(zones: impl IntoIterator<Item = ZoneName>) -> Vec<ZoneName> {
     let mut zones = Vec::from_iter(zones);
-    zones.sort_unstable_by(|a, b| a.as_bytes().cmp(b.as_bytes()));
+    zones.sort_unstable_by(ZoneName::bytes_cmp);
     zones
 }

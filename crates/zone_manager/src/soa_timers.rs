@@ -8,6 +8,7 @@ use snapshot::ZoneVersion;
 use store::Timers;
 use transfer::Intervals;
 use wire::Soa;
+use wire::ZoneName;
 use zone::ZoneRead;
 
 use crate::manager::ZoneManager;
@@ -15,14 +16,19 @@ use crate::registry::event::Event;
 
 impl ZoneManager {
     /// For a secondary that starts from its file, which is as old as its last modification.
-    pub(crate) fn start_timers_from_file(&self, path: &Path, version: &ZoneVersion) -> Timers {
+    pub(crate) fn start_timers_from_file(
+        &self,
+        apex: &ZoneName,
+        path: &Path,
+        version: &ZoneVersion,
+    ) -> Timers {
         let now = self.unix_time();
         let modified = self.environment.files.info(path).map_or(now, |it| it.modified.min(now));
         let timers = unconfirmed_timers(version, modified);
         self.edit_registry(|registry| {
-            registry.update(version.apex(), |zone| zone.is_expired = timers.expires_at <= now);
+            registry.update(apex, |zone| zone.is_expired = timers.expires_at <= now);
             let due = self.steady_time_at(timers.expires_at.cast_signed());
-            registry.set_timer(version.apex(), Event::Expire, Some(due));
+            registry.set_timer(apex, Event::Expire, Some(due));
         });
         timers
     }
@@ -30,13 +36,14 @@ impl ZoneManager {
     /// The steady times of the next refresh and of the expiry, by the timers that were stored.
     pub(crate) fn resume_timers(
         &self,
+        apex: &ZoneName,
         version: &ZoneVersion,
         settings: &ZoneSettings,
         stored: Option<Timers>,
     ) -> (u32, u32) {
         let timers = stored.unwrap_or_else(|| {
             let timers = unconfirmed_timers(version, self.unix_time());
-            self.store.set_timers(version.apex(), timers);
+            self.store.set_timers(apex, timers);
             timers
         });
         let intervals = intervals_of(version).map(|intervals| bounded(intervals, settings));

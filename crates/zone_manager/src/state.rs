@@ -6,7 +6,9 @@ use dnssec::Time;
 use kasp::Wait;
 use serde::Serialize;
 use snapshot::ZoneVersion;
-use wire::{Name, NameBuf, Serial};
+use wire::Serial;
+use wire::ViewName;
+use wire::ZoneName;
 use zone::ZoneRead;
 
 use crate::builds::BuildProgress;
@@ -39,7 +41,7 @@ pub enum ZoneState {
 /// Times are seconds since 1970.
 #[derive(Debug, Serialize)]
 pub struct ZoneStatus {
-    pub zone: NameBuf,
+    pub zone: ZoneName,
     pub state: ZoneState,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub problem: Option<String>,
@@ -60,8 +62,11 @@ pub struct ZoneStatus {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pattern: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub catalog: Option<NameBuf>,
+    pub catalog: Option<ZoneName>,
     pub file: Option<String>,
+    /// Those that change the zone.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub views: Vec<ViewName>,
     pub rolled_back: bool,
     /// Whether this server has signed the served version.
     pub signed: bool,
@@ -104,7 +109,13 @@ impl ZoneEntry {
         if activity.is_some_and(|zone| zone.is_expired) {
             (ZoneState::Expired, "no primary answered within the SOA's expire time")
         } else if snapshot.get(&self.apex).and_then(ServedZone::version).is_none() {
-            (ZoneState::Unavailable, problem.map_or("no version has come yet", |(_, why)| why))
+            let has_lost_view = self.apex.view().is_some_and(|view| snapshot.view(view).is_none());
+            let why = if has_lost_view {
+                "its view is not in the config"
+            } else {
+                "no version has come yet"
+            };
+            (ZoneState::Unavailable, problem.map_or(why, |(_, why)| why))
         } else if let Some(why) = activity.and_then(|it| it.signatures.as_ref()?.problem(now)) {
             let cause = activity.and_then(Activity::signing_failure);
             (ZoneState::Bogus, cause.unwrap_or(why))
@@ -148,12 +159,17 @@ impl Activity {
                 self.signing.as_ref()?.watch.command_error.as_deref().filter(|_| awaits_ds);
             keys.problem.as_deref().or(of_command)
         });
+        let of_related = self
+            .related
+            .as_ref()
+            .and_then(|it| it.view_problem.as_ref().or(it.derived_problem.as_ref()));
         removal
             .or(self.own_held.as_ref().map(|it| (ZoneState::Held, &*it.reason)))
             .or(self.divergence().map(|it| (ZoneState::Held, &*it.reason)))
             .or(of_source)
             .or(stale)
             .or(self.alias_problem.as_deref().map(|reason| (ZoneState::Stale, &**reason)))
+            .or(of_related.map(|reason| (ZoneState::Stale, &***reason)))
             .or(self.signing_failure().map(|reason| (ZoneState::Failing, reason)))
             .or(of_keys.map(|reason| (ZoneState::Held, reason)))
     }
@@ -161,7 +177,7 @@ impl Activity {
 
 impl ZoneManager {
     /// The status of one zone, or of all in canonical order.
-    pub fn zone_statuses(&self, zone: Option<&Name>) -> Result<Vec<ZoneStatus>, ZoneError> {
+    pub fn zone_statuses(&self, zone: Option<&ZoneName>) -> Result<Vec<ZoneStatus>, ZoneError> {
         match zone {
             Some(apex) => Ok(vec![self.zone_status(apex)?]),
             None => {
@@ -171,13 +187,13 @@ impl ZoneManager {
     }
 
     /// The zone's state, and its problem if it has one.
-    pub fn state_of(&self, apex: &Name) -> Option<(ZoneState, Option<String>)> {
+    pub fn state_of(&self, apex: &ZoneName) -> Option<(ZoneState, Option<String>)> {
         let (registry, now) = (self.registry.read(), self.signing_time());
         let (state, cause) = registry.get(apex)?.state(&self.snapshot().load(), now);
         Some((state, (state != ZoneState::Ok).then(|| cause.into())))
     }
 
-    pub fn zone_status(&self, apex: &Name) -> Result<ZoneStatus, ZoneError> {
+    pub fn zone_status(&self, apex: &ZoneName) -> Result<ZoneStatus, ZoneError> {
         let zone = self.registry.read().get(apex).cloned().ok_or(ZoneError::Unknown)?;
         let StoredZone { version, metadata, timers } = self.stored(apex)?;
         let (now, activity, settings) =
@@ -221,6 +237,13 @@ impl ZoneManager {
             catalog,
             unwritten: metadata.is_unwritten && file.is_some(),
             file: file.map(|path| path.display().to_string()),
+            views: metadata
+                .extras
+                .views
+                .into_iter()
+                .filter(|it| it.last_read.is_some())
+                .map(|it| it.name)
+                .collect(),
             rolled_back: metadata.undone.is_some(),
             signed: metadata.signing.renewal().is_some(),
             signatures_expire_at: signatures.map(|signatures| signatures.expires),
@@ -234,9 +257,9 @@ impl ZoneManager {
         })
     }
 
-    pub(crate) fn sorted_zones(&self) -> Vec<NameBuf> {
+    pub(crate) fn sorted_zones(&self) -> Vec<ZoneName> {
         let mut zones = self.zones_with(|_| true);
-        zones.sort_unstable_by(|a, b| a.canonical_cmp(b));
+        zones.sort_unstable_by(ZoneName::listing_cmp);
         zones
     }
 }

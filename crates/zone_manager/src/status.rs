@@ -1,10 +1,14 @@
 //! How all the zones are doing together, and what they hold.
 
+use std::collections::HashMap;
+
 use answer::ServedZone;
-use dnssec::{Dnskey, Time};
+use dnssec::Time;
 use kasp::Wait;
 use serde::Serialize;
-use wire::{Name, NameBuf, Rtype, Serial};
+use snapshot::HasApex;
+use wire::Serial;
+use wire::ZoneName;
 use zone::ZoneRead;
 
 use crate::error::ZoneError;
@@ -12,6 +16,7 @@ use crate::manager::ZoneManager;
 use crate::registry::event::Event;
 use crate::registry::keys::KeySummary;
 use crate::state::ZoneState;
+use crate::trust::{Trust, trust_in};
 
 /// `status` names this many problems, and counts them all.
 const MAX_PROBLEMS: usize = 100;
@@ -73,7 +78,7 @@ pub struct Digests {
 
 #[derive(Serialize)]
 struct ZoneDigest {
-    zone: NameBuf,
+    zone: ZoneName,
     serial: Option<Serial>,
     #[serde(serialize_with = "serialize_digest")]
     digest: u128,
@@ -110,7 +115,7 @@ impl ZoneManager {
                 lower(next_signature_expiry, Some(signatures.expires.0 - now.0));
             }
         });
-        with_problems.extend(snapshot.iter().filter_map(|zone| ds_problem(zone, &snapshot)));
+        with_problems.extend(ds_problems(&snapshot));
         let clock = self.signer_time();
         self.for_each_zone(|zone| {
             zone.activity()
@@ -151,7 +156,7 @@ impl ZoneManager {
     }
 
     /// A zone that is not served counts as empty.
-    pub fn digests(&self, zone: Option<&Name>) -> Result<Digests, ZoneError> {
+    pub fn digests(&self, zone: Option<&ZoneName>) -> Result<Digests, ZoneError> {
         let zones = match zone {
             Some(apex) => {
                 vec![self.zone_config(apex).map(|_| apex.into()).ok_or(ZoneError::Unknown)?]
@@ -209,22 +214,30 @@ impl Figures {
     }
 }
 
-/// Compares a zone's keys with its DS, if we serve its parent too.
-fn ds_problem(zone: &ServedZone, snapshot: &answer::Snapshot) -> Option<(NameBuf, String)> {
-    let (child, apex) = zone.version().map(|it| (it, it.apex()))?;
-    let parent = snapshot.closest(apex.parent()?)?.0.version()?;
-    let cut = parent.node(apex).filter(|node| node.view().has(Rtype::NS))?;
-    let (ds, own) = (cut.view().rrset(Rtype::DS)?, child.node(apex)?);
-    let keys = own.view().signatures(Rtype::DNSKEY).map(|_| Dnskey::all_at(own.view()));
-    Dnskey::none_matches(&keys.unwrap_or_default(), apex, ds).then(|| {
-        let parent = parent.apex();
-        let what = format!(" does not validate: its DS in {parent} matches none of its keys");
-        (apex.into(), format!("{what}; put there what `zonecast ctl ds` prints, or remove the DS"))
-    })
+/// Compares each zone's keys with its DS, wherever we serve its parent too.
+fn ds_problems(snapshot: &answer::Snapshot) -> Vec<(ZoneName, String)> {
+    let mut problems = HashMap::new();
+    for view in [None].into_iter().chain(snapshot.views().iter().map(Some)) {
+        let zones = snapshot.zones_in(view);
+        // Only these can stand otherwise in the view.
+        let is_own = |zone: &&ServedZone| {
+            view.is_none_or(|it| it.own.closest(&zone.zone_apex().to_lowercase()).is_some())
+        };
+        for zone in zones.iter().filter(is_own) {
+            let Some(Trust::WrongDs(parent)) = zone.version().map(|it| trust_in(zones, it)) else {
+                continue;
+            };
+            problems.entry(zone.name()).or_insert_with(|| {
+                let place = view.map(|it| format!(" in the view {}", it.name)).unwrap_or_default();
+                format!(" does not validate{place}: its DS in {parent} matches none of its keys; put there what `zonecast ctl ds` prints, or remove the DS")
+            });
+        }
+    }
+    problems.into_iter().collect()
 }
 
-fn describe(mut lines: Vec<String>, mut zones: Vec<(NameBuf, String)>) -> Vec<String> {
-    zones.sort_unstable_by(|a, b| a.0.canonical_cmp(&b.0));
+fn describe(mut lines: Vec<String>, mut zones: Vec<(ZoneName, String)>) -> Vec<String> {
+    zones.sort_unstable_by(|a, b| a.0.listing_cmp(&b.0));
     let total = lines.len() + zones.len();
     let zones = zones.into_iter().take(MAX_PROBLEMS);
     lines.extend(zones.map(|(apex, rest)| format!("{apex}{rest}")));

@@ -1,7 +1,8 @@
 //! Zones whose secondaries may hold a higher serial than the state folder knows of.
 
 use config::SerialPolicy;
-use wire::{Name, Serial};
+use wire::Serial;
+use wire::ZoneName;
 
 use crate::commit::BatchMode;
 use crate::commit::serial::UNKNOWN_SERIAL;
@@ -42,7 +43,7 @@ impl ZoneManager {
     }
 
     /// For a secondary that has asked for the changes since a serial which is ahead of ours.
-    pub fn note_higher_serial(&self, apex: &Name, theirs: Serial) {
+    pub fn note_higher_serial(&self, apex: &ZoneName, theirs: Serial) {
         // A client of several primaries is often ahead of one of them.
         if self.settings(apex).is_none_or(|settings| settings.relays_serials()) {
             return;

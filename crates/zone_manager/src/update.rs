@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use config::{UpdateRule, ZoneSettings};
 use transfer::update::{Rejected, Update, UpdatedZone};
+use wire::ZoneName;
 use wire::tsig::Key;
 use wire::{Name, Rcode, Rtype};
 
@@ -23,7 +24,7 @@ pub struct UpdateRequest {
 impl ZoneManager {
     /// Applies the requests in turn, under one new serial and with one sync. The results are in their
     /// order.
-    pub fn update(&self, apex: &Name, requests: &[UpdateRequest]) -> Vec<Result<(), Rejected>> {
+    pub fn update(&self, apex: &ZoneName, requests: &[UpdateRequest]) -> Vec<Result<(), Rejected>> {
         let mut results = Vec::new();
         let committed = self.commit(apex, |zone| {
             let (settings, mut updated) = (zone.settings()?, UpdatedZone::new(zone.version()?));
@@ -124,7 +125,13 @@ impl UpdateRequest {
     }
 
     /// The type ANY asks whether any set at the name is the client's.
-    fn may_change(&self, settings: &ZoneSettings, apex: &Name, owner: &Name, rtype: Rtype) -> bool {
+    fn may_change(
+        &self,
+        settings: &ZoneSettings,
+        apex: &ZoneName,
+        owner: &Name,
+        rtype: Rtype,
+    ) -> bool {
         let covers = |rule: &&UpdateRule| {
             let any =
                 rule.types.iter().flatten().next().filter(|_| rtype == Rtype::ANY && !rule.deny);
@@ -136,7 +143,7 @@ impl UpdateRequest {
         rules.peek().is_some() && rules.all(|rule| !rule.deny)
     }
 
-    fn log(&self, zone: &Name, has_changed: bool, ignored: &[String]) {
+    fn log(&self, zone: &ZoneName, has_changed: bool, ignored: &[String]) {
         let (client, key) = (self.address, self.key_name().map(tracing::field::display));
         let what = if has_changed { "updated" } else { "the UPDATE changed nothing" };
         match ignored {

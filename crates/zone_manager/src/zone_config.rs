@@ -11,7 +11,7 @@ use diagnostic::Diagnostic;
 use dnssec::TrustAnchor;
 use load::PrivateFiles;
 use parking_lot::RwLock;
-use wire::{Name, NameBuf};
+use wire::{Name, ZoneName};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 use crate::api_zone::ApiZone;
@@ -32,7 +32,7 @@ pub(crate) struct ZoneConfig {
 pub(crate) struct SourceCache {
     /// With the registry's generation at which the files were looked up.
     pub(crate) private_files: RwLock<Option<(u64, Arc<PrivateFiles>)>>,
-    pub(crate) zone_tables: OnceLock<HashSet<NameBuf>>,
+    pub(crate) zone_tables: OnceLock<HashSet<ZoneName>>,
     /// The inodes of the files that zones include.
     pub(crate) included: OnceLock<HashSet<u64>>,
 }
@@ -64,6 +64,7 @@ impl ZoneConfig {
         let policy = Policy {
             allow_query: settings.allow_query.clone().or_else(of_catalog),
             settings: Some(settings.clone()),
+            view: settings.only_in.first().cloned(),
             ..Policy::default()
         };
         let settings_hash = hash_file_settings(&kind, settings);
@@ -83,6 +84,11 @@ impl ZoneConfig {
             self.kind,
             ConfigKind::Absent | ConfigKind::MissingPattern { has_settings: false, .. }
         )
+    }
+
+    /// Whether the settings are the config's, and no stand-in.
+    pub(crate) fn has_own_settings(&self) -> bool {
+        self.can_serve() && self.kind != ConfigKind::StateFolder
     }
 
     pub(crate) fn is_private(&self) -> bool {

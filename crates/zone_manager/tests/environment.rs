@@ -10,7 +10,7 @@ use dnssec::{Key, KeySpec, NewKey, Role, Time, Timing};
 use store::simulated::SimulatedDisk;
 use store::{Disk, Edit, Store, Tuning};
 use testkit::{Scratch, zone_text};
-use wire::NameBuf;
+use wire::ZoneName;
 use zonecast_zone_manager::{
     ChangedFolder, Environment, KeyLocation, KeyStore, LoggedStep, ZoneError, ZoneManager,
     ZoneState,
@@ -72,7 +72,7 @@ impl KeyStore for Keys {
     }
 }
 
-fn apex() -> NameBuf {
+fn apex() -> ZoneName {
     "example.org".parse().unwrap()
 }
 
@@ -113,7 +113,7 @@ fn a_panic_shows_in_its_zones_state_and_the_zone_recovers() {
 
 #[test]
 fn metadata_that_cannot_be_decoded_stops_the_start_and_stays_as_it_is() {
-    let (disk, other) = (SimulatedDisk::default(), "other.test".parse::<NameBuf>().unwrap());
+    let (disk, other) = (SimulatedDisk::default(), "other.test".parse::<ZoneName>().unwrap());
     store(&disk).commit(vec![Edit::new(&other).metadata(vec![1, 99])]).unwrap();
     let files = disk.list("").unwrap();
     let error = open(&Scratch::new(), &disk, Arc::default()).err().unwrap();

@@ -2,6 +2,7 @@
 
 mod commands;
 mod long_work;
+mod name_arguments;
 mod offline_server;
 mod output_file;
 mod report;
@@ -9,7 +10,7 @@ mod sources;
 pub mod terminal;
 mod zone_keys;
 
-use clap::{CommandFactory, Parser};
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 /// An authoritative DNS server that answers from compiled, memory-mapped zones
 #[derive(Parser)]
@@ -24,10 +25,10 @@ const EXIT_STATUS: &str = "Exit status: 0 done, 1 the work failed or the input i
 
 /// The definition of the command line, for parsing arguments without acting on them.
 pub fn command_line() -> clap::Command {
-    Cli::command()
+    name_arguments::with_international_names(Cli::command())
 }
 
 /// Does what the process's arguments ask for.
 pub fn run() -> anyhow::Result<()> {
-    Cli::try_parse()?.command.run()
+    Cli::from_arg_matches(&command_line().try_get_matches()?)?.command.run()
 }

@@ -1,7 +1,6 @@
 //! Zones from files, ready to answer queries.
 
 use std::io;
-use std::sync::Arc;
 
 use answer::ServedZone;
 use load::Content;
@@ -17,5 +16,5 @@ pub(crate) fn offline_server(zones: Vec<Content>, dnssec: bool) -> io::Result<Lo
         Ok(ServedZone::from(ZoneVersion::from(zone.into_image(long_work::build())?)))
     };
     let snapshot = zones.into_iter().map(serve).collect::<io::Result<_>>()?;
-    Ok(LocalServer::new(Arc::new(snapshot), dnssec))
+    Ok(LocalServer::new(snapshot, dnssec))
 }

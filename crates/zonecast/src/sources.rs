@@ -11,7 +11,7 @@ use diagnostic::Diagnostic;
 use load::{
     Content, FileZones, Input, InputKind, LoadedZone, Options, Origin, PrivateFiles, ZoneList,
 };
-use wire::{Name, NameBuf, Serial};
+use wire::{Name, NameBuf, Serial, ZoneName};
 use zone::ZoneRead;
 
 use crate::long_work::{self, BudgetArgs};
@@ -108,7 +108,7 @@ impl FilesRead {
 #[derive(Default)]
 pub(crate) struct Sources<'a> {
     sources: Vec<Source<'a>>,
-    /// The names of the `[[zone]]`s.
+    /// The names of the `[[zone]]`s that are in no view of their own.
     configured: HashSet<&'a Name>,
     /// The files of the `[[zone]]`s, if a source may hold the same zones.
     files: HashMap<&'a Name, PathBuf>,
@@ -140,7 +140,7 @@ impl<'a> Sources<'a> {
         let mut files = HashMap::new();
         for zone in &config.zones {
             let file = zone.settings.file.as_ref().map(|file| file.path(&zone.name));
-            if !config.sources.is_empty() {
+            if !config.sources.is_empty() && zone.name.view().is_none() {
                 files.extend(file.clone().map(|file| (&*zone.name, file)));
             }
             // A secondary's file appears only after its first transfer.
@@ -161,7 +161,8 @@ impl<'a> Sources<'a> {
             let (path, confined) = (given.path.clone(), given.confined && is_folder);
             sources.push(source(path, InputKind::SingleFile, origin, &given.settings, confined));
         }
-        let configured = config.zones.iter().map(|zone| &*zone.name).collect();
+        let names = config.zones.iter().map(|zone| &zone.name);
+        let configured = names.filter(|name| name.view().is_none()).map(ZoneName::name).collect();
         Self { sources, configured, files, without_file, private_files: config.private_files() }
     }
 
@@ -174,6 +175,11 @@ impl<'a> Sources<'a> {
     /// What the config, if there is one, says of the zones in `input`.
     pub(crate) fn settings(&self, input: &Input<'_>) -> Option<&'a ZoneSettings> {
         self.sources[input.source as usize].settings
+    }
+
+    /// The name under which a daemon would know the zone `apex` of `input`.
+    pub(crate) fn zone_name(&self, input: &Input<'_>, apex: NameBuf) -> ZoneName {
+        ZoneName::new(apex, self.settings(input).and_then(|it| it.only_in.first().cloned()))
     }
 
     /// How the files of the source with this number are read.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use config::{Config, Dnssec, Hsm, Server, ZoneSettings};
 use dnssec::{Denial, Key, KeyFolder, KeySpec, Role, Signer, Token, Tokens};
-use wire::Name;
+use wire::{Name, ZoneName};
 
 use crate::terminal::Failure;
 
@@ -88,7 +88,18 @@ impl KeyArgs {
                 pattern.with_context(|| format!("the config has no [pattern.{name}]"))?,
             ));
         }
-        if let Some(configured) = config.zones.iter().find(|configured| *configured.name == *zone) {
+        // Views may each have a zone of this name.
+        let named = Vec::from_iter(config.zones.iter().filter(|it| *it.name == *zone));
+        let folder = |it: &config::Zone| Some(config.key_dir(it.settings.dnssec.as_ref()?));
+        let signed = Vec::from_iter(named.iter().filter(|it| folder(it).is_some()));
+        let given = self.key_dir.as_deref().map(std::path::absolute).transpose()?;
+        let chosen = signed.iter().copied().find(|it| folder(it) == given);
+        if chosen.is_none() && signed.len() > 1 {
+            bail!(Failure::Usage(format!(
+                "several views sign a zone named `{zone}`; choose one with --key-dir"
+            )));
+        }
+        if let Some(configured) = chosen.or(signed.first().copied()).or(named.first()) {
             return Ok(Some(&configured.settings));
         }
         let sources = config.sources.iter().map(|source| &source.settings);
@@ -104,6 +115,11 @@ impl KeyArgs {
 }
 
 impl ZoneKeys {
+    /// The name under which the daemon knows the zone.
+    pub(crate) fn zone_name(&self, apex: &Name) -> ZoneName {
+        ZoneName::new(apex, self.settings.only_in.first().cloned())
+    }
+
     /// Absent without a config.
     pub(crate) fn control_socket(&self) -> Option<&Path> {
         self.key_log.as_ref().map(|_| &*self.server.control_socket)

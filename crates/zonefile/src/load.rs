@@ -32,6 +32,8 @@ pub struct Options<'a> {
     /// Whether the text is a secondary's copy of a zone. Then data in the generic form may have the
     /// faults that a transfer may have, and every TTL stays as it is.
     pub is_transferred: bool,
+    /// Whether the text is only some sets of a zone, and so needs no SOA.
+    pub is_partial: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -147,7 +149,11 @@ fn load(
         }
         Ok(false) if guessed_wrong => Some(Failure::NoOrigin),
         Ok(_) if context.apex_is == Apex::Given && fallback.is_none() => Some(Failure::NoOrigin),
-        Ok(_) if !notes.has_soa && (is_other_text || !findings.has_errors()) => {
+        Ok(_)
+            if !notes.has_soa
+                && !options.is_partial
+                && (is_other_text || !findings.has_errors()) =>
+        {
             Some(Failure::NoSoa)
         }
         Ok(_) => findings.has_errors().then_some(Failure::Invalid),
@@ -171,7 +177,7 @@ fn load(
                 findings.push(warning);
             }
             // The targets may lie in the parts that are gone.
-            if !has_drained {
+            if !has_drained && !options.is_partial {
                 notes.dotless_names.report_missing(&zone, &mut findings);
             }
             if findings.has_errors() {

@@ -3,13 +3,13 @@
 
 use std::sync::LazyLock;
 
-use answer::Snapshot;
+use answer::ServedZones;
 use transfer::update::{UpdatedZone, Update};
 use wire::{Message, tsig};
 use zone::ZoneRead;
 use zonecast_fuzz::{KEY, ZONES, compile, is_well_formed, replies, snapshot};
 
-static SERVED: LazyLock<Snapshot> = LazyLock::new(|| snapshot(ZONES.iter().map(compile)));
+static SERVED: LazyLock<ServedZones> = LazyLock::new(|| snapshot(ZONES.iter().map(compile)));
 
 libfuzzer_sys::fuzz_target!(init: zonecast_fuzz::seed::query(), |input: &[u8]| {
     assert!(replies(&SERVED, input).iter().all(|reply| is_well_formed(reply)));

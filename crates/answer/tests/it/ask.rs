@@ -8,7 +8,8 @@ use wire::edns::Edns;
 use wire::{Class, Compressor, Header, Message, NameBuf, Query, Question, Rcode, Section, Writer};
 use zone::ZoneRead;
 use zonecast_answer::{
-    Batch, Client, Outcome, Responder, SCRATCH_PER_QUERY, ServedZone, Settings, Snapshot, Transport,
+    Batch, Client, Outcome, Responder, SCRATCH_PER_QUERY, ServedZone, ServedZones, Settings,
+    Transport,
 };
 
 pub(crate) const HEAD: &str =
@@ -67,7 +68,7 @@ impl Request {
 }
 
 pub(crate) struct Server {
-    pub(crate) zones: Snapshot,
+    pub(crate) zones: ServedZones,
     pub(crate) settings: Settings,
     pub(crate) client: Client<'static>,
     responder: Responder,
@@ -105,8 +106,8 @@ impl Server {
     pub(crate) fn exchange_together(&mut self, queries: &[Vec<u8>]) -> Vec<Option<Vec<u8>>> {
         let queries: Vec<_> = queries.iter().map(|bytes| Query::parse(bytes).unwrap()).collect();
         let (mut room, mut out) = (vec![0; queries.len() * SCRATCH_PER_QUERY], vec![0; 65535]);
-        let mut batch = Batch::new(&self.zones, &mut room);
-        batch.fill(&queries);
+        let mut batch = Batch::new(&mut room);
+        batch.fill(&queries, &self.zones);
         let Self { responder, settings, client, .. } = self;
         let reply = |index| match responder.respond_in(settings, &batch, index, client, &mut out) {
             Outcome::Reply(reply) => Some(out[..reply.len].to_vec()),

@@ -49,6 +49,7 @@ pub struct Key {
 }
 
 /// A key that is still to be stored.
+#[derive(Clone)]
 pub struct NewKey {
     pub zone: NameBuf,
     pub key: Key,

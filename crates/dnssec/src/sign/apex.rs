@@ -12,7 +12,7 @@ use crate::walk::{data_sets, hashed_owner, is_proof};
 use crate::zonemd::{Digester, Zonemd};
 use crate::{Dnskey, Error, Time};
 
-pub(crate) const KEY_TYPES: [Rtype; 3] = [Rtype::DNSKEY, Rtype::CDS, Rtype::CDNSKEY];
+pub const KEY_TYPES: [Rtype; 3] = [Rtype::DNSKEY, Rtype::CDS, Rtype::CDNSKEY];
 /// `0 0 0 00` and `0 3 0 AA==` (RFC 8078 §4, with erratum 5049).
 const REMOVAL_CDS: [u8; 5] = [0; 5];
 const REMOVAL_CDNSKEY: [u8; 5] = [0, 0, 3, 0, 0];
@@ -218,7 +218,7 @@ pub fn without_dnssec(zone: &dyn ZoneRead) -> Signed<'_> {
     Signed::bare(zone, plain.view())
 }
 
-fn is_removal(record: &RecordRef<'_>) -> bool {
+pub(crate) fn is_removal(record: &RecordRef<'_>) -> bool {
     matches!(
         (record.rtype, record.rdata),
         (Rtype::CDS, [_, _, 0, ..]) | (Rtype::CDNSKEY, [_, _, _, 0, ..])

@@ -13,8 +13,8 @@ mod size_model;
 mod token_queue;
 mod whole_zone;
 
-pub(crate) use apex::KEY_TYPES;
-pub use apex::without_dnssec;
+pub(crate) use apex::is_removal;
+pub use apex::{KEY_TYPES, without_dnssec};
 pub use policy::{Denial, INCEPTION_OFFSET, Policy};
 pub use resign::{Renewal, SIGNATURES_PER_BATCH};
 pub use rrsig::{Counts, Previous};

@@ -78,7 +78,8 @@ impl Renewal {
         self.record_expiry(added.filter_map(expiry).fold(NEVER, Time::min));
     }
 
-    fn record_expiry(&mut self, first: Time) {
+    /// Takes account of a signature that is not in the zone itself.
+    pub fn record_expiry(&mut self, first: Time) {
         self.earliest = self.earliest.min(first);
         if let Some(pass) = &mut self.pass {
             pass.earliest = pass.earliest.min(first);

@@ -1,6 +1,6 @@
 //! What a zone of named.conf inherits, or may refer to by name.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use diagnostic::Diagnostic;
@@ -12,9 +12,10 @@ use crate::files::{find_folder, folder_of};
 use crate::output::Output;
 use crate::tsig_keys::TsigKeys;
 
+#[derive(Clone)]
 pub(super) struct Definitions<'a> {
     pub(super) options: &'a [Statement],
-    /// The options of the one view that all clients get, if the config has views.
+    /// The options of the view in which this holds.
     pub(super) view: Vec<&'a Statement>,
     pub(super) zones: Vec<&'a Statement>,
     pub(super) directory: PathBuf,
@@ -55,8 +56,7 @@ impl<'a> Definitions<'a> {
             servers: Vec::new(),
             named: HashMap::new(),
         };
-        let view = view_for_all(top, out)?;
-        out.flush();
+
         for statement in top {
             if !this.define(statement, out)? && !["options", "view"].contains(&&*statement.name) {
                 // The next statement would be lost with it.
@@ -67,20 +67,41 @@ impl<'a> Definitions<'a> {
                 out.flush();
             }
         }
-        for statement in view {
+        // Our keys belong to no view.
+        let mut of_views = HashSet::new();
+        for view in all(top, "view") {
+            for key in all(view.last_block()?, "key") {
+                if of_views.insert(key_values(key)?) {
+                    this.keys.add(key, key_values(key)?, out)?;
+                }
+            }
+        }
+        this.sort_servers();
+        Ok(this)
+    }
+
+    /// What holds inside `view`.
+    pub(super) fn within(&self, view: &'a Statement, out: &mut Output) -> Result<Self, Diagnostic> {
+        let mut this = Self { zones: Vec::new(), servers: Vec::new(), ..self.clone() };
+        for statement in view.last_block()?.iter().filter(|it| it.name != "key") {
             if !this.define(statement, out)? {
                 this.view.push(statement);
             }
         }
-        this.servers.sort_by_key(|(net, _)| std::cmp::Reverse(net.prefix_len()));
+        this.servers.extend(&self.servers);
+        this.sort_servers();
         Ok(this)
+    }
+
+    fn sort_servers(&mut self) {
+        self.servers.sort_by_key(|(net, _)| std::cmp::Reverse(net.prefix_len()));
     }
 
     /// Gives false for a statement that defines nothing.
     fn define(&mut self, statement: &'a Statement, out: &mut Output) -> Result<bool, Diagnostic> {
         match &*statement.name {
             "zone" => self.zones.push(statement),
-            "key" => self.add_key(statement, out)?,
+            "key" => self.keys.add(statement, key_values(statement)?, out)?,
             "server" => {
                 let net = acl::prefix(statement.label()?);
                 let net =
@@ -108,24 +129,6 @@ impl<'a> Definitions<'a> {
             Some(_) => Err(statement.error("this name is defined twice")),
             None => Ok(()),
         }
-    }
-
-    fn add_key(&mut self, key: &Statement, out: &mut Output) -> Result<(), Diagnostic> {
-        let block = key
-            .last_block()
-            .map_err(|_| key.error_without_text("a key needs a block, and then a `;`"))?;
-        let mut values = [key.label()?, "", ""];
-        for option in block {
-            match (&*option.name, option.value()) {
-                ("algorithm", Ok(value)) => values[1] = value,
-                ("secret", Ok(value)) => values[2] = value,
-                _ => {
-                    return Err(option
-                        .error_without_text("a key has `algorithm NAME;` and `secret \"TEXT\";`"));
-                }
-            }
-        }
-        self.keys.add(key, values, out)
     }
 
     pub(super) fn find(&self, kind: &'a str, name: &str) -> Option<&'a Statement> {
@@ -159,23 +162,22 @@ impl<'a> Definitions<'a> {
     }
 }
 
-/// The statements of the first view, if it takes all clients. Any other view may hold what some
-/// clients must not see, so it is reported and left out.
-fn view_for_all<'a>(top: &'a [Statement], out: &mut Output) -> Result<&'a [Statement], Diagnostic> {
-    let (mut found, mut is_first) = (&[][..], true);
-    for view in all(top, "view") {
-        let block = view.last_block()?;
-        let is_internet = view.words().nth(2).is_none_or(|class| class.eq_ignore_ascii_case("in"));
-        let takes_all = all(block, "match-clients match-destinations").all(acl::is_any)
-            && find(block, "match-recursive-only").map(Statement::flag).transpose()? != Some(true);
-        if is_internet && std::mem::take(&mut is_first) && takes_all {
-            found = block;
-            continue;
+/// Its name, its algorithm and its secret.
+fn key_values(key: &Statement) -> Result<[&str; 3], Diagnostic> {
+    let block = key
+        .last_block()
+        .map_err(|_| key.error_without_text("a key needs a block, and then a `;`"))?;
+    let mut values = [key.label()?, "", ""];
+    for option in block {
+        match (&*option.name, option.value()) {
+            ("algorithm", Ok(value)) => values[1] = value,
+            ("secret", Ok(value)) => values[2] = value,
+            _ => {
+                return Err(
+                    option.error_without_text("a key has `algorithm NAME;` and `secret \"TEXT\";`")
+                );
+            }
         }
-        let reason = "zonecast has no views, so this view's zones are left out; to serve one view to \
-                      all, import a copy of the config that has only that view, without `match-clients`";
-        out.report_dropped(view, reason);
-        all(block, "zone").for_each(|zone| out.report_dropped(zone, "its view is left out"));
     }
-    Ok(found)
+    Ok(values)
 }

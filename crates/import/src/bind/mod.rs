@@ -11,6 +11,7 @@ mod statement;
 mod syntax;
 mod unsupported;
 mod update_policy;
+mod views;
 mod zones;
 
 use std::path::Path;
@@ -19,6 +20,7 @@ use diagnostic::Diagnostic;
 
 use self::acl::Acls;
 use self::definitions::Definitions;
+use self::views::Views;
 use crate::Imported;
 use crate::output::Output;
 
@@ -35,7 +37,8 @@ pub fn bind(path: &Path) -> Result<Imported, Diagnostic> {
     let mut out = Output::of(path);
     let definitions = Definitions::read(&statements, path, &mut out)?;
     let mut acls = Acls::new(&definitions);
-    server::convert(&definitions, &mut acls, &mut out)?;
-    let zones = zones::convert(&definitions, acls, &mut out)?;
+    let views = Views::read(&statements, &definitions, &mut acls, &mut out)?;
+    server::convert(&definitions, &views, &mut acls, &mut out)?;
+    let zones = zones::convert(&definitions, &views, acls, &mut out)?;
     Ok(out.finish(zones))
 }

@@ -7,6 +7,7 @@ use diagnostic::Diagnostic;
 use super::acl::{Acls, Bound};
 use super::definitions::Definitions;
 use super::statement::{Statement, all, find};
+use super::views::Views;
 use super::{settings, unsupported};
 use crate::addresses::Addresses;
 use crate::origin::is_among;
@@ -21,10 +22,21 @@ const OTHER_OPTIONS: &str = "directory port tls-port listen-on listen-on-v6 rate
 const MAX_HOST_BITS: u8 = 3;
 
 pub(super) fn convert<'a>(
-    definitions: &'a Definitions<'a>,
+    outside: &'a Definitions<'a>,
+    views: &'a Views<'a>,
     acls: &mut Acls<'a>,
     out: &mut Output,
 ) -> Result<(), Diagnostic> {
+    let definitions = match &Vec::from_iter(views.reached())[..] {
+        [only] => &only.definitions,
+        several => {
+            several
+                .iter()
+                .flat_map(|it| &it.definitions.view)
+                .for_each(|it| report_in_view(it, out));
+            outside
+        }
+    };
     let (mut server, mut tls) = (Table::default(), Table::default());
     listeners(definitions, acls, &mut server, &mut tls, out)?;
     for option in definitions.options.iter().chain(definitions.view.iter().copied()) {
@@ -65,6 +77,17 @@ pub(super) fn convert<'a>(
         out.table("tls", tls);
     }
     definitions.inherited(&[], "rate-limit").map_or(Ok(()), |option| rate_limit(option, acls, out))
+}
+
+/// Reports an option of one view among several, unless it is for the view's match or its zones.
+fn report_in_view(option: &Statement, out: &mut Output) {
+    match &*option.name {
+        "rate-limit" | "max-udp-size" => {
+            out.report_dropped(option, "one value holds for all views; move it to `options`")
+        }
+        name if is_among(name, OTHER_OPTIONS) || is_among(name, settings::OPTIONS) => {}
+        _ => unsupported::report(option, out),
+    }
 }
 
 fn listeners<'a>(

@@ -12,19 +12,23 @@ use super::definitions::Definitions;
 use super::settings::{self, Settings, Zone};
 use super::signing::{Policies, Signing};
 use super::statement::{Statement, find};
+use super::views::{View, Views, ZoneInViews};
 use super::{acl, peers, unsupported};
 use crate::files::literal;
 use crate::key_imports::KeyImport;
 use crate::output::{Output, Table};
 use crate::peer::Peer;
-use crate::steps::{Step, When, path_word, zone_word};
+use crate::steps::{Step, When, path_word, shell_word, zone_word};
 use crate::zone_tables::{GARBLED_FILE, NO_PRIMARY, ZoneTables, is_garbled};
+
+const SEPARATE_KEYS: &str = "another view has a zone of this name, and from now on each rolls its \
+    own keys; to keep them the same, make the two one zone with `views`";
 
 struct Converter<'a, 'b> {
     settings: Settings<'a>,
     policies: Policies,
-    /// The entries of `catalog-zones`.
-    catalogs: HashMap<NameBuf, &'a Statement>,
+    /// The entries of `catalog-zones`, by view and zone.
+    catalogs: HashMap<(&'a str, NameBuf), &'a Statement>,
     tables: ZoneTables,
     out: &'b mut Output,
 }
@@ -32,18 +36,19 @@ struct Converter<'a, 'b> {
 /// Returns the number of `[[zone]]` tables written.
 pub(super) fn convert<'a>(
     definitions: &'a Definitions<'a>,
+    views: &'a Views<'a>,
     acls: Acls<'a>,
     out: &mut Output,
 ) -> Result<usize, Diagnostic> {
     let mut catalogs = HashMap::new();
-    for entry in
-        definitions.inherited(&[], "catalog-zones").map_or(Ok(&[][..]), Statement::last_block)?
-    {
-        catalogs.insert(
-            entry.label()?.parse().map_err(|_| entry.error("this is no domain name"))?,
-            entry,
-        );
+    for view in views.reached() {
+        let option = view.definitions.inherited(&[], "catalog-zones");
+        for entry in option.map_or(Ok(&[][..]), Statement::last_block)? {
+            let apex = entry.label()?.parse().map_err(|_| entry.error("this is no domain name"))?;
+            catalogs.insert((&*view.name, apex), entry);
+        }
     }
+    let zones = views.write(out)?;
     let settings = Settings::new(definitions, acls, out)?;
     let mut converter = Converter {
         settings,
@@ -52,15 +57,20 @@ pub(super) fn convert<'a>(
         tables: ZoneTables::default(),
         out,
     };
-    definitions.zones.iter().try_for_each(|zone| converter.zone(zone))?;
+    zones.iter().try_for_each(|zone| converter.zone(zone))?;
     Ok(converter.tables.write(out))
 }
 
 impl<'a> Converter<'a, '_> {
-    fn zone(&mut self, statement: &'a Statement) -> Result<(), Diagnostic> {
-        let (options, definitions) = (statement.last_block()?, self.settings.definitions);
-        let kind = find(options, "type in-view")
-            .ok_or_else(|| statement.error("this zone has no `type`"))?;
+    fn zone(&mut self, placed: &ZoneInViews<'a>) -> Result<(), Diagnostic> {
+        let &ZoneInViews { statement, home, .. } = placed;
+        let (options, definitions) = (statement.last_block()?, &home.definitions);
+        self.settings.definitions = definitions;
+        let Some(only_in) = &placed.only_in else {
+            return self.leave_out(statement, "its view is left out");
+        };
+        let kind =
+            find(options, "type").ok_or_else(|| statement.error("this zone has no `type`"))?;
         let is_secondary = kind.is("secondary") || kind.is("slave");
         if statement.words().nth(2).is_some_and(|class| !class.eq_ignore_ascii_case("in")) {
             return self.leave_out(statement, "only the class IN is served");
@@ -71,7 +81,8 @@ impl<'a> Converter<'a, '_> {
             );
             return self.leave_out(statement, &reason);
         }
-        let Some(apex) = self.tables.claim(statement.label()?, statement, self.out)? else {
+        let Some(apex) = self.tables.claim(statement.label()?, &home.name, statement, self.out)?
+        else {
             return Ok(());
         };
         let mut primaries = Vec::new();
@@ -99,9 +110,14 @@ impl<'a> Converter<'a, '_> {
         let signing = self.policies.signing(options, definitions, self.out)?;
         let zone = Zone { statement, apex: Some(&apex), primaries, is_signed: signing.is_some() };
         let (mut own, mut shared) = (Table::default(), Table::default());
+        match only_in[..] {
+            [] => {}
+            [view] => own.set("view", view),
+            _ => own.set("view", toml_edit::Array::from_iter(only_in.iter().copied())),
+        }
         let mut signed_file = None;
         if let Some(file) = file {
-            let text_file = self.text_file(&file, options, &zone, &apex)?;
+            let text_file = self.text_file(&file, options, &zone, (&apex, home))?;
             own.set("file", literal(&text_file));
             if !is_secondary {
                 shared.set_path("include-base", &definitions.directory);
@@ -116,11 +132,16 @@ impl<'a> Converter<'a, '_> {
                 });
         }
         shared.set_all(&self.settings.table(options, &zone, self.out)?);
-        if let Some(signing) = signing {
-            self.require_keys(&apex, &signing, signed_file);
+        if let Some(mut signing) = signing {
+            let key_dir = placed.has_namesake.then(|| format!("keys-{}", home.name));
+            if let Some(folder) = &key_dir {
+                signing.table.set("key-dir", folder);
+                self.out.report_changed(statement, SEPARATE_KEYS);
+            }
+            self.require_keys(&apex, &signing, signed_file, key_dir);
             shared.set("dnssec", signing.table);
         }
-        if let Some(&entry) = self.catalogs.get(&apex) {
+        if let Some(&entry) = self.catalogs.get(&(&*home.name, apex.clone())) {
             own.set("catalog", self.catalog(entry, &zone.primaries)?);
         }
         self.tables.add(
@@ -145,7 +166,7 @@ impl<'a> Converter<'a, '_> {
         file: &Path,
         options: &'a [Statement],
         zone: &Zone<'_>,
-        apex: &Name,
+        (apex, view): (&Name, &View<'_>),
     ) -> Result<PathBuf, Diagnostic> {
         let definitions = self.settings.definitions;
         let format = definitions.inherited(options, "masterfile-format");
@@ -155,8 +176,10 @@ impl<'a> Converter<'a, '_> {
             find(options, "update-policy").or(definitions.inherited(options, "allow-update"));
         if updates.is_some_and(|it| !acl::is_none(it)) && zone.primaries.is_empty() && is_text {
             // `freeze` fails on a zone that is frozen already, or whose list allows nobody.
+            let place =
+                view.label.map_or(name.clone(), |it| format!("{name} IN {}", shell_word(it)));
             let command = format!(
-                "rndc zonestatus {name} | grep -Eqx 'frozen: yes|dynamic: no' || rndc freeze {name}"
+                "rndc zonestatus {place} | grep -Eqx 'frozen: yes|dynamic: no' || rndc freeze {place}"
             );
             let step = Step::new(apex, When::BeforeStop, command);
             self.out.require(&zone.statement, "or the updates in BIND's journal are lost", step);
@@ -183,8 +206,16 @@ impl<'a> Converter<'a, '_> {
         Ok(text_file)
     }
 
-    fn require_keys(&mut self, apex: &Name, signing: &Signing<'_>, signed_file: Option<PathBuf>) {
-        let import = KeyImport { signed_file, ..KeyImport::new(apex, "bind", &signing.key_folder) };
+    fn require_keys(
+        &mut self,
+        apex: &Name,
+        signing: &Signing<'_>,
+        signed_file: Option<PathBuf>,
+        key_dir: Option<String>,
+    ) {
+        let mut import =
+            KeyImport { signed_file, ..KeyImport::new(apex, "bind", &signing.key_folder) };
+        import.source.key_dir = key_dir;
         let what = match signing.is_ending {
             true => {
                 "unless BIND has removed its keys: without it, the zone is served unsigned at once"

@@ -57,7 +57,9 @@ pub(super) fn convert<'a>(
 
 impl<'a> Converter<'a, '_> {
     fn zone(&mut self, item: &'a Item) -> Result<(), Diagnostic> {
-        let Some(apex) = self.tables.claim(item.id(), &item.head, self.out)? else { return Ok(()) };
+        let Some(apex) = self.tables.claim(item.id(), "", &item.head, self.out)? else {
+            return Ok(());
+        };
         unsupported::report_others(item, self.out);
         let scope = self.definitions.scope(item)?;
         let zone = self.read(scope, Some(&apex))?;

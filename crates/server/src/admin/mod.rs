@@ -1,31 +1,30 @@
 //! What can be asked of a running daemon. The control socket, HTTP and the signals translate to it.
 
+mod reconfig;
 mod shared_read;
 mod startup_settings;
 mod stats;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use config::{Config, Flags, Level};
-use diagnostic::Diagnostic;
 use serde::Serialize;
 use tokio::sync::{Mutex, Notify, Semaphore, mpsc, oneshot};
-use wire::NameBuf;
-use zone_manager::{Figures, Health, Outcome, Report, ZoneManager};
+use wire::ZoneName;
+use zone_manager::{Figures, Health, Report, ZoneManager};
 
 use self::shared_read::SharedRead;
 pub(crate) use self::startup_settings::StartupSettings;
 use crate::listen::xdp_interface::XdpStatus;
 use crate::listen::{Listeners, Sockets};
-use crate::log::{Verbosity, one_line};
+use crate::log::Verbosity;
 use crate::metrics::{Reading, TransferCounters};
 use crate::query::QueryHandler;
 use crate::service::Service;
 use crate::xfr::XfrClient;
-use crate::zones::{Zones, set_budget};
+use crate::zones::Zones;
 
 /// A listing of every zone takes a core, and memory in proportion to their number.
 const MAX_ZONE_READS: usize = 4;
@@ -74,13 +73,6 @@ pub(crate) struct Status {
     pub(crate) problems: Vec<String>,
     /// What will become a problem.
     warnings: Vec<String>,
-}
-
-#[derive(Serialize)]
-pub(crate) struct Reconfigured {
-    needs_restart: Vec<String>,
-    #[serde(flatten)]
-    pub(crate) report: Report,
 }
 
 pub(crate) type UpgradeRequest = oneshot::Sender<Result<Upgraded, Error>>;
@@ -166,60 +158,8 @@ impl AdminService {
             .await
     }
 
-    /// Reads the config again and applies it, or on an error changes nothing.
-    pub(crate) async fn reconfig(&self) -> Result<Reconfigured, Error> {
-        let mut running = self.config.lock().await;
-        let (flags, old, old_service) =
-            (self.flags.clone(), running.clone(), self.listeners.service());
-        let prepared = tokio::task::spawn_blocking(move || {
-            let mut config = Config::from_flags(&flags)?;
-            let needs_restart = startup_settings::keep_running_values(&mut config, &old);
-            anyhow::Ok((old_service.renewed(&config)?, Arc::new(config), needs_restart))
-        });
-        let prepared = prepared.await.unwrap_or_else(|panic| Err(panic.into()));
-        let (service, config, needs_restart) = prepared.map_err(|error| {
-            tracing::error!("the config stays as it was: {}", one_line(&error));
-            self.zones.note_refused_config(&one_line(&error));
-            Error::Config(error)
-        })?;
-        for setting in &needs_restart {
-            tracing::warn!("`{setting}` has changed, and needs a restart");
-        }
-        if config.log.level != running.log.level {
-            self.set_verbosity(config.log.level);
-        }
-        self.listeners.replace_service(service);
-        self.xfr_client.reconfigure();
-        set_budget(&config);
-        *running = config.clone();
-        let apply = |zones: &ZoneManager| {
-            zone_manager::restore_key_folders(&config);
-            zone_manager::record_key_folders(&config);
-            zones.reconfigure(config)
-        };
-        let report = self.zones.run_and_trim(apply).await;
-        Ok(Reconfigured { needs_restart, report })
-    }
-
-    /// Applies the config and loads every edited file. A fault in either does not stop the other.
-    pub(crate) async fn reconfig_and_reload(&self) -> Result<Reconfigured, Error> {
-        let reconfigured = self.reconfig().await;
-        let mut reloaded = self.reload(Vec::new(), false).await;
-        let Reconfigured { needs_restart, mut report } = reconfigured?;
-        // A file that has just failed to load is tried again, and fails again.
-        let failures = report.outcomes.iter().filter(|outcome| !outcome.verdict.is_ok());
-        let key =
-            |it: &Outcome| (it.zone.clone(), it.diagnostics.first().map(Diagnostic::one_line));
-        let failures = HashSet::<_>::from_iter(failures.map(key));
-        reloaded.outcomes.retain(|it| it.verdict.is_ok() || !failures.contains(&key(it)));
-        let done = report.outcomes.iter().filter(|it| it.serial.is_some() && it.verdict.is_ok());
-        report.unchanged = reloaded.unchanged.saturating_sub(done.count());
-        report.outcomes.extend(reloaded.outcomes);
-        Ok(Reconfigured { needs_restart, report })
-    }
-
     /// Loads the files of `zones` that changed. Without any, it looks at every source.
-    pub(crate) async fn reload(&self, zones: Vec<NameBuf>, force: bool) -> Report {
+    pub(crate) async fn reload(&self, zones: Vec<ZoneName>, force: bool) -> Report {
         match zones.is_empty() {
             true => self.zones.run_and_trim(move |all| all.reload(&[], force)).await,
             false => self.zones.run(move |all| all.reload(&zones, force)).await,

@@ -14,7 +14,7 @@ use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::timeout;
-use wire::NameBuf;
+use wire::ZoneName;
 use zone_manager::{Caller, ZoneError, ZoneManager};
 
 use super::error::{Error, Result};
@@ -157,8 +157,13 @@ async fn read_body(body: Body, limits: &Limits) -> Result<(Vec<u8>, Vec<OwnedSem
 }
 
 impl Call {
-    pub(super) fn zone(&self) -> Result<NameBuf> {
-        Ok(self.zone.as_deref().and_then(zone_id::decode).ok_or(ZoneError::Unknown)?)
+    pub(super) fn zone(&self) -> Result<ZoneName> {
+        Ok(self
+            .zone
+            .as_deref()
+            .and_then(zone_id::decode)
+            .map(ZoneName::plain)
+            .ok_or(ZoneError::Unknown)?)
     }
 
     /// The last part of a path that names a key or a kind of metadata.

@@ -12,6 +12,7 @@ use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use serde::Deserialize;
 use tokio::time::timeout;
+use wire::ZoneName;
 use wire::{Name, NameBuf, Rtype};
 use zone_manager::{Caller, Changed, RecordSet, SetEdit, ZoneContent, ZoneManager};
 
@@ -36,7 +37,7 @@ pub(super) async fn read(call: Call) -> Result {
     call.answer(|call, zones| zone_reply(call, zones, &call.zone()?)).await
 }
 
-pub(super) fn zone_reply(call: &Call, zones: &ZoneManager, apex: &Name) -> Result {
+pub(super) fn zone_reply(call: &Call, zones: &ZoneManager, apex: &ZoneName) -> Result {
     let zone = zones.hosted_zone(&call.token, apex)?;
     let (etag, mut json) = (zone.etag(), reply::to_json(&ZoneReply::of(&zone, zones)));
     if call.flag("rrsets")? == Some(false) {

@@ -6,6 +6,7 @@ use axum::response::Response;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
+use wire::ZoneName;
 use wire::{Name, NameBuf, Rtype};
 use zone_manager::{
     ApiDenial, ApiZone, HostedZone, NewApiZone, SetChange, SetEdit, SetRecord, ZoneManager,
@@ -49,7 +50,7 @@ pub(super) async fn list(call: Call) -> Result {
         };
         let limit = call.parameter("limit")?.map_or(usize::MAX, NonZeroUsize::get);
         let line = |zone: &HostedZone| is_wanted(zone).then(|| ZoneSummary::from(zone).to_json());
-        let lines = match call.parameter::<NameBuf>("zone")? {
+        let lines = match call.parameter::<NameBuf>("zone")?.map(ZoneName::plain) {
             Some(apex) => Vec::from_iter(
                 zones.hosted_zone(&call.token, &apex).ok().and_then(|it| Some((apex, line(&it)?))),
             ),
@@ -206,7 +207,7 @@ fn new_zone(call: &Call, now: u64) -> Result<NewApiZone> {
             names.iter().map(record).collect::<Result<_>>()?,
         ));
     }
-    Ok(NewApiZone { apex, settings, is_signed, sets, keys })
+    Ok(NewApiZone { apex: ZoneName::plain(apex), settings, is_signed, sets, keys })
 }
 
 fn sets_in_text(apex: &Name, text: &str) -> Result<Vec<SetEdit>> {

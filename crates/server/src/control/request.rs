@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use dnssec::Role;
 use serde::{Deserialize, Serialize};
-use wire::NameBuf;
+use wire::ZoneName;
 
 use crate::local_query::live::LiveQuery;
 
@@ -29,7 +29,7 @@ pub enum Verb {
     },
     /// Show the state of one zone, or of all
     Zonestatus {
-        zone: Option<NameBuf>,
+        zone: Option<ZoneName>,
         /// Show the removed zones that are still kept
         #[arg(long)]
         #[serde(default)]
@@ -38,7 +38,7 @@ pub enum Verb {
     /// Give up the loads, transfers, signings and merges that zonestatus shows progress for
     Cancel {
         /// The default is every zone
-        zone: Option<NameBuf>,
+        zone: Option<ZoneName>,
     },
     /// Show the counters, without resetting them
     Stats,
@@ -56,7 +56,7 @@ pub enum Verb {
         /// The default is all zones, and a look through each source for new ones
         #[arg(value_name = "ZONE")]
         #[serde(default)]
-        zones: Vec<NameBuf>,
+        zones: Vec<ZoneName>,
         /// Read unchanged files too, and serve each RRset that a file defines as it stands there
         #[arg(long)]
         #[serde(default)]
@@ -69,68 +69,84 @@ pub enum Verb {
         #[serde(default)]
         reload: bool,
     },
+    /// Show what a config and its files would change, and change nothing
+    Plan {
+        /// The default is the daemon's own
+        #[arg(value_name = "CONFIG")]
+        #[serde(default, rename = "config")]
+        file: Option<PathBuf>,
+        /// Exit with 1 on warnings too, and if any name would stop resolving or validating
+        #[arg(long)]
+        #[serde(default)]
+        strict: bool,
+    },
+    /// Make all the changes of a plan, or none
+    Apply {
+        /// As `plan` has printed it
+        id: String,
+    },
     /// Write transferred and updated zones to their files
     Write {
         /// The default is every zone whose file is out of date
         #[arg(value_name = "ZONE")]
         #[serde(default)]
-        zones: Vec<NameBuf>,
+        zones: Vec<ZoneName>,
     },
     /// Let what is held go on: a version, a removal of many zones, a signer that is behind, or a new time
     Approve {
         /// The default is every held zone
-        zone: Option<NameBuf>,
+        zone: Option<ZoneName>,
     },
     /// Add a zone with the settings of a pattern
-    Addzone { zone: NameBuf, pattern: String },
+    Addzone { zone: ZoneName, pattern: String },
     /// Add zones from standard input, a `ZONE PATTERN` on each line
     Addzones {
         #[arg(skip)]
         zones: Vec<Addition>,
     },
     /// Remove a zone that addzone added. Its file and keys stay
-    Delzone { zone: NameBuf },
+    Delzone { zone: ZoneName },
     /// Remove zones named on standard input, one on each line
     Delzones {
         #[arg(skip)]
-        zones: Vec<NameBuf>,
+        zones: Vec<ZoneName>,
     },
     /// Give an added zone another pattern, without a gap in its service
-    Changezone { zone: NameBuf, pattern: String },
+    Changezone { zone: ZoneName, pattern: String },
     /// Serve a zone again that delzone or a catalog removed
-    Restore { zone: NameBuf },
+    Restore { zone: ZoneName },
     /// Drop the content and history of a removed zone
-    Purge { zone: NameBuf },
+    Purge { zone: ZoneName },
     /// Send NOTIFY to the secondaries
     Notify {
         /// The default is every zone that lists any
         #[arg(value_name = "ZONE")]
         #[serde(default)]
-        zones: Vec<NameBuf>,
+        zones: Vec<ZoneName>,
     },
     /// Ask the primaries now, and fetch what is newer
     Transfer {
         /// The default is every secondary zone
         #[arg(value_name = "ZONE")]
         #[serde(default)]
-        zones: Vec<NameBuf>,
+        zones: Vec<ZoneName>,
     },
     /// Fetch whole zones from their primaries, whatever the serial
     #[command(name = "force_transfer")]
     ForceTransfer {
         #[arg(value_name = "ZONE", required_unless_present = "all")]
         #[serde(default)]
-        zones: Vec<NameBuf>,
+        zones: Vec<ZoneName>,
         /// Every secondary zone
         #[arg(long, conflicts_with = "zones")]
         #[serde(default)]
         all: bool,
     },
     /// List the versions of a zone that are kept
-    History { zone: NameBuf },
+    History { zone: ZoneName },
     /// Serve an earlier version's content under a new serial, until the source changes
     Rollback {
-        zone: NameBuf,
+        zone: ZoneName,
         /// The default is the version before this one
         serial: Option<u32>,
         /// Drop the updates that came between the changes to the file
@@ -140,7 +156,7 @@ pub enum Verb {
     },
     /// Undo the one step that made a serial, and keep the later ones
     Revert {
-        zone: NameBuf,
+        zone: ZoneName,
         serial: u32,
         /// Leave the RRsets that a later step has replaced, and undo the rest
         #[arg(long)]
@@ -148,10 +164,10 @@ pub enum Verb {
         force: bool,
     },
     /// Serve a zone under another serial
-    SetSerial { zone: NameBuf, serial: u32 },
+    SetSerial { zone: ZoneName, serial: u32 },
     /// Make all of a zone's signatures anew, or sign it again after unsign
     Resign {
-        zone: NameBuf,
+        zone: ZoneName,
         /// Go on without keys that the zone has lost, and follow the keys' times whatever caches hold
         #[arg(long)]
         #[serde(default)]
@@ -159,7 +175,7 @@ pub enum Verb {
     },
     /// Start to replace a key of a zone that has a policy
     Rollover {
-        zone: NameBuf,
+        zone: ZoneName,
         /// zsk, ksk or csk
         role: Role,
         /// The key is lost or compromised: skip propagation-delay, and wait for no server that lags
@@ -169,7 +185,7 @@ pub enum Verb {
     },
     /// Confirm that all of the parent's servers have the DS of a key
     DsSeen {
-        zone: NameBuf,
+        zone: ZoneName,
         tag: u16,
         /// Confirm that none of them has it
         #[arg(long)]
@@ -179,14 +195,14 @@ pub enum Verb {
     /// Print the DS records that the parent should hold
     Ds {
         /// The default is every zone that is signed here
-        zone: Option<NameBuf>,
+        zone: Option<ZoneName>,
     },
     /// What `zonecast key plan` asks for. `until` is in seconds since 1970.
     #[command(skip)]
-    KeyPlan { zone: NameBuf, until: i64 },
+    KeyPlan { zone: ZoneName, until: i64 },
     /// Serve a zone unsigned: under a policy, once its DS is gone. The key files stay
     Unsign {
-        zone: NameBuf,
+        zone: ZoneName,
         /// Do it at once, since the parent has no DS for the zone
         #[arg(long)]
         #[serde(default)]
@@ -197,19 +213,25 @@ pub enum Verb {
     /// Show the sets in which updates have made a zone differ from its file
     Drift {
         /// The default is every zone
-        zone: Option<NameBuf>,
+        zone: Option<ZoneName>,
     },
     /// Print a zone as it is served
-    Dump { zone: NameBuf },
+    Dump {
+        zone: ZoneName,
+        /// As the clients of this view see it
+        #[arg(long, value_name = "NAME")]
+        #[serde(default)]
+        view: Option<String>,
+    },
     /// Print a digest of each zone's records, and one of them all
-    Digest { zone: Option<NameBuf> },
+    Digest { zone: Option<ZoneName> },
     /// Copy the state and every key file into a new folder, from which `serve --state-dir` can start
     Backup { dir: PathBuf },
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Addition {
-    pub zone: NameBuf,
+    pub zone: ZoneName,
     pub pattern: String,
 }
 
@@ -239,6 +261,35 @@ fn with_either_separator(verb: clap::Command) -> clap::Command {
 }
 
 impl Verb {
+    /// The zones that it names and that must exist.
+    pub(super) fn zones_mut(&mut self) -> Vec<&mut ZoneName> {
+        use Verb::*;
+        match self {
+            Zonestatus { zone, removed: false }
+            | Cancel { zone }
+            | Approve { zone }
+            | Ds { zone }
+            | Drift { zone }
+            | Digest { zone } => zone.iter_mut().collect(),
+            Reload { zones, .. }
+            | Write { zones }
+            | Notify { zones }
+            | Transfer { zones }
+            | ForceTransfer { zones, .. } => zones.iter_mut().collect(),
+            History { zone }
+            | Rollback { zone, .. }
+            | Revert { zone, .. }
+            | SetSerial { zone, .. }
+            | Resign { zone, .. }
+            | Rollover { zone, .. }
+            | DsSeen { zone, .. }
+            | KeyPlan { zone, .. }
+            | Unsign { zone, .. }
+            | Dump { zone, .. } => vec![zone],
+            _ => Vec::new(),
+        }
+    }
+
     /// Whether the verb changes nothing, so that its work is of use only to a client that waits.
     pub(super) fn is_read_only(&self) -> bool {
         matches!(
@@ -246,6 +297,7 @@ impl Verb {
             Self::Status { .. }
                 | Self::Zonestatus { .. }
                 | Self::Stats
+                | Self::Plan { .. }
                 | Self::History { .. }
                 | Self::Ds { .. }
                 | Self::KeyPlan { .. }

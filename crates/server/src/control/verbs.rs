@@ -9,7 +9,7 @@ use dnssec::Time;
 use serde::Serialize;
 use serde_json::json;
 use snapshot::ZoneVersion;
-use wire::{NameBuf, Serial};
+use wire::{Serial, ViewName, ZoneName};
 use zone_manager::{BuildProgress, Report, ZoneError, ZoneManager, ZoneStatus};
 
 use super::{Addition, Verb, long_work};
@@ -35,8 +35,9 @@ struct Statuses {
     zones: Vec<ZoneStatus>,
 }
 
-pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Result<Reply> {
+pub(super) async fn run(mut verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Result<Reply> {
     let zones = &daemon.zones;
+    verb.zones_mut().into_iter().try_for_each(|zone| complete_name(zone, zones))?;
     let pair = |Addition { zone, pattern }| (zone, pattern);
     Ok(match verb {
         Verb::Status { check } => {
@@ -46,20 +47,20 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Resul
         Verb::Zonestatus { zone, removed: true } => {
             daemon
                 .read_zones(move |all| {
-                    Reply::of(true, Zones { zones: all.removed_zones(zone.as_deref()) })
+                    Reply::of(true, Zones { zones: all.removed_zones(zone.as_ref()) })
                 })
                 .await
         }
         Verb::Zonestatus { zone, removed: false } => {
             let progress = zone.is_none().then(|| zones.builds().progress_of(None)).flatten();
             let reply = daemon.read_zones(move |all| {
-                let zones = all.zone_statuses(zone.as_deref());
+                let zones = all.zone_statuses(zone.as_ref());
                 with_zone_name(zone, zones)
                     .map(|zones| Reply::of(true, Statuses { progress, zones }))
             });
             reply.await?
         }
-        Verb::Cancel { zone } => Reply::Line(long_work::cancel(zone.as_deref(), zones.builds())),
+        Verb::Cancel { zone } => Reply::Line(long_work::cancel(zone.as_ref(), zones.builds())),
         Verb::Stats => Reply::of(true, &*daemon.stats().await),
         Verb::Stop => Reply::Stop(success()),
         Verb::Upgrade => {
@@ -76,8 +77,13 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Resul
                 if reload { daemon.reconfig_and_reload().await } else { daemon.reconfig().await }?;
             Reply::of(result.report.is_ok(), result)
         }
+        Verb::Plan { file, strict } => {
+            let planned = daemon.plan(file).await?;
+            Reply::of(planned.plan.errors == 0 && !(strict && planned.plan.warnings() > 0), planned)
+        }
+        Verb::Apply { id } => Reply::of(true, daemon.apply(id).await?),
         Verb::Write { zones: names } => zones.run(move |all| all.write(&names)).await.into(),
-        Verb::Approve { zone } => zones.run(move |all| all.approve(zone.as_deref())).await.into(),
+        Verb::Approve { zone } => zones.run(move |all| all.approve(zone.as_ref())).await.into(),
         Verb::Addzone { zone, pattern } => {
             zones.run(|all| all.add_zones(vec![(zone, pattern)])).await.into()
         }
@@ -127,7 +133,7 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Resul
         }
         Verb::Ds { zone } => {
             let reply = daemon.read_zones(|all| {
-                let zones = all.ds_records(zone.as_deref());
+                let zones = all.ds_records(zone.as_ref());
                 with_zone_name(zone, zones).map(|zones| Reply::of(true, Zones { zones }))
             });
             reply.await?
@@ -142,18 +148,19 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Resul
         }
         Verb::Drift { zone } => {
             let reply = daemon.read_zones(|all| {
-                let zones = all.drift(zone.as_deref());
+                let zones = all.drift(zone.as_ref());
                 with_zone_name(zone, zones).map(|zones| Reply::of(true, Zones { zones }))
             });
             reply.await?
         }
-        Verb::Dump { zone } => {
-            Reply::Dump(daemon.read_zones(move |all| all.content(&zone).context(zone)).await?)
+        Verb::Dump { zone, view } => {
+            let view = view.map(Arc::new).or(zone.view().cloned());
+            Reply::Dump(daemon.read_zones(move |all| dump(all, zone, view)).await?)
         }
         Verb::Digest { zone } => {
             daemon
                 .read_zones(move |all| {
-                    with_zone_name(zone.clone(), all.digests(zone.as_deref()))
+                    with_zone_name(zone.clone(), all.digests(zone.as_ref()))
                         .map(|sums| Reply::of(true, sums))
                 })
                 .await?
@@ -163,6 +170,44 @@ pub(super) async fn run(verb: Verb, daemon: &Arc<AdminService>) -> anyhow::Resul
             zones.run(move |all| backup(all, &dir)).await?
         }
     })
+}
+
+/// A zone that exists in views alone needs no `@VIEW`, unless several have its name.
+fn complete_name(zone: &mut ZoneName, zones: &ZoneManager) -> anyhow::Result<()> {
+    if zones.settings(zone).is_none() {
+        let named = zones.zones_named(zone);
+        let is_meant = |it: &&ZoneName| {
+            zone.view()
+                .is_none_or(|view| zones.settings(it).is_some_and(|it| it.only_in.contains(view)))
+        };
+        match Vec::from_iter(named.iter().filter(is_meant))[..] {
+            [] => {}
+            [only] => *zone = only.clone(),
+            [first, ..] => {
+                anyhow::bail!("several views have a zone {zone}; name one, as in {first}")
+            }
+        }
+    }
+    Ok(())
+}
+
+fn dump(
+    zones: &ZoneManager,
+    zone: ZoneName,
+    view: Option<ViewName>,
+) -> anyhow::Result<ZoneVersion> {
+    let snapshot = zones.snapshot().load();
+    let zone = match &view {
+        Some(name) => {
+            let view = snapshot.view(name).with_context(|| format!("there is no view {name:?}"))?;
+            view.zones
+                .get(&zone)
+                .with_context(|| format!("the view {name} has no zone {}", zone.name()))?
+                .name()
+        }
+        None => zone,
+    };
+    zones.content_in(&zone, view.as_ref()).context(zone)
 }
 
 fn backup(zones: &ZoneManager, folder: &Path) -> anyhow::Result<Reply> {
@@ -183,7 +228,7 @@ fn backup(zones: &ZoneManager, folder: &Path) -> anyhow::Result<Reply> {
 }
 
 /// Puts the zone's name, if one was given, before an error.
-fn with_zone_name<T>(zone: Option<NameBuf>, result: Result<T, ZoneError>) -> anyhow::Result<T> {
+fn with_zone_name<T>(zone: Option<ZoneName>, result: Result<T, ZoneError>) -> anyhow::Result<T> {
     match zone {
         Some(zone) => result.context(zone),
         None => Ok(result?),

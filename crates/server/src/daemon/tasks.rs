@@ -22,6 +22,7 @@ pub(super) async fn run(zones: Zones, client: Arc<XfrClient>) {
                 }
                 Task::Probe(probe) => tokio::spawn(client.probe(probe)),
                 Task::Resolve(resolution) => tokio::spawn(client.resolve(resolution)),
+                Task::ScanCds(scan) => tokio::spawn(client.scan_cds(scan)),
                 // A long merge must not hold up an upgrade, which ends it.
                 Task::Job(job) if job.is_store_maintenance() => spawn_blocking(|| job.run()),
                 Task::Job(job) => tokio::spawn(async move { zones.run(|_| job.run()).await }),

@@ -75,6 +75,7 @@ impl<'a> DatagramResponder<'a> {
             scratch,
             counters,
             (Transport::Udp, datagrams.messages()),
+            |position| datagrams.origin(position),
             &mut queries,
             |position, query, exchange| {
                 let (origin, out) =

@@ -53,7 +53,9 @@ pub(super) async fn serve(
     mut entry: TableEntry,
     listeners: Arc<Listeners>,
 ) {
-    let (guard, origin) = (CloseGuard::new(&mut socket), Origin::new(peer.ip(), Transport::Tcp));
+    let Ok(local) = socket.local_addr() else { return };
+    let (guard, origin) =
+        (CloseGuard::new(&mut socket), Origin::new(peer.ip(), local.ip(), Transport::Tcp));
     match Connection::new(&mut *guard.socket, origin, &mut entry, &listeners).run().await {
         End::HandedOver => {
             guard.release();
@@ -177,6 +179,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
                     scratch,
                     &counters,
                     (origin.transport, frames(rest)),
+                    |_| *origin,
                     &mut ArrayVec::<_, PREFETCH>::new(),
                     |_, _, exchange| {
                         match exchange.respond(*origin, out, |_, sign| Some(sign())) {

@@ -26,7 +26,7 @@ pub(super) async fn serve(
         let service = listeners.handler.service.load();
         (service.tls.clone(), service.idle_timeout)
     };
-    let Some(acceptor) = acceptor else { return };
+    let (Some(acceptor), Ok(local)) = (acceptor, socket.local_addr()) else { return };
     let guard = CloseGuard::new(&mut socket);
     let handshake = timeout(idle_timeout, acceptor.accept(&mut *guard.socket)).await;
     let mut stream = match handshake.unwrap_or_else(|elapsed| Err(elapsed.into())) {
@@ -37,7 +37,7 @@ pub(super) async fn serve(
         }
     };
     let has_dot_alpn = stream.get_ref().1.alpn_protocol() == Some(ALPN);
-    let origin = Origin { has_dot_alpn, ..Origin::new(peer.ip(), Transport::Tls) };
+    let origin = Origin { has_dot_alpn, ..Origin::new(peer.ip(), local.ip(), Transport::Tls) };
     let end = Connection::new(&mut stream, origin, &mut entry, &listeners).run().await;
     if end != End::Stalled {
         let _ = timeout(idle_timeout, stream.shutdown()).await;

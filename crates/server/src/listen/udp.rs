@@ -1,6 +1,6 @@
 //! A worker on UDP sockets.
 
-use std::net::UdpSocket;
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -27,18 +27,25 @@ pub(super) fn run(
     is_stopping: &AtomicBool,
 ) {
     let (mut responder, mut batch) = (DatagramResponder::new(listeners), ReceiveBatch::default());
+    let bound = |socket: &Arc<UdpSocket>| {
+        socket.local_addr().map_or(Ipv4Addr::UNSPECIFIED.into(), |it| it.ip())
+    };
+    let addresses = Vec::from_iter(sockets.iter().map(bound));
     let mut poller = Poller::new(sockets.iter().map(|socket| socket.as_fd()));
     while !is_stopping.load(Relaxed) {
         if let [socket] = sockets {
             if let Ok(count) = batch.receive(socket) {
-                Received { socket, batch: &batch, count }.answer(&mut responder);
+                Received { socket, bound: addresses[0], batch: &batch, count }
+                    .answer(&mut responder);
             }
             continue;
         }
-        for socket in poller.wait(None).into_iter().flatten().map(|index| &sockets[index]) {
+        for (socket, bound) in
+            poller.wait(None).into_iter().flatten().map(|at| (&sockets[at], addresses[at]))
+        {
             for _ in 0..MAX_BATCHES_IN_A_ROW {
                 let Ok(count) = batch.try_receive(socket) else { break };
-                Received { socket, batch: &batch, count }.answer(&mut responder);
+                Received { socket, bound, batch: &batch, count }.answer(&mut responder);
                 if count < BATCH {
                     break;
                 }
@@ -49,6 +56,8 @@ pub(super) fn run(
 
 struct Received<'a> {
     socket: &'a Arc<UdpSocket>,
+    /// On a wildcard address, each datagram tells its own.
+    bound: IpAddr,
     batch: &'a ReceiveBatch,
     count: usize,
 }
@@ -70,7 +79,8 @@ impl Datagrams for Received<'_> {
 
     #[inline]
     fn origin(&self, position: usize) -> Origin {
-        Origin::new(self.batch.peer(position), Transport::Udp)
+        let local = self.batch.return_path(position).local().unwrap_or(self.bound);
+        Origin::new(self.batch.peer(position), local, Transport::Udp)
     }
 
     fn return_path(&self, position: usize) -> (&Arc<UdpSocket>, ReturnPath) {

@@ -1,12 +1,11 @@
 //! `ctl query`: what the daemon would answer a given client, and why.
 
-use std::net::{IpAddr, Ipv4Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
-use answer::{Explanation, Rule, Settings, Snapshot};
-use anyhow::{Context, ensure};
+use answer::{Explanation, Rule, ServedZones, Settings};
+use anyhow::ensure;
 use serde::{Deserialize, Serialize};
-use snapshot::HasApex;
-use wire::{Name, NameBuf, Rtype, rdata};
+use wire::{NameBuf, Rtype, ZoneName, rdata};
 use zone_manager::ZoneManager;
 
 use super::{LocalServer, QueryResult, Question, parse_qtype};
@@ -26,6 +25,9 @@ pub struct LiveQuery {
     /// The client's address [default: 127.0.0.1]
     #[arg(long, value_name = "ADDRESS")]
     from: Option<IpAddr>,
+    /// The address of ours that the client sends to [default: the first in `listen` of its family]
+    #[arg(long, value_name = "ADDRESS")]
+    to: Option<IpAddr>,
     /// The TSIG key that the client signs with
     #[arg(long, value_name = "NAME")]
     key: Option<NameBuf>,
@@ -46,20 +48,28 @@ impl LiveQuery {
         settings: Settings,
     ) -> anyhow::Result<QueryResult> {
         let question = self.question()?;
-        let Self { from, key, dnssec, explain, .. } = self;
+        let Self { from, to, key, dnssec, explain, .. } = self;
         if let Some(key) = &key {
             ensure!(zones.tsig_key(key).is_some(), "there is no TSIG key `{key}`");
         }
         let (address, now) = (from.unwrap_or(Ipv4Addr::LOCALHOST.into()), zones.unix_time() as u32);
-        let server = LocalServer::new(zones.snapshot().load_full(), dnssec);
+        let (config, snapshot) = (zones.config(), zones.snapshot().load_full());
+        let mut listened = config.server.listen.iter().map(|it| it.ip());
+        let to =
+            to.or(listened.find(|it| it.is_ipv4() == address.is_ipv4() && !it.is_unspecified()));
+        let loopback =
+            if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() };
+        let view = snapshot.view_for(address, to.unwrap_or(loopback), key.as_deref());
+        let server = LocalServer::new(snapshot.zones_in(view).clone(), dnssec);
         let mut server =
             LocalServer { settings, address: address.to_canonical(), key, now, ..server };
         let mut why = Explanation::default();
         let answer = server.query(&question, Some(&mut why))?;
         let mut result = QueryResult::new(question, answer, &why, explain);
-        match &why.zone {
+        result.view = view.map(|it| it.name.clone());
+        match why.zone.as_ref().and_then(|apex| server.zones.get(apex)) {
             _ if !explain => {}
-            Some(apex) => add_sources(&mut result, &why, apex, zones),
+            Some(zone) => add_sources(&mut result, &why, &zone.name(), zones),
             None => result.cause = Some(server.cause_of_error(&result.question, zones)),
         }
         Ok(result)
@@ -67,13 +77,8 @@ impl LiveQuery {
 
     fn question(&self) -> anyhow::Result<Question> {
         let (name, qtype) = match (&self.name, self.reverse) {
-            // People type an international name, and clients ask for its ASCII form.
-            (Some(name), None) => {
-                (name.to_ascii_form().as_deref().unwrap_or(name).into(), Rtype::A)
-            }
-            (None, Some(address)) => {
-                (reverse_name(address).context("no reverse name")?, Rtype::PTR)
-            }
+            (Some(name), None) => (name.clone(), Rtype::A),
+            (None, Some(address)) => (wire::reverse_name(address), Rtype::PTR),
             _ => anyhow::bail!("give either `name` or `reverse`"),
         };
         Ok(Question { name, qtype: self.qtype.unwrap_or(qtype) })
@@ -82,10 +87,19 @@ impl LiveQuery {
 
 impl LocalServer {
     fn cause_of_error(&self, question: &Question, zones: &ZoneManager) -> String {
-        let Some(zone) = zone_for(&self.snapshot, question) else {
-            return "no zone here holds the name".into();
+        let Some(zone) = zone_for(&self.zones, question) else {
+            let snapshot = zones.snapshot().load();
+            let other =
+                snapshot.views().iter().find(|view| zone_for(&view.own, question).is_some());
+            return match other {
+                Some(view) => format!(
+                    "the name's zone is in the view {}, which this client does not get",
+                    view.name
+                ),
+                None => "no zone here holds the name".into(),
+            };
         };
-        let (apex, list) = (zone.zone_apex(), zone.policy.allow_query.as_ref());
+        let (apex, list) = (&zone.name(), zone.policy.allow_query.as_ref());
         if list.is_some_and(|list| !list.allows(self.address, self.key.as_deref())) {
             let key = self.key.as_ref().map_or("no key".into(), |key| format!("the key {key}"));
             format!("{apex} is private, and does not admit {} with {key}", self.address)
@@ -100,13 +114,13 @@ impl LocalServer {
 }
 
 /// The DS is on the parent's side of its cut (RFC 4035 §3.1.4.1).
-fn zone_for<'z>(snapshot: &'z Snapshot, question: &Question) -> Option<&'z answer::ServedZone> {
+fn zone_for<'z>(snapshot: &'z ServedZones, question: &Question) -> Option<&'z answer::ServedZone> {
     let parent = question.name.parent().filter(|_| question.qtype == Rtype::DS);
     parent.into_iter().chain([&*question.name]).find_map(|name| Some(snapshot.closest(name)?.0))
 }
 
-fn add_sources(result: &mut QueryResult, why: &Explanation, apex: &Name, zones: &ZoneManager) {
-    let Some(sources) = zones.sources_of(apex) else { return };
+fn add_sources(result: &mut QueryResult, why: &Explanation, apex: &ZoneName, zones: &ZoneManager) {
+    let Some(sources) = zones.sources_of(apex, result.view.as_ref()) else { return };
     for (reason, provenance) in result.explanation.iter_mut().flatten().zip(&why.records) {
         let is_made = matches!(provenance.rule, Rule::SynthesizedCname | Rule::CompactDenial);
         reason.source = (!is_made).then(|| sources.of_record(&reason.node, &reason.record));
@@ -118,16 +132,4 @@ fn add_sources(result: &mut QueryResult, why: &Explanation, apex: &Name, zones: 
         result.blocked_wildcard = sources.blocked_wildcard(name, qtype);
         result.removed = sources.of_removal(name, qtype);
     }
-}
-
-/// RFC 1035 §3.5, RFC 3596 §2.5.
-fn reverse_name(address: IpAddr) -> Option<NameBuf> {
-    let (labels, top) = match address {
-        IpAddr::V4(it) => (it.octets().map(|byte| format!("{byte}.")).to_vec(), "in-addr.arpa"),
-        IpAddr::V6(it) => (
-            it.octets().map(|byte| format!("{:x}.{:x}.", byte & 15, byte >> 4)).to_vec(),
-            "ip6.arpa",
-        ),
-    };
-    (String::from_iter(labels.into_iter().rev()) + top).parse().ok()
 }

@@ -6,10 +6,9 @@ mod result;
 
 use std::io::{self, Write};
 use std::net::{IpAddr, Ipv4Addr};
-use std::sync::Arc;
 
 use answer::{Client, Explanation, Outcome, Reply, Responder, Settings};
-use answer::{Snapshot, Transport};
+use answer::{ServedZones, Transport};
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 use wire::edns::Edns;
@@ -44,7 +43,7 @@ pub struct Answer {
 }
 
 pub struct LocalServer {
-    snapshot: Arc<Snapshot>,
+    zones: ServedZones,
     settings: Settings,
     responder: Responder,
     buffer: Vec<u8>,
@@ -57,10 +56,10 @@ pub struct LocalServer {
 
 impl LocalServer {
     /// With `dnssec`, every query has the DO bit.
-    pub fn new(snapshot: Arc<Snapshot>, dnssec: bool) -> Self {
+    pub fn new(zones: ServedZones, dnssec: bool) -> Self {
         let (settings, responder, key) = Default::default();
         let (buffer, address) = (vec![0; Writer::MAX_LEN], Ipv4Addr::LOCALHOST.into());
-        Self { snapshot, settings, responder, buffer, dnssec, address, key, now: 0 }
+        Self { zones, settings, responder, buffer, dnssec, address, key, now: 0 }
     }
 
     /// Asks over UDP, and again over TCP if the reply is truncated.
@@ -91,8 +90,8 @@ impl LocalServer {
             *why = Explanation::default();
             why
         });
-        let Self { settings, snapshot, buffer, .. } = self;
-        match self.responder.explain(settings, snapshot, query, &client, buffer, why) {
+        let Self { settings, zones, buffer, .. } = self;
+        match self.responder.explain(settings, zones, query, &client, buffer, why) {
             Outcome::Reply(reply) => Ok(reply),
             Outcome::HandOff => bail!("only a daemon answers that query"),
         }

@@ -6,7 +6,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use answer::{Explanation, Provenance};
 use diagnostic::Printable;
 use serde::{Deserialize, Serialize};
-use wire::{NameBuf, Record};
+use wire::{NameBuf, Record, ViewName};
 use zone_manager::{BlockedWildcard, ChangeSource, RecordSource, SourceKind};
 
 use super::{Answer, Question, json};
@@ -15,6 +15,9 @@ use super::{Answer, Question, json};
 pub struct QueryResult {
     #[serde(flatten)]
     pub(super) question: Question,
+    /// The client's, if it has one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) view: Option<ViewName>,
     /// The zone that answered.
     pub(super) zone: Option<NameBuf>,
     #[serde(flatten)]
@@ -54,12 +57,16 @@ impl QueryResult {
         });
         let (explanation, zone) = (explains.then(|| reasons.collect()), why.zone.clone());
         let (cause, blocked_wildcard, removed) = (None, None, None);
-        Self { question, zone, answer, explanation, cause, blocked_wildcard, removed }
+        Self { question, view: None, zone, answer, explanation, cause, blocked_wildcard, removed }
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
         writeln!(out, ";; {} IN {}", self.question.name, self.question.qtype)?;
+        if let Some(form) = self.question.name.to_unicode_form() {
+            writeln!(out, ";; the name is the ASCII form of {}", Printable(&form))?;
+        }
         self.answer.write_status(out)?;
+        self.view.iter().try_for_each(|view| writeln!(out, ";; view: {}", Printable(view)))?;
         match (&self.explanation, &self.zone, &self.cause) {
             (None, ..) => {}
             (.., Some(cause)) => writeln!(out, ";; {}", Printable(cause))?,
@@ -101,11 +108,18 @@ fn write_source(source: &RecordSource, out: &mut dyn Write) -> io::Result<()> {
         SourceKind::Primary => "the primary",
         SourceKind::Signer => "the signer",
         SourceKind::Alias => "the name's ALIAS",
+        SourceKind::View => "the view's file",
+        SourceKind::Reverse => "an address in a zone of `reverse-from`",
+        SourceKind::Child => "the child zone, by `child-ds`",
         SourceKind::Daemon => "the daemon",
     };
     write!(out, ";   from {kind}")?;
     if let Some(file) = &source.file {
-        let joint = if source.kind == SourceKind::File { "" } else { ", written to" };
+        let joint = if matches!(source.kind, SourceKind::File | SourceKind::View) {
+            ""
+        } else {
+            ", written to"
+        };
         write!(out, "{joint} {}", Printable(file))?;
     }
     source.line.iter().try_for_each(|line| write!(out, ":{line}"))?;

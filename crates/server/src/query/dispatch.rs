@@ -141,7 +141,7 @@ impl Dispatcher {
         let settings = match kind {
             Kind::Query => return Ok(()),
             Kind::Transfer => return self.outgoing.authorize(request).map(drop),
-            Kind::Notify | Kind::Update => request.zone_settings(&self.zones)?,
+            Kind::Notify | Kind::Update => request.zone(&self.zones)?.settings,
         };
         let (address, key) = (request.origin.address, request.key);
         match kind {
@@ -218,8 +218,9 @@ impl Dispatcher {
     fn receive_notify(&self, request: &Request<'_>) -> Result<Frames, Denial> {
         let (client, serial) =
             (request.origin.address, serial_in(&request.message, Section::Answer));
-        self.zones.receive_notify(request.apex, (client, request.key), serial)?;
-        tracing::debug!(zone = %request.apex, %client, "NOTIFY received");
+        let zone = request.zone(&self.zones)?.name;
+        self.zones.receive_notify(&zone, (client, request.key), serial)?;
+        tracing::debug!(%zone, %client, "NOTIFY received");
         self.counters.notifies_accepted.raise();
         Ok(request.reply_writer.clone().authoritative().bare(Rcode::NOERROR, None))
     }
@@ -232,17 +233,17 @@ impl Dispatcher {
         }
         let &Request { message, apex, origin, key, reply_writer } = request;
         let wants_expire = message.edns.is_some_and(|opt| opt.option(edns::EXPIRE).is_some());
+        let (service, snapshot) = (self.service.load(), self.zones.snapshot().load());
+        let zones = snapshot.zones_in(origin.view(&snapshot, key));
         let client = Client {
             key,
             reserve: tsig_len,
-            expire: wants_expire.then(|| self.zones.lifetime(apex)).flatten(),
+            expire: wants_expire.then(|| self.zones.lifetime(&zones.get(apex)?.name())).flatten(),
             may_sign: origin.transport != Transport::Udp || key.is_some(),
             ..origin.client(unix_now())
         };
-        let (service, snapshot) = (self.service.load(), self.zones.snapshot().load());
         SCRATCH.with_borrow_mut(|(responder, out)| {
-            let respond =
-                |query| responder.respond(&service.settings, &snapshot, &query, &client, out);
+            let respond = |query| responder.respond(&service.settings, zones, &query, &client, out);
             match Query::parse(message.bytes).map(respond) {
                 Some(Outcome::Reply(reply)) => (Frames::of(&out[..reply.len]), reply.rcode),
                 _ => (reply_writer.bare(Rcode::NOTIMP, None), Rcode::NOTIMP),

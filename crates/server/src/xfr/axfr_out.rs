@@ -27,9 +27,9 @@ impl Transfer<'_, '_> {
         } else {
             self.send_large_axfr().await?
         };
-        let (zone, client) = (self.request.apex, self.request.origin.address);
+        let (zone, client) = (&self.zone.name, self.request.origin.address);
         let serial = self.version.serial().map(|serial| serial.0);
-        tracing::info!(%zone, %client, serial, "AXFR sent");
+        tracing::info!(%zone, view = self.zone.view.as_deref(), %client, serial, "AXFR sent");
         self.shared.counters.axfr_out.raise();
         Ok(last)
     }

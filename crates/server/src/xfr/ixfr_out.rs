@@ -17,15 +17,15 @@ impl Transfer<'_, '_> {
         let since = serial_in(&self.request.message, Section::Authority)
             .ok_or_else(|| Denial::new(Rcode::FORMERR, "the IXFR request has no SOA"))?;
         if self.version.serial() < Some(since) {
-            self.shared.zones.note_higher_serial(self.request.apex, since);
+            self.shared.zones.note_higher_serial(&self.zone.name, since);
         }
         if self.version.serial() <= Some(since) {
             return Ok(xfr_out::soa_alone(&soa, &self.reply_writer)?);
         }
         if let Some(last) = self.send_changes(since).await? {
             self.check_access()?;
-            let (zone, client) = (self.request.apex, self.request.origin.address);
-            tracing::info!(%zone, %client, since = since.0, "IXFR sent");
+            let (zone, client) = (&self.zone.name, self.request.origin.address);
+            tracing::info!(%zone, view = self.zone.view.as_deref(), %client, since = since.0, "IXFR sent");
             self.shared.counters.ixfr_out.raise();
             return Ok(last);
         }
@@ -40,11 +40,11 @@ impl Transfer<'_, '_> {
     /// Sends all of the IXFR from `since` but its last part, which it gives. It sends nothing if the
     /// history lacks the changes, the transport cannot carry them, or the zone is far less to send.
     async fn send_changes(&mut self, since: Serial) -> Result<Option<Frames>, Denial> {
-        let (zones, apex) = (self.shared.zones.clone(), self.request.apex.to_owned());
+        let (zones, asked) = (self.shared.zones.clone(), self.zone.clone());
         let (reply_writer, zone) = (self.reply_writer.clone(), self.request.apex);
         let unreadable = |error: IxfrError| tracing::warn!(%zone, "{error}");
         let found = self.read_history(move || {
-            let mut ixfr = zones.ixfr_since(&apex, since)?;
+            let mut ixfr = zones.ixfr_since(&asked.name, asked.view.as_ref(), since)?;
             let whole = (ixfr.wire_len() <= SMALL_TRANSFER).then(|| ixfr.next_part(&reply_writer));
             Some((ixfr, whole))
         });

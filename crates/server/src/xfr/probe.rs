@@ -1,4 +1,4 @@
-//! Asks the questions of a probe or for an ALIAS: over UDP, and over TCP where an answer does not fit.
+//! Asks the questions of a probe, a CDS scan or an ALIAS: over UDP, and over TCP where an answer does not fit.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, bail};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, timeout, timeout_at};
-use zone_manager::{Probe, Question, Reception, Resolution};
+use zone_manager::{CdsScan, Probe, Question, Reception, Resolution};
 
 use super::XfrClient;
 use super::notify::connect;
@@ -28,6 +28,13 @@ impl XfrClient {
             && !questions.is_empty()
         {
             resolution.take_answers(self.put_questions(questions).await);
+        }
+    }
+
+    pub(crate) async fn scan_cds(self: Arc<Self>, mut scan: Box<CdsScan>) {
+        while let Some(questions) = scan.next_questions() {
+            scan.take_answers(self.put_questions(questions).await);
+            tokio::task::yield_now().await;
         }
     }
 

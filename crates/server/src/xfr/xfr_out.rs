@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use answer::Transport;
 use arc_swap::ArcSwap;
-use config::ZoneSettings;
 use snapshot::ZoneVersion;
 use tokio::sync::mpsc::Sender;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -16,7 +15,7 @@ use wire::{Rcode, Rtype};
 
 use super::old_images::ImagesInTransfer;
 use crate::metrics::TransferCounters;
-use crate::request::{Denial, Request};
+use crate::request::{Denial, Request, RequestedZone};
 use crate::service::{Service, unix_now};
 use crate::zones::Zones;
 
@@ -51,6 +50,7 @@ pub(crate) struct ReplyStream<'a> {
 pub(super) struct Transfer<'a, 's> {
     pub(super) shared: &'a OutgoingTransfers,
     pub(super) request: &'a Request<'a>,
+    pub(super) zone: RequestedZone,
     pub(super) stream: &'a mut ReplyStream<'s>,
     pub(super) version: ZoneVersion,
     pub(super) reply_writer: ReplyWriter,
@@ -77,24 +77,21 @@ impl OutgoingTransfers {
         Arc::strong_count(&self.waiting) > 1
     }
 
-    /// Gives the zone's settings if they let the client have the zone now.
-    pub(crate) fn authorize(&self, request: &Request<'_>) -> Result<Arc<ZoneSettings>, Denial> {
+    /// Gives the zone if its settings let the client have the zone now.
+    pub(crate) fn authorize(&self, request: &Request<'_>) -> Result<RequestedZone, Denial> {
         let (zones, origin) = (&self.zones, request.origin);
-        let settings = request.zone_settings(zones)?;
-        let signs_online = || {
-            let snapshot = zones.snapshot().load();
-            snapshot.get(request.apex).is_some_and(|zone| zone.policy.online_signer.is_some())
-        };
+        let zone = request.zone(zones)?;
+        let settings = &zone.settings;
         let reason = if !settings.allow_transfer.allows(origin.address, request.key) {
             "allow-transfer does not list the client"
         } else if settings.transfer_tls_only && origin.transport != Transport::Tls {
             "the zone has transfer-tls-only"
         } else if origin.transport == Transport::Tls && !origin.has_dot_alpn {
             "the TLS client did not offer the ALPN token `dot` (RFC 9103 §7.1)"
-        } else if signs_online() {
+        } else if zone.signs_online {
             "the zone has compact denial, so a copy could not prove that a name is missing"
         } else {
-            return Ok(settings);
+            return Ok(zone);
         };
         Err(Denial::prohibited(reason))
     }
@@ -105,15 +102,19 @@ impl OutgoingTransfers {
         request: &Request<'_>,
         stream: &mut ReplyStream<'_>,
     ) -> Result<Frames, Denial> {
-        let settings = self.authorize(request)?;
-        let version = self.zones.version_to_transfer(request.apex).map_err(Denial::prohibited)?;
+        let zone = self.authorize(request)?;
+        let settings = zone.settings.clone();
+        let version = self
+            .zones
+            .version_to_transfer(&zone.name, zone.view.as_ref())
+            .map_err(Denial::prohibited)?;
         let version = version.ok_or_else(Denial::not_ready)?;
         let mut reply_writer = request.reply_writer.clone().authoritative();
-        if let Some(seconds) = self.zones.lifetime(request.apex) {
+        if let Some(seconds) = self.zones.lifetime(&zone.name) {
             reply_writer = reply_writer.expiring_in(seconds);
         }
         let image = self.images.hold(&version);
-        let mut transfer = Transfer { shared: self, request, stream, version, reply_writer };
+        let mut transfer = Transfer { shared: self, request, zone, stream, version, reply_writer };
         let sending = async {
             match request.message.question.map(|question| question.qtype) {
                 Some(Rtype::IXFR) => transfer.send_ixfr().await,
@@ -154,7 +155,10 @@ impl Transfer<'_, '_> {
 
     /// Fails once a reconfig has removed the zone, the client's access or the client's key.
     pub(super) fn check_access(&self) -> Result<(), Denial> {
-        self.shared.authorize(self.request)?;
+        let zone = self.shared.authorize(self.request)?;
+        if (&zone.name, &zone.view) != (&self.zone.name, &self.zone.view) {
+            return Err(Denial::prohibited("the client has got another view"));
+        }
         let Some(key) = self.stream.signer.as_ref().map(Signer::key) else { return Ok(()) };
         match self.shared.zones.tsig_key(key.name()) {
             Some(current) if *current == *key => Ok(()),

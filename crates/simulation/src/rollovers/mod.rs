@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use fastrand::Rng;
 use snapshot::ZoneVersion;
-use wire::Name;
+use wire::ZoneName;
 use xxhash_rust::xxh3::Xxh3Default;
 use zone_manager::{Task, ZoneManager};
 
@@ -69,7 +69,7 @@ struct Secondary {
     is_reachable: bool,
 }
 
-fn apex() -> &'static Name {
+fn apex() -> &'static ZoneName {
     Zone::Signed.apex()
 }
 
@@ -158,7 +158,9 @@ impl Rollovers {
             match self.manager.as_ref().and_then(ZoneManager::next_task) {
                 None => return Ok(()),
                 Some(Task::Job(job)) => job.run(),
-                Some(Task::Resolve(_)) => unreachable!("the zone has no ALIAS"),
+                Some(Task::Resolve(_) | Task::ScanCds(_)) => {
+                    unreachable!("the zone has no ALIAS and no child")
+                }
                 Some(Task::Probe(mut probe)) => {
                     for question in &mut probe.questions {
                         match policy::server_at(question.peer.address) {
@@ -184,7 +186,7 @@ impl Rollovers {
     fn spread(&mut self) -> Checked {
         let served = self.manager.as_ref().and_then(|it| it.served(apex()));
         let transferred =
-            self.manager.as_ref().and_then(|it| it.version_to_transfer(apex()).ok()?);
+            self.manager.as_ref().and_then(|it| it.version_to_transfer(apex(), None).ok()?);
         let may_lag = self.has_faults && !self.is_emergency();
         for secondary in &mut self.secondaries {
             let digest = |it: &Option<ZoneVersion>| it.as_ref().map(|it| it.tally().digest);

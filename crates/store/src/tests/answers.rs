@@ -3,12 +3,13 @@
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
-use answer::{Client, Outcome, Responder, ServedZone, Settings, Snapshot, Transport};
+use answer::{Client, Outcome, Responder, ServedZone, ServedZones, Settings, Transport};
 use dnssec::{Algorithm, Denial, Key, KeySpec, Policy, Role, Signer, Time, Timing};
 use fastrand::Rng;
 use image::ZoneImage;
 use snapshot::ZoneVersion;
-use wire::{Name, Query, Record, Rtype};
+use wire::ZoneName;
+use wire::{Query, Record, Rtype};
 use zone::{Changeset, Zone};
 
 use super::{WHY, checkpoint, name, open_sound, records, write_delta};
@@ -107,7 +108,7 @@ fn try_changes(denial: Option<Denial>) {
     assert!(overlaid > 40 && deltas > 3, "only {overlaid} overlays and {deltas} deltas");
 }
 
-fn signer(apex: &Name, denial: Denial) -> Signer {
+fn signer(apex: &ZoneName, denial: Denial) -> Signer {
     let (algorithm, timing) = (Algorithm::P256, Timing::active_from(NOW));
     let spec = KeySpec { algorithm, bits: None, role: Role::Csk, timing, token: None };
     let keys = [Key::generate(apex, spec).unwrap()];
@@ -139,7 +140,7 @@ fn random_line(random: &mut Rng) -> String {
 }
 
 fn assert_same_answers(stored: ZoneVersion, fresh: ZoneVersion, random: &mut Rng) {
-    let snapshots = [stored, fresh].map(|zone| Snapshot::from_iter([ServedZone::from(zone)]));
+    let snapshots = [stored, fresh].map(|zone| ServedZones::from_iter([ServedZone::from(zone)]));
     let client = Client::new(Ipv4Addr::LOCALHOST.into(), Transport::Tcp, 0);
     let mut responder = Responder::default();
     for _ in 0..40 {

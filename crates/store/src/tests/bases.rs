@@ -37,7 +37,7 @@ fn the_current_version_is_kept_without_a_copy_and_outlives_merges() {
     for serial in 4..400 {
         advance(&store, &apex, serial);
         store.checkpoint_if_due().unwrap();
-        store.merge_if_due().unwrap();
+        store.merge_if_due(&|_| Box::new(budget::Build::unwatched())).unwrap();
     }
     assert!(store.figures().merges > 0);
     assert_eq!(store.entries().count(), 1);

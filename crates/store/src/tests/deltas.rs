@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use budget::Build;
-use wire::Name;
+use wire::ZoneName;
 use zone::Changeset;
 
 use super::{WHY, advance, host, name, open, open_sound, put, records, serial, soa, write_delta};
@@ -12,7 +12,7 @@ use crate::{BaseContent, Edit, Store, Tuning};
 
 const HOSTS: u32 = 300;
 
-fn with_deltas(disk: &SimulatedDisk, apex: &Name) -> Store {
+fn with_deltas(disk: &SimulatedDisk, apex: &ZoneName) -> Store {
     let store = open_sound(disk);
     put(&store, apex, 1, HOSTS);
     for serials in [2..40, 40..42] {
@@ -43,7 +43,7 @@ fn a_stream_of_changes_writes_about_as_much_in_a_zone_of_eight_times_the_size() 
             let change = Changeset { removed: vec![soa(&apex, serial - 1)], added };
             let why = crate::HistoryOptions { history_size: 0, ..WHY };
             store.commit(vec![Edit::new(&apex).change(vec![change], why)]).unwrap();
-            store.merge_if_due().unwrap();
+            store.merge_if_due(&|_| Box::new(budget::Build::unwatched())).unwrap();
             assert!(
                 store.figures().overlay_bytes < 20 << 10 && disk.names_ending(".delta").len() < 5
             );

@@ -58,7 +58,9 @@ fn an_adopted_image_is_a_copy_and_half_of_one_is_refused() {
         writer.add(&zone(&name(apex), 1, 0..9), &[], budget::Build::unwatched()).unwrap()
     });
     let file = writer.finish().unwrap();
-    let edit = |zone: crate::Staged| Edit::new(zone.version().apex()).replace(zone, WHY);
+    let edit = |zone: crate::Staged| {
+        Edit::new(&wire::ZoneName::plain(zone.version().apex())).replace(zone, WHY)
+    };
     store.commit(store.adopt(&path).unwrap().into_iter().map(edit).collect()).unwrap();
 
     let before = store.figures().disk_bytes;
@@ -103,7 +105,7 @@ fn a_grown_overlay_is_merged_when_due_and_reported() {
     for hosts in [0..20, 20..40] {
         let change = Changeset { removed: vec![], added: hosts.map(bulky).collect() };
         store.commit(vec![Edit::new(&apex).change(vec![change], WHY)]).unwrap();
-        store.merge_if_due().unwrap();
+        store.merge_if_due(&|_| Box::new(budget::Build::unwatched())).unwrap();
         assert_eq!(store.take_moved(), std::slice::from_ref(&apex));
     }
     let version = store.get(&apex).unwrap().version.unwrap();

@@ -3,7 +3,7 @@
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use wire::NameBuf;
+use wire::ZoneName;
 use zone::Changeset;
 
 use super::{
@@ -13,11 +13,11 @@ use super::{
 use crate::simulated::{Fault, SimulatedDisk};
 use crate::{Edit, HistoryOptions, Store, Timers, Tuning};
 
-fn apexes(count: usize) -> Vec<NameBuf> {
+fn apexes(count: usize) -> Vec<ZoneName> {
     (0..count).map(|number| name(&format!("zone{number}"))).collect()
 }
 
-fn load(store: &Store, apexes: &[NameBuf]) {
+fn load(store: &Store, apexes: &[ZoneName]) {
     let mut loader = store.loader();
     apexes.iter().for_each(|apex| loader.add(replacement(store, apex, 1, 2)).unwrap());
     loader.finish().unwrap();
@@ -88,7 +88,7 @@ fn disk_files_and_heap_level_off_under_steady_changes() {
     put(&store, &apexes[3], 1, LARGE);
     let mut peaks = [[0; 3]; 3];
     for serial in 2..300 {
-        let swap = |apex: &NameBuf| {
+        let swap = |apex: &ZoneName| {
             let removed = vec![soa(apex, serial - 1), host(apex, serial % 2)];
             let mut added = vec![soa(apex, serial), host(apex, serial % 2)];
             added[1].ttl = serial;
@@ -96,7 +96,7 @@ fn disk_files_and_heap_level_off_under_steady_changes() {
             Edit::new(apex).change(vec![Changeset { removed, added }], why)
         };
         store.commit(apexes.iter().map(swap).collect()).unwrap();
-        store.merge_if_due().unwrap();
+        store.merge_if_due(&|_| Box::new(budget::Build::unwatched())).unwrap();
         let (figures, files) = (store.figures(), disk.names_ending("").len() as u64);
         let now = [figures.disk_bytes, figures.overlay_bytes, files];
         let peaks = &mut peaks[serial as usize / 100];
@@ -107,10 +107,10 @@ fn disk_files_and_heap_level_off_under_steady_changes() {
 }
 
 /// Changes every zone, in twenty commits with a chance of a checkpoint after each.
-fn change_all(store: &Store, apexes: &[NameBuf]) -> usize {
+fn change_all(store: &Store, apexes: &[ZoneName]) -> usize {
     let mut checkpoints = 0;
     for batch in apexes.chunks(apexes.len() / 20) {
-        let edit = |apex: &NameBuf| {
+        let edit = |apex: &ZoneName| {
             let (before, change) = (store.get(apex).unwrap().version.unwrap(), step_to(apex, 2));
             let after = before.apply(&change).unwrap();
             Edit::new(apex).change(vec![change], WHY).with_versions(before, after)
@@ -176,7 +176,7 @@ fn a_commit_goes_through_while_an_image_is_staged_or_merged() {
     store.commit(vec![Edit::new(&large).replace(staged, WHY)]).unwrap();
     (2..40).for_each(|serial| advance(&store, &large, serial));
     commit_before_the_next_write(3);
-    store.merge_if_due().unwrap();
+    store.merge_if_due(&|_| Box::new(budget::Build::unwatched())).unwrap();
     assert_eq!((serial(&store, &small), store.figures().merges), (Some(3), 1));
 }
 

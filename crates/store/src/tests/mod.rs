@@ -12,7 +12,8 @@ mod model;
 
 use std::sync::Arc;
 
-use wire::{Name, NameBuf, Record, Rtype, Serial, Soa};
+use wire::ZoneName;
+use wire::{Record, Rtype, Serial, Soa};
 use zone::{Changeset, Zone, ZoneRead};
 
 use crate::checkpoint::Extra;
@@ -41,28 +42,33 @@ fn checkpoint(store: &Store) {
 }
 
 /// Returns whether the zone had changes for one.
-fn write_delta(store: &Store, apex: &Name) -> Result<bool> {
+fn write_delta(store: &Store, apex: &ZoneName) -> Result<bool> {
     let delta = store.shared().write_delta(key_of(apex), budget::Build::unwatched())?;
     delta.iter().try_for_each(|delta| store.shared().checkpoint(Extra::Delta(delta)))?;
     Ok(delta.is_some())
 }
 
-fn name(text: &str) -> NameBuf {
+fn name(text: &str) -> ZoneName {
     text.parse().unwrap()
 }
 
-fn soa(apex: &Name, serial: u32) -> Record {
+fn soa(apex: &ZoneName, serial: u32) -> Record {
     let (primary, mailbox, serial) = (apex, apex, Serial(serial));
     let soa = Soa { primary, mailbox, serial, refresh: 1, retry: 1, expire: 1, minimum: 1 };
-    Record { owner: apex.into(), rtype: Rtype::SOA, ttl: 60, rdata: soa.to_rdata() }
+    Record { owner: apex.name().into(), rtype: Rtype::SOA, ttl: 60, rdata: soa.to_rdata() }
 }
 
-fn host(apex: &Name, number: u32) -> Record {
+fn host(apex: &ZoneName, number: u32) -> Record {
     let owner = name(&format!("host{number}.{apex}"));
-    Record { owner, rtype: Rtype::A, ttl: 60, rdata: number.to_be_bytes().into() }
+    Record {
+        owner: owner.name().into(),
+        rtype: Rtype::A,
+        ttl: 60,
+        rdata: number.to_be_bytes().into(),
+    }
 }
 
-fn zone(apex: &Name, serial: u32, hosts: impl IntoIterator<Item = u32>) -> Zone {
+fn zone(apex: &ZoneName, serial: u32, hosts: impl IntoIterator<Item = u32>) -> Zone {
     let hosts = hosts.into_iter().map(|number| host(apex, number));
     let records: Vec<Record> = hosts.chain([soa(apex, serial)]).collect();
     Zone::from_records(apex, records.iter().map(Record::view))
@@ -77,24 +83,24 @@ fn records(zone: &impl ZoneRead) -> Vec<Record> {
     records
 }
 
-fn replacement(store: &Store, apex: &Name, serial: u32, hosts: u32) -> Edit {
+fn replacement(store: &Store, apex: &ZoneName, serial: u32, hosts: u32) -> Edit {
     Edit::new(apex).replace(store.stage(&zone(apex, serial, 0..hosts)).unwrap(), WHY)
 }
 
-fn put(store: &Store, apex: &Name, serial: u32, hosts: u32) {
+fn put(store: &Store, apex: &ZoneName, serial: u32, hosts: u32) {
     store.commit(vec![replacement(store, apex, serial, hosts)]).unwrap();
 }
 
 /// Leads from the serial before `serial` to `serial`, and adds a host.
-fn step_to(apex: &Name, serial: u32) -> Changeset {
+fn step_to(apex: &ZoneName, serial: u32) -> Changeset {
     let added = vec![soa(apex, serial), host(apex, 1000 + serial)];
     Changeset { removed: vec![soa(apex, serial - 1)], added }
 }
 
-fn advance(store: &Store, apex: &Name, serial: u32) {
+fn advance(store: &Store, apex: &ZoneName, serial: u32) {
     store.commit(vec![Edit::new(apex).change(vec![step_to(apex, serial)], WHY)]).unwrap();
 }
 
-fn serial(store: &Store, apex: &Name) -> Option<u32> {
+fn serial(store: &Store, apex: &ZoneName) -> Option<u32> {
     Some(store.get(apex)?.version?.serial()?.0)
 }

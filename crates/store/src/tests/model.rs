@@ -5,7 +5,8 @@ use std::sync::mpsc;
 
 use budget::Build;
 use fastrand::Rng;
-use wire::{NameBuf, Record};
+use wire::Record;
+use wire::ZoneName;
 use zone::{Changeset, Zone};
 
 use super::{LARGE, WHY, name, open, open_sound, records, zone};
@@ -34,7 +35,7 @@ struct Modelled {
     base: Option<(u32, BTreeSet<u32>)>,
 }
 
-type Seen = Vec<(NameBuf, Option<Vec<Record>>, Vec<u8>, Option<Timers>, Option<Vec<Record>>)>;
+type Seen = Vec<(ZoneName, Option<Vec<Record>>, Vec<u8>, Option<Timers>, Option<Vec<Record>>)>;
 
 pub(super) struct Trial {
     pub(super) disk: SimulatedDisk,
@@ -47,7 +48,7 @@ pub(super) struct Trial {
     has_deltas: bool,
 }
 
-fn apex(key: NameKey) -> NameBuf {
+fn apex(key: NameKey) -> ZoneName {
     name(&format!("zone{key}.test"))
 }
 

@@ -15,6 +15,10 @@ fn apex() -> NameBuf {
     "example.org".parse().unwrap()
 }
 
+fn zone_name() -> wire::ZoneName {
+    wire::ZoneName::plain(apex())
+}
+
 fn record(line: &str) -> Record {
     zonefile::records("example.org", line).remove(0)
 }

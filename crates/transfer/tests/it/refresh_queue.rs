@@ -1,12 +1,12 @@
 use std::net::SocketAddr;
 
-use wire::NameBuf;
+use wire::ZoneName;
 use zonecast_transfer::refresh_queue::{
     Method, Outcome, Primaries, RefreshQueue, RoundEnd, Trigger,
 };
 use zonecast_transfer::{Intervals, back_off};
 
-use crate::apex;
+use crate::zone_name;
 
 #[derive(Clone)]
 struct Ports(&'static [u16]);
@@ -32,7 +32,7 @@ fn failed() -> Outcome {
 /// One zone whose timer has fired.
 fn queue(ports: &'static [u16]) -> RefreshQueue<Ports> {
     let mut queue = RefreshQueue::new(32);
-    queue.begin(&apex(), Ports(ports), Trigger::Timer);
+    queue.begin(&zone_name(), Ports(ports), Trigger::Timer);
     queue
 }
 
@@ -89,7 +89,7 @@ fn the_pause_after_failures_doubles_up_to_a_bound() {
 fn a_notify_during_a_refresh_is_queued_and_names_the_primary() {
     let mut queue = queue(&[1, 2, 3]);
     let attempt = queue.start().unwrap();
-    (0..2).for_each(|_| queue.begin(&apex(), Ports(&[1, 2, 3]), notify(2)));
+    (0..2).for_each(|_| queue.begin(&zone_name(), Ports(&[1, 2, 3]), notify(2)));
     assert!(queue.start().is_none());
     queue.finish(attempt, &FETCHED);
     let attempt = queue.start().unwrap();
@@ -102,7 +102,7 @@ fn a_notify_during_a_refresh_is_queued_and_names_the_primary() {
 fn a_failing_primary_cannot_keep_its_turn_by_notifying() {
     let mut queue = queue(&[1, 2]);
     let attempt = queue.start().unwrap();
-    queue.begin(&apex(), Ports(&[1, 2]), notify(0));
+    queue.begin(&zone_name(), Ports(&[1, 2]), notify(0));
     queue.finish(attempt, &failed());
     assert_eq!(run(&mut queue, &[CURRENT, CURRENT]).0, [1, 0]);
 }
@@ -111,7 +111,7 @@ fn a_failing_primary_cannot_keep_its_turn_by_notifying() {
 fn an_operator_waits_for_a_round_that_began_after_the_request() {
     let mut queue = queue(&[1]);
     let attempt = queue.start().unwrap();
-    queue.begin(&apex(), Ports(&[1]), Trigger::Operator { force: true });
+    queue.begin(&zone_name(), Ports(&[1]), Trigger::Operator { force: true });
     assert!(!queue.finish(attempt, &failed())[0].is_awaited);
     assert!(run(&mut queue, &[failed()]).1[0].is_awaited);
 }
@@ -120,8 +120,8 @@ fn an_operator_waits_for_a_round_that_began_after_the_request() {
 fn a_cancelled_attempt_counts_for_nothing() {
     let mut queue = queue(&[1]);
     let attempt = queue.start().unwrap();
-    queue.cancel(&apex());
-    queue.begin(&apex(), Ports(&[2]), Trigger::Timer);
+    queue.cancel(&zone_name());
+    queue.begin(&zone_name(), Ports(&[2]), Trigger::Timer);
     assert!(queue.is_cancelled(&attempt) && queue.finish(attempt, &CURRENT).is_empty());
     assert_eq!(run(&mut queue, &[CURRENT]).1.len(), 1);
 }
@@ -130,11 +130,11 @@ fn a_cancelled_attempt_counts_for_nothing() {
 fn a_stalled_primary_leaves_slots_to_others_and_its_zones_fail_over_together() {
     let mut queue = RefreshQueue::new(4);
     for n in 0..100 {
-        queue.begin(&format!("z{n}").parse::<NameBuf>().unwrap(), Ports(&[1, 2]), Trigger::Timer);
+        queue.begin(&format!("z{n}").parse::<ZoneName>().unwrap(), Ports(&[1, 2]), Trigger::Timer);
     }
     let mut stalled: Vec<_> = std::iter::from_fn(|| queue.start()).collect();
     assert_eq!(stalled.len(), 2);
-    queue.begin(&apex(), Ports(&[3]), Trigger::Timer);
+    queue.begin(&zone_name(), Ports(&[3]), Trigger::Timer);
     run(&mut queue, &[FETCHED]);
 
     queue.finish(stalled.remove(0), &Outcome::Unreachable("silent".into()));

@@ -22,28 +22,30 @@ pub struct KnownZone<'a> {
 /// Tells whether a DS set surely matches no key of the zone.
 type DsJudge<'a> = &'a (dyn Fn(KnownZone<'_>, Rrset<'_>) -> bool + Sync);
 
+/// Gives the deepest zone that holds a name.
+type ZoneFinder<'a> = &'a (dyn Fn(&Name) -> Option<KnownZone<'a>> + Sync);
+
 /// All of a server's zones.
 pub struct KnownZones<'a> {
-    by_apex: HashMap<&'a Name, KnownZone<'a>>,
+    closest: ZoneFinder<'a>,
     /// For each zone, those below it with no other in between.
     children: HashMap<&'a Name, Vec<KnownZone<'a>>>,
     is_ds_wrong: DsJudge<'a>,
 }
 
 impl<'a> KnownZones<'a> {
-    pub fn new(zones: &[KnownZone<'a>], is_ds_wrong: DsJudge<'a>) -> Self {
-        let by_apex = zones.iter().map(|zone| (zone.apex, *zone)).collect();
-        let mut known = Self { by_apex, children: HashMap::new(), is_ds_wrong };
-        for zone in zones {
-            if let Some(parent) = zone.apex.parent().and_then(|name| known.closest(name)) {
-                known.children.entry(parent.apex).or_default().push(*zone);
+    /// `below` has at least the zones that lie below those that will be checked.
+    pub fn new(closest: ZoneFinder<'a>, below: &[KnownZone<'a>], is_ds_wrong: DsJudge<'a>) -> Self {
+        let mut children = HashMap::<_, Vec<_>>::new();
+        for zone in below {
+            if let Some(parent) = zone.apex.parent().and_then(closest) {
+                children.entry(parent.apex).or_default().push(*zone);
             }
         }
-        known
-    }
-
-    fn closest(&self, name: &Name) -> Option<KnownZone<'a>> {
-        name.ancestors().find_map(|it| self.by_apex.get(it)).copied()
+        children
+            .values_mut()
+            .for_each(|zones| zones.sort_unstable_by(|a, b| a.apex.canonical_cmp(b.apex)));
+        Self { closest, children, is_ds_wrong }
     }
 }
 
@@ -83,7 +85,7 @@ fn check_undelegated(
     findings: &mut Findings,
 ) {
     let (apex, name) = (parent.apex, child.apex);
-    let consequence = match zones.by_apex.get(apex).is_some_and(|it| it.is_signed) {
+    let consequence = match (zones.closest)(apex).is_some_and(|it| it.is_signed) {
         true => Some("validators reject its answers, since this zone proves that it is none"),
         false => child.is_signed.then_some("no DS can lead to its keys"),
     };
@@ -164,7 +166,7 @@ fn check_targets(
         let Some(name) = rdata::names(rtype, data).next().filter(|it| !it.is_root()) else {
             continue;
         };
-        let home = zones.closest(name).filter(|it| it.apex != subject.apex);
+        let home = (zones.closest)(name).filter(|it| it.apex != subject.apex);
         let Some(zone) = home.and_then(|it| it.content) else { continue };
         let home = Subject { zone, apex: zone.apex(), places: None, ..subject };
         let fault = match rtype {

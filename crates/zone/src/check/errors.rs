@@ -13,6 +13,34 @@ pub(super) fn check_node(subject: Subject<'_>, node: Node<'_>, findings: &mut Fi
     if is_apex {
         check_apex(subject, node, findings);
     }
+    check_sets(subject, node, is_apex, findings);
+}
+
+pub(super) fn check_part(subject: Subject<'_>, node: Node<'_>, findings: &mut Findings) {
+    check_sets(subject, node, node.owner == subject.apex, findings);
+    for set in node.rrsets() {
+        let advice = match set.rtype() {
+            Rtype::ALIAS => "give the view its addresses",
+            Rtype::RRSIG | Rtype::NSEC | Rtype::NSEC3 | Rtype::NSEC3PARAM | Rtype::ZONEMD => {
+                "each view is signed and digested for itself; remove the record"
+            }
+            Rtype::DNSKEY | Rtype::CDS | Rtype::CDNSKEY if node.owner == subject.apex => {
+                "every view has the zone's keys; remove the record"
+            }
+            Rtype::CNAME if node.owner == subject.apex => {
+                "the apex has an SOA, so it can have no CNAME"
+            }
+            _ => continue,
+        };
+        findings.refuse(|| {
+            let message = format!("a view's file cannot give `{} {}`", node.owner, set.rtype());
+            Finding::error(subject.place(node.owner, set.key, None), message, advice)
+        });
+    }
+}
+
+#[inline(always)]
+fn check_sets(subject: Subject<'_>, node: Node<'_>, is_apex: bool, findings: &mut Findings) {
     for set in node.rrsets().filter(|set| !set.key.is_signatures) {
         let mut refuse = |fault: &str, advice: &str| {
             findings.refuse(|| {

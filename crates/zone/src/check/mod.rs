@@ -23,6 +23,7 @@ use wire::{Name, NameBuf, Rtype, Serial};
 
 pub use self::across_zones::{KnownZone, KnownZones};
 pub use self::errors::misplacement;
+pub use self::targets::{Lookup, is_below_cut, look_up};
 use crate::{Changeset, Finding, Findings, Node, NodeBuf, NodeChange, Place, SetKey, Severity};
 use crate::{Span, Zone, ZoneRead};
 
@@ -40,6 +41,14 @@ pub fn zone(zone: &Zone, build: &Build) -> Findings {
 /// tolerates in a transfer.
 pub fn file(zone: &Zone, build: &Build) -> Findings {
     Subject { is_strict: true, build, ..Subject::from(zone) }.errors()
+}
+
+/// The errors of [`file`] in a view's file, which has only some sets of its zone.
+pub fn part(zone: &Zone, build: &Build) -> Findings {
+    let (subject, mut findings) =
+        (Subject { is_strict: true, build, ..Subject::from(zone) }, Findings::default());
+    zone.iter().for_each(|node| errors::check_part(subject, node, &mut findings));
+    findings
 }
 
 /// The owners at which [`file`] finds errors.

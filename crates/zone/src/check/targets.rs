@@ -4,7 +4,7 @@ use wire::{Name, NameArray, Rtype};
 
 use super::Subject;
 use super::cuts::Cut;
-use crate::Node;
+use crate::{Node, NodeBuf, ZoneRead};
 
 /// What a resolver finds when it asks for a name's address.
 #[derive(Clone, Copy)]
@@ -30,6 +30,40 @@ impl Target {
             )),
         }
     }
+}
+
+/// What decides a zone's answers for a name (RFC 1034 §4.3.2).
+pub enum Lookup {
+    /// The name's own records, or a wildcard's.
+    Records(NodeBuf),
+    /// It exists, since names below it do.
+    Empty,
+    Missing,
+    Delegated,
+    /// With the node that has the DNAME.
+    Redirected(NodeBuf),
+}
+
+/// `name` is within the zone.
+pub fn look_up(zone: &dyn ZoneRead, name: &Name) -> Lookup {
+    let subject = Subject::unplaced(&zone);
+    match Cut::over(subject, name) {
+        Some(cut) if cut.rtype == Rtype::NS => return Lookup::Delegated,
+        Some(cut) if *cut.owner != *name => {
+            return zone.node(&cut.owner).map_or(Lookup::Missing, Lookup::Redirected);
+        }
+        _ => {}
+    }
+    let wildcard = source_of_synthesis(subject, name);
+    let source = wildcard.as_deref().unwrap_or(name);
+    let without_node = || if exists(subject, source) { Lookup::Empty } else { Lookup::Missing };
+    zone.node(source).map_or_else(without_node, Lookup::Records)
+}
+
+/// Whether a delegation or a DNAME above `name`, which is within the zone, hides it.
+pub fn is_below_cut(zone: &dyn ZoneRead, name: &Name) -> bool {
+    let parent = name.parent().filter(|_| name != zone.apex());
+    parent.is_some_and(|parent| Cut::over(Subject::unplaced(&zone), parent).is_some())
 }
 
 /// Whether the zone answers NXDOMAIN for `name`, which is within it.

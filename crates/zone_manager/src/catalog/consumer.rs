@@ -8,8 +8,7 @@ use std::sync::Arc;
 use config::{Catalog, CatalogRole, Config, ZoneSettings};
 use diagnostic::Diagnostic;
 use snapshot::ZoneVersion;
-use wire::{Name, NameBuf};
-use zone::ZoneRead;
+use wire::ZoneName;
 
 use crate::addition::NewZone;
 use crate::catalog_members::{Member, MemberList, broken};
@@ -22,18 +21,18 @@ use crate::zone_config::{ConfigKind, ZoneConfig, pattern_of};
 
 /// Makes one [`ZoneConfig`] for each catalog and pattern.
 #[derive(Default)]
-pub(crate) struct MemberConfigs(HashMap<(NameBuf, Option<String>), Arc<ZoneConfig>>);
+pub(crate) struct MemberConfigs(HashMap<(ZoneName, Option<String>), Arc<ZoneConfig>>);
 
 impl ZoneManager {
     /// Adds, changes and removes the members that the catalog's last commits have touched.
-    pub(super) fn consume(&self, apex: &Name) -> Report {
+    pub(super) fn consume(&self, apex: &ZoneName) -> Report {
         let naming = self.naming.lock();
         let work =
             self.take_catalog_work(apex).zip(self.zone_config(apex)).zip(self.content(apex).ok());
         let Some(((changes, owner), version)) = work else { return Report::default() };
         let Some(catalog) = owner.catalog(CatalogRole::Consumer) else { return Report::default() };
         let is_whole = matches!(changes, CatalogChanges::All);
-        let (members, mut leaving) = match self.read_members(&version, changes) {
+        let (members, mut leaving) = match self.read_members(apex, &version, changes) {
             Ok(read) => read,
             Err(why) => {
                 self.mark_stale(apex, why.one_line());
@@ -44,27 +43,25 @@ impl ZoneManager {
         let (config, mut configs) = (self.config(), MemberConfigs::default());
         let (mut report, mut arriving, mut skipped) = (Report::default(), Vec::new(), Vec::new());
         for member in members {
+            let name = apex.beside(&*member.zone);
             let (id, pattern) = (member.id.clone(), pattern_for(catalog, &member));
             let listed_in =
                 ListedIn::Catalog { catalog: apex.into(), id, pattern: pattern.cloned() };
             let zone = configs.of(&config, apex, &owner.settings, pattern).and_then(|config| {
                 let is_due = self.may_add(apex, &member, &listed_in, &mut leaving)?;
-                Ok(is_due.then(|| NewZone { apex: member.zone.clone(), config, listed_in }))
+                Ok(is_due.then(|| NewZone { apex: name.clone(), config, listed_in }))
             });
             match zone {
                 Ok(zone) => arriving.extend(zone),
                 Err(why) => {
                     let diagnostics = vec![Diagnostic::warning(why.message, why.advice)];
-                    report.push(Outcome {
-                        diagnostics,
-                        ..Outcome::new(&member.zone, Verdict::Skipped)
-                    });
-                    skipped.push((member.zone, member.id));
+                    report.push(Outcome { diagnostics, ..Outcome::new(&name, Verdict::Skipped) });
+                    skipped.push((name, member.id));
                 }
             }
         }
         let mut leaving = Vec::from_iter(leaving);
-        leaving.sort_unstable_by(|a, b| a.canonical_cmp(b));
+        leaving.sort_unstable_by(ZoneName::listing_cmp);
         let removed = self.remove_zones(leaving, Removal::LeftCatalog);
         // A member whose state could not be dropped must not go on under its new label.
         let stuck: HashSet<_> = removed.failures().filter_map(|it| it.zone.clone()).collect();
@@ -88,28 +85,28 @@ impl ZoneManager {
     }
 
     /// The zones that were added from a catalog.
-    pub(crate) fn members_of(&self, catalog: &Name) -> Vec<NameBuf> {
+    pub(crate) fn members_of(&self, catalog: &ZoneName) -> Vec<ZoneName> {
         let zones =
             self.zones_where(|config| !config.is_configured()).into_iter().map(|(zone, _)| zone);
-        zones.filter(|zone| self.membership(zone).is_some_and(|(of, _)| *of == *catalog)).collect()
+        zones.filter(|zone| self.membership(zone).is_some_and(|(of, _)| of == *catalog)).collect()
     }
 
     /// The members that may have changed, and the zones that are no longer listed under their label.
     fn read_members(
         &self,
+        apex: &ZoneName,
         catalog: &ZoneVersion,
         changes: CatalogChanges,
-    ) -> Result<(Vec<Member>, HashSet<NameBuf>), Diagnostic> {
+    ) -> Result<(Vec<Member>, HashSet<ZoneName>), Diagnostic> {
         let list = MemberList::new(catalog).map_err(broken)?;
         let (members, candidates) = match changes {
-            CatalogChanges::All => (list.members(), self.members_of(catalog.apex())),
+            CatalogChanges::All => (list.members(), self.members_of(apex)),
             CatalogChanges::Some { labels, zones } => {
                 (labels.iter().filter_map(|id| list.member(id).transpose()).collect(), zones)
             }
         };
-        let is_unlisted = |zone: &NameBuf| {
-            self.membership(zone)
-                .is_some_and(|(of, id)| *of == *catalog.apex() && !list.lists(&id, zone))
+        let is_unlisted = |zone: &ZoneName| {
+            self.membership(zone).is_some_and(|(of, id)| of == *apex && !list.lists(&id, zone))
         };
         Ok((members.map_err(broken)?, candidates.into_iter().filter(is_unlisted).collect()))
     }
@@ -118,12 +115,12 @@ impl ZoneManager {
     /// reset first is put among those that are `leaving`.
     fn may_add(
         &self,
-        catalog: &Name,
+        catalog: &ZoneName,
         member: &Member,
         listed_in: &ListedIn,
-        leaving: &mut HashSet<NameBuf>,
+        leaving: &mut HashSet<ZoneName>,
     ) -> Result<bool, Diagnostic> {
-        let zone = &member.zone;
+        let zone = &catalog.beside(&*member.zone);
         let Some(holder) = self.zone_config(zone).filter(|_| !leaving.contains(zone)) else {
             return Ok(true);
         };
@@ -131,17 +128,17 @@ impl ZoneManager {
             let what = format!("the catalog `{catalog}` lists a zone that {holder}");
             Diagnostic::error(what, "the zone stays as it is")
         };
-        let was_ours = |listed_in| matches!(listed_in, ListedIn::Restored { catalog: of, .. } if *of == *catalog);
+        let was_ours = |listed_in| matches!(listed_in, ListedIn::Restored { catalog: of, .. } if of == *catalog);
         if !holder.is_configured() && was_ours(self.metadata(zone).listed_in) {
             return Ok(true);
         }
         let (owner, id) = self.membership(zone).ok_or_else(|| clash(holder.describe()))?;
-        if *owner == *catalog {
+        if owner == *catalog {
             return Ok(self.metadata(zone).listed_in != *listed_in);
         }
         // RFC 9432 §4.3.1: only the catalog that has a member can hand it over.
         let next = |version| MemberList::new(&version).ok()?.member(&id).ok()??.next_catalog;
-        if self.content(&owner).ok().and_then(next).as_deref() != Some(catalog) {
+        if self.content(&owner).ok().and_then(next).as_deref() != Some(catalog.name()) {
             return Err(clash(format!("the catalog `{owner}` has")));
         }
         if id != member.id {
@@ -156,7 +153,7 @@ impl MemberConfigs {
     pub(crate) fn of_restored(
         &mut self,
         config: &Config,
-        (catalog, owner): (&Name, Option<Arc<ZoneConfig>>),
+        (catalog, owner): (&ZoneName, Option<Arc<ZoneConfig>>),
         pattern: Option<&String>,
     ) -> Result<Arc<ZoneConfig>, Diagnostic> {
         let of_catalog = owner.map(|owner| owner.settings.clone()).unwrap_or_default();
@@ -169,7 +166,7 @@ impl MemberConfigs {
     pub(crate) fn of(
         &mut self,
         config: &Config,
-        catalog: &Name,
+        catalog: &ZoneName,
         of_catalog: &ZoneSettings,
         pattern: Option<&String>,
     ) -> Result<Arc<ZoneConfig>, Diagnostic> {
@@ -185,6 +182,7 @@ impl MemberConfigs {
                 ..ZoneSettings::default()
             },
         };
+        settings.only_in.clone_from(&of_catalog.only_in);
         if settings.file.is_none() && !settings.is_secondary() {
             settings.primaries.clone_from(&of_catalog.primaries);
             let rules = [settings.allow_notify.rules(), of_catalog.allow_notify.rules()];

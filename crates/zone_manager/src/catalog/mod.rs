@@ -7,7 +7,7 @@ pub(crate) mod consumer;
 mod producer;
 
 use config::CatalogRole;
-use wire::{Name, NameBuf};
+use wire::ZoneName;
 
 use crate::error::catch_panic;
 use crate::manager::ZoneManager;
@@ -34,7 +34,7 @@ impl ZoneManager {
     }
 
     /// Does the work that waits for this zone, if it is a catalog.
-    pub(crate) fn follow_catalog(&self, apex: &Name) -> Report {
+    pub(crate) fn follow_catalog(&self, apex: &ZoneName) -> Report {
         if self.activity(apex, |zone| zone.catalog.as_ref().map(drop)).is_none() {
             return Report::default();
         }
@@ -47,11 +47,11 @@ impl ZoneManager {
         })
     }
 
-    fn catalogs(&self, role: CatalogRole) -> Vec<NameBuf> {
+    fn catalogs(&self, role: CatalogRole) -> Vec<ZoneName> {
         self.registry.read().catalogs_with(role)
     }
 
-    fn take_catalog_work(&self, apex: &Name) -> Option<CatalogChanges> {
+    fn take_catalog_work(&self, apex: &ZoneName) -> Option<CatalogChanges> {
         let mut registry = self.registry.write();
         let changes = registry.update(apex, |zone| zone.catalog.as_mut()?.pending.take())??;
         registry.set_timer(apex, Event::Catalog, None);
@@ -59,7 +59,7 @@ impl ZoneManager {
     }
 
     /// After a failure, all is tried again soon.
-    fn conclude_catalog_work(&self, apex: &Name, failure: Option<String>) {
+    fn conclude_catalog_work(&self, apex: &ZoneName, failure: Option<String>) {
         self.edit_registry(|registry| {
             if failure.is_some() {
                 registry.add_catalog_work_soon(apex, CatalogChanges::All, self.steady_time());

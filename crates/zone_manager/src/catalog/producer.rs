@@ -1,6 +1,7 @@
 //! Keeps a catalog in step with the zones that it is to list.
 
 use config::{Catalog, CatalogRole};
+use wire::ZoneName;
 use wire::nsec3::Params;
 use wire::{Name, NameArray, NameBuf, Record, RecordRef, Rtype, Serial, Soa};
 use zone::{Changeset, Zone, ZoneRead};
@@ -19,7 +20,7 @@ const INVALID: &[u8] = b"\x07invalid\0";
 
 impl ZoneManager {
     /// Lists or unlists the zones that have come, gone or changed.
-    pub(super) fn produce(&self, apex: &Name) -> Report {
+    pub(super) fn produce(&self, apex: &ZoneName) -> Report {
         let mut has_work = false;
         let committed = self.commit(apex, |zone| {
             let work =
@@ -28,7 +29,7 @@ impl ZoneManager {
             has_work = true;
             let revision = match (changes, &zone.stored.version) {
                 (CatalogChanges::Some { zones, .. }, Some(version)) => {
-                    Revision::Changes(vec![self.change_of_catalog(version, catalog, &zones)?])
+                    Revision::Changes(vec![self.change_of_catalog(apex, version, catalog, &zones)?])
                 }
                 // Consumers would drop the zones that it lacks.
                 (_, None) if self.awaits_first_transfers(apex, catalog) => {
@@ -75,8 +76,9 @@ impl ZoneManager {
         }
         // A zone whose settings are unknown stays listed if it was.
         if let Some(version) = &zone.stored.version {
-            for (member, _) in self.zones_where(|config| !config.can_serve()) {
-                records.extend(listed_entry(version, &member)?);
+            let unknown = self.zones_where(|config| !config.can_serve());
+            for (member, _) in unknown.iter().filter(|(it, _)| it.view() == zone.apex().view()) {
+                records.extend(listed_entry(version, member)?);
             }
         }
         Ok(Zone::from_records(zone.apex(), records.iter().map(Record::view)))
@@ -84,18 +86,19 @@ impl ZoneManager {
 
     fn change_of_catalog(
         &self,
+        apex: &ZoneName,
         version: &dyn ZoneRead,
         catalog: &Catalog,
-        zones: &[NameBuf],
+        zones: &[ZoneName],
     ) -> Result<Changeset, ZoneError> {
         let (mut change, mut seen) = (Changeset::default(), std::collections::HashSet::new());
-        for zone in zones.iter().filter(|&zone| seen.insert(zone)) {
+        for zone in zones.iter().filter(|&zone| zone.view() == apex.view() && seen.insert(zone)) {
             let config = self.zone_config(zone);
             if config.as_ref().is_none_or(|config| config.can_serve()) {
                 change.removed.extend(listed_entry(version, zone)?);
             }
             if let Some(config) = config {
-                change.added.extend(self.entry(version.apex(), catalog, zone, &config)?);
+                change.added.extend(self.entry(apex, catalog, zone, &config)?);
             }
         }
         Ok(change)
@@ -103,7 +106,7 @@ impl ZoneManager {
 
     /// Whether some member is a secondary that has not asked its primaries yet, or waits for its
     /// `verify-command`.
-    fn awaits_first_transfers(&self, apex: &Name, catalog: &Catalog) -> bool {
+    fn awaits_first_transfers(&self, apex: &ZoneName, catalog: &Catalog) -> bool {
         let members = self.zones_where(|it| {
             (it.settings.is_secondary() || it.has_verify_command())
                 && group_in(apex, catalog, it).is_some()
@@ -119,9 +122,9 @@ impl ZoneManager {
     /// The records that list `zone`, if it is a member that has ever loaded.
     fn entry(
         &self,
-        apex: &Name,
+        apex: &ZoneName,
         catalog: &Catalog,
-        zone: &Name,
+        zone: &ZoneName,
         config: &ZoneConfig,
     ) -> Result<Vec<Record>, ZoneError> {
         let Some(group) =
@@ -141,7 +144,7 @@ impl ZoneManager {
 }
 
 /// The records with which `catalog` lists `zone` now.
-fn listed_entry(catalog: &dyn ZoneRead, zone: &Name) -> Result<Vec<Record>, ZoneError> {
+fn listed_entry(catalog: &dyn ZoneRead, zone: &ZoneName) -> Result<Vec<Record>, ZoneError> {
     let mut records = Vec::new();
     for node in owners(catalog.apex(), zone)?.iter().filter_map(|owner| catalog.node(owner)) {
         let ours = node.view().records().filter(|it| matches!(it.rtype, Rtype::PTR | Rtype::TXT));
@@ -151,10 +154,11 @@ fn listed_entry(catalog: &dyn ZoneRead, zone: &Name) -> Result<Vec<Record>, Zone
 }
 
 /// The group, perhaps empty, of a zone that is a member: by its own `catalog` key, or by its pattern.
-fn group_in<'a>(apex: &Name, catalog: &'a Catalog, zone: &'a ZoneConfig) -> Option<&'a str> {
+/// A catalog lists only zones of its own view.
+fn group_in<'a>(apex: &ZoneName, catalog: &'a Catalog, zone: &'a ZoneConfig) -> Option<&'a str> {
     let own = zone
         .catalog(CatalogRole::Member)
-        .filter(|own| own.zone.as_deref().is_none_or(|of| of == apex));
+        .filter(|own| own.zone.as_deref().is_none_or(|of| of == apex.name()));
     let pattern = zone.settings.pattern.as_ref();
     let by_pattern =
         catalog.groups.iter().find(|(_, name)| Some(*name) == pattern).map(|(group, _)| group);
@@ -163,10 +167,11 @@ fn group_in<'a>(apex: &Name, catalog: &'a Catalog, zone: &'a ZoneConfig) -> Opti
         .or(by_pattern)
         .map(String::as_str)
         .or(is_listed.then_some(""))
+        .filter(|_| zone.settings.only_in.first() == apex.view())
 }
 
 /// The records of an empty catalog.
-fn fixed_records(apex: &Name, serial: Serial) -> Result<Vec<Record>, ZoneError> {
+fn fixed_records(apex: &ZoneName, serial: Serial) -> Result<Vec<Record>, ZoneError> {
     let (invalid, _) = Name::split(INVALID).expect("the constant is a name");
     let (primary, mailbox, expire) = (invalid, invalid, 28 * 24 * 3600);
     let soa = Soa { primary, mailbox, serial, refresh: 3600, retry: 600, expire, minimum: 0 };

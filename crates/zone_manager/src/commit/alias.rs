@@ -7,9 +7,9 @@ use wire::{NameBuf, Record, Rtype};
 use zone::{Changeset, NodeBuf, ZoneRead};
 
 use crate::alias::{ADDRESS_TYPES, addresses_at, alias_at, find_aliases, warn_of_own_addresses};
-use crate::commit::patched::Patched;
 use crate::commit::plan::{Planner, Step};
 use crate::error::ZoneError;
+use crate::patched::Patched;
 use crate::proposal::Cause;
 
 /// Each commit to the zone stores their names again.

@@ -5,8 +5,9 @@ use std::collections::{BTreeSet, HashSet};
 
 use config::{CatalogRole, MaxShrink};
 use snapshot::ZoneVersion;
+use wire::ZoneName;
 use wire::{Name, Rtype};
-use zone::{Changeset, ZoneRead};
+use zone::Changeset;
 
 use crate::catalog_members::{Member, MemberList, broken, check_catalog, listed_twice};
 use crate::commit::LockedZone;
@@ -27,7 +28,7 @@ impl ZoneManager {
             return Ok(None);
         }
         Ok(Some(match changes {
-            Some(changes) => self.check_changes(next, changes).map_err(broken)?,
+            Some(changes) => self.check_changes(zone.apex(), next, changes).map_err(broken)?,
             None => check_catalog(next).map(|()| CatalogChanges::All)?,
         }))
     }
@@ -55,9 +56,13 @@ impl ZoneManager {
         let is_lost = |member: &&Member| match is_consumer {
             _ if kept.contains(&member.zone) => false,
             // Another catalog may have taken it over.
-            true => self.membership(&member.zone).is_none_or(|(of, _)| *of == *zone.apex()),
+            true => self
+                .membership(&zone.apex().beside(&*member.zone))
+                .is_none_or(|(of, _)| of == *zone.apex()),
             // A zone without content was deleted on purpose.
-            false => self.stored(&member.zone).is_ok_and(|stored| stored.version.is_some()),
+            false => self
+                .stored(&zone.apex().beside(&*member.zone))
+                .is_ok_and(|stored| stored.version.is_some()),
         };
         let (lost, before) = (before.iter().filter(is_lost).count(), before.len());
         is_mass_removal(lost, before)
@@ -66,18 +71,18 @@ impl ZoneManager {
 
     fn check_changes(
         &self,
+        apex: &ZoneName,
         catalog: &ZoneVersion,
         changes: &[Changeset],
     ) -> Result<CatalogChanges, String> {
         let list = MemberList::new(catalog)?;
         let records = changes.iter().flat_map(|change| change.removed.iter().chain(&change.added));
         let labels: BTreeSet<_> = records.filter_map(|record| list.id_of(&record.owner)).collect();
-        let (mut seen, mut is_unknown) =
-            (HashSet::new(), self.has_unfollowed_members(catalog.apex()));
+        let (mut seen, mut is_unknown) = (HashSet::new(), self.has_unfollowed_members(apex));
         for id in &labels {
             let Some(Member { zone, .. }) = list.member(id)? else { continue };
-            let label =
-                self.membership(&zone).filter(|(of, _)| **of == *catalog.apex()).map(|(_, id)| id);
+            let zone = apex.beside(zone);
+            let label = self.membership(&zone).filter(|(of, _)| of == apex).map(|(_, id)| id);
             is_unknown |= label.is_none() && self.zone_config(&zone).is_some();
             let has_other_label =
                 label.is_some_and(|other| other != *id && list.lists(&other, &zone));
@@ -90,11 +95,12 @@ impl ZoneManager {
             list.members()?;
         }
         let targets = changes.iter().flat_map(|it| &it.removed).filter(|it| it.rtype == Rtype::PTR);
-        let zones = targets.filter_map(|record| Some(Name::split(&record.rdata).ok()?.0.into()));
+        let zones =
+            targets.filter_map(|record| Some(apex.beside(Name::split(&record.rdata).ok()?.0)));
         Ok(CatalogChanges::Some { labels, zones: zones.collect() })
     }
 
-    fn has_unfollowed_members(&self, catalog: &Name) -> bool {
+    fn has_unfollowed_members(&self, catalog: &ZoneName) -> bool {
         self.activity(catalog, |zone| zone.catalog.as_ref()?.pending.as_ref().map(drop)).is_some()
     }
 }

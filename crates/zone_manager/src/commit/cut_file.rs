@@ -15,7 +15,7 @@ impl Planner<'_> {
     /// Compares a file with the served version, for a zone that holds nothing but its file.
     pub(super) fn compare_with_served(&mut self, current: &ZoneVersion, file: &dyn ZoneRead) {
         if self.keys.is_some() {
-            return self.look_for_cut(&*self.source_form(current), file);
+            return self.look_for_cut(&*self.served_source(current), file);
         }
         self.judge_size(|| current.tally().records, file);
         if self.settings.max_shrink == Some(MaxShrink::Off) {

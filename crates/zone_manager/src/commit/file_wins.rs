@@ -24,7 +24,12 @@ impl Planner<'_> {
         let (current, file) = (self.zone.version()?, self.operators_file()?);
         let file = self.base_form(&file);
         let mut sets = Vec::from_iter(changes.iter().cloned().flat_map(sets_of));
-        sets.retain(|(owner, key)| !set(&*file, owner, *key).is_empty());
+        // Before the first update, the served version stands for the file.
+        let derived = (!self.metadata.has_bases()).then(|| self.manager.derived_sets(self.zone));
+        sets.retain(|(owner, key)| {
+            let own = derived.as_ref().and_then(|it| it.own(owner, key.rtype()));
+            !own.unwrap_or_else(|| set(&*file, owner, *key)).is_empty()
+        });
         if current
             .soa()
             .zip(next.soa())

@@ -6,7 +6,7 @@ use std::time::Duration;
 use config::ZoneSettings;
 use parking_lot::Mutex;
 use snapshot::ZoneVersion;
-use wire::Name;
+use wire::ZoneName;
 
 use crate::commit::LockedZone;
 use crate::commit::plan::{KeyFollowUp, Plan};
@@ -70,7 +70,9 @@ impl ZoneManager {
                     }
                     // An undo that was asked for before this version would take it back too.
                     if cause.is_source()
-                        || (changed && !is_renewal && !matches!(cause, Cause::Alias))
+                        || (changed
+                            && !is_renewal
+                            && !matches!(cause, Cause::Alias | Cause::Derived))
                     {
                         zone.own_held.take_if(|it| it.rejected != Some(Rejected::Renewal));
                     }
@@ -86,6 +88,9 @@ impl ZoneManager {
                 });
                 self.schedule_resign(registry, apex, &metadata.signing, settings);
                 self.watch_signatures(registry, apex, signatures);
+            }
+            if cause.is_source() && settings.view_files.len() > metadata.extras.views.len() {
+                registry.schedule(apex, Event::Derive, now + 1);
             }
             if metadata.is_unwritten {
                 self.schedule_write_back(registry, apex, settings);
@@ -145,7 +150,7 @@ impl ZoneManager {
     pub(crate) fn schedule_resign(
         &self,
         registry: &mut Registry,
-        apex: &Name,
+        apex: &ZoneName,
         signing: &Signing,
         settings: &ZoneSettings,
     ) {
@@ -171,7 +176,7 @@ impl ZoneManager {
     pub(crate) fn schedule_write_back(
         &self,
         registry: &mut Registry,
-        apex: &Name,
+        apex: &ZoneName,
         settings: &ZoneSettings,
     ) {
         let interval = match settings.is_secondary() {

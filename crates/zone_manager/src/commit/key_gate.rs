@@ -38,7 +38,24 @@ impl ZoneKeys {
             }
             _ => Some(Survey::of_zone(&plan.next)),
         };
-        if let Some(survey) = survey {
+        if let Some(mut survey) = survey {
+            let before =
+                current.filter(|_| !survey.is_whole).map(|it| (it, &zone.stored.metadata, -1));
+            // The signatures that only views have count as one RRset, and are by the SOA's keys.
+            for (version, metadata, step) in
+                before.into_iter().chain([(&plan.next, &plan.metadata, 1)])
+            {
+                if let Some(ttl) = metadata
+                    .extras
+                    .views
+                    .iter()
+                    .map(|it| it.longest_ttl)
+                    .max()
+                    .filter(|_| version.is_signed())
+                {
+                    survey.count_rrset(&Vec::from_iter(dnssec::soa_signers(version)), ttl, step);
+                }
+            }
             let conflict = self.states.admit(&survey, plan.next.serial().ok_or_else(no_soa)?, now);
             match conflict.filter(|_| current.is_some_and(|it| has_signed_soa(it))) {
                 Some(conflict) if self.is_forced || self.is_bundle_expiring => {

@@ -8,16 +8,18 @@ use std::collections::HashSet;
 
 use diagnostic::Diagnostic;
 use snapshot::ZoneVersion;
-use wire::{Name, NameBuf, Record, Rtype};
+use store::Staged;
+use wire::ZoneName;
+use wire::{Name, Record, Rtype};
 use zone::{Changeset, SetKey, ZoneRead};
 
 use crate::alias::without_addresses;
-use crate::commit::patched::Patched;
 use crate::commit::plan::{Planned, Planner, change_limit, difference, digest, has_signed_soa};
 use crate::commit::{LockedZone, file_of, serial};
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
 use crate::metadata::MergeBase;
+use crate::patched::Patched;
 use crate::proposal::{Cause, FileVersion};
 use crate::rrsets::{SetName, name_sets, set, sets_of};
 
@@ -25,7 +27,11 @@ impl Planner<'_> {
     pub(super) fn record_update(&mut self) -> Result<(), ZoneError> {
         if self.metadata.bases.is_empty() {
             self.metadata.provenance.is_ahead_of_file = self.metadata.is_unwritten;
-            let digest = self.zone.version()?.tally().digest;
+            let current = self.zone.version()?;
+            let digest = match self.zone.stored.metadata.extras.has_derived_sets {
+                true => self.save_base(&*self.stored_source(current))?,
+                false => current.tally().digest,
+            };
             self.metadata.bases.push(MergeBase { digest, mark: None });
         }
         self.metadata.is_unwritten = true;
@@ -36,9 +42,12 @@ impl Planner<'_> {
     /// file's next version is no conflict. An update that it brings back is an update again.
     pub(super) fn record_rollback(&mut self, next: &ZoneVersion) -> Result<(), ZoneError> {
         let current = self.zone.version()?;
-        let mut source = current.clone();
+        let mut source = match self.zone.stored.metadata.extras.has_derived_sets {
+            true => self.manager.store.stage(&&*self.stored_source(current))?.version(),
+            false => current.clone(),
+        };
         let updated = self.updated_records()?;
-        let (current, next) = (&*self.source_form(current), &*self.source_form(next));
+        let (current, next) = (&*self.stored_source(current), &*self.served_source(next));
         let is_merged = self.metadata.has_bases() || !updated.is_empty();
         let change =
             if is_merged { Changeset::between(&current, &next) } else { Changeset::default() };
@@ -117,7 +126,12 @@ impl Planner<'_> {
             Err(error) if !is_forced => return Err(error),
             Err(_) => (current.clone(), false),
         };
-        let (base, served) = (&*self.base_form(&base), &*self.source_form(current));
+        let base = if is_usable {
+            self.base_form(&base)
+        } else {
+            self.derived.remove_from(self.base_form(&base))
+        };
+        let (base, served) = (&*base, &*self.served_source(current));
         self.look_for_cut(base, file);
         let (mut updates, mut conflicts) = reapply_updates(base, served, file, is_forced);
         if is_forgotten {
@@ -196,11 +210,15 @@ impl Planner<'_> {
 
     fn open_base(&self, base: MergeBase) -> Result<ZoneVersion, ZoneError> {
         // The base that this very commit makes is not in the store yet.
-        let is_new = !self.zone.stored.metadata.has_bases();
-        match self.current.filter(|current| is_new && current.tally().digest == base.digest) {
-            Some(current) => Ok(current.clone()),
-            None => self.manager.open_merge_base(base),
-        }
+        let current = self.current.filter(|_| !self.zone.stored.metadata.has_bases()).cloned();
+        let mut new = current.into_iter().chain(self.new_bases.iter().map(Staged::version));
+        let new = new.find(|it| it.tally().digest == base.digest);
+        new.map_or_else(|| self.manager.open_merge_base(base), Ok)
+    }
+
+    /// The stored version as its source gave it, whatever this commit does to the derived sets.
+    fn stored_source<'z>(&self, current: &'z ZoneVersion) -> Box<dyn ZoneRead + 'z> {
+        self.manager.derived_sets(self.zone).remove_from(self.source_form(current))
     }
 
     /// A base may be a version that we served signed, before the zone was unsigned.
@@ -225,7 +243,7 @@ impl Planner<'_> {
 
 impl ZoneManager {
     /// Reports the merge bases that are unusable, and drops those that no zone names.
-    pub(crate) fn check_bases(&self, bases: Vec<(u128, NameBuf)>) {
+    pub(crate) fn check_bases(&self, bases: Vec<(u128, ZoneName)>) {
         let named: HashSet<_> = bases.iter().map(|(id, _)| *id).collect();
         if let Err(error) = self.store.retain_bases(|id| named.contains(&id)) {
             tracing::warn!("cannot remove unused merge bases: {error}");

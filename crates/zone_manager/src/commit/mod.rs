@@ -6,16 +6,18 @@
 
 mod alias;
 mod catalog_check;
+mod changes;
 mod cut_file;
+mod derive;
 mod file_wins;
 mod follow_up;
+mod followers;
 pub(crate) mod gate;
 mod key_gate;
 mod key_records;
 mod key_steps;
 pub(crate) mod merge;
 mod offline_ksk;
-pub(crate) mod patched;
 pub(crate) mod plan;
 pub(crate) mod serial;
 mod served_ttl;
@@ -25,8 +27,10 @@ mod signing_failure;
 pub(crate) mod signing_keys;
 mod takeover;
 mod verify_command;
+mod views;
 pub(crate) mod zonemd;
 
+use std::mem::take;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -36,11 +40,13 @@ use diagnostic::Diagnostic;
 use rayon::prelude::*;
 use snapshot::ZoneVersion;
 use store::{BaseContent, Edit, HistoryOptions, Loader, Staged, Timers};
-use wire::{Name, NameBuf, Rtype, Serial};
+use wire::ZoneName;
+use wire::{Rtype, Serial};
 use zone::ZoneRead;
 
 use crate::builds::{BuildTask, ListedBuild};
 use crate::commit::follow_up::FollowUp;
+use crate::commit::followers::Relations;
 use crate::commit::plan::{Plan, Step};
 use crate::error::{ZoneError, catch_panic};
 use crate::lock::ZoneLock;
@@ -73,6 +79,8 @@ pub(crate) enum Action {
     NewVersion(Proposal),
     /// A new merge base in it is the current version.
     SetMetadata(ZoneMetadata),
+    /// The same with the content of that base.
+    SetMetadataAndBase(ZoneMetadata, Staged),
     /// Drops the content and the history, and keeps this.
     DeleteContent(ZoneMetadata),
     /// Brings back deleted content just as it was.
@@ -87,6 +95,8 @@ pub(crate) struct Committed {
     pub(crate) serial: Option<Serial>,
     pub(crate) changed: bool,
     pub(crate) warnings: Vec<Diagnostic>,
+    /// The zones for which it has left work.
+    pub(crate) followers: Vec<ZoneName>,
 }
 
 /// How the zones of a batch are prepared and stored.
@@ -103,6 +113,9 @@ pub(crate) enum BatchMode<'l, 's> {
 struct Prepared {
     /// Absent if the store has nothing to learn.
     edit: Option<Edit>,
+    /// Those of the zone's layers, which must be in the same commit.
+    layer_edits: Vec<Edit>,
+    relations: Option<Box<Relations>>,
     committed: Committed,
     follow_up: Option<FollowUp>,
 }
@@ -111,10 +124,14 @@ impl ZoneManager {
     /// Does what `decide` makes of the zone under its lock. It returns once that is synced and served.
     pub(crate) fn commit(
         &self,
-        apex: &Name,
+        apex: &ZoneName,
         decide: impl FnOnce(&LockedZone<'_>) -> Result<Action, ZoneError> + Send,
     ) -> CommitResult {
-        self.commit_locked(&self.lock_zone(apex)?, decide)
+        let mut committed = self.commit_locked(&self.lock_zone(apex)?, decide)?;
+        if !committed.followers.is_empty() {
+            self.derive_quick(take(&mut committed.followers));
+        }
+        Ok(committed)
     }
 
     pub(crate) fn commit_locked(
@@ -141,10 +158,10 @@ impl ZoneManager {
     /// Commits many zones, a batch at a time. The results are in the order of `zones`.
     pub(crate) fn commit_all<T: Send>(
         &self,
-        zones: Vec<(NameBuf, T)>,
+        zones: Vec<(ZoneName, T)>,
         mut mode: BatchMode<'_, '_>,
         decide: impl Fn(&LockedZone<'_>, T) -> Result<Action, ZoneError> + Sync,
-    ) -> Vec<(NameBuf, CommitResult)> {
+    ) -> Vec<(ZoneName, CommitResult)> {
         let mut results = Vec::with_capacity(zones.len());
         let zones = zones.into_iter().enumerate().map(|(at, (apex, item))| (apex, (at, item)));
         self.zone_locks.in_batches(zones, |batch| {
@@ -178,7 +195,7 @@ impl ZoneManager {
         Ok(())
     }
 
-    pub(crate) fn lock_zone(&self, apex: &Name) -> Result<LockedZone<'_>, ZoneError> {
+    pub(crate) fn lock_zone(&self, apex: &ZoneName) -> Result<LockedZone<'_>, ZoneError> {
         self.read_locked(self.zone_locks.lock(apex))
     }
 
@@ -196,12 +213,22 @@ impl ZoneManager {
         mode: &mut BatchMode<'_, '_>,
         decide: &(impl Fn(&LockedZone<'_>, T) -> Result<Action, ZoneError> + Sync),
     ) -> Vec<CommitResult> {
-        let zones: Vec<_> = batch.iter().map(|&(zone, _)| zone).collect();
+        let reverse_zones: Vec<_>;
+        let (mut zones, len) = (Vec::from_iter(batch.iter().map(|&(zone, _)| zone)), batch.len());
         let prepare = |(zone, item)| self.prepare(zone, catch_panic(|| decide(zone, item))?);
         let mut prepared: Vec<_> = match mode {
             BatchMode::Serial => batch.into_iter().map(prepare).collect(),
             _ => batch.into_par_iter().map(prepare).collect(),
         };
+        if let ([zone], [Ok(Prepared { relations: Some(relations), .. })], BatchMode::Serial) =
+            (&zones[..], &mut prepared[..], &*mode)
+        {
+            let more: Vec<_>;
+            (reverse_zones, more) =
+                self.prepare_reverse_zones(zone.apex(), relations).into_iter().unzip();
+            zones.extend(&reverse_zones);
+            prepared.extend(more.into_iter().map(Ok));
+        }
         let keys =
             prepared.iter().map(|it| Some(&it.as_ref().ok()?.follow_up.as_ref()?.keys.as_ref()?.0));
         let are_keys_stored = self.store_new_keys(&Vec::from_iter(keys));
@@ -211,12 +238,12 @@ impl ZoneManager {
                 *prepared = Err(self.fail(zone, &it.cause, error));
             }
         }
-        let edits: Vec<_> = prepared.iter_mut().flatten().filter_map(|it| it.edit.take()).collect();
-        let stored = match mode {
-            BatchMode::Bulk(loader) => edits.into_iter().try_for_each(|edit| loader.add(edit)),
-            _ if edits.is_empty() => Ok(()),
-            _ => self.store.commit(edits),
-        };
+        let stored = self.store_batch(prepared.iter_mut().flatten(), mode);
+        for (zone, prepared) in zones.iter().zip(&mut prepared).filter(|_| stored.is_ok()) {
+            if let Ok(Prepared { relations: Some(relations), committed, .. }) = prepared {
+                committed.followers = self.pass_on(zone, relations);
+            }
+        }
         if stored.is_ok() && !matches!(mode, BatchMode::Bulk(_)) {
             let is_new = |prepared: &Result<Prepared, _>| {
                 prepared.as_ref().is_ok_and(|prepared| prepared.committed.changed)
@@ -236,10 +263,37 @@ impl ZoneManager {
             }
             Ok(committed)
         };
-        zones.into_iter().zip(prepared).map(conclude).collect()
+        let mut results = Vec::from_iter(zones.into_iter().zip(prepared).map(conclude));
+        results.truncate(len);
+        results
+    }
+
+    fn store_batch<'p>(
+        &self,
+        batch: impl Iterator<Item = &'p mut Prepared>,
+        mode: &mut BatchMode<'_, '_>,
+    ) -> Result<(), store::Error> {
+        let mut edits = Vec::new();
+        for Prepared { edit, layer_edits, .. } in batch {
+            match (edit.take(), &mut *mode) {
+                // A loader makes two commits of what it is given.
+                (Some(edit), BatchMode::Bulk(loader)) if layer_edits.is_empty() => {
+                    loader.add(edit)?
+                }
+                (edit, _) => edits.extend(edit.into_iter().chain(take(layer_edits))),
+            }
+        }
+        if edits.is_empty() { Ok(()) } else { self.store.commit(edits) }
     }
 
     fn prepare(&self, zone: &LockedZone<'_>, action: Action) -> Result<Prepared, ZoneError> {
+        let layer_edits = match &action {
+            Action::SetMetadata(metadata) | Action::DeleteContent(metadata) => {
+                zone.drop_layers(metadata)
+            }
+            Action::Forget => zone.drop_layers(&ZoneMetadata::default()),
+            _ => Vec::new(),
+        };
         let edit = match action {
             Action::NewVersion(proposal) => {
                 let cause = proposal.cause.clone();
@@ -248,6 +302,9 @@ impl ZoneManager {
                 return prepared.map_err(|error| self.fail(zone, &cause, error));
             }
             Action::SetMetadata(metadata) => Some(zone.edit_metadata(&metadata, Vec::new())),
+            Action::SetMetadataAndBase(metadata, base) => {
+                Some(zone.edit_metadata(&metadata, vec![base]))
+            }
             Action::DeleteContent(metadata) => {
                 Some(zone.edit_metadata(&metadata, Vec::new()).clear().timers(NO_TIMERS))
             }
@@ -269,8 +326,9 @@ impl ZoneManager {
         let serial = zone.stored.version.as_ref().and_then(ZoneRead::serial);
         Ok(Prepared {
             edit,
+            layer_edits,
             committed: Committed { serial, ..Committed::default() },
-            follow_up: None,
+            ..Prepared::default()
         })
     }
 
@@ -300,9 +358,21 @@ impl ZoneManager {
         let changes_aliases = plan.changes(false).is_none_or(|changes| {
             changes.iter().flat_map(|it| &it.added).any(|it| it.rtype == Rtype::ALIAS)
         });
-        let signatures = self.survey_signatures(&plan.next, &plan.metadata, plan.changes(false));
+        let signatures =
+            self.survey_signatures(zone.apex(), &plan.next, &plan.metadata, plan.changes(false));
+        let relations = self.relations(zone, &plan);
         let (
-            Plan { step, next, mut metadata, new_bases, warnings, is_serial_unknown, .. },
+            Plan {
+                step,
+                next,
+                mut metadata,
+                new_bases,
+                warnings,
+                is_serial_unknown,
+                views,
+                derived,
+                ..
+            },
             settings,
         ) = (plan, zone.settings()?);
         // The store is about to make the new image resident, so its source must leave first.
@@ -324,6 +394,13 @@ impl ZoneManager {
             history_size,
             time: self.unix_time(),
         };
+        let mut layer_edits = zone.drop_layers(&metadata);
+        let of_views = views.into_iter().map(|view| (view.layer, why));
+        for (layer, why) in
+            of_views.chain(derived.map(|it| (it, HistoryOptions { history_size: 0, ..why })))
+        {
+            layer_edits.extend(layer.into_edit(&self.store, why)?);
+        }
         let changed = !matches!(step, Step::Stay);
         let edit = match step {
             Step::Stay => (metadata != zone.stored.metadata || timers.is_some()).then_some(edit),
@@ -351,8 +428,9 @@ impl ZoneManager {
             catalog_changes,
             keys,
         };
-        let committed = Committed { serial: next.serial(), changed, warnings };
-        Ok(Prepared { edit, committed, follow_up: Some(follow_up) })
+        let committed =
+            Committed { serial: next.serial(), changed, warnings, followers: Vec::new() };
+        Ok(Prepared { edit, layer_edits, relations, committed, follow_up: Some(follow_up) })
     }
 
     /// Lists the work on a version, if that may go through a whole zone which is large.
@@ -422,7 +500,7 @@ impl ZoneManager {
                 let path = settings
                     .is_secondary()
                     .then(|| zone.config().ok()?.file(zone.apex(), &file.listed_in));
-                path.flatten().map(|path| self.start_timers_from_file(&path, next))
+                path.flatten().map(|path| self.start_timers_from_file(zone.apex(), &path, next))
             }
             _ => None,
         }
@@ -440,7 +518,7 @@ fn authorize(zone: &LockedZone<'_>, cause: &Cause) -> Result<(), ZoneError> {
         Cause::File(_) if settings.is_secondary() && zone.stored.version.is_some() => {
             "the zone is a secondary, whose file is read only while it has no content"
         }
-        Cause::Update | Cause::Alias if settings.is_secondary() => {
+        Cause::Update | Cause::Alias | Cause::Derived if settings.is_secondary() => {
             "the zone is a secondary here; update its primary"
         }
         _ => return Ok(()),
@@ -448,7 +526,7 @@ fn authorize(zone: &LockedZone<'_>, cause: &Cause) -> Result<(), ZoneError> {
 }
 
 impl LockedZone<'_> {
-    pub(crate) fn apex(&self) -> &Name {
+    pub(crate) fn apex(&self) -> &ZoneName {
         &self.lock.apex
     }
 
@@ -472,6 +550,17 @@ impl LockedZone<'_> {
         } else {
             Action::SetMetadata(metadata)
         }
+    }
+
+    /// Deletes the layers that `metadata` no longer names.
+    fn drop_layers(&self, metadata: &ZoneMetadata) -> Vec<Edit> {
+        let is_gone = |layer: &ZoneName| metadata.layers(self.apex()).all(|it| it != *layer);
+        self.stored
+            .metadata
+            .layers(self.apex())
+            .filter(is_gone)
+            .map(|it| Edit::delete(&it))
+            .collect()
     }
 
     /// Stores `metadata`, and keeps just the merge bases that it names. A new one that is not among

@@ -105,7 +105,7 @@ impl ZoneKeys {
                 let added = added.filter(|record| *record.owner == *apex).map(Record::view);
                 dnssec::check_source_signers(added, &self.files)
             }
-            Revision::Signing(_) => Ok(()),
+            Revision::Signing(_) | Revision::Derived(_) => Ok(()),
         }?)
     }
 

@@ -1,6 +1,6 @@
 //! From what is proposed to what would be served: the difference, its checks and its serial.
 //!
-//! Every whole version passes through `stage`, and every change through `extend`.
+//! Every whole version passes through `stage`, and every change through `changes.rs`.
 
 use std::collections::HashSet;
 
@@ -10,17 +10,20 @@ use diagnostic::Diagnostic;
 use image::ZoneImage;
 use snapshot::{SMALL_ZONE_LEN, ZoneVersion};
 use store::Staged;
-use wire::{Name, NameBuf, Record, Rtype, Serial};
-use zone::{Changeset, NodeChange, SetKey, Tally, ZoneRead};
+use wire::{NameBuf, Record, Rtype, Serial};
+use zone::{Changeset, Tally, ZoneRead};
 
 use crate::alias::without_addresses;
-use crate::commit::patched::Patched;
 use crate::commit::signing_keys::{SigningKeys, ZoneKeys};
+use crate::commit::views::PlannedView;
 use crate::commit::zonemd::{ZonemdOwner, name_served_zonemd};
 use crate::commit::{LockedZone, serial};
+use crate::derived_sets::DerivedSets;
 use crate::error::ZoneError;
+use crate::layer::Layer;
 use crate::manager::ZoneManager;
 use crate::metadata::ZoneMetadata;
+use crate::patched::Patched;
 use crate::proposal::{Cause, FileVersion, Proposal, Revision, SigningOrder};
 use crate::registry::keys::KeySummary;
 
@@ -29,11 +32,6 @@ use crate::registry::keys::KeySummary;
 const CHANGE_RECORDS: (u64, u64) = (10_000, 200_000);
 /// Such a difference cannot be spilled, so it may take only one part in so many of the budget.
 const CHANGE_BUDGET_SHARE: u64 = 8;
-/// The steps of an IXFR are kept apart while they rewrite no more records than this for each that
-/// they change, and this many besides. The rest of them become one step.
-const REWRITES_PER_RECORD: usize = 16;
-const FREE_REWRITES: usize = 4096;
-
 pub(super) struct Plan {
     pub(super) step: Step,
     pub(super) next: ZoneVersion,
@@ -45,6 +43,8 @@ pub(super) struct Plan {
     pub(super) doubt: Option<String>,
     pub(super) is_serial_unknown: bool,
     pub(super) is_signing_order: bool,
+    pub(super) views: Vec<PlannedView>,
+    pub(super) derived: Option<Layer>,
 }
 
 /// The keys of a planned version, and a new summary of them if the last one no longer holds.
@@ -80,6 +80,8 @@ pub(super) struct Planner<'a> {
     pub(super) is_serial_unknown: bool,
     /// The names that have an ALIAS in the served version, or may have one in the next.
     pub(super) aliases: HashSet<NameBuf>,
+    pub(super) derived: DerivedSets,
+    pub(super) views: Vec<PlannedView>,
 }
 
 impl ZoneManager {
@@ -109,21 +111,28 @@ impl ZoneManager {
             doubt: None,
             is_serial_unknown: false,
             aliases: zone.stored.metadata.extras.aliases.iter().cloned().collect(),
+            derived: self.derived_sets(zone),
+            views: Vec::new(),
         };
+        planner.read_views()?;
         let (step, next) = match revision {
             Revision::Whole { content, staged } => {
                 planner.check_source_zonemd(&**content)?;
                 planner.find_aliases_in(&**content);
                 let (step, next) = planner.whole(&**content, staged.take())?;
-                let (step, next) = planner.place_zonemd(step, next)?;
-                planner.sign(step, next, false)?
+                planner.finish_data(step, next)?
             }
             Revision::Changes(changes) => {
                 let (step, next) = planner.changes(changes)?;
                 planner.protect_file(&step, &next)?;
                 planner.check_source_zonemd(&next)?;
-                let (step, next) = planner.place_zonemd(step, next)?;
-                planner.sign(step, next, false)?
+                planner.finish_data(step, next)?
+            }
+            Revision::Derived(sets) => {
+                let current = zone.version()?;
+                let change = planner.derived.follow_wanted(current, std::mem::take(sets))?;
+                let (step, next) = planner.apply(current, &[change])?;
+                planner.finish_data(step, next)?
             }
             Revision::Signing(_) if keys.is_some() && planner.keys.is_none() => planner.unsign()?,
             Revision::Signing(order) => planner.carry_out(*order)?,
@@ -131,6 +140,7 @@ impl ZoneManager {
         let (step, next) = planner.renew_zonemd(step, next)?;
         planner.gate(&step, &next)?;
         planner.list_aliases(&step, &next)?;
+        planner.follow_in_views(&step, &next)?;
         if let Some(annotations) = annotations {
             planner.metadata.extras.annotations.clone_from(annotations);
         }
@@ -140,7 +150,18 @@ impl ZoneManager {
         // The watched servers have shown the serial.
         planner.metadata.provenance.is_serial_unknown &=
             !matches!(revision, Revision::Signing(SigningOrder::Resume));
-        let Planner { metadata, new_bases, warnings, doubt, is_serial_unknown, .. } = planner;
+        let Planner {
+            mut metadata,
+            new_bases,
+            warnings,
+            doubt,
+            is_serial_unknown,
+            views,
+            derived,
+            ..
+        } = planner;
+        let derived = derived.into_layer();
+        metadata.extras.has_derived_sets = derived.is_some();
         let is_signing_order = matches!(revision, Revision::Signing(_));
         let mut plan = Plan {
             step,
@@ -151,6 +172,8 @@ impl ZoneManager {
             doubt,
             is_serial_unknown,
             is_signing_order,
+            views,
+            derived,
         };
         let Some((mut keys, table)) = keys.zip(zone.settings()?.dnssec.as_ref()) else {
             return Ok((plan, None));
@@ -172,6 +195,13 @@ impl Plan {
 }
 
 impl Planner<'_> {
+    /// Adds to a version's data what follows from it.
+    fn finish_data(&mut self, step: Step, next: ZoneVersion) -> Planned {
+        let (step, next) = self.raise_serial_for_views(step, next)?;
+        let (step, next) = self.place_zonemd(step, next)?;
+        self.sign(step, next, false)
+    }
+
     fn whole(&mut self, content: &dyn ZoneRead, staged: Option<Staged>) -> Planned {
         let Some(current) = self.current else { return self.first_version(content, staged) };
         if matches!(self.cause, Cause::Transfer(_))
@@ -228,7 +258,9 @@ impl Planner<'_> {
             is_altered,
             ..ZoneMetadata::default()
         };
-        self.stage(content, staged)
+        let staged = staged.filter(|_| !self.derived.is_in_use());
+        let content = self.derived.add_to(content, None)?;
+        self.stage(&*content, staged)
     }
 
     /// A zone that has a new role or new primaries starts afresh under their serial.
@@ -261,6 +293,8 @@ impl Planner<'_> {
         content: &dyn ZoneRead,
         staged: Option<Staged>,
     ) -> Planned {
+        let staged = staged.filter(|_| !self.derived.is_in_use());
+        let content = &*self.derived.add_to(content, self.cause.is_undo().then_some(current))?;
         let change = difference(&*self.source_form(current), content, change_limit(current));
         match change {
             Some(change)
@@ -308,20 +342,6 @@ impl Planner<'_> {
         Ok((Step::Change(vec![change]), next.into()))
     }
 
-    fn changes(&mut self, changes: &[Changeset]) -> Planned {
-        if !matches!(self.cause, Cause::Transfer(_)) {
-            return self.apply(self.zone.version()?, changes);
-        }
-        let start = changes.first().and_then(|first| first.removed.iter().find_map(serial::of));
-        let follows = start == self.metadata.source_serial
-            && self.metadata.undone.is_none()
-            && !self.zone.stored.has_other_source(self.settings);
-        match self.current {
-            Some(current) if follows => self.apply(current, changes),
-            _ => Err(ZoneError::Diverged),
-        }
-    }
-
     /// Compiles a whole version under its serial.
     fn stage(&mut self, content: &dyn ZoneRead, staged: Option<Staged>) -> Planned {
         let staged = staged.filter(|_| !self.owns_zonemd() && !self.has_alias_addresses());
@@ -344,99 +364,15 @@ impl Planner<'_> {
         Ok((Step::Replace(staged.clone()), staged.version()))
     }
 
-    fn apply(&mut self, current: &ZoneVersion, mut changes: &[Changeset]) -> Planned {
-        let (mut version, mut made, mut credit) = (current.clone(), Vec::new(), FREE_REWRITES);
-        while let Some(first) = changes.split_off_first() {
-            let mut change = self.without_own_records(&version, first)?;
-            let mut offered = offered_soa(first, &version);
-            // Each step rewrites its names whole, which is quadratic for one set that keeps growing.
-            if credit == 0 && self.can_join(first) {
-                let joined = changes.iter().take_while(|later| self.can_join(later)).count();
-                let mut steps = vec![change];
-                for later in changes.split_off(..joined).unwrap_or_default() {
-                    steps.push(self.without_own_records(&version, later)?);
-                    offered = offered_soa(later, &version).or(offered);
-                }
-                change =
-                    Changeset::joined(&version, &steps).map_err(|error| self.mismatch(error))?;
-            }
-            if let Some((change, names)) = self.extend(&version, &change, offered)? {
-                let rewritten = names.iter().map(|(old, _)| old.view().records().count()).sum();
-                credit = (credit + REWRITES_PER_RECORD * change.record_count())
-                    .saturating_sub(rewritten);
-                version = version.into_replaced(&names).map_err(|error| self.mismatch(error))?;
-                made.push(change);
-            }
-        }
-        Ok((if made.is_empty() { Step::Stay } else { Step::Change(made) }, version))
-    }
-
-    /// What our signer keeps of a change to the key sets or the ZONEMD depends on the step before.
-    fn can_join(&self, change: &Changeset) -> bool {
-        let is_shared = |it: &Record| {
-            matches!(it.rtype, Rtype::DNSKEY | Rtype::CDS | Rtype::CDNSKEY | Rtype::ZONEMD)
-        };
-        self.keys.is_none() || !change.removed.iter().chain(&change.added).any(is_shared)
-    }
-
-    /// `change` without the SOA, and without what our signer and our ZONEMD put in its place.
-    fn without_own_records(
-        &mut self,
-        version: &ZoneVersion,
-        change: &Changeset,
-    ) -> Result<Changeset, ZoneError> {
-        let others =
-            |records: &[Record]| records.iter().filter(|r| !is_soa(r, version)).cloned().collect();
-        let mut rest = Changeset { removed: others(&change.removed), added: others(&change.added) };
-        self.leave_out_zonemd(&mut rest)?;
-        self.follow_aliases(version, &mut rest)?;
-        Ok(self.keys.map(|keys| keys.signer.without_signer_records(version, &rest)).unwrap_or(rest))
-    }
-
-    /// Makes `change` exact, puts it between the served SOA and the next, and checks it. The
-    /// source's new SOA, if it has one, only offers a serial. Nothing comes of a change that does nothing.
-    fn extend(
-        &mut self,
-        version: &ZoneVersion,
-        change: &Changeset,
-        offered: Option<&Record>,
-    ) -> Result<Option<(Changeset, Vec<NodeChange>)>, ZoneError> {
-        let old_soa = version.soa().ok_or_else(no_soa)?;
-        let offered = offered.unwrap_or(&old_soa);
-        let mut names = change.replacements(version).map_err(|error| self.mismatch(error))?;
-        let mut exact = Changeset::of(&names);
-
-        let signs_soa =
-            |r: &Record| SetKey::of(r.rtype, &r.rdata) == SetKey::signatures(Rtype::SOA);
-        let is_signed = exact.added.iter().any(signs_soa)
-            || (has_signed_soa(version)
-                && !(self.cause.is_source() && exact.removed.iter().any(signs_soa)));
-        let differs = !exact.is_empty() || serial::differ_otherwise(&old_soa, offered);
-        let soa = self.choose_soa(serial::of(&old_soa), offered, is_signed, differs)?;
-        if exact.is_empty() && soa == old_soa {
-            return Ok(None);
-        }
-        exact.removed.insert(0, old_soa);
-        exact.added.insert(0, soa);
-        // Only the apex has to be worked out again, with its SOA.
-        let is_apex = |owner: &Name| owner == version.apex();
-        let at_apex = |records: &[Record]| {
-            records.iter().take_while(|record| is_apex(&record.owner)).cloned().collect()
-        };
-        let apex = Changeset { removed: at_apex(&exact.removed), added: at_apex(&exact.added) };
-        names.retain(|(old, new)| {
-            !old.view().is_identical(new.view()) && !is_apex(old.view().owner)
-        });
-        names.splice(..0, apex.replacements(version)?);
-        debug_assert!(exact.replacements(version).is_ok_and(|again| again == names));
-        zone::check::replaced(version, &names)?;
-        Ok(Some((exact, names)))
-    }
-
     /// `zone` as its source would give it: without what our signer makes or a ZONEMD that we
     /// generate or the addresses of an ALIAS, and with a placeholder for a ZONEMD that we compute.
     pub(super) fn source_form<'z>(&self, zone: &'z dyn ZoneRead) -> Box<dyn ZoneRead + 'z> {
         without_addresses(self.without_signing(zone), self.has_alias_addresses())
+    }
+
+    /// The same for a served version, which is also without its derived sets.
+    pub(super) fn served_source<'z>(&self, zone: &'z dyn ZoneRead) -> Box<dyn ZoneRead + 'z> {
+        self.derived.remove_from(self.source_form(zone))
     }
 
     fn without_signing<'z>(&self, zone: &'z dyn ZoneRead) -> Box<dyn ZoneRead + 'z> {
@@ -477,20 +413,19 @@ impl Planner<'_> {
                 if self.metadata.listed_in.api().is_some() && !self.settings.is_secondary() => {}
             Cause::Update => self.record_update()?,
             Cause::Rollback | Cause::Revert => self.record_rollback(next)?,
-            Cause::File(_) | Cause::SetSerial | Cause::Catalog | Cause::Signer | Cause::Alias => {}
+            Cause::File(_)
+            | Cause::SetSerial
+            | Cause::Catalog
+            | Cause::Signer
+            | Cause::Alias
+            | Cause::Derived
+            | Cause::Views => {}
         }
         Ok(())
     }
 
     pub(super) fn is_forced(&self) -> bool {
         matches!(self.cause, Cause::File(FileVersion { is_forced: true, .. }))
-    }
-
-    fn mismatch(&self, error: zone::ChangeError) -> ZoneError {
-        match (self.cause, error.into()) {
-            (Cause::Transfer(_), ZoneError::Refused(_)) => ZoneError::Diverged,
-            (_, error) => error,
-        }
     }
 }
 
@@ -510,12 +445,8 @@ pub(super) fn as_step(
     Ok((Step::Change(vec![change]), next))
 }
 
-fn is_soa(record: &Record, zone: &ZoneVersion) -> bool {
+pub(super) fn is_soa(record: &Record, zone: &ZoneVersion) -> bool {
     record.rtype == Rtype::SOA && *record.owner == *zone.apex()
-}
-
-fn offered_soa<'a>(change: &'a Changeset, zone: &ZoneVersion) -> Option<&'a Record> {
-    change.added.iter().rfind(|record| is_soa(record, zone))
 }
 
 fn is_tiny(current: &ZoneVersion, change: &Changeset) -> bool {
@@ -544,11 +475,7 @@ pub(super) fn difference(
 }
 
 pub(super) fn digest(zone: &dyn ZoneRead) -> u128 {
-    let (mut tally, mut nodes) = (Tally::default(), zone.nodes());
-    while let Some(node) = nodes.next() {
-        tally += Tally::of(node);
-    }
-    tally.digest
+    Tally::of_zone(zone).digest
 }
 
 pub(crate) fn has_signed_soa(zone: &dyn ZoneRead) -> bool {

@@ -21,6 +21,14 @@ impl ZoneManager {
         let Some(served) = &zone.stored.version else { return next.map_or(0, longest_ttl) };
         let (apex, mut longest) =
             (zone.apex(), longest_ttl(served).max(next.map_or(0, longest_ttl)));
+        longest = zone
+            .stored
+            .metadata
+            .extras
+            .views
+            .iter()
+            .map(|it| it.longest_ttl)
+            .fold(longest, u32::max);
         let history = self.store.history(apex);
         // A clock that has jumped ahead would make every version look old.
         let now = u64::try_from(self.signer_time().now.0).unwrap_or(0);

@@ -2,16 +2,17 @@
 
 use dnssec::{Previous, Renewal};
 use snapshot::ZoneVersion;
-use wire::{Name, Record, Rtype};
+use wire::{Record, Rtype};
 use zone::{Changeset, Node, NodeBuf, ZoneRead};
 
-use crate::commit::patched::Patched;
 use crate::commit::plan::{Planned, Planner, Step, as_step};
 use crate::commit::serial;
 use crate::commit::signing_keys::SigningKeys;
 use crate::error::ZoneError;
 use crate::metadata::Signing;
+use crate::patched::Patched;
 use crate::proposal::SigningOrder;
+use crate::rrsets::owners_of;
 
 impl Planner<'_> {
     pub(super) fn carry_out(&mut self, order: SigningOrder) -> Planned {
@@ -143,12 +144,8 @@ impl Planner<'_> {
 
 /// What several changes come to, so that no step between them is signed.
 fn net_change(old: &ZoneVersion, new: &ZoneVersion, changes: &[Changeset]) -> Changeset {
-    let records = changes.iter().flat_map(|change| change.removed.iter().chain(&change.added));
-    let mut owners: Vec<&Name> = records.map(|record| &*record.owner).collect();
-    owners.sort_by(|a, b| a.canonical_cmp(b));
-    owners.dedup();
     let mut net = Changeset::default();
-    for owner in owners {
+    for owner in &owners_of(changes) {
         let nodes = [old, new].map(|version| version.node(owner));
         let [old, new] =
             nodes.each_ref().map(|node| node.as_ref().map_or(Node::empty(owner), NodeBuf::view));

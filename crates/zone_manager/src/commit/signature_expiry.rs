@@ -5,7 +5,8 @@
 
 use dnssec::Time;
 use snapshot::ZoneVersion;
-use wire::{Name, Rtype};
+use wire::Rtype;
+use wire::ZoneName;
 use zone::{Changeset, Node, ZoneRead};
 
 use crate::manager::ZoneManager;
@@ -37,11 +38,12 @@ impl ZoneManager {
     /// What is known at once of `next`, which `changes`, if there are any, make of the served version.
     pub(crate) fn survey_signatures(
         &self,
+        apex: &ZoneName,
         next: &ZoneVersion,
         metadata: &ZoneMetadata,
         changes: Option<&[Changeset]>,
     ) -> SignatureSurvey {
-        let (apex, now, records) = (next.apex(), self.signing_time(), next.tally().records);
+        let (now, records) = (self.signing_time(), next.tally().records);
         if let Some(renewal) = metadata.signing.renewal() {
             let table = self.settings(apex).and_then(|settings| settings.dnssec.clone());
             let margin =
@@ -78,17 +80,18 @@ impl ZoneManager {
     /// For a version that was stored before the zone was served.
     pub(crate) fn survey_if_unknown(
         &self,
+        apex: &ZoneName,
         version: &ZoneVersion,
         metadata: &ZoneMetadata,
     ) -> Option<SignatureSurvey> {
-        let is_unknown = version.is_signed() && self.signature_expiry(version.apex()).is_none();
-        is_unknown.then(|| self.survey_signatures(version, metadata, None))
+        let is_unknown = version.is_signed() && self.signature_expiry(apex).is_none();
+        is_unknown.then(|| self.survey_signatures(apex, version, metadata, None))
     }
 
     pub(crate) fn watch_signatures(
         &self,
         registry: &mut Registry,
-        apex: &Name,
+        apex: &ZoneName,
         survey: SignatureSurvey,
     ) {
         registry.update(apex, |zone| zone.signatures = survey.expiry.map(Box::new));
@@ -103,7 +106,7 @@ impl ZoneManager {
     }
 
     /// Reads the whole zone, which goes on changing meanwhile.
-    pub(crate) fn check_signatures(&self, apex: &Name) {
+    pub(crate) fn check_signatures(&self, apex: &ZoneName) {
         let Ok(read) = self.content(apex) else { return };
         let now = self.signing_time();
         let found = of_zone(&read, now);
@@ -126,7 +129,7 @@ impl ZoneManager {
     }
 
     /// Logs that signatures are about to expire, and again once they have.
-    pub(crate) fn warn_of_signatures(&self, zone: &Name) {
+    pub(crate) fn warn_of_signatures(&self, zone: &ZoneName) {
         let (Some(expiry), now) = (self.signature_expiry(zone), self.signing_time()) else {
             return;
         };
@@ -145,7 +148,7 @@ impl ZoneManager {
         self.edit_registry(|registry| registry.schedule(zone, Event::WarnOfSignatures, due));
     }
 
-    fn signature_expiry(&self, apex: &Name) -> Option<SignatureExpiry> {
+    fn signature_expiry(&self, apex: &ZoneName) -> Option<SignatureExpiry> {
         self.activity(apex, |zone| zone.signatures.as_deref().copied())
     }
 }

@@ -1,6 +1,6 @@
 //! When a zone's signing counts as failing, and when as working again.
 
-use wire::Name;
+use wire::ZoneName;
 
 use crate::commit::CommitResult;
 use crate::commit::signing_keys::location_of_keys;
@@ -13,7 +13,7 @@ use crate::registry::event::Event;
 const MAX_RETRY_SECONDS: u32 = 60;
 
 impl ZoneManager {
-    pub(crate) fn record_signing_failure(&self, apex: &Name, error: &ZoneError) {
+    pub(crate) fn record_signing_failure(&self, apex: &ZoneName, error: &ZoneError) {
         let failure = Some(error.to_string());
         let is_changed = self.edit_registry(|registry| {
             let (pause, old) = registry.update(apex, |zone| {
@@ -29,7 +29,7 @@ impl ZoneManager {
     }
 
     /// The zone's failure then lasts until the key with this tag has signed.
-    pub(crate) fn record_failed_key(&self, apex: &Name, tag: u16) {
+    pub(crate) fn record_failed_key(&self, apex: &ZoneName, tag: u16) {
         self.registry.write().update(apex, |zone| {
             let tags = &mut zone.signing.get_or_insert_default().failed_keys;
             if !tags.contains(&tag) {
@@ -39,7 +39,7 @@ impl ZoneManager {
     }
 
     /// For a zone's first version, which every key has signed.
-    pub(crate) fn end_signing_failure(&self, apex: &Name) {
+    pub(crate) fn end_signing_failure(&self, apex: &ZoneName) {
         if self.activity(apex, |it| it.signing_failure().map(drop)).is_some() {
             self.registry.write().update(apex, |zone| {
                 zone.signing.iter_mut().for_each(|state| _ = state.end_failure());
@@ -49,7 +49,7 @@ impl ZoneManager {
     }
 
     /// Tells whether a source that was refused for a signing failure is worth another try.
-    pub(crate) fn conclude_renewal(&self, apex: &Name, result: &CommitResult) -> bool {
+    pub(crate) fn conclude_renewal(&self, apex: &ZoneName, result: &CommitResult) -> bool {
         let was_failing = self.activity(apex, |it| it.signing_failure().map(drop)).is_some();
         let proof = match result {
             Ok(_) if was_failing => self.try_failed_keys(apex),
@@ -79,7 +79,7 @@ impl ZoneManager {
 
     /// A renewal that had nothing to sign proves nothing, so each key that has failed and is still
     /// needed makes a signature. Gives false if only the zone's first version can tell.
-    fn try_failed_keys(&self, apex: &Name) -> Result<bool, ZoneError> {
+    fn try_failed_keys(&self, apex: &ZoneName) -> Result<bool, ZoneError> {
         let Some(table) = self.settings(apex).and_then(|it| it.dnssec.clone()) else {
             return Ok(true);
         };
@@ -100,6 +100,6 @@ impl ZoneManager {
     }
 }
 
-fn log_recovery(apex: &Name) {
+fn log_recovery(apex: &ZoneName) {
     tracing::info!(zone = %apex, "signing works again");
 }

@@ -10,6 +10,7 @@ use dnssec::{
 };
 use kasp::{Earlier, KeyStates};
 use rayon::ThreadPool;
+use wire::ZoneName;
 use wire::{Name, Rrsig, Rtype, Serial};
 use zone::ZoneRead;
 
@@ -98,7 +99,7 @@ impl ZoneManager {
         let (order, content) = match revision {
             Revision::Signing(order) => (Some(*order), None),
             Revision::Whole { content, .. } => (None, Some::<&dyn ZoneRead>(&**content)),
-            Revision::Changes(_) => (None, None),
+            Revision::Changes(_) | Revision::Derived(_) => (None, None),
         };
         let brings_signatures = cause.is_source() && content.is_some_and(has_signed_soa);
         let is_resign = matches!(order, Some(SigningOrder::Resign { .. }));
@@ -329,7 +330,7 @@ impl ZoneManager {
             return match keys.generation_error.take() {
                 Some(error) => Err(ZoneError::refused(error, "")),
                 None if table.rules.is_insecure() || keys.states.is_going_insecure() => Ok(()),
-                None => Err(dnssec::Error::NoActiveKey { zone: apex.into(), now }.into()),
+                None => Err(dnssec::Error::NoActiveKey { zone: apex.name().into(), now }.into()),
             };
         }
         for key in keys.files.iter().filter(|key| duties.published.contains(&key.dnskey.id())) {
@@ -374,7 +375,7 @@ impl ZoneManager {
     }
 
     /// Takes account of the zone's keys as they were just read.
-    fn record_signer(&self, apex: &Name, signer: &Arc<Signer>, tokens: Option<TokenGroup>) {
+    fn record_signer(&self, apex: &ZoneName, signer: &Arc<Signer>, tokens: Option<TokenGroup>) {
         self.registry.write().update(apex, |zone| {
             let state = zone.signing.get_or_insert_default();
             state.tokens = tokens;

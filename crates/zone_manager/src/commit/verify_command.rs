@@ -67,7 +67,7 @@ impl ZoneManager {
             false => self.environment.commands.run(&Invocation {
                 command,
                 variables: &[
-                    ("ZONECAST_ZONE", apex.to_string()),
+                    ("ZONECAST_ZONE", apex.name().to_string()),
                     ("ZONECAST_SERIAL", new.clone()),
                     ("ZONECAST_OLD_SERIAL", old),
                     ("ZONECAST_CAUSE", cause.into()),
@@ -89,8 +89,12 @@ impl ZoneManager {
         // The client is told that its update has failed, so nothing is left to approve. A refused
         // batch is tried an update at a time, and each of those would wait for the deadline again.
         match proposal.cause {
-            Cause::Update | Cause::Alias if is_late => Err(ZoneError::Unjudged(reason)),
-            Cause::Update | Cause::Alias => Err(ZoneError::refused(reason, "")),
+            Cause::Update | Cause::Alias | Cause::Derived | Cause::Views if is_late => {
+                Err(ZoneError::Unjudged(reason))
+            }
+            Cause::Update | Cause::Alias | Cause::Derived | Cause::Views => {
+                Err(ZoneError::refused(reason, ""))
+            }
             _ => Ok(Some(reason)),
         }
     }

@@ -13,10 +13,10 @@ use zone::{Changeset, Finding, Place, SetKey, ZoneRead};
 
 use crate::commit::LockedZone;
 use crate::commit::gate::first_error;
-use crate::commit::patched::Patched;
 use crate::commit::plan::{Planned, Planner, Step, has_signed_soa};
 use crate::error::ZoneError;
 use crate::metadata::{StoredZone, ZoneMetadata};
+use crate::patched::Patched;
 use crate::proposal::{Cause, Revision};
 use crate::rrsets::set;
 
@@ -122,7 +122,7 @@ impl Planner<'_> {
         }
         for records in [&mut change.removed, &mut change.added] {
             let len = records.len();
-            records.retain(|it| it.rtype != Rtype::ZONEMD || *it.owner != *self.zone.apex());
+            records.retain(|it| it.rtype != Rtype::ZONEMD || *it.owner != *self.zone.apex().name());
             if records.len() < len && matches!(self.cause, Cause::Update) {
                 return Err(ZoneError::refused(
                     "the zone's ZONEMD is generated, so no update may change it",

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
+use wire::ZoneName;
 use wire::{Name, NameBuf, Record};
 use zone::{Changeset, NodeBuf, ZoneRead};
 
@@ -107,7 +108,7 @@ impl Drop for Resolution {
                 target.waiters.clear();
                 Vec::from_iter(target.zones.iter().filter(|_| is_news).cloned())
             });
-            zones.sort_unstable_by(|a, b| a.as_bytes().cmp(b.as_bytes()));
+            zones.sort_unstable_by(ZoneName::bytes_cmp);
             zones.iter().for_each(|apex| registry.schedule(apex, Event::Alias, 0));
         });
     }
@@ -129,7 +130,7 @@ impl ZoneManager {
         }
     }
 
-    pub(super) fn follow_targets(&self, zones: &[NameBuf]) {
+    pub(super) fn follow_targets(&self, zones: &[ZoneName]) {
         let zones = zones.iter().map(|apex| (apex.clone(), ())).collect();
         let results =
             self.commit_all(zones, BatchMode::Serial, |zone, ()| self.new_addresses(zone));

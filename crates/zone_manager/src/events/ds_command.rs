@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use dnssec::Dnskey;
-use wire::Name;
+use wire::ZoneName;
 use zone::ZoneRead;
 
 use crate::commands::Invocation;
@@ -18,7 +18,7 @@ const DEADLINE: Duration = Duration::from_secs(60);
 
 impl ZoneManager {
     /// The zone is not locked meanwhile. Its jobs run one at a time, so requests keep their order.
-    pub(super) fn run_ds_command(&self, apex: &Name) -> Option<()> {
+    pub(super) fn run_ds_command(&self, apex: &ZoneName) -> Option<()> {
         let (settings, stored) = (self.settings(apex)?, self.stored(apex).ok()?);
         self.activity(apex, |it| {
             it.signing.as_ref().filter(|it| !it.watch.needs_check(&settings)).map(drop)
@@ -35,7 +35,7 @@ impl ZoneManager {
             format!("{} 3 {} {public}", key.flags(), key.algorithm().0)
         });
         let variables = [
-            ("ZONECAST_ZONE", apex.to_string()),
+            ("ZONECAST_ZONE", apex.name().to_string()),
             ("ZONECAST_ACTION", if keys.is_empty() { "delete" } else { "replace" }.into()),
             ("ZONECAST_DNSKEY", Vec::from_iter(dnskeys).join("\n")),
         ];

@@ -2,7 +2,8 @@
 //! counts.
 
 use store::Timers;
-use wire::{Name, NameBuf, Soa};
+use wire::Soa;
+use wire::ZoneName;
 use zone::ZoneRead;
 
 use crate::manager::ZoneManager;
@@ -11,7 +12,7 @@ use crate::registry::event::Event;
 
 impl ZoneManager {
     /// How many seconds our copy of a zone has left, as the EXPIRE option says (RFC 7314 §3).
-    pub fn lifetime(&self, apex: &Name) -> Option<u32> {
+    pub fn lifetime(&self, apex: &ZoneName) -> Option<u32> {
         match self.activity(apex, |zone| zone.due(Event::Expire)) {
             // Both clocks round, and a copy that outlived ours could keep ours alive in turn.
             Some(due) => Some(due.saturating_sub(self.steady_time() + 2)),
@@ -19,8 +20,8 @@ impl ZoneManager {
         }
     }
 
-    pub(super) fn stop_serving_expired(&self, zones: &[NameBuf]) {
-        self.publish(zones.iter().map(|apex| &**apex));
+    pub(super) fn stop_serving_expired(&self, zones: &[ZoneName]) {
+        self.publish(zones.iter());
         for zone in zones {
             tracing::error!(%zone, "the zone has expired, and answers SERVFAIL");
         }
@@ -30,7 +31,7 @@ impl ZoneManager {
     pub(super) fn postpone_expiry(
         &self,
         registry: &mut Registry,
-        apex: &Name,
+        apex: &ZoneName,
         seconds: u32,
         keeps_longer: bool,
     ) -> bool {

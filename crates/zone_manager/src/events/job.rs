@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use wire::NameBuf;
+use wire::ZoneName;
 
 use crate::builds::BuildTask;
 use crate::files::Rescan;
@@ -19,7 +19,7 @@ pub struct Job {
     manager: Arc<ZoneManager>,
     kind: JobKind,
     /// Empty for an event of the server.
-    zones: Vec<NameBuf>,
+    zones: Vec<ZoneName>,
     is_done: bool,
 }
 
@@ -28,7 +28,10 @@ impl Job {
         let (kind, zone) = queue.start()?;
         // Write-backs share one search for files that two zones name, and loads one copy of an image.
         // The zones of one ALIAS target share a sync, unless each may wait for a token or a command.
-        let is_batched = matches!(kind, (Event::WriteBack | Event::Load, _) | (Event::Alias, None));
+        let is_batched = matches!(
+            kind,
+            (Event::WriteBack | Event::Load, _) | (Event::Alias | Event::Derive, None)
+        );
         let more = queue.take(&kind, if is_batched { BATCH_LEN - 1 } else { 0 });
         let zones = zone.into_iter().chain(more.into_iter().flatten()).collect();
         Some(Self { manager: manager.clone(), kind, zones, is_done: false })
@@ -54,18 +57,20 @@ impl Job {
             Event::Catalog => zones.for_each(|apex| _ = manager.follow_catalog(apex).logged()),
             Event::Load => _ = manager.reload_zones(&self.zones, Rescan::Changes).logged(),
             Event::Alias => manager.follow_targets(&self.zones),
-            Event::Checkpoint => manager.after_maintenance(manager.store.checkpoint_if_due()),
-            Event::Merge => {
-                manager.after_maintenance(manager.store.watched_merge_if_due(&|apex| {
-                    Box::new(manager.environment.builds.begin(Some(apex), BuildTask::Merge))
-                }))
+            Event::Derive => {
+                manager.reload_views(&self.zones, Rescan::NewSettings).logged();
+                manager.derive(self.zones.clone());
             }
+            Event::Checkpoint => manager.after_maintenance(manager.store.checkpoint_if_due()),
+            Event::Merge => manager.after_maintenance(manager.store.merge_if_due(&|apex| {
+                Box::new(manager.environment.builds.begin(Some(apex), BuildTask::Merge))
+            })),
             Event::Poll if manager.registry.read().store_failure.is_some() => {
                 manager.reacquire_store()
             }
             Event::Poll => manager.poll_keys_and_clock(false),
             Event::Purge => manager.purge_due(),
-            Event::Refresh | Event::Expire | Event::Notify | Event::Probe => {}
+            Event::Refresh | Event::Expire | Event::Notify | Event::Probe | Event::ScanCds => {}
         }
     }
 }
@@ -93,7 +98,7 @@ impl ZoneManager {
         if let Err(error) = result {
             tracing::warn!("a checkpoint or merge failed and will be tried again: {error}");
         }
-        self.publish(self.store.take_moved().iter().map(|apex| &**apex));
+        self.publish(self.store.take_moved().iter());
         self.store.preload_merged();
         self.free_retired_snapshots();
     }

@@ -1,6 +1,7 @@
 //! What happens to a zone by itself, and the tasks that the timer heap hands out for it.
 
 pub(crate) mod alias;
+pub(crate) mod cds;
 mod divergence;
 mod ds_command;
 mod expire;
@@ -17,6 +18,7 @@ pub(crate) mod xfr_in;
 use std::sync::Arc;
 
 use crate::events::alias::Resolution;
+use crate::events::cds::CdsScan;
 use crate::events::job::Job;
 use crate::events::notify::Notification;
 use crate::events::probe::Probe;
@@ -29,6 +31,7 @@ pub enum Task {
     Notify(Box<Notification>),
     Probe(Box<Probe>),
     Resolve(Box<Resolution>),
+    ScanCds(Box<CdsScan>),
     Job(Job),
 }
 
@@ -55,6 +58,11 @@ impl ZoneManager {
                 }
             } else if let Some(target) = registry.aliases.start(now) {
                 return Some(Task::Resolve(Box::new(Resolution::new(self.clone(), target))));
+            } else if let Some(apex) = registry.followers.scans.pop() {
+                drop(registry);
+                if let Some(scan) = CdsScan::new(self, apex) {
+                    return Some(Task::ScanCds(Box::new(scan)));
+                }
             } else if let Some(job) = Job::next(self, &mut registry.jobs) {
                 return Some(Task::Job(job));
             } else if registry.next_due().is_none_or(|due| due > now) {

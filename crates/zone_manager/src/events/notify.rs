@@ -1,26 +1,26 @@
 //! Tells secondaries of a change (RFC 1996).
 
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use config::Peer;
 use diagnostic::Diagnostic;
 use tokio::sync::oneshot;
-use transfer::{Delivery, Exchange, Failure, NextTry, Request};
-use wire::{Name, NameBuf};
+use transfer::{Delivery, Exchange, Failure, NextTry, Recipient, Request};
+use wire::ZoneName;
 use zone::ZoneRead;
 
 use crate::manager::ZoneManager;
 use crate::registry::Activity;
 use crate::registry::event::Event;
-use crate::registry::notifies::NotifyWaiter;
+use crate::registry::notifies::{NotifyWaiter, recipients};
 use crate::report::{Report, Verdict};
 
 /// One try at one NOTIFY. The caller sends [`Notification::request`] to the peer, and passes on
 /// what comes back.
 pub struct Notification {
     manager: Arc<ZoneManager>,
-    apex: NameBuf,
+    apex: ZoneName,
+    recipient: Recipient,
     pub peer: Peer,
     pub request: Vec<u8>,
     exchange: Exchange,
@@ -31,27 +31,22 @@ pub struct Notification {
 
 impl ZoneManager {
     /// Sends NOTIFY for `zones`, or for every zone that names someone, and reports on the first try.
-    pub async fn notify(&self, mut zones: Vec<NameBuf>) -> Report {
+    pub async fn notify(&self, mut zones: Vec<ZoneName>) -> Report {
         if zones.is_empty() {
             zones = self.zones_with(|settings| !settings.notify.is_empty());
         }
-        let announce = |apex: &Name, peer: &Peer| {
+        let announce = |apex: &ZoneName, peer: Recipient| {
             let (waiter, answer) = oneshot::channel();
             self.edit_registry(|registry| {
-                registry
-                    .notifies
-                    .waiters
-                    .entry((peer.address, apex.into()))
-                    .or_default()
-                    .push(waiter);
-                registry.notifies.queue.announce(peer.address, apex, false);
+                registry.notifies.waiters.entry((peer, apex.into())).or_default().push(waiter);
+                registry.notifies.queue.announce(peer, apex, false);
             });
             (peer.address, answer)
         };
-        let begin = |apex: NameBuf| {
+        let begin = |apex: ZoneName| {
             let settings = self.settings(&apex);
-            let peers = settings.iter().flat_map(|settings| settings.notify.iter());
-            (peers.map(|peer| announce(&apex, peer)).collect(), apex)
+            let peers = settings.iter().flat_map(|settings| recipients(settings));
+            (peers.map(|(peer, _)| announce(&apex, peer)).collect(), apex)
         };
         let mut report = Report::default();
         for (answers, apex) in zones.into_iter().map(begin).collect::<Vec<(Vec<_>, _)>>() {
@@ -76,8 +71,8 @@ impl Notification {
     /// Gives nothing if the zone is no longer served, or no longer names this peer.
     pub(super) fn new(
         manager: Arc<ZoneManager>,
-        address: SocketAddr,
-        apex: NameBuf,
+        recipient: Recipient,
+        apex: ZoneName,
         waiters: Vec<NotifyWaiter>,
     ) -> Option<Self> {
         let start = || {
@@ -88,17 +83,17 @@ impl Notification {
             if waiters.is_empty() && manager.activity(&apex, is_held) == Some(true) {
                 return None;
             }
-            let peer = settings.notify.iter().find(|peer| peer.address == address)?.clone();
+            let peer = recipients(&settings).find(|it| it.0 == recipient)?.1.clone();
             let (key, request) = (manager.key_of(&peer).ok()?, Request::Notify(soa.view()));
             let (id, now) = (manager.message_id(), manager.unix_time());
             Some((peer, Exchange::start(&apex, request, id, key.as_deref(), now)))
         };
         let Some((peer, (exchange, request))) = start() else {
-            manager.registry.write().notifies.queue.finish(address, &apex, Delivery::Answered, 0);
+            manager.registry.write().notifies.queue.finish(recipient, &apex, Delivery::Answered, 0);
             return None;
         };
         let (delivery, error) = (Delivery::Lost, Some("no answer".into()));
-        Some(Self { manager, apex, peer, request, exchange, waiters, delivery, error })
+        Some(Self { manager, apex, recipient, peer, request, exchange, waiters, delivery, error })
     }
 
     /// Takes a message from the peer, and tells whether it is the answer.
@@ -127,8 +122,12 @@ impl Drop for Notification {
         let next = manager.edit_registry(|registry| {
             let is_gone = registry.get(apex).is_none();
             let delivery = if is_gone { Delivery::Answered } else { self.delivery };
-            let next =
-                registry.notifies.queue.finish(peer.address, apex, delivery, manager.steady_time());
+            let next = registry.notifies.queue.finish(
+                self.recipient,
+                apex,
+                delivery,
+                manager.steady_time(),
+            );
             if let NextTry::At(due) = next {
                 registry.schedule(apex, Event::Notify, due);
             }

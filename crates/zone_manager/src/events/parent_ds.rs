@@ -7,6 +7,7 @@ use kasp::ParentView;
 use wire::{Name, Record, Rtype, Soa};
 
 use crate::events::question::Answer;
+use crate::registry::keys::LOCAL_PARENT;
 
 pub(super) struct ParentDs {
     /// Present if each server has answered.
@@ -34,6 +35,8 @@ impl ParentDs {
     ) -> Option<Self> {
         let (mut sets, mut errors) = (Vec::new(), Vec::new());
         for (address, answer) in answers {
+            let address =
+                if address == LOCAL_PARENT { "this server".into() } else { address.to_string() };
             match answer {
                 Ok(records) => sets.push((address, DsSet::of(apex, dnskeys, records))),
                 Err(error) => errors.push(format!("{address}: {error}")),
@@ -44,7 +47,7 @@ impl ParentDs {
         }
         let all = || sets.iter().map(|(_, set)| set);
         let is_denied = all().all(DsSet::is_empty);
-        let servers = Vec::from_iter(sets.iter().map(|(address, _)| address.to_string()));
+        let servers = Vec::from_iter(sets.iter().map(|(address, _)| &**address));
         let view = ParentView {
             at_all: all().map(|it| it.keys.clone()).reduce(|a, b| &a & &b)?,
             at_any: all().flat_map(|it| &it.keys).copied().collect(),

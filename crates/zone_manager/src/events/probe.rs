@@ -7,8 +7,9 @@ use config::{Peer, ZoneSettings};
 use dnssec::{Dnskey, Time};
 use kasp::KeyStates;
 use snapshot::ZoneVersion;
-use wire::{NameBuf, Rtype, Serial};
-use zone::ZoneRead;
+use wire::ZoneName;
+use wire::{Rtype, Serial};
+use zone::{SetKey, ZoneRead};
 
 use crate::commit::serial;
 use crate::events::divergence::find_divergence;
@@ -17,7 +18,8 @@ use crate::events::question::{Answer, Question};
 use crate::manager::ZoneManager;
 use crate::metadata::StoredZone;
 use crate::registry::event::Event;
-use crate::registry::keys::{Divergence, ServerSeen, Watch};
+use crate::registry::keys::{Divergence, LOCAL_PARENT, ServerSeen, Watch};
+use crate::rrsets::set;
 
 /// For so long, a server that has not answered is not asked whether it is ahead of us. With many
 /// zones, each would otherwise wait for it in turn before its first NOTIFY.
@@ -26,7 +28,7 @@ const SILENCE_SECONDS: u32 = 10;
 /// One round of questions about one zone. The caller asks them all, and then drops it.
 pub struct Probe {
     manager: Arc<ZoneManager>,
-    apex: NameBuf,
+    apex: ZoneName,
     slot: SocketAddr,
     /// Absent if there is nothing to learn.
     round: Option<Round>,
@@ -40,6 +42,8 @@ struct Round {
     is_check: bool,
     was_held: bool,
     after_request: Option<u32>,
+    /// Whether the parent, if there is one, is a zone here.
+    asks_local_parent: bool,
 }
 
 /// What the answers change.
@@ -54,7 +58,7 @@ struct Effects {
 }
 
 impl Probe {
-    pub(super) fn new(manager: Arc<ZoneManager>, slot: SocketAddr, apex: NameBuf) -> Self {
+    pub(super) fn new(manager: Arc<ZoneManager>, slot: SocketAddr, apex: ZoneName) -> Self {
         let mut probe = Self { manager, apex, slot, round: None, questions: Vec::new() };
         probe.write_questions();
         probe
@@ -80,13 +84,25 @@ impl Probe {
         };
         let watched = settings.watched().iter();
         let of_servers = watched.flat_map(|peer| types(peer).iter().map(move |&it| (peer, it)));
-        let of_parent = table.parent.iter().filter(|_| !is_check).map(|peer| (peer, Rtype::DS));
+        let asks_local_parent = !is_check && manager.registry.read().may_have_local_parent(apex);
+        // Resolvers may ask any of its secondaries.
+        let local =
+            asks_local_parent.then(|| manager.settings(&manager.local_parent(apex)?.0)).flatten();
+        let secondaries =
+            local.iter().flat_map(|it| if it.dnssec.is_some() { it.watched() } else { &it.notify });
+        let of_parent = table
+            .parent
+            .iter()
+            .chain(secondaries)
+            .filter(|_| !is_check)
+            .map(|peer| (peer, Rtype::DS));
         let questions = of_servers.chain(of_parent);
         self.questions = questions
             .map(|(peer, rtype)| Question::new(manager, apex, peer, rtype))
             .collect::<Option<_>>()?;
         let states = stored.metadata.provenance.key_states;
-        self.round = (is_check || !self.questions.is_empty()).then(|| Round {
+        self.round = (is_check || asks_local_parent || !self.questions.is_empty()).then(|| Round {
+            asks_local_parent,
             settings,
             is_check,
             was_held: watch.divergence.is_some(),
@@ -123,7 +139,13 @@ impl Probe {
         let StoredZone { version, metadata, .. } = manager.stored(apex).ok()?;
         let (version, provenance) = (version?, metadata.provenance);
         let dnskeys = Dnskey::all_at(version.node(apex)?.view());
-        let parent = ParentDs::of(apex, &dnskeys, self.answers(Rtype::DS), round.after_request);
+        let local = round.asks_local_parent.then(|| manager.local_parent(apex)).flatten();
+        let local = local.map(|(_, zone)| {
+            Vec::from_iter(set(&zone, apex, SetKey::data(Rtype::DS)).into_iter().chain(zone.soa()))
+        });
+        let answers =
+            local.iter().map(|it| (LOCAL_PARENT, Ok(&it[..]))).chain(self.answers(Rtype::DS));
+        let parent = ParentDs::of(apex, &dnskeys, answers, round.after_request);
         let key_sets = self.answers(Rtype::DNSKEY).filter_map(|(address, keys)| {
             Some((address, self.answer(address, Rtype::SOA)?.ok()?, keys))
         });
@@ -134,6 +156,7 @@ impl Probe {
             let mut effects = self.record_divergence(round, watch, found);
             self.record_serials(round, watch, &version);
             effects.is_released = was_waiting && !watch.needs_check(&round.settings);
+            watch.has_asked_parent |= round.asks_local_parent;
             let states = provenance.key_states.as_deref();
             effects.has_news_for_keys =
                 record_news(watch, &round.settings, version.serial(), parent, states, now);
@@ -200,7 +223,7 @@ impl Probe {
                 Some(_) => {}
                 None => tracing::info!(zone = %apex, "no watched server is ahead any more"),
             }
-            manager.publish([&**apex]);
+            manager.publish([apex]);
         }
         manager.edit_registry(|registry| {
             if effects.is_released {

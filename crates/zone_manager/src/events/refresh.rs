@@ -9,7 +9,8 @@ use diagnostic::{Diagnostic, Diagnostics};
 use tokio::sync::oneshot;
 use transfer::back_off;
 use transfer::refresh_queue::{Attempt, Findings, Outcome, RoundEnd, Trigger};
-use wire::{Name, NameBuf, Serial};
+use wire::ZoneName;
+use wire::{Name, Serial};
 
 use crate::error::ZoneError;
 use crate::manager::ZoneManager;
@@ -32,7 +33,7 @@ impl ZoneManager {
     /// Takes a NOTIFY, whose TSIG `key` is verified, and which names `serial` (RFC 1996 §3.10, §4.7).
     pub fn receive_notify(
         &self,
-        apex: &Name,
+        apex: &ZoneName,
         (address, key): (IpAddr, Option<&Name>),
         serial: Option<Serial>,
     ) -> Result<(), NotifyRefusal> {
@@ -47,11 +48,11 @@ impl ZoneManager {
     }
 
     /// Refreshes `zones`, or every secondary zone. With `force`, by AXFR and whatever the serial.
-    pub async fn transfer(&self, mut zones: Vec<NameBuf>, force: bool) -> Report {
+    pub async fn transfer(&self, mut zones: Vec<ZoneName>, force: bool) -> Report {
         if zones.is_empty() {
             zones = self.zones_with(ZoneSettings::is_secondary);
         }
-        let begin = |apex: NameBuf| {
+        let begin = |apex: ZoneName| {
             let (before, (waiter, answer)) = (self.served_digest(&apex), oneshot::channel());
             self.edit_registry(|registry| {
                 if registry.begin_refresh(&apex, Trigger::Operator { force }) {
@@ -85,18 +86,18 @@ impl ZoneManager {
     }
 
     /// The secondary zones whose refresh is under way, or waits for its turn.
-    pub fn refreshing(&self) -> Vec<NameBuf> {
+    pub fn refreshing(&self) -> Vec<ZoneName> {
         self.registry.read().refreshes.queue.zones().cloned().collect()
     }
 
     /// The serial of the last version that the source gave, even if that one is held.
-    pub(crate) fn source_serial(&self, apex: &Name) -> Option<Serial> {
+    pub(crate) fn source_serial(&self, apex: &ZoneName) -> Option<Serial> {
         self.activity(apex, |zone| zone.held()?.source_serial).or_else(|| {
             self.stored(apex).ok().filter(|it| it.version.is_some())?.metadata.source_serial
         })
     }
 
-    fn served_digest(&self, apex: &Name) -> Option<u128> {
+    fn served_digest(&self, apex: &ZoneName) -> Option<u128> {
         self.content(apex).ok().map(|version| version.tally().digest)
     }
 
@@ -136,7 +137,7 @@ impl ZoneManager {
             (was_expired, ends.into_iter().map(conclude).collect::<Vec<_>>())
         });
         if was_expired {
-            self.publish([&*apex]);
+            self.publish([&apex]);
             self.edit_registry(|registry| registry.notifies.announce(&apex, &settings, true));
         }
         for (waiters, error) in ends {

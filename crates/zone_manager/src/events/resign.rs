@@ -7,7 +7,7 @@ use config::{Dnssec, ZoneSettings};
 use diagnostic::Diagnostic;
 use dnssec::{ChangedZones, Denial};
 use transfer::refresh_queue::Trigger;
-use wire::{Name, NameBuf};
+use wire::ZoneName;
 
 use crate::commit::signing_keys::future_signing_time;
 use crate::commit::{Action, BatchMode, CommitResult, Committed, LockedZone};
@@ -27,14 +27,14 @@ const DS_WARNING: &str =
     "while the parent has a DS for the zone, validating resolvers reject it unsigned";
 
 impl ZoneManager {
-    pub fn resign(&self, apex: &Name, is_forced: bool) -> Report {
+    pub fn resign(&self, apex: &ZoneName, is_forced: bool) -> Report {
         let committed = self.order_signing(apex, SigningOrder::Resign { is_forced });
         committed.iter().for_each(|_| self.end_divergence(apex));
         self.after_order(apex, Outcome::of(apex, Verdict::Signed, committed))
     }
 
     /// For a signer that is held because a watched server is ahead of it.
-    pub(crate) fn resume_signing(&self, apex: &Name) -> Report {
+    pub(crate) fn resume_signing(&self, apex: &ZoneName) -> Report {
         let committed = self.order_signing(apex, SigningOrder::Resume);
         if committed.is_ok() {
             self.end_divergence(apex);
@@ -43,7 +43,7 @@ impl ZoneManager {
         self.after_order(apex, Outcome::of(apex, Verdict::Approved, committed))
     }
 
-    pub fn unsign(&self, apex: &Name, is_forced: bool) -> Report {
+    pub fn unsign(&self, apex: &ZoneName, is_forced: bool) -> Report {
         let has_policy =
             |it: &ZoneSettings| it.dnssec.as_ref().is_some_and(|it| it.rules.policy.is_some());
         if !is_forced
@@ -97,14 +97,14 @@ impl ZoneManager {
         // A zone with a command is renewed later, but its compact denials need a signer at once.
         for apex in zones.iter().filter(|it| self.has_verify_command(it)) {
             _ = self.lock_zone(apex).and_then(|zone| self.signing_keys(&zone));
-            self.publish([&**apex]);
+            self.publish([apex]);
         }
         self.renew_all(zones);
     }
 
     /// Signs under their new settings those of `zones` that we sign, or have signed, and adds or
     /// removes a generated ZONEMD.
-    pub(crate) fn apply_signing_settings(&self, zones: &[NameBuf]) {
+    pub(crate) fn apply_signing_settings(&self, zones: &[ZoneName]) {
         let is_signed = |apex| self.activity(apex, |it| it.signing.as_ref().map(drop)).is_some();
         let has_outdated_zonemd = |apex| {
             let zone = self.stored(apex).ok().zip(self.settings(apex));
@@ -115,7 +115,7 @@ impl ZoneManager {
     }
 
     /// Has a reload of `zones`, or of all, take in their keys as well.
-    pub(crate) fn reload_keys(&self, zones: &[NameBuf]) {
+    pub(crate) fn reload_keys(&self, zones: &[ZoneName]) {
         let mut zones = zones.to_vec();
         if zones.is_empty() {
             self.poll_keys_and_clock(true);
@@ -129,7 +129,7 @@ impl ZoneManager {
     }
 
     /// Makes one batch of signatures, which paces the zone's IXFRs, and sets the time of the next.
-    pub(crate) fn renew_signatures(&self, apex: &Name) {
+    pub(crate) fn renew_signatures(&self, apex: &ZoneName) {
         let result = self.commit(apex, |zone| self.renewal(zone));
         if !matches!(result, Ok(_) | Err(ZoneError::GivenUp(_))) {
             // A key step that fails, say for want of the KSK's token, must not stop the renewals.
@@ -147,12 +147,16 @@ impl ZoneManager {
         for ChangedFolder { path, zones: changed } in
             self.environment.keys.changed_folders(is_reload)
         {
-            let is_here = |apex: &NameBuf| {
+            let is_here = |apex: &ZoneName| {
                 let table = self.settings(apex).and_then(|it| it.dnssec.clone());
                 table.is_some_and(|table| config.key_dir(&table) == path)
             };
             match changed {
-                ChangedZones::These(named) => zones.extend(named.into_iter().filter(is_here)),
+                ChangedZones::These(named) => {
+                    zones.extend(
+                        named.iter().flat_map(|apex| self.zones_named(apex)).filter(is_here),
+                    );
+                }
                 ChangedZones::All => _ = whole_folders.insert(path),
             }
         }
@@ -176,13 +180,13 @@ impl ZoneManager {
 
     /// A zone that is large or has a token goes alone, so that no other stays locked meanwhile.
     /// One with a `verify-command` is left to its job, so that the caller does not wait either.
-    fn renew_all(&self, zones: Vec<NameBuf>) {
+    fn renew_all(&self, zones: Vec<ZoneName>) {
         let (later, zones): (Vec<_>, Vec<_>) =
             zones.into_iter().partition(|apex| self.has_verify_command(apex));
         self.edit_registry(|registry| {
             later.iter().for_each(|it| registry.schedule(it, Event::Resign, 0))
         });
-        let is_slow = |apex: &NameBuf| {
+        let is_slow = |apex: &ZoneName| {
             self.zone_config(apex).is_some_and(|it| self.find_token_group(apex, &it).is_some())
                 || self.content(apex).is_ok_and(|it| it.tally().records > SMALL_ZONE_RECORDS)
         };
@@ -196,7 +200,7 @@ impl ZoneManager {
         slow.iter().for_each(|apex| self.renew_signatures(apex));
     }
 
-    fn has_verify_command(&self, apex: &Name) -> bool {
+    fn has_verify_command(&self, apex: &ZoneName) -> bool {
         self.zone_config(apex).is_some_and(|it| it.has_verify_command())
     }
 
@@ -247,7 +251,7 @@ impl ZoneManager {
         }
     }
 
-    pub(crate) fn end_divergence(&self, apex: &Name) {
+    pub(crate) fn end_divergence(&self, apex: &ZoneName) {
         let end = |zone: &mut Activity| zone.signing.as_mut()?.watch.divergence.take();
         let had_one = self.registry.write().update(apex, end).flatten().is_some();
         if let Some(settings) = self.settings(apex).filter(|_| had_one) {
@@ -259,11 +263,11 @@ impl ZoneManager {
         }
     }
 
-    pub(crate) fn order_signing(&self, apex: &Name, order: SigningOrder) -> CommitResult {
+    pub(crate) fn order_signing(&self, apex: &ZoneName, order: SigningOrder) -> CommitResult {
         self.commit(apex, |_| Ok(Action::propose(Cause::Signer, Revision::Signing(order))))
     }
 
-    pub(crate) fn after_order(&self, apex: &Name, outcome: Outcome) -> Report {
+    pub(crate) fn after_order(&self, apex: &ZoneName, outcome: Outcome) -> Report {
         let mut report = Report::from(outcome).logged();
         if report.is_ok() {
             self.conclude_renewal(apex, &Ok(Default::default()));
@@ -273,7 +277,7 @@ impl ZoneManager {
     }
 
     /// Tries again a file or a transfer that was refused while the zone could not be signed.
-    fn reload_if_stale(&self, apex: &Name) -> Report {
+    fn reload_if_stale(&self, apex: &ZoneName) -> Report {
         let is_stale =
             |zone: &Activity| matches!(zone.problem.as_deref(), Some(SourceProblem::Stale(_)));
         if self.activity(apex, |zone| is_stale(zone).then_some(())).is_none() {

@@ -5,21 +5,24 @@ use std::path::PathBuf;
 
 use diagnostic::Diagnostic;
 use snapshot::ZoneVersion;
-use wire::{Name, NameBuf, Rtype, Serial};
+use store::Staged;
+use wire::ZoneName;
+use wire::{Rtype, Serial};
 use zone::ZoneRead;
 use zonefile::Stamp;
 
 use crate::alias::without_addresses;
 use crate::commit::merge::is_same_but_for_serial;
-use crate::commit::patched::Patched;
 use crate::commit::signing_keys::SigningKeys;
 use crate::commit::{Action, LockedZone, file_of, serial};
 use crate::error::ZoneError;
 use crate::file_mark::MARK_PREFIX;
 use crate::files::Rescan;
-use crate::files::read::{ZoneFile, hash_stamps};
+use crate::files::read::ZoneFile;
 use crate::manager::ZoneManager;
+use crate::metadata::hash_stamps;
 use crate::metadata::{FileRead, MergeBase, ZoneMetadata};
+use crate::patched::Patched;
 use crate::report::{Outcome, Report, Verdict};
 use crate::zone_config::ZoneConfig;
 
@@ -35,6 +38,8 @@ struct FileContent {
     has_generated_zonemd: bool,
     requires_zonemd: bool,
     has_alias_addresses: bool,
+    /// Holds `version`, if that is not the served one, since it is without the derived sets.
+    staged: Option<Staged>,
 }
 
 impl FileContent {
@@ -57,7 +62,7 @@ impl FileContent {
 
 impl ZoneManager {
     /// Writes the files of `zones`, or all that are out of date.
-    pub fn write(&self, zones: &[NameBuf]) -> Report {
+    pub fn write(&self, zones: &[ZoneName]) -> Report {
         if !zones.is_empty() {
             return self.write_files(zones, true);
         }
@@ -67,7 +72,7 @@ impl ZoneManager {
         self.write_files(&behind.map(|(apex, _)| apex).collect::<Vec<_>>(), false)
     }
 
-    pub(super) fn write_files(&self, zones: &[NameBuf], is_named: bool) -> Report {
+    pub(super) fn write_files(&self, zones: &[ZoneName], is_named: bool) -> Report {
         let mut report = Report::default();
         for apex in zones {
             let Some(settings) = self.settings(apex) else {
@@ -98,7 +103,7 @@ impl ZoneManager {
     }
 
     /// Writes a secondary's file, while transfers go on. Gives the serial, if it wrote anything.
-    fn write_copy(&self, apex: &Name, is_named: bool) -> Result<Option<Serial>, ZoneError> {
+    fn write_copy(&self, apex: &ZoneName, is_named: bool) -> Result<Option<Serial>, ZoneError> {
         let _writing = self.file_locks.lock(apex);
         let zone = self.lock_zone(apex)?;
         let is_behind = self.is_behind(apex, zone.config()?, &zone.stored.metadata);
@@ -129,7 +134,7 @@ impl ZoneManager {
     }
 
     /// Loads what someone has changed in the file, so that a write keeps it. Tells if that worked.
-    fn load_edits(&self, apex: &Name, report: &mut Report) -> bool {
+    fn load_edits(&self, apex: &ZoneName, report: &mut Report) -> bool {
         let reloaded = self.reload_zones(&[apex.into()], Rescan::Changes);
         let is_ok = reloaded.is_ok();
         report.outcomes.extend(reloaded.outcomes);
@@ -138,7 +143,7 @@ impl ZoneManager {
 
     /// Writes a primary's file, if it lacks updates. The new merge base is stored first, so the file
     /// is understood whichever step fails.
-    fn write_updates(&self, apex: &Name) -> Result<Option<Serial>, ZoneError> {
+    fn write_updates(&self, apex: &ZoneName) -> Result<Option<Serial>, ZoneError> {
         let mut zone = self.lock_zone(apex)?;
         if zone.settings()?.is_secondary()
             || !self.is_behind(apex, zone.config()?, &zone.stored.metadata)
@@ -161,7 +166,13 @@ impl ZoneManager {
             let oldest = metadata.bases.iter().skip(1).position(|base| base.mark != old_mark);
             metadata.bases.remove(1 + oldest.unwrap_or(0));
         }
-        self.set_metadata(&mut zone, metadata.clone())?;
+        self.commit_locked(&zone, |_| {
+            Ok(match content.staged.clone() {
+                Some(base) => Action::SetMetadataAndBase(metadata.clone(), base),
+                None => Action::SetMetadata(metadata.clone()),
+            })
+        })?;
+        zone.stored.metadata = metadata.clone();
 
         let is_untouched = || self.is_fresh(&before.last_read, &content.path);
         match self.write_text(&content, mark, &is_untouched) {
@@ -204,7 +215,7 @@ impl ZoneManager {
             && (metadata.undone.is_none() || file().is_some_and(|file| is_served(&file)))
     }
 
-    fn is_behind(&self, apex: &Name, config: &ZoneConfig, metadata: &ZoneMetadata) -> bool {
+    fn is_behind(&self, apex: &ZoneName, config: &ZoneConfig, metadata: &ZoneMetadata) -> bool {
         let Some(path) = config.file(apex, &metadata.listed_in) else { return false };
         match config.settings.is_secondary() {
             true => metadata.is_unwritten || self.environment.files.info(&path).is_err(),
@@ -223,7 +234,8 @@ impl ZoneManager {
             zone.stored.metadata.source_serial.filter(|_| is_renumbered).or(version.serial());
         let has_alias_addresses = !zone.stored.metadata.extras.aliases.is_empty()
             && self.resolves_aliases(zone.settings()?);
-        Ok(FileContent {
+        let mut content = FileContent {
+            staged: None,
             path,
             version,
             keys,
@@ -231,7 +243,14 @@ impl ZoneManager {
             has_generated_zonemd,
             requires_zonemd,
             has_alias_addresses,
-        })
+        };
+        let derived = self.derived_sets(zone);
+        if derived.is_in_use() {
+            let staged =
+                self.store.stage(&&*derived.remove_from(content.comparable(&content.version)))?;
+            (content.version, content.staged) = (staged.version(), Some(staged));
+        }
+        Ok(content)
     }
 
     /// Gives the new file's stamp, unless someone has edited it already.
@@ -245,7 +264,11 @@ impl ZoneManager {
         let zone = Patched::with_soa(version, &serial::set(&soa, serial));
         let write = |out: &mut dyn Write| {
             writeln!(out, "{MARK_PREFIX}{mark:016x}")?;
-            if keys.is_none() && !content.has_generated_zonemd && !content.has_alias_addresses {
+            if keys.is_none()
+                && !content.has_generated_zonemd
+                && !content.has_alias_addresses
+                && content.staged.is_none()
+            {
                 return zonefile::write_zone(version, out);
             }
             let zone = &*content.comparable(&zone);

@@ -9,8 +9,9 @@ use config::{Peer, ZoneSettings};
 use store::Timers;
 use transfer::refresh_queue::{Attempt, Method, Outcome, Trigger};
 use transfer::{Content, Failure, Intervals, Received, Request, XfrReader};
+use wire::ZoneName;
 use wire::tsig::Key;
-use wire::{Name, NameBuf, Rcode, Serial};
+use wire::{Rcode, Serial};
 use zone::Severity;
 
 use crate::builds::{BuildTask, ListedBuild};
@@ -35,7 +36,7 @@ pub struct Refresh {
     manager: Arc<ZoneManager>,
     /// Absent once the outcome is known.
     attempt: Option<Attempt<Secondary>>,
-    apex: NameBuf,
+    apex: ZoneName,
     settings: Arc<ZoneSettings>,
     pub peer: Peer,
     key: Option<Arc<Key>>,
@@ -74,7 +75,7 @@ pub enum RefreshResult {
 }
 
 pub struct ReceivedTransfer {
-    apex: NameBuf,
+    apex: ZoneName,
     source: TransferSource,
     began_with: Option<Serial>,
     content: Content,
@@ -141,7 +142,7 @@ impl Refresh {
         }
     }
 
-    pub fn apex(&self) -> &Name {
+    pub fn apex(&self) -> &ZoneName {
         &self.apex
     }
 
@@ -394,7 +395,7 @@ impl ZoneManager {
                 Ok(Action::propose(Cause::Transfer(source), revision))
             },
         );
-        let conclude = |(apex, result): (NameBuf, CommitResult)| {
+        let conclude = |(apex, result): (ZoneName, CommitResult)| {
             for warning in result.iter().flat_map(|committed| &committed.warnings) {
                 tracing::warn!(zone = %apex, "{}", warning.one_line());
             }

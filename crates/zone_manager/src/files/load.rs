@@ -11,7 +11,7 @@ use budget::Phase;
 use diagnostic::Diagnostic;
 use rayon::prelude::*;
 use store::Loader;
-use wire::NameBuf;
+use wire::ZoneName;
 use zone::{Severity, ZoneRead};
 
 use crate::builds::BuildTask;
@@ -270,7 +270,7 @@ impl Load<'_> {
 
     /// Marks the zones stale whose text was bad. The metadata of each that failed still says where
     /// its file is, for a later `reload ZONE`; the zone is read again even if that is not stored.
-    fn record_failures(&mut self, zones: Vec<(NameBuf, (&ZoneFile, Option<String>))>) {
+    fn record_failures(&mut self, zones: Vec<(ZoneName, (&ZoneFile, Option<String>))>) {
         let manager = self.manager;
         let mode = self.loader.as_mut().map_or(BatchMode::Serial, BatchMode::Bulk);
         manager.commit_all(zones, mode, |zone, (file, error)| {

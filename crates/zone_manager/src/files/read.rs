@@ -2,7 +2,6 @@
 
 use std::cell::LazyCell;
 use std::iter;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,14 +10,15 @@ use config::SourceOrigin;
 use diagnostic::{Diagnostic, Diagnostics};
 use dnssec::PreviousSigner;
 use load::{FileNameForm, Origin, PrivateFiles, Refusal};
-use wire::{Name, NameBuf};
-use xxhash_rust::xxh3::xxh3_64;
+use wire::Name;
+use wire::ZoneName;
 use zone::ZoneRead;
 use zonefile::Stamp;
 
 use crate::builds::BuildTask;
 use crate::files::Rescan;
 use crate::manager::ZoneManager;
+use crate::metadata::hash_stamps;
 use crate::metadata::{FileRead, ListedIn, StoredZone};
 use crate::proposal::Revision;
 use crate::zone_config::{ConfigKind, ZoneConfig};
@@ -32,7 +32,7 @@ pub(crate) struct ZoneFile {
     pub(crate) config: Arc<ZoneConfig>,
     pub(crate) listed_in: ListedIn,
     /// The zones that it is known to hold.
-    pub(crate) known: Vec<NameBuf>,
+    pub(crate) known: Vec<ZoneName>,
     /// Whether it may bring other zones than those.
     pub(crate) is_open: bool,
     /// Whether it is read even if it has not changed.
@@ -45,7 +45,7 @@ pub(crate) struct ZoneFile {
 
 /// What a file gave for one zone.
 pub(crate) struct FoundZone {
-    pub(crate) apex: NameBuf,
+    pub(crate) apex: ZoneName,
     /// Without it, the diagnostics say why.
     pub(super) revision: Option<Revision>,
     pub(super) read: FileRead,
@@ -66,7 +66,11 @@ pub(super) enum FileContents {
 
 impl ZoneFile {
     /// The file of a zone that is in the registry, if it has one.
-    pub(crate) fn of(apex: &Name, config: &Arc<ZoneConfig>, listed_in: ListedIn) -> Option<Self> {
+    pub(crate) fn of(
+        apex: &ZoneName,
+        config: &Arc<ZoneConfig>,
+        listed_in: ListedIn,
+    ) -> Option<Self> {
         let (path, known) = (config.file(apex, &listed_in)?, vec![apex.into()]);
         Some(Self {
             path,
@@ -78,6 +82,10 @@ impl ZoneFile {
             stamps_before: None,
             has_bind_files: None,
         })
+    }
+
+    fn zone_named(&self, apex: &Name) -> ZoneName {
+        ZoneName::new(apex, self.config.policy.view.clone())
     }
 
     pub(crate) fn read_anyway(self, must_read: bool) -> Self {
@@ -134,8 +142,8 @@ impl ZoneFile {
     }
 
     /// Blames the file's zones, or else the one that it is named for.
-    pub(super) fn failed(&self, diagnostics: Diagnostics, guess: Option<NameBuf>) -> FileContents {
-        let failure = |apex: &NameBuf| FoundZone {
+    pub(super) fn failed(&self, diagnostics: Diagnostics, guess: Option<ZoneName>) -> FileContents {
+        let failure = |apex: &ZoneName| FoundZone {
             diagnostics: diagnostics.shown.clone(),
             ..FoundZone::new(apex, None, self.failed_read())
         };
@@ -147,7 +155,7 @@ impl ZoneFile {
 }
 
 impl FoundZone {
-    fn new(apex: &Name, revision: Option<Revision>, read: FileRead) -> Self {
+    fn new(apex: &ZoneName, revision: Option<Revision>, read: FileRead) -> Self {
         Self {
             apex: apex.into(),
             revision,
@@ -181,11 +189,11 @@ impl ZoneManager {
         let stamp = LazyCell::new(|| self.stamp(&file.path));
         let private = self.private_files(file).filter(|private| !private.is_empty());
         // A `[[zone]]` may have become private while this file stayed as it was.
-        let is_private = |apex: &Name| {
+        let is_private = |apex: &ZoneName| {
             let refusal = |it: &Arc<PrivateFiles>| it.refusal(&file.path, (*stamp)?.inode, apex);
             private.as_ref().and_then(refusal).is_some()
         };
-        let is_due = |apex: &NameBuf| {
+        let is_due = |apex: &ZoneName| {
             let zone = self.stored(apex).unwrap_or_default();
             if file.config.settings.is_secondary() {
                 return zone.takes_seed() && stamp.is_some();
@@ -267,7 +275,7 @@ impl ZoneManager {
         watched_len: Option<u64>,
         progress: &(dyn Fn(u64) + Sync),
     ) -> Result<FoundZone, FileContents> {
-        let zone = file.known.first().map(|apex| &**apex);
+        let zone = file.known.first();
         let build = self.environment.builds.begin_if(watched_len.is_some(), zone, BuildTask::Load);
         let reading = build.step(Phase::Reading, watched_len);
         let progress = |bytes| {
@@ -295,14 +303,14 @@ impl ZoneManager {
                 );
             }
             (Err(_), Origin::Given(name)) => {
-                return Err(file.failed(diagnostics, Some(name.into())));
+                return Err(file.failed(diagnostics, Some(file.zone_named(name))));
             }
             (Err(_), _) => {
                 // A wrong guess would put the error on another file's zone.
                 let is_clear = FileNameForm::of(&file.path) != FileNameForm::Ambiguous;
                 let guess = load::name_of_file(&file.path)
                     .filter(|name| is_clear && name.label_count() > 1);
-                return Err(file.failed(diagnostics, guess));
+                return Err(file.failed(diagnostics, guess.map(|it| file.zone_named(&it))));
             }
         };
         let size = files.iter().map(|file| file.stamp.size).sum();
@@ -311,7 +319,7 @@ impl ZoneManager {
             includes: files.into_iter().skip(1).map(|file| file.path.into()).collect(),
             ..file.failed_read()
         };
-        let (apex, beside) = (zone.apex().to_owned(), self.read_bind_files(file, &zone));
+        let (apex, beside) = (file.zone_named(zone.apex()), self.read_bind_files(file, &zone));
         diagnostics.shown.extend(beside.warnings);
         let previous_signer = beside.previous_signer.map(Box::new);
         let found = FoundZone::new(&apex, Some(Revision::whole(zone)), read);
@@ -341,7 +349,8 @@ impl ZoneManager {
         let may_have_more = matches!(file.config.kind, ConfigKind::Source(_)) && !file.is_open;
         let total = zones.len();
         let mut found = Vec::from_iter(zones.into_iter().filter_map(|staged| {
-            let (content, apex) = (Box::new(staged.version()), staged.version().apex().to_owned());
+            let (content, apex) =
+                (Box::new(staged.version()), file.zone_named(staged.version().apex()));
             let revision = Revision::Whole { content, staged: Some(staged) };
             (file.is_open || file.known.contains(&apex))
                 .then(|| FoundZone::new(&apex, Some(revision), read.clone()))
@@ -358,14 +367,4 @@ impl ZoneManager {
     pub(super) fn stamp(&self, path: &Path) -> Option<Stamp> {
         self.environment.files.info(path).ok().map(|file| file.stamp)
     }
-}
-
-/// The hash is stored.
-pub(crate) fn hash_stamps(path: &Path, stamps: impl IntoIterator<Item = Stamp>) -> u64 {
-    let mut bytes = path.as_os_str().as_bytes().to_vec();
-    for Stamp { size, inode, ctime_ns } in stamps {
-        bytes
-            .extend_from_slice([size, inode, ctime_ns as u64].map(u64::to_le_bytes).as_flattened());
-    }
-    xxh3_64(&bytes)
 }

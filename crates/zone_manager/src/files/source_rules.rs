@@ -4,7 +4,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use load::PrivateFiles;
-use wire::{Name, NameBuf};
+use wire::Name;
+use wire::ZoneName;
 
 use crate::files::read::{FileContents, ZoneFile};
 use crate::manager::ZoneManager;
@@ -23,7 +24,7 @@ impl ZoneManager {
         let Some(apex) = apex.or(guess.as_deref()) else { return Ok(()) };
         let Some(error) = private.refusal(&file.path, inode, apex) else { return Ok(()) };
         let is_published =
-            |apex: &NameBuf| self.is_fresh(&self.metadata(apex).last_read, &file.path);
+            |apex: &ZoneName| self.is_fresh(&self.metadata(apex).last_read, &file.path);
         if file.is_open && file.known.iter().any(is_published) {
             // A zone that fails goes on serving what it has, so this one must leave its source.
             tracing::error!("{}", error.one_line());
@@ -51,7 +52,9 @@ impl ZoneManager {
     pub(super) fn has_zone_table(&self, file: &ZoneFile, apex: &Name) -> bool {
         let names = || self.config().zones.iter().map(|zone| zone.name.clone()).collect();
         let cache = file.config.source_cache.as_ref();
-        cache.is_some_and(|cache| cache.zone_tables.get_or_init(names).contains(apex))
+        cache.is_some_and(|cache| {
+            cache.zone_tables.get_or_init(names).contains(&ZoneName::plain(apex))
+        })
     }
 
     pub(super) fn is_included(&self, file: &ZoneFile, inode: u64) -> bool {

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use config::{Config, Token, ZoneSettings};
-use wire::{Name, NameArray, NameBuf, Record, Rtype, Serial, Soa};
+use dnssec::KEY_TYPES;
+use wire::ZoneName;
+use wire::{Name, NameArray, Record, Rtype, Serial, Soa};
 use zone::{Zone, ZoneRead};
 
 use super::cryptokeys::{MAX_KEYS, NewCryptokey};
 use super::edit::{EditedSets, SetEdit};
 use super::patch::ensure_not_denied;
-use super::read::KEY_TYPES;
 use super::{Caller, HostedZone};
 use crate::annotations::Annotations;
 use crate::api_metadata::SERIAL_POLICY;
@@ -29,7 +30,7 @@ const DEFAULT_TTL: u32 = 3600;
 
 #[derive(Clone)]
 pub struct NewApiZone {
-    pub apex: NameBuf,
+    pub apex: ZoneName,
     /// Its `pattern` and `signing` are filled in here.
     pub settings: ApiZone,
     /// If absent, the zone is signed if its pattern has `dnssec`.
@@ -113,7 +114,7 @@ impl ZoneManager {
     }
 
     /// `restore` brings the zone back, until its name is used again.
-    pub fn delete_hosted_zone(&self, caller: &Caller, apex: &Name) -> Result<(), ZoneError> {
+    pub fn delete_hosted_zone(&self, caller: &Caller, apex: &ZoneName) -> Result<(), ZoneError> {
         let (naming, locked, zone) = self.lock_with_name(caller, apex)?;
         caller.ensure_manager()?;
         zone.ensure_made_by_api()?;
@@ -161,7 +162,7 @@ impl ZoneManager {
         self.commit_locked(zone, |_| Ok(action)).map(drop)
     }
 
-    fn end_creation(&self, apex: &Name, config: &Arc<ZoneConfig>, has_worked: bool) {
+    fn end_creation(&self, apex: &ZoneName, config: &Arc<ZoneConfig>, has_worked: bool) {
         let now = self.steady_time();
         self.edit_registry(|registry| {
             registry.update(apex, |zone| zone.is_hidden = false);
@@ -174,7 +175,7 @@ impl ZoneManager {
     }
 
     /// For a zone that a `reconfig` may have missed, since it was not stored yet.
-    fn take_new_config(&self, apex: &Name) {
+    fn take_new_config(&self, apex: &ZoneName) {
         let naming = self.naming.lock();
         let metadata = self.metadata(apex);
         let settings = metadata.listed_in.api().filter(|_| self.zone_config(apex).is_some());
@@ -189,7 +190,7 @@ impl ZoneManager {
     fn ensure_name_is_free(
         &self,
         token: &Token,
-        apex: &Name,
+        apex: &ZoneName,
         account: &str,
     ) -> Result<(), ZoneError> {
         if self.hosted_zone(token, apex).is_ok() {
@@ -214,8 +215,9 @@ impl ZoneManager {
             zone.is_hidden()
                 || !(owner == account && token.covers_zone(&zone.apex, owner) || is_granted)
         };
+        let above = apex.ancestors().map(|name| self.zones_named(name)).find(|it| !it.is_empty());
         let mut registry = self.registry.write();
-        let above = apex.ancestors().find_map(|name| registry.get(name)).cloned();
+        let above = above.and_then(|zones| registry.get(&zones[0]).cloned());
         let below = registry.zones_below(apex);
         drop(registry);
         let is_taken = is_served
@@ -259,7 +261,7 @@ fn fill_in(
 
 /// Nothing for a zone whose records come from its primary or its members.
 fn first_content(
-    apex: &Name,
+    apex: &ZoneName,
     kind: ZoneKind,
     sets: Vec<SetEdit>,
 ) -> Result<Option<(Zone, Annotations)>, ZoneError> {
@@ -267,7 +269,7 @@ fn first_content(
         // A producer's SOA and NS are fixed (RFC 9432 §4), and PowerDNS's users give them anyway.
         let is_fixed = |it: &&SetEdit| {
             kind == ZoneKind::Producer
-                && *it.owner == *apex
+                && *it.owner == *apex.name()
                 && matches!(it.rtype, Rtype::SOA | Rtype::NS)
         };
         let other = sets.iter().find(|it| !is_fixed(it));
@@ -309,9 +311,10 @@ fn check_content(zone: &Zone, settings: &ZoneSettings) -> Result<(), ZoneError> 
 }
 
 /// Its serial of 0 leaves the choice to the zone's policy.
-fn default_soa(apex: &Name, records: &[Record]) -> Record {
-    let first_ns = records.iter().find(|it| it.rtype == Rtype::NS && *it.owner == *apex);
-    let primary = first_ns.and_then(|it| Name::split(&it.rdata).ok()).map_or(apex, |it| it.0);
+fn default_soa(apex: &ZoneName, records: &[Record]) -> Record {
+    let first_ns = records.iter().find(|it| it.rtype == Rtype::NS && *it.owner == *apex.name());
+    let primary =
+        first_ns.and_then(|it| Name::split(&it.rdata).ok()).map_or(apex.name(), |it| it.0);
     let mailbox = NameArray::child(b"hostmaster", apex);
     let mailbox = mailbox.as_deref().unwrap_or(apex);
     let soa = Soa {
@@ -323,5 +326,5 @@ fn default_soa(apex: &Name, records: &[Record]) -> Record {
         expire: 604_800,
         minimum: DEFAULT_TTL,
     };
-    Record { owner: apex.into(), rtype: Rtype::SOA, ttl: DEFAULT_TTL, rdata: soa.to_rdata() }
+    Record { owner: apex.name().into(), rtype: Rtype::SOA, ttl: DEFAULT_TTL, rdata: soa.to_rdata() }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use config::{Config, Dnssec, Token};
 use dnssec::{Algorithm, Dnskey, Key, KeySpec, NewKey, Role, State, Time, Timing};
-use wire::Name;
+use wire::ZoneName;
 use zone::ZoneRead;
 
 use super::{Caller, HostedZone};
@@ -51,13 +51,18 @@ pub(super) struct ZoneKeyFolder<'a> {
 }
 
 impl ZoneManager {
-    pub fn cryptokeys(&self, token: &Token, apex: &Name) -> Result<Vec<Cryptokey>, ZoneError> {
+    pub fn cryptokeys(&self, token: &Token, apex: &ZoneName) -> Result<Vec<Cryptokey>, ZoneError> {
         let zone = self.hosted_zone(token, apex)?;
         Ok(self.listed_keys(&zone)?.into_iter().map(|(_, shown)| shown).collect())
     }
 
     /// Only a token with no scope gets the secret.
-    pub fn cryptokey(&self, token: &Token, apex: &Name, id: u32) -> Result<Cryptokey, ZoneError> {
+    pub fn cryptokey(
+        &self,
+        token: &Token,
+        apex: &ZoneName,
+        id: u32,
+    ) -> Result<Cryptokey, ZoneError> {
         let zone = self.hosted_zone(token, apex)?;
         let (key, mut shown) = find(self.listed_keys(&zone)?, id)?;
         if let Some(folder) = self.key_folder(&zone)?.filter(|_| !token.has_scope()) {
@@ -71,7 +76,7 @@ impl ZoneManager {
     pub fn add_cryptokey(
         &self,
         caller: &Caller,
-        apex: &Name,
+        apex: &ZoneName,
         new: NewCryptokey,
     ) -> Result<u32, ZoneError> {
         // Nothing is locked while the key is made, and so the checks come before and after.
@@ -129,7 +134,7 @@ impl ZoneManager {
     pub fn set_cryptokey(
         &self,
         caller: &Caller,
-        apex: &Name,
+        apex: &ZoneName,
         id: u32,
         flags: Option<(bool, bool)>,
     ) -> Result<(), ZoneError> {
@@ -167,7 +172,7 @@ impl ZoneManager {
     }
 
     /// Puts the keys of a zone that is no longer signed aside, so that new ones sign it next time.
-    pub fn retire_cryptokeys(&self, caller: &Caller, apex: &Name) -> Result<(), ZoneError> {
+    pub fn retire_cryptokeys(&self, caller: &Caller, apex: &ZoneName) -> Result<(), ZoneError> {
         let caller = Caller { if_match: None, ..caller.clone() };
         let (_locked, zone) = self.lock_for(&caller, apex)?;
         caller.ensure_manager()?;
@@ -244,7 +249,7 @@ impl ZoneKeyFolder<'_> {
     /// Runs `work` with `keys` in place of those that the name has had. If it fails, those return.
     pub(super) fn with_only(
         &self,
-        apex: &Name,
+        apex: &ZoneName,
         keys: &[NewKey],
         work: impl FnOnce() -> Result<(), ZoneError>,
     ) -> Result<(), ZoneError> {
@@ -269,7 +274,7 @@ impl ZoneKeyFolder<'_> {
     /// Reads or makes a key, which may take seconds. Nothing is stored.
     pub(super) fn prepare(
         &self,
-        apex: &Name,
+        apex: &ZoneName,
         new: &NewCryptokey,
         taken: &[u16],
     ) -> Result<NewKey, ZoneError> {
@@ -292,7 +297,7 @@ impl ZoneKeyFolder<'_> {
     }
 
     /// The tags of a zone that has room for another key.
-    fn taken_tags(&self, apex: &Name) -> Result<Vec<u16>, ZoneError> {
+    fn taken_tags(&self, apex: &ZoneName) -> Result<Vec<u16>, ZoneError> {
         let tags = Vec::from_iter(self.load(apex)?.iter().map(|key| key.dnskey.tag()));
         let what = || format!("a zone may have {MAX_KEYS} keys, the deleted ones included");
         match tags.len() < MAX_KEYS {
@@ -304,13 +309,13 @@ impl ZoneKeyFolder<'_> {
     }
 
     fn add(&self, new: &NewKey) -> Result<(), ZoneError> {
-        if self.taken_tags(&new.zone)?.contains(&new.key.dnskey.tag()) {
+        if self.taken_tags(&ZoneName::plain(&*new.zone))?.contains(&new.key.dnskey.tag()) {
             return Err(ZoneError::Exists("the zone has had a key with this tag already"));
         }
         self.manager.environment.keys.store(&self.path, &[new])
     }
 
-    fn load(&self, apex: &Name) -> Result<Vec<Key>, ZoneError> {
+    fn load(&self, apex: &ZoneName) -> Result<Vec<Key>, ZoneError> {
         self.manager.environment.keys.load(&location_of_keys(
             apex,
             &self.path,
@@ -319,7 +324,7 @@ impl ZoneKeyFolder<'_> {
         ))
     }
 
-    fn set_timing(&self, apex: &Name, key: &Key, timing: Timing) -> Result<(), ZoneError> {
+    fn set_timing(&self, apex: &ZoneName, key: &Key, timing: Timing) -> Result<(), ZoneError> {
         self.manager.environment.keys.set_timing(
             &location(apex, &self.path, &self.config, None),
             key,

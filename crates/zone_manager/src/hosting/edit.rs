@@ -3,6 +3,7 @@
 use std::collections::{HashMap, HashSet};
 use std::mem::discriminant;
 
+use wire::ZoneName;
 use wire::{Name, NameBuf, Record, Rtype, rdata};
 use zone::Changeset;
 
@@ -41,7 +42,7 @@ pub(super) struct EditedSets(Vec<(RecordSet, RecordSet)>);
 impl EditedSets {
     /// `sets_at` gives what a name has now.
     pub(super) fn new(
-        apex: &Name,
+        apex: &ZoneName,
         edits: Vec<SetEdit>,
         sets_at: impl Fn(&Name) -> Vec<RecordSet>,
     ) -> Result<Self, ZoneError> {
@@ -134,8 +135,8 @@ impl SetEdit {
         aliases.filter_map(|it| Some(Name::split(&it.rdata).ok()?.0))
     }
 
-    fn check(&self, apex: &Name) -> Result<(), ZoneError> {
-        let (is_apex, records) = (*self.owner == *apex, self.records());
+    fn check(&self, apex: &ZoneName) -> Result<(), ZoneError> {
+        let (is_apex, records) = (*self.owner == *apex.name(), self.records());
         let distinct = HashSet::<_>::from_iter(
             records.iter().map(|it| rdata::canonical(self.rtype, &it.rdata)),
         );

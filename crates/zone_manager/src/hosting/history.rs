@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use config::Token;
 use snapshot::ZoneVersion;
+use wire::ZoneName;
 use wire::{Name, Record, Rtype, Serial};
 use zone::{Changeset, ZoneRead};
 
@@ -57,7 +58,11 @@ fn difference(
 
 impl ZoneManager {
     /// Newest first.
-    pub fn hosted_history(&self, token: &Token, apex: &Name) -> Result<Vec<Version>, ZoneError> {
+    pub fn hosted_history(
+        &self,
+        token: &Token,
+        apex: &ZoneName,
+    ) -> Result<Vec<Version>, ZoneError> {
         self.hosted_settings(token, apex)?;
         let versions = self.history(apex)?;
         // The name may have passed to another account meanwhile.
@@ -68,7 +73,7 @@ impl ZoneManager {
     pub fn hosted_difference(
         &self,
         token: &Token,
-        apex: &Name,
+        apex: &ZoneName,
         from: Option<Serial>,
         to: Option<Serial>,
     ) -> Result<Changeset, ZoneError> {
@@ -89,7 +94,7 @@ impl ZoneManager {
     pub fn hosted_rollback(
         &self,
         caller: &Caller,
-        apex: &Name,
+        apex: &ZoneName,
         serial: Option<Serial>,
         is_forced: bool,
     ) -> Result<Changed, ZoneError> {

@@ -16,7 +16,7 @@ use std::time::Duration;
 use config::Token;
 use parking_lot::MutexGuard;
 use transfer::refresh_queue::Trigger;
-use wire::Name;
+use wire::ZoneName;
 use zone::Changeset;
 
 pub use self::create::NewApiZone;
@@ -58,21 +58,21 @@ impl Caller {
         self.token.may_manage_zones().then_some(()).ok_or(ZoneError::forbidden(NOT_A_MANAGER))
     }
 
-    fn log(&self, zone: &Name, what: &str) {
+    fn log(&self, zone: &ZoneName, what: &str) {
         tracing::info!(%zone, token = self.token.name, "{what}");
     }
 }
 
 impl ZoneManager {
     /// Has a NOTIFY sent to each of the zone's secondaries, and does not wait for them.
-    pub fn queue_notify(&self, caller: &Caller, apex: &Name) -> Result<(), ZoneError> {
+    pub fn queue_notify(&self, caller: &Caller, apex: &ZoneName) -> Result<(), ZoneError> {
         let (_locked, zone) = self.lock_for(caller, apex)?;
         self.edit_registry(|registry| registry.notifies.announce(apex, &zone.settings, false));
         Ok(())
     }
 
     /// Has a secondary take the whole zone from a primary, and does not wait for that.
-    pub fn queue_transfer(&self, caller: &Caller, apex: &Name) -> Result<(), ZoneError> {
+    pub fn queue_transfer(&self, caller: &Caller, apex: &ZoneName) -> Result<(), ZoneError> {
         let _locked = self.lock_for(caller, apex)?;
         caller.ensure_manager()?;
         let is_begun =
@@ -85,7 +85,7 @@ impl ZoneManager {
     fn lock_with_name(
         &self,
         caller: &Caller,
-        apex: &Name,
+        apex: &ZoneName,
     ) -> Result<(MutexGuard<'_, ()>, LockedZone<'_>, HostedZone), ZoneError> {
         loop {
             let (locked, _) = self.lock_for(caller, apex)?;
@@ -103,7 +103,7 @@ impl ZoneManager {
     fn lock_for(
         &self,
         caller: &Caller,
-        apex: &Name,
+        apex: &ZoneName,
     ) -> Result<(LockedZone<'_>, HostedZone), ZoneError> {
         let lock = match self.zone_locks.try_lock(apex) {
             Some(lock) => lock,

@@ -1,6 +1,7 @@
 //! A PATCH: one changeset on the path of an UPDATE, with its comments and disabled records.
 
 use config::{UpdateRule, ZoneSettings};
+use wire::ZoneName;
 use wire::{Name, Rtype};
 
 use super::edit::{EditedSets, SetEdit};
@@ -16,7 +17,7 @@ impl ZoneManager {
     pub fn patch_zone(
         &self,
         caller: &Caller,
-        apex: &Name,
+        apex: &ZoneName,
         edits: Vec<SetEdit>,
     ) -> Result<Changed, ZoneError> {
         let (locked, zone) = self.lock_for(caller, apex)?;

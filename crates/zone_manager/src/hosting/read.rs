@@ -4,8 +4,10 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use config::{CatalogRole, Token, ZoneSettings};
+use dnssec::KEY_TYPES;
 use rayon::prelude::*;
 use snapshot::ZoneVersion;
+use wire::ZoneName;
 use wire::{Name, NameBuf, Rtype, Serial, rdata};
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 use zone::{Node, ZoneRead};
@@ -23,11 +25,9 @@ use crate::zone_config::ZoneConfig;
 /// Some milliseconds of work, and a megabyte.
 const ZONES_PER_PART: usize = 4096;
 
-pub(super) const KEY_TYPES: [Rtype; 3] = [Rtype::DNSKEY, Rtype::CDS, Rtype::CDNSKEY];
-
 /// A zone as last committed.
 pub struct HostedZone {
-    pub apex: NameBuf,
+    pub apex: ZoneName,
     pub settings: Arc<ZoneSettings>,
     pub(super) stored: StoredZone,
     resolves_aliases: bool,
@@ -58,15 +58,15 @@ pub struct ZoneContent {
 }
 
 impl ZoneManager {
-    pub fn hosted_zone(&self, token: &Token, apex: &Name) -> Result<HostedZone, ZoneError> {
+    pub fn hosted_zone(&self, token: &Token, apex: &ZoneName) -> Result<HostedZone, ZoneError> {
         // Read first, so that an ETag is never newer than the content that it comes with.
         let sequence = self.store.last_sequence(apex, &Cause::automatic()).unwrap_or(0);
-        let zone = self.as_hosted(token, NameBuf::from(&*apex.to_lowercase()), self.stored(apex)?);
+        let zone = self.as_hosted(token, apex.beside(&*apex.to_lowercase()), self.stored(apex)?);
         zone.map(|zone| HostedZone { sequence, ..zone }).ok_or(ZoneError::Unknown)
     }
 
     /// The same for what is not a record, and so is outside any `names` and `types`.
-    pub fn hosted_settings(&self, token: &Token, apex: &Name) -> Result<HostedZone, ZoneError> {
+    pub fn hosted_settings(&self, token: &Token, apex: &ZoneName) -> Result<HostedZone, ZoneError> {
         let zone = Some(self.hosted_zone(token, apex)?).filter(|_| token.sees_all_records());
         zone.ok_or(ZoneError::forbidden(
             "the token may read only the sets in its `names` and `types`",
@@ -84,7 +84,7 @@ impl ZoneManager {
         &self,
         token: &Token,
         describe: impl Fn(&HostedZone) -> Option<T> + Sync,
-    ) -> Vec<(NameBuf, T)> {
+    ) -> Vec<(ZoneName, T)> {
         let line = |(apex, stored)| {
             let zone = self.as_hosted(token, apex, stored)?;
             let description = describe(&zone)?;
@@ -92,7 +92,7 @@ impl ZoneManager {
         };
         let (mut lines, mut entries) = (
             Vec::from_iter(self.unstored_zones().into_iter().filter_map(line)),
-            self.store.entries(),
+            self.zone_entries(),
         );
         let mut next_part = || Vec::from_iter(entries.by_ref().take(ZONES_PER_PART));
         let mut part = next_part();
@@ -105,7 +105,7 @@ impl ZoneManager {
     }
 
     /// The store knows nothing of a zone of the config that has never loaded.
-    fn unstored_zones(&self) -> Vec<(NameBuf, StoredZone)> {
+    fn unstored_zones(&self) -> Vec<(ZoneName, StoredZone)> {
         let configured =
             self.zones_where(ZoneConfig::is_configured).into_iter().map(|(apex, _)| apex);
         let unstored =
@@ -113,9 +113,9 @@ impl ZoneManager {
         unstored.map(|apex| (apex, StoredZone::default())).collect()
     }
 
-    fn as_hosted(&self, token: &Token, apex: NameBuf, stored: StoredZone) -> Option<HostedZone> {
+    fn as_hosted(&self, token: &Token, apex: ZoneName, stored: StoredZone) -> Option<HostedZone> {
         let account = stored.metadata.listed_in.api().map_or("", |it| &it.account);
-        if !token.covers_zone(&apex, account) {
+        if !token.covers_zone(&apex, account) || apex.view().is_some() {
             return None;
         }
         let registry = self.registry.read();

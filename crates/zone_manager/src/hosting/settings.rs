@@ -2,7 +2,7 @@
 
 use config::{CatalogRole, Token};
 use dnssec::Presence;
-use wire::Name;
+use wire::ZoneName;
 
 use super::{Caller, HostedZone};
 use crate::alias::find_aliases;
@@ -27,7 +27,7 @@ impl ZoneManager {
     pub fn configure_zone<T>(
         &self,
         caller: &Caller,
-        apex: &Name,
+        apex: &ZoneName,
         edit: impl FnOnce(&mut ApiZone, &HostedZone) -> Result<T, ZoneError>,
     ) -> Result<T, ZoneError> {
         let (naming, mut locked, zone) = self.lock_with_name(caller, apex)?;
@@ -99,7 +99,7 @@ impl ZoneManager {
     pub(super) fn check_settings(
         &self,
         token: &Token,
-        apex: &Name,
+        apex: &ZoneName,
         old: &ApiZone,
         new: &ApiZone,
     ) -> Result<(), ZoneError> {
@@ -139,7 +139,7 @@ impl ZoneManager {
         }
         if let Some(catalog) = new.catalog.as_ref().filter(|_| concerns_catalog) {
             let is_producer = self
-                .zone_config(catalog)
+                .zone_config(&ZoneName::plain(&**catalog))
                 .is_some_and(|it| it.catalog(CatalogRole::Producer).is_some());
             if !is_producer || new.kind.is_catalog() {
                 let what = format!("`{catalog}` is no catalog that could list the zone");

@@ -1,7 +1,8 @@
 //! TSIG keys through the API. A token with an account has keys of its own, and sees no others.
 
 use config::Token;
-use wire::{Name, NameBuf};
+use wire::Name;
+use wire::ZoneName;
 
 use super::Caller;
 use crate::api_metadata::Metadata;
@@ -134,7 +135,7 @@ impl ZoneManager {
     }
 
     /// Also a zone whose kind gives the key nothing to do for now.
-    fn first_user_of(&self, name: &Name) -> Option<NameBuf> {
+    fn first_user_of(&self, name: &Name) -> Option<ZoneName> {
         let uses = |zone: &ApiZone| {
             Metadata::read(&zone.metadata).is_ok_and(|it| it.keys().any(|key| **key == *name))
         };

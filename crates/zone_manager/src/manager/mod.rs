@@ -1,8 +1,10 @@
 //! What all work on zones shares: the config, the clocks, the registry and the store.
 
 pub(crate) mod publish;
+pub(crate) mod views;
 pub(crate) mod zones;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
@@ -12,6 +14,7 @@ use diagnostic::Diagnostic;
 use dnssec::Time;
 use parking_lot::{Mutex, RwLock};
 use store::Store;
+use wire::ZoneName;
 use wire::{Name, NameBuf, tsig};
 
 use crate::api_zone::ApiZone;
@@ -20,6 +23,7 @@ use crate::environment::Environment;
 use crate::error::ZoneError;
 use crate::lock::ZoneLocks;
 use crate::manager::publish::Publisher;
+use crate::plan_report::ChangePlan;
 use crate::proposal::Proposal;
 use crate::registry::{Registry, SourceProblem};
 use crate::tsig_store::ApiKey;
@@ -40,8 +44,8 @@ pub struct ZoneManager {
     pub(crate) file_locks: ZoneLocks,
     pub(crate) zone_locks: ZoneLocks,
     /// Read while a `verify-command` runs.
-    pub(crate) running_commands: RwLock<()>,
-    pub(crate) are_commands_interrupted: AtomicBool,
+    pub(crate) running_commands: Arc<RwLock<()>>,
+    pub(crate) are_commands_interrupted: Arc<AtomicBool>,
     pub(crate) publisher: Publisher,
     pub(crate) registry: RwLock<Registry>,
     pub(crate) store: Store,
@@ -56,9 +60,55 @@ pub struct ZoneManager {
     pub(crate) api_configs: Mutex<ApiConfigs>,
     /// Those that the API has made. They change under `naming`.
     pub(crate) tsig_keys: ArcSwap<imbl::HashMap<NameBuf, ApiKey>>,
+    /// The latest last.
+    pub(crate) plans: Mutex<VecDeque<Arc<ChangePlan>>>,
+    /// Whether this is a copy that works out a plan, and so must leave no trace.
+    pub(crate) is_rehearsal: bool,
 }
 
 impl ZoneManager {
+    pub(crate) fn new(
+        config: Arc<Config>,
+        store: Store,
+        environment: Environment,
+        registry: Registry,
+    ) -> Self {
+        Self {
+            environment,
+            config: ArcSwap::new(config),
+            scanning: Mutex::default(),
+            naming: Mutex::default(),
+            file_locks: ZoneLocks::default(),
+            zone_locks: ZoneLocks::default(),
+            running_commands: Arc::default(),
+            are_commands_interrupted: Arc::default(),
+            publisher: Publisher::default(),
+            registry: RwLock::new(registry),
+            store,
+            wakeup: tokio::sync::Notify::new(),
+            warnings: Mutex::default(),
+            notices: Mutex::default(),
+            clock_watch: Mutex::default(),
+            api_configs: Mutex::default(),
+            tsig_keys: ArcSwap::default(),
+            plans: Mutex::default(),
+            is_rehearsal: false,
+        }
+    }
+
+    /// The zones follow at the next scan.
+    pub(crate) fn replace_config(&self, config: Arc<Config>) {
+        self.edit_registry(|registry| {
+            registry.config_problem = None;
+            registry.refreshes.queue.set_max_attempts(config.server.max_transfers_in)
+        });
+        log_warnings(&config);
+        let old = self.config.swap(config.clone());
+        if old.alias != config.alias {
+            self.edit_registry(|registry| registry.aliases.make_all_due());
+        }
+    }
+
     pub fn config(&self) -> Arc<Config> {
         self.config.load_full()
     }
@@ -81,7 +131,7 @@ impl ZoneManager {
     fn is_within_rate(&self, lines: &Mutex<(u32, u32)>) -> bool {
         let (mut lines, now) = (lines.lock(), self.steady_time());
         *lines = (now, if lines.0 == now { lines.1.saturating_add(1) } else { 1 });
-        lines.1 <= MAX_WARNINGS_A_SECOND
+        lines.1 <= MAX_WARNINGS_A_SECOND && !self.is_rehearsal
     }
 
     pub fn unix_time(&self) -> u64 {
@@ -160,16 +210,20 @@ impl ZoneManager {
         result
     }
 
-    pub(crate) fn mark_stale(&self, apex: &Name, reason: String) {
+    pub(crate) fn mark_stale(&self, apex: &ZoneName, reason: String) {
         let problem = Some(Arc::new(SourceProblem::Stale(reason)));
         self.registry.write().update(apex, |zone| zone.problem = problem);
     }
 
-    pub(crate) fn take_held(&self, apex: &Name) -> Option<Proposal> {
+    pub(crate) fn take_held(&self, apex: &ZoneName) -> Option<Proposal> {
         let is_held = |problem: &mut std::sync::Arc<_>| matches!(**problem, SourceProblem::Held(_));
         let problem =
             self.registry.write().update(apex, |zone| zone.problem.take_if(is_held))??;
         let SourceProblem::Held(held) = &*problem else { return None };
         held.proposal.lock().take()
     }
+}
+
+pub(crate) fn log_warnings(config: &Config) {
+    config.warnings().for_each(|warning| tracing::warn!("{}", warning.one_line()));
 }

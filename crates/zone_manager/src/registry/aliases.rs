@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use tokio::sync::oneshot;
+use wire::ZoneName;
 use wire::{Name, NameBuf};
 
 use crate::alias::AddressSet;
@@ -22,7 +23,7 @@ const MAX_RESOLUTIONS: [usize; 3] = [64, 64, 16];
 #[derive(Default)]
 pub(crate) struct Aliases {
     targets: HashMap<NameBuf, Target>,
-    of_zones: HashMap<NameBuf, Vec<NameBuf>>,
+    of_zones: HashMap<ZoneName, Vec<NameBuf>>,
     queues: [Queue; 3],
     queued: u64,
 }
@@ -36,7 +37,7 @@ struct Queue {
 
 #[derive(Default)]
 pub(crate) struct Target {
-    pub(crate) zones: HashSet<NameBuf>,
+    pub(crate) zones: HashSet<ZoneName>,
     /// The last answer for A and for AAAA, if there has been one.
     pub(crate) sets: [Option<AddressSet>; 2],
     /// Why the last resolution failed.
@@ -60,6 +61,19 @@ impl Target {
 }
 
 impl Aliases {
+    /// What is known of the targets, with nothing to ask.
+    pub(crate) fn copy(&self) -> Self {
+        let copy = |it: &Target| Target {
+            sets: it.sets.clone(),
+            failure: it.failure.clone(),
+            ..Target::default()
+        };
+        Self {
+            targets: self.targets.iter().map(|(name, it)| (name.clone(), copy(it))).collect(),
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn target(&self, name: &Name) -> Option<&Target> {
         self.targets.get(name)
     }
@@ -73,11 +87,11 @@ impl Aliases {
         self.targets.get_mut(name).expect("it was just added")
     }
 
-    pub(crate) fn has_zone(&self, apex: &Name) -> bool {
+    pub(crate) fn has_zone(&self, apex: &ZoneName) -> bool {
         self.of_zones.contains_key(apex)
     }
 
-    pub(crate) fn set_targets(&mut self, apex: &Name, targets: Vec<NameBuf>) {
+    pub(crate) fn set_targets(&mut self, apex: &ZoneName, targets: Vec<NameBuf>) {
         for old in self.of_zones.remove(apex).unwrap_or_default() {
             self.targets.get_mut(&old).map(|target| target.zones.remove(apex));
         }
@@ -152,7 +166,7 @@ mod tests {
             (Aliases::default(), |text: &str| text.parse::<NameBuf>().unwrap());
         let mut targets = Vec::from_iter((0..1000).map(|at| name(&format!("dead{at}."))));
         targets.push(name("live."));
-        aliases.set_targets(Name::ROOT, targets);
+        aliases.set_targets(&ZoneName::plain(Name::ROOT), targets);
         while let Some(target) = aliases.start(0) {
             let is_live = target == name("live.");
             aliases.finish(&target, if is_live { 2 } else { 1 }, |it| match is_live {
@@ -160,7 +174,7 @@ mod tests {
                 false => it.failure = Some("no answer".into()),
             });
         }
-        aliases.set_targets(&name("other."), vec![name("new.")]);
+        aliases.set_targets(&ZoneName::plain(name("other.")), vec![name("new.")]);
         let started = Vec::from_iter(std::iter::from_fn(|| aliases.start(2)));
         assert!(started.contains(&name("live.")) && started.contains(&name("new.")));
         assert_eq!((started.len(), aliases.next_due()), (18, None));

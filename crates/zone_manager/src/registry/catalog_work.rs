@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashMap};
 
 use config::CatalogRole;
-use wire::{Name, NameBuf};
+use wire::ZoneName;
 
 use crate::registry::Registry;
 use crate::registry::event::Event;
@@ -17,7 +17,7 @@ pub(crate) struct CatalogWork {
     /// Why the catalog and its members differ.
     pub(crate) failure: Option<String>,
     /// The zones that a consumed catalog lists and someone else has, with their labels.
-    pub(crate) skipped: HashMap<NameBuf, Vec<u8>>,
+    pub(crate) skipped: HashMap<ZoneName, Vec<u8>>,
 }
 
 /// Which members may be affected.
@@ -28,18 +28,23 @@ pub(crate) enum CatalogChanges {
     /// producer: the zones that have come, gone or changed.
     Some {
         labels: BTreeSet<Vec<u8>>,
-        zones: Vec<NameBuf>,
+        zones: Vec<ZoneName>,
     },
 }
 
 impl Registry {
-    pub(crate) fn add_catalog_work_soon(&mut self, apex: &Name, changes: CatalogChanges, now: u32) {
+    pub(crate) fn add_catalog_work_soon(
+        &mut self,
+        apex: &ZoneName,
+        changes: CatalogChanges,
+        now: u32,
+    ) {
         self.add_catalog_work(apex, changes, now + DELAY_SECONDS);
     }
 
     /// Does nothing unless the zone is a catalog.
-    pub(crate) fn add_catalog_work(&mut self, apex: &Name, changes: CatalogChanges, due: u32) {
-        if !self.catalogs.iter().any(|catalog| **catalog == *apex) {
+    pub(crate) fn add_catalog_work(&mut self, apex: &ZoneName, changes: CatalogChanges, due: u32) {
+        if !self.catalogs.iter().any(|catalog| catalog == apex) {
             return;
         }
         self.update(apex, |zone| {
@@ -59,9 +64,8 @@ impl Registry {
     }
 
     /// For a zone that has come, gone, got other settings or its first content.
-    pub(crate) fn tell_producers(&mut self, zone: &Name, now: u32) {
-        for apex in self.catalogs_with(CatalogRole::Producer).iter().filter(|apex| ***apex != *zone)
-        {
+    pub(crate) fn tell_producers(&mut self, zone: &ZoneName, now: u32) {
+        for apex in self.catalogs_with(CatalogRole::Producer).iter().filter(|apex| *apex != zone) {
             let changes =
                 CatalogChanges::Some { labels: BTreeSet::new(), zones: vec![zone.into()] };
             self.add_catalog_work_soon(apex, changes, now);
@@ -69,7 +73,7 @@ impl Registry {
     }
 
     /// For zones that have gone, whose names a catalog may now take.
-    pub(crate) fn tell_consumers(&mut self, gone: &[NameBuf], now: u32) {
+    pub(crate) fn tell_consumers(&mut self, gone: &[ZoneName], now: u32) {
         for apex in self.catalogs_with(CatalogRole::Consumer) {
             let freed = |work: &mut CatalogWork| {
                 BTreeSet::from_iter(gone.iter().filter_map(|zone| work.skipped.remove(zone)))
@@ -85,9 +89,9 @@ impl Registry {
         }
     }
 
-    pub(crate) fn catalogs_with(&self, role: CatalogRole) -> Vec<NameBuf> {
+    pub(crate) fn catalogs_with(&self, role: CatalogRole) -> Vec<ZoneName> {
         let has_role =
-            |apex: &&NameBuf| self.get(apex).is_some_and(|it| it.config.catalog(role).is_some());
+            |apex: &&ZoneName| self.get(apex).is_some_and(|it| it.config.catalog(role).is_some());
         self.catalogs.iter().filter(has_role).cloned().collect()
     }
 }

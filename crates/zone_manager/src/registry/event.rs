@@ -1,7 +1,7 @@
 //! What a timer can be set for.
 
 use transfer::refresh_queue::Trigger;
-use wire::NameBuf;
+use wire::ZoneName;
 
 use crate::registry::Registry;
 
@@ -28,6 +28,10 @@ pub(crate) enum Event {
     Load,
     /// The addresses of an ALIAS may have changed.
     Alias,
+    /// Derived sets, or the views that change the zone, may be out of date.
+    Derive,
+    /// The zone's children are to be asked for their CDS.
+    ScanCds,
     // The rest are the server's.
     Checkpoint,
     Merge,
@@ -38,7 +42,7 @@ pub(crate) enum Event {
 
 impl Event {
     pub(crate) const TIMERS: usize = Self::OF_ZONES.len();
-    pub(crate) const OF_ZONES: [Self; 12] = [
+    pub(crate) const OF_ZONES: [Self; 14] = [
         Self::Refresh,
         Self::Expire,
         Self::Notify,
@@ -51,6 +55,8 @@ impl Event {
         Self::Catalog,
         Self::Load,
         Self::Alias,
+        Self::Derive,
+        Self::ScanCds,
     ];
 
     /// Its place among its owner's timers.
@@ -66,7 +72,7 @@ impl Event {
 
 impl Registry {
     /// Gives the zones that have expired.
-    pub(crate) fn fire_timers(&mut self, now: u32) -> Vec<NameBuf> {
+    pub(crate) fn fire_timers(&mut self, now: u32) -> Vec<ZoneName> {
         let mut expired = Vec::new();
         for _ in 0..TIMERS_AT_ONCE {
             let Some((event, zone)) = self.pop_due(now) else { break };
@@ -83,6 +89,7 @@ impl Registry {
                     self.set_timer(&apex, event, due);
                 }
                 (Event::Probe, Some(apex)) => self.queue_probe(apex),
+                (Event::ScanCds, Some(apex)) => self.followers.scans.push(apex),
                 (_, zone) => self.queue_job(event, zone, now),
             }
         }

@@ -1,7 +1,7 @@
 //! The jobs that wait for a thread.
 
 use transfer::FairQueue;
-use wire::NameBuf;
+use wire::ZoneName;
 
 use crate::registry::Registry;
 use crate::registry::dependencies::Dependencies;
@@ -13,7 +13,7 @@ pub(crate) const JOBS_OF_A_KIND: usize = 8;
 /// The event, and what its zones may wait for.
 pub(crate) type JobKind = (Event, Option<Dependencies>);
 
-pub(crate) struct JobQueue(pub(crate) FairQueue<JobKind, Option<NameBuf>>);
+pub(crate) struct JobQueue(pub(crate) FairQueue<JobKind, Option<ZoneName>>);
 
 impl Default for JobQueue {
     fn default() -> Self {
@@ -28,7 +28,7 @@ impl JobQueue {
 }
 
 impl Registry {
-    pub(crate) fn queue_job(&mut self, event: Event, zone: Option<NameBuf>, now: u32) {
+    pub(crate) fn queue_job(&mut self, event: Event, zone: Option<ZoneName>, now: u32) {
         let mut dependencies = None;
         if let Some(apex) = &zone {
             if self.update(apex, |zone| std::mem::replace(&mut zone.has_job, true)) == Some(true) {

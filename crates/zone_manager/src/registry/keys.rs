@@ -1,14 +1,15 @@
 //! How a zone's keys stand, and what its watched servers and its parent have shown.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use config::ZoneSettings;
 use dnssec::{Dnskey, Role, State, Survey, Time};
 use kasp::{Outlook, ParentView};
 use transfer::FairQueue;
-use wire::{Name, NameBuf, Serial};
+use wire::Serial;
+use wire::ZoneName;
 
 use crate::registry::event::Event;
 use crate::registry::{Activity, Registry};
@@ -17,6 +18,9 @@ use crate::registry::{Activity, Registry};
 const PROBES: (usize, usize) = (128, 32);
 /// What no step waits for is asked about up to so many times more seldom.
 const IDLE_FACTOR: u32 = 60;
+
+/// Stands for this server among those of a parent.
+pub(crate) const LOCAL_PARENT: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::UNSPECIFIED), 0);
 
 pub const KEY_ROLES: [Role; 3] = [Role::Csk, Role::Ksk, Role::Zsk];
 pub const KEY_STATES: [State; 3] = [State::Published, State::Active, State::Retired];
@@ -74,7 +78,7 @@ pub(crate) struct Divergence {
 }
 
 pub(crate) struct Probes {
-    pub(crate) queue: FairQueue<SocketAddr, NameBuf>,
+    pub(crate) queue: FairQueue<SocketAddr, ZoneName>,
     /// The servers that have let a question time out, and the steady time of that.
     pub(crate) silent: HashMap<SocketAddr, u32>,
 }
@@ -126,7 +130,15 @@ impl Activity {
 }
 
 impl Registry {
-    pub(crate) fn queue_probe(&mut self, apex: NameBuf) {
+    /// Whether a zone with a policy and no `parent` lies below a zone with `child-ds`.
+    pub(crate) fn may_have_local_parent(&self, apex: &ZoneName) -> bool {
+        let table = self.get(apex).and_then(|zone| zone.config.settings.dnssec.as_ref());
+        table.is_some_and(|it| it.parent.is_empty() && it.rules.policy.is_some())
+            && !self.followers.is_empty()
+            && !self.ds_keepers(apex).is_empty()
+    }
+
+    pub(crate) fn queue_probe(&mut self, apex: ZoneName) {
         let first = self.get(&apex).and_then(|zone| {
             let settings = &zone.config.settings;
             settings
@@ -135,7 +147,8 @@ impl Registry {
                 .or(settings.dnssec.as_ref()?.parent.first())
                 .map(|it| it.address)
         });
-        let Some(first) = first else { return };
+        let of_local_parent = || self.may_have_local_parent(&apex).then_some(LOCAL_PARENT);
+        let Some(first) = first.or_else(of_local_parent) else { return };
         let begin = |zone: &mut Activity| {
             Some(std::mem::replace(&mut zone.signing.as_mut()?.watch.is_probing, true))
         };
@@ -145,7 +158,7 @@ impl Registry {
     }
 
     /// Has the zone's servers asked once that can tell us something. `steady` is the steady time.
-    pub(crate) fn schedule_probe(&mut self, apex: &Name, now: Time, steady: u32) {
+    pub(crate) fn schedule_probe(&mut self, apex: &ZoneName, now: Time, steady: u32) {
         let pause = self.get(apex).and_then(|zone| {
             let (settings, state) = (&zone.config.settings, zone.activity()?.signing.as_ref()?);
             let (table, watch) = (settings.dnssec.as_ref()?, &state.watch);
@@ -163,7 +176,8 @@ impl Registry {
                 None if age > interval => idle(age),
                 _ => age.clamp(1, interval),
             });
-            let for_parent = (!table.parent.is_empty()).then(|| match outlook.requested_at {
+            let has_parent = !table.parent.is_empty() || self.may_have_local_parent(apex);
+            let for_parent = has_parent.then(|| match outlook.requested_at {
                 _ if !watch.has_asked_parent => 0,
                 Some(since) if !outlook.needs_parent => idle(age(since)),
                 _ => interval,

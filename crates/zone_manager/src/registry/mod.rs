@@ -8,6 +8,7 @@ pub(crate) mod jobs;
 pub(crate) mod keys;
 pub(crate) mod notifies;
 pub(crate) mod refreshes;
+pub(crate) mod related;
 pub(crate) mod signing;
 
 use std::collections::{BTreeSet, HashMap, HashSet};
@@ -18,6 +19,7 @@ use std::sync::Arc;
 use config::CatalogRole;
 use foldhash::quality::RandomState;
 use hashbrown::HashTable;
+use wire::ZoneName;
 use wire::{Name, NameBuf};
 
 use crate::proposal::HeldVersion;
@@ -28,6 +30,7 @@ use crate::registry::jobs::JobQueue;
 use crate::registry::keys::Probes;
 use crate::registry::notifies::Notifies;
 use crate::registry::refreshes::{RefreshFailure, Refreshes, Resync};
+use crate::registry::related::{Followers, Related};
 use crate::registry::signing::{SignatureExpiry, SigningState};
 use crate::zone_config::ZoneConfig;
 
@@ -35,27 +38,27 @@ use crate::zone_config::ZoneConfig;
 pub(crate) const MANY_NAMES: usize = 10_000;
 
 /// An index into [`Registry::zones`].
-type ZoneId = u32;
+type ZoneIndex = u32;
 /// The zones that read a file, with the path by which each does, by the file's inode number.
-pub(crate) type SharedFiles = HashMap<u64, Vec<(NameBuf, PathBuf)>>;
+pub(crate) type SharedFiles = HashMap<u64, Vec<(ZoneName, PathBuf)>>;
 
 /// Owns the timers that are no zone's.
-const SERVER: ZoneId = ZoneId::MAX;
+const SERVER: ZoneIndex = ZoneIndex::MAX;
 const NEVER: u32 = u32::MAX;
 
 pub(crate) struct Registry {
     pub(crate) zones: Vec<Option<ZoneEntry>>,
-    vacant: Vec<ZoneId>,
-    by_name: HashTable<ZoneId>,
+    vacant: Vec<ZoneIndex>,
+    by_name: HashTable<ZoneIndex>,
     hasher: RandomState,
     /// Each name that has had a zone below it, once [`Self::zones_below`] has been called.
     ancestors: Option<HashSet<NameBuf>>,
     added_since_compaction: usize,
     /// Every timer that is set, by its steady time.
-    heap: BTreeSet<(u32, ZoneId, Event)>,
+    heap: BTreeSet<(u32, ZoneIndex, Event)>,
     server_timers: Timers,
     /// The zones that consume or produce a catalog.
-    pub(crate) catalogs: Vec<NameBuf>,
+    pub(crate) catalogs: Vec<ZoneName>,
     /// What the last scan could not load, nor blame on a zone.
     pub(crate) source_problems: Vec<String>,
     /// Why the config was refused when it was last read.
@@ -63,24 +66,25 @@ pub(crate) struct Registry {
     /// Why the state folder could not be taken back after an upgrade that failed.
     pub(crate) store_failure: Option<String>,
     /// Until the start: the zones that need a timer for what is stored, whatever their settings.
-    pub(crate) stored_with_timers: Vec<NameBuf>,
+    pub(crate) stored_with_timers: Vec<ZoneName>,
     /// Rises whenever a zone may have got another file.
     pub(crate) generation: u64,
     /// The files that several zones name, and the generation for which that was worked out.
     pub(crate) shared_files: Option<(u64, Arc<SharedFiles>)>,
     /// Removed zones whose updates exist nowhere else.
-    pub(crate) removed_with_updates: HashSet<NameBuf>,
+    pub(crate) removed_with_updates: HashSet<ZoneName>,
     pub(crate) refreshes: Refreshes,
     pub(crate) notifies: Notifies,
     pub(crate) jobs: JobQueue,
     pub(crate) probes: Probes,
     pub(crate) aliases: Aliases,
+    pub(crate) followers: Followers,
     pub(crate) jitter: fastrand::Rng,
 }
 
 #[derive(Clone)]
 pub(crate) struct ZoneEntry {
-    pub(crate) apex: NameBuf,
+    pub(crate) apex: ZoneName,
     pub(crate) config: Arc<ZoneConfig>,
     /// Absent for a resting primary, whose state follows from the store alone.
     activity: Option<Box<Activity>>,
@@ -113,6 +117,7 @@ pub(crate) struct Activity {
     pub(crate) signing: Option<Box<SigningState>>,
     pub(crate) signatures: Option<Box<SignatureExpiry>>,
     pub(crate) catalog: Option<Box<CatalogWork>>,
+    pub(crate) related: Option<Box<Related>>,
 }
 
 /// Why a zone does not serve what its source has.
@@ -157,7 +162,25 @@ impl Registry {
             jobs: JobQueue::default(),
             probes: Probes::default(),
             aliases: Aliases::default(),
+            followers: Followers::default(),
             jitter: fastrand::Rng::with_seed(seed),
+        }
+    }
+
+    /// The same zones and problems, with no timer and nothing under way.
+    pub(crate) fn copy(&self) -> Self {
+        Self {
+            zones: self.zones.clone(),
+            vacant: self.vacant.clone(),
+            by_name: self.by_name.clone(),
+            hasher: self.hasher.clone(),
+            catalogs: self.catalogs.clone(),
+            source_problems: self.source_problems.clone(),
+            generation: self.generation,
+            removed_with_updates: self.removed_with_updates.clone(),
+            aliases: self.aliases.copy(),
+            followers: self.followers.clone(),
+            ..Self::new(1, 0)
         }
     }
 
@@ -165,7 +188,7 @@ impl Registry {
         self.by_name.len()
     }
 
-    pub(crate) fn get(&self, apex: &Name) -> Option<&ZoneEntry> {
+    pub(crate) fn get(&self, apex: &ZoneName) -> Option<&ZoneEntry> {
         self.zones[self.find(apex)? as usize].as_ref()
     }
 
@@ -186,21 +209,22 @@ impl Registry {
     /// Changes a zone's activity, which takes memory only while it differs from the default.
     pub(crate) fn update<T>(
         &mut self,
-        apex: &Name,
+        apex: &ZoneName,
         change: impl FnOnce(&mut Activity) -> T,
     ) -> Option<T> {
         self.update_by_id(self.find(apex)?, change)
     }
 
     /// Adds a zone, or gives it other settings. Queries see that once it is published.
-    pub(crate) fn insert(&mut self, apex: &Name, config: &Arc<ZoneConfig>) -> Registration {
+    pub(crate) fn insert(&mut self, apex: &ZoneName, config: &Arc<ZoneConfig>) -> Registration {
         let is_catalog =
             config.settings.catalog.as_ref().is_some_and(|c| c.role != CatalogRole::Member);
-        self.catalogs.retain(|other| **other != *apex);
+        self.catalogs.retain(|other| other != apex);
         self.generation += 1;
         self.catalogs.extend(is_catalog.then(|| apex.to_owned()));
         let Some(zone) = self.find(apex).and_then(|id| self.zones[id as usize].as_mut()) else {
             self.removed_with_updates.remove(apex);
+            self.followers.replace(apex, None, Some(&config.settings));
             self.push(ZoneEntry { apex: apex.into(), config: config.clone(), activity: None });
             return Registration::New;
         };
@@ -208,6 +232,7 @@ impl Registry {
         if (&old.kind, &old.settings) == (&config.kind, &config.settings) {
             return Registration::Same;
         }
+        self.followers.replace(apex, Some(&old.settings), Some(&config.settings));
         let has_new_role = old.settings.is_secondary() != config.settings.is_secondary();
         let has_new_primaries = old.settings.primaries != config.settings.primaries;
         let has_new_command = (&old.settings.verify_command, old.settings.verify_timeout)
@@ -235,7 +260,7 @@ impl Registry {
         Registration::Reconfigured
     }
 
-    pub(crate) fn remove(&mut self, apex: &Name) -> Option<ZoneEntry> {
+    pub(crate) fn remove(&mut self, apex: &ZoneName) -> Option<ZoneEntry> {
         let id = self.find(apex)?;
         self.stop_refreshing(apex);
         Event::OF_ZONES.into_iter().for_each(|event| self.set_timer_by_id(id, event, NEVER));
@@ -245,10 +270,22 @@ impl Registry {
         self.aliases.set_targets(apex, Vec::new());
         self.vacant.push(id);
         self.generation += 1;
-        self.catalogs.retain(|other| **other != *apex);
+        self.catalogs.retain(|other| other != apex);
         // Retransmissions find nothing to send, and end.
         self.notifies.queue.resume(apex, NEVER);
-        self.zones[id as usize].take()
+        let zone = self.zones[id as usize].take()?;
+        self.followers.replace(apex, Some(&zone.config.settings), None);
+        self.followers.waiting.remove(apex);
+        Some(zone)
+    }
+
+    /// Leaves work for the catalogs and other zones that follow the zones that are `gone`.
+    pub(crate) fn tell_of_removal(&mut self, gone: &[ZoneName], now: u32) {
+        for apex in gone {
+            self.tell_producers(apex, now);
+            self.tell_followers(apex, now);
+        }
+        self.tell_consumers(gone, now);
     }
 
     /// Undoes a removal that could not be stored. The zone's timers are still to be set.
@@ -277,14 +314,14 @@ impl Registry {
         }
     }
 
-    pub(crate) fn set_timer(&mut self, apex: &Name, event: Event, due: Option<u32>) {
+    pub(crate) fn set_timer(&mut self, apex: &ZoneName, event: Event, due: Option<u32>) {
         if let Some(id) = self.find(apex) {
             self.set_timer_by_id(id, event, due.map_or(NEVER, |due| due.min(NEVER - 1)));
         }
     }
 
     /// Has `event` happen at `due` or sooner, so that no earlier reason for it is lost.
-    pub(crate) fn schedule(&mut self, apex: &Name, event: Event, due: u32) {
+    pub(crate) fn schedule(&mut self, apex: &ZoneName, event: Event, due: u32) {
         let earlier = self.get(apex).and_then(|zone| zone.activity()?.due(event));
         self.set_timer(apex, event, Some(due.min(earlier.unwrap_or(NEVER))));
     }
@@ -298,14 +335,14 @@ impl Registry {
     }
 
     /// Unsets a timer that is due, and gives its event and its zone.
-    pub(crate) fn pop_due(&mut self, now: u32) -> Option<(Event, Option<NameBuf>)> {
+    pub(crate) fn pop_due(&mut self, now: u32) -> Option<(Event, Option<ZoneName>)> {
         let &(_, id, event) = self.heap.first().filter(|(due, ..)| *due <= now)?;
         self.set_timer_by_id(id, event, NEVER);
         let zone = self.zones.get(id as usize).and_then(Option::as_ref);
         Some((event, zone.map(|zone| zone.apex.clone())))
     }
 
-    fn set_timer_by_id(&mut self, id: ZoneId, event: Event, due: u32) {
+    fn set_timer_by_id(&mut self, id: ZoneIndex, event: Event, due: u32) {
         let replace = |timers: &mut Timers| std::mem::replace(&mut timers.0[event.slot()], due);
         let old = match id {
             SERVER => Some(replace(&mut self.server_timers)),
@@ -319,7 +356,7 @@ impl Registry {
 
     fn update_by_id<T>(
         &mut self,
-        id: ZoneId,
+        id: ZoneIndex,
         change: impl FnOnce(&mut Activity) -> T,
     ) -> Option<T> {
         let activity = &mut self.zones[id as usize].as_mut()?.activity;
@@ -332,9 +369,9 @@ impl Registry {
         Some(result)
     }
 
-    fn find(&self, apex: &Name) -> Option<ZoneId> {
+    fn find(&self, apex: &ZoneName) -> Option<ZoneIndex> {
         let is_it =
-            |&id: &ZoneId| self.zones[id as usize].as_ref().is_some_and(|z| *z.apex == *apex);
+            |&id: &ZoneIndex| self.zones[id as usize].as_ref().is_some_and(|z| z.apex == *apex);
         self.by_name.find(self.hasher.hash_one(apex), is_it).copied()
     }
 
@@ -342,10 +379,10 @@ impl Registry {
         self.ancestors.iter_mut().for_each(|known| add_ancestors(known, &zone.apex));
         let id = self.vacant.pop().unwrap_or_else(|| {
             self.zones.push(None);
-            (self.zones.len() - 1) as ZoneId
+            (self.zones.len() - 1) as ZoneIndex
         });
         self.zones[id as usize] = Some(zone);
-        let hash = |&id: &ZoneId| hash_of(&self.hasher, &self.zones, id);
+        let hash = |&id: &ZoneIndex| hash_of(&self.hasher, &self.zones, id);
         self.by_name.insert_unique(hash(&id), id, hash);
         self.added_since_compaction += 1;
     }
@@ -355,18 +392,19 @@ impl Registry {
             || self.notifies.queue.can_start()
             || self.probes.queue.can_start()
             || self.jobs.can_start()
+            || !self.followers.scans.is_empty()
     }
 }
 
-fn add_ancestors(known: &mut HashSet<NameBuf>, apex: &Name) {
+fn add_ancestors(known: &mut HashSet<NameBuf>, apex: &ZoneName) {
     let mut parents = std::iter::successors(apex.parent(), |name| name.parent());
     while let Some(name) = parents.next().filter(|name| !known.contains(*name)) {
         known.insert(name.into());
     }
 }
 
-fn hash_of(hasher: &RandomState, zones: &[Option<ZoneEntry>], id: ZoneId) -> u64 {
-    zones[id as usize].as_ref().map_or(0, |zone| hasher.hash_one(&*zone.apex))
+fn hash_of(hasher: &RandomState, zones: &[Option<ZoneEntry>], id: ZoneIndex) -> u64 {
+    zones[id as usize].as_ref().map_or(0, |zone| hasher.hash_one(&zone.apex))
 }
 
 impl ZoneEntry {
@@ -391,6 +429,23 @@ impl Activity {
         }
     }
 
+    /// Takes what a rehearsal has learnt of the zone's version. The timers and tasks stay ours.
+    pub(crate) fn take_over(&mut self, rehearsed: Self) {
+        (self.problem, self.own_held) = (rehearsed.problem, rehearsed.own_held);
+        self.is_serial_unknown |= rehearsed.is_serial_unknown;
+        (self.signatures, self.open_base) = (None, None);
+        if let Some(theirs) = rehearsed.signing {
+            let ours = self.signing.get_or_insert_default();
+            (ours.online, ours.next_online, ours.tokens) =
+                (theirs.online, theirs.next_online, theirs.tokens);
+            ours.are_steps_logged = false;
+        }
+        if let Some(theirs) = rehearsed.related {
+            let is_scanning_cds = self.related.as_ref().is_some_and(|it| it.is_scanning_cds);
+            self.related = Some(Box::new(Related { is_scanning_cds, ..*theirs }));
+        }
+    }
+
     fn is_empty(&self) -> bool {
         matches!(self, Self {
             timers,
@@ -409,6 +464,7 @@ impl Activity {
             signing: None,
             signatures: None,
             catalog: None,
+            related: None,
         } if *timers == Timers::default())
     }
 }

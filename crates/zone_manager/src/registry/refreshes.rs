@@ -7,7 +7,7 @@ use std::sync::Arc;
 use config::ZoneSettings;
 use tokio::sync::oneshot;
 use transfer::refresh_queue::{Primaries, RefreshQueue, Trigger};
-use wire::{Name, NameBuf};
+use wire::ZoneName;
 
 use crate::registry::event::Event;
 use crate::registry::{Registry, SourceProblem};
@@ -17,7 +17,7 @@ pub(crate) type RefreshWaiter = oneshot::Sender<Option<Arc<str>>>;
 
 pub(crate) struct Refreshes {
     pub(crate) queue: RefreshQueue<Secondary>,
-    pub(crate) waiters: HashMap<NameBuf, Vec<RefreshWaiter>>,
+    pub(crate) waiters: HashMap<ZoneName, Vec<RefreshWaiter>>,
 }
 
 #[derive(Clone)]
@@ -43,7 +43,7 @@ pub(crate) enum Resync {
 
 impl Registry {
     /// Starts a round whatever the back-off, and tells whether the zone is a secondary.
-    pub(crate) fn begin_refresh(&mut self, apex: &Name, trigger: Trigger) -> bool {
+    pub(crate) fn begin_refresh(&mut self, apex: &ZoneName, trigger: Trigger) -> bool {
         let settings = self.get(apex).map(|zone| zone.config.settings.clone());
         let Some(settings) = settings.filter(|it| it.is_secondary()) else { return false };
         self.set_timer(apex, Event::Refresh, None);
@@ -52,7 +52,7 @@ impl Registry {
     }
 
     /// For a zone that is no secondary.
-    pub(crate) fn stop_refreshing(&mut self, apex: &Name) {
+    pub(crate) fn stop_refreshing(&mut self, apex: &ZoneName) {
         self.refreshes.queue.cancel(apex);
         self.refreshes.waiters.remove(apex);
         if self.get(apex).is_some_and(|zone| zone.activity().is_some()) {
@@ -65,7 +65,7 @@ impl Registry {
         }
     }
 
-    pub(crate) fn mark_stale_unless_held(&mut self, apex: &Name, reason: &str) {
+    pub(crate) fn mark_stale_unless_held(&mut self, apex: &ZoneName, reason: &str) {
         self.update(apex, |zone| {
             if zone.held().is_none() {
                 zone.problem = Some(Arc::new(SourceProblem::Stale(reason.into())));

@@ -178,7 +178,7 @@ fn serve(zone: &Zone, signer: Signer, now: Time) -> anyhow::Result<LocalServer> 
         Arc::make_mut(&mut served.policy).online_signer =
             Some(Arc::new(CompactDenialSigner(Some(signer.into()))));
     }
-    Ok(LocalServer::new(Arc::new([served].into_iter().collect()), true))
+    Ok(LocalServer::new([served].into_iter().collect(), true))
 }
 
 fn seconds_for(mut work: impl FnMut() -> anyhow::Result<()>) -> anyhow::Result<f64> {

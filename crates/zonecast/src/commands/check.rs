@@ -7,6 +7,7 @@ mod keys;
 mod programs;
 mod settings;
 mod verify;
+mod views;
 
 use std::collections::BTreeMap;
 use std::io::{self, Write};
@@ -20,7 +21,7 @@ use dnssec::Time;
 use load::{Content, Input, OriginFrom};
 use rustix::process::geteuid;
 use serde::Serialize;
-use wire::{NameBuf, Serial};
+use wire::{Serial, ZoneName};
 use zone::ZoneRead;
 
 use self::across_zones::ReadZones;
@@ -67,7 +68,7 @@ struct Checked {
 
 #[derive(Serialize)]
 struct CheckedZone {
-    zone: NameBuf,
+    zone: ZoneName,
     origin_from: OriginFrom,
     file: String,
     #[serde(flatten)]
@@ -146,11 +147,12 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     sources.read(&mut report, read, |input, found| {
         let ((facts, image), settings) = (found.value, sources.settings(input));
         unsigned += usize::from(!facts.signed && settings.is_none_or(|it| it.dnssec.is_none()));
+        let zone = sources.zone_name(input, found.apex);
         if let (Some(zones), Some(settings), Some(image)) = (&mut read_zones, settings, image) {
-            zones.add(&found.apex, input, settings, image);
+            zones.add(zone.clone(), input, settings, image);
         }
         let (file, origin_from) = (input.path.display().to_string(), found.origin_from);
-        checked.zones.push(CheckedZone { zone: found.apex, origin_from, file, facts });
+        checked.zones.push(CheckedZone { zone, origin_from, file, facts });
     });
     if let (Some(zones), Some(config), Some(check)) = (read_zones, &config, &settings_check) {
         zones.check(config, &sources, check, &mut report)?;

@@ -116,9 +116,10 @@ impl Args {
         let (mut zones, mut omitted) = (ZoneList::new(Budget::of_process()), Vec::new());
         let files = sources.read(report, read, |input, found| {
             let settings = sources.settings(input);
-            limits.extend(settings.and_then(|it| it.max_shrink).map(|it| (found.apex.clone(), it)));
+            let limit = settings.filter(|it| it.only_in.is_empty()).and_then(|it| it.max_shrink);
+            limits.extend(limit.map(|it| (found.apex.clone(), it)));
             match settings.and_then(|settings| self.reason_to_omit(settings)) {
-                Some(reason) => omitted.push((found.apex, reason)),
+                Some(reason) => omitted.push((sources.zone_name(input, found.apex), reason)),
                 None => zones.push(found.value),
             }
         });
@@ -138,6 +139,18 @@ impl Args {
 
     /// Why whoever serves the image would serve the zone wrong, and what to do.
     fn reason_to_omit(&self, settings: &ZoneSettings) -> Option<(&'static str, &'static str)> {
+        if !settings.only_in.is_empty() {
+            return Some((
+                "it exists only in a view, and an image has none",
+                "compile its file alone",
+            ));
+        }
+        if settings.has_derived_sets() {
+            return Some((
+                "the daemon adds records from other zones",
+                "save it with `zonecast ctl dump`, and compile that",
+            ));
+        }
         if settings.is_private() && !self.include_private {
             return Some((
                 "it is private, and an image has no access lists",

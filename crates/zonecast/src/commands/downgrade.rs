@@ -36,9 +36,9 @@ pub(crate) fn run(Args { state_dir, budget }: Args) -> anyhow::Result<()> {
     damage
         .iter()
         .for_each(|damage| spinner.suspend(|| terminal::note(format_args!("warning: {damage}"))));
-    if let Some(zone) = zone_manager::first_api_zone(&store) {
+    if let Some(zone) = zone_manager::first_newer_zone(&store) {
         bail!(
-            "the API has made the zone `{zone}`, which zonecast 0.1.0 cannot read; save each such zone with `ctl dump`, and then `delzone` and `purge` it"
+            "zonecast 0.1.0 cannot read the zone `{zone}`, which the API has made, or which has a view or derived sets; remove `views`, `reverse-from` and `child-ds`, or save the zone with `ctl dump`, remove it and `purge` it"
         );
     }
     let when = if store.downgrade(build())? { "now" } else { "already" };

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::fmt::Write;
 use std::fs::{self, File};
 
-use answer::{Client, Outcome, Responder, ServedZone, Settings, Snapshot, Transport};
+use answer::{Client, Outcome, Responder, ServedZone, ServedZones, Settings, Transport};
 use image::{Image, ZoneImage};
 use snapshot::ZoneVersion;
 use testkit::{Daemon, ResponseCode, Scratch, format_1, free_port};
@@ -41,7 +41,7 @@ fn the_image_holds_its_records() {
 fn the_image_gives_its_answers() {
     let mut text = String::new();
     for zone in zones_of_the_image() {
-        let served: Snapshot =
+        let served: ServedZones =
             [ServedZone::from(ZoneVersion::from(zone.clone()))].into_iter().collect();
         let (mut questions, mut stored) = (Vec::new(), HashSet::new());
         let mut nodes = zone.nodes();
@@ -87,7 +87,7 @@ fn the_image_gives_its_answers() {
 }
 
 /// Asks over TCP, with DO.
-fn ask(zones: &Snapshot, name: &Name, rtype: Rtype) -> Vec<u8> {
+fn ask(zones: &ServedZones, name: &Name, rtype: Rtype) -> Vec<u8> {
     let header = b"\0\0\0\0\0\x01\0\0\0\0\0\x01";
     let class_and_opt = b"\0\x01\0\0\x29\x04\xd0\0\0\x80\0\0\0";
     let query = [header, name.as_bytes(), &rtype.0.to_be_bytes(), class_and_opt].concat();

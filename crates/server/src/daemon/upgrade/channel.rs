@@ -13,7 +13,7 @@ use rustix::net::{
 };
 use serde::{Deserialize, Serialize};
 use socket2::{Domain, Socket, Type};
-use wire::NameBuf;
+use wire::ZoneName;
 
 use crate::admin::StartupSettings;
 
@@ -55,7 +55,7 @@ pub(super) enum Message {
     Connection,
     /// A secondary zone whose refresh was due or under way.
     Refresh {
-        zone: NameBuf,
+        zone: ZoneName,
     },
     #[serde(other)]
     Unknown,

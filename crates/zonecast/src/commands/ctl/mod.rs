@@ -1,6 +1,7 @@
 //! `zonecast ctl`: sends one verb to the daemon, and prints its reply.
 
 mod backup;
+mod plan;
 mod render;
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
@@ -11,8 +12,8 @@ use anyhow::Context;
 use diagnostic::Diagnostic;
 use serde_json::Value;
 use server::control::{Addition, Request, Verb};
-use wire::NameBuf;
 
+use crate::name_arguments::parse_zone;
 use crate::terminal::{self, Failure, Format};
 
 /// Control a running daemon
@@ -121,18 +122,21 @@ fn connect(args: &Args) -> anyhow::Result<UnixStream> {
 
 /// Adds what only this process can know. Tells whether all of standard input made sense.
 fn complete(verb: &mut Verb) -> anyhow::Result<bool> {
-    let name = |text: &str| text.parse::<NameBuf>().map_err(|error| error.to_string());
     match verb {
-        Verb::Backup { dir } => *dir = path::absolute(&*dir)?,
+        Verb::Backup { dir: path } | Verb::Plan { file: Some(path), .. } => {
+            *path = path::absolute(&*path)?
+        }
         Verb::Addzones { zones } => {
             return read_lines(zones, |words| match *words {
-                [zone, pattern] => Ok(Addition { zone: name(zone)?, pattern: pattern.into() }),
+                [zone, pattern] => {
+                    Ok(Addition { zone: parse_zone(zone)?, pattern: pattern.into() })
+                }
                 _ => Err("a line must be a zone and a pattern".into()),
             });
         }
         Verb::Delzones { zones } => {
             return read_lines(zones, |words| match *words {
-                [zone] => name(zone),
+                [zone] => parse_zone(zone),
                 _ => Err("a line must be one zone".into()),
             });
         }

@@ -7,7 +7,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use server::control::Verb;
 use server::local_query::QueryResult;
-use zone_manager::{Drift, Outcome, Report, Verdict, Version, ZoneDs};
+use wire::ZoneName;
+use zone_manager::{ChangePlan, Drift, Outcome, Report, Verdict, Version, ZoneDs};
 
 use crate::report::count;
 use crate::terminal::{self, date};
@@ -41,6 +42,11 @@ pub(super) fn reply(verb: &Verb, mut reply: Value) -> anyhow::Result<()> {
         Verb::Drift { .. } => {
             let zones = Vec::deserialize(&reply["zones"])?;
             terminal::print(|out| drift(out, &zones))
+        }
+        Verb::Plan { .. } => {
+            let (plan, needs_restart) =
+                (ChangePlan::deserialize(&reply)?, Vec::deserialize(&reply["needs_restart"])?);
+            terminal::print(|out| super::plan::write(out, &plan, &needs_restart))
         }
         Verb::Dump { .. } => Ok(()),
         Verb::Backup { .. } => terminal::print(|out| {
@@ -96,7 +102,12 @@ fn zone_status(out: &mut dyn Write, reply: &Value) -> io::Result<()> {
     for zone in list(&reply["zones"]) {
         for (key, value) in zone.as_object().into_iter().flatten() {
             match &**key {
-                "zone" => fields(out, "", key, ": ", value)?,
+                "zone" => {
+                    fields(out, "", key, ": ", value)?;
+                    let form =
+                        ZoneName::deserialize(value).ok().and_then(|it| it.to_unicode_form());
+                    fields(out, "  ", "reads_as", ": ", &form.into())?;
+                }
                 "keys" => list(value).iter().try_for_each(|it| key_line(out, it))?,
                 _ => fields(out, "  ", key, ": ", value)?,
             }

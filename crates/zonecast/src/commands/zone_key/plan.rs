@@ -26,7 +26,7 @@ pub(super) fn run(
     now: Time,
 ) -> anyhow::Result<()> {
     let (zone, until) = (&*target.zone, until.unwrap_or(now + DEFAULT_SECONDS));
-    let verb = Verb::KeyPlan { zone: zone.into(), until: until.0 };
+    let verb = Verb::KeyPlan { zone: zone_keys.zone_name(zone), until: until.0 };
     let reply = zone_keys.control_socket().map(|socket| ctl::ask(socket, verb)).transpose()?;
     let plan = match reply.flatten() {
         Some(reply) if reply["ok"] == true => KeyPlan::deserialize(&reply)?,
@@ -81,7 +81,7 @@ fn from_files(
         now,
         clock_set_at: Time(0),
     };
-    Ok(KeyPlan::of(zone, &states, &at, &zone_keys.settings, until))
+    Ok(KeyPlan::of(&zone_keys.zone_name(zone), &states, &at, &zone_keys.settings, until))
 }
 
 fn write(plan: &KeyPlan, until: Time, out: &mut dyn Write) -> io::Result<()> {

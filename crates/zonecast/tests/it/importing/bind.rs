@@ -151,7 +151,7 @@ fn update_rules_keep_their_order_or_allow_less() {
 }
 
 #[test]
-fn views_are_named_and_never_merged() {
+fn a_view_that_no_request_reaches_is_left_out_and_one_for_all_needs_no_table() {
     let view = |name: &str, clients: &str| {
         format!(
             "view {name} {{ match-clients {{ {clients} }}; allow-transfer {{ ::1; }};\n{} }};\n",
@@ -159,12 +159,37 @@ fn views_are_named_and_never_merged() {
         )
     };
     let (output, config) =
-        import(&Scratch::new(), "bind", &(view("inner", "10/8;") + &view("outer", "any;")));
-    assert!(config.zones.is_empty());
-    output.says("old.conf:1").says("old.conf:2").says("old.conf:4").says("zonecast has no views");
-    let (_, config) =
         import(&Scratch::new(), "bind", &(view("all", "any;") + &view("unreached", "10/8;")));
     assert!(config.zones.len() == 1 && may_transfer(zone(&config, "all"), "::1"));
+    assert!(config.views.is_none());
+    output.says("old.conf:4").says("no request reaches it");
+    assert_refused("bind", &(view("a", "any;") + &primary("b", "")), "every zone must be in one");
+    assert_refused("bind", "view a { zone b { in-view c; }; };", "no earlier view");
+}
+
+#[test]
+fn the_commands_for_a_zone_name_its_view_and_its_own_keys() {
+    let scratch = Scratch::new();
+    scratch.write("zone", zone_text("example.org", 1, ""));
+    let zone = primary("example.org", "dnssec-policy default; allow-update { key xfr; };");
+    let text = format!(
+        "{}view \"in side\" {{ match-clients {{ 10/8; }}; {zone} }}; view out {{ {zone} }};",
+        keys()
+    );
+    let (output, _) = import(&scratch, "bind", &text);
+    scratch.write(
+        "zonecast.toml",
+        output.stdout.replace("[server]\n", "[server]\nstate-dir = 'state'\n"),
+    );
+    scratch.zonecast(&["key", "generate", "example.org", "--key-dir", "."]).success();
+    let import =
+        ["key", "import", "example.org", "--config", "zonecast.toml", "--from", "bind", "."];
+    scratch.zonecast(&import).exits(2).says("choose one with --key-dir");
+    scratch.zonecast(&[&import[..], &["--key-dir", "keys-out"]].concat()).success();
+    output
+        .says("rndc freeze example.org IN 'in side'")
+        .says("--key-dir keys-in-side")
+        .says("each rolls its own keys");
 }
 
 #[test]

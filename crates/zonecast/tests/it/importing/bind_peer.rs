@@ -1,9 +1,13 @@
 //! Moves from a running BIND, by the steps that `import-bind` prints.
 
+use std::collections::BTreeSet;
+
+use testkit::{Client, Response, ResponseCode};
 use testkit::{Daemon, Peer, Scratch, TSIG_SECRET, isolate, txt_update, wait_for, zone_text};
 
 use super::bind::keys;
 use super::{PORT, keys_and_denial, run_move, wait_until_signed};
+use super::{SOURCES, exchange, query};
 use super::{all_that_is_allowed, assert_no_difference, assert_same, import_peer};
 
 pub(super) fn start(scratch: &Scratch, options: &str, zones: &str) -> Peer {
@@ -16,7 +20,7 @@ pub(super) fn start(scratch: &Scratch, options: &str, zones: &str) -> Peer {
         "{}include \"{folder}/rndc.key\";
         controls {{ inet 127.0.0.1 allow {{ 127.0.0.1; }} keys {{ rndc; }}; }};
         options {{ directory \"{folder}\"; pid-file none; session-keyfile none; recursion no;
-            dnssec-validation no; notify no; listen-on port {PORT} {{ 127.0.0.1; }}; listen-on-v6 {{ none; }};
+            dnssec-validation no; notify no; listen-on port {PORT} {{ 127.0.0.1; 127.0.0.9; }}; listen-on-v6 {{ none; }};
             {options} }};\n{zones}",
         keys()
     );
@@ -158,4 +162,64 @@ fn records_keys_serials_and_denial_carry_over() {
         assert_eq!(daemon.ask(&format!("new.{zone}"), "TXT").data(), ["text"], "{zone}");
     }
     assert_no_difference(&scratch, &daemon, "example.org");
+}
+
+#[test]
+#[ignore = "needs BIND, and root for a network namespace"]
+fn each_client_gets_the_same_answers_from_the_same_views() {
+    isolate();
+    let (scratch, mut random) = (Scratch::new(), fastrand::Rng::with_seed(2));
+    scratch.run("ip", &["address", "add", "127.0.0.9/8", "dev", "lo"]).success();
+    let mut seen = BTreeSet::new();
+    for round in 0..8 {
+        let mut text = String::from("acl named { !127.0.1.1; 127.0.1.0/24; key two; };\n");
+        for view in 0..4 {
+            scratch.write(format!("v{view}"), format!("$TTL 300\n@ SOA ns hostmaster 1 3600 600 86400 300\n@ NS ns\nns A 127.0.0.1\n@ TXT v{view}\n"));
+            let zone = |name: &str| format!("zone {name} {{ type primary; file \"v{view}\"; }};");
+            let clients = if view == 3 && round % 2 == 0 {
+                "any;".into()
+            } else {
+                random_list(&mut random, 1)
+            };
+            let to = ["any;", "any;", "127.0.0.9;", "!127.0.0.9; any;"]
+                [random.usize(..4) * usize::from(view < 3)];
+            let shared = match view {
+                0 => zone("shared.example"),
+                _ if round < 2 || random.bool() => "zone shared.example { in-view v0; };".into(),
+                _ => String::new(),
+            };
+            let (each, own) = (zone("each.example"), zone(&format!("v{view}.each.example")));
+            text += &format!(
+                "view v{view} {{ match-clients {{ {clients} }}; match-destinations {{ {to} }}; {each} {own} {shared} }};\n"
+            );
+        }
+        let bind = start(&scratch, "", &text);
+        let (expected, config) = (answers_to_all(), import_peer(&scratch, "bind"));
+        bind.stop();
+        let _daemon = Daemon::start_on(&Scratch::new(), PORT, &config);
+        assert_eq!(answers_to_all(), expected, "{text}\n{config}");
+        seen.extend(expected.into_iter().flat_map(|(_, _, data)| data));
+    }
+    assert_eq!(seen.len(), 4);
+}
+
+fn answers_to_all() -> Vec<(String, ResponseCode, Vec<String>)> {
+    let mut answers = Vec::new();
+    for to in [[127, 0, 0, 1], [127, 0, 0, 9]] {
+        for (from, key) in
+            SOURCES.iter().flat_map(|it| [None, Some("xfr"), Some("two")].map(|key| (it, key)))
+        {
+            for name in ["each.example", "v1.each.example", "shared.example"] {
+                let reply =
+                    exchange(Client::new((to, PORT).into()).source(from), query(name, "TXT"), key);
+                let response = Response::decode(reply);
+                answers.push((
+                    format!("{name} from {from} {key:?} to {to:?}"),
+                    response.rcode(),
+                    response.data(),
+                ));
+            }
+        }
+    }
+    answers
 }

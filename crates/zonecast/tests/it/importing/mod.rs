@@ -61,14 +61,19 @@ fn may_notify(settings: &ZoneSettings, who: &str) -> bool {
     settings.allows_notify(address, key.as_deref())
 }
 
-/// Whether the server answers NOERROR to `message`, signed with the tests' secret under `key`.
-fn accepts(client: Client, mut message: Vec<u8>, key: Option<&str>) -> bool {
+/// Whether the server answers NOERROR.
+fn accepts(client: Client, message: Vec<u8>, key: Option<&str>) -> bool {
+    exchange(client, message, key)[3] & 0xf == 0
+}
+
+/// Signs `message` with the tests' secret under `key`.
+fn exchange(client: Client, mut message: Vec<u8>, key: Option<&str>) -> Vec<u8> {
     if let Some(name) = key {
         let secret = BASE64.decode(TSIG_SECRET.as_bytes()).unwrap();
         let key = Key::new(name.parse().unwrap(), Algorithm::Sha256, &secret);
         tsig::sign_request(&key, &mut message, UNIX_EPOCH.elapsed().unwrap().as_secs());
     }
-    wait_for("a reply", || client.tcp().exchange(&message).ok())[3] & 0xf == 0
+    wait_for("a reply", || client.tcp().exchange(&message).ok())
 }
 
 fn question(name: &str, rtype: &str, class: u8) -> Vec<u8> {

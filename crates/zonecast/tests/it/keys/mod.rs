@@ -1,5 +1,6 @@
 //! Key policies, the gate and rollovers, with TTLs of a second or two.
 
+mod child_ds;
 mod clock;
 mod dates;
 mod emergencies;

@@ -9,7 +9,7 @@ mod peers;
 mod primary;
 mod random_updates;
 mod roles;
-mod scripted;
+pub(crate) mod scripted;
 mod secondary;
 mod tls;
 mod trust;

@@ -113,11 +113,11 @@ pub(super) fn whole(soa: String, text: &str) -> impl Fn(Rtype) -> Answer + use<>
 
 pub(crate) type Entry = (Section, Class, Record);
 
-pub(super) fn entry(section: Section, class: Class, line: &str) -> Entry {
+pub(crate) fn entry(section: Section, class: Class, line: &str) -> Entry {
     (section, class, zonefile::records(ZONE, line).remove(0))
 }
 
-pub(super) fn request(opcode: Opcode, name: &str, qtype: Rtype, entries: &[Entry]) -> Vec<u8> {
+pub(crate) fn request(opcode: Opcode, name: &str, qtype: Rtype, entries: &[Entry]) -> Vec<u8> {
     let header = Header { id: 7, flags: u16::from(opcode.0) << 11, counts: [0; 4] };
     let name: NameBuf = name.parse().unwrap();
     message(header, Question { name: &name, qtype, class: Class::IN }, entries)
@@ -144,12 +144,12 @@ pub(super) fn now() -> u64 {
 }
 
 /// Sends `request` until a reply comes.
-pub(super) fn send(client: Client, request: &[u8]) -> Response {
+pub(crate) fn send(client: Client, request: &[u8]) -> Response {
     Response::decode(testkit::wait_for("a reply", || client.exchange(request).ok()))
 }
 
 /// Signs `request` with the key `xfr`, and insists that the reply is signed too.
-pub(super) fn send_signed(client: Client, mut request: Vec<u8>) -> Response {
+pub(crate) fn send_signed(client: Client, mut request: Vec<u8>) -> Response {
     let mut verifier = tsig::sign_request(&key(), &mut request, now());
     let response = send(client, &request);
     verifier.verify(&Message::parse(&response.bytes).unwrap(), now()).unwrap();

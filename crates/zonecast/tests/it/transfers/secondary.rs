@@ -90,7 +90,7 @@ fn a_transfer_that_is_cut_inconsistent_or_too_large_changes_nothing() {
     let faults: [(fn(_) -> _, _); 4] = [
         (|_| Answer::Cut(zone("a TXT b".into())), "the connection broke"),
         (|_| Answer::Records(zone(soa(3))), "closing SOA differs"),
-        (|_| Answer::Records(vec![soa(2), "www TXT new".into(), soa(2)]), "NS"),
+        (|_| Answer::Records([zone("www CNAME a".into()), vec![soa(2)]].concat()), "CNAME"),
         (|_| Answer::Endless(2), "max-zone-size"),
     ];
     for (fault, cause) in faults {

@@ -103,7 +103,7 @@ fn ksks_in_use(
     keys: &[Key],
     now: Time,
 ) -> anyhow::Result<Vec<DsRecord>> {
-    let verb = Verb::Ds { zone: Some(zone.into()) };
+    let verb = Verb::Ds { zone: Some(zone_keys.zone_name(zone)) };
     let reply = zone_keys.control_socket().map(|socket| ctl::ask(socket, verb)).transpose()?;
     if let Some(reply) = reply.flatten().filter(|it| it["ok"] == true) {
         let served = ZoneDs::deserialize(&reply["zones"][0])?;

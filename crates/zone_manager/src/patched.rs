@@ -6,15 +6,25 @@ use zone::{ChangeError, Changeset, Cursor, Node, NodeBuf, ZoneRead};
 
 /// The denial chains are those of the zone under it, so a patch must not alter them.
 pub(crate) struct Patched<'a> {
-    zone: &'a dyn ZoneRead,
+    zone: Box<dyn ZoneRead + 'a>,
     /// In canonical order. An empty one hides its name.
     patches: Vec<NodeBuf>,
+    /// The places of those that are not empty.
+    filled: Vec<usize>,
 }
 
 impl<'a> Patched<'a> {
     pub(crate) fn new(zone: &'a dyn ZoneRead, change: &Changeset) -> Result<Self, ChangeError> {
-        let patches = change.replacements(&zone)?.into_iter().map(|(_, new)| new).collect();
-        Ok(Self { zone, patches })
+        Self::owning(Box::new(zone), change)
+    }
+
+    pub(crate) fn owning(
+        zone: Box<dyn ZoneRead + 'a>,
+        change: &Changeset,
+    ) -> Result<Self, ChangeError> {
+        let patches = Vec::from_iter(change.replacements(&&*zone)?.into_iter().map(|(_, new)| new));
+        let filled = (0..patches.len()).filter(|&at| !patches[at].view().is_empty()).collect();
+        Ok(Self { zone, patches, filled })
     }
 
     pub(crate) fn with_soa(zone: &'a dyn ZoneRead, soa: &Record) -> Self {
@@ -26,7 +36,8 @@ impl<'a> Patched<'a> {
         let others = old.view().records().filter(|record| record.rtype != rtype);
         let apex =
             NodeBuf::from_records(old.view().owner, others.chain(set.iter().map(Record::view)));
-        Self { zone, patches: vec![apex] }
+        let filled = Vec::from_iter((!apex.view().is_empty()).then_some(0));
+        Self { zone: Box::new(zone), patches: vec![apex], filled }
     }
 
     fn patches_from(&self, name: &Name) -> &[NodeBuf] {
@@ -40,7 +51,11 @@ impl<'a> Patched<'a> {
 
     /// The first node at or after `name`.
     fn first_from(&self, name: &Name) -> Option<NodeBuf> {
-        let patch = self.patches_from(name).iter().find(|patch| !patch.view().is_empty());
+        let start = self.patches.len() - self.patches_from(name).len();
+        let patch = self
+            .filled
+            .get(self.filled.partition_point(|&at| at < start))
+            .map(|&at| &self.patches[at]);
         let is_first = |node: &Node<'_>| {
             patch.is_none_or(|patch| node.owner.canonical_cmp(patch.view().owner).is_lt())
         };
@@ -97,7 +112,7 @@ struct PatchedNodes<'a> {
 impl Cursor for PatchedNodes<'_> {
     fn next(&mut self) -> Option<Node<'_>> {
         if let Some(replacement) = self.replacement.take() {
-            let (name, zone) = (replacement.view().owner, self.patched.zone);
+            let (name, zone) = (replacement.view().owner, &self.patched.zone);
             let skipped = usize::from(self.patched.patch(name).is_some());
             self.patches = &self.patched.patches_from(name)[skipped..];
             self.nodes = zone.nodes_from(name);
