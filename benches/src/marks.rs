@@ -54,6 +54,7 @@ pub(crate) const GROUPS: &[(&str, &[Mark])] = &[
     ("Fleets", FLEETS),
     ("The HTTP API", API),
     ("Plans, views and related zones", CAMPUS),
+    ("QUIC and dnstap", PROTOCOLS),
     ("Zones larger than memory", BUDGET),
     ("AF_XDP", XDP),
     ("Toward the hardware's limit", LIMIT),
@@ -166,6 +167,14 @@ const CAMPUS: &[Mark] = &[
     mark("CPU an answer with 16 views of 1,000 prefixes, against none", "16-views.cpu_us", Own("no-view.cpu_us"), at_most(1.05)),
     mark("memory with a view that changes 100 sets of tld1m", "with-view.memory_mb", Own("without-view.memory_mb"), at_most(1.01)),
     mark("an UPDATE with its generated PTR, against one without", "reverse.with_ptr_ms", Own("reverse.without_ptr_ms"), at_most(2.0)),
+];
+
+#[rustfmt::skip]
+const PROTOCOLS: &[Mark] = &[
+    mark("CPU an answer over QUIC, on a new connection", "quic-new.cpu_us", Same(Knot), Less(1.0)),
+    mark("the same on a connection that is used again", "quic-reused.cpu_us", Same(Knot), Less(1.0)),
+    mark("CPU an answer with dnstap of every query, against none", "with-dnstap.cpu_us", Own("without-dnstap.cpu_us"), at_most(1.2)),
+    mark("frames dropped meanwhile", "with-dnstap.dropped_frames", Nothing, at_most(0.0)),
 ];
 
 #[rustfmt::skip]

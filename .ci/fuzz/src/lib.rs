@@ -34,6 +34,8 @@ static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     identity: Some("identity".into()),
     version: Some("version".into()),
     cookies: Some(CookieSecrets { active: [1; 16], accepted: vec![[2; 16]] }),
+    report_channel: Some("agent.example".parse().unwrap()),
+    adds_addresses: true,
     ..Settings::default()
 });
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod floor;
 pub(crate) mod http;
+pub(crate) mod quic;
 pub(crate) mod tcp;
 pub(crate) mod udp;
 pub(crate) mod veth;

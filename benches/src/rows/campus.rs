@@ -78,7 +78,7 @@ pub(super) fn view_lookup(harness: &Harness) -> Result<()> {
 pub(super) fn view_memory(harness: &Harness) -> Result<()> {
     let workload = Workload::open(harness, UNSIGNED_TLD1M)?;
     let (queries, labels) = (Queries::hits(harness, &workload), &workload.labels[..CHANGED_SETS]);
-    for (name, has_view) in [("with-view", true), ("without-view", false)] {
+    for (name, has_view) in [("with-view", true), ("without-view", false)].repeat(harness.turns()) {
         let (mut setup, scratch) = (Zonecast.primary(harness, &workload), harness.scratch());
         if has_view {
             scratch.write(

@@ -14,6 +14,7 @@ mod limits;
 mod loading;
 mod online;
 mod policies;
+mod protocols;
 mod purge;
 pub(crate) mod ramp;
 mod reloads;
@@ -110,6 +111,8 @@ pub(crate) const ROWS: &[Row] = &[
     row("views", campus::view_lookup, "Cost of an answer with 16 views of 1,000 prefixes each"),
     row("view-memory", campus::view_memory, "Memory of a view that changes 100 sets of tld1m"),
     row("reverse", campus::generated_ptr, "An UPDATE with its generated PTR, and one without"),
+    row("quic", protocols::quic, "Cost of an answer over QUIC, on new and on reused connections"),
+    row("dnstap", protocols::dnstap, "Cost of an answer with every query logged"),
     row("upgrade", updates::upgrade, "Upgrades under load"),
     row("latency", latency::during_reload, "Latency at rest and during a reload"),
     row("ramp", ramp::local, "The share answered against the offered rate"),

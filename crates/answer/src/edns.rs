@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 use wire::edns::{self, Edns, ExtendedError};
-use wire::{Full, Query, Rcode, Writer};
+use wire::{Full, Name, Query, Rcode, Serial, Writer};
 
 use crate::{Client, Cookie, Settings, Transport};
 
@@ -13,7 +13,7 @@ const OPTION_HEADER_LEN: usize = 4;
 pub(crate) struct ReplyEdns<'a> {
     has_opt: bool,
     /// Whether the query has an option that we know, other than a cookie.
-    has_rare_options: bool,
+    pub(crate) has_rare_options: bool,
     udp_size: u16,
     /// The most bytes of the whole message, less those kept for a TSIG.
     limit: usize,
@@ -21,9 +21,13 @@ pub(crate) struct ReplyEdns<'a> {
     nsid: Option<&'a [u8]>,
     expire: Option<u32>,
     is_padded: bool,
+    keepalive: Option<u16>,
+    asks_version: bool,
+    zone_version: Option<[u8; 6]>,
+    report_channel: Option<&'a Name>,
     pub(crate) asks_expire: bool,
     pub(crate) cookie: Option<Cookie>,
-    pub(crate) has_bad_cookie: bool,
+    pub(crate) has_bad_option: bool,
     pub(crate) flags: u16,
     pub(crate) error: Option<ExtendedError>,
 }
@@ -53,9 +57,13 @@ impl<'a> ReplyEdns<'a> {
             nsid: None,
             expire: None,
             is_padded: false,
+            keepalive: None,
+            asks_version: false,
+            zone_version: None,
+            report_channel: None,
             asks_expire: false,
             cookie: None,
-            has_bad_cookie: false,
+            has_bad_option: false,
             flags: query.edns.map_or(0, |edns| edns.flags & Edns::DO),
             error: None,
         };
@@ -78,16 +86,40 @@ impl<'a> ReplyEdns<'a> {
         match (code, &settings.cookies) {
             (edns::NSID, _) => self.nsid = settings.nsid.as_deref(),
             (edns::EXPIRE, _) => (self.asks_expire, self.expire) = (true, client.expire),
-            (edns::PADDING, _) => self.is_padded = client.transport == Transport::Tls,
+            (edns::PADDING, _) => self.is_padded = client.transport.is_encrypted(),
+            // In a query these two are empty (RFC 7828 §3.2.1, RFC 9660 §3.2.1).
+            (edns::TCP_KEEPALIVE, _) if client.transport.has_keepalive() => {
+                self.has_bad_option |= !value.is_empty();
+                self.keepalive = Some(settings.keepalive);
+            }
+            (edns::ZONE_VERSION, _) => {
+                self.has_bad_option |= !value.is_empty() || self.asks_version;
+                self.asks_version = true;
+            }
             // Only the first cookie counts (RFC 7873 §5.2).
-            (edns::COOKIE, Some(secrets)) if self.cookie.is_none() && !self.has_bad_cookie => {
+            (edns::COOKIE, Some(secrets)) if self.cookie.is_none() && !self.has_bad_option => {
                 self.cookie = secrets.judge(value, client.address, client.now);
-                self.has_bad_cookie = self.cookie.is_none();
+                self.has_bad_option = self.cookie.is_none();
                 return;
             }
             _ => return,
         }
         self.has_rare_options = true;
+    }
+
+    /// Adds the options that tell of the zone which answers.
+    pub(crate) fn add_zone(&mut self, apex: &Name, serial: Option<Serial>, settings: &'a Settings) {
+        // The type 0 is the SOA's serial (RFC 9660 §4).
+        self.zone_version = serial.filter(|_| self.asks_version).map(|serial| {
+            let [a, b, c, d] = serial.0.to_be_bytes();
+            [apex.labels().count() as u8, 0, a, b, c, d]
+        });
+        // A report on the agent's own zone could not be sent (RFC 9567 §8.1).
+        self.report_channel = settings
+            .report_channel
+            .as_deref()
+            .filter(|agent| self.has_opt && !agent.is_within(apex));
+        self.has_rare_options |= self.report_channel.is_some();
     }
 
     /// The most bytes that the reply may have before its OPT.
@@ -122,11 +154,16 @@ impl<'a> ReplyEdns<'a> {
     fn write_all_options(&self, rcode: Rcode, writer: &mut Writer<'_>) -> Result<(), Full> {
         let expire = self.expire.map(u32::to_be_bytes);
         let error = self.error.map(|error| error.0.to_be_bytes());
-        let mut options = ArrayVec::<(u16, &[u8]), 5>::new();
+        let keepalive = self.keepalive.map(u16::to_be_bytes);
+        let mut options = ArrayVec::<(u16, &[u8]), 8>::new();
         options.extend(self.nsid.map(|nsid| (edns::NSID, nsid)));
         options.extend(self.cookie.as_ref().map(|cookie| (edns::COOKIE, &cookie.option[..])));
         options.extend(expire.as_ref().map(|expire| (edns::EXPIRE, &expire[..])));
         options.extend(error.as_ref().map(|error| (edns::EXTENDED_ERROR, &error[..])));
+        options.extend(keepalive.as_ref().map(|tenths| (edns::TCP_KEEPALIVE, &tenths[..])));
+        options.extend(self.report_channel.map(|agent| (edns::REPORT_CHANNEL, agent.as_bytes())));
+        options
+            .extend(self.zone_version.as_ref().map(|version| (edns::ZONE_VERSION, &version[..])));
         if self.is_padded {
             let unpadded = writer.size() + self.opt_len();
             let len = (unpadded + self.tsig_len).next_multiple_of(PADDING_BLOCK) - self.tsig_len;
@@ -147,6 +184,9 @@ impl<'a> ReplyEdns<'a> {
         if self.has_rare_options {
             len += option(self.nsid.map(<[u8]>::len))
                 + option(self.expire.map(|expire| size_of_val(&expire)))
+                + option(self.keepalive.map(|tenths| size_of_val(&tenths)))
+                + option(self.report_channel.map(|agent| agent.as_bytes().len()))
+                + option(self.zone_version.map(|version| version.len()))
                 + option(self.is_padded.then_some(0));
         }
         len

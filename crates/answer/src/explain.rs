@@ -54,6 +54,7 @@ rules! {
     Referral "referral" "the name is at or below a delegation (RFC 1034 §4.3.2)",
     Ds "ds" "the delegation is signed (RFC 4035 §3.1.4)",
     Glue "glue" "the address of a name server (RFC 9471)",
+    TargetAddress "target-address" "the address of a name that the answer points at (RFC 1034 §4.3.2)",
     NoData "no-data" "the name has no records of the type (RFC 2308 §2.2)",
     NoName "no-name" "the name does not exist (RFC 2308 §2.1)",
     ProofOfTypes "proof-of-types" "proves which types the name has",

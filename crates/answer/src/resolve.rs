@@ -110,6 +110,8 @@ impl<'z> ZoneReply<'_, 'z, '_> {
         if self.qtype == Rtype::NS && self.qname.is_root() {
             let apex = &self.zone.apex_node;
             apex.rrset(Rtype::NS).map_or(Ok(()), |servers| self.glue(None, apex, servers))?;
+        } else if self.adds_addresses {
+            self.add_target_addresses(name, relative);
         }
         Ok(())
     }
@@ -384,6 +386,6 @@ fn representative(node: &NodeRef<'_>) -> Option<Rtype> {
 }
 
 #[inline]
-fn first_name(rdata: &[u8]) -> Option<&Name> {
+pub(crate) fn first_name(rdata: &[u8]) -> Option<&Name> {
     Name::split(rdata).ok().map(|(name, _)| name)
 }

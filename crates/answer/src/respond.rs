@@ -5,16 +5,20 @@ use std::net::IpAddr;
 use arrayvec::ArrayVec;
 use wire::edns::{Edns, ExtendedError};
 use wire::{
-    Class, Compressor, Header, Name, Opcode, Query, Question, Rcode, Rtype, Section, Writer,
+    Class, Compressor, Header, Name, NameBuf, Opcode, Query, Question, Rcode, Rtype, Section, Soa,
+    Writer,
 };
 
-use crate::batch::{Batch, Request, SCRATCH_PER_QUERY, Target, Top};
+use crate::batch::{Batch, OpenZone, Request, SCRATCH_PER_QUERY, Target, Top};
 use crate::edns::ReplyEdns;
 use crate::resolve::RrlKind;
 use crate::rrl::RrlClass;
 use crate::signature_cache::{Online, SignatureCache};
 use crate::zone_reply::{ReplyError, ZoneReply};
 use crate::{CookieSecrets, CookieStatus, Explanation, OnlineSigning, ServedZones, chaos};
+
+/// How a PROXYv2 header starts.
+pub const PROXY_SIGNATURE: &[u8] = b"\r\n\r\n\0\r\nQUIT\n";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Settings {
@@ -24,12 +28,27 @@ pub struct Settings {
     pub version: Option<String>,
     /// Without secrets, a cookie is an unknown option.
     pub cookies: Option<CookieSecrets>,
+    /// The idle timeout of a connection, in tenths of a second (RFC 7828 §3.1).
+    pub keepalive: u16,
+    /// Where resolvers may report errors (RFC 9567).
+    pub report_channel: Option<NameBuf>,
+    /// Whether an answer comes with the addresses of its targets.
+    pub adds_addresses: bool,
 }
 
 impl Default for Settings {
     fn default() -> Self {
         // 1232 bytes fit the smallest IPv6 packet.
-        Self { edns_size: 1232, nsid: None, identity: None, version: None, cookies: None }
+        Self {
+            edns_size: 1232,
+            nsid: None,
+            identity: None,
+            version: None,
+            cookies: None,
+            keepalive: 100,
+            report_channel: None,
+            adds_addresses: false,
+        }
     }
 }
 
@@ -38,6 +57,18 @@ pub enum Transport {
     Udp,
     Tcp,
     Tls,
+    Quic,
+}
+
+impl Transport {
+    pub fn is_encrypted(self) -> bool {
+        matches!(self, Self::Tls | Self::Quic)
+    }
+
+    /// RFC 7828 §3.3.1, RFC 9250 §5.5.2.
+    pub fn has_keepalive(self) -> bool {
+        matches!(self, Self::Tcp | Self::Tls)
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -217,7 +248,9 @@ impl Exchange<'_> {
         }
         let opcode = query.header.opcode();
         if !matches!(opcode, Opcode::QUERY | Opcode::NOTIFY | Opcode::UPDATE) {
-            return Some(Rcode::NOTIMP);
+            // A PROXYv2 header reads as an IQUERY.
+            let is_header = query.message.starts_with(PROXY_SIGNATURE);
+            return Some(if is_header { Rcode::FORMERR } else { Rcode::NOTIMP });
         }
         if !query.is_well_formed {
             return Some(Rcode::FORMERR);
@@ -228,13 +261,21 @@ impl Exchange<'_> {
         if query.edns.is_some_and(|edns| edns.version != 0) {
             return Some(Rcode::BADVERS);
         }
-        let Some(question) = question.filter(|_| !self.reply_edns.has_bad_cookie) else {
+        let Some(question) = question.filter(|_| !self.reply_edns.has_bad_option) else {
             // A client may ask for nothing but a cookie (RFC 7873 §5.4).
-            return Some(match self.reply_edns.cookie.filter(|_| opcode == Opcode::QUERY) {
-                Some(cookie) if cookie.cookie_status == CookieStatus::Invalid => Rcode::BADCOOKIE,
-                Some(_) => Rcode::NOERROR,
-                None => Rcode::FORMERR,
-            });
+            return Some(
+                match self
+                    .reply_edns
+                    .cookie
+                    .filter(|_| opcode == Opcode::QUERY && !self.reply_edns.has_bad_option)
+                {
+                    Some(cookie) if cookie.cookie_status == CookieStatus::Invalid => {
+                        Rcode::BADCOOKIE
+                    }
+                    Some(_) => Rcode::NOERROR,
+                    None => Rcode::FORMERR,
+                },
+            );
         };
         if opcode != Opcode::QUERY || matches!(question.qtype, Rtype::AXFR | Rtype::IXFR) {
             return None;
@@ -282,9 +323,8 @@ impl Exchange<'_> {
         let Some(zone) = opened.map(|place| &batch.opened[usize::from(place)]) else {
             return self.fail(Rcode::SERVFAIL, ExtendedError::INVALID_DATA);
         };
-        let asks_soa = question.qtype == Rtype::SOA && question.name == apex;
-        if asks_soa && self.reply_edns.asks_expire && client.expire.is_none() {
-            return None;
+        if self.reply_edns.has_rare_options || self.settings.report_channel.is_some() {
+            self.add_zone_options(zone, apex, question)?;
         }
         let wants_dnssec = self.query.wants_dnssec();
         let signer = policy.online_signer.as_ref().filter(|_| wants_dnssec);
@@ -301,6 +341,7 @@ impl Exchange<'_> {
             apex_records: batch.apex_records.as_ref().filter(|_| opened == Some(0)),
             qtype: question.qtype,
             wants_dnssec,
+            adds_addresses: self.settings.adds_addresses,
             online: signer.map(|signer| Online {
                 signer,
                 cache: self.signatures,
@@ -326,6 +367,24 @@ impl Exchange<'_> {
             self.writer.header.flags |= Header::TC;
         }
         Some(self.writer.header.rcode())
+    }
+
+    /// Gives nothing for a hand-off.
+    #[cold]
+    fn add_zone_options(
+        &mut self,
+        zone: &OpenZone<'_>,
+        apex: &Name,
+        question: Question<'_>,
+    ) -> Option<()> {
+        let asks_soa = question.qtype == Rtype::SOA && question.name == apex;
+        if asks_soa && self.reply_edns.asks_expire && self.client.expire.is_none() {
+            return None;
+        }
+        let soa = zone.apex_node.rrset(Rtype::SOA).and_then(|set| Soa::parse(set.first()?));
+        self.reply_edns.add_zone(apex, soa.map(|it| it.serial), self.settings);
+        self.writer.set_limit(self.reply_edns.room());
+        Some(())
     }
 
     fn fail(&mut self, rcode: Rcode, cause: ExtendedError) -> Option<Rcode> {

@@ -1,6 +1,6 @@
 //! Finds a client's view by its address, the address that it sent to, and its TSIG key.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::net::IpAddr;
 
 use ipnet::IpNet;
@@ -53,6 +53,32 @@ impl ViewSelector {
             None => self.by_source[*self.by_destination.get(to)].get(from).map(usize::from),
             Some(_) => first_match(&self.views, from, to, key),
         }
+    }
+
+    /// Each pair of views that one request gets from the two `selectors`, and first that of no view.
+    pub fn pairs(selectors: [Option<&Self>; 2]) -> BTreeSet<[Option<usize>; 2]> {
+        let ([old, new], mut pairs) =
+            (selectors.map(|it| it.map_or(&[][..], Self::views)), BTreeSet::from([[None; 2]]));
+        if old == new {
+            pairs.extend((0..old.len()).map(|at| [Some(at); 2]));
+            return pairs;
+        }
+        let all = [old, new].concat();
+        let named = all
+            .iter()
+            .flat_map(|view| &view.lists)
+            .flat_map(|(_, list)| list.rules())
+            .flat_map(|it| &it.key);
+        let (keys, sources) = (
+            HashSet::<_>::from_iter(named.map(|key| Some(&**key)).chain([None])),
+            source_starts(&all),
+        );
+        for to in destination_starts(&all) {
+            for &from in sources.iter().filter(|from| from.is_ipv4() == to.is_ipv4()) {
+                pairs.extend(keys.iter().map(|&key| selectors.map(|it| it?.select(from, to, key))));
+            }
+        }
+        pairs
     }
 
     /// The views that no request can get.

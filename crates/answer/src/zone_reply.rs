@@ -41,6 +41,7 @@ pub(crate) struct ZoneReply<'a, 'z, 'w> {
     pub(crate) apex_records: Option<&'a ApexRecords<'z>>,
     pub(crate) qtype: Rtype,
     pub(crate) wants_dnssec: bool,
+    pub(crate) adds_addresses: bool,
     /// Set if denials and wildcard answers are signed at query time.
     pub(crate) online: Option<Online<'a>>,
     /// The addresses of the DNAMEs and proofs written so far, since each may stand only once.

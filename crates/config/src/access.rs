@@ -108,6 +108,15 @@ impl<'de> Deserialize<'de> for UpdateValue {
     }
 }
 
+/// Who sends an update.
+#[derive(Clone, Copy)]
+pub struct UpdateClient<'a> {
+    pub address: IpAddr,
+    /// The name of its TSIG key, or of its KEY record.
+    pub key: Option<&'a Name>,
+    pub is_sig0: bool,
+}
+
 /// An entry of `allow-update`. An absent field matches everything.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct UpdateRule {
@@ -120,6 +129,8 @@ pub struct UpdateRule {
     pub own_name: Option<OwnName>,
     pub types: Option<Vec<Rtype>>,
     pub except_types: Vec<Rtype>,
+    /// Whether it grants to SIG(0) signers, and not to TSIG keys. A denial holds for both.
+    pub is_sig0: bool,
     pub deny: bool,
 }
 
@@ -136,8 +147,9 @@ pub enum OwnName {
 }
 
 impl UpdateRule {
-    pub fn matches_client(&self, address: IpAddr, key: Option<&Name>) -> bool {
-        self.from.is_none_or(|net| net.contains(&address.to_canonical()))
+    pub fn matches_client(&self, UpdateClient { address, key, is_sig0 }: UpdateClient<'_>) -> bool {
+        (self.deny || self.is_sig0 == is_sig0)
+            && self.from.is_none_or(|net| net.contains(&address.to_canonical()))
             && self.key.as_deref().is_none_or(|wanted| Some(wanted) == key)
             && self.keys_below.as_ref().is_none_or(|top| key.is_some_and(|key| key.is_below(top)))
     }
@@ -236,6 +248,8 @@ struct UpdateTable {
     types: Option<Vec<Rtype>>,
     #[serde(default, rename = "except-types")]
     except_types: Vec<Rtype>,
+    #[serde(default, rename = "sig0")]
+    is_sig0: bool,
     #[serde(default)]
     deny: bool,
 }
@@ -244,10 +258,23 @@ impl TryFrom<UpdateTable> for UpdateEntry {
     type Error = String;
 
     fn try_from(table: UpdateTable) -> Result<Self, Self::Error> {
-        let UpdateTable { acl, from, key, keys_below, names, own_name, types, except_types, deny } =
-            table;
+        let UpdateTable {
+            acl,
+            from,
+            key,
+            keys_below,
+            names,
+            own_name,
+            types,
+            except_types,
+            is_sig0,
+            deny,
+        } = table;
         if acl.is_some() && from.is_some() {
             return Err(ACL_AND_FROM.into());
+        }
+        if is_sig0 && key.is_none() && keys_below.is_none() {
+            return Err("`sig0` needs the signer's name; add `key` or `keys-below`".into());
         }
         if key.is_some() && keys_below.is_some() {
             return Err("an entry has both `key` and `keys-below`; give one of them".into());
@@ -278,7 +305,17 @@ impl TryFrom<UpdateTable> for UpdateEntry {
         let from = from.map(|prefix| prefix.0);
         Ok(Self(
             acl,
-            UpdateRule { from, key, keys_below, names, own_name, types, except_types, deny },
+            UpdateRule {
+                from,
+                key,
+                keys_below,
+                names,
+                own_name,
+                types,
+                except_types,
+                is_sig0,
+                deny,
+            },
         ))
     }
 }

@@ -34,7 +34,7 @@ pub fn changed_keys(
         verify_command "verify-command", verify_timeout "verify-timeout", zonemd "zonemd",
         history_size "history-size", catalog "catalog", max_transfer_time "max-transfer-time",
         min_refresh "min-refresh", max_refresh "max-refresh", min_retry "min-retry",
-        max_retry "max-retry", metrics "metrics",
+        max_retry "max-retry", forward_updates "forward-updates", metrics "metrics",
     }
     keys
 }

@@ -17,10 +17,11 @@ use crate::SYSTEM_CONTROL_SOCKET;
 use crate::access::AccessValue;
 use crate::api::{Alias, Api};
 use crate::bounded_read::read_bytes;
+use crate::dnstap::Dnstap;
 use crate::location::{ConfigFile, Location};
 use crate::redact::find_misplaced_secret;
 use crate::secrets::KeyTable;
-use crate::server::{Hsm, Log, Rrl, Server, Tls, Xdp};
+use crate::server::{Hsm, Log, Quic, Rrl, Server, Tls, Xdp};
 use crate::signing::DnssecTable;
 use crate::token::TokenTable;
 use crate::view::ViewTable;
@@ -62,6 +63,8 @@ pub(crate) struct Tables {
     pub(crate) server: Option<Spanned<Server>>,
     pub(crate) log: Option<Spanned<Log>>,
     pub(crate) tls: Option<Spanned<Tls>>,
+    pub(crate) quic: Option<Spanned<Quic>>,
+    pub(crate) dnstap: Option<Spanned<Dnstap>>,
     pub(crate) xdp: Option<Spanned<Xdp>>,
     pub(crate) rrl: Option<Spanned<Rrl>>,
     pub(crate) api: Option<Spanned<Api>>,

@@ -5,6 +5,7 @@ mod api;
 mod bounded_read;
 mod changed_keys;
 mod command;
+mod dnstap;
 mod document;
 mod flags;
 mod location;
@@ -34,17 +35,19 @@ use std::sync::Arc;
 use diagnostic::{Diagnostic, Diagnostics};
 use wire::{NameBuf, ZoneName, tsig};
 
-pub use self::access::{OwnName, UpdateRule};
+pub use self::access::{OwnName, UpdateClient, UpdateRule};
 pub use self::api::{Alias, Api};
 pub use self::changed_keys::changed_keys;
 pub use self::command::Command;
+pub use self::dnstap::{Dnstap, DnstapSink};
 pub use self::flags::{Flags, TRIAL_PORT, user_control_socket};
 pub use self::name_pattern::NamePattern;
 pub use self::peer::{KeyPin, Peer, PeerTls};
 pub use self::redact::{without_key_material, without_secrets};
 pub use self::secrets::SecretFiles;
 pub use self::server::{
-    Hsm, Level, Log, LogFormat, Rrl, Server, Tls, Xdp, XdpMode, parse_memory_budget,
+    Hsm, Level, Log, LogFormat, Quic, Rrl, Server, Tls, TlsVersion, Xdp, XdpMode,
+    parse_memory_budget,
 };
 pub use self::signing::{Dnssec, Salt};
 pub use self::template::FileTemplate;
@@ -65,7 +68,9 @@ pub struct Config {
     pub server: Server,
     pub log: Log,
     pub tls: Option<Tls>,
+    pub quic: Option<Quic>,
     pub xdp: Option<Xdp>,
+    pub dnstap: Option<Dnstap>,
     /// Absent if rate limiting is off.
     pub rrl: Option<Rrl>,
     pub api: Option<Api>,
@@ -175,6 +180,19 @@ impl Config {
             .into_iter()
             .chain(self.api_warnings())
             .chain(self.update_warnings())
+            .chain(self.md5_warning())
+            .chain(related_zones::unkept_ds_warnings(self))
+    }
+
+    fn md5_warning(&self) -> Option<Diagnostic> {
+        let weak = self.keys.values().filter(|key| key.algorithm() == tsig::Algorithm::Md5);
+        let name = weak.map(|key| key.name()).min_by(|a, b| a.canonical_cmp(b))?;
+        let advice =
+            "once its clients can use another, replace it with one from `zonecast key tsig`";
+        Some(Diagnostic::warning(
+            format!("the key `{name}` has hmac-md5, which is weak (RFC 8945 §6)"),
+            advice,
+        ))
     }
 
     /// One warning for the whole config, however many zones it concerns.

@@ -62,13 +62,22 @@ struct PeerTable {
     source: Option<Address>,
     tls: Option<Box<PeerTls>>,
     ixfr: Option<bool>,
+    #[serde(default)]
+    quic: bool,
 }
 
 impl FromStr for PeerTable {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        Ok(Self { address: text.parse()?, key: None, source: None, tls: None, ixfr: None })
+        Ok(Self {
+            address: text.parse()?,
+            key: None,
+            source: None,
+            tls: None,
+            ixfr: None,
+            quic: false,
+        })
     }
 }
 
@@ -76,7 +85,10 @@ impl TryFrom<PeerTable> for Peer {
     type Error = &'static str;
 
     fn try_from(table: PeerTable) -> Result<Self, Self::Error> {
-        let PeerTable { address, key, source, tls, ixfr } = table;
+        let PeerTable { address, key, source, mut tls, ixfr, quic } = table;
+        if quic {
+            tls.get_or_insert_default().is_quic = true;
+        }
         let port = if tls.is_some() { Address::TLS_PORT } else { Address::DNS_PORT };
         let (address, source) = (address.or_port(port), source.map(|source| source.or_port(0)));
         if source.is_some_and(|source| source.is_ipv4() != address.is_ipv4()) {
@@ -106,7 +118,7 @@ impl<'de> Deserialize<'de> for NotifyPeer {
 }
 
 /// How to verify a peer, and the certificate to show it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"a table such as { name = "ns", ca = "ca.pem" }"#)]
 pub struct PeerTls {
     /// What the peer's certificate must name. Its address, if absent.
@@ -117,6 +129,9 @@ pub struct PeerTls {
     pub pins: Vec<KeyPin>,
     pub certificate: Option<PathBuf>,
     pub key: Option<PathBuf>,
+    /// The peer's `quic`.
+    #[serde(skip)]
+    pub is_quic: bool,
 }
 
 /// The SHA-256 hash of a certificate's SubjectPublicKeyInfo (RFC 7858 §4.2).

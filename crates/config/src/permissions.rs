@@ -4,6 +4,7 @@ use std::net::IpAddr;
 
 use wire::Name;
 
+use crate::UpdateClient;
 use crate::{Peer, UpdateRule, ZoneSettings};
 
 impl Peer {
@@ -24,8 +25,8 @@ impl ZoneSettings {
     }
 
     /// Whether the client may send an UPDATE at all. Each record is checked against the rules later.
-    pub fn allows_update(&self, address: IpAddr, key: Option<&Name>) -> bool {
-        let rules = || self.allow_update.iter().filter(|rule| rule.matches_client(address, key));
+    pub fn allows_update(&self, client: UpdateClient<'_>) -> bool {
+        let rules = || self.allow_update.iter().filter(|rule| rule.matches_client(client));
         let denies_all = |rule: &UpdateRule| rule.deny && rule.matches_every_record();
         !self.is_secondary() && rules().any(|rule| !rule.deny) && !rules().any(denies_all)
     }

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use diagnostic::Diagnostic;
 use wire::{AddressBlock, Name, ViewName, ZoneName};
 
 use crate::{ChildDs, Config, SerialPolicy, Zone, ZoneSettings};
@@ -130,4 +131,34 @@ impl<'a> ZonesByApex<'a> {
         }
         seen.contains(&start.name)
     }
+}
+
+/// All views share the derived sets of a shared parent, so a view's own child can have none there.
+pub(crate) fn unkept_ds_warnings(config: &Config) -> Vec<Diagnostic> {
+    let is_signed_in_view =
+        |zone: &&Zone| zone.name.view().is_some() && zone.settings.dnssec.is_some();
+    let children = Vec::from_iter(config.zones.iter().filter(is_signed_in_view));
+    let zones = (!children.is_empty()).then(|| ZonesByApex::of(config));
+    let warn = |child: &Zone| {
+        let parent = child
+            .name
+            .ancestors()
+            .skip(1)
+            .find_map(|apex| zones.as_ref()?.seen_from(&child.name, apex))?;
+        let has_own_parent = child.settings.dnssec.as_ref().is_some_and(|it| !it.parent.is_empty());
+        (parent.name.view().is_none()
+            && parent.settings.child_ds != ChildDs::Off
+            && !has_own_parent)
+            .then(|| {
+                let message = format!(
+                    "`child-ds` of `{}` does not keep the DS of `{}`, which is in a view",
+                    parent.name, child.name
+                );
+                Diagnostic::warning(
+                    message,
+                    "put its DS in the parent's file for that view, and give it a `parent`",
+                )
+            })
+    };
+    children.into_iter().filter_map(warn).collect()
 }

@@ -43,7 +43,7 @@ pub(crate) fn resolve(
     resolver.resolve_views();
     resolver.resolve_policies();
     resolver.resolve_patterns();
-    resolver.check_api_and_alias();
+    resolver.check_service_tables();
     resolver.resolve_sources();
     resolver.resolve_zones(&parts);
     resolver.relate_zones(&parts);
@@ -90,6 +90,13 @@ impl<'a> Resolver<'a> {
         if let Some(mut tls) = self.single("tls", start, tables.tls) {
             tls.resolve_paths(folder);
             self.config.tls = Some(tls);
+        }
+        if let Some(quic) = self.single("quic", start, tables.quic) {
+            self.config.quic = Some(quic);
+        }
+        if let Some(mut dnstap) = self.single("dnstap", start, tables.dnstap) {
+            dnstap.resolve_paths(folder);
+            self.config.dnstap = Some(dnstap);
         }
         if let Some(xdp) = self.single("xdp", start, tables.xdp) {
             self.config.xdp = Some(xdp);
@@ -204,7 +211,13 @@ impl<'a> Resolver<'a> {
         self.policies = policies;
     }
 
-    fn check_api_and_alias(&mut self) {
+    fn check_service_tables(&mut self) {
+        if let Some(&location) = self.defined.get("quic").filter(|_| self.config.tls.is_none()) {
+            self.report(|| {
+                location
+                    .error("QUIC needs a certificate; add a [tls] table, which needs no `listen`")
+            });
+        }
         if let Some((api, &location)) = self.config.api.clone().zip(self.defined.get("api")) {
             api.pattern.iter().for_each(|name| self.check_defined(location, "pattern", name));
             if api.listen.is_empty() {

@@ -15,7 +15,9 @@ use data_encoding::HEXLOWER_PERMISSIVE;
 use ipnet::IpNet;
 use serde::de::{Error, IntoDeserializer};
 use serde::{Deserialize, Deserializer, Serialize};
+use wire::NameBuf;
 
+use crate::access::ClientPrefix;
 use crate::value::{self, Address, SizeValue, resolve_paths};
 use crate::{SYSTEM_CONTROL_SOCKET, SYSTEM_STATE_DIR};
 
@@ -61,6 +63,12 @@ pub struct Server {
     /// The memory budget of all loads, transfers, signing and merges together.
     #[serde(deserialize_with = "compile_memory")]
     pub compile_memory: Option<u64>,
+    /// Whatever comes from these starts with a PROXYv2 header.
+    #[serde(deserialize_with = "proxies")]
+    pub proxy_from: Vec<IpNet>,
+    pub minimal_responses: bool,
+    #[serde(deserialize_with = "report_channel")]
+    pub report_channel: Option<NameBuf>,
 }
 
 impl Server {
@@ -108,6 +116,9 @@ impl Default for Server {
             // Long enough for a removal by mistake to be noticed after a holiday.
             keep_removed: Duration::from_secs(30 * 86_400),
             compile_memory: None,
+            proxy_from: Vec::new(),
+            minimal_responses: true,
+            report_channel: None,
         }
     }
 }
@@ -154,6 +165,25 @@ pub struct Tls {
     pub certificate: PathBuf,
     pub key: PathBuf,
     pub client_ca: Option<PathBuf>,
+    /// For queries.
+    #[serde(default)]
+    pub min_version: TlsVersion,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+pub enum TlsVersion {
+    #[serde(rename = "1.2")]
+    Tls12,
+    #[default]
+    #[serde(rename = "1.3")]
+    Tls13,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table")]
+pub struct Quic {
+    #[serde(deserialize_with = "value::addresses::<{ Address::TLS_PORT }, _>")]
+    pub listen: Vec<SocketAddr>,
 }
 
 impl Tls {
@@ -286,6 +316,25 @@ fn interfaces<'de, D: Deserializer<'de>>(from: D) -> Result<BTreeSet<String>, D:
         None if names.is_empty() => Err(Error::custom("name an interface, or remove `[xdp]`")),
         None => Ok(names),
     }
+}
+
+fn proxies<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<IpNet>, D::Error> {
+    let prefixes =
+        Vec::from_iter(Vec::<ClientPrefix>::deserialize(from)?.into_iter().map(|it| it.0));
+    match prefixes.iter().any(|it| it.prefix_len() == 0) {
+        true => {
+            Err(Error::custom("this would let anyone claim any address; list the proxies alone"))
+        }
+        false => Ok(prefixes),
+    }
+}
+
+/// RFC 9567 §6.2.
+fn report_channel<'de, D: Deserializer<'de>>(from: D) -> Result<Option<NameBuf>, D::Error> {
+    let agent = Some(NameBuf::deserialize(from)?).filter(|it| !it.is_root());
+    agent
+        .map(Some)
+        .ok_or_else(|| Error::custom("the root cannot take reports; give the agent's domain"))
 }
 
 /// Text as it stands, or bytes in hexadecimal after `0x`.

@@ -207,7 +207,9 @@ fn a_patterns_denials_stay_unless_the_zone_allows_just_the_same() {
         let settings = &config.zones[0].settings;
         let allows = |address: &str| {
             let (address, key) = (address.parse().unwrap(), Some(&*key));
-            let updates = settings.allow_update.iter().filter(|it| it.matches_client(address, key));
+            let updates = settings.allow_update.iter().filter(|it| {
+                it.matches_client(crate::UpdateClient { address, key, is_sig0: false })
+            });
             let lists = settings
                 .allow_query
                 .iter()
@@ -322,11 +324,18 @@ fn a_named_list_stands_for_its_entries_and_zones_share_them() {
         let allowed = [
             queries(pattern).allows(ip, name.as_deref()),
             pattern.allow_transfer.allows(ip, name.as_deref()),
-            pattern.allows_update(ip, name.as_deref())
-                && !pattern
-                    .allow_update
-                    .iter()
-                    .any(|it| it.deny && it.matches_client(ip, name.as_deref())),
+            pattern.allows_update(crate::UpdateClient {
+                address: ip,
+                key: name.as_deref(),
+                is_sig0: false,
+            }) && !pattern.allow_update.iter().any(|it| {
+                it.deny
+                    && it.matches_client(crate::UpdateClient {
+                        address: ip,
+                        key: name.as_deref(),
+                        is_sig0: false,
+                    })
+            }),
             queries(x).allows(ip, name.as_deref()),
         ];
         assert_eq!(allowed, expected, "{address} {key:?}");

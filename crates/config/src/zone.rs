@@ -45,6 +45,8 @@ pub struct ZoneSettings {
     /// Who may NOTIFY besides the primaries.
     pub allow_notify: AccessList,
     pub allow_update: Arc<[UpdateRule]>,
+    /// Whether a secondary passes signed updates on to its primaries.
+    pub forward_updates: bool,
     /// As written. [`ZoneSettings::allows_api`] fills in the default.
     pub allow_api: Option<bool>,
     /// Whether updates must leave alone the sets that the file defines.
@@ -242,6 +244,7 @@ zone_table! {
     transfer_tls_only: bool,
     allow_notify: AccessValue,
     allow_update: UpdateValue,
+    forward_updates: bool,
     allow_api: bool,
     file_wins: bool,
     views: BTreeMap<ViewName, FileTemplate>,
@@ -311,7 +314,7 @@ impl ZoneTable {
         let rules = lists.into_iter().flatten().flat_map(AccessValue::key_names);
         (peers.flat_map(|list| &**list).flat_map(|peer| &peer.key))
             .chain(rules)
-            .chain(self.update_rules().flat_map(|rule| &rule.key))
+            .chain(self.update_rules().filter(|rule| !rule.is_sig0).flat_map(|rule| &rule.key))
     }
 
     /// The entries of `allow-update`, also those with an `acl`.
@@ -357,6 +360,7 @@ impl From<ZoneTable> for ZoneSettings {
             view_files: table.views.unwrap_or_default(),
             reverse_from: table.reverse_from.unwrap_or_default(),
             child_ds: table.child_ds.unwrap_or_default(),
+            forward_updates: table.forward_updates.unwrap_or(false),
             allow_api: table.allow_api,
             dnssec: table.dnssec.map(|table| Box::new((*table).into())),
             write_interval: duration(table.write_interval),

@@ -14,6 +14,7 @@ pub(crate) struct Peer {
     pub(crate) key: Option<String>,
     pub(crate) source: Option<IpAddr>,
     pub(crate) tls: Option<Table>,
+    pub(crate) quic: bool,
     /// Only a primary may have this false.
     pub(crate) ixfr: bool,
 }
@@ -26,6 +27,9 @@ pub(crate) fn tables(peers: &[Peer]) -> Vec<Table> {
         let source = peer.source.filter(|source| !source.is_unspecified());
         source.inspect(|source| table.set("source", source.to_string()));
         peer.tls.as_ref().inspect(|&tls| table.set("tls", tls.clone()));
+        if peer.quic {
+            table.set("quic", true);
+        }
         if !peer.ixfr {
             table.set("ixfr", false);
         }

@@ -61,3 +61,30 @@ pub(crate) fn set_text(
 pub(crate) fn set_exempt(rrl: &mut Table, addresses: &Addresses) {
     rrl.set("exempt", Array::from_iter(addresses.prefixes().into_iter().map(prefix_text)));
 }
+
+/// `at` names the proxies. A list that takes everyone would let anyone claim any address.
+pub(crate) fn set_proxies(
+    server: &mut Table,
+    proxies: &Addresses,
+    at: &impl HasOrigin,
+    out: &mut Output,
+) -> bool {
+    let prefixes = proxies.prefixes();
+    if prefixes.is_empty() || prefixes.iter().any(|net| net.prefix_len() == 0) {
+        out.report_dropped(at, "`proxy-from` must list the proxies alone");
+        return false;
+    }
+    out.report_changed(
+        at,
+        "these addresses must now send a PROXYv2 header on every port, and no others may",
+    );
+    server.set("proxy-from", Array::from_iter(prefixes.into_iter().map(prefix_text)));
+    true
+}
+
+/// `kind` is `unix`, `tcp` or `file`.
+pub(crate) fn write_dnstap(kind: &str, place: impl std::fmt::Display, out: &mut Output) {
+    let mut dnstap = Table::default();
+    dnstap.set("sink", format!("{kind}:{place}"));
+    out.table("dnstap", dnstap);
+}

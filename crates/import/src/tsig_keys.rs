@@ -30,7 +30,10 @@ impl TsigKeys {
         if !BASE64.decode(secret.as_bytes()).is_ok_and(|bytes| !bytes.is_empty()) {
             return Err(fail("the key's secret is missing or not base64", "copy it again"));
         }
+        // BIND's `hmac-sha256-128` takes truncated MACs, as every key does here.
         let algorithm = algorithm.to_ascii_lowercase();
+        let whole = algorithm.rsplit_once('-').filter(|(_, bits)| bits.parse::<u16>().is_ok());
+        let algorithm = whole.map_or(&*algorithm, |it| it.0);
         let is_usable = algorithm.parse::<tsig::Algorithm>().is_ok();
         if self.0.insert(name.clone(), is_usable).is_some() {
             return Err(fail("this key is defined twice", "remove one of them"));
@@ -53,6 +56,10 @@ impl TsigKeys {
     pub(crate) fn get(&self, name: &str) -> Option<&str> {
         let (name, is_usable) = self.0.get_key_value(&key_name(name)?)?;
         is_usable.then_some(name)
+    }
+
+    pub(crate) fn is_defined(&self, name: &str) -> bool {
+        key_name(name).is_some_and(|name| self.0.contains_key(&name))
     }
 
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {

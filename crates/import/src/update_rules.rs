@@ -21,6 +21,8 @@ const MAX_PAIRS: usize = 1 << 22;
 pub(crate) struct Rule {
     pub(crate) origin: Origin,
     pub(crate) deny: bool,
+    /// Whether it is for the owner of a KEY record, and not for a TSIG key.
+    pub(crate) is_sig0: bool,
     pub(crate) keys: Keys,
     pub(crate) from: Addresses,
     pub(crate) owners: Owners,
@@ -169,6 +171,9 @@ impl Rule {
             Types::Only(types) => table.set("types", list(types)),
             Types::Except(types) if types.is_empty() => {}
             Types::Except(types) => table.set("except-types", list(types)),
+        }
+        if self.is_sig0 {
+            table.set("sig0", true);
         }
         if self.deny {
             table.set("deny", true);

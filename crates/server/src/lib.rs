@@ -4,6 +4,7 @@ mod admin;
 mod api;
 pub mod control;
 pub mod daemon;
+mod dnstap;
 mod http;
 mod listen;
 pub mod local_query;

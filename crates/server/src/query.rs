@@ -4,6 +4,7 @@
 //! goes to [`dispatch`].
 
 mod dispatch;
+mod sig0;
 
 use std::ops::ControlFlow;
 use std::sync::Arc;
@@ -122,6 +123,7 @@ impl QueryHandler {
             Transport::Udp => Event::Udp,
             Transport::Tcp => Event::Tcp,
             Transport::Tls => Event::Tls,
+            Transport::Quic => Event::Quic,
         };
         counters.add(arrival, handled);
         counters.add(Event::Ignored, taken - handled);

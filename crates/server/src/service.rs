@@ -6,15 +6,15 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use answer::rrl::Limiter;
-use answer::{Cookie, CookieSecrets, Settings};
+use answer::{Cookie, CookieSecrets, PrefixSet, Settings};
 use rustix::process::{Resource, getrlimit};
 use rustix::rand::{GetRandomFlags, getrandom};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use wire::{Query, edns};
 
-use crate::tls;
-use config::Config;
+use crate::tls::{self, quic};
+use config::{Config, Dnstap};
 
 /// Descriptors kept from clients, for zone files, transfers and the control socket.
 const RESERVED_DESCRIPTORS: u64 = 1024;
@@ -24,6 +24,10 @@ pub(crate) struct Service {
     pub(crate) settings: Settings,
     pub(crate) limiter: Option<Arc<Limiter>>,
     pub(crate) tls: Option<TlsAcceptor>,
+    pub(crate) quic: Option<Arc<quinn::ServerConfig>>,
+    /// Absent without `proxy-from`.
+    pub(crate) proxies: Option<PrefixSet>,
+    pub(crate) dnstap: Option<Dnstap>,
     /// Present if the API speaks HTTPS.
     pub(crate) api_tls: Option<TlsAcceptor>,
     pub(crate) idle_timeout: Duration,
@@ -55,6 +59,9 @@ impl Service {
             identity: identity.filter(|identity| !identity.is_empty()),
             version: (!server.hide_version).then(|| version.into()),
             cookies: server.cookies.then_some(cookies),
+            keepalive: (server.tcp_idle_timeout.as_millis() / 100).try_into().unwrap_or(u16::MAX),
+            report_channel: server.report_channel.clone(),
+            adds_addresses: !server.minimal_responses,
         };
         let limiter = config.rrl.as_ref().map(|rrl| {
             let limits = rrl.limits();
@@ -63,12 +70,19 @@ impl Service {
         });
         let api_tls =
             config.tls.as_ref().filter(|_| config.api.as_ref().is_some_and(|api| api.tls));
+        let quic_tls = config.tls.as_ref().filter(|_| config.quic.is_some());
         let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let for_clients = descriptors - RESERVED_DESCRIPTORS.min(descriptors / 2);
         Ok(Self {
             settings,
             limiter,
             tls: config.tls.as_ref().map(tls::acceptor).transpose()?,
+            quic: quic_tls
+                .map(|it| quic::server_config(it, server.tcp_idle_timeout))
+                .transpose()?,
+            proxies: (!server.proxy_from.is_empty())
+                .then(|| server.proxy_from.iter().copied().collect()),
+            dnstap: config.dnstap.clone(),
             api_tls: api_tls.map(tls::https_acceptor).transpose()?,
             idle_timeout: server.tcp_idle_timeout,
             max_connections: for_clients.min(server.max_tcp_connections as u64) as usize,
@@ -83,6 +97,10 @@ impl Service {
             new.transfer_slots = self.transfer_slots.clone();
         }
         Ok(new)
+    }
+
+    pub(crate) fn is_proxy(&self, peer: IpAddr) -> bool {
+        self.proxies.as_ref().is_some_and(|proxies| proxies.contains(peer))
     }
 
     /// Nothing if there is no cookie to check, and `Some(None)` for a malformed one.

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use transfer::update::{Rejected, Update};
-use wire::tsig::Key;
+
 use wire::{Rcode, ZoneName};
-use zone_manager::UpdateRequest;
+use zone_manager::{UpdateKey, UpdateRequest};
 
 use crate::request::{Denial, Request};
 use crate::zones::Zones;
@@ -35,7 +35,7 @@ impl UpdateQueues {
     pub(crate) async fn update(
         self: &Arc<Self>,
         request: &Request<'_>,
-        key: Option<Key>,
+        key: Option<UpdateKey>,
     ) -> Result<(), Denial> {
         let (apex, address) = (&request.zone(&self.zones)?.name, request.origin.address);
         let update = Update::parse(&request.message, apex)?;

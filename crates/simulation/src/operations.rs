@@ -1,6 +1,7 @@
 //! What operators and UPDATE clients do.
 
 use dnssec::{Role, Time, Timing};
+use zone_manager::UpdateKey;
 use zone_manager::{Caller, Clock, Report, UpdateRequest, Verdict, ZoneManager, ZoneState};
 
 use crate::hosted::slot_edits;
@@ -104,7 +105,12 @@ impl World {
         let Some(manager) = self.manager(host) else { return Ok(false) };
         let (update, key) = (
             zone.update(slot, value),
-            manager.config().keys.values().next().map(|key| (**key).clone()),
+            manager
+                .config()
+                .keys
+                .values()
+                .next()
+                .map(|key| UpdateKey::Tsig((**key).clone().into())),
         );
         let request = UpdateRequest { update, address: host.address(), key };
         let (is_patch, edits) = (self.random.u8(..4) == 0, slot_edits(zone.apex(), slot, value));

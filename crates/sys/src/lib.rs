@@ -9,8 +9,8 @@ pub mod xsk;
 pub use datagram::{BATCH, MAX_DATAGRAM, ReceiveBatch, ReturnPath, send_batch};
 pub use process::{User, interrupt, is_ignored};
 pub use socket::{
-    Poller, ReceiveQueue, ignore_path_mtu, queue_count, receive_queue, report_destination,
-    set_buffer_sizes, unsent_bytes,
+    Poller, ReceiveQueue, accept_fast_open, ignore_path_mtu, queue_count, receive_queue,
+    report_destination, set_buffer_sizes, unsent_bytes,
 };
 
 fn check(result: libc::c_int) -> std::io::Result<()> {

@@ -26,6 +26,11 @@ pub fn ignore_path_mtu(socket: &impl AsRawFd, is_ipv4: bool) -> io::Result<()> {
     }
 }
 
+/// Lets a listener take data with a SYN (RFC 7413), if `net.ipv4.tcp_fastopen` allows that too.
+pub fn accept_fast_open(socket: &impl AsRawFd, max_pending: i32) -> io::Result<()> {
+    set(socket, libc::IPPROTO_TCP, libc::TCP_FASTOPEN, max_pending)
+}
+
 /// Sizes both buffers: fully with `CAP_NET_ADMIN`, else as far as the system's limits allow.
 pub fn set_buffer_sizes(socket: &impl AsRawFd, bytes: i32) -> io::Result<()> {
     for (forced, plain) in

@@ -20,6 +20,7 @@ mod output;
 mod peer;
 mod process;
 mod proxy;
+mod quic;
 mod response;
 mod scratch;
 mod update;
@@ -38,6 +39,7 @@ pub use peer::{
 };
 pub use process::Process;
 pub use proxy::Proxy;
+pub use quic::{QuicClient, certify};
 pub use response::Response;
 pub use rustix::process::Signal;
 pub use scratch::{Scratch, binary, released_binary, shared, zone_text};

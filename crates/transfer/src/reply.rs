@@ -39,6 +39,8 @@ pub struct ReplyWriter {
     edns: Option<(u16, u16)>,
     wants_expire: bool,
     wants_padding: bool,
+    wants_keepalive: bool,
+    keepalive: Option<[u8; 2]>,
     is_padded: bool,
     expire: Option<[u8; 4]>,
     cookie: Option<Box<[u8]>>,
@@ -56,6 +58,8 @@ impl ReplyWriter {
             edns: request.edns.map(|opt| (edns_size, opt.flags & Edns::DO)),
             wants_expire: has_option(edns::EXPIRE),
             wants_padding: has_option(edns::PADDING),
+            wants_keepalive: has_option(edns::TCP_KEEPALIVE),
+            keepalive: None,
             is_padded: false,
             expire: None,
             cookie: None,
@@ -73,6 +77,12 @@ impl ReplyWriter {
     #[must_use]
     pub fn with_padding(self, is_encrypted: bool) -> Self {
         Self { is_padded: self.wants_padding && is_encrypted, ..self }
+    }
+
+    /// Tells a client that asked the connection's idle timeout, in tenths of a second (RFC 7828 §3.3.2).
+    #[must_use]
+    pub fn with_keepalive(self, tenths: Option<u16>) -> Self {
+        Self { keepalive: tenths.filter(|_| self.wants_keepalive).map(u16::to_be_bytes), ..self }
     }
 
     /// Marks the reply as authoritative.
@@ -218,12 +228,20 @@ impl MessagePacker<'_> {
     fn flush_with(&mut self, rcode: Rcode, option: Option<(u16, &[u8])>) {
         self.writer.set_limit(Writer::MAX_LEN);
         if let Some((size, flags)) = self.reply_writer.edns {
-            // A record that fills the message goes before the cookie.
-            let used = self.writer.size() + MAX_OPT_LEN + self.reply_writer.tsig_len;
-            let fits = |cookie: &&[u8]| used + OPTION_HEADER_LEN + cookie.len() <= Writer::MAX_LEN;
-            let cookie = self.reply_writer.cookie.as_deref().filter(fits);
-            let mut options =
-                Vec::from_iter(cookie.map(|value| (edns::COOKIE, value)).into_iter().chain(option));
+            let ReplyWriter { cookie, keepalive, tsig_len, .. } = self.reply_writer;
+            let optional = [
+                (edns::COOKIE, cookie.as_deref()),
+                (edns::TCP_KEEPALIVE, keepalive.as_ref().map(|it| &it[..])),
+            ];
+            // A record that fills the message goes before these.
+            let (mut used, mut options) = (self.writer.size() + MAX_OPT_LEN + tsig_len, Vec::new());
+            for (code, value) in
+                optional.into_iter().filter_map(|(code, value)| Some((code, value?)))
+            {
+                used += OPTION_HEADER_LEN + value.len();
+                options.extend((used <= Writer::MAX_LEN).then_some((code, value)));
+            }
+            options.extend(option);
             if self.reply_writer.is_padded {
                 let values: usize = options.iter().map(|(_, value)| value.len()).sum();
                 let opt_len = edns::OPT_LEN + OPTION_HEADER_LEN * (options.len() + 1) + values;

@@ -3,8 +3,11 @@
 pub const NSID: u16 = 3;
 pub const EXPIRE: u16 = 9;
 pub const COOKIE: u16 = 10;
+pub const TCP_KEEPALIVE: u16 = 11;
 pub const PADDING: u16 = 12;
 pub const EXTENDED_ERROR: u16 = 15;
+pub const REPORT_CHANNEL: u16 = 18;
+pub const ZONE_VERSION: u16 = 19;
 
 /// The size of an OPT record without options.
 pub const OPT_LEN: usize = 11;

@@ -59,6 +59,17 @@ impl<'a> Query<'a> {
         self.edns.is_some_and(|edns| edns.has(Edns::DO))
     }
 
+    /// Where the last record of the additional section starts, its type, and its data.
+    pub(crate) fn last_additional(&self) -> Option<(usize, Rtype, &'a [u8])> {
+        let [_, answers, authorities, additionals] = self.header.counts.map(u32::from);
+        let mut rest = self.message.get(Header::LEN + self.question?.wire_len()..)?;
+        for _ in 0..answers + authorities + additionals.checked_sub(1)? {
+            rest = RawRecord::split(rest)?.1;
+        }
+        let (record, _) = RawRecord::split(rest)?;
+        Some((self.message.len() - rest.len(), record.rtype, record.rdata))
+    }
+
     #[inline(always)]
     fn read_sections(&mut self) -> Option<()> {
         let mut rest = &self.message[Header::LEN..];

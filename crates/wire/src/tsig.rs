@@ -5,6 +5,7 @@
 //! since 1970.
 
 mod client;
+mod digest;
 mod key;
 mod record;
 mod server;

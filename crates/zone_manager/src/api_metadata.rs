@@ -141,6 +141,7 @@ impl Metadata {
         };
         let rules = self.update_keys.iter().flat_map(|key| {
             sources.iter().map(|&from| UpdateRule {
+                is_sig0: false,
                 from,
                 key: Some(key.clone()),
                 keys_below: None,

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use config::{ChildDs, ZoneSettings};
 use dnssec::{Dnskey, KeyIds};
 use snapshot::ZoneVersion;
-use wire::{Name, NameBuf, Record, Rtype, ZoneName};
+use wire::{Name, NameBuf, Record, Rtype, ViewName, ZoneName};
 use zone::check::is_below_cut;
 use zone::{SetKey, ZoneRead};
 
@@ -104,6 +104,20 @@ impl ZoneManager {
         let dnskeys =
             Dnskey::all_at(apex.view()).into_iter().filter(|key| keys.contains(&key.id()));
         Some(dnskeys.map(|key| ds_record(child, ttl, &key.ds(child))).collect())
+    }
+
+    /// The versions of `parent` in those views that change it, and that show this `child`.
+    pub(crate) fn parent_in_views(&self, parent: &ZoneName, child: &ZoneName) -> Vec<ZoneVersion> {
+        let shows_child = |view: &ViewName| {
+            self.zone_seen_from(&ZoneName::new(parent.name(), Some(view.clone())), child).as_ref()
+                == Some(child)
+        };
+        self.stored_versions(parent)
+            .1
+            .into_iter()
+            .filter(|it| shows_child(&it.0))
+            .map(|it| it.1)
+            .collect()
     }
 
     /// The zone here that keeps the DS of `child`, with its served version.

@@ -204,6 +204,7 @@ impl DerivedSets {
         new: Vec<Record>,
     ) -> Vec<Record> {
         let wanted = self.wanted(owner, rtype).map(|it| as_set(owner, rtype, it.records));
+        let has = |set: &[Record], record: &Record| set.iter().any(|it| it.rdata == record.rdata);
         match rtype {
             Rtype::PTR
                 if Some(&new) == wanted.as_ref()
@@ -217,10 +218,13 @@ impl DerivedSets {
                 self.own(owner, rtype).unwrap_or_default()
             }
             // What is added to a generated set takes its place, and must not take it into the file.
-            Rtype::PTR if self.is_derived(owner, rtype) => {
-                let is_generated =
-                    |it: &Record| wanted.iter().flatten().any(|other| other.rdata == it.rdata);
-                new.into_iter().filter(|it| !is_generated(it)).collect()
+            Rtype::PTR
+                if self.is_derived(owner, rtype)
+                    && wanted.iter().flatten().all(|it| has(&new, it)) =>
+            {
+                new.into_iter()
+                    .filter(|it| !has(wanted.as_deref().unwrap_or_default(), it))
+                    .collect()
             }
             _ => new,
         }

@@ -125,7 +125,7 @@ pub use self::rollback::Version;
 pub use self::state::{ZoneState, ZoneStatus};
 pub use self::status::{Digests, Figures, Health};
 pub use self::tsig_store::TsigKey;
-pub use self::update::{UpdateRequest, check_update_access};
+pub use self::update::{UpdateKey, UpdateRequest, check_update_access};
 pub use self::view_file::{is_displaced_by, view_file_options};
 pub use self::xfr_out::{IxfrError, OutgoingIxfr};
 

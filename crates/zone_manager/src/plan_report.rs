@@ -17,6 +17,8 @@ pub struct ChangePlan {
     pub(crate) config_digest: u64,
     /// A line for each view that comes, goes, or gets other clients.
     pub views: Vec<String>,
+    /// The same for each TSIG key.
+    pub keys: Vec<String>,
     pub zones: Vec<ZonePlan>,
     pub breaks: Vec<Break>,
     /// How many more there are.

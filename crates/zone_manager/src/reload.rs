@@ -35,7 +35,7 @@ impl ZoneManager {
             }
         }
         report.append(self.load_files(files, rescan));
-        report.append(self.reload_views(zones, rescan));
+        report.append_later_work(self.reload_views(zones, rescan));
         report.append(self.derive_waiting());
         report.append(self.follow_catalogs());
         report

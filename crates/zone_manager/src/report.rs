@@ -1,5 +1,7 @@
 //! What a piece of work did to each zone, for the person who asked and for the log.
 
+use std::collections::HashSet;
+
 use diagnostic::{Diagnostic, Diagnostics};
 use serde::{Deserialize, Serialize};
 use wire::Serial;
@@ -73,6 +75,14 @@ impl Report {
     pub fn append(&mut self, other: Self) {
         self.outcomes.extend(other.outcomes);
         self.unchanged += other.unchanged;
+    }
+
+    /// For further work on zones that this has dealt with already.
+    pub(crate) fn append_later_work(&mut self, other: Self) {
+        let mut changed = HashSet::<_>::from_iter(other.outcomes.iter().map(|it| &it.zone));
+        self.outcomes.iter().for_each(|it| _ = changed.remove(&it.zone));
+        self.unchanged = self.unchanged.saturating_sub(changed.len());
+        self.outcomes.extend(other.outcomes);
     }
 
     pub(crate) fn push(&mut self, outcome: Outcome) {

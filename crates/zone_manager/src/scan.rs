@@ -124,9 +124,9 @@ impl ZoneManager {
         );
         with_views = sorted(with_views);
         with_views.dedup();
-        report.append(self.reload_views(&with_views, rescan));
+        report.append_later_work(self.reload_views(&with_views, rescan));
         if rescan != Rescan::Start {
-            report.append(self.derive_waiting());
+            report.append_later_work(self.derive_waiting());
         }
         let mut report = report.logged();
         // The next scan does not wait for a `verify-command`.
@@ -289,7 +289,7 @@ impl Scan<'_> {
 
     /// The new `[[zone]]` of a stored zone whose own has gone, if only its `view` can have changed.
     fn table_in_other_view(&self, apex: &ZoneName, zone: &StoredZone) -> Option<ZoneName> {
-        let ZoneMetadata { listed_in, provenance, .. } = &zone.metadata;
+        let ZoneMetadata { listed_in, provenance, last_read, .. } = &zone.metadata;
         if *listed_in != ListedIn::Config
             || provenance.removed_at.is_some()
             || zone.version.is_none()
@@ -297,8 +297,23 @@ impl Scan<'_> {
             return None;
         }
         let mut tables = self.manager.zones_named(apex);
-        tables.retain(|it| self.holder(it).is_some_and(|it| it.kind == ConfigKind::ZoneTable));
-        tables.pop().filter(|table| tables.is_empty() && !self.manager.has_loaded(table))
+        // Another file is another zone, which must not show this one's updates.
+        let has_same_source =
+            |name: &ZoneName, config: &ZoneConfig| match config.file(apex, listed_in) {
+                _ if config.settings.is_secondary() => {
+                    name.view().is_some() && !provenance.primaries.is_empty()
+                }
+                Some(path) => {
+                    last_read.settings == config.read_hash(&path)
+                        || self.manager.is_fresh(last_read, &path)
+                }
+                None => true,
+            };
+        tables.retain(|name| {
+            let table = self.holder(name).filter(|it| it.kind == ConfigKind::ZoneTable);
+            table.is_some_and(|it| has_same_source(name, &it)) && !self.manager.has_loaded(name)
+        });
+        tables.pop().filter(|_| tables.is_empty())
     }
 
     fn register_listed(&mut self, apex: ZoneName, listed_in: ListedIn, added: &mut ZoneConfigs) {

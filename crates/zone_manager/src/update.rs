@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use config::{UpdateRule, ZoneSettings};
+use config::{UpdateClient, UpdateRule, ZoneSettings};
 use transfer::update::{Rejected, Update, UpdatedZone};
 use wire::ZoneName;
 use wire::tsig::Key;
-use wire::{Name, Rcode, Rtype};
+use wire::{Name, NameBuf, Rcode, Rtype};
 
 use crate::commit::Action;
 use crate::error::ZoneError;
@@ -17,8 +17,14 @@ use crate::proposal::{Cause, Proposal, Revision};
 pub struct UpdateRequest {
     pub update: Update,
     pub address: IpAddr,
-    /// The TSIG key, once it is verified.
-    pub key: Option<Key>,
+    pub key: Option<UpdateKey>,
+}
+
+/// What an update is signed with, once that is verified.
+pub enum UpdateKey {
+    Tsig(Box<Key>),
+    /// The owner of a KEY record.
+    Sig0(NameBuf),
 }
 
 impl ZoneManager {
@@ -30,9 +36,7 @@ impl ZoneManager {
             let (settings, mut updated) = (zone.settings()?, UpdatedZone::new(zone.version()?));
             results = Vec::from_iter(requests.iter().map(|request| {
                 self.check_key(request, settings)
-                    .and_then(|()| {
-                        check_update_access(settings, request.address, request.key_name())
-                    })
+                    .and_then(|()| check_update_access(settings, request.client()))
                     .map_err(|reason| Rejected::new(Rcode::REFUSED, reason))?;
                 updated.apply(&request.update, |owner, rtype| {
                     request.may_change(settings, apex, owner, rtype)
@@ -77,7 +81,8 @@ impl ZoneManager {
         request: &UpdateRequest,
         settings: &ZoneSettings,
     ) -> Result<(), &'static str> {
-        let Some(key) = &request.key else { return Ok(()) };
+        let Some(UpdateKey::Tsig(key)) = &request.key else { return Ok(()) };
+        let key = &**key;
         if self.tsig_key(key.name()).is_none_or(|current| *current != *key) {
             return Err("the client's key was removed or replaced");
         }
@@ -87,8 +92,10 @@ impl ZoneManager {
             .load()
             .get(key.name())
             .is_some_and(|it| *it.key == *key && !it.stored.account.is_empty());
-        let is_named =
-            settings.allow_update.iter().any(|rule| rule.key.as_deref() == Some(key.name()));
+        let is_named = settings
+            .allow_update
+            .iter()
+            .any(|rule| !rule.is_sig0 && rule.key.as_deref() == Some(key.name()));
         if of_account && !is_named {
             Err("allow-update does not list the client's key")
         } else {
@@ -109,19 +116,29 @@ fn authors<T>(requests: &[UpdateRequest], results: &[Result<T, Rejected>]) -> Op
 /// answers would tell any client what the zone holds.
 pub fn check_update_access(
     settings: &ZoneSettings,
-    address: IpAddr,
-    key: Option<&Name>,
+    client: UpdateClient<'_>,
 ) -> Result<(), &'static str> {
     match settings.is_secondary() {
-        true => Err("the zone is a secondary here; update its primary"),
-        false if settings.allows_update(address, key) => Ok(()),
+        true => Err("the zone is a secondary here; update its primary, or set `forward-updates`"),
+        false if settings.allows_update(client) => Ok(()),
         false => Err("allow-update does not list the client's key"),
     }
 }
 
 impl UpdateRequest {
     fn key_name(&self) -> Option<&Name> {
-        self.key.as_ref().map(Key::name)
+        self.key.as_ref().map(|key| match key {
+            UpdateKey::Tsig(key) => key.name(),
+            UpdateKey::Sig0(signer) => signer,
+        })
+    }
+
+    fn client(&self) -> UpdateClient<'_> {
+        UpdateClient {
+            address: self.address,
+            key: self.key_name(),
+            is_sig0: matches!(self.key, Some(UpdateKey::Sig0(_))),
+        }
     }
 
     /// The type ANY asks whether any set at the name is the client's.
@@ -135,7 +152,7 @@ impl UpdateRequest {
         let covers = |rule: &&UpdateRule| {
             let any =
                 rule.types.iter().flatten().next().filter(|_| rtype == Rtype::ANY && !rule.deny);
-            rule.matches_client(self.address, self.key_name())
+            rule.matches_client(self.client())
                 && rule.matches_own_name(self.key_name(), owner)
                 && rule.matches_record(apex, owner, any.copied().unwrap_or(rtype))
         };

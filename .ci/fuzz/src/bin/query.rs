@@ -1,11 +1,11 @@
-//! Any query gets a well-formed reply or none, and any TSIG or UPDATE a verdict.
+//! Any query gets a well-formed reply or none, and any TSIG, SIG(0) or UPDATE a verdict.
 #![no_main]
 
 use std::sync::LazyLock;
 
 use answer::ServedZones;
 use transfer::update::{UpdatedZone, Update};
-use wire::{Message, tsig};
+use wire::{Message, Query, Sig0, tsig};
 use zone::ZoneRead;
 use zonecast_fuzz::{KEY, ZONES, compile, is_well_formed, replies, snapshot};
 
@@ -20,6 +20,9 @@ libfuzzer_sys::fuzz_target!(init: zonecast_fuzz::seed::query(), |input: &[u8]| {
             Ok(mut signer) => signer.sign(&mut reply, 0, 0),
             Err(rejection) => rejection.append(&mut reply, 0),
         }
+    }
+    if let Some(sig0) = Query::parse(input).and_then(|query| Sig0::of(&query)) {
+        assert!(sig0.signed_data().len() < input.len());
     }
     let zone = &ZONES[0];
     let mut updated = UpdatedZone::new(zone);

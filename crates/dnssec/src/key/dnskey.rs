@@ -120,7 +120,7 @@ impl Dnskey {
         }
     }
 
-    pub(crate) fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
+    pub fn verifies(&self, message: &[u8], signature: &[u8]) -> bool {
         let rsa =
             |scheme| self.rsa().is_some_and(|key| key.verify(scheme, message, signature).is_ok());
         let curve = |scheme, key: &[u8]| {

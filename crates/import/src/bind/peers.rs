@@ -126,6 +126,7 @@ impl<'a> Reader<'a, '_> {
             .map_or(Ok(true), Statement::flag)?;
         let source = self.source(address, own, server);
         self.peers.push(Peer {
+            quic: false,
             address: SocketAddr::new(address, port),
             key: key.flatten().map(Into::into),
             source,

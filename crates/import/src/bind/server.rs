@@ -3,6 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use diagnostic::Diagnostic;
+use wire::NameBuf;
 
 use super::acl::{Acls, Bound};
 use super::definitions::Definitions;
@@ -12,12 +13,14 @@ use super::{settings, unsupported};
 use crate::addresses::Addresses;
 use crate::origin::is_among;
 use crate::output::{Output, Table};
-use crate::server_tables::{set_exempt, set_listen, set_number, set_text};
+use crate::server_tables::{
+    set_exempt, set_listen, set_number, set_proxies, set_text, write_dnstap,
+};
 
-pub(super) const TLS_OPTIONS: &str = "cert-file key-file ca-file remote-hostname";
+pub(super) const TLS_OPTIONS: &str = "cert-file key-file ca-file remote-hostname protocols";
 /// The options that are read elsewhere than in the loop of [`convert`].
 const OTHER_OPTIONS: &str = "directory port tls-port listen-on listen-on-v6 rate-limit catalog-zones \
-    blackhole match-clients match-destinations match-recursive-only";
+    allow-proxy dnstap dnstap-output blackhole match-clients match-destinations match-recursive-only";
 /// Neighbouring addresses of a list merge into a prefix. A shorter prefix is meant as a network.
 const MAX_HOST_BITS: u8 = 3;
 
@@ -38,7 +41,14 @@ pub(super) fn convert<'a>(
         }
     };
     let (mut server, mut tls) = (Table::default(), Table::default());
-    listeners(definitions, acls, &mut server, &mut tls, out)?;
+    let mut has_proxies = false;
+    let is_proxied =
+        all(definitions.options, "listen-on listen-on-v6").any(|it| it.after("proxy").is_some());
+    if let Some(option) = find(definitions.options, "allow-proxy").filter(|_| is_proxied) {
+        let proxies = acls.clients(option, Bound::Fewest, out)?;
+        has_proxies = set_proxies(&mut server, proxies.of(None), option, out);
+    }
+    listeners(definitions, acls, has_proxies, &mut server, &mut tls, out)?;
     for option in definitions.options.iter().chain(definitions.view.iter().copied()) {
         let mut number = |key, range| {
             option.number().map(|number| set_number(&mut server, key, (number, range), option, out))
@@ -53,6 +63,12 @@ pub(super) fn convert<'a>(
                 "tcp-idle-timeout",
                 option.number()?.div_ceil(10).clamp(1, 120) as u32,
             ),
+            "minimal-responses" => server.set("minimal-responses", option.flag().unwrap_or(false)),
+            "send-report-channel" => match option.value()?.parse::<NameBuf>() {
+                Ok(agent) if agent.is_root() => {}
+                Ok(agent) => server.set("report-channel", agent.to_string()),
+                Err(_) => return Err(option.error("this is no domain name")),
+            },
             "answer-cookie" => server.set("cookies", option.flag()?),
             "hostname" if option.is("none") => server.set("identity", ""),
             "hostname" => set_text(&mut server, "identity", option.value()?, option, out),
@@ -76,6 +92,7 @@ pub(super) fn convert<'a>(
     if !tls.is_empty() {
         out.table("tls", tls);
     }
+    dnstap(definitions, out)?;
     definitions.inherited(&[], "rate-limit").map_or(Ok(()), |option| rate_limit(option, acls, out))
 }
 
@@ -93,6 +110,7 @@ fn report_in_view(option: &Statement, out: &mut Output) {
 fn listeners<'a>(
     definitions: &'a Definitions<'a>,
     acls: &mut Acls<'a>,
+    has_proxies: bool,
     server: &mut Table,
     tls: &mut Table,
     out: &mut Output,
@@ -109,8 +127,10 @@ fn listeners<'a>(
             let tls_name = option.after("tls").filter(|name| !name.eq_ignore_ascii_case("none"));
             let reason_to_drop = match tls_name {
                 _ if option.after("http").is_some() => Some("there is no DNS over HTTPS"),
-                // Behind a proxy, every client would get the access of the proxy's address.
-                _ if option.after("proxy").is_some() => Some("nothing listens on this port"),
+                // Without `proxy-from`, every client would get the access of the proxy's address.
+                _ if option.after("proxy").is_some_and(|it| !has_proxies || it != "plain") => {
+                    Some("nothing listens on this port")
+                }
                 Some("ephemeral") => Some("`[tls]` needs a certificate in a file"),
                 Some(name) if *certificate.get_or_insert(name) != name => {
                     Some("all TLS listeners have one certificate")
@@ -138,6 +158,14 @@ fn listeners<'a>(
                 if let Some(file) = find(statement.block()?, name) {
                     tls.set_path(key, &definitions.path(file)?);
                 }
+            }
+            // Without a list, BIND takes what OpenSSL does.
+            let protocols =
+                find(statement.block()?, "protocols").map(Statement::block).transpose()?;
+            if protocols
+                .is_none_or(|list| list.iter().any(|it| it.name.eq_ignore_ascii_case("tlsv1.2")))
+            {
+                tls.set("min-version", "1.2");
             }
             unsupported::report_others(statement.block()?, TLS_OPTIONS, out);
         }
@@ -173,6 +201,27 @@ fn hosts(addresses: &Addresses, any: IpAddr, option: &Statement, out: &mut Outpu
         }
     }
     hosts
+}
+
+fn dnstap(definitions: &Definitions<'_>, out: &mut Output) -> Result<(), Diagnostic> {
+    let Some(output) = find(definitions.options, "dnstap-output") else { return Ok(()) };
+    let kinds = definitions.inherited(&[], "dnstap").map_or(Ok(&[][..]), Statement::last_block)?;
+    match Vec::from_iter(output.words())[..] {
+        _ if !kinds.iter().any(|it| is_among(&it.name, "all auth update")) => {
+            out.report_dropped(output, "`dnstap` in `options` asks for no authoritative messages");
+        }
+        [_, kind @ ("file" | "unix"), path, ref rest @ ..] => {
+            if !rest.is_empty() {
+                out.report_changed(
+                    output,
+                    "the file is not rolled by its size; let logrotate move it",
+                );
+            }
+            write_dnstap(kind, definitions.directory.join(path).display(), out);
+        }
+        _ => return Err(output.error("this takes `file` or `unix`, and a path")),
+    }
+    Ok(())
 }
 
 fn rate_limit<'a>(

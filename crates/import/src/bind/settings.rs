@@ -17,7 +17,7 @@ use crate::update_rules::{self, Keys, Rule};
 
 /// The options that are read for a zone, whether they stand in it or above it.
 pub(super) const OPTIONS: &str = "type file primaries masters allow-query allow-query-on allow-transfer \
-    allow-notify allow-update update-policy notify also-notify transfer-source transfer-source-v6 \
+    allow-notify allow-update allow-update-forwarding update-policy notify also-notify transfer-source transfer-source-v6 \
     notify-source notify-source-v6 parental-source parental-source-v6 request-ixfr serial-update-method \
     masterfile-format key-directory dnssec-policy inline-signing auto-dnssec parental-agents checkds \
     min-refresh-time max-refresh-time min-retry-time max-retry-time max-transfer-time-in \
@@ -82,6 +82,16 @@ impl<'a> Settings<'a> {
             let source = ListSource::Notify { clients: clients.clone(), primaries };
             let entries = || clients.notify_entries(&zone.primaries, &definitions.keys);
             table.set_shared_list_if_any("allow-notify", self.lists.get(source, entries));
+            if let Some(option) = definitions
+                .inherited(options, "allow-update-forwarding")
+                .filter(|it| !acl::is_none(it))
+            {
+                table.set("forward-updates", true);
+                out.report_changed(
+                    option,
+                    "every signed update is forwarded and no other, and the primary judges it",
+                );
+            }
         }
         let mut askers =
             self.clients(options, "allow-query", out)?.unwrap_or(self.answered.clone());

@@ -13,7 +13,9 @@ const OPTIONS: &[(&str, Option<&str>, &str)] = &[
     ("forward forwarders response-policy dns64 trust-anchors managed-keys trusted-keys managed-keys-directory \
       bindkeys-file max-cache-size max-cache-ttl max-ncache-ttl query-source query-source-v6 recursive-clients \
       edns-udp-size secroots-file recursing-file dump-file", None, RESOLVER),
-    ("minimal-responses", Some("yes"), "responses are always minimal"),
+    ("minimal-responses send-report-channel", None, "one value holds for all views and zones; move it to `options`"),
+    ("dnstap-identity dnstap-version", None, "dnstap has the server's `identity` and version"),
+    ("allow-proxy-on", Some("{ any; }"), "a proxy may send to any address of ours"),
     ("minimal-any", Some("yes"), "ANY gets one set of records (RFC 8482)"),
     ("auth-nxdomain", Some("no"), RESOLVER),
     ("empty-zones-enable", Some("no"), "no zone is built in"),
@@ -26,7 +28,6 @@ const OPTIONS: &[(&str, Option<&str>, &str)] = &[
     ("statistics-channels statistics-file memstatistics-file", None, "use `ctl stats`, or set `metrics`"),
     ("allow-new-zones", Some("no"),
         "zones from `rndc addzone` are not read; include their .nzf file, or the output of `named-nzd2nzf`, and import again"),
-    ("allow-update-forwarding", Some("{ none; }"), "a secondary refuses updates"),
     ("provide-ixfr ixfr-from-differences", Some("yes"), "history is kept for IXFR and rollback, unless `history-size = 0`"),
     ("journal", None, "changes are kept in `state-dir`, and this journal is not read"),
     ("cookie-secret", None, "put each secret on a line of a file, and set `cookie-secret-file`"),
@@ -36,7 +37,7 @@ const OPTIONS: &[(&str, Option<&str>, &str)] = &[
     ("max-records max-records-per-type max-types-per-name", Some("0"), "a zone is bounded in bytes, by `max-zone-size`"),
     ("tkey-gssapi-keytab tkey-gssapi-credential tkey-domain", None, "there is no GSS-TSIG"),
     ("database dlz dyndb plugin", None, "there are no plugins, and zones come from files or primaries"),
-    ("protocols ciphers cipher-suites dhparam-file prefer-server-ciphers session-tickets", None, "TLS is 1.3, with fixed settings"),
+    ("ciphers cipher-suites dhparam-file prefer-server-ciphers session-tickets", None, "TLS has fixed settings"),
     ("bogus", Some("no"), "take the server out of `primaries` and `notify`"),
 ];
 
@@ -60,6 +61,7 @@ pub(super) fn report_others(block: &[Statement], known: &str, out: &mut Output) 
 fn has_value(option: &Statement, value: &str) -> bool {
     match value {
         "{ }" => option.block().is_ok_and(<[_]>::is_empty),
+        "{ any; }" => acl::is_any(option),
         "{ none; }" => acl::is_none(option),
         "yes" | "no" => option.flag().ok() == flag(value),
         _ => option.is(value),

@@ -19,6 +19,7 @@ pub(super) fn of_list(option: &Statement, clients: &Clients, out: &mut Output) -
     let rule = |(key, from): (&str, &Addresses)| {
         let (keys, types) = (Keys::One(key.parse().ok()?), Types::Except(Vec::new()));
         Some(Rule {
+            is_sig0: false,
             origin: option.origin(),
             deny: false,
             keys,
@@ -69,8 +70,9 @@ fn rule(
     let listed =
         |name: &Name, reach| Owners::Listed(within_zone(name, reach, apex).into_iter().collect());
     let types = self::types(statement, types, deny, out)?;
-    let rule = |keys, owners| {
+    let rule = |keys, owners| -> Result<_, Diagnostic> {
         Ok(Some(Rule {
+            is_sig0: false,
             origin: statement.origin(),
             deny,
             keys,
@@ -100,7 +102,7 @@ fn rule(
         _ => {
             out.report_dropped(
                 statement,
-                "rules go by TSIG keys here, and not by Kerberos, addresses or programs",
+                "rules go by keys here, and not by Kerberos, addresses or programs",
             );
             return Ok(None);
         }
@@ -109,9 +111,13 @@ fn rule(
     match wildcard_parent(&signer) {
         Some(parent) => rule(Keys::Below(parent.into()), owners),
         None if keys.get(identity).is_some() => rule(Keys::One(signer), owners),
-        None => {
-            out.report_dropped(statement, &format!("{NO_KEY}, or is no TSIG key of the config"));
+        None if keys.is_defined(identity) => {
+            out.report_dropped(statement, NO_KEY);
             Ok(None)
+        }
+        None => {
+            out.report_changed(statement, "the config has no such TSIG key, so the name is taken for that of a KEY record, for SIG(0)");
+            Ok(rule(Keys::One(signer), owners)?.map(|rule| Rule { is_sig0: true, ..rule }))
         }
     }
 }

@@ -120,6 +120,7 @@ pub(super) fn update_rules(
             None => (Owners::all(), Types::Except(Vec::new())),
         };
         let rule = |keys| Rule {
+            is_sig0: false,
             origin: origin.clone(),
             deny,
             keys,

@@ -49,17 +49,11 @@ impl Item {
 
     /// The addresses, prefixes and ranges of the option, if it has any. A UNIX socket is none.
     pub(super) fn addresses(&self, name: &str) -> Result<Option<Addresses>, Diagnostic> {
-        let parse = |&(line, text): &(&Setting, &str)| {
-            let range = |(first, last): (&str, &str)| {
-                Some(Addresses::between(first.parse().ok()?, last.parse().ok()?))
-            };
-            (text.parse::<IpAddr>().ok().map(Addresses::from))
-                .or_else(|| text.parse::<IpNet>().ok().map(Addresses::from))
-                .or_else(|| text.split_once('-').and_then(range))
-                .or_else(|| text.starts_with('/').then(Addresses::default))
-                .ok_or_else(|| line.error("this takes addresses, prefixes or ranges"))
-        };
-        let sets = self.values(name).iter().map(parse).collect::<Result<Vec<_>, _>>()?;
+        let sets = self
+            .values(name)
+            .into_iter()
+            .map(|(line, text)| line.addresses(text))
+            .collect::<Result<Vec<_>, _>>()?;
         Ok((!sets.is_empty()).then(|| Addresses::union_of(sets)))
     }
 }
@@ -81,6 +75,18 @@ impl Setting {
     }
 
     /// Whether the one value is `word`, in any case.
+    /// `text` is one of its values.
+    pub(super) fn addresses(&self, text: &str) -> Result<Addresses, Diagnostic> {
+        let range = |(first, last): (&str, &str)| {
+            Some(Addresses::between(first.parse().ok()?, last.parse().ok()?))
+        };
+        (text.parse::<IpAddr>().ok().map(Addresses::from))
+            .or_else(|| text.parse::<IpNet>().ok().map(Addresses::from))
+            .or_else(|| text.split_once('-').and_then(range))
+            .or_else(|| text.starts_with('/').then(Addresses::default))
+            .ok_or_else(|| self.error("this takes addresses, prefixes or ranges"))
+    }
+
     pub(super) fn is(&self, word: &str) -> bool {
         self.value().is_ok_and(|value| value.eq_ignore_ascii_case(word))
     }

@@ -41,14 +41,12 @@ pub(super) fn peers(
     let mut peers = Vec::new();
     for remote in remotes {
         let key = remote.text("key")?.map(|name| definitions.keys.get(name));
-        if key == Some(None) || remote.flag("quic")? == Some(true) {
-            out.report_dropped(
-                &remote.head,
-                if key == Some(None) { NO_KEY } else { "there is no QUIC" },
-            );
+        if key == Some(None) {
+            out.report_dropped(&remote.head, NO_KEY);
             continue;
         }
-        let tls = (remote.flag("tls")? == Some(true))
+        let quic = remote.flag("quic")? == Some(true);
+        let tls = (quic || remote.flag("tls")? == Some(true))
             .then(|| tls(remote, definitions, out))
             .transpose()?;
         let (mut sources, mut latest) = (remote.values("via").into_iter(), [None; 2]);
@@ -68,7 +66,7 @@ pub(super) fn peers(
             };
             let (key, source) =
                 (key.flatten().map(Into::into), latest[usize::from(address.is_ipv6())]);
-            peers.push(Peer { address, key, source, tls: tls.clone(), ixfr: true });
+            peers.push(Peer { address, key, source, tls: tls.clone(), quic, ixfr: true });
         }
     }
     Ok(peers)

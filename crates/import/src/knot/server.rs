@@ -6,9 +6,12 @@ use diagnostic::Diagnostic;
 
 use super::definitions::{Definitions, Module};
 use super::item::socket;
+use crate::addresses::Addresses;
 use crate::files::folder_of;
 use crate::output::{Output, Table};
-use crate::server_tables::{set_exempt, set_listen, set_number, set_text};
+use crate::server_tables::{
+    set_exempt, set_listen, set_number, set_proxies, set_text, write_dnstap,
+};
 
 pub(super) fn convert(definitions: &Definitions<'_>, out: &mut Output) -> Result<(), Diagnostic> {
     let mut server = Table::default();
@@ -37,13 +40,26 @@ pub(super) fn convert(definitions: &Definitions<'_>, out: &mut Output) -> Result
             _ => {}
         }
     }
+    if let Some(option) = definitions.setting("server", "proxy-allowlist") {
+        let lines = definitions.section("server").iter().filter(|it| it.name == option.name);
+        let sets = lines.flat_map(|line| line.values.iter().map(|text| line.addresses(text)));
+        set_proxies(
+            &mut server,
+            &Addresses::union_of(sets.collect::<Result<Vec<_>, _>>()?),
+            option,
+            out,
+        );
+    }
     edns_size(definitions, &mut server, out)?;
     out.table("server", server);
     tls(definitions, out)?;
-    let mut has_rate_limit = false;
+    let (mut has_rate_limit, mut has_dnstap) = (false, false);
     for module in definitions.global_modules()? {
         match module.name {
             "mod-rrl" if !std::mem::replace(&mut has_rate_limit, true) => rate_limit(&module, out)?,
+            "mod-dnstap" if !std::mem::replace(&mut has_dnstap, true) => {
+                dnstap(&module, definitions, out)?
+            }
             "mod-queryacl" => {}
             _ => report_module(&module, out),
         }
@@ -57,6 +73,7 @@ pub(super) fn report_module(module: &Module<'_>, out: &mut Output) {
     let reason = match module.name {
         "mod-cookies" => return,
         "mod-rrl" => "one `[rrl]` holds for all zones",
+        "mod-dnstap" => "one `[dnstap]` holds for all zones",
         "mod-stats" => "use `ctl stats`, or set `metrics`",
         name => &format!("zonecast has nothing like `{name}`, so what it does or answers is lost"),
     };
@@ -106,17 +123,44 @@ fn edns_size(
 fn tls(definitions: &Definitions<'_>, out: &mut Output) -> Result<(), Diagnostic> {
     let setting = |name| definitions.setting("server", name);
     let (addresses, mut tls) = (listeners(definitions, "listen-tls", 853, out), Table::default());
-    let Some(listen) = setting("listen-tls").filter(|_| !addresses.is_empty()) else {
+    let of_quic = listeners(definitions, "listen-quic", 853, out);
+    let Some(listen) = setting("listen-tls")
+        .or(setting("listen-quic"))
+        .filter(|_| addresses.len() + of_quic.len() > 0)
+    else {
         return Ok(());
     };
     let Some((certificate, key)) = setting("cert-file").zip(setting("key-file")) else {
         out.report_dropped(listen, "`[tls]` needs a certificate in a file");
         return Ok(());
     };
-    set_listen(&mut tls, addresses, 853, out);
+    if !addresses.is_empty() {
+        set_listen(&mut tls, addresses, 853, out);
+    }
     tls.set_path("certificate", &folder_of(definitions.main).join(certificate.value()?));
     tls.set_path("key", &folder_of(definitions.main).join(key.value()?));
     out.table("tls", tls);
+    if !of_quic.is_empty() {
+        let mut quic = Table::default();
+        set_listen(&mut quic, of_quic, 853, out);
+        out.table("quic", quic);
+    }
+    Ok(())
+}
+
+fn dnstap(
+    module: &Module<'_>,
+    definitions: &Definitions<'_>,
+    out: &mut Output,
+) -> Result<(), Diagnostic> {
+    let sink = module.item.map(|it| it.text("sink")).transpose()?.flatten().unwrap_or_default();
+    let path = |name: &str| folder_of(definitions.main).join(name);
+    match (sink.strip_prefix("unix:"), sink.strip_prefix("tcp:").map(|it| socket(it, 0))) {
+        (Some(name), _) => write_dnstap("unix", path(name).display(), out),
+        (_, Some(Some(address))) if address.port() != 0 => write_dnstap("tcp", address, out),
+        (_, None) if !sink.is_empty() => write_dnstap("file", path(sink).display(), out),
+        _ => out.report_dropped(module.line, "its `sink` is no path, and no address with a port"),
+    }
     Ok(())
 }
 

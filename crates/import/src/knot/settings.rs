@@ -54,10 +54,11 @@ pub(super) fn convert<'a>(
             item.values("action").iter().any(|(_, it)| it.eq_ignore_ascii_case("update"));
         if has_update && item.flag("deny")? != Some(true) {
             is_updated = true;
-            if !masters.is_empty() {
+            if !masters.is_empty() && !scope.get("ddns-master").is_some_and(|it| it.is("")) {
+                table.set("forward-updates", true);
                 out.report_changed(
                     &item.head,
-                    "a secondary zone refuses updates, and does not pass them on",
+                    "a secondary forwards every signed update, and its primary judges it",
                 );
             }
         }

@@ -12,7 +12,7 @@ const ZONE_OPTIONS: &str = "template storage file master notify acl zonefile-syn
 /// The options of each section that are read, or that need no counterpart.
 #[rustfmt::skip]
 const KNOWN: &[(&str, &str)] = &[
-    ("server", "listen listen-tls cert-file key-file identity version nsid user udp-workers tcp-idle-timeout \
+    ("server", "listen listen-tls listen-quic proxy-allowlist cert-file key-file identity version nsid user udp-workers tcp-idle-timeout \
         tcp-max-clients udp-max-payload udp-max-payload-ipv4 udp-max-payload-ipv6 automatic-acl rundir"),
     ("database", "storage kasp-db"),
     ("key", "algorithm secret"),
@@ -27,6 +27,7 @@ const KNOWN: &[(&str, &str)] = &[
     ("template zone", ZONE_OPTIONS),
     ("mod-rrl", "rate-limit slip whitelist dry-run"),
     ("mod-queryacl", "address interface"),
+    ("mod-dnstap", "sink"),
     ("mod-onlinesign", "policy"),
 ];
 
@@ -35,18 +36,17 @@ const KNOWN: &[(&str, &str)] = &[
 const OPTIONS: &[(&str, Option<&str>, &str)] = &[
     ("pidfile", None, "none is written; the state folder is locked instead"),
     ("tcp-workers background-workers signing-threads adjust-threads", None, "`workers` and the number of cores set all threads"),
-    ("listen-quic", None, "there is no QUIC"),
-    ("proxy-allowlist", None, "the PROXY protocol is not spoken"),
+    ("tcp-fastopen", Some("on"), "Fast Open is offered wherever `net.ipv4.tcp_fastopen` allows it"),
     ("answer-rotation", Some("off"), "the records of a set are always sent in the same order"),
     ("journal-db journal-db-mode journal-db-max-size timer-db timer-db-max-size catalog-db catalog-db-max-size \
       kasp-db-max-size", None, "all state is kept in `state-dir`"),
     ("journal-max-depth", None, "history is bounded in bytes, by `history-size`"),
-    ("ddns-master", Some(""), "a secondary refuses updates"),
+    ("ddns-master", Some(""), "an update is forwarded to the first of the `primaries` that can be reached"),
     ("provide-ixfr", Some("on"), "history is kept for IXFR and rollback, unless `history-size = 0`"),
     ("semantic-checks", Some("on"), "the checks of a zone are fixed; see `zonecast check`"),
     ("default-ttl", None, "put a $TTL at the top of the zone's file"),
     ("serial-modulo", Some("0/1"), "any serial may be used"),
-    ("reverse-generate", None, "no PTR records are made; those that the zone's file holds are served"),
+    ("reverse-generate", None, "name the forward zones in `reverse-from`"),
     ("expire-min-interval expire-max-interval", None, "a zone expires when its SOA says"),
     ("ds-push", None, "give the policy a `ds-command` that sends the update"),
     ("nsec3-salt-lifetime", Some("0"), "the salt never changes"),

@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 
 use data_encoding::{HEXLOWER, HEXLOWER_PERMISSIVE};
 use diagnostic::Diagnostic;
+use ipnet::IpNet;
 use toml_edit::Array;
 
 use super::access::split_port;
 use super::syntax::{Clause, Statement};
 use super::{clauses_of, unsupported};
+use crate::addresses::Addresses;
 use crate::files::{find_folder, folder_of, starting_folders};
 use crate::output::{Output, Table};
+use crate::server_tables::{set_proxies, write_dnstap};
 
 /// Where NSD keeps its zone list, below the prefix that it was built for: as Linux distributions
 /// build it, and as its own `configure` does.
@@ -45,18 +48,27 @@ pub(crate) fn convert(
     main: &Path,
     out: &mut Output,
 ) -> Result<ServerOptions, Diagnostic> {
-    let left = clauses_of(clauses, "server").flat_map(|clause| &clause.options).collect();
+    let left = clauses_of(clauses, "server")
+        .chain(clauses_of(clauses, "dnstap"))
+        .flat_map(|clause| &clause.options)
+        .collect();
     let mut options = UnreadOptions { left, out };
     let server_options = options.server_options(main)?;
     let (mut server, mut tls) = (Table::default(), Table::default());
-    options.listeners(&server_options, &mut server, &mut tls)?;
+    let has_proxies = options.proxies(clauses, &mut server)?;
+    options.listeners(&server_options, has_proxies, &mut server, &mut tls)?;
+    options
+        .flag("minimal-responses")?
+        .filter(|&is_on| !is_on)
+        .inspect(|_| server.set("minimal-responses", false));
+    options.dnstap(&server_options)?;
     options.resources(&mut server)?;
     options.identity(&server_options, &mut server)?;
     options.metrics(&mut server)?;
     let level = options.number("verbosity", 0..=i64::MAX)?;
     let rrl = options.rate_limit()?;
 
-    let others = ["remote-control", "verify", "dnstap"].map(|kind| clauses_of(clauses, kind));
+    let others = ["remote-control", "verify"].map(|kind| clauses_of(clauses, kind));
     let others = others.into_iter().flatten().flat_map(|clause| &clause.options);
     let UnreadOptions { left, out } = options;
     left.into_iter().chain(others).for_each(|option| unsupported::report(option, out));
@@ -126,6 +138,7 @@ impl<'a> UnreadOptions<'a> {
     fn listeners(
         &mut self,
         server_options: &ServerOptions,
+        has_proxies: bool,
         server: &mut Table,
         tls: &mut Table,
     ) -> Result<(), Diagnostic> {
@@ -136,9 +149,11 @@ impl<'a> UnreadOptions<'a> {
             (self.flag("do-ip4")? != Some(false)) & (self.flag("ip6-only")? != Some(true));
         let has_ipv6 =
             (self.flag("do-ip6")? != Some(false)) & (self.flag("ip4-only")? != Some(true));
-        // Behind a proxy, every client would get the access of the proxy's address.
+        // Without `proxy-from`, every client would get the access of the proxy's address.
         let mut closed = self.all(&["proxy-protocol-port", "tls-auth-port"]);
-        closed.retain(|option| option.values != [""]);
+        closed.retain(|option| {
+            option.values != [""] && !(has_proxies && option.name == "proxy-protocol-port")
+        });
         closed
             .iter()
             .for_each(|option| self.out.report_dropped(option, "nothing listens on this port"));
@@ -192,6 +207,58 @@ impl<'a> UnreadOptions<'a> {
             tls.set("listen", texts(secure));
             tls.set("certificate", server_options.path(certificate));
             tls.set("key", server_options.path(key));
+        }
+        Ok(())
+    }
+
+    /// NSD lists its proxies for each zone. Tells whether the server has got any.
+    fn proxies(&mut self, clauses: &[Clause], server: &mut Table) -> Result<bool, Diagnostic> {
+        let Some(port) = self.left.iter().find(|it| it.name == "proxy-protocol-port") else {
+            return Ok(false);
+        };
+        let entries =
+            clauses.iter().flat_map(|clause| &clause.options).filter(|it| it.name == "allow-proxy");
+        let (mut allowed, mut blocked) = (Addresses::default(), Addresses::default());
+        for entry in entries {
+            let text = entry.values.first().map_or("", |text| text);
+            let net = text.parse::<IpNet>().ok().or(text.parse::<IpAddr>().ok().map(Into::into));
+            let is_blocked = entry.values.get(1).is_some_and(|it| it == "BLOCKED");
+            match net.map(|net| Addresses::from(net.trunc())) {
+                Some(addresses) if is_blocked => blocked = blocked.union(&addresses),
+                Some(addresses) => allowed = allowed.union(&addresses),
+                None if is_blocked => blocked = Addresses::all(),
+                None => {}
+            }
+        }
+        let proxies = allowed.without(&blocked);
+        Ok(!proxies.is_empty() && set_proxies(server, &proxies, *port, self.out))
+    }
+
+    fn dnstap(&mut self, server_options: &ServerOptions) -> Result<(), Diagnostic> {
+        let (path, address) = (
+            self.text("dnstap-socket-path")?,
+            self.last("dnstap-ip").filter(|it| it.values != [""]),
+        );
+        let has_tls = self.flag("dnstap-tls")? != Some(false);
+        if self.flag("dnstap-enable")? != Some(true) {
+            self.left.retain(|it| !it.name.starts_with("dnstap-"));
+            return Ok(());
+        }
+        let Some(option) = address else {
+            write_dnstap(
+                "unix",
+                server_options.path(path.unwrap_or("/var/run/nsd-dnstap.sock")),
+                self.out,
+            );
+            return Ok(());
+        };
+        let (host, port) = split_port(option, option.value()?)?;
+        match host.parse::<IpAddr>().ok().zip(port) {
+            Some(address) if !has_tls => write_dnstap("tcp", SocketAddr::from(address), self.out),
+            _ => self.out.report_dropped(
+                option,
+                "dnstap goes to an address and a port, without TLS; give `[dnstap]` a `sink`",
+            ),
         }
         Ok(())
     }

@@ -7,7 +7,6 @@ use crate::output::Output;
 #[rustfmt::skip]
 const OPTIONS: &[(&str, Option<&str>, &str)] = &[
     ("reuseport", Some("yes"), "each worker always has sockets of its own"),
-    ("minimal-responses", Some("yes"), "responses are always minimal"),
     ("round-robin", Some("no"), "the records of a set are always sent in the same order"),
     ("confine-to-zone", Some("yes"), "an answer only ever holds data of one zone"),
     ("refuse-any", Some("no"), "ANY gets one set of records (RFC 8482)"),
@@ -33,7 +32,7 @@ const OPTIONS: &[(&str, Option<&str>, &str)] = &[
     ("rrl-whitelist rrl-whitelist-ratelimit", None, "one rate holds for all responses; `exempt` lifts it for addresses"),
     ("cookie-secret cookie-staging-secret", None, "put each secret on a line of a file, and set `cookie-secret-file`"),
     ("tls-service-ocsp", Some(""), "OCSP responses are not stapled"),
-    ("allow-proxy", None, "the PROXY protocol is not spoken"),
+    ("allow-proxy", None, "one `proxy-from` holds for all zones, and only with a `proxy-protocol-port`"),
     ("xdp-interface xdp-program-path xdp-program-load xdp-bpffs-path xdp-force-copy", None,
         "name the interface in `[xdp]`, whose filter is built in; zonecast then needs more privileges to start"),
     ("metrics-path", Some("/metrics"), "the path is always /metrics"),
@@ -42,7 +41,7 @@ const OPTIONS: &[(&str, Option<&str>, &str)] = &[
         "`zonecast ctl` uses a local socket of its own, `control-socket`; reach it over SSH"),
     ("enable verify-zones verify-zone", Some("no"), VERIFY),
     ("verifier verifier-count verifier-feed-zone verifier-timeout ip-address port", None, VERIFY),
-    ("dnstap-enable", Some("no"), DNSTAP),
+    ("dnstap-log-auth-query-messages dnstap-log-auth-response-messages dnstap-send-identity dnstap-send-version", Some("yes"), DNSTAP),
     ("notify-retry", None, "NOTIFY is repeated on a fixed schedule"),
     ("allow-axfr-fallback", Some("yes"), "a failed IXFR is always followed by an AXFR"),
     ("min-expire-time", Some("0"), "a zone expires when its SOA says"),
@@ -54,7 +53,8 @@ const OPTIONS: &[(&str, Option<&str>, &str)] = &[
 
 const VERIFY: &str =
     "give the zone a `verify-command`, which gets each new version as text on standard input";
-const DNSTAP: &str = "there is no dnstap";
+const DNSTAP: &str =
+    "dnstap always has queries, replies, the identity and the version, without TLS";
 
 /// Reports `option`, unless it asks for what we do anyway.
 pub(crate) fn report(option: &Statement, out: &mut Output) {

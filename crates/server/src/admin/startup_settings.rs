@@ -22,6 +22,8 @@ pub(crate) struct StartupSettings {
     xdp: Option<Xdp>,
     #[serde(default)]
     api_listen: Vec<SocketAddr>,
+    #[serde(default)]
+    quic_listen: Vec<SocketAddr>,
 }
 
 impl StartupSettings {
@@ -36,6 +38,7 @@ impl StartupSettings {
             user: server.user,
             tls_listen: config.tls.as_ref().map(|tls| tls.listen.clone()).unwrap_or_default(),
             xdp: config.xdp.clone(),
+            quic_listen: config.quic.as_ref().map(|quic| quic.listen.clone()).unwrap_or_default(),
             api_listen: config.api.as_ref().map(|api| api.listen.clone()).unwrap_or_default(),
         }
     }
@@ -51,6 +54,10 @@ impl StartupSettings {
             keep("server.metrics", &mut server.metrics, self.metrics),
             keep("server.user", &mut server.user, self.user),
             keep("xdp", &mut config.xdp, self.xdp),
+            config
+                .quic
+                .as_mut()
+                .and_then(|quic| keep("quic.listen", &mut quic.listen, self.quic_listen)),
             config
                 .tls
                 .as_mut()
@@ -70,6 +77,10 @@ pub(super) fn keep_running_values(new: &mut Config, running: &Config) -> Vec<Str
     changed.extend(keep("log.format", &mut new.log.format, running.log.format));
     if new.tls.is_none() && running.tls.as_ref().is_some_and(|tls| !tls.listen.is_empty()) {
         changed.extend(keep("tls.listen", &mut new.tls, running.tls.clone()));
+    }
+    if new.quic.is_none() && running.quic.as_ref().is_some_and(|quic| !quic.listen.is_empty()) {
+        changed.extend(keep("quic.listen", &mut new.quic, running.quic.clone()));
+        new.tls = new.tls.take().or(running.tls.clone());
     }
     if new.api.is_none() && running.api.as_ref().is_some_and(|api| !api.listen.is_empty()) {
         // Its sockets stay open until the restart, and admit nobody.

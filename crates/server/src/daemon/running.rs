@@ -95,6 +95,7 @@ impl Running {
             notify(&format!("MAINPID={}", result.pid));
             self.control.set_owned(false);
             successor.hand_over(&daemon, self.serving).await;
+            daemon.listeners.handler.dispatcher.dnstap.stop().await;
             if request.send(Ok(result)).is_ok() {
                 let _ = tokio::time::timeout(UPGRADE_REPLY_TIMEOUT, daemon.stop_requested()).await;
             }
@@ -103,6 +104,7 @@ impl Running {
             notify("STOPPING=1");
             daemon.zones.interrupt_commands().await;
             self.serving.stop().await;
+            daemon.listeners.handler.dispatcher.dnstap.stop().await;
             // At the exit, the kernel may close the connection of `ctl stop` before it frees the ports.
             daemon.sockets.store(Arc::default());
             daemon.zones.run(ZoneManager::release_store).await;
@@ -168,6 +170,9 @@ impl Running {
             for address in listeners.iter().flat_map(|listener| listener.local_addr()) {
                 tracing::info!("{what} on {address}");
             }
+        }
+        for address in sockets.quic.iter().flat_map(|socket| socket.local_addr()) {
+            tracing::info!("serving QUIC on {address}");
         }
         let version = env!("CARGO_PKG_VERSION");
         tracing::info!(workers = sockets.udp.len(), "zonecast {version} is ready");

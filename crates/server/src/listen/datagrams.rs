@@ -12,11 +12,13 @@ use sys::{BATCH, MAX_DATAGRAM, ReturnPath};
 use wire::{Header, Opcode, Query, Rcode, Section};
 
 use super::Listeners;
+use super::proxy::Proxied;
 use super::rrl::{RateLimiter, RrlAction};
 use super::signing_budget::SigningBudget;
 use crate::metrics::{Counters, Event};
 use crate::query::{Accepted, Handled, Scratch};
 use crate::request::Origin;
+use crate::service::Service;
 
 /// Up to [`BATCH`] datagrams that came together.
 pub(super) trait Datagrams {
@@ -64,14 +66,24 @@ impl<'a> DatagramResponder<'a> {
     }
 
     pub(super) fn answer(&mut self, datagrams: &impl Datagrams) {
+        let service = self.listeners.handler.service.load();
+        match service.proxies {
+            None => self.answer_clients(&service, datagrams),
+            Some(_) => {
+                self.answer_clients(&service, &Proxied::new(datagrams, &service, &self.counters))
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn answer_clients(&mut self, service: &Service, datagrams: &impl Datagrams) {
         let Self { listeners, scratch, slip_random, signing, counters, bytes, replies } = self;
-        let service = listeners.handler.service.load();
-        let mut rate_limiter = RateLimiter::new(listeners, &service, slip_random, counters);
+        let mut rate_limiter = RateLimiter::new(listeners, service, slip_random, counters);
         let (mut queries, mut written) = (ArrayVec::<_, BATCH>::new(), ArrayVec::<_, BATCH>::new());
         let mut used = 0;
         signing.start_batch();
         listeners.handler.handle(
-            &service,
+            service,
             scratch,
             counters,
             (Transport::Udp, datagrams.messages()),
@@ -127,6 +139,12 @@ impl<'a> DatagramResponder<'a> {
                 replies.push((*position, range.start..range.start + len));
             }
         }
+        let mut sent = replies.iter().peekable();
+        let exchanges = written.iter().map(|(position, _, query, ..)| {
+            let reply = sent.next_if(|it| it.0 == *position).map(|it| &bytes[it.1.clone()]);
+            (datagrams.origin(*position), query.message, reply)
+        });
+        listeners.handler.dispatcher.dnstap.log(service, exchanges);
     }
 }
 
@@ -137,7 +155,7 @@ fn answer_later(
     request: Box<Accepted>,
     (socket, path): (&Arc<UdpSocket>, ReturnPath),
 ) {
-    let (shared, socket) = (listeners.clone(), socket.clone());
+    let (shared, socket, origin) = (listeners.clone(), socket.clone(), request.origin);
     listeners.handler.dispatcher.spawn_datagram(request, move |request, response| {
         let mut out = response.message().to_vec();
         let (Some(query), Some(header)) = (Query::parse(request), Header::parse(&out)) else {
@@ -149,10 +167,12 @@ fn answer_later(
         let (service, counters, mut slip_random) =
             (shared.service(), Counters::local(), SlipRandom::default());
         let mut rate_limiter = RateLimiter::new(&shared, &service, &mut slip_random, &counters);
-        let stream = rate_limiter.find_stream(path.peer().ip(), like, response.is_verified);
-        let action = rate_limiter.charge(stream, || path.peer().ip(), &like);
-        if let Some(len) = rate_limiter.finish(action, &query, response.rcode, &mut out) {
-            counters.add(Event::SendError, path.send(&socket, &out[..len]).is_err().into());
-        }
+        let stream = rate_limiter.find_stream(origin.address, like, response.is_verified);
+        let action = rate_limiter.charge(stream, || origin.address, &like);
+        let reply =
+            rate_limiter.finish(action, &query, response.rcode, &mut out).map(|len| &out[..len]);
+        counters
+            .add(Event::SendError, reply.is_some_and(|it| path.send(&socket, it).is_err()).into());
+        shared.handler.dispatcher.dnstap.log(&service, [(origin, request, reply)]);
     });
 }

@@ -9,7 +9,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 use super::{Listeners, tcp};
 
 /// How long to wait for what cannot be passed on:
-/// TLS sessions, and requests that are half read or half answered.
+/// TLS sessions, connections from a proxy, and requests that are half read or half answered.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long to wait for outgoing transfers. A secondary whose transfer is cut asks again.
 const TRANSFER_DRAIN_TIMEOUT: Duration = Duration::from_secs(30);
@@ -44,7 +44,7 @@ impl Listeners {
     /// Serves a connection that the last process accepted, unless its client has gone.
     pub(crate) fn adopt(self: &Arc<Self>, socket: TcpStream) {
         if let (Ok(peer), Ok(socket)) = (socket.peer_addr(), socket.try_into()) {
-            self.connections.spawn(|entry| tcp::serve(socket, peer, entry, self.clone()));
+            self.connections.spawn(|entry| tcp::serve(socket, peer, entry, self.clone(), true));
         }
     }
 }

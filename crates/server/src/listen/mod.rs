@@ -4,9 +4,12 @@ mod close;
 mod connections;
 mod datagrams;
 mod handover;
+mod proxy;
+mod quic;
 mod rrl;
 mod signing_budget;
 mod sockets;
+mod stream;
 mod tcp;
 mod tls;
 mod udp;
@@ -20,11 +23,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwapOption;
+use futures_util::future::join_all;
 use tokio::runtime::Runtime;
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::task::JoinSet;
 
 pub(crate) use self::connections::{ConnectionTable, TableEntry, accept};
+use self::quic::QuicListener;
 use self::rrl::RrlLog;
 pub(crate) use self::sockets::Sockets;
 use self::workers::Workers;
@@ -46,6 +51,7 @@ pub(crate) struct Listeners {
 pub(crate) struct ListenerTasks {
     workers: Workers,
     tasks: JoinSet<()>,
+    quic: Vec<QuicListener>,
 }
 
 impl Listeners {
@@ -66,6 +72,8 @@ impl Listeners {
     pub(crate) fn replace_service(&self, service: Service) {
         self.connections.resize(service.max_connections);
         self.handler.service.store(Arc::new(service));
+        self.handler.dispatcher.forwarder.reconfigure();
+        self.handler.dispatcher.dnstap.follow_config();
     }
 
     fn idle_timeout(&self) -> Duration {
@@ -83,8 +91,9 @@ impl Listeners {
         let mut tasks = JoinSet::new();
         for listener in &sockets.tcp {
             let listeners = self.clone();
-            let serve =
-                move |socket, peer, entry| tcp::serve(socket, peer, entry, listeners.clone());
+            let serve = move |socket, peer, entry| {
+                tcp::serve(socket, peer, entry, listeners.clone(), false)
+            };
             tasks.spawn(accept(for_tokio(listener)?, self.connections.clone(), serve));
         }
         for listener in &sockets.tls {
@@ -93,8 +102,19 @@ impl Listeners {
                 move |socket, peer, entry| tls::serve(socket, peer, entry, listeners.clone());
             tasks.spawn(accept(for_tokio(listener)?, self.connections.clone(), serve));
         }
+        let mut quic = Vec::new();
+        for socket in &sockets.quic {
+            let listener = QuicListener::new(socket, self)?;
+            tasks.spawn(quic::accept(
+                listener.endpoint.clone(),
+                socket.local_addr()?,
+                self.clone(),
+            ));
+            quic.push(listener);
+        }
+        self.handler.dispatcher.dnstap.follow_config();
         tasks.spawn(rrl::run_log(self.clone()));
-        Ok(ListenerTasks { workers: self.start_workers(sockets)?, tasks })
+        Ok(ListenerTasks { workers: self.start_workers(sockets)?, tasks, quic })
     }
 
     /// The AF_XDP queues are dealt out among as many threads again as the sockets have.
@@ -127,7 +147,7 @@ impl ListenerTasks {
     /// What has not been taken stays in the sockets.
     pub(crate) async fn stop(mut self) {
         self.tasks.shutdown().await;
-        self.workers.stop().await;
+        tokio::join!(self.workers.stop(), join_all(self.quic.into_iter().map(QuicListener::close)));
     }
 }
 

@@ -16,6 +16,8 @@ use config::Config;
 const UDP_BUFFER_BYTES: i32 = 16 << 20;
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 16_384;
+/// Connections that have sent data with their SYN, and not yet ended the handshake (RFC 7413 §5.1).
+const MAX_FAST_OPENS: i32 = 1024;
 /// What the kernel may hold unsent for one client. Left alone, it grows to megabytes for a client
 /// that never reads.
 const MAX_UNSENT_BYTES: u32 = 128 << 10;
@@ -27,6 +29,7 @@ pub(crate) struct Sockets {
     pub(crate) xdp: Vec<Arc<XdpInterface>>,
     pub(crate) tcp: Vec<TcpListener>,
     pub(crate) tls: Vec<TcpListener>,
+    pub(crate) quic: Vec<UdpSocket>,
     pub(crate) metrics: Option<TcpListener>,
     pub(crate) api: Vec<TcpListener>,
 }
@@ -43,7 +46,12 @@ impl Sockets {
         }
         let listen = |address| bind_tcp(address).map_err(|error| explain(address, &error));
         for address in config.tls.iter().flat_map(|tls| distinct(&tls.listen)) {
-            sockets.tls.push(listen(address)?);
+            sockets
+                .tls
+                .push(listen(address).inspect(|it| _ = sys::accept_fast_open(it, MAX_FAST_OPENS))?);
+        }
+        for address in config.quic.iter().flat_map(|quic| distinct(&quic.listen)) {
+            sockets.quic.push(bind_quic(address).map_err(|error| explain(address, &error))?);
         }
         for address in config.api.iter().flat_map(|api| distinct(&api.listen)) {
             sockets.api.push(listen(address)?);
@@ -76,6 +84,8 @@ impl Sockets {
                 worker.push(bind_udp(address, true)?);
             }
         }
+        // A kernel without it answers all the same.
+        _ = sys::accept_fast_open(&listener, MAX_FAST_OPENS);
         self.tcp.push(listener);
         Ok(())
     }
@@ -91,6 +101,13 @@ fn bind_udp(address: SocketAddr, is_shared: bool) -> io::Result<Arc<UdpSocket>> 
     }
     socket.bind(&address.into())?;
     Ok(Arc::new(socket.into()))
+}
+
+fn bind_quic(address: SocketAddr) -> io::Result<UdpSocket> {
+    let socket = open(address, Type::DGRAM)?;
+    sys::set_buffer_sizes(&socket, UDP_BUFFER_BYTES)?;
+    socket.bind(&address.into())?;
+    Ok(socket.into())
 }
 
 /// Connections inherit the listener's options, which saves each of them the system calls.

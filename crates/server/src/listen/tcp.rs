@@ -3,60 +3,51 @@
 //! All the queries that have come get their replies in one write. Several zone transfers can run on
 //! one connection, and their parts take turns with each other and with queries (RFC 9103 §6.3).
 
-use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::mem::{self, MaybeUninit};
 use std::net::SocketAddr;
-use std::ops::ControlFlow;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use answer::Transport;
-use arrayvec::ArrayVec;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::sync::mpsc::Receiver;
-use tokio::time::{sleep, timeout};
-use wire::Writer;
+use tokio::time::timeout;
 
 use super::Listeners;
 use super::close::CloseGuard;
 use super::connections::TableEntry;
+use super::proxy::read_header;
+use super::stream::{PendingReply, WRITE_BYTES, answer, split_frame, until_slot_is_needed};
 use crate::metrics::{Counters, Event};
-use crate::query::{Handled, Scratch};
 use crate::request::Origin;
-use crate::xfr::Part;
 
 const READ_BYTES: usize = 16 << 10;
-/// Replies are gathered up to this size, and nothing more is read until they are written. That
-/// bounds what a client that never reads can make us hold.
-const WRITE_BYTES: usize = 32 << 10;
-/// How many queries have their zone data fetched into the cache together.
-const PREFETCH: usize = 16;
 /// Transfers at once on one connection. Further requests stay unread until one of them ends.
 const MAX_TRANSFERS: usize = 16;
-/// How long a transfer may stall while another waits for its slot under `max-transfers-out`.
-const CONTENDED_STALL_TIMEOUT: Duration = Duration::from_secs(2);
-
-thread_local! {
-    /// Kept by the thread, so that an idle connection holds no buffer.
-    static SCRATCH: RefCell<(Scratch, Vec<u8>)> =
-        RefCell::new((Scratch::default(), vec![0; Writer::MAX_LEN]));
-}
-
+/// A connection that `is_adopted` from the last process is past its start, and had no PROXY header.
 pub(super) async fn serve(
     mut socket: TcpStream,
     peer: SocketAddr,
     mut entry: TableEntry,
     listeners: Arc<Listeners>,
+    is_adopted: bool,
 ) {
     let Ok(local) = socket.local_addr() else { return };
-    let (guard, origin) =
-        (CloseGuard::new(&mut socket), Origin::new(peer.ip(), local.ip(), Transport::Tcp));
-    match Connection::new(&mut *guard.socket, origin, &mut entry, &listeners).run().await {
+    let mut origin = Origin::new(peer, local, Transport::Tcp);
+    let is_proxied = !is_adopted && listeners.handler.service.load().is_proxy(peer.ip());
+    if is_proxied {
+        let Some(client) = Box::pin(read_header(&mut socket, origin, listeners.service())).await
+        else {
+            return;
+        };
+        origin = client;
+    }
+    let guard = CloseGuard::new(&mut socket);
+    let connection = Connection::new(&mut *guard.socket, origin, &mut entry, &listeners);
+    match (Connection { may_hand_over: !is_proxied, ..connection }).run().await {
         End::HandedOver => {
             guard.release();
             if let (Some(successor), Ok(socket)) =
@@ -88,13 +79,8 @@ pub(super) struct Connection<'a, S> {
     listeners: &'a Listeners,
     /// In the order in which they next get to send.
     pending: VecDeque<PendingReply>,
-}
-
-/// A reply that a task is making.
-struct PendingReply {
-    parts: Receiver<Part>,
-    is_transfer: bool,
-    has_begun: bool,
+    /// Whether the socket is all that the next process needs.
+    may_hand_over: bool,
 }
 
 impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
@@ -104,7 +90,7 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
         entry: &'a mut TableEntry,
         listeners: &'a Listeners,
     ) -> Self {
-        Self { stream, origin, entry, listeners, pending: VecDeque::new() }
+        Self { stream, origin, entry, listeners, pending: VecDeque::new(), may_hand_over: false }
     }
 
     pub(super) async fn run(mut self) -> End {
@@ -126,7 +112,8 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
             }
             let mut rest = &input[..];
             while split_frame(rest).is_some() && self.takes_requests() {
-                let output = self.answer(&mut rest);
+                let (output, pending) = answer(self.listeners, self.origin, &mut rest);
+                self.pending.extend(pending);
                 if self.pending.is_empty() {
                     self.write(&output).await?;
                 } else {
@@ -151,66 +138,19 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     /// Waits for one whole message. Bytes that trickle in do not put off the deadline.
     async fn read(&mut self, input: &mut Vec<u8>) -> Result<(), End> {
         let mut handover = pin!(self.entry.handover_requested());
-        let is_tcp = self.origin.transport == Transport::Tcp;
+
         let whole_message = poll_fn(|context| {
-            if is_tcp && input.is_empty() && self.listeners.successor.load().is_some() {
+            if self.may_hand_over && input.is_empty() && self.listeners.successor.load().is_some() {
                 return Poll::Ready(Err(End::HandedOver));
             }
             match poll_message(self.stream, input, context) {
-                Poll::Pending if is_tcp && input.is_empty() => {
+                Poll::Pending if self.may_hand_over && input.is_empty() => {
                     handover.as_mut().poll(context).map(|()| Err(End::HandedOver))
                 }
                 poll => poll,
             }
         });
         timeout(self.listeners.idle_timeout(), whole_message).await.unwrap_or(Err(End::Idle))
-    }
-
-    /// Answers messages from the start of `rest`, until there is enough to write or one of them
-    /// needs a task.
-    fn answer(&mut self, rest: &mut &[u8]) -> Vec<u8> {
-        let Self { origin, listeners: Listeners { handler, .. }, pending, .. } = self;
-        let (service, counters) = (handler.service.load(), Counters::local());
-        let (mut output, mut is_done) = (Vec::new(), false);
-        SCRATCH.with_borrow_mut(|(scratch, out)| {
-            while !is_done && split_frame(rest).is_some() {
-                let taken = handler.handle(
-                    &service,
-                    scratch,
-                    &counters,
-                    (origin.transport, frames(rest)),
-                    |_| *origin,
-                    &mut ArrayVec::<_, PREFETCH>::new(),
-                    |_, _, exchange| {
-                        match exchange.respond(*origin, out, |_, sign| Some(sign())) {
-                            Handled::Answered(reply) => {
-                                counters.add_response(reply.rcode, reply.truncated);
-                                output.extend_from_slice(&(reply.len as u16).to_be_bytes());
-                                output.extend_from_slice(&out[..reply.len]);
-                            }
-                            Handled::Rejected(response) => {
-                                counters.add_response(response.rcode, false);
-                                output.extend(response.frames.into_bytes());
-                            }
-                            Handled::Accepted(request) => {
-                                let is_transfer = request.is_transfer();
-                                let parts = handler.dispatcher.spawn_stream(request);
-                                pending.push_back(PendingReply {
-                                    parts,
-                                    is_transfer,
-                                    has_begun: false,
-                                });
-                                is_done = true;
-                            }
-                        }
-                        is_done |= output.len() >= WRITE_BYTES;
-                        if is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-                    },
-                );
-                *rest = &rest[frames(rest).take(taken).map(|message| 2 + message.len()).sum()..];
-            }
-        });
-        output
     }
 
     /// Writes the next part of a pending reply. Returns without one if a request has come, or if a
@@ -246,18 +186,12 @@ impl<'a, S: AsyncRead + AsyncWrite + Unpin> Connection<'a, S> {
     /// Each chunk has a deadline of its own, so a client is stalled only if it stops reading. The
     /// deadline is shorter while a transfer waits for a slot that this connection may hold.
     async fn write_beside_transfers(&mut self, bytes: &[u8]) -> Result<(), End> {
-        let outgoing = &self.listeners.handler.dispatcher.outgoing;
+        let listeners = self.listeners;
         for chunk in bytes.chunks(2 * WRITE_BYTES) {
-            let slot_is_needed = async {
-                sleep(CONTENDED_STALL_TIMEOUT).await;
-                while !outgoing.is_short_of_slots() {
-                    sleep(CONTENDED_STALL_TIMEOUT / 4).await;
-                }
-            };
             tokio::select! {
                 biased;
                 written = self.write(chunk) => written?,
-                () = slot_is_needed => return Err(End::Stalled),
+                () = until_slot_is_needed(listeners) => return Err(End::Stalled),
             }
         }
         Ok(())
@@ -288,18 +222,4 @@ fn poll_message(
         }
     }
     Poll::Ready(Ok(()))
-}
-
-fn frames(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
-    std::iter::from_fn(move || {
-        let message;
-        (message, bytes) = split_frame(bytes)?;
-        Some(message)
-    })
-}
-
-/// The first message, if it is whole, and what follows it (RFC 1035 §4.2.2).
-fn split_frame(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (len, rest) = bytes.split_first_chunk()?;
-    rest.split_at_checked(u16::from_be_bytes(*len).into())
 }

@@ -1,6 +1,6 @@
 //! A worker on UDP sockets.
 
-use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -27,9 +27,8 @@ pub(super) fn run(
     is_stopping: &AtomicBool,
 ) {
     let (mut responder, mut batch) = (DatagramResponder::new(listeners), ReceiveBatch::default());
-    let bound = |socket: &Arc<UdpSocket>| {
-        socket.local_addr().map_or(Ipv4Addr::UNSPECIFIED.into(), |it| it.ip())
-    };
+    let bound =
+        |socket: &Arc<UdpSocket>| socket.local_addr().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
     let addresses = Vec::from_iter(sockets.iter().map(bound));
     let mut poller = Poller::new(sockets.iter().map(|socket| socket.as_fd()));
     while !is_stopping.load(Relaxed) {
@@ -57,7 +56,7 @@ pub(super) fn run(
 struct Received<'a> {
     socket: &'a Arc<UdpSocket>,
     /// On a wildcard address, each datagram tells its own.
-    bound: IpAddr,
+    bound: SocketAddr,
     batch: &'a ReceiveBatch,
     count: usize,
 }
@@ -79,8 +78,12 @@ impl Datagrams for Received<'_> {
 
     #[inline]
     fn origin(&self, position: usize) -> Origin {
-        let local = self.batch.return_path(position).local().unwrap_or(self.bound);
-        Origin::new(self.batch.peer(position), local, Transport::Udp)
+        let path = self.batch.return_path(position);
+        let (peer, local) = (
+            (self.batch.peer(position), path.peer().port()),
+            path.local().unwrap_or(self.bound.ip()),
+        );
+        Origin::new(peer.into(), (local, self.bound.port()).into(), Transport::Udp)
     }
 
     fn return_path(&self, position: usize) -> (&Arc<UdpSocket>, ReturnPath) {

@@ -120,11 +120,8 @@ impl Datagrams for Received<'_> {
     #[inline]
     fn origin(&self, position: usize) -> Origin {
         let (datagram, room) = &self.datagrams[position];
-        let origin = Origin::new(
-            datagram.source().address.ip(),
-            datagram.destination().address.ip(),
-            Transport::Udp,
-        );
+        let origin =
+            Origin::new(datagram.source().address, datagram.destination().address, Transport::Udp);
         Origin { max_datagram: (*room).try_into().unwrap_or(u16::MAX), ..origin }
     }
 

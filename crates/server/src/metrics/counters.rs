@@ -15,6 +15,7 @@ pub(crate) enum Event {
     Udp,
     Tcp,
     Tls,
+    Quic,
     Ignored,
     Truncated,
     SendError,
@@ -29,11 +30,17 @@ pub(crate) enum Event {
     SigningHit,
     SigningMiss,
     SigningOverBudget,
+    QuicConnection,
+    QuicRetry,
+    QuicError,
+    ProxyError,
+    DnstapFrame,
+    DnstapDrop,
     TlsFailure,
 }
 
 #[rustfmt::skip]
-const EVENT_METRICS: [(&str, &str, Event); 15] = [
+const EVENT_METRICS: [(&str, &str, Event); 21] = [
     ("truncated_total", "Responses sent with TC, slips included.", Event::Truncated),
     ("ignored_total", "Messages that were responses, or shorter than a header.", Event::Ignored),
     ("rrl_dropped_total", "Responses that rate limiting dropped, or would have.", Event::RrlDrop),
@@ -46,6 +53,12 @@ const EVENT_METRICS: [(&str, &str, Event); 15] = [
     ("tcp_timeouts_total", "Connections closed as idle, or for not reading.", Event::TcpTimeout),
     ("tcp_evictions_total", "Connections closed to make room for a new one.", Event::TcpEviction),
     ("tls_failures_total", "TLS handshakes that failed or took too long.", Event::TlsFailure),
+    ("quic_connections_total", "QUIC connections served.", Event::QuicConnection),
+    ("quic_retries_total", "QUIC clients that were asked to prove their address first.", Event::QuicRetry),
+    ("quic_errors_total", "QUIC connections that were refused, or failed in the handshake or by a protocol error.", Event::QuicError),
+    ("proxy_errors_total", "Datagrams and connections from `proxy-from` that had no valid header.", Event::ProxyError),
+    ("dnstap_frames_total", "dnstap frames written.", Event::DnstapFrame),
+    ("dnstap_dropped_total", "dnstap frames dropped, since the sink was slow or absent.", Event::DnstapDrop),
     ("signing_cache_hits_total", "Online signatures found in a cache.", Event::SigningHit),
     ("signing_cache_misses_total", "Online signatures made.", Event::SigningMiss),
     ("signing_over_budget_total", "Responses truncated for lack of time to sign.", Event::SigningOverBudget),
@@ -119,7 +132,8 @@ impl Counters {
     }
 
     pub(crate) fn add_to(&self, to: &mut Reading) {
-        let transports = [("udp", Event::Udp), ("tcp", Event::Tcp), ("tls", Event::Tls)];
+        let transports =
+            [("udp", Event::Udp), ("tcp", Event::Tcp), ("tls", Event::Tls), ("quic", Event::Quic)];
         let by_transport = transports.map(|(name, event)| (name, self.event(event)));
         to.add_by("queries_total", "Requests received.", "transport", by_transport);
         to.add_by("queries_by_type_total", "Requests by the type asked.", "type", self.by_type());

@@ -17,6 +17,7 @@ pub(crate) struct TransferCounters {
     pub(crate) notifies_answered: Counter,
     pub(crate) notifies_failed: Counter,
     pub(crate) updates_applied: Counter,
+    pub(crate) updates_forwarded: Counter,
     pub(crate) updates_denied: Counter,
     pub(crate) tsig_failures: Counter,
     pub(crate) dropped: Counter,
@@ -48,8 +49,17 @@ impl TransferCounters {
         add_by("notifies_in_total", "NOTIFY messages received.", "result", results);
         let results = [("answered", &self.notifies_answered), ("failed", &self.notifies_failed)];
         add_by("notifies_out_total", "NOTIFY messages sent.", "result", results);
-        let results = [("applied", &self.updates_applied), ("denied", &self.updates_denied)];
-        add_by("updates_total", "UPDATE requests.", "result", results);
+        let results = [
+            ("applied", &self.updates_applied),
+            ("denied", &self.updates_denied),
+            ("forwarded", &self.updates_forwarded),
+        ];
+        to.add_by(
+            "updates_total",
+            "UPDATE requests.",
+            "result",
+            results.map(|(key, it)| (key, it.read())),
+        );
         let help = "Transfer requests that got an error.";
         to.add("transfers_denied_total", help, self.transfers_denied.read());
         let help = "Failed attempts at one primary.";

@@ -9,18 +9,25 @@ use std::sync::Arc;
 
 use answer::{Client, CookieStatus, Outcome, Responder, Transport};
 use arc_swap::ArcSwap;
+use config::UpdateClient;
 use tokio::runtime::Handle;
 use tokio::sync::{Semaphore, mpsc};
+use tokio::task::block_in_place;
 use transfer::{Frames, ReplyWriter, serial_in};
 use wire::tsig::{self, Signer};
-use wire::{Message, Name, NameBuf, Opcode, Query, Rcode, Rtype, Section, Writer, edns};
-use zone_manager::{NotifyRefusal, check_update_access};
+use wire::{
+    Header, Message, Name, NameBuf, Opcode, Query, Rcode, Rtype, Section, Serial, Sig0, Writer,
+    edns,
+};
+use zone_manager::{NotifyRefusal, UpdateKey, check_update_access};
 
+use super::sig0;
+use crate::dnstap::Dnstap;
 use crate::metrics::{Counters, TransferCounters};
 use crate::request::{Denial, Origin, Request};
 use crate::service::{Service, unix_now};
 use crate::update::UpdateQueues;
-use crate::xfr::{OutgoingTransfers, Part, ReplyStream};
+use crate::xfr::{OutgoingTransfers, Part, ReplyStream, UpdateForwarder};
 use crate::zones::Zones;
 
 /// How many requests over UDP may wait in each queue. More are dropped, and are sent again.
@@ -28,6 +35,8 @@ const MAX_QUEUED: usize = 4096;
 
 pub(crate) struct Dispatcher {
     pub(crate) outgoing: OutgoingTransfers,
+    pub(crate) forwarder: UpdateForwarder,
+    pub(crate) dnstap: Arc<Dnstap>,
     zones: Zones,
     updates: Arc<UpdateQueues>,
     counters: Arc<TransferCounters>,
@@ -35,14 +44,19 @@ pub(crate) struct Dispatcher {
     service: Arc<ArcSwap<Service>>,
     /// For NOTIFY and UPDATE over UDP.
     change_queue: Arc<Semaphore>,
-    /// For the rest over UDP. It is apart because anyone can send a query with an EXPIRE option.
+    /// For the rest over UDP. It is apart because anyone can send a query with an EXPIRE option, or
+    /// an update whose signature is not checked yet.
     query_queue: Arc<Semaphore>,
+    /// Forged SIG(0)s can take one thread, and no more.
+    verifying: Semaphore,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Kind {
     Notify,
     Update,
+    Sig0Update,
+    ForwardedUpdate,
     Transfer,
     Query,
 }
@@ -51,7 +65,7 @@ enum Kind {
 pub(crate) struct Accepted {
     bytes: Vec<u8>,
     kind: Kind,
-    origin: Origin,
+    pub(crate) origin: Origin,
     reply_writer: ReplyWriter,
     signer: Option<Signer>,
     has_valid_cookie: bool,
@@ -74,6 +88,9 @@ impl Dispatcher {
     ) -> Self {
         Self {
             outgoing: OutgoingTransfers::new(zones.clone(), counters.clone(), service.clone()),
+            forwarder: UpdateForwarder::default(),
+            dnstap: Dnstap::new(service.clone()),
+            verifying: Semaphore::new(1),
             zones: zones.clone(),
             updates: UpdateQueues::new(zones.clone()),
             counters,
@@ -100,13 +117,27 @@ impl Dispatcher {
         let reply_writer = |tsig_len| {
             ReplyWriter::new(query, service.settings.edns_size, tsig_len)
                 .with_cookie(cookie.as_ref().map(|cookie| &cookie.option[..]))
-                .with_padding(origin.transport == Transport::Tls)
+                .with_padding(origin.transport.is_encrypted())
+                .with_keepalive(
+                    origin.transport.has_keepalive().then_some(service.settings.keepalive),
+                )
         };
         let key = OnceCell::new();
         let find_key = |name: &Name| key.get_or_init(|| self.zones.tsig_key(name)).as_deref();
         let verify =
             |start| tsig::verify_request(query.message, start, find_key, unix_now().into());
-        let signer = query.tsig_start.map(verify).transpose().map_err(|rejection| {
+        let mut verified = query.tsig_start.map(verify).transpose();
+        let known_key = verified.as_ref().ok().and_then(Option::as_ref).map(|it| it.key().name());
+        let is_forwarded = self.is_forwarded(query, origin, known_key);
+        // The primary may have a key that we lack (RFC 8945 §5.5).
+        if is_forwarded
+            && verified
+                .as_ref()
+                .is_err_and(|it| matches!(it.fault(), Some((tsig::Fault::BADKEY, _))))
+        {
+            verified = Ok(None);
+        }
+        let signer = verified.map_err(|rejection| {
             self.counters.tsig_failures.raise();
             if let Some((fault, key)) = rejection.fault().filter(|_| self.zones.may_warn()) {
                 self.warn(origin.address, None, Some(key), format!("a request fails with {fault}"));
@@ -118,6 +149,8 @@ impl Dispatcher {
 
         let kind = match (query.header.opcode(), query.question.map(|question| question.qtype)) {
             (Opcode::NOTIFY, _) => Kind::Notify,
+            (Opcode::UPDATE, _) if is_forwarded => Kind::ForwardedUpdate,
+            (Opcode::UPDATE, _) if Sig0::of(query).is_some() => Kind::Sig0Update,
             (Opcode::UPDATE, _) => Kind::Update,
             (_, Some(Rtype::AXFR | Rtype::IXFR)) => Kind::Transfer,
             _ => Kind::Query,
@@ -137,17 +170,38 @@ impl Dispatcher {
         Err(accepted.response(accepted.signer.clone(), error))
     }
 
+    fn is_forwarded(&self, query: &Query<'_>, origin: Origin, key: Option<&Name>) -> bool {
+        let question = query.question.filter(|_| query.header.opcode() == Opcode::UPDATE);
+        let zone = question.and_then(|it| origin.zone(&self.zones, it.name, key));
+        zone.is_some_and(|it| it.settings.forward_updates && it.settings.is_secondary())
+    }
+
     fn authorize(&self, kind: Kind, request: &Request<'_>) -> Result<(), Denial> {
         let settings = match kind {
             Kind::Query => return Ok(()),
             Kind::Transfer => return self.outgoing.authorize(request).map(drop),
-            Kind::Notify | Kind::Update => request.zone(&self.zones)?.settings,
+            _ => request.zone(&self.zones)?.settings,
         };
         let (address, key) = (request.origin.address, request.key);
-        match kind {
-            Kind::Notify => Ok(NotifyRefusal::check(&settings, address, key)?),
-            _ => check_update_access(&settings, address, key).map_err(Denial::prohibited),
-        }
+        let client = match (kind, request.sig0()) {
+            (Kind::Notify, _) => return Ok(NotifyRefusal::check(&settings, address, key)?),
+            // The primary would take it for ours, and may trust our address.
+            (Kind::ForwardedUpdate, None) if request.message.tsig_start.is_none() => {
+                return Err(Denial::prohibited("only a signed update is forwarded"));
+            }
+            (Kind::ForwardedUpdate, _) => {
+                let may_ask =
+                    settings.allow_query.as_ref().is_none_or(|it| it.allows(address, key));
+                return may_ask
+                    .then_some(())
+                    .ok_or_else(|| Denial::prohibited("allow-query does not list the client"));
+            }
+            (_, Some(sig0)) => {
+                UpdateClient { address, key: Some(sig0.fields.signer), is_sig0: true }
+            }
+            (_, None) => UpdateClient { address, key, is_sig0: false },
+        };
+        check_update_access(&settings, client).map_err(Denial::prohibited)
     }
 
     /// Answers a request that came in a datagram, by calling `reply` later with the request's bytes
@@ -160,7 +214,7 @@ impl Dispatcher {
     ) {
         let queue = match accepted.kind {
             Kind::Notify | Kind::Update => &self.change_queue,
-            Kind::Transfer | Kind::Query => &self.query_queue,
+            _ => &self.query_queue,
         };
         let Ok(permit) = queue.clone().try_acquire_owned() else {
             return self.counters.dropped.raise();
@@ -179,6 +233,8 @@ impl Dispatcher {
         self.runtime.spawn(async move {
             let last = dispatcher.answer(&accepted, Some(&sender)).await;
             Counters::local().add_response(last.rcode, false);
+            let exchange = (accepted.origin, &accepted.bytes[..], last.frames.messages().last());
+            dispatcher.dnstap.log(&dispatcher.service.load(), [exchange]);
             sender.send(last.frames.into_bytes().into()).await.ok();
         });
         receiver
@@ -196,12 +252,18 @@ impl Dispatcher {
         let result = match accepted.kind {
             Kind::Notify => self.receive_notify(&request),
             Kind::Update => {
-                let key = accepted.signer.as_ref().map(|signer| signer.key().clone());
-                self.updates.update(&request, key).await.map(|()| {
-                    self.counters.updates_applied.raise();
-                    request.reply_writer.bare(Rcode::NOERROR, None)
-                })
+                let key =
+                    accepted.signer.as_ref().map(|it| UpdateKey::Tsig(it.key().clone().into()));
+                self.update(&request, key).await
             }
+            Kind::Sig0Update => match self.verify_sig0(&request).await {
+                Ok(signer) => self.update(&request, Some(UpdateKey::Sig0(signer))).await,
+                Err(denial) => Err(denial),
+            },
+            Kind::ForwardedUpdate => match self.forward(&request).await {
+                Ok(reply) => return accepted.response(None, reply),
+                Err(denial) => Err(denial),
+            },
             Kind::Transfer => self.outgoing.send_zone(&request, &mut stream).await,
             Kind::Query => {
                 let reply = self.look_up(&request, stream.tsig_len());
@@ -213,6 +275,40 @@ impl Dispatcher {
             Err(denial) => self.deny(accepted.kind, &request, denial),
         };
         accepted.response(stream.signer, reply)
+    }
+
+    async fn update(
+        &self,
+        request: &Request<'_>,
+        key: Option<UpdateKey>,
+    ) -> Result<Frames, Denial> {
+        self.updates.update(request, key).await?;
+        self.counters.updates_applied.raise();
+        Ok(request.reply_writer.bare(Rcode::NOERROR, None))
+    }
+
+    /// Gives the signer's name.
+    async fn verify_sig0(&self, request: &Request<'_>) -> Result<NameBuf, Denial> {
+        let _verifying = self.verifying.acquire().await;
+        let (sig0, snapshot) =
+            (request.sig0().expect("`check` has found it"), self.zones.snapshot().load_full());
+        let zones = snapshot.zones_in(request.origin.view(&snapshot, None));
+        block_in_place(|| sig0::verify(&sig0, zones, Serial(unix_now())))
+            .map_err(Denial::prohibited)?;
+        Ok(sig0.fields.signer.into())
+    }
+
+    /// Gives the primary's own reply.
+    async fn forward(&self, request: &Request<'_>) -> Result<(Frames, Rcode), Denial> {
+        let (zone, bytes) = (request.zone(&self.zones)?, request.message.bytes);
+        let reply = self.forwarder.forward(bytes, &zone.settings.primaries).await?;
+        self.counters.updates_forwarded.raise();
+        if request.origin.transport == Transport::Udp
+            && reply.len() > bytes.len().max(edns::MIN_UDP_SIZE.into())
+        {
+            return Ok((request.reply_writer.truncated(), Rcode::NOERROR));
+        }
+        Ok((Frames::of(&reply), Header::parse(&reply).map_or(Rcode::SERVFAIL, |it| it.rcode())))
     }
 
     fn receive_notify(&self, request: &Request<'_>) -> Result<Frames, Denial> {
@@ -256,7 +352,9 @@ impl Dispatcher {
         let (Denial { rcode, code, reason }, counters) = (denial, &self.counters);
         let (what, denials) = match kind {
             Kind::Notify => ("NOTIFY", &counters.notifies_denied),
-            Kind::Update => ("UPDATE", &counters.updates_denied),
+            Kind::Update | Kind::Sig0Update | Kind::ForwardedUpdate => {
+                ("UPDATE", &counters.updates_denied)
+            }
             Kind::Transfer | Kind::Query => ("transfer", &counters.transfers_denied),
         };
         denials.raise();

@@ -1,5 +1,6 @@
 //! Reads TLS certificates and keys, for the listeners and for transfers from primaries.
 
+pub(crate) mod quic;
 mod verify;
 
 use std::collections::{BTreeSet, HashSet};
@@ -12,7 +13,7 @@ use std::time::Duration;
 use self::verify::ClientVerifier;
 pub(crate) use self::verify::ServerVerifier;
 use anyhow::{Context, anyhow, bail, ensure};
-use config::{Config, PeerTls, Tls};
+use config::{Config, PeerTls, Tls, TlsVersion};
 use diagnostic::Diagnostic;
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::CryptoProvider;
@@ -20,6 +21,7 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
+use rustls::version::{TLS12, TLS13};
 use rustls::{CertificateError, Error, RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
@@ -30,26 +32,35 @@ const MAX_PEM_BYTES: u64 = 16 << 20;
 
 /// Reads the certificate, the key and the clients' CA as they are on disk now.
 pub(crate) fn acceptor(tls: &Tls) -> anyhow::Result<TlsAcceptor> {
-    acceptor_for(ALPN, tls, tls.client_ca.as_deref())
+    Ok(server_config(ALPN, tls, tls.client_ca.as_deref(), tls.min_version)?.into())
 }
 
 /// The API's clients show a token, and no certificate.
 pub(crate) fn https_acceptor(tls: &Tls) -> anyhow::Result<TlsAcceptor> {
-    acceptor_for(b"http/1.1", tls, None)
+    Ok(server_config(b"http/1.1", tls, None, TlsVersion::Tls13)?.into())
 }
 
-fn acceptor_for(alpn: &[u8], tls: &Tls, client_ca: Option<&Path>) -> anyhow::Result<TlsAcceptor> {
+fn server_config(
+    alpn: &[u8],
+    tls: &Tls,
+    client_ca: Option<&Path>,
+    oldest: TlsVersion,
+) -> anyhow::Result<Arc<ServerConfig>> {
+    let versions: &[_] = match oldest {
+        TlsVersion::Tls12 => &[&TLS13, &TLS12],
+        TlsVersion::Tls13 => &[&TLS13],
+    };
     let verifier = match client_ca {
         Some(path) => Arc::new(ClientVerifier::new(path)?),
         None => WebPkiClientVerifier::no_client_auth(),
     };
     let identity = SingleCertAndKey::from(certified_key(&tls.certificate, &tls.key)?);
     let mut config = ServerConfig::builder_with_provider(provider())
-        .with_safe_default_protocol_versions()?
+        .with_protocol_versions(versions)?
         .with_client_cert_verifier(verifier)
         .with_cert_resolver(Arc::new(identity));
     config.alpn_protocols = vec![alpn.into()];
-    Ok(Arc::new(config).into())
+    Ok(Arc::new(config))
 }
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with only cc")]

@@ -8,12 +8,14 @@ use std::time::Duration;
 
 use anyhow::Context;
 use parking_lot::Mutex;
+use rustls::ClientConfig;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpSocket, TcpStream};
 use tokio::time::{Instant, sleep, timeout};
 use tokio_rustls::TlsConnector;
 use transfer::Frames;
 
+use super::quic::QuicClient;
 use super::tls;
 use config::{Peer, PeerTls};
 
@@ -31,7 +33,9 @@ trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
 pub(super) struct PeerConnection {
+    /// With QUIC, that of the last request's reply.
     stream: Box<dyn Stream>,
+    quic: Option<QuicClient>,
     buffer: Vec<u8>,
     /// How much of the buffer has been given to the caller.
     consumed: usize,
@@ -48,22 +52,34 @@ struct State {
     idle: Vec<(Peer, PeerConnection, Instant)>,
     has_idle_timer: bool,
     last_replies: HashMap<SocketAddr, Instant>,
-    connectors: HashMap<PeerTls, TlsConnector>,
+    tls_configs: HashMap<PeerTls, Arc<ClientConfig>>,
 }
 
 impl ConnectionPool {
     pub(super) async fn connect(&self, peer: &Peer) -> anyhow::Result<PeerConnection> {
         let connect = async {
-            let stream = connect(peer).await?;
-            let Some(settings) = &peer.tls else { return Ok(Box::new(stream) as Box<dyn Stream>) };
-            let name = tls::server_name(settings, peer.address.ip())?;
-            anyhow::Ok(Box::new(self.connector(settings)?.connect(name, stream).await?))
+            let Some(settings) = &peer.tls else {
+                return Ok((Box::new(connect(peer).await?) as Box<dyn Stream>, None));
+            };
+            let (name, config) =
+                (tls::server_name(settings, peer.address.ip())?, self.tls_config(settings)?);
+            if settings.is_quic {
+                return Ok((
+                    Box::new(tokio::io::empty()),
+                    Some(QuicClient::connect(peer, &name, config).await?),
+                ));
+            }
+            anyhow::Ok((
+                Box::new(TlsConnector::from(config).connect(name, connect(peer).await?).await?),
+                None,
+            ))
         };
-        let stream = timeout(CONNECT_TIMEOUT, connect).await;
-        let stream =
-            stream.unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()));
-        let buffer = Vec::with_capacity(FIRST_BUFFER_LEN);
-        Ok(PeerConnection { stream: stream.context("cannot connect")?, buffer, consumed: 0 })
+        let connected = timeout(CONNECT_TIMEOUT, connect).await;
+        let connected =
+            connected.unwrap_or_else(|_| Err(io::Error::from(io::ErrorKind::TimedOut).into()));
+        let ((stream, quic), buffer) =
+            (connected.context("cannot connect")?, Vec::with_capacity(FIRST_BUFFER_LEN));
+        Ok(PeerConnection { stream, quic, buffer, consumed: 0 })
     }
 
     pub(super) fn take(&self, peer: &Peer) -> Option<PeerConnection> {
@@ -94,13 +110,13 @@ impl ConnectionPool {
         *state = State { has_idle_timer: state.has_idle_timer, ..State::default() };
     }
 
-    fn connector(&self, settings: &PeerTls) -> anyhow::Result<TlsConnector> {
-        if let Some(connector) = self.state.lock().connectors.get(settings) {
-            return Ok(connector.clone());
+    fn tls_config(&self, settings: &PeerTls) -> anyhow::Result<Arc<ClientConfig>> {
+        if let Some(config) = self.state.lock().tls_configs.get(settings) {
+            return Ok(config.clone());
         }
-        let connector = tls::connector(settings)?;
-        self.state.lock().connectors.insert(settings.clone(), connector.clone());
-        Ok(connector)
+        let config = tls::client_config(settings)?;
+        self.state.lock().tls_configs.insert(settings.clone(), config.clone());
+        Ok(config)
     }
 }
 
@@ -127,6 +143,10 @@ async fn connect(peer: &Peer) -> anyhow::Result<TcpStream> {
 
 impl PeerConnection {
     pub(super) async fn send(&mut self, message: &[u8]) -> io::Result<()> {
+        if let Some(quic) = &mut self.quic {
+            self.stream = Box::new(tokio::io::join(quic.send(message).await?, tokio::io::sink()));
+            return Ok(());
+        }
         self.stream.write_all(&Frames::of(message).into_bytes()).await?;
         self.stream.flush().await
     }
@@ -138,7 +158,15 @@ impl PeerConnection {
         self.fill(2 + usize::from(len)).await?;
         let start = self.consumed + 2;
         self.consumed = start + usize::from(len);
-        Ok(&self.buffer[start..self.consumed])
+        let message = &mut self.buffer[start..self.consumed];
+        match self.quic.as_ref().zip(message.first_chunk_mut()) {
+            Some((quic, id @ [0, 0])) => *id = quic.id,
+            Some(_) => {
+                return Err(io::Error::other("a reply over QUIC has an ID (RFC 9250 §4.2.1)"));
+            }
+            None => {}
+        }
+        Ok(message)
     }
 
     async fn fill(&mut self, wanted: usize) -> io::Result<()> {

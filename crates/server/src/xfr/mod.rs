@@ -3,17 +3,21 @@
 
 mod axfr_out;
 mod connection;
+mod forward;
 mod ixfr_out;
 mod notify;
 mod old_images;
 mod probe;
+mod quic;
 mod tls;
+mod udp;
 mod xfr_in;
 mod xfr_out;
 
 use std::sync::Arc;
 
 use self::connection::ConnectionPool;
+pub(crate) use self::forward::UpdateForwarder;
 use self::xfr_in::SmallCommits;
 pub(crate) use self::xfr_out::{OutgoingTransfers, Part, ReplyStream};
 use crate::metrics::TransferCounters;

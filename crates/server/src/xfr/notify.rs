@@ -1,16 +1,13 @@
 //! Sends a NOTIFY, and waits for its answer (RFC 1996).
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
-use anyhow::Context;
-use config::Peer;
-use tokio::net::UdpSocket;
 use tokio::time::timeout;
 use wire::edns;
 use zone_manager::Notification;
 
 use super::XfrClient;
+use super::udp::connect;
 
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 /// An answer holds a question and a TSIG, and at most the SOA that we sent.
@@ -43,17 +40,4 @@ impl XfrClient {
             }
         }
     }
-}
-
-pub(super) fn connect(peer: &Peer) -> anyhow::Result<UdpSocket> {
-    let any: IpAddr = match peer.address {
-        SocketAddr::V4(_) => Ipv4Addr::UNSPECIFIED.into(),
-        SocketAddr::V6(_) => Ipv6Addr::UNSPECIFIED.into(),
-    };
-    let source = peer.source.unwrap_or(SocketAddr::new(any, 0));
-    let socket =
-        std::net::UdpSocket::bind(source).with_context(|| format!("from {}", source.ip()))?;
-    socket.connect(peer.address)?;
-    socket.set_nonblocking(true)?;
-    Ok(UdpSocket::from_std(socket)?)
 }

@@ -9,7 +9,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use zone_manager::{CdsScan, Probe, Question, Reception, Resolution};
 
 use super::XfrClient;
-use super::notify::connect;
+use super::udp::connect;
 
 /// One lost datagram must not hide a server that is ahead of us.
 const UDP_TRIES: usize = 2;

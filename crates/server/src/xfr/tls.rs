@@ -1,4 +1,4 @@
-//! The client's side of zone transfer over TLS (RFC 9103).
+//! The client's side of zone transfer over TLS (RFC 9103), and of the handshake of QUIC.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -6,13 +6,12 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use rustls::ClientConfig;
 use rustls::pki_types::ServerName;
-use tokio_rustls::TlsConnector;
 
-use crate::tls::{ALPN, ServerVerifier, certificates, private_key, provider};
+use crate::tls::{ALPN, ServerVerifier, certificates, private_key, provider, quic};
 use config::PeerTls;
 
 /// Reads the CA, and our own certificate and key, as they are on disk now.
-pub(super) fn connector(tls: &PeerTls) -> anyhow::Result<TlsConnector> {
+pub(super) fn client_config(tls: &PeerTls) -> anyhow::Result<Arc<ClientConfig>> {
     let builder = ClientConfig::builder_with_provider(provider())
         .with_protocol_versions(&[&rustls::version::TLS13])?
         .dangerous()
@@ -24,8 +23,8 @@ pub(super) fn connector(tls: &PeerTls) -> anyhow::Result<TlsConnector> {
         (None, None) => builder.with_no_client_auth(),
         _ => bail!("`tls` needs both `certificate` and `key`, or neither"),
     };
-    config.alpn_protocols = vec![ALPN.into()];
-    Ok(Arc::new(config).into())
+    config.alpn_protocols = vec![if tls.is_quic { quic::ALPN } else { ALPN }.into()];
+    Ok(Arc::new(config))
 }
 
 /// What the peer's certificate must name.

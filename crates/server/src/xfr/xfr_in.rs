@@ -96,7 +96,9 @@ impl XfrClient {
     ) -> Reply {
         let ((mut incoming, request), start) = (refresh.start_request(), Instant::now());
         let deadline = start + refresh.settings().max_transfer_time;
-        connection.send(&request).await.map_err(RefreshError::Broken)?;
+        // A QUIC peer may grant no stream.
+        let sent = timeout_at(start + REPLY_TIMEOUT, connection.send(&request)).await;
+        sent.unwrap_or_else(|elapsed| Err(elapsed.into())).map_err(RefreshError::Broken)?;
         let (mut due, mut goal) = (start + REPLY_TIMEOUT, 0);
         // Most replies have one message, and are not worth listing.
         let listed = OnceLock::new();

@@ -84,10 +84,10 @@ impl OutgoingTransfers {
         let settings = &zone.settings;
         let reason = if !settings.allow_transfer.allows(origin.address, request.key) {
             "allow-transfer does not list the client"
-        } else if settings.transfer_tls_only && origin.transport != Transport::Tls {
+        } else if settings.transfer_tls_only && !origin.transport.is_encrypted() {
             "the zone has transfer-tls-only"
-        } else if origin.transport == Transport::Tls && !origin.has_dot_alpn {
-            "the TLS client did not offer the ALPN token `dot` (RFC 9103 §7.1)"
+        } else if origin.transport == Transport::Tls && !origin.is_xot {
+            "a transfer needs TLS 1.3 and the ALPN token `dot` (RFC 9103 §7.1, §7.2)"
         } else if zone.signs_online {
             "the zone has compact denial, so a copy could not prove that a name is missing"
         } else {

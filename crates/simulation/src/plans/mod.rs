@@ -15,6 +15,7 @@ use store::{Store, Tuning};
 use transfer::update::Update;
 use wire::{Class, Compressor, Header, Message, NameBuf, Owner, Question, Rtype, Section, Writer};
 use xxhash_rust::xxh3::Xxh3Default;
+use zone_manager::UpdateKey;
 use zone_manager::{ChangePlan, Clock, Task, UpdateRequest, ZoneManager};
 
 use self::secondary::Secondary;
@@ -144,7 +145,12 @@ impl Plans {
 
     fn lease(&mut self, manager: &Arc<ZoneManager>) -> Checked {
         let (label, host) = random_host(&mut self.random);
-        let key = manager.config().keys.values().next().map(|key| (**key).clone());
+        let key = manager
+            .config()
+            .keys
+            .values()
+            .next()
+            .map(|key| UpdateKey::Tsig((**key).clone().into()));
         let request =
             UpdateRequest { update: lease(label, host), address: [10, 0, 0, 1].into(), key };
         let result = manager.update(&names()[0], &[request]).remove(0);

@@ -1,8 +1,7 @@
 //! Signs a request, and checks its replies (RFC 8945 §5.1, §5.3.1, §5.4).
 
-use ring::hmac;
-
 use super::Key;
+use super::digest::Digest;
 use super::record::{Coverage, Fault, Tsig};
 use crate::{Header, Message};
 
@@ -35,7 +34,7 @@ pub fn sign_request(key: &Key, request: &mut Vec<u8>, now: u64) -> Verifier {
 pub struct Verifier {
     key: Key,
     /// Has taken in the last MAC, and the unsigned messages since.
-    digest: hmac::Context,
+    digest: Digest,
     coverage: Coverage,
     unsigned: u8,
 }

@@ -3,13 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
-use ring::hmac;
-
+use super::digest::Digest;
 use crate::{Name, NameBuf};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Algorithm {
+    Md5,
     Sha1,
+    Sha224,
     #[default]
     Sha256,
     Sha384,
@@ -18,21 +19,31 @@ pub enum Algorithm {
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error(
-    "`{}` is not a supported TSIG algorithm; use hmac-sha256, hmac-sha384, hmac-sha512 or hmac-sha1",
+    "`{}` is not a supported TSIG algorithm; use hmac-sha256, hmac-sha384, hmac-sha512, hmac-sha224, hmac-sha1 or hmac-md5",
     .0.escape_debug()
 )]
 pub struct UnknownAlgorithm(String);
 
 impl Algorithm {
-    pub const ALL: [Self; 4] = [Self::Sha1, Self::Sha256, Self::Sha384, Self::Sha512];
+    pub const ALL: [Self; 6] =
+        [Self::Md5, Self::Sha1, Self::Sha224, Self::Sha256, Self::Sha384, Self::Sha512];
 
     /// The size of a MAC, which is also the least that a secret should have (RFC 8945 §8).
     pub fn mac_len(self) -> usize {
-        self.hmac().digest_algorithm().output_len()
+        match self {
+            Self::Md5 => 16,
+            Self::Sha1 => 20,
+            Self::Sha224 => 28,
+            Self::Sha256 => 32,
+            Self::Sha384 => 48,
+            Self::Sha512 => 64,
+        }
     }
 
     pub(super) fn name(self) -> &'static Name {
         let bytes: &[u8] = match self {
+            Self::Md5 => b"\x08hmac-md5\x07sig-alg\x03reg\x03int\0",
+            Self::Sha224 => b"\x0bhmac-sha224\0",
             Self::Sha1 => b"\x09hmac-sha1\0",
             Self::Sha256 => b"\x0bhmac-sha256\0",
             Self::Sha384 => b"\x0bhmac-sha384\0",
@@ -40,20 +51,11 @@ impl Algorithm {
         };
         Name::split(bytes).expect("each of these is a name").0
     }
-
-    fn hmac(self) -> hmac::Algorithm {
-        match self {
-            Self::Sha1 => hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY,
-            Self::Sha256 => hmac::HMAC_SHA256,
-            Self::Sha384 => hmac::HMAC_SHA384,
-            Self::Sha512 => hmac::HMAC_SHA512,
-        }
-    }
 }
 
 impl fmt::Display for Algorithm {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name().to_string().trim_end_matches('.'))
+        f.write_str(self.name().to_string().split('.').next().unwrap_or_default())
     }
 }
 
@@ -62,8 +64,10 @@ impl FromStr for Algorithm {
 
     fn from_str(text: &str) -> Result<Self, UnknownAlgorithm> {
         let name = text.parse::<NameBuf>().ok();
-        (Self::ALL.into_iter().find(|algorithm| Some(algorithm.name()) == name.as_deref()))
-            .ok_or_else(|| UnknownAlgorithm(text.into()))
+        let is_named = |it: &Self| {
+            Some(it.name()) == name.as_deref() || text.eq_ignore_ascii_case(&it.to_string())
+        };
+        Self::ALL.into_iter().find(is_named).ok_or_else(|| UnknownAlgorithm(text.into()))
     }
 }
 
@@ -72,12 +76,13 @@ impl FromStr for Algorithm {
 pub struct Key {
     name: NameBuf,
     algorithm: Algorithm,
-    hmac: hmac::Key,
+    /// Has taken in the secret alone.
+    digest: Digest,
 }
 
 impl Key {
     pub fn new(name: NameBuf, algorithm: Algorithm, secret: &[u8]) -> Self {
-        Self { name, algorithm, hmac: hmac::Key::new(algorithm.hmac(), secret) }
+        Self { name, algorithm, digest: Digest::new(algorithm, secret) }
     }
 
     pub fn name(&self) -> &Name {
@@ -89,8 +94,8 @@ impl Key {
     }
 
     /// Starts a digest, which for any reply begins with the MAC before it (RFC 8945 §4.3.1).
-    pub(super) fn digest(&self, prior_mac: Option<&[u8]>) -> hmac::Context {
-        let mut digest = hmac::Context::with_key(&self.hmac);
+    pub(super) fn digest(&self, prior_mac: Option<&[u8]>) -> Digest {
+        let mut digest = self.digest.clone();
         if let Some(mac) = prior_mac {
             digest.update(&(mac.len() as u16).to_be_bytes());
             digest.update(mac);
@@ -101,8 +106,7 @@ impl Key {
 
 impl PartialEq for Key {
     fn eq(&self, other: &Self) -> bool {
-        let probe = |key: &Self| hmac::sign(&key.hmac, &[]);
-        self.name == other.name && probe(self).as_ref() == probe(other).as_ref()
+        self.name == other.name && self.digest(None).finish() == other.digest(None).finish()
     }
 }
 

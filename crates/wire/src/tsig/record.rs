@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use ring::hmac;
 use subtle::ConstantTimeEq;
 
 use super::Key;
+use super::digest::Digest;
 use crate::rdata::read_name;
 use crate::{Class, Header, NameArray, Rtype, Section};
 
@@ -105,17 +105,17 @@ impl Tsig {
     }
 
     /// Whether the MAC, which may be truncated, is right for what stood in front of this record.
-    pub(super) fn matches(&self, digest: hmac::Context, signed: &[u8], coverage: Coverage) -> bool {
+    pub(super) fn matches(&self, digest: Digest, signed: &[u8], coverage: Coverage) -> bool {
         let Some(mut header) = Header::parse(signed) else { return false };
         header.counts[Section::Additional as usize] -= 1;
         let mac = self.compute(digest, header, &signed[Header::LEN..], coverage);
-        mac.as_ref().get(..self.mac.len()).is_some_and(|mac| mac.ct_eq(&self.mac).into())
+        mac.get(..self.mac.len()).is_some_and(|mac| mac.ct_eq(&self.mac).into())
     }
 
     /// Sets the MAC for `message`, which has no TSIG yet.
-    pub(super) fn sign(&mut self, digest: hmac::Context, message: &[u8], coverage: Coverage) {
+    pub(super) fn sign(&mut self, digest: Digest, message: &[u8], coverage: Coverage) {
         let header = Header::parse(message).expect("our messages have a header");
-        self.mac = self.compute(digest, header, &message[Header::LEN..], coverage).as_ref().into();
+        self.mac = self.compute(digest, header, &message[Header::LEN..], coverage);
     }
 
     /// Adds the record to the message that runs from `start` to the end of `out`.
@@ -150,11 +150,11 @@ impl Tsig {
     /// RFC 8945 §4.3.2, §4.3.3 and §5.3.1.
     fn compute(
         &self,
-        mut digest: hmac::Context,
+        mut digest: Digest,
         header: Header,
         body: &[u8],
         coverage: Coverage,
-    ) -> hmac::Tag {
+    ) -> Vec<u8> {
         digest.update(&Header { id: self.original_id, ..header }.to_bytes());
         digest.update(body);
         if coverage == Coverage::Variables {
@@ -169,7 +169,7 @@ impl Tsig {
             digest.update(&(self.other.len() as u16).to_be_bytes());
             digest.update(&self.other);
         }
-        digest.sign()
+        digest.finish()
     }
 }
 

@@ -21,7 +21,7 @@ pub fn verify_request<'k>(
         return reject(Fault::BADKEY, None);
     };
     let full_len = key.algorithm().mac_len();
-    // RFC 8945 §5.2.2.1: no policy may allow other sizes.
+    // RFC 8945 §5.2.2.1. We take every size that it allows.
     if !((full_len / 2).max(10)..=full_len).contains(&request.mac.len()) {
         return Err(Rejection(None));
     }
@@ -30,9 +30,6 @@ pub fn verify_request<'k>(
     }
     if !request.is_timely(now) {
         return reject(Fault::BADTIME, Some(key));
-    }
-    if request.mac.len() < full_len {
-        return reject(Fault::BADTRUNC, Some(key));
     }
     let tsig = Tsig { mac: request.mac, ..Tsig::new(key, request.original_id, now) };
     Ok(Signer { key: key.clone(), tsig, coverage: Coverage::Variables })
@@ -60,8 +57,10 @@ impl Signer {
     /// Signs the message that runs from `start` to the end of `out`.
     pub fn sign(&mut self, out: &mut Vec<u8>, start: usize, now: u64) {
         self.tsig.time = now;
-        let digest = self.key.digest(Some(&self.tsig.mac));
+        let (digest, len) = (self.key.digest(Some(&self.tsig.mac)), self.tsig.mac.len());
         self.tsig.sign(digest, &out[start..], self.coverage);
+        // As long as the request's (RFC 8945 §7). BIND's clients refuse a longer one.
+        self.tsig.mac.truncate(len);
         self.tsig.append(out, start);
         self.coverage = Coverage::Timers;
     }

@@ -102,9 +102,19 @@ fn a_wrong_time_gets_a_signed_reply_with_both_times() {
 }
 
 #[test]
-fn a_truncated_mac_is_badtrunc_and_an_impossible_size_is_formerr() {
-    let tsig = rejection(&ours(), NOW, 16).1.unwrap();
-    assert_eq!((tsig.fault, tsig.mac.len()), (Fault::BADTRUNC, 32));
+fn a_truncated_mac_gets_one_as_long_and_an_impossible_size_is_formerr() {
+    let (mut request, mut tsig) = (REQUEST.to_vec(), Tsig::new(&ours(), 0x1234, NOW));
+    tsig.sign(ours().digest(None), &request, Coverage::Variables);
+    tsig.mac.truncate(16);
+    tsig.append(&mut request, 0);
+    let reply = signed_reply(&mut check(&request, &ours()).unwrap());
+    let signed = Tsig::parse(&reply, REPLY.len()).unwrap();
+    assert_eq!(signed.mac.len(), 16);
+    assert!(signed.matches(
+        ours().digest(Some(&tsig.mac)),
+        &reply[..REPLY.len()],
+        Coverage::Variables
+    ));
     for mac_len in [0, 15, 33] {
         assert!(matches!(rejection(&ours(), NOW, mac_len), (Rcode::FORMERR, None)));
     }
@@ -128,7 +138,8 @@ fn algorithms_read_as_they_print_and_secrets_do_not_print() {
     for algorithm in Algorithm::ALL {
         assert_eq!(algorithm.to_string().to_uppercase().parse(), Ok(algorithm));
     }
-    assert!("hmac-md5".parse::<Algorithm>().is_err());
+    assert_eq!("HMAC-MD5.SIG-ALG.REG.INT".parse(), Ok(Algorithm::Md5));
+    assert!("gss-tsig".parse::<Algorithm>().is_err());
     assert_eq!(format!("{:?}", ours()), "Key(xfr., hmac-sha256)");
     assert_ne!(ours(), key("xfr", Algorithm::Sha256, b"other"));
 }

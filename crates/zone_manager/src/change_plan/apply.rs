@@ -135,6 +135,9 @@ fn judge(id: &str, kept: Option<&ChangePlan>, now: &ChangePlan) -> Result<(), Zo
 
 /// The first thing that `now` would do otherwise.
 fn difference(kept: &ChangePlan, now: &ChangePlan) -> Option<String> {
+    if let Some(line) = now.keys.iter().find(|it| !kept.keys.contains(it)) {
+        return Some(line.clone());
+    }
     let [old, new] = [kept, now].map(|plan| {
         HashMap::<_, _>::from_iter(
             plan.zones.iter().filter(|it| it.has_effect()).map(|it| ((&it.zone, &it.view), it)),

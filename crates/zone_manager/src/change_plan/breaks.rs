@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use answer::{ServedZone, Snapshot};
+use answer::{ServedZone, Snapshot, View, ViewSelector};
 use rayon::prelude::*;
 use snapshot::{HasApex, ZoneVersion};
 use wire::{Name, NameBuf, Record, Rtype, ViewName, rdata};
@@ -60,33 +60,46 @@ impl Rehearsal {
             }));
         }
         breaks.sort_by(|a, b| a.view.cmp(&b.view).then_with(|| a.name.canonical_cmp(&b.name)));
+        breaks.dedup();
         plan.more_breaks = breaks.len().saturating_sub(MAX_LISTED);
         breaks.truncate(MAX_LISTED);
         plan.breaks = breaks;
     }
 }
 
-/// First for the clients of no view. Those of a view that comes or goes were, or will be, among them.
+/// For each pair of views that some client has without the plan and with it, first for no view.
 pub(super) fn comparisons<'a>(
     before: &'a Snapshot,
     after: &'a Snapshot,
 ) -> Vec<(Option<&'a ViewName>, Comparison<'a>)> {
-    let gone = before.views().iter().filter(|view| after.view(&view.name).is_none());
-    let views = after.views().iter().chain(gone).map(|view| Some(&view.name));
-    let compare = |view: Option<&'a ViewName>| {
-        let [before, after] =
-            [before, after].map(|it| it.zones_in(view.and_then(|name| it.view(name))));
-        (view, Comparison { before, after })
+    let compare = |[old, new]: [Option<&'a View>; 2]| {
+        (
+            new.or(old).map(|it| &it.name),
+            Comparison { before: before.zones_in(old), after: after.zones_in(new) },
+        )
     };
-    [None].into_iter().chain(views).map(compare).collect()
+    view_pairs(before, after).map(compare).collect()
 }
 
-/// Also the zones that a view gains or loses as a whole.
+fn view_pairs<'a>(
+    before: &'a Snapshot,
+    after: &'a Snapshot,
+) -> impl Iterator<Item = [Option<&'a View>; 2]> {
+    let pairs = ViewSelector::pairs([before, after].map(Snapshot::selector)).into_iter();
+    pairs.map(|[old, new]| [old.map(|at| &before.views()[at]), new.map(|at| &after.views()[at])])
+}
+
+/// Also the zones that differ for the clients who get another view.
 fn with_moved_zones(mut changed: Names, before: &Snapshot, after: &Snapshot) -> Names {
-    for (one, other) in [(before, after), (after, before)] {
-        let views = one.views().iter().filter(|view| other.view(&view.name).is_none());
-        changed.extend(views.flat_map(|view| view.own.iter()).map(|zone| zone.zone_apex().into()));
-    }
+    let moves = view_pairs(before, after)
+        .filter(|[old, new]| old.map(|it| &it.name) != new.map(|it| &it.name));
+    changed.extend(
+        moves
+            .flatten()
+            .flatten()
+            .flat_map(|view| view.own.iter())
+            .map(|zone| zone.zone_apex().into()),
+    );
     changed
 }
 

@@ -20,17 +20,29 @@ use crate::rrsets::{set, sets_of};
 const MAX_LISTED_RECORDS: usize = 100_000;
 
 impl Rehearsal {
+    /// The name that a zone had, if the plan gives it another `view`. A removed zone stays in the store.
+    pub(super) fn moved_from(&self, apex: &ZoneName) -> Option<ZoneName> {
+        let is_new =
+            self.before.zone_config(apex).is_none() && self.after.zone_config(apex).is_some();
+        let others = is_new.then(|| self.before.zones_named(apex))?;
+        others
+            .into_iter()
+            .find(|it| self.before.store.get(it).is_some() && self.after.store.get(it).is_none())
+    }
+
     /// What changes for all who see the zone, and what in single views.
     pub(super) fn differences(&self, apex: &ZoneName) -> (ZonePlan, Vec<ZonePlan>) {
-        let managers = [&self.before, &self.after];
-        let [old_settings, new_settings] = managers.map(|it| it.settings(apex));
-        let [(old, old_views), (new, new_views)] = managers.map(|it| match it.zone_config(apex) {
-            Some(_) => it.stored_versions(apex),
-            None => Default::default(),
-        });
+        let former = &self.moved_from(apex).unwrap_or_else(|| apex.clone());
+        let managers = [(&self.before, former), (&self.after, apex)];
+        let [old_settings, new_settings] = managers.map(|(it, apex)| it.settings(apex));
+        let [(old, old_views), (new, new_views)] =
+            managers.map(|(it, apex)| match it.zone_config(apex) {
+                Some(_) => it.stored_versions(apex),
+                None => Default::default(),
+            });
         let compare = |old: Option<&ZoneVersion>, new: Option<&ZoneVersion>| {
-            let [old, new] = [(&self.before, old), (&self.after, new)]
-                .map(|(it, version)| Some(it.plain_form(apex, version?)));
+            let [old, new] = [(managers[0], old), (managers[1], new)]
+                .map(|((it, apex), version)| Some(it.plain_form(apex, version?)));
             difference(apex, old.as_deref(), new.as_deref())
         };
         let mut own = compare(old.as_ref(), new.as_ref());
@@ -51,7 +63,8 @@ impl Rehearsal {
             _ => {}
         }
         // A new serial alone is a change too, if the file gives it.
-        let has_new_serial = || self.before.metadata(apex).source_serial != metadata.source_serial;
+        let has_new_serial =
+            || self.before.metadata(former).source_serial != metadata.source_serial;
         if own.action == ZoneAction::Kept
             && old.as_ref().map(ZoneRead::serial) != new.as_ref().map(ZoneRead::serial)
             && has_new_serial()

@@ -7,7 +7,7 @@ mod rehearsal;
 mod resolver;
 mod warnings;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::sync::Arc;
 
@@ -57,6 +57,7 @@ impl Rehearsal {
             config_changed: old.digest != new.digest,
             config_digest: new.digest,
             views: self.describe_views(),
+            keys: describe_keys(&old, &new),
             ..ChangePlan::default()
         };
         let mut outcomes = HashMap::<_, Vec<&Outcome>>::new();
@@ -72,7 +73,9 @@ impl Rehearsal {
         }
         let describe =
             |apex| self.describe_zone(apex, outcomes.get(&Some(apex)).map_or(&[], Vec::as_slice));
-        plan.zones = zones.par_iter().flat_map_iter(describe).collect();
+        let moved = HashSet::<_>::from_iter(zones.iter().filter_map(|it| self.moved_from(it)));
+        plan.zones =
+            zones.par_iter().filter(|it| !moved.contains(it)).flat_map_iter(describe).collect();
         plan.errors += plan
             .zones
             .iter()
@@ -80,7 +83,7 @@ impl Rehearsal {
             .count();
 
         let mut hasher = Xxh3::new();
-        (plan.config_digest, plan.errors).hash(&mut hasher);
+        (plan.config_digest, &plan.keys, plan.errors).hash(&mut hasher);
         for zone in plan.zones.iter().filter(|it| it.has_effect()) {
             (&zone.zone, &zone.view, zone.action, zone.digest).hash(&mut hasher);
         }
@@ -129,6 +132,19 @@ impl Rehearsal {
         lines.extend(old.ne(new).then(|| "the views have another order".into()));
         lines
     }
+}
+
+/// A secret may change in its `secret-file`, under the same config.
+fn describe_keys(old: &Config, new: &Config) -> Vec<String> {
+    let changed = new.keys.iter().filter_map(|(name, key)| match old.keys.get(name) {
+        None => Some(format!("the key {name} is added")),
+        Some(known) => (known != key).then(|| format!("the key {name} has another secret")),
+    });
+    let gone = old.keys.keys().filter(|name| !new.keys.contains_key(*name));
+    let mut lines =
+        Vec::from_iter(changed.chain(gone.map(|name| format!("the key {name} is removed"))));
+    lines.sort_unstable();
+    lines
 }
 
 fn as_old_if(is_old: bool, diagnostic: &Diagnostic) -> Diagnostic {

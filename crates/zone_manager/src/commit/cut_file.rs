@@ -46,17 +46,22 @@ impl Planner<'_> {
     }
 
     fn judge_size(&mut self, before: impl FnOnce() -> u64, file: &dyn ZoneRead) {
+        self.doubt = self.doubt_of_size(before, file).or(self.doubt.take());
+    }
+
+    pub(super) fn doubt_of_size(
+        &self,
+        before: impl FnOnce() -> u64,
+        file: &dyn ZoneRead,
+    ) -> Option<String> {
         let (limit, least) = match self.settings.max_shrink {
-            Some(MaxShrink::Off) => return,
+            Some(MaxShrink::Off) => return None,
             // A catalog's limit counts its members' records alone.
-            Some(MaxShrink::At(_)) if self.is_consumer() => return,
+            Some(MaxShrink::At(_)) if self.is_consumer() => return None,
             Some(MaxShrink::At(limit)) => (limit, 0),
             None => (Percent::HALF, MIN_RECORDS),
         };
-        let before = before();
-        if before >= least {
-            self.doubt = describe_shrinkage(before, count_records(file), limit);
-        }
+        describe_shrinkage(Some(before()).filter(|&it| it >= least)?, count_records(file), limit)
     }
 
     fn is_consumer(&self) -> bool {

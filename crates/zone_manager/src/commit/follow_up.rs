@@ -69,7 +69,12 @@ impl ZoneManager {
                         zone.problem = None;
                     }
                     // An undo that was asked for before this version would take it back too.
+                    let is_of_views = matches!(cause, Cause::Views);
+                    if let Some(related) = zone.related.as_mut().filter(|_| is_of_views) {
+                        related.view_problem = None;
+                    }
                     if cause.is_source()
+                        || is_of_views
                         || (changed
                             && !is_renewal
                             && !matches!(cause, Cause::Alias | Cause::Derived))

@@ -101,7 +101,8 @@ impl ZoneManager {
         plan: &Plan,
         proposal: &Proposal,
     ) -> Option<String> {
-        let is_judged = proposal.cause.is_source() || matches!(proposal.cause, Cause::Catalog);
+        let is_judged =
+            proposal.cause.is_source() || matches!(proposal.cause, Cause::Catalog | Cause::Views);
         if !is_judged || proposal.is_approved || matches!(plan.step, Step::Stay) {
             return None;
         }

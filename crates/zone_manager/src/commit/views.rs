@@ -36,6 +36,15 @@ impl PlannedView {
         ))
     }
 
+    fn records_in_file(&self) -> u64 {
+        let owners = self.layer.owners(self.layer.name(), Part::ViewFile);
+        owners
+            .iter()
+            .filter_map(|it| self.layer.get(it, Part::ViewFile))
+            .map(|it| it.records.len() as u64)
+            .sum()
+    }
+
     fn replace_file(&mut self, file: Option<(zone::Zone, FileRead)>) -> Result<(), ZoneError> {
         let (zone, last_read) = file.unzip();
         let mut gone = self.layer.owners(self.layer.name(), Part::ViewFile);
@@ -55,7 +64,7 @@ impl PlannedView {
 }
 
 impl Planner<'_> {
-    /// Only the cause `views` fails for a bad file. Any other keeps what the view had.
+    /// Only the cause `views` fails for a bad file, or is held for a cut one. Any other keeps what the view had.
     pub(super) fn read_views(&mut self) -> Result<(), ZoneError> {
         let (manager, apex, files) = (self.manager, self.zone.apex(), &self.settings.view_files);
         let stored = &self.zone.stored.metadata.extras.views;
@@ -85,7 +94,13 @@ impl Planner<'_> {
                             if view.stored.last_read.as_ref() != Some(&read) {
                                 self.warnings.append(&mut warnings);
                             }
-                            view.replace_file(Some((zone, read)))?;
+                            let doubt = self.doubt_of_size(|| view.records_in_file(), &zone);
+                            if is_asked || doubt.is_none() {
+                                self.doubt =
+                                    self.doubt.take().or(doubt
+                                        .map(|it| format!("in the file of the view {name}, {it}")));
+                                view.replace_file(Some((zone, read)))?;
+                            }
                         }
                         Err(error) if is_asked => return Err(error),
                         Err(_) => {}

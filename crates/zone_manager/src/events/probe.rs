@@ -140,9 +140,12 @@ impl Probe {
         let (version, provenance) = (version?, metadata.provenance);
         let dnskeys = Dnskey::all_at(version.node(apex)?.view());
         let local = round.asks_local_parent.then(|| manager.local_parent(apex)).flatten();
-        let local = local.map(|(_, zone)| {
-            Vec::from_iter(set(&zone, apex, SetKey::data(Rtype::DS)).into_iter().chain(zone.soa()))
+        let local = local.into_iter().flat_map(|(name, zone)| {
+            manager.parent_in_views(&name, apex).into_iter().chain([zone])
         });
+        let local = Vec::from_iter(local.map(|zone| {
+            Vec::from_iter(set(&zone, apex, SetKey::data(Rtype::DS)).into_iter().chain(zone.soa()))
+        }));
         let answers =
             local.iter().map(|it| (LOCAL_PARENT, Ok(&it[..]))).chain(self.answers(Rtype::DS));
         let parent = ParentDs::of(apex, &dnskeys, answers, round.after_request);

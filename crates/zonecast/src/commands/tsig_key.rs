@@ -12,12 +12,17 @@ use crate::terminal;
 pub(crate) struct Args {
     /// The key's name, which both servers must use
     name: NameBuf,
-    /// hmac-sha256, hmac-sha384, hmac-sha512 or hmac-sha1
+    /// hmac-sha256, hmac-sha384, hmac-sha512, hmac-sha224, hmac-sha1 or hmac-md5
     #[arg(long, default_value_t)]
     algorithm: Algorithm,
 }
 
 pub(crate) fn run(Args { name, algorithm }: Args) -> anyhow::Result<()> {
+    if algorithm == Algorithm::Md5 {
+        terminal::note(
+            "warning: hmac-md5 is weak (RFC 8945 §6); use it only for a client that has nothing else",
+        );
+    }
     let secret = random_bytes(algorithm.mac_len())?;
     let name = name.to_string();
     let name = name.strip_suffix('.').filter(|name| !name.is_empty()).unwrap_or(&name);

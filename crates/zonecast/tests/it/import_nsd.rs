@@ -129,7 +129,7 @@ fn patterns_includes_and_the_zone_list_give_the_same_zones() {
 fn what_cannot_be_matched_exactly_allows_less() {
     let scratch = Scratch::new();
     let rest = format!(
-        "key:\n name: old\n algorithm: hmac-md5\n secret: \"{SECRET}\"\n\
+        "key:\n name: old\n algorithm: hmac-sha3\n secret: \"{SECRET}\"\n\
          tls-auth:\n name: mutual\n auth-domain-name: ns.example\n\
          zone:\n name: example.org\n zonefile: f\n\
          provide-xfr: 192.0.2.3-192.0.2.9 NOKEY\n provide-xfr: 192.0.2.8@99 BLOCKED\n\

@@ -26,6 +26,7 @@ mod output_files;
 mod overload;
 mod packaging;
 mod plans;
+mod protocols;
 mod rate_limiting;
 mod released;
 mod reverse_zones;

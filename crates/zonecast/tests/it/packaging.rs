@@ -119,3 +119,42 @@ fn only_one_package_has_a_binary() {
     }
     assert_eq!(found, [checkout.join("crates/zonecast")]);
 }
+
+/// On loopback, with the files where the example mounts them.
+#[test]
+fn the_containers_secondaries_follow_their_primarys_catalog() {
+    let ports = [(); 3].map(|()| testkit::free_port());
+    let start = |name: &str, port| {
+        let (scratch, examples) =
+            (Scratch::new(), Path::new(env!("CARGO_MANIFEST_DIR")).join("../../config/container"));
+        let mut config = std::fs::read_to_string(examples.join(name))
+            .unwrap()
+            .replace("/run/secrets/", "")
+            .replace("/var/lib/zonecast/", "");
+        for (host, port) in [10, 2, 3].into_iter().zip(ports) {
+            config =
+                config.replace(&format!("172.30.53.{host}:5300"), &format!("127.0.0.1:{port}"));
+        }
+        scratch.write("xfr", testkit::TSIG_SECRET);
+        scratch.write("zones/example.org.zone", testkit::zone_text("example.org", 1, ""));
+        (
+            testkit::Daemon::start_on(
+                &scratch,
+                port,
+                &config.replace("0.0.0.0:5300", &format!("127.0.0.1:{port}")),
+            ),
+            scratch,
+        )
+    };
+    assert_eq!(
+        start("single.toml", testkit::free_port()).0.client().serial("example.org"),
+        Some(1)
+    );
+    let (primary, scratch) = start("primary.toml", ports[0]);
+    let secondaries = [ports[1], ports[2]].map(|port| start("secondary.toml", port).0);
+    scratch.write("zones/example.net.zone", testkit::zone_text("example.net", 1, ""));
+    primary.ctl(&["reload"]).success();
+    for zone in ["example.org", "example.net"] {
+        secondaries.iter().for_each(|it| it.client().wait_for_serial(zone, 1));
+    }
+}

@@ -259,3 +259,17 @@ fn commands_take_and_show_internationalised_names() {
     daemon.ctl(&["query", "ns.bücher.example"]).success().says("127.0.0.1");
     scratch.zonecast(&["check", "books", "--origin", "bücher.example"]).success();
 }
+
+#[test]
+fn a_new_secret_is_part_of_a_plan() {
+    let (scratch, daemon) = start("");
+    let write_secret =
+        |first: &str| scratch.write("secret", format!("{first}{}", &testkit::TSIG_SECRET[1..]));
+    write_secret("A");
+    daemon.configure(&config("[key.other]\nsecret-file = 'secret'"));
+    daemon.ctl(&["plan"]).success().says("the key other. is added");
+    apply(&daemon, &plan(&daemon)).success();
+    let planned = plan(&daemon);
+    write_secret("B");
+    apply(&daemon, &planned).exits(1).says("stale: the key other. has another secret");
+}

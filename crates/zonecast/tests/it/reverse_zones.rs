@@ -105,6 +105,11 @@ fn generated_ptrs_stay_out_of_the_file_and_give_way_to_an_update() {
     change(delete_name(&format!("1.{V4}.")));
     assert_eq!(names(&daemon, "192.0.2.1"), ["www"]);
 
+    update(&daemon, &[add("twin A 192.0.2.2")]);
+    let replacement = [delete_name(&format!("2.{V4}.")), add(&format!("2.{V4}. PTR twin"))];
+    send_signed(daemon.client(), request(Opcode::UPDATE, V4, Rtype::SOA, &replacement));
+    assert_eq!(names(&daemon, "192.0.2.2"), ["twin"]);
+
     let serial = daemon.client().serial(V4).unwrap().to_string();
     change(add(&format!("7.{V4}. PTR lease")));
     update(&daemon, &[add("pc A 192.0.2.9")]);

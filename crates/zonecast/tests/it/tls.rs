@@ -1,19 +1,10 @@
 //! DNS over TLS, asked with kdig.
 
+use testkit::certify;
 use testkit::{Daemon, Output, Scratch, free_port, loopback, wait_until};
 
 use crate::monitoring::stat;
 use crate::serving::example_zone;
-
-/// Writes `NAME.pem` and `NAME.key`, a certificate for `ns.test` that signs itself.
-pub(crate) fn certify(scratch: &Scratch, name: &str) {
-    let arguments = format!(
-        "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2 -subj /CN={name} \
-         -addext subjectAltName=DNS:ns.test -addext basicConstraints=CA:FALSE \
-         -keyout {name}.key -out {name}.pem"
-    );
-    scratch.run("openssl", &arguments.split_whitespace().collect::<Vec<_>>()).success();
-}
 
 fn start(more: &str) -> (Scratch, Daemon, u16) {
     let (scratch, zone) = example_zone("www A 127.0.0.7");

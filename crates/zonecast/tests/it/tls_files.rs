@@ -2,7 +2,7 @@
 
 use testkit::{Daemon, Scratch, binary, free_port};
 
-use crate::tls::certify;
+use testkit::certify;
 
 #[test]
 #[ignore = "needs openssl"]

@@ -70,6 +70,7 @@ pub(super) enum Role {
     Metrics,
     Control,
     Api,
+    Quic,
 }
 
 /// Every call blocks.

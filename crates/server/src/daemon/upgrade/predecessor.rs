@@ -171,6 +171,7 @@ fn offer(
     let all = udp
         .chain(sockets.tcp.iter().map(|listener| (Role::Tcp, listener.as_fd())))
         .chain(sockets.tls.iter().map(|listener| (Role::Tls, listener.as_fd())))
+        .chain(sockets.quic.iter().map(|socket| (Role::Quic, socket.as_fd())))
         .chain(sockets.metrics.iter().map(|listener| (Role::Metrics, listener.as_fd())))
         .chain(sockets.api.iter().map(|listener| (Role::Api, listener.as_fd())))
         .chain([(Role::Control, control.as_fd())]);

@@ -65,7 +65,8 @@ impl Predecessor {
                     Role::Tcp => sockets.tcp.push(socket.into()),
                     Role::Tls if config.tls.is_some() => sockets.tls.push(socket.into()),
                     Role::Api if config.api.is_some() => sockets.api.push(socket.into()),
-                    Role::Tls | Role::Api => {}
+                    Role::Quic if config.quic.is_some() => sockets.quic.push(socket.into()),
+                    Role::Tls | Role::Api | Role::Quic => {}
                     Role::Metrics => sockets.metrics = Some(socket.into()),
                     Role::Control => control = Some(socket),
                 },

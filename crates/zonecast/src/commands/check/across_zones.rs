@@ -11,7 +11,7 @@ use dnssec::Dnskey;
 use load::{Content, Input, InputKind, Options, Origin, ZoneList};
 use rayon::prelude::*;
 use snapshot::ZoneVersion;
-use wire::{Name, ViewName, ZoneName};
+use wire::{Name, Rtype, ViewName, ZoneName};
 use zone::check::{KnownZone, KnownZones, Subject};
 use zone::{Findings, Rrset, ZoneRead};
 
@@ -140,6 +140,14 @@ impl<'a> Shown<'a> {
         Self { zone, version: zone.content.as_ref().map(|it| &it.0) }
     }
 
+    /// A view's own child has no DS in a shared parent, and a view's file may replace that of another.
+    fn keeps_ds_of(self, child: &ZoneName, view: Option<&ViewName>) -> bool {
+        let in_file = view.and_then(|view| self.zone.view_files.get(view)?.1.node(child));
+        self.zone.settings.child_ds != ChildDs::Off
+            && (child.view().is_none() || child.view() == self.zone.name.view())
+            && !in_file.is_some_and(|node| node.view().has(Rtype::DS))
+    }
+
     fn known(self) -> KnownZone<'a> {
         let content = self.version.map(|it| it as &dyn ZoneRead);
         let table = self.zone.settings.dnssec.as_ref();
@@ -165,7 +173,7 @@ impl Check<'_> {
             let (settings, parent) =
                 (shown[child.apex].zone.settings, child.apex.parent().and_then(closest));
             let is_kept = settings.dnssec.is_some()
-                && parent.is_some_and(|it| it.zone.settings.child_ds != ChildDs::Off);
+                && parent.is_some_and(|it| it.keeps_ds_of(&shown[child.apex].zone.name, view));
             let keys = settings_check.served_keys(child, settings).filter(|_| !is_kept);
             keys.is_some_and(|keys| Dnskey::none_matches(&keys, child.apex, ds))
         };

@@ -13,7 +13,8 @@ pub(super) fn write(
     needs_restart: &[String],
 ) -> io::Result<()> {
     let config = plan.config_changed.then_some("the config has changed");
-    let lines = config.map(String::from).into_iter().chain(plan.views.clone());
+    let lines =
+        config.map(String::from).into_iter().chain(plan.views.clone()).chain(plan.keys.clone());
     let lines =
         Vec::from_iter(lines.chain(needs_restart.iter().map(|it| format!("{it} needs a restart"))));
     if !lines.is_empty() {

@@ -78,7 +78,7 @@ fn the_first_match_of_a_list_decides() {
         ("any;", "192.0.2.1", "198.51.100.1,198.51.100.1 xfr"),
     ];
     let mut text = keys()
-        + &format!("key old {{ algorithm hmac-md5; secret \"{TSIG_SECRET}\"; }};")
+        + &format!("key old {{ algorithm gss-tsig; secret \"{TSIG_SECRET}\"; }};")
         + "options { blackhole { 198.51.100.0/24; }; }; acl inner { !10.0.0.1; !10.0.0.2; 10/8; };";
     for (index, (list, ..)) in lists.iter().enumerate() {
         text += &primary(&format!("z{index}"), &format!("allow-transfer {{ {list} }};"));

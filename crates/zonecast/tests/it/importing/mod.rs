@@ -6,6 +6,7 @@ mod bind_peer;
 mod knot;
 mod knot_peer;
 mod many_zones;
+mod protocols;
 mod secondaries;
 mod update_rules;
 mod warnings;

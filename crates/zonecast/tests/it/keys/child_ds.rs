@@ -133,3 +133,26 @@ fn another_childs_cds_is_followed_only_if_it_validates_and_all_its_servers_agree
     ctl(&parent, "reload").success();
     assert_eq!(ds_tags(parent.client()), cds(&child));
 }
+
+#[test]
+fn a_rollover_waits_for_a_view_that_has_a_ds_of_its_own() {
+    let scratch = Scratch::new();
+    let daemon = start(&scratch);
+    let old = only(wait_for("a DS", || Some(ds_tags(daemon.client())).filter(|it| !it.is_empty())));
+    let dump = ctl(&daemon, "dump org").success().stdout;
+    scratch.write("inner", dump.lines().find(|line| line.contains("\tDS\t")).unwrap());
+    let view =
+        "views = { inner = 'inner' }\n[[view]]\nname = 'inner'\nmatch = [{ from = '127.0.1.1' }]\n";
+    daemon.configure(&(parent_table("local") + view + &child_table("p")));
+    ctl(&daemon, "reconfig").success();
+    wait_until("the rollover to start", || {
+        ctl(&daemon, "rollover example.org ksk").code == Some(0)
+    });
+    wait_until("the new DS", || !ds_tags(daemon.client()).contains(&old));
+    // Twice what the rest of the rollover takes.
+    std::thread::sleep(std::time::Duration::from_secs(8));
+    assert!(published(&daemon).contains(&old));
+    scratch.write("inner", "other 1 TXT x");
+    ctl(&daemon, "reload").success();
+    wait_until("the old key to go", || !published(&daemon).contains(&old));
+}

@@ -11,7 +11,7 @@ use wire::{Class, Message, Opcode, Rtype, Section};
 
 use super::scripted::{Scripted, entry, key, now, request, send, soa, whole};
 use super::{ZONE, many_records, start_primary, zone_config};
-use crate::tls::certify;
+use testkit::certify;
 
 const OPEN: &str = "allow-transfer = [{ from = '127.0.0.1' }]\nallow-update = [{ key = 'xfr' }]";
 const LARGE_RECORDS: usize = 30_000;

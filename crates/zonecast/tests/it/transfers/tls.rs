@@ -3,7 +3,7 @@
 use testkit::{Daemon, Peer, ResponseCode, Scratch, Setup, Software, free_port, isolate};
 
 use super::{ZONE, many_records, start_primary, write_zone, zone_config};
-use crate::tls::certify;
+use testkit::certify;
 
 /// Our primary with a TLS listener on `port`, and the certificate `server.pem`.
 fn start_tls_primary(scratch: &Scratch, port: u16, more: &str) -> Daemon {

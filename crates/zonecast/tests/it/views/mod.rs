@@ -279,3 +279,85 @@ fn an_explanation_names_the_view_and_its_file() {
         .says("view: inner")
         .says("/inner:2");
 }
+
+#[test]
+fn a_zone_takes_its_updates_to_another_view_only_with_its_file() {
+    let scratch = Scratch::new();
+    let write = |file: &str, records| scratch.write(file, zone_text(ZONE, 1, records));
+    let zone =
+        |file: &str, keys: &str| format!("[[zone]]\nname = '{ZONE}'\nfile = '{file}'\n{keys}\n");
+    let config = |view: &str, zones: String| {
+        format!(
+            "{}[[view]]\nname = '{view}'\nmatch = [{{ from = '127.0.1.1' }}, {{ key = 'xfr' }}]\n{zones}",
+            tsig_table()
+        )
+    };
+    let twins = |view: &str| {
+        config(
+            view,
+            zone("a", "")
+                + &zone("b", &format!("view = '{view}'\nallow-update = [{{ key = 'xfr' }}]")),
+        )
+    };
+    ["a", "b", "c"].iter().for_each(|file| _ = write(file, ""));
+    let daemon = Daemon::start(&scratch, &twins("old"));
+    update(&daemon, &[add("lease A 10.0.0.9")]);
+
+    daemon.configure(&twins("new"));
+    ctl(&daemon, "plan --strict")
+        .success()
+        .says("example.org.@new keeps its records; new settings: view");
+    ctl(&daemon, "reconfig").success();
+    write("b", "edit TXT x");
+    ctl(&daemon, "reload").success();
+    assert_eq!(inside(&daemon).ask("lease.example.org", "A").data(), ["10.0.0.9"]);
+
+    daemon.configure(&config("new", zone("c", "view = 'new'")).replace("'new'", "'other'"));
+    ctl(&daemon, "plan").success().says("example.org.@new is removed");
+    ctl(&daemon, "reconfig").success();
+    assert_eq!(inside(&daemon).ask("lease.example.org", "A").rcode(), ResponseCode::NXDomain);
+}
+
+#[test]
+fn a_views_file_that_has_lost_its_records_is_held() {
+    let (scratch, daemon) = start("");
+    let hosts = |count| String::from_iter((0..count).map(|n| format!("host{n} 60 A 10.0.0.1\n")));
+    let has_last = || inside(&daemon).ask("host199.example.org", "A").data().len() == 1;
+    scratch.write("inner", hosts(200));
+    assert!(!ctl(&daemon, "reload example.org").success().stdout.contains("unchanged"));
+    for is_meant in [false, true] {
+        scratch.write("inner", hosts(3));
+        scratch.write("zone", zone_text(ZONE, 1, &format!("edit TXT {is_meant}")));
+        ctl(&daemon, "reload")
+            .exits(1)
+            .says("the view inner, the new version has 3 of 200 records");
+        assert!(has_last());
+        assert_eq!(inside(&daemon).ask("edit.example.org", "TXT").data(), [is_meant.to_string()]);
+        if is_meant {
+            ctl(&daemon, "approve example.org").success();
+        } else {
+            scratch.write("inner", hosts(200));
+            ctl(&daemon, "reload").success();
+        }
+        assert_eq!(has_last(), !is_meant);
+        ctl(&daemon, "status --check").success();
+    }
+}
+
+#[test]
+fn a_plan_follows_the_clients_that_get_another_view() {
+    let (_scratch, daemon) = start("");
+    daemon.configure(
+        &config(INNER, "")
+            .replace("name = 'inner'", "name = 'lan'")
+            .replace("{ inner", "{ lan")
+            .replace("view = 'inner'", "view = 'lan'"),
+    );
+    ctl(&daemon, "plan --strict").success();
+    let earlier = "[[view]]\nname = 'lab'\nmatch = [{ from = '127.0.1.0/25' }]\n";
+    daemon.configure(&config(&format!("{earlier}{INNER}"), ""));
+    ctl(&daemon, "plan --strict")
+        .exits(1)
+        .says("! in the view lab, secret.deep.example.org. stops")
+        .says("pc.corp.example.");
+}

@@ -184,13 +184,6 @@ fn cases() -> Vec<Case> {
             json!({ "name": "a", "key": TSIG_SECRET }),
         ),
         case(
-            "hmac-md5",
-            refused,
-            "POST",
-            "tsigkeys",
-            json!({ "name": "b", "algorithm": "hmac-md5" }),
-        ),
-        case(
             "a new name for a TSIG key",
             [200, 422],
             "PUT",

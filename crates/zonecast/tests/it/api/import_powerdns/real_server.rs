@@ -115,9 +115,8 @@ fn access_and_catalogs_of_powerdns_carry_over_and_the_rest_is_named() {
         "`a.lua. LUA`",
         "`signed. RRSIG`",
         "RSASHA1",
-        "hmac-md5",
         "AUTO-NS",
-        "2 TSIG keys, 1 created, 1 failed",
+        "2 TSIG keys, 2 created",
         "allow-axfr-ips=127",
         "also-notify=127.0.0.9",
     ];
