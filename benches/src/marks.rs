@@ -172,7 +172,9 @@ const CAMPUS: &[Mark] = &[
 #[rustfmt::skip]
 const PROTOCOLS: &[Mark] = &[
     mark("CPU an answer over QUIC, on a new connection", "quic-new.cpu_us", Same(Knot), Less(1.0)),
-    mark("the same on a connection that is used again", "quic-reused.cpu_us", Same(Knot), Less(1.0)),
+    mark("the same with a P-384 key exchange", "quic-new-p384.cpu_us", Same(Knot), Less(1.0)),
+    mark("on a connection that is used again", "quic-reused.cpu_us", Same(Knot), Less(1.0)),
+    mark("the same with four streams at once", "quic-pipelined.cpu_us", Same(Knot), Less(1.0)),
     mark("CPU an answer with dnstap of every query, against none", "with-dnstap.cpu_us", Own("without-dnstap.cpu_us"), at_most(1.2)),
     mark("frames dropped meanwhile", "with-dnstap.dropped_frames", Nothing, at_most(0.0)),
 ];

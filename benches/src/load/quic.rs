@@ -13,15 +13,13 @@ use crate::queries::Queries;
 
 /// As over TCP.
 const CONNECTIONS: usize = 8;
-/// Streams at once on a connection that is used again. Knot grants ten.
-const DEPTH: usize = 8;
 
-/// Each connection carries one query, or else as many as it can.
+/// After its first query, each connection carries further ones on `depth` streams at once.
 pub(crate) fn exchange(
     client: &QuicClient,
     queries: &Queries,
     range: Range<usize>,
-    reconnects: bool,
+    depth: usize,
 ) -> Result<LoadStats> {
     let (stats, start) =
         (RefCell::new(LoadStats { sent: range.len(), ..LoadStats::default() }), Instant::now());
@@ -43,7 +41,7 @@ pub(crate) fn exchange(
                 }
                 anyhow::Ok(())
             };
-            try_join_all((0..if reconnects { 0 } else { DEPTH }).map(|_| use_stream())).await?;
+            try_join_all((0..depth).map(|_| use_stream())).await?;
         }
         anyhow::Ok(())
     };

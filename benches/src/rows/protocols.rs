@@ -1,6 +1,8 @@
 //! What QUIC and dnstap cost.
 
 use std::fs;
+use std::net::SocketAddr;
+use std::path::Path;
 
 use anyhow::{Result, ensure};
 use testkit::{QuicClient, Setup, certify, free_port, loopback};
@@ -13,9 +15,16 @@ use crate::server::Server;
 use crate::server::Subject::{Knot, Zonecast};
 use crate::workload::{ROOT500, TLD1M, Workload};
 
-/// The figure, the queries of a turn, and whether each has a connection of its own.
-const QUIC_LOADS: [(&str, usize, bool); 2] =
-    [("quic-new", 500, true), ("quic-reused", 20_000, false)];
+type NewClient = fn(SocketAddr, &Path) -> QuicClient;
+
+/// The figure, the client, the queries of a turn, and the streams at once on a connection that is
+/// used again. Knot 3.4 stalls with eight.
+const QUIC_LOADS: [(&str, NewClient, usize, usize); 4] = [
+    ("quic-new", QuicClient::new, 500, 0),
+    ("quic-new-p384", QuicClient::with_p384, 100, 0),
+    ("quic-reused", QuicClient::new, 5000, 1),
+    ("quic-pipelined", QuicClient::new, 5000, 4),
+];
 
 /// Both servers have the same P-256 certificate, and no session is resumed.
 pub(super) fn quic(harness: &Harness) -> Result<()> {
@@ -37,17 +46,14 @@ pub(super) fn quic(harness: &Harness) -> Result<()> {
                 )
             }
         }
-        servers.push((
-            Server::start(harness, subject, harness.scratch(), &setup)?,
-            QuicClient::new(loopback(port), &certificate),
-        ));
+        servers.push((Server::start(harness, subject, harness.scratch(), &setup)?, loopback(port)));
     }
-    for (name, count, reconnects) in QUIC_LOADS {
-        for (server, client) in (0..TURNS_WHEN_CLOSE).flat_map(|_| &servers) {
+    for (name, new_client, count, depth) in QUIC_LOADS {
+        for (server, address) in (0..TURNS_WHEN_CLOSE).flat_map(|_| &servers) {
+            let client = &new_client(*address, &certificate);
             server.pin(1);
             let (before, range) = (server.cpu_time(), 0..harness.scaled(count));
-            let stats =
-                load::generate(harness, || quic::exchange(client, &queries, range, reconnects))?;
+            let stats = load::generate(harness, || quic::exchange(client, &queries, range, depth))?;
             // Closing the connections is part of their cost.
             server.wait_until_idle()?;
             let cpu = server.cpu_time().saturating_sub(before).as_secs_f64();

@@ -26,8 +26,13 @@ impl ZoneSettings {
 
     /// Whether the client may send an UPDATE at all. Each record is checked against the rules later.
     pub fn allows_update(&self, client: UpdateClient<'_>) -> bool {
+        !self.is_secondary() && self.lists_updater(client)
+    }
+
+    /// Whether `allow-update` grants the client anything, whatever the zone's role.
+    pub fn lists_updater(&self, client: UpdateClient<'_>) -> bool {
         let rules = || self.allow_update.iter().filter(|rule| rule.matches_client(client));
         let denies_all = |rule: &UpdateRule| rule.deny && rule.matches_every_record();
-        !self.is_secondary() && rules().any(|rule| !rule.deny) && !rules().any(denies_all)
+        rules().any(|rule| !rule.deny) && !rules().any(denies_all)
     }
 }

@@ -6,6 +6,8 @@ mod views;
 use std::collections::hash_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::net::SocketAddr;
+use std::os::unix::net;
 use std::sync::Arc;
 
 use answer::AccessList;
@@ -13,6 +15,7 @@ use diagnostic::{Diagnostic, Diagnostics};
 use toml::Spanned;
 use wire::{Name, NameBuf, ZoneName};
 
+use crate::DnstapSink;
 use crate::access::{AccessValue, UpdateValue};
 use crate::document::{Document, Part, Tables, with_resolved_paths};
 use crate::location::{ConfigFile, Location, suggest};
@@ -217,6 +220,27 @@ impl<'a> Resolver<'a> {
                 location
                     .error("QUIC needs a certificate; add a [tls] table, which needs no `listen`")
             });
+        }
+        let Config { quic, server, dnstap, .. } = &self.config;
+        let is_taken = |ours: &&SocketAddr| {
+            server.listen.iter().any(|it| {
+                let has_wildcard = it.ip().is_unspecified() || ours.ip().is_unspecified();
+                it.port() == ours.port()
+                    && it.is_ipv4() == ours.is_ipv4()
+                    && (has_wildcard || it.ip() == ours.ip())
+            })
+        };
+        let taken = quic.iter().flat_map(|it| &it.listen).find(is_taken);
+        let taken = taken.map(|it| {
+            format!("`listen` of [server] has {it} for UDP already; give QUIC another port")
+        });
+        let too_long = dnstap.as_ref().filter(|it| matches!(&it.sink, DnstapSink::Unix(path) if net::SocketAddr::from_pathname(path).is_err()));
+        let too_long =
+            too_long.map(|it| format!("{} is too long for a socket; give a shorter path", it.sink));
+        for (table, key, problem) in [("quic", "listen", taken), ("dnstap", "sink", too_long)] {
+            if let Some((&location, problem)) = self.defined.get(table).zip(problem) {
+                self.report(|| location.at_word(key).error(&problem));
+            }
         }
         if let Some((api, &location)) = self.config.api.clone().zip(self.defined.get("api")) {
             api.pattern.iter().for_each(|name| self.check_defined(location, "pattern", name));

@@ -11,6 +11,7 @@ pub mod local_query;
 mod log;
 mod metrics;
 mod query;
+mod quic_runtime;
 mod request;
 mod service;
 mod tls;

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use quinn::crypto::rustls::QuicClientConfig;
 use quinn::{Connection, Endpoint};
+use rustls::crypto::SupportedKxGroup;
+use rustls::crypto::ring::kx_group::{SECP384R1, X25519};
 use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore};
@@ -26,7 +28,7 @@ pub fn certify(scratch: &Scratch, name: &str) {
     scratch.run("openssl", &arguments.split_whitespace().collect::<Vec<_>>()).success();
 }
 
-/// Every connection makes a whole handshake.
+/// Every connection makes a whole handshake, with no token from an earlier one.
 pub struct QuicClient {
     endpoint: Endpoint,
     server: SocketAddr,
@@ -35,14 +37,28 @@ pub struct QuicClient {
 
 impl QuicClient {
     /// Trusts a `certificate` from [`certify`].
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with only cc")]
     pub fn new(server: SocketAddr, certificate: &Path) -> Self {
+        Self::with_group(server, certificate, X25519)
+    }
+
+    /// The same with a costlier key exchange than most clients ask for.
+    pub fn with_p384(server: SocketAddr, certificate: &Path) -> Self {
+        Self::with_group(server, certificate, SECP384R1)
+    }
+
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with only cc")]
+    fn with_group(
+        server: SocketAddr,
+        certificate: &Path,
+        group: &'static dyn SupportedKxGroup,
+    ) -> Self {
+        let mut provider = rustls::crypto::ring::default_provider();
+        provider.kx_groups = vec![group];
         let mut roots = RootCertStore::empty();
         roots
             .add(CertificateDer::from_pem_file(certificate).expect("cannot read the certificate"))
             .expect("it is no certificate");
-        let builder =
-            ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+        let builder = ClientConfig::builder_with_provider(provider.into());
         let builder =
             builder.with_protocol_versions(&[&rustls::version::TLS13]).expect("ring has TLS 1.3");
         let mut crypto = builder.with_root_certificates(roots).with_no_client_auth();
@@ -54,7 +70,9 @@ impl QuicClient {
         let mut endpoint = runtime
             .block_on(async { Endpoint::client(loopback(0)) })
             .expect("cannot bind a socket");
-        endpoint.set_default_client_config(quinn::ClientConfig::new(Arc::new(crypto)));
+        let mut config = quinn::ClientConfig::new(Arc::new(crypto));
+        config.token_store(Arc::new(quinn::NoneTokenStore));
+        endpoint.set_default_client_config(config);
         Self { endpoint, server, runtime }
     }
 

@@ -129,6 +129,7 @@ impl AdminService {
                 .iter()
                 .cloned()
                 .chain(xdp.filter_map(|it| it.warning()))
+                .chain(self.listeners.handler.dispatcher.dnstap.problem())
                 .collect(),
         }
     }

@@ -33,6 +33,7 @@ pub(crate) struct Dnstap {
     queue: Mutex<Queue>,
     has_work: Condvar,
     writer: Mutex<Option<JoinHandle<()>>>,
+    problem: Mutex<Option<String>>,
 }
 
 #[derive(Default)]
@@ -60,8 +61,8 @@ struct Writer {
 
 impl Dnstap {
     pub(crate) fn new(service: Arc<ArcSwap<Service>>) -> Arc<Self> {
-        let (queue, has_work, writer) = Default::default();
-        Arc::new(Self { service, queue, has_work, writer })
+        let (queue, has_work, writer, problem) = Default::default();
+        Arc::new(Self { service, queue, has_work, writer, problem })
     }
 
     /// Each exchange is a query, and its reply unless none was sent.
@@ -123,6 +124,11 @@ impl Dnstap {
         }
     }
 
+    /// Why frames are dropped, while the sink fails.
+    pub(crate) fn problem(&self) -> Option<String> {
+        self.problem.lock().clone()
+    }
+
     pub(crate) async fn stop(&self) {
         self.queue.lock().is_closed = true;
         self.has_work.notify_one();
@@ -145,7 +151,7 @@ impl Dnstap {
             let (frames, is_closed) = (mem::take(&mut queue.frames), queue.is_closed);
             drop(queue);
             let place = self.service.load().dnstap.as_ref().map(|it| it.sink.clone());
-            let is_written = writer.write(place, &bytes);
+            let is_written = writer.write(place, &bytes, &self.problem);
             counters.add(if is_written { Event::DnstapFrame } else { Event::DnstapDrop }, frames);
             if is_closed {
                 return writer.open.into_iter().for_each(|(_, sink)| sink.close());
@@ -156,25 +162,36 @@ impl Dnstap {
 
 impl Writer {
     /// Tells whether the sink has taken the bytes.
-    fn write(&mut self, place: Option<DnstapSink>, bytes: &[u8]) -> bool {
+    fn write(
+        &mut self,
+        place: Option<DnstapSink>,
+        bytes: &[u8],
+        problem: &Mutex<Option<String>>,
+    ) -> bool {
         if let Some((_, old)) =
             self.open.take_if(|(at, sink)| Some(&*at) != place.as_ref() || sink.has_gone())
         {
             old.close();
         }
-        let Some(place) = place else { return false };
+        let Some(place) = place else {
+            *problem.lock() = None;
+            return false;
+        };
         let failure = self.failed.as_ref().filter(|it| it.0 == place).map(|it| it.1);
         if failure.is_some_and(|time| time.elapsed() < RECONNECT_PAUSE) {
             return false;
         }
         let result = self.write_to(&place, bytes);
-        match (&result, failure) {
-            (Ok(()), Some(_)) => tracing::info!("dnstap reaches {place} again"),
-            (Err(error), None) => {
-                tracing::warn!("dnstap frames are dropped until {place} takes them: {error}")
-            }
+        let reason = result
+            .as_ref()
+            .err()
+            .map(|error| format!("dnstap frames are dropped until {place} takes them: {error}"));
+        match (&reason, failure) {
+            (None, Some(_)) => tracing::info!("dnstap reaches {place} again"),
+            (Some(reason), None) => tracing::warn!("{reason}"),
             _ => {}
         }
+        *problem.lock() = reason;
         self.failed = result.is_err().then(|| (place, Instant::now()));
         result.is_ok()
     }

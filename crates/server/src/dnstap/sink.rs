@@ -91,7 +91,13 @@ impl Sink {
 
 /// Readers stop at the end of a file's first stream, so an earlier one moves aside.
 fn create(path: &Path) -> io::Result<File> {
-    if fs::metadata(path).is_ok_and(|it| it.is_file() && it.size() > 0) {
+    let found = fs::metadata(path).ok();
+    if found.as_ref().is_some_and(|it| !it.is_file()) {
+        return Err(io::Error::other(
+            "this is no regular file; a collector needs `unix:` or `tcp:`",
+        ));
+    }
+    if found.is_some_and(|it| it.size() > 0) {
         let mut start = [0; 8];
         let is_ours = File::open(path)?.read_exact(&mut start).is_ok()
             && start == control_frame(Control::Start)[..8];

@@ -107,6 +107,7 @@ impl Listeners {
             let listener = QuicListener::new(socket, self)?;
             tasks.spawn(quic::accept(
                 listener.endpoint.clone(),
+                listener.runtime.clone(),
                 socket.local_addr()?,
                 self.clone(),
             ));

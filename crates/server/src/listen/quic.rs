@@ -21,6 +21,7 @@ use super::Listeners;
 use super::connections::TableEntry;
 use super::stream::{WRITE_BYTES, answer, split_frame, until_slot_is_needed};
 use crate::metrics::{Counters, Event};
+use crate::quic_runtime::{QuicRuntime, SendLock};
 use crate::request::Origin;
 use crate::tls::quic::{INTERNAL_ERROR, MAX_REQUEST_LEN, NO_ERROR, PROTOCOL_ERROR};
 
@@ -39,8 +40,14 @@ struct ProtocolError(&'static str);
 /// Why a reply was given up.
 struct Unsent;
 
+struct Client {
+    origin: Origin,
+    send_lock: SendLock,
+}
+
 pub(super) struct QuicListener {
     pub(super) endpoint: Endpoint,
+    pub(super) runtime: Arc<QuicRuntime>,
     /// The endpoint's tasks hold the socket until they have ended.
     socket: Weak<dyn AsyncUdpSocket>,
 }
@@ -51,13 +58,14 @@ impl QuicListener {
             listeners.service().quic.as_deref().cloned(),
             TokioRuntime.wrap_udp_socket(socket.try_clone()?)?,
         );
+        let runtime = Arc::<QuicRuntime>::default();
         let endpoint = Endpoint::new_with_abstract_socket(
             EndpointConfig::default(),
             config,
             socket.clone(),
-            Arc::new(TokioRuntime),
+            runtime.clone(),
         )?;
-        Ok(Self { endpoint, socket: Arc::downgrade(&socket) })
+        Ok(Self { endpoint, runtime, socket: Arc::downgrade(&socket) })
     }
 
     /// Tells the clients, and returns once the socket is let go.
@@ -71,7 +79,12 @@ impl QuicListener {
     }
 }
 
-pub(super) async fn accept(endpoint: Endpoint, bound: SocketAddr, listeners: Arc<Listeners>) {
+pub(super) async fn accept(
+    endpoint: Endpoint,
+    runtime: Arc<QuicRuntime>,
+    bound: SocketAddr,
+    listeners: Arc<Listeners>,
+) {
     let [unvalidated, validated] =
         [MAX_UNVALIDATED, MAX_VALIDATED].map(|it| Arc::new(Semaphore::new(it)));
     while let Some(incoming) = endpoint.accept().await {
@@ -87,7 +100,8 @@ pub(super) async fn accept(endpoint: Endpoint, bound: SocketAddr, listeners: Arc
                 match incoming.accept_with(config) {
                     Ok(connecting) => {
                         let origin = Origin::new(peer, local, Transport::Quic);
-                        tokio::spawn(shake_hands(connecting, origin, permit, listeners.clone()));
+                        let client = Client { origin, send_lock: runtime.newest_lock() };
+                        tokio::spawn(shake_hands(connecting, client, permit, listeners.clone()));
                     }
                     Err(_) => Counters::local().add(Event::QuicError, 1),
                 }
@@ -106,7 +120,7 @@ pub(super) async fn accept(endpoint: Endpoint, bound: SocketAddr, listeners: Arc
 /// Only a whole handshake proves the address, so only that may evict another connection.
 async fn shake_hands(
     connecting: Connecting,
-    origin: Origin,
+    client: Client,
     _permit: OwnedSemaphorePermit,
     listeners: Arc<Listeners>,
 ) {
@@ -115,7 +129,7 @@ async fn shake_hands(
             Counters::local().add(Event::QuicConnection, 1);
             listeners
                 .connections
-                .spawn(|entry| serve(connection, origin, entry, listeners.clone()));
+                .spawn(|entry| serve(connection, client, entry, listeners.clone()));
         }
         _ => Counters::local().add(Event::QuicError, 1),
     }
@@ -124,7 +138,7 @@ async fn shake_hands(
 /// A client that sends no request is idle, whatever else it sends.
 async fn serve(
     connection: Connection,
-    origin: Origin,
+    client: Client,
     entry: TableEntry,
     listeners: Arc<Listeners>,
 ) {
@@ -132,37 +146,37 @@ async fn serve(
     let mut idle = std::pin::pin!(sleep(listeners.idle_timeout()));
     loop {
         tokio::select! {
-                    biased;
-                    Some(result) = streams.next() => {
-                        if let Err(ProtocolError(reason)) = result {
-                            Counters::local().add(Event::QuicError, 1);
-                            tracing::debug!(client = %origin.address, "a QUIC connection is closed: {reason}");
-        return connection.close(PROTOCOL_ERROR, reason.as_bytes());
-                        }
-                        if streams.is_empty() {
-                            entry.lock().touch();
-                            idle.as_mut().reset(Instant::now() + listeners.idle_timeout());
-                        }
-                    }
-                    accepted = connection.accept_bi() => match accepted {
-                        Ok(stream) => streams.push(serve_stream(stream, origin, &entry, &listeners)),
-                        Err(_) => return,
-                    },
-                    () = &mut idle, if streams.is_empty() => return,
+            biased;
+            Some(result) = streams.next() => {
+                if let Err(ProtocolError(reason)) = result {
+                    Counters::local().add(Event::QuicError, 1);
+                    tracing::debug!(client = %client.origin.address, "a QUIC connection is closed: {reason}");
+                    return connection.close(PROTOCOL_ERROR, reason.as_bytes());
                 }
+                if streams.is_empty() {
+                    entry.lock().touch();
+                    idle.as_mut().reset(Instant::now() + listeners.idle_timeout());
+                }
+            }
+            accepted = connection.accept_bi() => match accepted {
+                Ok(stream) => streams.push(serve_stream(stream, &client, &entry, &listeners)),
+                Err(_) => return,
+            },
+            () = &mut idle, if streams.is_empty() => return,
+        }
     }
 }
 
 async fn serve_stream(
     (mut replies, mut request): (SendStream, RecvStream),
-    origin: Origin,
+    client: &Client,
     entry: &Mutex<TableEntry>,
     listeners: &Listeners,
 ) -> Result<(), ProtocolError> {
     let sent = match timeout(listeners.idle_timeout(), request.read_to_end(MAX_REQUEST_LEN)).await {
         Ok(Ok(frame)) => {
             check_request(&frame)?;
-            reply(&frame, &mut replies, origin, entry, listeners).await
+            reply(&frame, &mut replies, client, entry, listeners).await
         }
         Ok(Err(ReadToEndError::TooLong)) => {
             return Err(ProtocolError("a stream has several messages"));
@@ -198,33 +212,51 @@ fn is_between_servers(query: &Query<'_>) -> bool {
 async fn reply(
     mut frame: &[u8],
     stream: &mut SendStream,
-    origin: Origin,
+    Client { origin, send_lock }: &Client,
     entry: &Mutex<TableEntry>,
     listeners: &Listeners,
 ) -> Result<(), Unsent> {
-    let (output, pending) = answer(listeners, origin, &mut frame);
+    let (output, pending) = answer(listeners, *origin, &mut frame);
     let Some(mut pending) = pending else {
-        return timeout(listeners.idle_timeout(), stream.write_all(&output))
-            .await
-            .map_err(|_| Unsent)?
-            .map_err(|_| Unsent);
+        return write(stream, &output, Some(send_lock), listeners).await;
     };
-    while let Some(part) = pending.parts.recv().await {
+    let mut next = pending.parts.recv().await;
+    while let Some(part) = next {
+        next = pending.parts.recv().await;
         // As over TCP, a reply with a second part has a slot under `max-transfers-out`.
-        if std::mem::replace(&mut pending.has_begun, true) {
+        if next.is_some() {
             entry.lock().exempt_from_eviction();
         }
-        for chunk in part.chunks(2 * WRITE_BYTES) {
+        let mut chunks = part.chunks(2 * WRITE_BYTES);
+        while let Some(chunk) = chunks.next() {
+            let last = (next.is_none() && chunks.len() == 0).then_some(send_lock);
             tokio::select! {
                 biased;
-                written = timeout(listeners.idle_timeout(), stream.write_all(chunk)) => written.map_err(|_| Unsent)?.map_err(|_| Unsent)?,
+                written = write(stream, chunk, last, listeners) => written?,
                 () = until_slot_is_needed(listeners) => return Err(Unsent),
             }
         }
     }
     // The connection is not idle while the end of a transfer is still on its way.
-    if pending.is_transfer && stream.finish().is_ok() {
+    if pending.is_transfer {
+        _ = stream.finish();
         _ = timeout(listeners.idle_timeout(), stream.stopped()).await;
     }
     Ok(())
+}
+
+/// With the lock, these are the stream's `last` bytes.
+async fn write(
+    stream: &mut SendStream,
+    bytes: &[u8],
+    last: Option<&SendLock>,
+    listeners: &Listeners,
+) -> Result<(), Unsent> {
+    let writing = async {
+        match last {
+            Some(lock) => lock.write_and_finish(stream, bytes).await,
+            None => Ok(stream.write_all(bytes).await?),
+        }
+    };
+    timeout(listeners.idle_timeout(), writing).await.map_err(|_| Unsent)?.map_err(|_| Unsent)
 }

@@ -76,7 +76,7 @@ impl Datagrams for Received<'_> {
         (0..self.count).map(|position| self.batch.message(position))
     }
 
-    #[inline]
+    #[inline(always)]
     fn origin(&self, position: usize) -> Origin {
         let path = self.batch.return_path(position);
         let (peer, local) = (

@@ -117,7 +117,7 @@ impl Datagrams for Received<'_> {
         self.datagrams.iter().map(|(datagram, _)| datagram.payload)
     }
 
-    #[inline]
+    #[inline(always)]
     fn origin(&self, position: usize) -> Origin {
         let (datagram, room) = &self.datagrams[position];
         let origin =

@@ -189,6 +189,18 @@ impl Dispatcher {
             (Kind::ForwardedUpdate, None) if request.message.tsig_start.is_none() => {
                 return Err(Denial::prohibited("only a signed update is forwarded"));
             }
+            // A primary that ignores SIG(0) would take that for ours too.
+            (Kind::ForwardedUpdate, Some(sig0))
+                if !settings.lists_updater(UpdateClient {
+                    address,
+                    key: Some(sig0.fields.signer),
+                    is_sig0: true,
+                }) =>
+            {
+                return Err(Denial::prohibited(
+                    "a SIG(0) is forwarded only for a signer in allow-update",
+                ));
+            }
             (Kind::ForwardedUpdate, _) => {
                 let may_ask =
                     settings.allow_query.as_ref().is_none_or(|it| it.allows(address, key));
@@ -301,7 +313,15 @@ impl Dispatcher {
     /// Gives the primary's own reply.
     async fn forward(&self, request: &Request<'_>) -> Result<(Frames, Rcode), Denial> {
         let (zone, bytes) = (request.zone(&self.zones)?, request.message.bytes);
-        let reply = self.forwarder.forward(bytes, &zone.settings.primaries).await?;
+        let mut primaries = zone.settings.primaries.to_vec();
+        if request.sig0().is_some() {
+            self.verify_sig0(request).await?;
+            // The signature covers the ID, which QUIC sets to zero.
+            primaries.retain(|it| {
+                request.message.header.id == 0 || !it.tls.as_ref().is_some_and(|it| it.is_quic)
+            });
+        }
+        let reply = self.forwarder.forward(bytes, &primaries).await?;
         self.counters.updates_forwarded.raise();
         if request.origin.transport == Transport::Udp
             && reply.len() > bytes.len().max(edns::MIN_UDP_SIZE.into())

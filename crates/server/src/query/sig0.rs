@@ -8,6 +8,8 @@ use zone::check::is_below_cut;
 
 /// Keys with one tag may each cost a verification.
 const MAX_CANDIDATES: usize = 2;
+/// Whoever overhears an update can repeat it for as long. Clients give it ten minutes.
+const MAX_VALIDITY: u32 = 3600;
 /// The flag that forbids a key's use for authentication (RFC 2535 §3.1.2).
 const NO_AUTHENTICATION: u16 = 0x8000;
 
@@ -19,6 +21,9 @@ pub(super) fn verify(
     let fields = &sig0.fields;
     if !(fields.inception <= now && now <= fields.expiration) {
         return Err("its SIG(0) is not valid at this time; the clocks may differ");
+    }
+    if fields.expiration.0.wrapping_sub(fields.inception.0) > MAX_VALIDITY {
+        return Err("its SIG(0) is valid for over an hour");
     }
     let zone = zones.closest(&fields.signer.to_lowercase()).and_then(|it| it.0.version());
     let node =

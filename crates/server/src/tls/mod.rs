@@ -17,12 +17,13 @@ use config::{Config, PeerTls, Tls, TlsVersion};
 use diagnostic::Diagnostic;
 use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::CryptoProvider;
+use rustls::crypto::ring::kx_group::{SECP256R1, SECP384R1, X25519};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
 use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::version::{TLS12, TLS13};
-use rustls::{CertificateError, Error, RootCertStore, ServerConfig};
+use rustls::{CertificateError, CipherSuite, Error, RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
 /// RFC 9103 §7.1.
@@ -65,7 +66,12 @@ fn server_config(
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds with only cc")]
 pub(crate) fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    // As a client we offer the first. P-384, the default, takes both ends ten times as long.
+    let kx_groups = vec![X25519, SECP256R1, SECP384R1];
+    let mut provider = CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() };
+    // Processors have instructions for its hash, which a handshake uses dozens of times.
+    provider.cipher_suites.sort_by_key(|it| it.suite() != CipherSuite::TLS13_AES_128_GCM_SHA256);
+    Arc::new(provider)
 }
 
 /// Why the TLS files that `config` names cannot be used, be they the listeners' or for a peer, and

@@ -31,8 +31,10 @@ pub(crate) fn server_config(
     idle_timeout: Duration,
 ) -> anyhow::Result<Arc<ServerConfig>> {
     let mut crypto = super::server_config(ALPN, tls, tls.client_ca.as_deref(), TlsVersion::Tls13)?;
+    let settings = Arc::make_mut(&mut crypto);
     // A Knot 3.4 secondary tries 0-RTT with any ticket, and has been seen to abort when that fails.
-    Arc::make_mut(&mut crypto).send_tls13_tickets = 0;
+    settings.send_tls13_tickets = 0;
+    settings.ignore_client_order = true;
     let mut transport = transport();
     transport
         .max_concurrent_bidi_streams(MAX_STREAMS.into())

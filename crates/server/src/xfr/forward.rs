@@ -36,7 +36,7 @@ impl UpdateForwarder {
         self.connections.clear();
     }
 
-    /// Changes no byte of the request or of the reply, so their signatures hold from end to end.
+    /// Changes nothing in the request or the reply but the ID over QUIC, so their signatures hold from end to end.
     /// It goes to the first primary that takes a connection, and never twice.
     pub(crate) async fn forward(
         &self,
@@ -49,7 +49,10 @@ impl UpdateForwarder {
             .try_acquire()
             .map_err(|_| failure("too many updates wait for a primary".into()))?;
         let forwarding = async {
-            let (_under_way, mut last) = (self.under_way.acquire().await, String::new());
+            let (_under_way, mut last) = (
+                self.under_way.acquire().await,
+                "a SIG(0) cannot go to a primary over QUIC".to_owned(),
+            );
             for peer in primaries {
                 let at_peer =
                     |error: anyhow::Error| format!("at the primary {}: {error:#}", peer.address);

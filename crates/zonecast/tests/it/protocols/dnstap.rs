@@ -75,6 +75,12 @@ fn a_sample_is_logged_and_no_file_is_overwritten() {
     scratch.write("other", "not dnstap");
     let mut daemon = start(&scratch, "", "[dnstap]\nsink = 'file:other'");
     daemon.wait_for_log("something else than dnstap");
+    scratch.run("mkfifo", &["pipe"]).success();
+    daemon.configure(&config("[dnstap]\nsink = 'file:pipe'"));
+    daemon.ctl(&["reconfig"]).success();
+    wait_until("the problem to show", || {
+        daemon.ctl(&["status"]).stdout.contains("no regular file")
+    });
     daemon.configure(&config("[dnstap]\nsink = 'file:tap'\nsample = 10"));
     daemon.ctl(&["reconfig"]).success();
     (0..100).for_each(|_| ask(&daemon));

@@ -36,7 +36,7 @@ async fn ask_anew(client: &QuicClient) -> Vec<String> {
 }
 
 #[test]
-fn quic_needs_a_certificate() {
+fn quic_needs_a_certificate_and_a_port_of_its_own() {
     let scratch = Scratch::new();
     scratch
         .write("zonecast.toml", "[server]\nlisten = ['127.0.0.1']\n[quic]\nlisten = ['127.0.0.1']");
@@ -45,6 +45,14 @@ fn quic_needs_a_certificate() {
         .exits(1)
         .says("zonecast.toml:3")
         .says("[tls]");
+    scratch.write(
+        "zonecast.toml",
+        "[server]\nlisten = ['0.0.0.0']\n[quic]\nlisten = ['127.0.0.1:53']",
+    );
+    scratch
+        .zonecast(&["check", "--config", "zonecast.toml"])
+        .exits(1)
+        .says("give QUIC another port");
 }
 
 #[test]

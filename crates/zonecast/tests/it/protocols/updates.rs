@@ -115,7 +115,14 @@ fn a_sig0_signer_changes_what_its_rule_grants() {
 
     daemon.configure(&config(&keys(", sig0 = true")));
     daemon.ctl(&["reconfig"]).success();
-    let secondary = start_secondary("", &[daemon.port()], "forward-updates = true");
+    let unlisting = start_secondary("", &[daemon.port()], "forward-updates = true");
+    let secondary = start_secondary(
+        "",
+        &[daemon.port()],
+        &format!("forward-updates = true\n{}", keys(", sig0 = true")),
+    );
+    [&unlisting, &secondary].iter().for_each(|it| it.client().wait_for_serial(ZONE, 1));
+    change(unlisting.port(), &a, "a.hosts").exits(2).says("REFUSED");
     for port in [daemon.port(), secondary.port()] {
         change(port, &a, "a.hosts").success();
         change(port, &b, "b.hosts").success();
@@ -123,6 +130,7 @@ fn a_sig0_signer_changes_what_its_rule_grants() {
             change(port, key, name).exits(2).says("REFUSED");
         }
     }
+    assert_eq!(stat(&secondary, "/updates/forwarded"), 3, "a forged one goes no further");
     assert_eq!(daemon.ask("b.hosts.example.org", "TXT").data().len(), 2);
     daemon.ctl(&["history", ZONE]).success().says("key b.hosts.example.org.");
 }
@@ -136,10 +144,10 @@ fn a_sig0_needs_the_right_key_time_and_message() {
     let record = format!("pc KEY 512 3 15 {}", data_encoding::BASE64.encode(key.public()));
     let daemon =
         start(&Scratch::new(), &record, "allow-update = [{ key = 'pc.example.org', sig0 = true }]");
-    let signed = |age: u32| {
+    let signed = |age: u32, validity: u32| {
         let mut message = request(Opcode::UPDATE, ZONE, Rtype::SOA, &[add("new TXT x")]);
         let start = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs() as u32 - age;
-        let times = [start + 300, start].map(u32::to_be_bytes);
+        let times = [start + validity, start].map(u32::to_be_bytes);
         let fields = [
             &[0, 0, 15, 0, 0, 0, 0, 0],
             times.as_flattened(),
@@ -151,8 +159,17 @@ fn a_sig0_needs_the_right_key_time_and_message() {
         message[11] += 1;
         [&message[..], b"\0\0\x18\0\xff\0\0\0\0\0", &[rdata.len() as u8], &rdata].concat()
     };
-    let mut altered = signed(1);
+    let mut altered = signed(1, 300);
     altered[0] ^= 1;
-    let rcodes = [altered, signed(400), signed(1)].map(|it| send(daemon.client(), &it).rcode());
-    assert_eq!(rcodes, [ResponseCode::Refused, ResponseCode::Refused, ResponseCode::NoError]);
+    let rcodes = [altered, signed(400, 300), signed(1, 86_400), signed(1, 300)]
+        .map(|it| send(daemon.client(), &it).rcode());
+    assert_eq!(
+        rcodes,
+        [
+            ResponseCode::Refused,
+            ResponseCode::Refused,
+            ResponseCode::Refused,
+            ResponseCode::NoError
+        ]
+    );
 }
