@@ -22,6 +22,8 @@ const REFERRAL_BUDGET: f64 = 4800.0;
 const NXDOMAIN_BUDGET: f64 = 7000.0;
 const HOSTING_BUDGET: f64 = 4900.0;
 const RECORD_BUDGET: f64 = 6100.0;
+/// A thread's start and end differ by a few allocations. One in each batch would be ten times this.
+const ALLOCATION_BUDGET: f64 = 0.1 / BURST as f64;
 
 struct Counts {
     instructions: f64,
@@ -59,7 +61,11 @@ fn count_answers_and_compile(harness: &Harness, subject: Subject) -> Result<()> 
         let each =
             |count: fn(&Counts) -> f64| (count(&long) - count(&short)).abs() / QUERIES as f64;
         within(&format!("counts.{name}_instructions"), each(|counts| counts.instructions), budget);
-        within(&format!("counts.{name}_allocations"), each(|counts| counts.allocations), 0.0);
+        within(
+            &format!("counts.{name}_allocations"),
+            each(|counts| counts.allocations),
+            ALLOCATION_BUDGET,
+        );
     }
     let (short, long) = (
         compile(harness, subject, &tld)?,
