@@ -66,7 +66,14 @@ impl Served {
                         after.zones.get(&name).filter(is_counted).cloned().unwrap_or_default(),
                     );
                 }
-                _ => change(expected.entry(name).or_default(), zone),
+                _ => {
+                    // A zone that gets another `view` is listed once, under its new name.
+                    let [.., shared, own] = names().map(|it| it.to_string());
+                    let former =
+                        [(&shared, &own), (&own, &shared)].into_iter().find(|it| *it.0 == name);
+                    let moved = former.and_then(|it| expected.remove(it.1));
+                    change(expected.entry(name).or_insert(moved.unwrap_or_default()), zone);
+                }
             }
         }
         let changes = plan.zones.iter().filter(|it| it.zone == names()[0]).flat_map(|it| &it.sets);
