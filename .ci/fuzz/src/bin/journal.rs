@@ -6,8 +6,8 @@ use std::fs;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
 
-use store::{Damage, Edit, Folder, Store, Timers, Tuning, HistoryOptions};
-use wire::Name;
+use store::{Damage, Edit, Folder, HistoryOptions, Store, Timers, Tuning};
+use wire::{Name, ZoneName};
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 use zone::{Changeset, ZoneRead};
 use zonecast_fuzz::{ZONES, damage, read_all};
@@ -27,15 +27,19 @@ static FILES: LazyLock<Vec<(OsString, Vec<u8>)>> = LazyLock::new(|| {
         let serial_end = new.rdata.len() - 17;
         new.rdata[serial_end] ^= 1;
         let change = Changeset { removed: vec![old], added: vec![new] };
-        let edit = || Edit::new(zone.apex());
+        let edit = || Edit::new(&ZoneName::plain(zone.apex()));
         store.commit(vec![edit().replace(store.stage(zone).unwrap(), why())]).unwrap();
         store.commit(vec![edit().change(vec![change], why()).metadata(vec![1])]).unwrap();
     }
     let [replaced, noted] = [&ZONES[0], &ZONES[1]];
-    let edit = Edit::new(replaced.apex()).replace(store.stage(replaced).unwrap(), why());
+    let edit =
+        Edit::new(&ZoneName::plain(replaced.apex())).replace(store.stage(replaced).unwrap(), why());
     store.commit(vec![edit.timers(Timers { refreshed_at: 1, expires_at: 2 })]).unwrap();
     store
-        .commit(vec![Edit::new(Name::ROOT).clear(), Edit::new(noted.apex()).metadata(vec![2])])
+        .commit(vec![
+            Edit::new(&ZoneName::plain(Name::ROOT)).clear(),
+            Edit::new(&ZoneName::plain(noted.apex())).metadata(vec![2]),
+        ])
         .unwrap();
     let entries = fs::read_dir(folder.path()).unwrap().map(Result::unwrap);
     entries.filter_map(|entry| Some((entry.file_name(), fs::read(entry.path()).ok()?))).collect()
