@@ -256,7 +256,8 @@ fn bind_reads_what_we_print_and_we_read_what_it_prints() {
         records.iter().map(line).collect::<String>()
     };
     let mut records = random_records(40);
-    records.retain(|record| record.rtype != Rtype::SOA);
+    // ALIAS has a number for private use, for which BIND has no word.
+    records.retain(|record| ![Rtype::SOA, Rtype::ALIAS].contains(&record.rtype));
     let count = records.len();
     let printed = loop {
         match compile(&generic(&records)) {

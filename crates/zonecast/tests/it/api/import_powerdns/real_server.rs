@@ -125,7 +125,7 @@ fn access_and_catalogs_of_powerdns_carry_over_and_the_rest_is_named() {
     assert!(lines(&zone).contains(&"www.example.org. A 192.0.2.2 (disabled)".into()));
     assert_eq!(
         (&zone["catalog"], &zone["master_tsig_key_ids"]),
-        (&json!("z.catalog."), &json!(["xfr."]))
+        (&json!("z.catalog."), &json!(["xfr.", "old."]))
     );
     assert_eq!(Some(to.serial()), from.client().serial(ZONE));
     assert!(to.daemon.client().source("127.0.0.2").axfr(ZONE).is_ok());
