@@ -12,11 +12,13 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use quinn::{AsyncTimer, AsyncUdpSocket, Runtime, SendStream, TokioRuntime};
+use tokio::task::JoinSet;
 
 /// For one endpoint.
 #[derive(Debug, Default)]
 pub(crate) struct QuicRuntime {
     newest: Mutex<SendLock>,
+    tasks: Mutex<JoinSet<()>>,
 }
 
 /// Held while one connection's task runs.
@@ -27,6 +29,10 @@ impl QuicRuntime {
     /// That of the connection which the endpoint has just accepted or begun.
     pub(crate) fn newest_lock(&self) -> SendLock {
         self.newest.lock().clone()
+    }
+
+    pub(crate) fn abort_tasks(&self) {
+        self.tasks.lock().abort_all();
     }
 }
 
@@ -57,7 +63,9 @@ impl Runtime for QuicRuntime {
     fn spawn(&self, task: Pin<Box<dyn Future<Output = ()> + Send>>) {
         let lock = SendLock::default();
         *self.newest.lock() = lock.clone();
-        tokio::spawn(async move { lock.hold_in_each_poll(task).await });
+        let mut tasks = self.tasks.lock();
+        while tasks.try_join_next().is_some() {}
+        tasks.spawn(async move { lock.hold_in_each_poll(task).await });
     }
 
     fn new_timer(&self, time: Instant) -> Pin<Box<dyn AsyncTimer>> {

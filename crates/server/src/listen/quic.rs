@@ -72,9 +72,18 @@ impl QuicListener {
     pub(super) async fn close(self) {
         self.endpoint.close(NO_ERROR, b"");
         drop(self.endpoint);
-        let start = Instant::now();
-        while self.socket.strong_count() > 0 && start.elapsed() < CLOSE_TIMEOUT {
-            sleep(Duration::from_millis(1)).await;
+        let is_let_go = async || {
+            let start = Instant::now();
+            while self.socket.strong_count() > 0 && start.elapsed() < CLOSE_TIMEOUT {
+                sleep(Duration::from_millis(1)).await;
+            }
+            self.socket.strong_count() == 0
+        };
+        if !is_let_go().await {
+            self.runtime.abort_tasks();
+            if !is_let_go().await {
+                tracing::warn!("a QUIC port stays bound until the process has ended");
+            }
         }
     }
 }

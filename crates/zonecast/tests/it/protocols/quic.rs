@@ -83,6 +83,25 @@ fn kdig_gets_answers_and_transfers_through_a_renewal_and_an_upgrade() {
     std::net::UdpSocket::bind(loopback(port)).unwrap();
 }
 
+/// A handshake that never ends lingers for longer than a stop waits.
+#[test]
+#[ignore = "needs openssl"]
+fn a_stop_frees_the_port_under_an_unfinished_handshake() {
+    let (scratch, relay) = (Scratch::new(), std::net::UdpSocket::bind(loopback(0)).unwrap());
+    let (daemon, port) = start_with_quic(&scratch, "", "");
+    let client = QuicClient::new(relay.local_addr().unwrap(), &scratch.join("server.pem"));
+    std::thread::spawn(move || client.run(client.connect()).is_ok());
+    relay.set_read_timeout(Some(testkit::DEADLINE)).unwrap();
+    let mut packet = [0; 2000];
+    let len = relay.recv(&mut packet).unwrap();
+    relay.connect(loopback(port)).unwrap();
+    relay.send(&packet[..len]).unwrap();
+    while relay.recv_from(&mut packet).unwrap().1.port() != port {}
+    daemon.ctl(&["stop"]).success();
+    std::net::UdpSocket::bind(loopback(port)).unwrap();
+    assert!(!scratch.read("zonecast.log").contains("stays bound"));
+}
+
 /// RFC 9250 §4.3.3.
 #[test]
 #[ignore = "needs openssl"]
