@@ -6,9 +6,9 @@ use testkit::{Client, Response, ResponseCode};
 use testkit::{Daemon, Peer, Scratch, TSIG_SECRET, isolate, txt_update, wait_for, zone_text};
 
 use super::bind::keys;
-use super::{PORT, keys_and_denial, run_move, wait_until_signed};
+use super::{PORT, assert_import_allows_the_same, keys_and_denial, run_move, wait_until_signed};
 use super::{SOURCES, exchange, query};
-use super::{all_that_is_allowed, assert_no_difference, assert_same, import_peer};
+use super::{assert_no_difference, import_peer};
 
 pub(super) fn start(scratch: &Scratch, options: &str, zones: &str) -> Peer {
     scratch.write(
@@ -80,11 +80,7 @@ fn the_same_clients_may_query_transfer_and_update() {
         );
     }
     let bind = start(&scratch, "", &text);
-    let allowed = all_that_is_allowed(bind.client(), &zones);
-    let config = import_peer(&scratch, "bind");
-    bind.stop();
-    let daemon = Daemon::start_on(&scratch, PORT, &config);
-    assert_same(&allowed, &all_that_is_allowed(daemon.client(), &zones));
+    assert_import_allows_the_same(&scratch, "bind", bind, &zones);
 }
 
 #[test]

@@ -3,8 +3,8 @@
 use testkit::{Daemon, Peer, Scratch, isolate, txt_update, wait_for, zone_text};
 
 use super::knot::keys;
-use super::{PORT, keys_and_denial, run_move, wait_until_signed};
-use super::{all_that_is_allowed, assert_no_difference, assert_same, import_peer};
+use super::{PORT, assert_import_allows_the_same, keys_and_denial, run_move, wait_until_signed};
+use super::{assert_no_difference, import_peer};
 
 /// `rest` goes on from the default template, and has the zone `example.org`.
 pub(super) fn start(scratch: &Scratch, sections: &str, rest: &str) -> Peer {
@@ -72,11 +72,7 @@ fn the_same_clients_may_query_transfer_and_update() {
     }
     let knot = start(&scratch, &sections, &text);
     zones.iter().for_each(|zone| knot.client().wait_for_serial(zone, 1));
-    let allowed = all_that_is_allowed(knot.client(), &zones);
-    let config = import_peer(&scratch, "knot");
-    knot.stop();
-    let daemon = Daemon::start_on(&scratch, PORT, &config);
-    assert_same(&allowed, &all_that_is_allowed(daemon.client(), &zones));
+    assert_import_allows_the_same(&scratch, "knot", knot, &zones);
 }
 
 #[test]

@@ -16,7 +16,7 @@ use std::time::UNIX_EPOCH;
 
 use config::{Config, ZoneSettings};
 use data_encoding::BASE64;
-use testkit::{Client, Daemon, Output, Scratch, TSIG_SECRET, binary, run, wait_for};
+use testkit::{Client, Daemon, Output, Peer, Scratch, TSIG_SECRET, binary, run, wait_for};
 use wire::tsig::{self, Algorithm, Key};
 use wire::{NameBuf, Rtype};
 
@@ -137,6 +137,16 @@ fn all_that_is_allowed(server: Client, zones: &[String]) -> Vec<String> {
         }
     }
     allowed
+}
+
+/// Puts zonecast in the place of `peer`, with its imported config.
+#[track_caller]
+fn assert_import_allows_the_same(scratch: &Scratch, server: &str, peer: Peer, zones: &[String]) {
+    let allowed = all_that_is_allowed(peer.client(), zones);
+    let config = import_peer(scratch, server);
+    peer.stop();
+    let daemon = Daemon::start_on(scratch, PORT, &config);
+    assert_same(&allowed, &all_that_is_allowed(daemon.client(), zones));
 }
 
 #[track_caller]
