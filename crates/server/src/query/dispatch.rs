@@ -183,37 +183,27 @@ impl Dispatcher {
             _ => request.zone(&self.zones)?.settings,
         };
         let (address, key) = (request.origin.address, request.key);
-        let client = match (kind, request.sig0()) {
-            (Kind::Notify, _) => return Ok(NotifyRefusal::check(&settings, address, key)?),
+        let signer = request.sig0().map(|it| it.fields.signer);
+        let client = UpdateClient { address, key: signer.or(key), is_sig0: signer.is_some() };
+        match kind {
+            Kind::Notify => Ok(NotifyRefusal::check(&settings, address, key)?),
             // The primary would take it for ours, and may trust our address.
-            (Kind::ForwardedUpdate, None) if request.message.tsig_start.is_none() => {
-                return Err(Denial::prohibited("only a signed update is forwarded"));
+            Kind::ForwardedUpdate if !client.is_sig0 && request.message.tsig_start.is_none() => {
+                Err(Denial::prohibited("only a signed update is forwarded"))
             }
             // A primary that ignores SIG(0) would take that for ours too.
-            (Kind::ForwardedUpdate, Some(sig0))
-                if !settings.lists_updater(UpdateClient {
-                    address,
-                    key: Some(sig0.fields.signer),
-                    is_sig0: true,
-                }) =>
-            {
-                return Err(Denial::prohibited(
-                    "a SIG(0) is forwarded only for a signer in allow-update",
-                ));
+            Kind::ForwardedUpdate if client.is_sig0 && !settings.lists_updater(client) => {
+                Err(Denial::prohibited("a SIG(0) is forwarded only for a signer in allow-update"))
             }
-            (Kind::ForwardedUpdate, _) => {
+            Kind::ForwardedUpdate => {
                 let may_ask =
                     settings.allow_query.as_ref().is_none_or(|it| it.allows(address, key));
-                return may_ask
+                may_ask
                     .then_some(())
-                    .ok_or_else(|| Denial::prohibited("allow-query does not list the client"));
+                    .ok_or_else(|| Denial::prohibited("allow-query does not list the client"))
             }
-            (_, Some(sig0)) => {
-                UpdateClient { address, key: Some(sig0.fields.signer), is_sig0: true }
-            }
-            (_, None) => UpdateClient { address, key, is_sig0: false },
-        };
-        check_update_access(&settings, client).map_err(Denial::prohibited)
+            _ => check_update_access(&settings, client).map_err(Denial::prohibited),
+        }
     }
 
     /// Answers a request that came in a datagram, by calling `reply` later with the request's bytes
